@@ -1,0 +1,1 @@
+"""Steps, the policies that cut them, and their capture."""

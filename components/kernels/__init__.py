@@ -1,0 +1,1 @@
+"""The operations that models are built from, fused and plain."""

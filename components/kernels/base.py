@@ -1,0 +1,56 @@
+"""The operations that every model and codec is built from. Activations are `[rows, steps, channels]`."""
+
+from typing import Literal, Protocol
+
+import torch
+
+from stepgraph.components.cache.storage import LayerCache
+from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.runtime.rows import Span
+from stepgraph.components.sampling.state import Draw
+
+Activation = Literal["silu", "gelu", "swiglu"]
+
+
+class Kernels(Protocol):
+    name: str
+
+    def project(
+        self,
+        x: torch.Tensor,
+        linear: Linear,
+        *,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
+        out: torch.Tensor | None = None,
+        accumulate: bool = False,
+    ) -> torch.Tensor:
+        """`activation(linear(norm(x)))`, written to `out` or, with `accumulate`, added to it.
+
+        The result has `linear.reach` steps fewer than `x`. With `swiglu` the weight is gate stacked on up.
+        A projection with no activation and no `accumulate` is called plain.
+        """
+
+    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
+        """Head norms, RoPE, the cache write and attention. `qkv` must come straight from a plain `project`."""
+
+    def extend(
+        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
+    ) -> torch.Tensor:
+        """The input of a streaming convolution: each row's history, then `snake(x)`.
+
+        `history` is `[slots, reach, channels]`, and moves on by the steps that the span counts.
+        """
+
+    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor) -> None:
+        """Draw a code for each running row, and write the code's row of `draw.table`, if any, to `out`.
+
+        `logits` is float32 `[rows, 1, vocabulary]`, and must come straight from a plain `project`.
+        """
+
+
+class KernelChoice(Protocol):
+    """An option of the `kernels` group."""
+
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+        """The kernels to use, and a notice for each fallback."""

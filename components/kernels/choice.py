@@ -1,0 +1,72 @@
+"""The options of the `kernels` group."""
+
+import os
+import shutil
+import subprocess
+
+import torch
+
+from stepgraph.components.errors import InputError, check_flag
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.kernels.plain import PlainKernels
+
+
+class TorchKernels:
+    """Plain PyTorch operations, on any device."""
+
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+        return PlainKernels(), []
+
+
+class TritonKernels:
+    """The fused kernels, or an error. `pdl` lets a kernel start while the last one runs, on Hopper and later."""
+
+    def __init__(self, *, pdl: bool = True) -> None:
+        check_flag("kernels.pdl", pdl)
+        self.pdl = pdl
+
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        if device.type != "cuda" and not interpreted:
+            raise InputError("kernels=triton needs a CUDA GPU, and the device is the CPU. Use kernels=auto or torch.")
+        if interpreted and dtype != torch.float32:
+            raise InputError("Triton's interpreter computes wrong products in bfloat16. Use dtype=float32.")
+        try:
+            return _launch_once(device, dtype, self.pdl), []
+        except Exception as error:  # Triton's start-up fails with many types
+            raise InputError(f"kernels=triton can't run: {_diagnose(error)} Or use kernels=torch.") from error
+
+
+class AutoKernels(TritonKernels):
+    """The fused kernels where a real launch succeeds, and otherwise PyTorch's, with a notice."""
+
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+        if device.type != "cuda":
+            return PlainKernels(), []
+        try:
+            return _launch_once(device, dtype, self.pdl), []
+        except Exception as error:
+            return PlainKernels(), [f"Using torch kernels, which are several times slower: {_diagnose(error)}"]
+
+
+def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
+    from stepgraph.components.kernels.fused.kernels import FusedKernels
+
+    kernels = FusedKernels(pdl=pdl and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0))
+    ones = torch.ones(16, 16, device=device, dtype=dtype)
+    if not (kernels.project(ones[None], Linear(ones)) == 16).all():
+        raise RuntimeError("a test kernel gave a wrong result")
+    return kernels
+
+
+def _diagnose(error: Exception) -> str:
+    if isinstance(error, ImportError) and "triton" in (error.name or ""):
+        return "Triton 3.6 or later is not installed. Install it with `pip install triton` (it has wheels for Linux)."
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        return "Triton needs a C compiler, and none was found. Install one (`apt install gcc`), or point CC at one."
+    if isinstance(error, subprocess.CalledProcessError):
+        return "the C compiler failed to build Triton's launcher. Install Python's headers (`apt install python3-dev`)."
+    reason = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+    return f"a test launch failed ({reason[0]}). Check that this Triton release supports the card and its driver."

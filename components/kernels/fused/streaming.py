@@ -1,0 +1,45 @@
+"""A streaming convolution's activation and history in one kernel."""
+
+import triton
+import triton.language as tl
+
+from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+
+
+@triton.jit
+def _extended_at(t, mask, x, history, frequency, amplitude, reach, channels, c):
+    """Step `t` of the history followed by the activated input."""
+    new = tl.load(x + (t - reach) * channels + c, mask & (t >= reach), other=0.0)
+    if frequency is not None:
+        wide = new.to(tl.float32)
+        sine = tl.sin(wide * tl.load(frequency + c, c < channels, other=0.0))
+        new = (wide + tl.load(amplitude + c, c < channels, other=0.0) * sine * sine).to(new.dtype)
+    if history is not None:
+        new = tl.where(t < reach, tl.load(history + t * channels + c, mask & (t < reach), other=0.0), new)
+    return new
+
+
+@triton.jit(do_not_specialize=["slots", "counts", "steps", "steps_per_token", "reach"])
+def extend(
+    x, history, frequency, amplitude, out, slots, counts, steps, steps_per_token, reach, channels,
+    BLOCK_T: tl.constexpr, BLOCK_C: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """`BLOCK_T` is at least `reach`, so a channel's history belongs to its first program alone."""
+    row = tl.program_id(2).to(tl.int64)
+    t = tl.program_id(0) * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
+    c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)[None, :]
+    wait_for_inputs(PDL)
+
+    x += row * steps * channels
+    if history is not None:
+        history += tl.load(slots + row) * reach * channels
+    inside = (t < reach + steps) & (c < channels)
+    extended = _extended_at(t, inside, x, history, frequency, amplitude, reach, channels, c)
+    tl.store(out + (row * (reach + steps) + t) * channels + c, extended, inside)
+    if history is not None:  # noqa: SIM102 (the outer test is made when compiling)
+        if tl.program_id(0) == 0:
+            kept = (t < reach) & (c < channels)
+            moved = t + tl.load(counts + row).to(tl.int32) * steps_per_token
+            newest = _extended_at(moved, kept, x, history, frequency, amplitude, reach, channels, c)
+            tl.debug_barrier()  # every thread has read the old history
+            tl.store(history + t * channels + c, newest, kept)

@@ -1,0 +1,93 @@
+"""The plain PyTorch twin of every fused kernel. `Kernels` says what each operation does."""
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.cache.storage import LayerCache
+from stepgraph.components.kernels.base import Activation
+from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.runtime.rows import Span
+from stepgraph.components.sampling.plain import draw_code
+from stepgraph.components.sampling.state import Draw
+
+
+class PlainKernels:
+    name = "torch"
+
+    def project(
+        self,
+        x: torch.Tensor,
+        linear: Linear,
+        *,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
+        out: torch.Tensor | None = None,
+        accumulate: bool = False,
+    ) -> torch.Tensor:
+        x = normalize(x, norm)
+        if linear.taps > 1:
+            x = x.unfold(1, linear.reach + 1, 1)[..., :: linear.dilation].transpose(2, 3).flatten(2)
+        y = F.linear(x, linear.weight, linear.bias)
+        if activation == "swiglu":
+            gate, up = y.chunk(2, -1)
+            y = F.silu(gate) * up
+        elif activation is not None:
+            y = F.silu(y) if activation == "silu" else F.gelu(y)
+        if out is None:
+            return y
+        return out.add_(y) if accumulate else out.copy_(y)
+
+    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
+        rows, steps, _ = qkv.shape
+        heads, kv_heads, capacity = attention.heads, attention.kv_heads, cache.keys.shape[2]
+        query, key, value = qkv.view(rows, steps, -1, attention.head_dim).split([heads, kv_heads, kv_heads], 2)
+        offsets = torch.arange(steps, device=qkv.device)
+        positions = span.start[:, None] + offsets  # [rows, steps]
+        angles = positions[:, :, None, None] * attention.frequencies
+        cos, sin = angles.cos().to(qkv.dtype), angles.sin().to(qkv.dtype)
+        query = _rotate(normalize(query, attention.query_norm), cos, sin)
+        key = _rotate(normalize(key, attention.key_norm), cos, sin)
+
+        place = (span.slots[:, None], positions % capacity)
+        real = (offsets < span.count[:, None])[:, :, None, None]
+        for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
+            stored[place] = torch.where(real, new, stored[place])
+
+        ages = (positions[:, :, None] - torch.arange(capacity, device=qkv.device)) % capacity
+        visible = (ages <= positions[:, :, None]) & (ages < cache.window)  # [rows, steps, capacity]
+        # The heads of a group go in as extra queries, so that no key is copied for them.
+        mixed = F.scaled_dot_product_attention(
+            query.transpose(1, 2).reshape(rows, kv_heads, -1, attention.head_dim),
+            cache.keys.index_select(0, span.slots),
+            cache.values.index_select(0, span.slots),
+            visible.repeat(1, heads // kv_heads, 1)[:, None],
+            scale=attention.scale,
+        )
+        return mixed.reshape(rows, heads, steps, -1).transpose(1, 2).flatten(2)
+
+    def extend(
+        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
+    ) -> torch.Tensor:
+        if snake is not None:
+            wide = x.float()
+            x = (wide + snake.amplitude * torch.sin(wide * snake.frequency).square()).to(x.dtype)
+        if history is None:
+            return x
+        extended = torch.cat([history[span.slots], x], 1)
+        newest = span.count[:, None] * steps_per_token + torch.arange(history.shape[1], device=x.device)
+        history[span.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, x.shape[2]))
+        return extended
+
+    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor) -> None:
+        codes = draw_code(logits[:, 0], draw, span.slots)
+        if draw.table is not None:
+            out.copy_(draw.table[codes][:, None])
+
+
+def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:
+    return x if norm is None else F.rms_norm(x, x.shape[-1:], norm.gain, norm.eps)
+
+
+def _rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin

@@ -1,0 +1,116 @@
+"""Choosing a device and a dtype, and measuring the device."""
+
+import re
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from stepgraph.components.errors import InputError, brief, check_choice
+
+DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
+MEGABYTE = 1e6
+
+
+def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
+    """The device that `name` stands for, and notices about a card that can't be used."""
+    name = str(name)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"device is {brief(name)}. Choose one of: auto, cpu, cuda, cuda:N.")
+    if name == "cpu":
+        return torch.device("cpu"), []
+    if not torch.cuda.is_available():
+        remedy = _unusable_card_remedy()
+        if name != "auto":
+            raise InputError(f"device is {name!r}, but torch sees no CUDA GPU. {remedy or 'Use device=cpu.'}")
+        return torch.device("cpu"), [f"Running on the CPU, with torch kernels. {remedy}"] if remedy else []
+    count = torch.cuda.device_count()
+    if ":" in name:
+        index = int(name.removeprefix("cuda:"))
+    else:
+        index = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    if index >= count:
+        raise InputError(f"device is {name!r}, but torch sees {count} GPU(s). Choose cuda:0 to cuda:{count - 1}.")
+    return torch.device("cuda", index), []
+
+
+def _unusable_card_remedy() -> str | None:
+    if not (shutil.which("nvidia-smi") or Path("/proc/driver/nvidia/version").exists()):
+        return None
+    if torch.version.cuda is None:
+        return (
+            "This machine has an NVIDIA card, but torch is a CPU-only build: "
+            "install a CUDA build as pytorch.org/get-started describes."
+        )
+    return (
+        f"This machine has an NVIDIA driver that torch can't use: check that it supports CUDA {torch.version.cuda}, "
+        "and that CUDA_VISIBLE_DEVICES hides no card."
+    )
+
+
+def checked_dtype(key: str, dtype: str | torch.dtype) -> str:
+    """The name of a dtype that the models can run in, or `auto`."""
+    name = dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype
+    if name in ("float16", "fp16"):
+        raise InputError(f"{key} is {name!r}, in which these models overflow. Choose bfloat16 or float32.")
+    check_choice(key, name, ["auto", *DTYPES])
+    return name
+
+
+def choose_dtype(name: str, device: torch.device) -> tuple[torch.dtype, list[str]]:
+    """The dtype that `name` stands for on `device`, and a notice if the card lacks bfloat16."""
+    if name != "auto":
+        return DTYPES[name], []
+    if device.type != "cuda":
+        return torch.float32, []
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return torch.float32, [f"{device_name(device)} has no bfloat16, so the model runs in float32."]
+    return torch.bfloat16, []
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.init()
+        torch.cuda.reset_peak_memory_stats(device)
+
+
+def peak_memory_mb(device: torch.device) -> float | None:
+    """On a GPU all that torch reserved, graph pools included; on a CPU the process's resident peak."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device) / MEGABYTE
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit_bytes = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes / MEGABYTE
+
+
+def measure_bandwidth(device: torch.device) -> float:
+    """Bytes a second, read plus written, in the best of a few copies far larger than any cache."""
+    source = torch.ones(2**29 if device.type == "cuda" else 2**26, dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+    copies, best = 8, float("inf")
+    for _ in range(3):
+        synchronize(device)
+        start = time.perf_counter()
+        for _ in range(copies):
+            target.copy_(source)
+        synchronize(device)
+        best = min(best, time.perf_counter() - start)
+    return 2 * copies * source.nbytes / best

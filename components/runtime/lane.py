@@ -1,0 +1,73 @@
+"""An ordered queue of device work, and transfers that don't stall it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+class Lane:
+    """A CUDA stream with the memory pool of the graphs that run on it. On a CPU, work simply runs at once.
+
+    Graphs of one lane never overlap in time, so they can share scratch memory; graphs of two lanes can't.
+    """
+
+    def __init__(self, device: torch.device, *, urgent: bool = False) -> None:
+        self.device = device
+        on_gpu = device.type == "cuda"
+        self.stream = torch.cuda.Stream(device, priority=-1 if urgent else 0) if on_gpu else None
+        self.pool = torch.cuda.graph_pool_handle() if on_gpu else None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Queue work here. Device, stream and inference mode are per thread, so every entry sets them."""
+        with torch.inference_mode():
+            if self.stream is None:
+                yield
+            else:
+                with torch.cuda.device(self.device), torch.cuda.stream(self.stream), _without_tf32():
+                    yield
+
+    def synchronize(self) -> None:
+        if self.stream is not None:
+            self.stream.synchronize()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Keep float32 products exact, whatever the host program chose for its own."""
+    matmul = torch.backends.cuda.matmul
+    if matmul.fp32_precision != "tf32":
+        yield
+        return
+    matmul.allow_tf32 = False
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = True
+
+
+def upload(target: torch.Tensor, values: np.ndarray) -> None:
+    """Queue a small copy to the device. CUDA stages unpinned memory at once, so `values` may be reused."""
+    target.copy_(torch.from_numpy(values), non_blocking=True)
+
+
+class Readback:
+    """A pinned copy of a device tensor, as it stood when `request` was queued."""
+
+    def __init__(self, source: torch.Tensor) -> None:
+        self._source = source
+        self._host = torch.empty(source.shape, dtype=source.dtype, pin_memory=source.is_cuda)
+        self._copied = torch.cuda.Event() if source.is_cuda else None
+
+    def request(self) -> None:
+        self._host.copy_(self._source, non_blocking=True)
+        if self._copied is not None:
+            self._copied.record()
+
+    def wait(self) -> np.ndarray:
+        """The values, valid until the next `request`."""
+        if self._copied is not None:
+            self._copied.synchronize()
+        return self._host.numpy()

@@ -1,0 +1,1 @@
+"""Samplers and the state they keep on the device."""

@@ -1,0 +1,56 @@
+"""The sampler in plain PyTorch: the twin of the fused one."""
+
+import math
+
+import torch
+
+from stepgraph.components.runtime.rows import Halt
+from stepgraph.components.sampling.noise import gumbel_noise
+from stepgraph.components.sampling.state import Draw
+
+
+def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
+    """A code for each row of float32 `[rows, vocabulary]`. It is in range whatever the logits hold."""
+    rows, head = draw.rows, draw.head
+    each = slots[:, None]
+    frames, temperature = rows.frames[each], head.temperature[each]
+    ids = torch.arange(logits.shape[1], device=logits.device)
+    finite = logits.isfinite()
+    scores = logits.where(finite, 0.0)
+
+    if head.last_drawn is not None:
+        recent = head.last_drawn[slots] >= frames - head.penalty_window[each]
+        penalty = head.penalty[each]
+        scores = torch.where(recent, torch.where(scores < 0, scores * penalty, scores / penalty), scores)
+    barred = ids >= draw.open_ids
+    if draw.end_id is not None:
+        barred = torch.where(ids == draw.end_id, frames < rows.min_frames[each], barred)
+    scores = scores.masked_fill(barred, -math.inf)
+    scores = scores.masked_fill(scores < _cutoff(scores, temperature, head.top_k[each], head.top_p[each]), -math.inf)
+    codes = (scores + temperature * gumbel_noise(rows.noise_key[each], frames, draw.codebook, ids)).argmax(1)
+
+    _commit(codes, finite.all(1), draw, slots)
+    return codes
+
+
+def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+    """The lowest score that top-k and top-p keep, `[rows, 1]`."""
+    vocabulary = scores.shape[1]
+    falling = scores.sort(1, descending=True).values
+    kth = falling.gather(1, torch.where(top_k > 0, top_k, vocabulary).clamp(max=vocabulary) - 1)
+    weights = ((falling - falling[:, :1]) / temperature.clamp(min=1e-20)).exp().masked_fill(falling < kth, 0.0)
+    mass = weights.cumsum(1)
+    nucleus = falling.gather(1, (mass < top_p * mass[:, -1:]).sum(1, keepdim=True))
+    return torch.where(top_p < 1, nucleus, kth)
+
+
+def _commit(codes: torch.Tensor, finite: torch.Tensor, draw: Draw, slots: torch.Tensor) -> None:
+    rows, last_drawn = draw.rows, draw.head.last_drawn
+    halt = rows.halt[slots]
+    running = halt == 0
+    newest = rows.codes[draw.codebook]
+    newest[slots] = torch.where(running, codes, newest[slots])
+    if last_drawn is not None:
+        last_drawn[slots, codes] = torch.where(running, rows.frames[slots], last_drawn[slots, codes])
+    outcome = halt if draw.end_id is None else (codes == draw.end_id) * int(Halt.END)
+    rows.halt[slots] = torch.where(running, outcome.where(finite, int(Halt.FAULT)), halt)

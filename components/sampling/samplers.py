@@ -1,0 +1,111 @@
+"""The options of the `sampler` group. They are only values: one captured sampler serves them all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from stepgraph.components.errors import InputError, brief, check_choice, check_integer, check_number
+
+DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
+
+
+@dataclass(frozen=True)
+class SamplingValues:
+    """How one head draws."""
+
+    temperature: float = 1.0  # 0 is greedy
+    top_k: int = 0  # 0 keeps all
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+    penalty_window: int | None = None  # frames; None is all
+
+
+def check_sampling_value(key: str, value: object) -> None:
+    """`key` ends in a field of `SamplingValues`."""
+    match key.rpartition(".")[2]:
+        case "temperature":
+            check_number(key, value, 0, 100)
+        case "top_k":
+            check_integer(key, value, 0)
+        case "top_p":
+            check_number(key, value, 1e-6, 1)
+        case "repetition_penalty":
+            check_number(key, value, 0.01, 100)
+        case "penalty_window":
+            check_integer(key, value, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler:
+    """A value of None is the model's own. `depth` holds the values of the head that draws a frame's later codes."""
+
+    name: ClassVar[str]
+    _head_keys: ClassVar[tuple[str, ...]] = ()
+
+    repetition_penalty: float | None = None
+    penalty_window: int | None = None
+    depth: Mapping[str, float | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.depth, Mapping):
+            raise InputError(f"sampler.depth is {brief(self.depth)}. Set its keys, as in sampler.depth.top_k=20.")
+        for key in self.depth:
+            if not self._head_keys:
+                raise InputError(f"sampler={self.name} takes no sampler.depth.{key}. Use sampler=top_k or top_p.")
+            check_choice("A key of sampler.depth", key, self._head_keys)
+        for prefix, values in (("sampler", self._first_head()), ("sampler.depth", _given(self.depth))):
+            for key, value in values.items():
+                check_sampling_value(f"{prefix}.{key}", value)
+
+    def first_values(self, own: SamplingValues) -> SamplingValues:
+        return replace(self._defaults(own), **self._first_head())
+
+    def depth_values(self, own: SamplingValues) -> SamplingValues:
+        return replace(self._defaults(own), **_given(self.depth))
+
+    def _first_head(self) -> dict:
+        return _given({key: getattr(self, key) for key in (*self._head_keys, "repetition_penalty", "penalty_window")})
+
+    def _defaults(self, own: SamplingValues) -> SamplingValues:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Greedy(Sampler):
+    """The likeliest code, after the repetition penalty."""
+
+    name = "greedy"
+
+    def _defaults(self, own: SamplingValues) -> SamplingValues:
+        return replace(own, temperature=0.0, top_k=0, top_p=1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopK(Sampler):
+    """Temperature, then the `top_k` likeliest codes and any that tie with the last of them."""
+
+    name = "top_k"
+    _head_keys: ClassVar[tuple[str, ...]] = ("temperature", "top_k")
+
+    temperature: float | None = None
+    top_k: int | None = None
+
+    def _defaults(self, own: SamplingValues) -> SamplingValues:
+        return replace(own, top_p=1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopP(TopK):
+    """As `TopK`, then the smallest set of those codes whose probability reaches `top_p`."""
+
+    name = "top_p"
+    _head_keys = ("temperature", "top_k", "top_p")
+
+    top_p: float | None = None
+
+    def _defaults(self, own: SamplingValues) -> SamplingValues:
+        return own if own.top_p < 1 else replace(own, top_p=DEFAULT_NUCLEUS)
+
+
+def _given(values: Mapping) -> dict:
+    return {key: value for key, value in values.items() if value is not None}

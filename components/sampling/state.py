@@ -1,0 +1,43 @@
+"""Sampling values as device tensors, so that changing one never recaptures."""
+
+from dataclasses import dataclass
+
+import torch
+
+from stepgraph.components.runtime.rows import RowState
+from stepgraph.components.sampling.samplers import SamplingValues
+
+NEVER = -(2**32)  # as a frame number, outside every penalty window
+ALL_FRAMES = 2**31 - 1
+
+
+class HeadState:
+    """One head's values for every slot. Only a head with a `penalized_vocabulary` has a repetition penalty."""
+
+    def __init__(self, slots: int, device: torch.device, penalized_vocabulary: int | None = None) -> None:
+        self.temperature, self.top_p, self.penalty = torch.ones(3, slots, dtype=torch.float32, device=device)
+        self.top_k, self.penalty_window = torch.zeros(2, slots, dtype=torch.int64, device=device)
+        self.last_drawn = None  # [slots, vocabulary]: the frame in which each id was last drawn
+        if penalized_vocabulary is not None:
+            self.last_drawn = torch.full((slots, penalized_vocabulary), NEVER, dtype=torch.int64, device=device)
+
+    def start(self, slot: int, values: SamplingValues) -> None:
+        self.temperature[slot].fill_(float(values.temperature))
+        self.top_k[slot].fill_(int(values.top_k))
+        self.top_p[slot].fill_(float(values.top_p))
+        if self.last_drawn is not None:
+            self.penalty[slot].fill_(float(values.repetition_penalty))
+            self.penalty_window[slot].fill_(int(values.penalty_window or ALL_FRAMES))
+            self.last_drawn[slot].fill_(NEVER)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One draw of a frame. It writes `rows.codes[codebook]`, and halts a row on the end id or on broken logits."""
+
+    rows: RowState
+    head: HeadState
+    codebook: int
+    open_ids: int  # ids from here on are barred, but for the end id
+    end_id: int | None = None  # barred until the row has min_frames frames
+    table: torch.Tensor | None = None  # [vocabulary, width]: the next pass's input for each code
