@@ -1,0 +1,1 @@
+"""Codecs: frames of codes to sound."""

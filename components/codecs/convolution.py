@@ -1,0 +1,85 @@
+"""Causal convolutions that stream. Time is the middle axis, so each one is a projection over a few taps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Linear, Snake
+from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.runtime.rows import Span
+
+
+@dataclass(frozen=True, eq=False)
+class CausalConv:
+    """An activation, then a convolution. A transposed one makes `stride` steps from each, as that many more outputs."""
+
+    linear: Linear
+    snake: Snake | None = None
+    stride: int = 1
+    depthwise: bool = False  # then the weight is [channels, taps]
+
+    @property
+    def channels(self) -> int:
+        return self.linear.outputs if self.depthwise else self.linear.inputs
+
+
+def read_conv(reader: WeightReader, name: str, snake: Snake | None = None, dilation: int = 1) -> CausalConv:
+    weight = reader.read(f"{name}.weight")  # [outputs, inputs, taps]
+    linear = Linear(
+        weight.transpose(1, 2).flatten(1).contiguous(), reader.read(f"{name}.bias"), weight.shape[2], dilation
+    )
+    return CausalConv(linear, snake)
+
+
+def read_depthwise_conv(reader: WeightReader, name: str) -> CausalConv:
+    return CausalConv(read_conv(reader, name).linear, depthwise=True)
+
+
+def read_transposed_conv(reader: WeightReader, name: str, stride: int, snake: Snake | None = None) -> CausalConv:
+    """One that drops its last `kernel - stride` outputs: step `t` mixes inputs `t`, `t - 1`, ... only."""
+    weight = reader.read(f"{name}.weight").unflatten(2, (-1, stride))  # [inputs, outputs, age, phase]
+    taps = weight.flip(2).permute(3, 1, 2, 0)  # [phase, outputs, tap, inputs]
+    flat = taps.flatten(2).flatten(0, 1).contiguous()
+    return CausalConv(Linear(flat, reader.read(f"{name}.bias").repeat(stride), weight.shape[2]), snake, stride)
+
+
+class ConvHistory:
+    """The last inputs of each convolution, for every slot."""
+
+    def __init__(self, convs: Iterable[CausalConv], slots: int) -> None:
+        self._inputs = {
+            conv: conv.linear.weight.new_zeros(slots, conv.linear.reach, conv.channels)
+            for conv in convs
+            if conv.linear.reach
+        }
+
+    def get(self, conv: CausalConv) -> torch.Tensor | None:
+        return self._inputs.get(conv)
+
+    def clear(self, slot: int) -> None:
+        for inputs in self._inputs.values():
+            inputs[slot].zero_()
+
+
+@dataclass(frozen=True)
+class ConvPass:
+    """Runs convolutions over a chunk of `frames` frames a row."""
+
+    kernels: Kernels
+    history: ConvHistory
+    span: Span
+    frames: int
+
+    def __call__(
+        self, conv: CausalConv, x: torch.Tensor, out: torch.Tensor | None = None, accumulate: bool = False
+    ) -> torch.Tensor:
+        linear, history = conv.linear, self.history.get(conv)
+        if history is not None or conv.snake is not None:
+            x = self.kernels.extend(x, history, self.span, x.shape[1] // self.frames, conv.snake)
+        if conv.depthwise:
+            mixed = (x.unfold(1, linear.taps, 1).float() * linear.weight).sum(-1)
+            return (mixed if linear.bias is None else mixed + linear.bias).to(x.dtype)
+        y = self.kernels.project(x, linear, out=out, accumulate=accumulate)
+        return y.view(len(y), -1, linear.outputs // conv.stride)

@@ -1,0 +1,71 @@
+"""The sizes and tensors that the config of Qwen3-TTS's 12 Hz codec describes. Only its decoder is used."""
+
+import math
+
+from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.weights import Shapes, biased_shapes
+from stepgraph.components.models.decoder_layout import DecoderLayout
+
+UNUSED_TENSORS = r"encoder\.|decoder\.quantizer\.rvq_\w+\.input_proj\."
+DILATIONS = (1, 3, 9)  # of the three residual units after each upsampling
+TRANSFORMER = "decoder.pre_transformer"
+
+
+class Qwen3TTSCodecLayout:
+    def __init__(self, config: Config) -> None:
+        config.expect("model_type", "qwen3_tts_tokenizer_12hz")
+        decoder = config.section("decoder_config")
+        self.sample_rate = config.size("output_sample_rate")
+        self.codebooks = decoder.size("num_quantizers", 2)
+        self.codebook_size = decoder.size("codebook_size")
+        self.code_width = decoder.size("codebook_dim", 2)
+        self.latent_width = decoder.size("latent_dim")
+        self.first_strides = decoder.sizes("upsampling_ratios")
+        self.strides = decoder.sizes("upsample_rates")
+        self.widths = [decoder.size("decoder_dim") // 2**n for n in range(len(self.strides) + 1)]
+        self.samples_per_frame = math.prod(self.first_strides + self.strides)
+        self.window = decoder.size("sliding_window")  # frames
+        self.transformer = DecoderLayout.from_config(
+            decoder, TRANSFORMER, head_norms=False, layer_scales=True, window=self.window
+        )
+
+    def codebook_names(self) -> list[tuple[str, str]]:
+        """For each codebook, the names of its quantizer and of its table."""
+        places = [("first", 0), *(("rest", n) for n in range(self.codebooks - 1))]
+        quantizers = [(f"decoder.quantizer.rvq_{group}", n) for group, n in places]
+        return [(quantizer, f"{quantizer}.vq.layers.{n}._codebook") for quantizer, n in quantizers]
+
+    def shapes(self) -> Shapes:
+        latent, hidden = self.latent_width, self.transformer.width
+        shapes = self.transformer.shapes()
+        for quantizer, table in self.codebook_names():
+            shapes[f"{quantizer}.output_proj.weight"] = (self.code_width, self.code_width // 2, 1)
+            shapes[f"{table}.embedding_sum"] = (self.codebook_size, self.code_width // 2)
+            shapes[f"{table}.cluster_usage"] = (self.codebook_size,)
+        shapes |= biased_shapes("decoder.pre_conv.conv", latent, self.code_width, 3)
+        shapes |= biased_shapes(f"{TRANSFORMER}.input_proj", hidden, latent)
+        shapes |= biased_shapes(f"{TRANSFORMER}.output_proj", latent, hidden)
+        for n, stride in enumerate(self.first_strides):
+            block = f"decoder.upsample.{n}"
+            shapes |= biased_shapes(f"{block}.0.conv", latent, latent, stride)
+            shapes |= biased_shapes(f"{block}.1.dwconv.conv", latent, 1, 7)
+            shapes |= biased_shapes(f"{block}.1.norm", latent)
+            shapes |= biased_shapes(f"{block}.1.pwconv1", 4 * latent, latent)
+            shapes |= biased_shapes(f"{block}.1.pwconv2", latent, 4 * latent)
+            shapes[f"{block}.1.gamma"] = (latent,)
+        shapes |= biased_shapes("decoder.decoder.0.conv", self.widths[0], latent, 7)
+        for n, stride in enumerate(self.strides, 1):
+            block, before, width = f"decoder.decoder.{n}.block", self.widths[n - 1], self.widths[n]
+            shapes |= _snake_shapes(f"{block}.0", before)
+            shapes |= biased_shapes(f"{block}.1.conv", before, width, 2 * stride, outputs=width)
+            for unit in range(2, 2 + len(DILATIONS)):
+                for half, taps in ((1, 7), (2, 1)):
+                    shapes |= _snake_shapes(f"{block}.{unit}.act{half}", width)
+                    shapes |= biased_shapes(f"{block}.{unit}.conv{half}.conv", width, width, taps)
+        last = len(self.strides) + 1
+        shapes |= _snake_shapes(f"decoder.decoder.{last}", self.widths[-1])
+        return shapes | biased_shapes(f"decoder.decoder.{last + 1}.conv", 1, self.widths[-1], 7)
+
+
+def _snake_shapes(name: str, channels: int) -> Shapes:
+    return {f"{name}.alpha": (channels,), f"{name}.beta": (channels,)}

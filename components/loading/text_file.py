@@ -1,0 +1,35 @@
+"""Text files as people save them."""
+
+import codecs
+import os
+from pathlib import Path
+
+from stepgraph.components.errors import InputError
+
+MAX_BYTES = 2**24
+MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text_file(key: str, path: str | os.PathLike) -> str:
+    """The text, with plain line ends and no blank margins. `key` names the file in messages."""
+    try:
+        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 (pathlib's raises on an unknown user)
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{key} is '{path}', which can't be read: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{key} is '{path}', which is over the limit of {MAX_BYTES // 2**20} MiB. Split it.")
+    encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise InputError(f"{key} is '{path}', which is neither UTF-8 nor UTF-16 with a BOM. Save it as UTF-8.")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return "\n".join(line.rstrip() for line in lines).strip()

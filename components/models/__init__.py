@@ -1,0 +1,1 @@
+"""The decoder core, and the model families built on it."""

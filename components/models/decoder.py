@@ -1,0 +1,56 @@
+"""The decoder core: one transformer block, configured per family and filled from its checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from stepgraph.components.cache.storage import KVCache, LayerCache
+from stepgraph.components.graph.step import Segment
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Attention, Linear, Norm, tensors_of
+from stepgraph.components.runtime.rows import Span
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: Norm
+    qkv: Linear
+    attention: Attention
+    attention_out: Linear
+    mlp_norm: Norm
+    gate_up: Linear
+    down: Linear
+
+    def run(self, kernels: Kernels, hidden: torch.Tensor, cache: LayerCache, span: Span) -> None:
+        """Update `hidden`, `[rows, steps, width]`, in place."""
+        qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm)
+        mixed = kernels.attend(qkv, self.attention, cache, span)
+        kernels.project(mixed, self.attention_out, out=hidden, accumulate=True)
+        inner = kernels.project(hidden, self.gate_up, norm=self.mlp_norm, activation="swiglu")
+        kernels.project(inner, self.down, out=hidden, accumulate=True)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Weights only: caches and activations belong to whoever runs it."""
+
+    layers: Sequence[Layer]
+    norm: Norm  # the final one; it fuses into whichever projection reads the output
+    window: int | None = None  # where sliding attention is part of the model
+
+    def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span) -> list[Segment]:
+        return [
+            Segment(partial(layer.run, kernels, hidden, layer_cache, span), tensors_of(layer))
+            for layer, layer_cache in zip(self.layers, cache.layers, strict=True)
+        ]
+
+    def new_hidden(self, *leading: int) -> torch.Tensor:
+        """Zeros of `[*leading, width]`."""
+        return self.norm.gain.new_zeros(*leading, len(self.norm.gain))
+
+    def new_cache(self, slots: int, capacity: int) -> KVCache:
+        attention = self.layers[0].attention
+        shape = (len(self.layers), 2, slots, attention.kv_heads, capacity, attention.head_dim)
+        return KVCache(self.norm.gain.new_zeros(shape), self.window)

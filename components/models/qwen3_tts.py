@@ -1,0 +1,124 @@
+"""Qwen3-TTS: a talker that draws each frame's first code, and a depth predictor that draws the others."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.errors import CheckpointError, InputError, check_choice
+from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.loading.checkpoint import find_checkpoint
+from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.tokenizer import QWEN2_FILES, Qwen2Tokenizer, StandInTokenizer, Tokenizer
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.models.decoder import Decoder
+from stepgraph.components.models.qwen3_tts_layout import PREDICTOR, UNUSED_TENSORS, Qwen3TTSLayout
+from stepgraph.components.sampling.samplers import SamplingValues, check_sampling_value
+
+DEFAULT_CHECKPOINT = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
+# What the original uses for a key that generation_config.json lacks.
+GENERATION_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.05}
+DEFAULT_MAX_NEW_TOKENS = 8192
+
+
+@dataclass(frozen=True)
+class Qwen3TTSWeights:
+    text_table: torch.Tensor
+    text_projection: tuple[Linear, Linear]
+    code_table: torch.Tensor  # every codebook's embeddings at the talker's width, codebook 0 first
+    code_offsets: torch.Tensor  # [codebooks]: where each begins in the table
+    talker: Decoder
+    head: Linear
+    to_predictor: Linear | None  # absent where the two are equally wide
+    predictor_tables: Sequence[torch.Tensor]  # each codebook but the last, already at the predictor's width
+    predictor: Decoder
+    predictor_heads: Sequence[Linear]
+
+
+class Qwen3TTS:
+    """A CustomVoice checkpoint, from a hub id or a folder. Making it checks the files and touches no GPU.
+
+    With `weights="random"` only the config is read, or nothing if `stand_in` holds this checkpoint's: it has the keys
+    `checkpoint` and `config`.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        revision: str | None = None,
+        weights: str = "checkpoint",
+        stand_in: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_choice("model.weights", weights, ("checkpoint", "random"))
+        self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
+        self.folder: Path | None = None
+        if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint:
+            config = Config(stand_in["config"], "model.stand_in.config")
+        else:
+            self.folder = self._find("config.json")
+            config = Config.read(self.folder / "config.json")
+        self.layout = Qwen3TTSLayout(config)  # before the weights, so that a wrong checkpoint is not downloaded
+
+        self.tokenizer: Tokenizer
+        self.source: WeightSource
+        if weights == "random":
+            self.tokenizer = StandInTokenizer(self.layout.text_vocabulary)
+            self.source = RandomWeights(self.layout.shapes())
+        else:
+            self.folder = self._find("model.safetensors", "config.json", "generation_config.json", *QWEN2_FILES)
+            self.source = FileWeights(self.folder / "model.safetensors", self.layout.shapes(), UNUSED_TENSORS)
+            self.tokenizer = Qwen2Tokenizer(self.folder, self.layout.text_vocabulary)
+
+        path = self.folder / "generation_config.json" if self.folder else None
+        generation = Config.read(path) if path and path.is_file() else Config({}, "the defaults")
+        self.first_sampling = _own_sampling(generation, "", ("temperature", "top_k", "top_p", "repetition_penalty"))
+        self.depth_sampling = _own_sampling(generation, "subtalker_", ("temperature", "top_k", "top_p"))
+        new_tokens = generation.size("max_new_tokens", 2) if "max_new_tokens" in generation else DEFAULT_MAX_NEW_TOKENS
+        self.frame_budget = new_tokens - 1  # the original's last token never becomes a frame
+
+    def _find(self, *files: str) -> Path:
+        return find_checkpoint("model.checkpoint", self.checkpoint, self.revision, files)
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> Qwen3TTSWeights:
+        reader, layout = WeightReader(self.source, device, dtype), self.layout
+        depths = range(layout.codebooks - 1)
+        code_table = reader.read(
+            "talker.model.codec_embedding.weight", *(f"{PREDICTOR}.model.codec_embedding.{j}.weight" for j in depths)
+        )
+        sizes = [layout.vocabulary, *(layout.depth_vocabulary for _ in depths)]
+        predictor_tables = list(code_table.split(sizes)[:-1])
+        to_predictor = None
+        if layout.projects_to_predictor:
+            to_predictor = reader.linear(f"{PREDICTOR}.small_to_mtp_projection")
+            # Projecting the tables once saves a pass over the projection for every code.
+            predictor_tables = [F.linear(table, to_predictor.weight, to_predictor.bias) for table in predictor_tables]
+        return Qwen3TTSWeights(
+            text_table=reader.read("talker.model.text_embedding.weight"),
+            text_projection=(
+                reader.linear("talker.text_projection.linear_fc1"),
+                reader.linear("talker.text_projection.linear_fc2"),
+            ),
+            code_table=code_table,
+            code_offsets=torch.tensor([0, *sizes[:-1]]).cumsum(0).to(device),
+            talker=layout.talker.load(reader),
+            head=reader.linear("talker.codec_head"),
+            to_predictor=to_predictor,
+            predictor_tables=predictor_tables,
+            predictor=layout.predictor.load(reader),
+            predictor_heads=[reader.linear(f"{PREDICTOR}.lm_head.{j}") for j in depths],
+        )
+
+
+def _own_sampling(generation: Config, prefix: str, keys: Sequence[str]) -> SamplingValues:
+    values = {key: generation.get(prefix + key, GENERATION_DEFAULTS[key]) for key in keys}
+    try:
+        for key, value in values.items():
+            check_sampling_value(key, value)
+    except InputError as error:
+        raise CheckpointError(f"In {generation.origin}, {prefix}{error}") from None
+    return SamplingValues(**values)

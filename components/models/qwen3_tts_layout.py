@@ -1,0 +1,69 @@
+"""The sizes, ids and tensors that a Qwen3-TTS config describes."""
+
+from stepgraph.components.errors import CheckpointError
+from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.weights import Shapes, biased_shapes
+from stepgraph.components.models.decoder_layout import DecoderLayout
+
+CONTROL_IDS = 1024  # the end of the talker's vocabulary: a constant of the model, in no config
+PREDICTOR = "talker.code_predictor"
+UNUSED_TENSORS = r"speaker_encoder\."
+
+
+class Qwen3TTSLayout:
+    def __init__(self, config: Config) -> None:
+        config.expect("model_type", "qwen3_tts")
+        if config.get("tts_model_type") != "custom_voice":
+            raise CheckpointError(
+                f"{config.origin} is of a {config.get('tts_model_type')!r} checkpoint, and only 'custom_voice' ones "
+                "are supported. Use Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice or Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice."
+            )
+        talker = config.section("talker_config")
+        predictor = talker.section("code_predictor_config")
+        self.takes_instruction = config.get("tts_model_size") != "0b6"
+        self.talker = DecoderLayout.from_config(talker, "talker.model", head_norms=True)
+        self.predictor = DecoderLayout.from_config(predictor, f"{PREDICTOR}.model", head_norms=True)
+        self.projects_to_predictor = self.talker.width != self.predictor.width
+        self.codebooks = talker.size("num_code_groups", 2)
+        self.vocabulary = talker.size("vocab_size", CONTROL_IDS + 1)
+        self.first_codes = self.vocabulary - CONTROL_IDS  # the ids below this are sound
+        self.depth_vocabulary = predictor.size("vocab_size")
+        self.text_vocabulary = talker.size("text_vocab_size")
+        self.text_width = talker.size("text_hidden_size")
+
+        self.text_ids = {
+            name: config.token_id(f"{name}_token_id", self.text_vocabulary)
+            for name in ("im_start", "im_end", "tts_pad", "tts_bos", "tts_eos")
+        }
+        self.control_ids = {
+            name: talker.token_id(f"codec_{name}_id", self.vocabulary)
+            for name in ("pad", "bos", "eos_token", "think", "nothink", "think_bos", "think_eos")
+        }
+        self.language_ids = talker.token_ids("codec_language_id", self.vocabulary)
+        self.speaker_ids = talker.token_ids("spk_id", self.vocabulary)
+        if not self.speaker_ids:
+            raise talker.fault("spk_id", "a mapping with at least one speaker")
+        dialects = talker.get("spk_is_dialect", {})
+        if not isinstance(dialects, dict) or any(
+            str(d).lower() not in self.language_ids for d in dialects.values() if d
+        ):
+            raise talker.fault("spk_is_dialect", "a mapping of speakers to false or to a name in codec_language_id")
+        self.dialects = {speaker.lower(): dialect.lower() for speaker, dialect in dialects.items() if dialect}
+
+    def shapes(self) -> Shapes:
+        width, depth_width = self.talker.width, self.predictor.width
+        shapes: Shapes = {
+            "talker.model.text_embedding.weight": (self.text_vocabulary, self.text_width),
+            "talker.model.codec_embedding.weight": (self.vocabulary, width),
+            "talker.codec_head.weight": (self.vocabulary, width),
+            **biased_shapes("talker.text_projection.linear_fc1", self.text_width, self.text_width),
+            **biased_shapes("talker.text_projection.linear_fc2", width, self.text_width),
+            **self.talker.shapes(),
+            **self.predictor.shapes(),
+        }
+        for j in range(self.codebooks - 1):
+            shapes[f"{PREDICTOR}.model.codec_embedding.{j}.weight"] = (self.depth_vocabulary, width)
+            shapes[f"{PREDICTOR}.lm_head.{j}.weight"] = (self.depth_vocabulary, depth_width)
+        if self.projects_to_predictor:
+            shapes |= biased_shapes(f"{PREDICTOR}.small_to_mtp_projection", depth_width, width)
+        return shapes
