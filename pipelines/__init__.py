@@ -1,0 +1,1 @@
+"""The generation loop, the pipelines on it, and the tasks that drive them."""

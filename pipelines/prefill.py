@@ -1,0 +1,36 @@
+"""Passes over a prompt of any length, from a few graphs."""
+
+from collections.abc import Callable
+
+from stepgraph.components.graph.policy import GraphPolicy
+from stepgraph.components.graph.runner import Runner
+from stepgraph.components.graph.step import Step
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.rows import HostSpan, Span, bucket_for, buckets
+
+SHORTEST_BUCKET, LONGEST_BUCKET = 16, 128  # tokens
+
+
+class BucketedPass:
+    """A step over one slot's tokens, captured for each length bucket. A longer range takes several replays.
+
+    `describe(span, tokens)` gives the step for one bucket. No bucket is longer than `limit`.
+    """
+
+    def __init__(self, describe: Callable[[Span, int], Step], limit: int, policy: GraphPolicy, lane: Lane) -> None:
+        self._span = HostSpan(1, lane.device)
+        self._sizes = buckets(SHORTEST_BUCKET, min(LONGEST_BUCKET, limit))
+        self._runners = {size: Runner(describe(self._span, size), policy, lane) for size in reversed(self._sizes)}
+
+    def __call__(self, slot: int, tokens: int) -> None:
+        """Run over positions 0 to `tokens - 1`."""
+        start = 0
+        while start < tokens:
+            size = bucket_for(tokens - start, self._sizes)
+            self._span.assign({slot: (start, min(size, tokens - start))})
+            self._runners[size]()
+            start += size
+
+    def release(self) -> None:
+        for runner in self._runners.values():
+            runner.release()

@@ -1,0 +1,161 @@
+"""Qwen3-TTS's steps: embedding a prompt, the prefill, and one frame."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.cache.static import StaticCache
+from stepgraph.components.graph.policy import GraphPolicy
+from stepgraph.components.graph.step import Segment, Stage, Step
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Linear, Norm, tensors_of
+from stepgraph.components.kernels.plain import normalize
+from stepgraph.components.models.qwen3_tts import Qwen3TTSWeights
+from stepgraph.components.models.qwen3_tts_layout import Qwen3TTSLayout
+from stepgraph.components.runtime.lane import Lane, upload
+from stepgraph.components.runtime.rows import RowState, Span
+from stepgraph.components.sampling.samplers import SamplingValues
+from stepgraph.components.sampling.state import Draw, HeadState
+from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
+from stepgraph.pipelines.talker.prompt import NO_CODE, Prompt
+
+
+@dataclass(frozen=True)
+class Admission:
+    prompt: Prompt
+    first_sampling: SamplingValues
+    depth_sampling: SamplingValues
+
+
+class TalkerFrames:
+    """The talker's `FrameMaker`.
+
+    At position `p` the talker reads `feed[slot, p]` plus the embedding of the last frame, if there is one. The prefill
+    covers all of the prompt but its last row, so every frame, the first too, begins with one pass of the talker.
+    """
+
+    def __init__(
+        self,
+        layout: Qwen3TTSLayout,
+        weights: Qwen3TTSWeights,
+        kernels: Kernels,
+        cache: StaticCache,
+        policy: GraphPolicy,
+        lane: Lane,
+        slots: int,
+    ) -> None:
+        self._layout, self._weights, self._kernels = layout, weights, kernels
+        device = lane.device
+        self.rows = RowState(slots, layout.codebooks, device)
+        self.cache = cache.allocate(weights.talker, slots)
+        self._depth_cache = weights.predictor.new_cache(slots, layout.codebooks)  # scratch: each frame starts it anew
+        self._first_head = HeadState(slots, device, penalized_vocabulary=layout.vocabulary)
+        self._depth_head = HeadState(slots, device)
+
+        feed_rows = cache.capacity + LONGEST_BUCKET  # a bucket may run past the last real row
+        self._ids = torch.zeros(2, feed_rows, dtype=torch.int64, device=device)  # of the prompt being admitted
+        self._feed = weights.talker.new_hidden(slots, feed_rows)
+        self._last_feed_row = torch.zeros(slots, dtype=torch.int64, device=device)
+        self._embed_prompt = BucketedPass(self._embedding_step, LONGEST_BUCKET, policy, lane)
+        self._prefill = BucketedPass(self._prefill_step, cache.capacity, policy, lane)
+
+    def admit(self, slot: int, prompt: Admission) -> int:
+        ids, last_prompt_row = prompt.prompt.ids, prompt.prompt.length - 1
+        for side, side_ids in zip(self._ids, ids, strict=True):
+            upload(side[: len(side_ids)], side_ids)
+        self._embed_prompt(slot, ids.shape[1])
+        self.cache.clear(slot)
+        self._prefill(slot, last_prompt_row)
+        self._depth_cache.clear(slot)
+        self._last_feed_row[slot].fill_(ids.shape[1] - 1)
+        self._first_head.start(slot, prompt.first_sampling)
+        self._depth_head.start(slot, prompt.depth_sampling)
+        return last_prompt_row
+
+    def release(self) -> None:
+        self._embed_prompt.release()
+        self._prefill.release()
+
+    def _embedding_step(self, span: Span, tokens: int) -> Step:
+        weights, kernels = self._weights, self._kernels
+        offsets = torch.arange(tokens, device=self._ids.device)
+
+        def embed() -> None:
+            positions = span.start[:, None] + offsets
+            text_ids, code_ids = self._ids[:, positions]
+            widen, narrow = weights.text_projection
+            inner = kernels.project(F.embedding(text_ids, weights.text_table), widen, activation="silu")
+            code_side = F.embedding(code_ids.clamp(min=0), weights.code_table)
+            rows = code_side.masked_fill((code_ids == NO_CODE)[:, :, None], 0)
+            self._feed[span.slots[:, None], positions] = kernels.project(inner, narrow, out=rows, accumulate=True)
+
+        return Step("embed prompt", [Stage("embed", [Segment(embed, tensors_of(weights.text_projection))])])
+
+    def _prefill_step(self, span: Span, tokens: int) -> Step:
+        talker = self._weights.talker
+        hidden = talker.new_hidden(1, tokens)
+        offsets = torch.arange(tokens, device=hidden.device)
+
+        def gather() -> None:
+            hidden.copy_(self._feed[span.slots[:, None], span.start[:, None] + offsets])
+
+        layers = talker.segments(self._kernels, hidden, self.cache, span)
+        return Step("prefill", [Stage("backbone", [Segment(gather), *layers])])
+
+    def step(self, span: Span) -> Step:
+        weights, layout, batch = self._weights, self._layout, len(span.slots)
+        hidden = weights.talker.new_hidden(batch, 1)
+        # The predictor's first two positions, the talker's output and code 0, share one pass.
+        opening, depth_hidden = weights.predictor.new_hidden(batch, 2), weights.predictor.new_hidden(batch, 1)
+
+        end_id, tables = layout.control_ids["eos_token"], [*weights.predictor_tables, None]
+        first_draw = Draw(self.rows, self._first_head, 0, layout.first_codes, end_id, tables[0])
+        first_code = self._draw_segment(hidden, weights.talker.norm, weights.head, first_draw, span, opening[:, 1:])
+        stages = [
+            Stage("embed", [self._input_segment(span, hidden)]),
+            Stage("backbone", weights.talker.segments(self._kernels, hidden, self.cache, span)),
+            Stage("sample", [self._hand_over_segment(hidden, opening[:, :1]), first_code]),
+        ]
+        for codebook, head in enumerate(weights.predictor_heads, 1):
+            x = opening if codebook == 1 else depth_hidden
+            steps = x.shape[1]
+            start, count = torch.full_like(span.slots, codebook + 1 - steps), torch.full_like(span.slots, steps)
+            layers = weights.predictor.segments(self._kernels, x, self._depth_cache, Span(span.slots, start, count))
+            draw = Draw(self.rows, self._depth_head, codebook, layout.depth_vocabulary, table=tables[codebook])
+            code = self._draw_segment(x[:, -1:], weights.predictor.norm, head, draw, span, depth_hidden)
+            stages.append(Stage(f"depth {codebook}", [*layers, code]))
+        return Step("frame", [*stages, Stage("advance", [Segment(self.rows.advance)])])
+
+    def _input_segment(self, span: Span, hidden: torch.Tensor) -> Segment:
+        rows, weights = self.rows, self._weights
+
+        def embed() -> None:
+            rows.locate(span)
+            text_side = self._feed[span.slots, torch.minimum(span.start, self._last_feed_row[span.slots])]
+            last_frame = F.embedding(rows.codes.T[span.slots] + weights.code_offsets, weights.code_table).sum(1)
+            torch.where(rows.frames[span.slots, None] > 0, text_side + last_frame, text_side, out=hidden[:, 0])
+
+        return Segment(embed)
+
+    def _hand_over_segment(self, hidden: torch.Tensor, out: torch.Tensor) -> Segment:
+        """The talker's output as the predictor's first input."""
+        norm, projection = self._weights.talker.norm, self._weights.to_predictor
+
+        def hand_over() -> None:
+            if projection is None:
+                out.copy_(normalize(hidden, norm))
+            else:
+                self._kernels.project(hidden, projection, norm=norm, out=out)
+
+        return Segment(hand_over, tensors_of([norm, projection]))
+
+    def _draw_segment(
+        self, hidden: torch.Tensor, norm: Norm, head: Linear, draw: Draw, span: Span, next_input: torch.Tensor
+    ) -> Segment:
+        def sample() -> None:
+            logits = hidden.new_empty(len(hidden), 1, head.outputs, dtype=torch.float32)
+            self._kernels.project(hidden, head, norm=norm, out=logits)
+            self._kernels.sample(logits, draw, span, next_input)
+
+        return Segment(sample, tensors_of([norm, head]))

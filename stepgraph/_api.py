@@ -1,0 +1,15 @@
+"""Where each public name lives."""
+
+# ruff: noqa: F401
+
+from stepgraph.components.cache.static import StaticCache
+from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodec
+from stepgraph.components.errors import CaptureError, CheckpointError, GenerationError, InputError, StepgraphError
+from stepgraph.components.graph.policy import Eager, WholeStep
+from stepgraph.components.kernels.choice import AutoKernels, TorchKernels, TritonKernels
+from stepgraph.components.models.qwen3_tts import Qwen3TTS
+from stepgraph.components.sampling.samplers import Greedy, TopK, TopP
+from stepgraph.pipelines.job import Chunk, Generation
+from stepgraph.pipelines.stream import Stream
+from stepgraph.pipelines.talker.pipeline import Talker
+from stepgraph.pipelines.talker.request import SpeechRequest
