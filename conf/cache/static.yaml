@@ -1,0 +1,2 @@
+_target_: stepgraph.StaticCache
+capacity: 2048 # positions a row, for the prompt and the frames together

@@ -1,0 +1,28 @@
+_target_: stepgraph.Qwen3TTSCodec
+checkpoint: null # a hub id or a folder; null: the speech_tokenizer folder of the model's checkpoint
+revision: null
+dtype: auto # the model's
+chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up to this
+
+# The shapes that random weights take when the model comes with no files.
+stand_in:
+  model_type: qwen3_tts_tokenizer_12hz
+  output_sample_rate: 24000
+  decoder_config:
+    num_quantizers: 16
+    codebook_size: 2048
+    codebook_dim: 512
+    latent_dim: 1024
+    num_hidden_layers: 8
+    hidden_size: 512
+    intermediate_size: 1024
+    num_attention_heads: 16
+    num_key_value_heads: 16
+    head_dim: 64
+    hidden_act: silu
+    rms_norm_eps: 1.0e-5
+    rope_theta: 10000
+    sliding_window: 72
+    upsampling_ratios: [2, 2]
+    decoder_dim: 1536
+    upsample_rates: [8, 5, 4, 3]

@@ -1,0 +1,2 @@
+# No capture: Python runs every frame.
+_target_: stepgraph.Eager

@@ -1,0 +1,2 @@
+# One replay makes a whole frame.
+_target_: stepgraph.WholeStep

@@ -1,0 +1,3 @@
+# The fused kernels where a real launch succeeds; otherwise torch, with a notice.
+_target_: stepgraph.AutoKernels
+pdl: true # programmatic dependent launch, on cards that have it

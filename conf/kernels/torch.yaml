@@ -1,0 +1,2 @@
+# Plain PyTorch operations.
+_target_: stepgraph.TorchKernels

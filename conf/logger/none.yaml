@@ -1,0 +1,1 @@
+_target_: stepgraph.components.tracking.tracker.NoTracker

@@ -1,0 +1,3 @@
+_target_: stepgraph.Greedy
+repetition_penalty: null # null: the model's own
+penalty_window: null # frames; null: all

@@ -1,0 +1,9 @@
+# A value of null is the model's own.
+_target_: stepgraph.TopK
+temperature: null
+top_k: null # 0 keeps all
+repetition_penalty: null
+penalty_window: null # frames; null: all
+depth: # the head that draws a frame's later codes
+  temperature: null
+  top_k: null

@@ -1,0 +1,6 @@
+"""Run stepgraph from a checkout: `python run.py pipeline=talker graph=whole_step`."""
+
+from stepgraph.cli import main
+
+if __name__ == "__main__":
+    main()

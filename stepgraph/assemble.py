@@ -1,0 +1,87 @@
+"""From a composed config to the objects it describes."""
+
+import inspect
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from hydra.utils import instantiate
+
+from stepgraph.components.errors import CheckpointUnavailableError, InputError, brief
+from stepgraph.pipelines.pipeline import Pipeline, Request
+
+log = logging.getLogger(__name__)
+
+PIPELINE_PARTS = ("model", "codec", "graph", "cache", "kernels", "sampler")
+REQUEST_KEYS = ("seed", "min_frames", "max_frames")
+OWN_INPUT_KEYS = ("text", "text_file", "instruct")
+CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
+
+
+def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
+    """Instantiate one group of a resolved config."""
+    node = config.get(group)
+    if not isinstance(node, Mapping) or "_target_" not in node:
+        raise InputError(f"{group} is {brief(node)}. Choose one of its options; --help lists them.")
+    # `instantiate` would expand "${...}" in a value a second time, so strings and live objects go round it.
+    strings = {key: value for key, value in node.items() if isinstance(value, str) and not key.startswith("_")}
+    others = {key: value for key, value in node.items() if key not in strings}
+    factory = instantiate(others, _partial_=True, _convert_="all")
+    accepted = inspect.signature(factory.func).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        _check_keys(group, node, accepted)
+    return factory(**strings, **arguments)
+
+
+def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> Pipeline:
+    """The pipeline, not yet loaded. A demo whose default checkpoint can't be fetched gets random weights instead.
+
+    `config` is changed to say so. `typed_keys` are the keys that the command line sets.
+    """
+    for key in (*PIPELINE_PARTS, *REQUEST_KEYS, "input", "device", "dtype", "batch"):
+        if key not in config:
+            raise InputError(f"The config has no {key}. Set it instead of deleting it.")
+    try:
+        return _build_pipeline(config)
+    except CheckpointUnavailableError as error:
+        if not _is_demo(config, typed_keys):
+            raise
+        log.warning("%s The demo carries on with random weights.", error)
+        config["model"]["weights"] = "random"
+        return _build_pipeline(config)
+
+
+def build_request(config: Mapping[str, Any], pipeline: Pipeline) -> Request:
+    _check_keys("input", config["input"], pipeline.input_keys)
+    request = pipeline.request_from(config["input"], **{key: config[key] for key in REQUEST_KEYS})
+    pipeline.check(request)
+    return request
+
+
+def _build_pipeline(config: Mapping[str, Any]) -> Pipeline:
+    _check_keys("batch", config["batch"], ["rows"])
+    # The model comes last, so that no download is started for a run that another setting rules out.
+    parts = {group: build(config, group) for group in reversed(PIPELINE_PARTS)}
+    return build(
+        config, "pipeline", **parts, device=config["device"], dtype=config["dtype"], rows=config["batch"].get("rows")
+    )
+
+
+def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
+    known = ", ".join(f"{group}.{key}" for key in accepted) or "none"
+    if not isinstance(node, Mapping):
+        raise InputError(f"{group} is {brief(node)}. Set its keys instead: {known}.")
+    for key in node:
+        if key not in accepted and not key.startswith("_"):
+            raise InputError(f"{group}.{key} is no setting here. The keys are: {known}.")
+
+
+def _is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
+    model = config["model"]
+    return (
+        model.get("checkpoint") == (model.get("stand_in") or {}).get("checkpoint")
+        and model.get("revision") is None
+        and config["codec"].get("checkpoint") is None
+        and CHECKPOINT_KEYS.isdisjoint(typed_keys)
+        and all(config["input"].get(key) is None for key in OWN_INPUT_KEYS)
+    )

@@ -1,0 +1,68 @@
+"""Free text is text: quoting the command line's text and paths before Hydra's grammar reads them."""
+
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from stepgraph.components.errors import check_text
+
+TEXT_KEYS = {"input.text", "input.instruct"}  # a comma in these never makes a sweep
+NAME_KEYS = {  # paths and names; under -m a comma sweeps them
+    "input.text_file",
+    "input.speaker",
+    "input.language",
+    "model.checkpoint",
+    "model.revision",
+    "codec.checkpoint",
+    "codec.revision",
+    "logger.project",
+    "logger.entity",
+}
+FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # these keep their interpolations, such as ${now:%H}
+MISSING_RESOLVER = "question_marks"  # OmegaConf has no escape for its "???"
+
+
+def quote_overrides(arguments: Sequence[str]) -> list[str]:
+    multirun = any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
+    return [_quote_override(argument, multirun) for argument in arguments]
+
+
+def _quote_override(argument: str, multirun: bool) -> str:
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    check_text(name if equals else "An argument", value if equals else argument)
+    if name not in TEXT_KEYS | NAME_KEYS | FOLDER_KEYS or not equals or _is_quoted(value, multirun):
+        return argument
+    if name in FOLDER_KEYS:
+        return f"{key}={_in_quotes(value)}"
+    values = value.split(",") if multirun and name in NAME_KEYS else [value]
+    return f"{key}={','.join(map(_literal, values))}"
+
+
+def _is_quoted(value: str, multirun: bool) -> bool:
+    """Whether Hydra reads all of `value` as one quoted string or, in a sweep, as several."""
+    if not value.startswith(("'", '"')):
+        return False
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return False
+    if parsed.is_sweep_override():
+        return multirun and all(isinstance(choice, QuotedString) for choice in parsed.sweep_iterator())
+    return True
+
+
+def _literal(text: str) -> str:
+    if text == "null":
+        return text
+    if text == "???":
+        return f"${{{MISSING_RESOLVER}:}}"
+    # Before "${" backslashes are escapes: double them, and add one for the "${" itself.
+    return _in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text=text, quote=Quote.single).with_quotes()
