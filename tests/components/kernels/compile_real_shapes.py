@@ -1,0 +1,59 @@
+"""Compile every kernel that the 0.6B talker launches, with no GPU, and print each one's shared memory as JSON."""
+
+import json
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from stepgraph import Eager, StaticCache
+from stepgraph.assemble import build
+from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
+from stepgraph.components.kernels.fused.kernels import FusedKernels
+from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.rows import HostSpan
+from stepgraph.pipelines.talker.frames import TalkerFrames
+from tests.support import MetaWeights, composed
+
+META = torch.device("meta")
+
+
+class OfflineDriver:
+    def __init__(self, capability):
+        self.get_current_target = lambda: GPUTarget("cuda", capability, 32)
+        self.get_current_device = lambda: 0
+        self.get_current_stream = lambda device: 0
+
+
+class CompileOnly(FusedKernels):
+    def __init__(self, pdl):
+        super().__init__(pdl=pdl)
+        self.compiled = {}
+
+    def _launch(self, kernel, grid, *args, **options):
+        binary = kernel.warmup(*args, grid=grid, **options, PDL=self.pdl, launch_pdl=self.pdl)
+        self.compiled[binary.hash] = binary
+
+
+def compile_all(capability, dtype):
+    triton.runtime.driver.set_active(OfflineDriver(capability))
+    config, kernels = composed("model.weights=random"), CompileOnly(pdl=capability >= 90)
+    model = build(config, "model")
+    model.source = MetaWeights(model.source.shapes)
+    frames = TalkerFrames(model.layout, model.load(META, dtype), kernels, StaticCache(), Eager(), Lane(META), 1)
+    frames._embed_prompt(0, 64)
+    frames._prefill(0, 64)
+    layout, source = build(config, "codec").open(build(config, "model"))
+    codec = Qwen3TTSCodecDecoder(layout, WeightReader(MetaWeights(source.shapes), META, dtype), 1, 4)
+    codes, audio = torch.zeros(1, 4, 16, dtype=torch.int64, device=META), torch.zeros(1, 4 * 1920, 1, device=META)
+    for step in (frames.step(HostSpan(1, META)), codec.step(kernels, codes, HostSpan(1, META), audio)):
+        for segment in step.segments:
+            segment.run()
+    return list(kernels.compiled.values())
+
+
+if __name__ == "__main__":
+    binaries = compile_all(int(sys.argv[1]), torch.bfloat16)
+    print(json.dumps([(b.name, b.metadata.shared, "griddepcontrol.wait" in b.asm["ptx"]) for b in binaries]))

@@ -1,0 +1,104 @@
+"""Each fused kernel against its plain twin, in float32 and at sizes that leave ragged edges."""
+
+import pytest
+import torch
+
+from stepgraph.components.cache.storage import KVCache
+from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.kernels.plain import PlainKernels
+from tests.support import span_of
+
+plain = PlainKernels()
+
+
+@pytest.fixture
+def random(device):
+    generator = torch.Generator().manual_seed(0)
+    return lambda *shape: torch.randn(*shape, generator=generator).to(device)
+
+
+def assert_close(got, expected):
+    torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (1, 2), (2, 1), (3, 7)])
+@pytest.mark.parametrize(
+    ("inputs", "normed", "biased", "activation", "accumulate"),
+    [
+        (56, True, False, None, False),
+        (56, True, True, "swiglu", False),
+        (40, False, True, "silu", False),
+        (28, False, True, "gelu", True),
+        (1100, True, False, None, True),
+    ],
+)
+def test_project(fused, random, rows, steps, inputs, normed, biased, activation, accumulate):
+    stacked = 46 if activation == "swiglu" else 23
+    linear = Linear(random(stacked, inputs) / inputs**0.5, random(stacked) if biased else None)
+    options = {"norm": Norm(random(inputs), 1e-6) if normed else None, "activation": activation}
+    x = random(rows, steps + 1, inputs)[:, 1:]  # strided, as the predictor's last position is
+    expected = random(rows, steps + 1, 23)
+    got = expected.clone()
+    plain.project(x, linear, **options, out=expected[:, :steps], accumulate=accumulate)
+    fused.project(x, linear, **options, out=got[:, :steps], accumulate=accumulate)
+    assert_close(got, expected)
+
+
+@pytest.mark.parametrize(("taps", "dilation", "steps", "outputs"), [(3, 1, 1, 28), (7, 9, 70, 12), (7, 1, 33, 1)])
+def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps, outputs):
+    weight, bias = random(outputs, 20, taps) / 10, random(outputs)
+    linear = Linear(weight.transpose(1, 2).flatten(1).contiguous(), bias, taps, dilation)
+    x = random(2, steps + linear.reach, 20)
+    expected = torch.conv1d(x.mT.double(), weight.double(), bias.double(), dilation=dilation).mT.float()
+    assert_close(plain.project(x, linear), expected)
+    assert_close(fused.project(x, linear), expected)
+
+
+@pytest.mark.parametrize(("head_dim", "normed"), [(16, True), (24, False)])
+@pytest.mark.parametrize(
+    ("steps", "start", "count", "capacity", "window"),
+    [
+        (1, [0, 7], [1, 1], 8, None),
+        (1, [299, 40], [1, 0], 300, None),
+        (1, [100, 3], [1, 1], 12, 12),
+        (1, [700, 0], [1, 1], 303, 300),
+        (2, [0, 0], [2, 2], 16, None),
+        (40, [70, 5], [37, 0], 110, None),
+        (4, [101, 2], [4, 3], 15, 12),
+        (40, [90, 0], [40, 33], 44, 5),
+    ],
+)
+def test_attend(fused, random, device, head_dim, normed, steps, start, count, capacity, window):
+    frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
+    norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
+    attention = Attention(4, 2, head_dim, head_dim**-0.5, frequencies, *norms)
+    before, qkv = random(1, 2, 3, 2, capacity, head_dim), random(2, steps, 8 * head_dim)
+    span = span_of([2, 0], start, count, device)
+    fused_cache, plain_cache = KVCache(before.clone(), window), KVCache(before.clone(), window)
+
+    got = fused.attend(qkv, attention, fused_cache.layers[0], span)
+    expected = plain.attend(qkv, attention, plain_cache.layers[0], span)
+
+    for row, tokens in enumerate(count):
+        assert_close(got[row, :tokens], expected[row, :tokens])
+    assert got.isfinite().all()
+    assert_close(fused_cache.storage, plain_cache.storage)
+    written = (fused_cache.storage != before).any(-1).sum((0, 1, 3, 4)) // 4  # positions, by slot
+    assert written.tolist() == [count[1], 0, count[0]]
+
+
+@pytest.mark.parametrize(
+    ("reach", "steps_per_token", "activated"), [(0, 5, True), (2, 1, False), (54, 8, True), (6, 40, True)]
+)
+def test_extend(fused, random, device, reach, steps_per_token, activated):
+    snake = Snake(random(36).exp(), random(36).exp()) if activated else None
+    x, before = random(3, 4 * steps_per_token, 36), random(4, reach, 36)
+    span = span_of([3, 0, 1], [0, 0, 0], [4, 1, 0], device)
+    fused_history, plain_history = before.clone(), before.clone()
+
+    got = fused.extend(x, fused_history if reach else None, span, steps_per_token, snake)
+    expected = plain.extend(x, plain_history if reach else None, span, steps_per_token, snake)
+
+    assert_close(got, expected)
+    assert_close(fused_history, plain_history)
+    assert torch.equal(fused_history[1:3], before[1:3])  # the paused slot, and the one outside the batch

@@ -1,0 +1,115 @@
+"""What a draw does, on the plain sampler and on the fused one."""
+
+import math
+
+import pytest
+import torch
+
+from stepgraph.components.kernels.plain import PlainKernels
+from stepgraph.components.runtime.rows import Halt, RowState
+from stepgraph.components.sampling.noise import gumbel_noise, noise_key
+from stepgraph.components.sampling.samplers import SamplingValues
+from stepgraph.components.sampling.state import Draw, HeadState
+from tests.support import span_of
+
+GREEDY = SamplingValues(temperature=0)
+
+
+@pytest.fixture(params=["plain", "fused"])
+def kernels(request, device):
+    return PlainKernels() if request.param == "plain" else request.getfixturevalue("fused")
+
+
+class Drawer:
+    """One slot for each of `values`, seeded by its number."""
+
+    def __init__(self, kernels, device, values, vocabulary, open_ids=None, end_id=None, min_frames=0):
+        slots = len(values)
+        self.kernels, self.device, self.rows = kernels, device, RowState(slots, 2, device)
+        head = HeadState(slots, device, vocabulary)
+        for slot, slot_values in enumerate(values):
+            self.rows.start(slot, position=0, min_frames=min_frames, max_frames=99, noise_key=noise_key(slot))
+            head.start(slot, slot_values)
+        table = torch.arange(vocabulary, device=device).float()[:, None].repeat(1, 5)
+        self.draw = Draw(self.rows, head, 1, open_ids or vocabulary, end_id, table)
+        self.span = span_of(list(reversed(range(slots))), [0] * slots, [1] * slots, device)
+        self.embedded = torch.zeros(slots, 1, 5, device=device)
+
+    def __call__(self, logits):
+        logits = torch.as_tensor(logits, device=self.device).float().expand(self.rows.slots, -1)[:, None].contiguous()
+        self.kernels.sample(logits, self.draw, self.span, self.embedded)
+        self.rows.advance()
+        return self.rows.codes[1].tolist()
+
+
+def test_fused_draws_equal_plain_ones(fused, device):
+    values = [
+        SamplingValues(temperature, top_k, top_p, penalty, window)
+        for temperature, penalty, window in [(0, 1.3, None), (0.9, 1.05, None), (2.5, 2.0, 2)]
+        for top_k, top_p in [(0, 1), (1, 1), (7, 1), (999, 0.9), (20, 0.5), (0, 1e-6)]
+    ]
+    pair = [Drawer(kernels, device, values, 150, 100, 120, min_frames=3) for kernels in (fused, PlainKernels())]
+    generator = torch.Generator().manual_seed(0)
+    for frame in range(6):
+        logits = torch.randn(len(values), 150, generator=generator) * 2
+        logits = logits.round() if frame % 2 else logits  # many ties, and both zeros
+        assert pair[0](logits) == pair[1](logits)
+        assert torch.equal(pair[0].rows.report, pair[1].rows.report)
+        assert torch.equal(pair[0].draw.head.last_drawn, pair[1].draw.head.last_drawn)
+        assert torch.equal(pair[0].embedded, pair[1].embedded)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (SamplingValues(), [0.4, 0.3, 0.1, 0.1, 0.06, 0.04]),
+        (SamplingValues(temperature=0.5), [0.16, 0.09, 0.01, 0.01, 0.0036, 0.0016]),
+        (SamplingValues(top_k=3), [0.4, 0.3, 0.1, 0.1, 0, 0]),  # the tie stays
+        (SamplingValues(top_p=0.6), [0.4, 0.3, 0, 0, 0, 0]),
+        (SamplingValues(top_k=2, top_p=0.5), [1, 0, 0, 0, 0, 0]),  # the nucleus is of what top-k left
+    ],
+)
+def test_draws_follow_the_distribution(device, values, expected):
+    drawer = Drawer(PlainKernels(), device, [values] * 100, 6)
+    logits = torch.tensor([0.4, 0.3, 0.1, 0.1, 0.06, 0.04]).log()
+    counts = torch.tensor([drawer(logits) for _ in range(60)]).flatten().bincount(minlength=6)
+    mean = 6000 * torch.tensor(expected) / sum(expected)
+    assert ((counts - mean).abs() <= 4 * (mean * (1 - mean / 6000)).sqrt()).all()
+
+
+def test_penalty_counts_a_code_once_and_only_in_its_window(kernels, device):
+    values = [SamplingValues(0, repetition_penalty=2, penalty_window=window) for window in (None, 1)]
+    drawer = Drawer(kernels, device, values, 3)
+    assert [drawer([4.0, 3.0, -1.0]) for _ in range(5)] == [[0, 0], [1, 1], [0, 0], [0, 1], [0, 0]]
+    assert Drawer(kernels, device, values, 3)([-1.0, -1.5, -3.0]) == [0, 0]
+
+
+def test_barred_ids_and_the_end(kernels, device):
+    drawer = Drawer(kernels, device, [GREEDY], 5, open_ids=2, end_id=3, min_frames=2)
+    assert [drawer([0, 1, 9, 5, 9]) for _ in range(4)] == [[1], [1], [3], [3]]
+    assert (drawer.rows.halt.item(), drawer.rows.frames.item()) == (Halt.END, 2)
+
+
+@pytest.mark.parametrize("logits", [[0, math.nan, 1], [-math.inf] * 3, [0, math.inf, 1]])
+def test_broken_logits_give_a_code_in_range_and_a_fault(kernels, device, logits):
+    drawer = Drawer(kernels, device, [GREEDY, SamplingValues(top_k=2, top_p=0.9)], 3)
+    assert all(0 <= code < 3 for code in drawer(logits))
+    assert drawer.rows.halt.tolist() == [Halt.FAULT] * 2
+    assert drawer.rows.frames.tolist() == [0, 0]
+
+
+def test_a_paused_row_changes_nothing(kernels, device):
+    drawer = Drawer(kernels, device, [GREEDY, GREEDY], 3)
+    drawer.rows.pause(0, True)
+    assert drawer([0, 1, 2]) == [0, 2]
+    assert drawer.rows.frames.tolist() == [0, 1]
+    assert (drawer.draw.head.last_drawn[0] < 0).all()
+
+
+def test_noise_is_independent_across_seed_frame_and_codebook():
+    def noise(seed, frame, codebook):
+        return gumbel_noise(torch.tensor([[noise_key(seed)]]), torch.tensor([[frame]]), codebook, torch.arange(20_000))
+
+    series = torch.cat([noise(0, 0, 0), noise(1, 0, 0), noise(2**64 - 1, 0, 0), noise(0, 1, 0), noise(0, 0, 1)])
+    assert (series.corrcoef() - torch.eye(5)).abs().max() < 0.03
+    assert (series.mean(1) - 0.5772).abs().max() < 0.04

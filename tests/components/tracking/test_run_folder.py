@@ -1,0 +1,53 @@
+import errno
+import json
+import os
+import wave
+
+import numpy as np
+import pytest
+
+from stepgraph import StepgraphError
+from stepgraph.components.tracking.run_folder import RunFolder
+
+CODES = np.ones((1, 16), np.int64)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_sound_is_clipped_and_not_normalised(tmp_path):
+    RunFolder(tmp_path).save(np.array([0, 0.25, -1, 1, 7], np.float32), 24000, CODES, {"frames": 1})
+    with wave.open(str(tmp_path / "audio.wav")) as file:
+        assert file.getframerate() == 24000
+        assert np.frombuffer(file.readframes(9), "<i2").tolist() == [0, 8192, -32768, 32767, 32767]
+    assert json.loads((tmp_path / "result.json").read_text()) == {"format_version": 1, "frames": 1}
+
+
+@pytest.mark.parametrize("files_that_fit", [0, 1, 2])
+def test_a_full_disk_leaves_an_earlier_run_whole_and_no_draft(tmp_path, monkeypatch, files_that_fit):
+    folder = RunFolder(tmp_path)
+    folder.save(np.zeros(4), 24000, CODES, {"frames": 1})
+    before, room = contents(tmp_path), iter(range(files_that_fit))
+
+    def fsync(_):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(StepgraphError, match=r"No space left.*hydra\.run\.dir"):
+        folder.save(np.ones(9), 24000, CODES * 2, {"frames": 2})
+    assert contents(tmp_path) == before
+
+
+def test_the_result_appears_only_beside_its_own_sound(tmp_path, monkeypatch):
+    folder, seen, replace = RunFolder(tmp_path), [], os.replace
+    folder.save(np.zeros(4), 24000, CODES, {})
+
+    def watched(source, target):
+        replace(source, target)
+        seen.append((tmp_path / "result.json").exists())
+
+    monkeypatch.setattr(os, "replace", watched)
+    folder.save(np.ones(4), 24000, CODES, {})
+    assert seen == [False, False, True]

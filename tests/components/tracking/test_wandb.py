@@ -1,0 +1,75 @@
+"""W&B runs offline here. Its online side is stood in for."""
+
+import os
+
+import numpy as np
+import pytest
+
+from stepgraph.components.tracking.run_folder import RunFolder
+from stepgraph.components.tracking.wandb import WandbTracker
+
+wandb = pytest.importorskip("wandb")
+
+CONFIG = {"input": {"text": "my private words", "instruct": "my private style", "speaker": "vivian"}}
+RESULT = {"task": "generate", "weights": "random", "metrics": {"ms_per_frame": 2.5}}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("WANDB_") and name != "WANDB_ERROR_REPORTING"]:
+        monkeypatch.delenv(name)
+    for name in ("HOME", "USERPROFILE", "WANDB_CONFIG_DIR", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setattr("sys.argv", ["run.py", "input.text=my private words"])
+    RunFolder(tmp_path / "run").save(np.zeros(99), 24000, np.zeros((1, 1)), RESULT)
+    yield tmp_path / "run"
+    wandb.teardown()
+
+
+@pytest.fixture
+def asked_modes(monkeypatch):
+    """The modes asked of `wandb.init`, which runs offline whatever is asked."""
+    modes, init = [], wandb.init
+
+    def offline_init(*, mode, **options):
+        modes.append(mode)
+        return init(mode="offline", **options)
+
+    monkeypatch.setattr(wandb, "init", offline_init)
+    return modes
+
+
+@pytest.mark.parametrize("upload_content", [True, False])
+def test_a_run_holds_config_and_metrics_and_one_key_keeps_text_and_audio_out(folder, upload_content):
+    line = WandbTracker(upload_content=upload_content).log(folder, CONFIG, RESULT)
+    wandb.teardown()
+    (run,) = folder.glob("wandb/offline-run-*")
+    stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
+    assert all(word in stored for word in (b"vivian", b"ms_per_frame", b"random"))
+    assert (b"my private" in stored) == bool(list(run.rglob("*.wav"))) == upload_content
+    assert f"wandb sync {run}" in line
+    assert ("kept out" in line) != upload_content
+
+
+def test_a_logged_in_user_is_online_and_told_what_was_uploaded(folder, monkeypatch, asked_modes):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    assert "text and audio were uploaded" in WandbTracker().log(folder, CONFIG, RESULT)
+    assert asked_modes == ["online"]
+
+
+def test_wandb_mode_offline_is_honoured(folder, monkeypatch, asked_modes):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    WandbTracker().log(folder, CONFIG, RESULT)
+    assert asked_modes == ["offline"]
+
+
+def test_a_failure_is_retried_offline_and_then_only_a_warning(folder, monkeypatch, caplog):
+    def fail(*, mode, **_):
+        raise wandb.errors.CommError(f"{mode} is down")
+
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setattr(wandb, "init", fail)
+    assert WandbTracker().log(folder, CONFIG, RESULT) == "not logged"
+    assert "online is down" in caplog.text
+    assert "offline is down" in caplog.text

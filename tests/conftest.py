@@ -1,0 +1,42 @@
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.support import TINY
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
+os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+torch.set_num_threads(1)  # the tensors are tiny, and the tests run in parallel
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def fused(device):
+    """The Triton kernels: compiled on a GPU, and interpreted on a machine without one."""
+    from stepgraph import TritonKernels
+
+    pytest.importorskip("triton", minversion="3.6" if device.type == "cuda" else "3.8")
+    if device.type == "cpu" and torch.cuda.is_available():
+        pytest.skip("one process can't both compile and interpret")
+    return TritonKernels().select(device, torch.float32)[0]
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    """A copy of the tiny checkpoint, to damage."""
+    return shutil.copytree(TINY, tmp_path / "checkpoint")

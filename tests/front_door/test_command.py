@@ -1,0 +1,199 @@
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import wave
+
+import numpy as np
+import pytest
+import torch
+
+import stepgraph
+from stepgraph import CheckpointError, assemble, cli
+from tests.support import CASES, ROOT, TINY, case_output, composed, edit_tensors
+
+QUICK = [f"model.checkpoint={TINY}", "device=cpu", "logger=none", "cache.capacity=128", "max_frames=3"]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, and returns its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
+    monkeypatch.setattr(logging.root, "handlers", [])  # Hydra installs its own
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stepgraph", *arguments])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return (stop.code, *capsys.readouterr())
+        return (0, *capsys.readouterr())
+
+    return run
+
+
+def results(folder):
+    return {path.parent: json.loads(path.read_text()) for path in sorted(folder.rglob("result.json"))}
+
+
+def test_run_py_writes_what_the_original_made(tmp_path):
+    out, text = tmp_path / "my run, first", CASES["english"]["request"]["text"]
+    arguments = [*QUICK[:3], "sampler=greedy", f"input.text={text}", "input.language=English", f"hydra.run.dir={out}"]
+    run = subprocess.run([sys.executable, "run.py", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert str(out / "audio.wav") in run.stdout
+
+    codes, audio = case_output("english")
+    np.testing.assert_array_equal(np.load(out / "codes.npy"), codes)
+    with wave.open(str(out / "audio.wav")) as file:
+        np.testing.assert_allclose(np.frombuffer(file.readframes(10**6), "<i2") / 32768, audio, atol=1e-4)
+    expected = {"format_version": 1, "frames": 12, "finish_reason": "end", "weights": "checkpoint", "device": "cpu"}
+    expected |= {"graph": "whole_step", "cache": "static", "kernels": "torch"}
+    assert results(out)[out].items() >= expected.items()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_shows_progress(command, monkeypatch):
+    import termios
+
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    with os.fdopen(terminal, "w") as errors, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", errors)
+        command(*QUICK)
+        print("over", file=errors, flush=True)
+        shown = b""
+        while b"over" not in shown:
+            shown += os.read(screen, 4096)
+    os.close(screen)
+    assert b"loading" in shown
+    assert b"0/3" in shown
+
+
+def test_a_benchmark_runs_past_the_end_id_and_its_figures_agree(command, tmp_path):
+    text = CASES["english"]["request"]["text"]
+    arguments = ["sampler=greedy", f"input.text={text}", "input.language=english", "max_frames=14"]
+    status, output, _ = command(*QUICK, *arguments, "task=benchmark", "task.repeats=1", "task.warmup=0")
+    ((_, result),) = results(tmp_path).items()
+    metrics = result["metrics"]
+    assert (status, result["frames"]) == (0, 14)
+    assert metrics["ms_per_frame"] * metrics["times_real_time"] == pytest.approx(80, rel=1e-3)
+    assert metrics["ms_per_frame_median"] <= metrics["ms_per_frame_p99"] < 14 * metrics["ms_per_frame"]
+    assert metrics["times_floor"] == pytest.approx(metrics["ms_per_frame"] / metrics["floor_ms_per_frame"], rel=0.02)
+    assert all(metrics[key] > 0 for key in ("first_audio_ms", "startup_s", "peak_memory_mb", "achieved_gb_per_s"))
+    assert "floor" in output
+
+
+def test_a_sweep_runs_every_sampler_and_goes_on_past_a_failed_job(command, tmp_path):
+    arguments = ["sampler=greedy,top_k,top_p", "input.speaker=bob,ryan", "input.text=One, two."]
+    status, _, errors = command("-m", *QUICK, "graph=eager", *arguments)
+    assert (status, len(results(tmp_path)), errors.count("failed: input.speaker is 'bob'")) == (1, 3, 3)
+
+
+@pytest.mark.parametrize("text", ["???", 'It\'s \\${5}, "${oc.env:HOME}" 你好\\'])
+def test_text_survives_a_sweep(command, monkeypatch, text):
+    seen = []
+    monkeypatch.setattr(cli, "_run_job", lambda config, *_: seen.append(config["input"]["text"]))
+    assert command("-m", "seed=1,2", f"input.text={text}")[0] == 0
+    assert seen == [text, text]
+
+
+def test_runs_started_in_the_same_second_get_different_folders(command, tmp_path, monkeypatch):
+    class Frozen:
+        now = staticmethod(lambda: Frozen)
+        strftime = staticmethod(lambda pattern: "noon")
+
+    monkeypatch.setattr("hydra.core.utils.datetime", Frozen)
+    assert [command(*QUICK)[0] for _ in range(2)] == [0, 0]
+    assert [folder.name[:4] for folder in results(tmp_path)] == ["noon", "noon"]
+
+
+def test_a_text_file_and_an_awkward_checkpoint_path(command, tmp_path):
+    folder = shutil.copytree(TINY, tmp_path / "it's ${5}, 你好")
+    (tmp_path / "a b.txt").write_bytes("Hello there.\r\n".encode("utf-16"))
+    command(*QUICK, f"model.checkpoint={folder}", "input.text_file=a b.txt", "hydra.run.dir=file")
+    command(*QUICK, "input.text=Hello there.", "hydra.run.dir=typed")
+    assert (tmp_path / "file" / "audio.wav").read_bytes() == (tmp_path / "typed" / "audio.wav").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["input.text="], "empty"),
+        (["input.speaker=bob"], "aiden"),
+        (["input.language=klingon"], "english"),
+        (["input.text=a", "input.text_file=b"], "Give one of them"),
+        (["input.instruct=Softly."], "nothing to say"),
+        (["input.text=a", "input.instruct=Softly."], "takes no instruction"),
+        (["input.text=" + "1" * 200], "cache.capacity"),
+        (["input.text=caf\udce9"], "not valid Unicode"),
+        (["model.checkpoint=./nowhere"], "no folder"),
+        (["model.weights=zeros"], "checkpoint, random"),
+        (["sampler.temperature=-1"], "from 0 to 100"),
+        (["cache.capacity=lots"], "whole number"),
+        (["codec.chunk_frames=0"], "from 1 to 256"),
+        (["graph=fastest"], "whole_step"),
+        (["input.txt=a"], "input.txt"),
+        (["+input.pitch=2"], "input.pitch"),
+        (["+cache.window=2"], "cache.window"),
+        (["input=hello"], "input"),
+        (["batch=2"], "batch"),
+        (["~seed"], "no seed"),
+        (["seed=${nothing}"], "nothing"),
+        (["seed=1,2"], "multirun"),
+        ([f"hydra.run.dir={TINY / 'config.json' / 'run'}"], "Can't write"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_result(command, tmp_path, arguments, message):
+    status, output, errors = command(*QUICK, *arguments)
+    assert (status, output, errors.count("error: "), results(tmp_path)) == (1, "", 1, {})
+    assert message in errors
+    assert errors.startswith("error: ")
+    assert "Traceback" not in errors
+    assert ("Can't write" in errors) == (message == "Can't write")
+
+
+def test_nan_is_an_error_and_never_sound(command, checkpoint, tmp_path):
+    path = checkpoint / "speech_tokenizer" / "model.safetensors"
+    edit_tensors(path, lambda tensors: tensors["decoder.decoder.5.alpha"].fill_(torch.inf))
+    status, _, errors = command(*QUICK, f"model.checkpoint={checkpoint}")
+    assert (status, list(tmp_path.rglob("*.wav"))) == (1, [])
+    assert "codec produced NaN" in errors
+
+
+def test_only_the_demo_falls_back_to_random_weights(caplog):
+    def build(*overrides):
+        config = composed("model.checkpoint=nobody/nothing", "model.stand_in.checkpoint=nobody/nothing", *overrides)
+        return assemble.build_pipeline(config, {override.partition("=")[0] for override in overrides}), config
+
+    pipeline, config = build("input.speaker=vivian", "device=cpu")
+    assert config["model"]["weights"] == "random"
+    assert "carries on with random weights" in caplog.text
+    assert pipeline._plan(assemble.build_request(config, pipeline)).max_frames == 50
+    for own in ("input.text=Hi", "input.text_file=a", "model.checkpoint=nobody/nothing", "model.revision=v1"):
+        with pytest.raises(CheckpointError, match="hf download"):
+            build(own)
+
+
+def test_a_run_on_random_weights_says_so_everywhere(command, tmp_path):
+    _, output, errors = command(*QUICK, "model.weights=random")
+    ((_, result),) = results(tmp_path).items()
+    assert result["weights"] == "random"
+    assert all("noise" in said for said in (output, errors, result["notices"][0]))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda path: path.stem)
+def test_every_option_can_be_built(path):
+    group = path.parent.name
+    config = composed(f"{group}={path.stem}", "model.weights=random", "device=cpu")
+    built = assemble.build_pipeline(config, ()) if group == "pipeline" else assemble.build(config, group)
+    assert type(built).__name__ == config[group]["_target_"].rpartition(".")[2]
+
+
+def test_every_public_name_exists_and_importing_the_command_loads_neither_torch_nor_wandb():
+    assert all(getattr(stepgraph, name).__name__ == name for name in stepgraph.__all__)
+    check = "import sys, run; sys.exit(bool({'torch', 'wandb'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0

@@ -1,0 +1,114 @@
+"""The path that is benchmarked: real shapes, bfloat16, fused kernels, one graph a frame. The weights are random."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from stepgraph import SpeechRequest, Talker, TorchKernels, TritonKernels
+from stepgraph.assemble import build
+from tests.support import composed
+
+pytestmark = pytest.mark.gpu
+
+FRAMES = 125
+REQUEST = SpeechRequest(
+    "A kettle ticked on the stove while rain ran down the kitchen window, and somewhere upstairs a radio was "
+    "reading out the shipping forecast to an empty room.",
+    language="english",
+    seed=5,
+    min_frames=FRAMES,
+    max_frames=FRAMES,
+)
+
+
+class Watched:
+    """Kernels that keep every draw's logits and, given `forced` codes, draw those."""
+
+    def __init__(self, choice, forced=None):
+        self._choice, self._forced = choice, None if forced is None else torch.from_numpy(forced).cuda()
+        self.logits = torch.zeros(FRAMES, 16, 3072, device="cuda")
+        torch.cuda.synchronize()
+
+    def select(self, device, dtype):
+        self._kernels, notices = self._choice.select(device, dtype)
+        return self, notices
+
+    def __getattr__(self, name):
+        return getattr(self._kernels, name)
+
+    def sample(self, logits, draw, span, out):
+        drawn_from = logits
+        if self._forced is not None:
+            drawn_from = torch.zeros_like(logits).scatter_(
+                2, self._forced[draw.rows.frames, draw.codebook].view(1, 1, 1), 1e4
+            )
+        self._kernels.sample(drawn_from, draw, span, out)
+        self.logits[:, draw.codebook, : logits.shape[2]].index_copy_(0, draw.rows.frames, logits[0])
+
+
+def real_talker(size, **options):
+    config = composed(f"model=qwen3_tts_{size}", "model.weights=random")
+    return Talker(build(config, "model"), codec=build(config, "codec"), device="cuda", **options)
+
+
+def watched_run(size, choice, dtype, forced=None):
+    kernels = Watched(choice, forced)
+    with real_talker(size, kernels=kernels, dtype=dtype) as talker:
+        speech = talker.generate(REQUEST)
+    logits = kernels.logits.cpu().numpy()
+    return speech.codes, {"talker logits": logits[:, 0], "predictor logits": logits[:, 1:], "sound": speech.audio}
+
+
+def relative_error(got, exact):
+    return np.linalg.norm(got - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("size", ["0.6b", "1.7b"])
+def test_the_shipped_path_is_repeatable_lean_and_as_exact_as_stock_bfloat16(size):
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    reserved = torch.cuda.memory_reserved()
+    with real_talker(size) as talker:
+        runs = [talker.generate(REQUEST) for _ in range(10)]
+        info = talker.info
+    assert (info.kernels, info.graph, info.dtype) == ("triton", "whole_step", "bfloat16")
+    assert torch.cuda.max_memory_reserved() - reserved < info.weight_bytes + 1.5e9
+    assert torch.cuda.memory_reserved() - reserved < 2e8  # cuBLAS keeps a workspace for each stream
+    for run in runs[1:]:
+        np.testing.assert_array_equal(run.codes, runs[0].codes)
+        np.testing.assert_array_equal(run.audio, runs[0].audio)
+
+    codes, fused = watched_run(size, TritonKernels(), "bfloat16")
+    np.testing.assert_array_equal(fused["sound"], runs[0].audio)  # watching changed nothing
+    exact_codes, exact = watched_run(size, TorchKernels(), "float32", codes)
+    stock_codes, stock = watched_run(size, TorchKernels(), "bfloat16", codes)
+    assert len(codes) == FRAMES
+    np.testing.assert_array_equal(exact_codes, codes)
+    np.testing.assert_array_equal(stock_codes, codes)
+    assert (np.abs(exact["sound"]) < 1).mean() > 0.9  # clipping would hide errors
+    for name in exact:
+        errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
+        print(f"{size} {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
+        assert errors[0] <= 2 * errors[1] < 0.2
+
+
+def test_pdl_changes_no_bit():
+    request = replace(REQUEST, text=REQUEST.text * 6, min_frames=40, max_frames=40)  # two prefill buckets
+    runs = []
+    for pdl in (True, False):
+        with real_talker("0.6b", kernels=TritonKernels(pdl=pdl)) as talker:
+            runs.append(talker.generate(request))
+    np.testing.assert_array_equal(runs[0].audio, runs[1].audio)
+
+
+def test_a_row_in_a_bfloat16_batch_is_untouched_by_its_neighbours():
+    def beside(texts):
+        streams = [
+            talker.stream(replace(REQUEST, text=text, min_frames=24, max_frames=24)) for text in (REQUEST.text, *texts)
+        ]
+        return np.concatenate([chunks[0].audio for chunks in zip(*streams, strict=True)])
+
+    with real_talker("0.6b", rows=4) as talker:
+        np.testing.assert_array_equal(beside(["One.", "Two two.", "Three."]), beside(["Quite other words."] * 3))

@@ -1,0 +1,71 @@
+"""Test data, and helpers that several test files use."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from hydra import compose, initialize_config_module
+from omegaconf import OmegaConf
+from safetensors.torch import load_file, save_file
+
+from stepgraph import Greedy, Qwen3TTSCodec, SpeechRequest, StaticCache, Talker
+from stepgraph.components.runtime.rows import Span
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data" / "qwen3-tts"
+TINY, TINY_WIDE = DATA / "tiny-0.6B-CustomVoice", DATA / "tiny-1.7B-CustomVoice"
+TINY_CODEC = TINY / "speech_tokenizer"
+CASES = json.loads((DATA / "cases.json").read_text(encoding="utf-8"))
+
+
+def tiny_talker(checkpoint=TINY, device="cpu", **options):
+    options = {"codec": Qwen3TTSCodec(TINY_CODEC), "cache": StaticCache(capacity=256), "dtype": "float32"} | options
+    return Talker(checkpoint, device=device, **options)
+
+
+def case_request(name):
+    case = CASES[name]
+    return SpeechRequest(**case["request"], sampler=Greedy(repetition_penalty=case["repetition_penalty"]))
+
+
+def case_output(name):
+    """The original's codes and samples."""
+    return np.load(DATA / f"{name}.codes.npy"), np.load(DATA / f"{name}.audio.npy")[0]
+
+
+def assert_same_speech(chunks, codes, audio):
+    np.testing.assert_array_equal(np.concatenate([chunk.codes for chunk in chunks]), codes)
+    np.testing.assert_allclose(np.concatenate([chunk.audio for chunk in chunks]), audio, atol=2e-5, rtol=0)
+
+
+def composed(*overrides):
+    with initialize_config_module("stepgraph.conf", version_base="1.3"):
+        return OmegaConf.to_container(compose("config", list(overrides)), resolve=True)
+
+
+def span_of(slots, start, count, device):
+    return Span(*(torch.tensor(values, device=device) for values in (slots, start, count)))
+
+
+def edit_json(path, change):
+    values = json.loads(path.read_text(encoding="utf-8"))
+    change(values)
+    path.write_text(json.dumps(values), encoding="utf-8")
+
+
+def edit_tensors(path, change):
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    change(tensors)
+    save_file(tensors, path)
+
+
+class MetaWeights:
+    """A weight source with shapes and no values. It notes what was read."""
+
+    def __init__(self, shapes):
+        self.shapes, self.read = shapes, set()
+
+    def fetch(self, name, device):
+        self.read.add(name)
+        return torch.empty(self.shapes[name], device="meta")
