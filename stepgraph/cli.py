@@ -79,7 +79,8 @@ def _explain(error: Exception) -> str:
 @hydra.main(config_path="pkg://stepgraph.conf", config_name="config", version_base="1.3")
 def _hydra_main(composed: DictConfig) -> None:
     job = HydraConfig.get()
-    typed_keys = {override.partition("=")[0].lstrip("+") for override in job.overrides.task}
+    typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
+    typed_keys = {override.partition("=")[0].lstrip("+") for override in typed}
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True)  # once: a second pass would expand users' text
         _run_job(config, typed_keys, Path(job.runtime.output_dir))
