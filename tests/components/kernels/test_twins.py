@@ -87,6 +87,23 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
     assert written.tolist() == [count[1], 0, count[0]]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (8, 1), (1, 128)])
+def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, rows, steps):
+    frequencies = (1e6 ** -(torch.arange(0, 128, 2, device=device) / 128)).repeat(2)
+    tensors = [random(128), random(1, 2, rows, 8, 2048, 128), random(rows, steps, 32 * 128)]
+    span = span_of(list(range(rows)), [1900 - 250 * row for row in range(rows)], [steps] * rows, device)
+
+    def attend(kernels, dtype):
+        gain, storage, qkv = (tensor.bfloat16().to(dtype) for tensor in tensors)
+        attention = Attention(16, 8, 128, 128**-0.5, frequencies, Norm(gain, 1e-6), Norm(gain, 1e-6))
+        return kernels.attend(qkv, attention, KVCache(storage).layers[0], span).float()
+
+    exact = attend(plain, torch.float32)
+    assert (attend(fused, torch.bfloat16) - exact).norm() <= 2 * (attend(plain, torch.bfloat16) - exact).norm()
+
+
 @pytest.mark.parametrize(
     ("reach", "steps_per_token", "activated"), [(0, 5, True), (2, 1, False), (54, 8, True), (6, 40, True)]
 )

@@ -42,16 +42,20 @@ class Drawer:
         return self.rows.codes[1].tolist()
 
 
-def test_fused_draws_equal_plain_ones(fused, device):
+@pytest.mark.parametrize("vocabulary", [150, 3072])
+def test_fused_draws_equal_plain_ones(fused, device, vocabulary):
     values = [
         SamplingValues(temperature, top_k, top_p, penalty, window)
         for temperature, penalty, window in [(0, 1.3, None), (0.9, 1.05, None), (2.5, 2.0, 2)]
         for top_k, top_p in [(0, 1), (1, 1), (7, 1), (999, 0.9), (20, 0.5), (0, 1e-6)]
     ]
-    pair = [Drawer(kernels, device, values, 150, 100, 120, min_frames=3) for kernels in (fused, PlainKernels())]
+    pair = [
+        Drawer(kernels, device, values, vocabulary, vocabulary - 50, vocabulary - 30, min_frames=3)
+        for kernels in (fused, PlainKernels())
+    ]
     generator = torch.Generator().manual_seed(0)
     for frame in range(6):
-        logits = torch.randn(len(values), 150, generator=generator) * 2
+        logits = torch.randn(len(values), vocabulary, generator=generator) * 2
         logits = logits.round() if frame % 2 else logits  # many ties, and both zeros
         assert pair[0](logits) == pair[1](logits)
         assert torch.equal(pair[0].rows.report, pair[1].rows.report)
