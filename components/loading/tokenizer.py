@@ -30,7 +30,7 @@ class Qwen2Tokenizer:
             lines = (folder / "merges.txt").read_text(encoding="utf-8-sig").split("\n")
             pairs = (line.split(" ") for line in lines if line and not line.startswith("#version"))
             merges = [(left, right) for left, right in pairs]
-            self._backend = Backend(models.BPE(ids, merges))
+            self._backend = Backend(models.BPE(ids, merges, cache_capacity=0))  # keep no caller's words
         except Exception as error:  # the library raises a bare Exception
             reason = next(iter(str(error).splitlines()), "")
             raise CheckpointError(
