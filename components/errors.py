@@ -34,6 +34,11 @@ def brief(value: object) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
+def first_line(error: Exception) -> str:
+    """Another library's error, short enough to quote inside a message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def check_integer(key: str, value: object, low: int, high: int = 2**31 - 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise InputError(f"{key} is {brief(value)}. Give a whole number from {low} to {high}.")

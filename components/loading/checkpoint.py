@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepgraph.components.errors import CheckpointError, CheckpointUnavailableError, InputError, brief
+from stepgraph.components.errors import CheckpointError, CheckpointUnavailableError, InputError, brief, first_line
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -41,7 +41,7 @@ def _download(key: str, hub_id: str, revision: str | None, files: Sequence[str])
         pinned = None if revision is None else str(revision)
         return Path(snapshot_download(hub_id, revision=pinned, allow_patterns=list(files)))
     except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise CheckpointUnavailableError(
             f"'{hub_id}' is no folder and could not be fetched from the Hugging Face hub ({reason}). "
             f"Check the name, the network and `hf auth login`, or run `hf download {hub_id} --local-dir DIR` "

@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 from typing import Protocol
 
-from stepgraph.components.errors import CheckpointError
+from stepgraph.components.errors import CheckpointError, first_line
 from stepgraph.components.loading.config import read_json
 
 QWEN2_FILES = ("vocab.json", "merges.txt")
@@ -32,9 +32,8 @@ class Qwen2Tokenizer:
             merges = [(left, right) for left, right in pairs]
             self._backend = Backend(models.BPE(ids, merges, cache_capacity=0))  # keep no caller's words
         except Exception as error:  # the library raises a bare Exception
-            reason = next(iter(str(error).splitlines()), "")
             raise CheckpointError(
-                f"vocab.json and merges.txt in {folder} make no tokenizer ({reason}). Download them again."
+                f"vocab.json and merges.txt in {folder} make no tokenizer ({first_line(error)}). Download them again."
             ) from None
         if not ids or max(ids.values()) >= vocabulary:
             raise CheckpointError(

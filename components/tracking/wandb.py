@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import check_flag
+from stepgraph.components.errors import check_flag, first_line
 from stepgraph.components.tracking.run_folder import AUDIO
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ class WandbTracker:
                 try:
                     return self._log_run(mode, folder, config, result)
                 except Exception as error:
-                    log.warning("W&B could not log online (%s), so the run is logged offline.", _first_line(error))
+                    log.warning("W&B could not log online (%s), so the run is logged offline.", first_line(error))
             return self._log_run("offline", folder, config, result)
         except Exception as error:
-            log.warning("W&B failed (%s). The run's files are saved; logger=none skips W&B.", _first_line(error))
+            log.warning("W&B failed (%s). The run's files are saved; logger=none skips W&B.", first_line(error))
             return "not logged"
 
     def _log_run(self, mode: Any, folder: Path, config: Mapping[str, Any], result: Mapping[str, Any]) -> str:
@@ -92,7 +92,3 @@ def _choose_mode() -> str:
     if chosen in ("offline", "dryrun", "disabled"):
         return chosen
     return "online" if wandb.login(prompt=False, verify=False) else "offline"
-
-
-def _first_line(error: Exception) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
