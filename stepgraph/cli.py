@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from stepgraph.components.errors import StepgraphError
 from stepgraph.components.tracking.run_folder import RunFolder, unwritable
+from stepgraph.components.tracking.tracker import Tracker
 from stepgraph.overrides import MISSING_RESOLVER, quote_overrides
 
 log = logging.getLogger(__name__)
@@ -97,9 +98,11 @@ def _run_job(config: dict[str, Any], typed_keys: set[str], output_dir: Path) -> 
     folder = RunFolder(output_dir)
     # These import torch, which --help and a mistyped key should not wait for.
     from stepgraph.assemble import build, build_pipeline, build_request
+    from stepgraph.pipelines.tasks.measure import Task
     from stepgraph.pipelines.tasks.record import result_of, summary_line, summary_of
 
-    task, tracker = build(config, "task"), build(config, "logger")
+    task: Task = build(config, "task")
+    tracker: Tracker = build(config, "logger")
     with build_pipeline(config, typed_keys) as pipeline:
         request = build_request(config, pipeline)
         outcome = task.run(pipeline, request, started)
