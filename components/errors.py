@@ -66,3 +66,9 @@ def check_text(key: str, value: object) -> None:
         value.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{key} is not valid Unicode at character {error.start + 1}. Give it as UTF-8.") from None
+
+
+def check_part(key: str, part: object, method: str, example: str) -> None:
+    """From Python, a part is an object and not its option's name. None is the default one."""
+    if part is not None and (isinstance(part, type) or not hasattr(part, method)):
+        raise InputError(f"{key} is {brief(part)}. Give an object such as {example}.")

@@ -1,12 +1,13 @@
 defaults:
   - _self_
-  - task: generate # generate, benchmark
-  - graph: whole_step # eager, whole_step
-  - cache: static # static
+  - task: generate # generate, benchmark, report, workspace
+  - graph: whole_step # eager, whole_step, per_stage, per_layer
+  - cache: static # static, windowed, flash
   - kernels: auto # auto, triton, torch
   - sampler: top_k # greedy, top_k, top_p
   - logger: wandb # wandb, none
-  - pipeline: talker # brings its own model, codec and input keys
+  - pipeline: talker # talker, lm; each brings its own model, codec and input keys
+  - experiment: null # a ready sweep: strategies, policies, caches, kernels, samplers, rows, offload
   - override hydra/job_logging: terminal
 
 seed: 0
@@ -16,6 +17,7 @@ min_frames: null # null: the model's own
 max_frames: null # null: the model's budget
 batch:
   rows: 1 # requests that can run at once
+profile: false # true: write a trace, and print the time of each stage
 
 hydra:
   job:
@@ -25,19 +27,27 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}-sweep
+  callbacks:
+    sweep: # fills in its own keys when a sweep starts
+      _target_: stepgraph.sweep.SweepCallback
+      name: ${unique:}
+      varies: []
+      spared: []
   help:
     template: |
       stepgraph: autoregressive audio models, as fast as a GPU allows.
 
         stepgraph input.text="Hello, world" input.speaker=vivian
-        stepgraph task=benchmark graph=eager
+        stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
+        stepgraph pipeline=lm input.text="Why is the sky blue?"
 
       == Groups (GROUP=OPTION) ==
 
       $APP_CONFIG_GROUPS
       == Keys (KEY=VALUE) ==
 
-      input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text,
-      model.checkpoint, model.weights, cache.capacity, sampler.temperature, seed, device, dtype, min_frames, max_frames
+      input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
+      model.checkpoint, model.weights, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
+      task.prompts_file, task.runs, batch.rows, profile, seed, device, dtype, min_frames, max_frames
 
       `--cfg job` prints every key with its value, and `--hydra-help` explains Hydra's own flags.

@@ -8,15 +8,18 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
-from stepgraph.components.codecs.streaming import StreamingCodec
+from stepgraph.components.cache.storage import KVCache
 from stepgraph.components.errors import GenerationError
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.graph.step import Step
+from stepgraph.components.graph.timing import StageTimer, TimedRunner
 from stepgraph.components.runtime.lane import Lane, Readback
 from stepgraph.components.runtime.rows import Halt, HostSpan, RowState, Span, bucket_for, buckets
 from stepgraph.components.sampling.noise import noise_key
@@ -31,6 +34,7 @@ class FrameMaker(Protocol):
     """The model's side of a pipeline. The loop calls it inside the decoder's lane."""
 
     rows: RowState
+    cache: KVCache
 
     def step(self, span: Span) -> Step:
         """One frame for the slots of `span`. It changes nothing in a halted slot."""
@@ -42,12 +46,34 @@ class FrameMaker(Protocol):
         """Free the graphs."""
 
 
+class Renderer(Protocol):
+    """What turns codes into output, a chunk at a time: a codec, or a tokenizer."""
+
+    lane: Lane
+    chunk_frames: int
+
+    @property
+    def bytes_per_frame(self) -> float: ...
+
+    def reset(self, slot: int) -> None: ...
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        """Start on each slot's next codes, `[frames, codebooks]`."""
+
+    def collect(self) -> Mapping[int, np.ndarray | str]:
+        """Wait for the last launch, and return each slot's samples or text."""
+
+    def release(self) -> None: ...
+
+
 class GenerationLoop:
     def __init__(
-        self, maker: FrameMaker, codec: StreamingCodec, policy: GraphPolicy, lane: Lane, sample_rate: int
+        self, maker: FrameMaker, renderer: Renderer, policy: GraphPolicy, lane: Lane, sample_rate: int
     ) -> None:
-        self._maker, self._codec, self._lane, self._sample_rate = maker, codec, lane, sample_rate
-        self._rows = maker.rows
+        self._maker, self._renderer, self._lane, self._sample_rate = maker, renderer, lane, sample_rate
+        self._rows, self._policy = maker.rows, policy
+        self._timer: StageTimer | None = None
+        self._timed_runners: dict[int, TimedRunner] = {}
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._running: dict[int, Job] = {}  # by slot
@@ -61,7 +87,7 @@ class GenerationLoop:
                 span = HostSpan(size, lane.device)
                 step = maker.step(span)
                 self._steps[size] = span, Runner(step, policy, lane)
-        self.bytes_per_frame = step.bytes_read + codec.bytes_per_frame  # of weights
+        self.bytes_per_frame = step.bytes_read + renderer.bytes_per_frame  # of weights
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
         self.frames_ahead = 2 if lane.stream is not None and policy.cut(step) is not None else 1
 
@@ -81,6 +107,28 @@ class GenerationLoop:
                     self._abandon_all(f"Generation was interrupted by {type(error).__name__}. Send the request again.")
                     raise
 
+    @contextmanager
+    def timing_stages(self) -> Iterator[StageTimer]:
+        """Time the prefill, each stage of a frame and the codec. Enter it and leave it with no request running."""
+        timer = StageTimer()
+        with self._lock, self._lane.active():
+            self._timed_runners = {
+                size: TimedRunner(runner.step, self._policy, self._lane, timer)
+                for size, (_, runner) in self._steps.items()
+            }
+            self._timer = timer
+        try:
+            yield timer
+        finally:
+            with self._lock:
+                self._lane.synchronize()
+                for runner in self._timed_runners.values():
+                    runner.release()
+                self._timer, self._timed_runners = None, {}
+
+    def _timing(self, name: str, lane: Lane) -> AbstractContextManager[None]:
+        return nullcontext() if self._timer is None else self._timer.timing(name, lane)
+
     def release(self) -> None:
         with self._lock:
             self._abandon_all("The pipeline was closed before this request finished.")
@@ -88,7 +136,7 @@ class GenerationLoop:
                 runner.release()
             self._steps = {}
             self._maker.release()
-            self._codec.release()
+            self._renderer.release()
 
     def _advance(self, wanted: Job) -> None:
         with self._lane.active():
@@ -98,11 +146,12 @@ class GenerationLoop:
                 self._read_frame()
             due = {slot: np.stack(job.undecoded) for slot, job in self._running.items() if self._chunk_is_due(job)}
             if due:
-                self._codec.launch(due)
+                with self._timing("codec", self._renderer.lane) if self._sample_rate else nullcontext():
+                    self._renderer.launch(due)
             if self.frames_ahead > 1:
                 self._queue_frames()
-            for slot, audio in self._codec.collect().items():
-                self._deliver(self._running[slot], due[slot], audio)
+            for slot, output in self._renderer.collect().items():
+                self._deliver(self._running[slot], due[slot], output)
             for job in list(self._running.values()):
                 if job.halt_reason or job.error:
                     self._retire(job)
@@ -116,7 +165,8 @@ class GenerationLoop:
             job = self._running[slot] = self._waiting[0]
             job.slot = slot
             self._waiting.popleft()
-            position = self._maker.admit(slot, job.prompt)
+            with self._timing("prefill", self._lane):
+                position = self._maker.admit(slot, job.prompt)
             self._rows.start(
                 slot,
                 position=position,
@@ -124,7 +174,7 @@ class GenerationLoop:
                 max_frames=job.max_frames,
                 noise_key=noise_key(job.seed),
             )
-            self._codec.reset(slot)
+            self._renderer.reset(slot)
         for slot, job in self._running.items():
             # While the job that drives the loop has no slot, others must run to their end, or it would never get one.
             pause = len(job.chunks) >= UNREAD_CHUNKS and wanted.slot is not None
@@ -141,11 +191,12 @@ class GenerationLoop:
             }
             if not jobs:
                 return
-            span, run = self._steps[bucket_for(len(jobs), self._batch_sizes)]
+            size = bucket_for(len(jobs), self._batch_sizes)
+            span, runner = self._steps[size]
             if list(jobs) != self._batch:
                 self._batch = list(jobs)
                 span.assign(dict.fromkeys(jobs, (0, 0)))  # the step finds each row's start and count itself
-            run()
+            self._timed_runners.get(size, runner)()
             self._readbacks.rotate()
             self._readbacks[0].request()
             self._in_flight.append((self._readbacks[0], jobs))
@@ -160,7 +211,8 @@ class GenerationLoop:
             if job.done:  # the frame was queued past its stop
                 continue
             halt, frames = report[:2, slot].tolist()
-            if frames > len(job.frame_times):
+            if frames > job.frames:
+                job.frames = frames
                 job.frame_times.append(now)
                 job.undecoded.append(report[2:, slot].copy())
             if halt & Halt.FAULT:
@@ -170,15 +222,17 @@ class GenerationLoop:
 
     def _chunk_is_due(self, job: Job) -> bool:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
-        decoded = len(job.frame_times) - len(job.undecoded)
-        length = 1 if job.halt_reason else min(max(decoded, 1), self._codec.chunk_frames)
+        decoded = job.frames - len(job.undecoded)
+        length = 1 if job.halt_reason else min(max(decoded, 1), self._renderer.chunk_frames)
         return job.error is None and len(job.undecoded) >= length
 
-    def _deliver(self, job: Job, codes: np.ndarray, audio: np.ndarray) -> None:
-        if np.isfinite(audio).all():
-            job.chunks.append(Chunk(audio.clip(-1, 1), codes, self._sample_rate))
+    def _deliver(self, job: Job, codes: np.ndarray, output: np.ndarray | str) -> None:
+        if isinstance(output, str):
+            job.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
+        elif np.isfinite(output).all():
+            job.chunks.append(Chunk(output.clip(-1, 1), codes, self._sample_rate))
         else:
-            job.error = _not_finite("codec", len(job.frame_times) - len(codes))
+            job.error = _not_finite("codec", job.frames - len(codes))
         job.undecoded.clear()
 
     def _retire(self, job: Job) -> None:
@@ -199,7 +253,7 @@ class GenerationLoop:
         self._waiting.clear()
         self._in_flight.clear()
         self._batch = []
-        self._codec.collect()
+        self._renderer.collect()
         with self._lane.active():
             for slot in range(self._rows.slots):
                 self._rows.stop(slot)

@@ -1,8 +1,8 @@
 """What every pipeline has in common: load once, `generate` or `stream` any number of requests, then `close`."""
 
-import gc
 import logging
 import threading
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,43 +11,26 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 
-from stepgraph.components.cache.static import StaticCache
-from stepgraph.components.codecs.streaming import StreamingCodec
-from stepgraph.components.errors import GenerationError, InputError, StepgraphError, brief, check_integer
+from stepgraph.components.cache.options import Cache, StaticCache
+from stepgraph.components.errors import GenerationError, StepgraphError, check_integer, check_part
+from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.policy import GraphPolicy, WholeStep
 from stepgraph.components.kernels.base import KernelChoice, Kernels
 from stepgraph.components.kernels.choice import AutoKernels
 from stepgraph.components.runtime import device as devices
 from stepgraph.components.runtime.lane import Lane
-from stepgraph.components.sampling.noise import MAX_SEED
+from stepgraph.components.runtime.memory import free_unused_memory
+from stepgraph.components.runtime.rows import MAX_ROWS
+from stepgraph.components.sampling.adjusting import check_same_adjustment, with_adjustment
 from stepgraph.components.sampling.samplers import Sampler, TopK
 from stepgraph.pipelines.job import Chunk, Generation, Job
-from stepgraph.pipelines.loop import FrameMaker, GenerationLoop
+from stepgraph.pipelines.loop import FrameMaker, GenerationLoop, Renderer
+from stepgraph.pipelines.request import Request
 from stepgraph.pipelines.stream import Stream
 
 log = logging.getLogger(__name__)
 
-MAX_ROWS = 256
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What any request can set. None is the pipeline's own."""
-
-    seed: int = 0
-    min_frames: int | None = None
-    max_frames: int | None = None
-    sampler: Sampler | None = None
-
-    def __post_init__(self) -> None:
-        check_integer("seed", self.seed, 0, MAX_SEED)
-        if self.min_frames is not None:
-            check_integer("min_frames", self.min_frames, 0)
-        if self.max_frames is not None:
-            check_integer("max_frames", self.max_frames, 1)
-            if (self.min_frames or 0) > self.max_frames:
-                raise InputError(f"min_frames is {self.min_frames}, above max_frames of {self.max_frames}. Lower it.")
-        check_part("sampler", self.sampler, "first_values", "stepgraph.TopK()")
+RANDOM_WEIGHTS_FRAMES = 50  # random weights have no reason ever to end
 
 
 @dataclass(frozen=True)
@@ -55,9 +38,8 @@ class Parts:
     """What a pipeline puts on the device."""
 
     maker: FrameMaker
-    codec: StreamingCodec
-    weight_bytes: int
-    cache_bytes_per_position: int
+    renderer: Renderer
+    weights_id: str
 
 
 @dataclass(frozen=True)
@@ -66,6 +48,7 @@ class PipelineInfo:
 
     checkpoint: str
     weights: str  # "checkpoint" or "random"
+    weights_id: str  # equal for the same weights
     device: str
     device_name: str
     dtype: str
@@ -73,9 +56,12 @@ class PipelineInfo:
     cache: str
     kernels: str
     rows: int
-    weight_bytes: int
+    weight_bytes: int  # on the device
+    streamed_bytes: int  # in host memory
+    uploaded_bytes_per_frame: int
     weight_bytes_per_frame: float
     cache_bytes_per_position: int
+    cache_positions: int  # the most that a token sees
     notices: tuple[str, ...]  # one for each fallback
 
 
@@ -87,8 +73,9 @@ class Pipeline(ABC, Generic[RequestT]):
 
     name: ClassVar[str]
     input_keys: ClassVar[tuple[str, ...]]  # those that `request_from` reads
-    sample_rate: int
+    sample_rate: int  # 0 where it makes no sound
     codebooks: int
+    _output: str  # what it makes, as messages call it
     _checkpoint: str
     _random_weights: bool
 
@@ -96,7 +83,7 @@ class Pipeline(ABC, Generic[RequestT]):
         self,
         *,
         graph: GraphPolicy | None,
-        cache: StaticCache | None,
+        cache: Cache | None,
         kernels: KernelChoice | None,
         sampler: Sampler | None,
         device: str | torch.device,
@@ -126,7 +113,7 @@ class Pipeline(ABC, Generic[RequestT]):
         """Check a request and turn it into a job, on the host alone."""
 
     @abstractmethod
-    def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane) -> Parts:
+    def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
         """Load the weights, allocate the state and capture all but the frame. Runs inside `lane`."""
 
     def check(self, request: RequestT) -> None:
@@ -163,13 +150,31 @@ class Pipeline(ABC, Generic[RequestT]):
             if self._loop is not None:
                 self._loop.release()
                 self._loop = None
-                self._free_memory()
+                free_unused_memory()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _sampler_for(self, request: RequestT) -> Sampler:
+        check_same_adjustment(request.sampler or self._sampler, self._sampler)
+        return request.sampler or self._sampler
+
+    def _job(self, request: RequestT, prompt: Any, positions: int, own_min_frames: int, budget: int) -> Job:
+        """For a prompt of `positions`, bounded by the request, or else the model's `budget`, and by the cache."""
+        min_frames = own_min_frames if request.min_frames is None else int(request.min_frames)
+        budget = max(RANDOM_WEIGHTS_FRAMES if self._random_weights else budget, min_frames)
+        job = Job(prompt, request.seed, min_frames, int(request.max_frames or budget), positions)
+        if request.max_frames is None and not self._random_weights:
+            job.limit_warning = (
+                f"The {self._output} was cut at the model's budget of {budget} frames. Raise max_frames."
+            )
+        if self._cache.limit is not None:
+            remedy = "Shorten the text, raise cache.capacity, or use cache=windowed."
+            job.stop_within(self._cache.limit, self._output, "the cache", remedy)
+        return job
 
     def _next_chunk(self, job: Job) -> Chunk | None:
         """Streams reach the loop through here, so that one kept after `close` holds no device memory."""
@@ -199,15 +204,22 @@ class Pipeline(ABC, Generic[RequestT]):
             kernels, kernel_notices = self._kernels.select(self.device, dtype)
             notices = [*self._device_notices, *dtype_notices, *kernel_notices]
             if self._random_weights:
-                notices.append("The weights are random, so the sound is noise. Speed does not depend on their values.")
+                noise = "sound" if self.sample_rate else "text"
+                notices.append(
+                    f"The weights are random, so the {noise} is noise. Speed does not depend on their values."
+                )
             for notice in notices:
                 log.warning(notice)
-            parts = self._build(kernels, dtype, lane)
-        loop = GenerationLoop(parts.maker, parts.codec, self._graph, lane, self.sample_rate)
+            placement = Placement(self.device, getattr(self._graph, "resident_gb", None))
+            parts = self._build(with_adjustment(kernels, self._sampler), dtype, lane, placement)
+            for notice in placement.notices:
+                log.warning(notice)
+        loop = GenerationLoop(parts.maker, parts.renderer, self._graph, lane, self.sample_rate)
         devices.synchronize(self.device)
         self._info = PipelineInfo(
             checkpoint=self._checkpoint,
             weights="random" if self._random_weights else "checkpoint",
+            weights_id=parts.weights_id,
             device=str(self.device),
             device_name=devices.device_name(self.device),
             dtype=devices.dtype_name(dtype),
@@ -215,17 +227,15 @@ class Pipeline(ABC, Generic[RequestT]):
             cache=self._cache.name,
             kernels=kernels.name,
             rows=self._rows,
-            weight_bytes=parts.weight_bytes,
+            weight_bytes=placement.resident_bytes,
+            streamed_bytes=placement.streamed_bytes,
+            uploaded_bytes_per_frame=placement.uploaded_bytes,
             weight_bytes_per_frame=loop.bytes_per_frame,
-            cache_bytes_per_position=parts.cache_bytes_per_position,
-            notices=tuple(notices),
+            cache_bytes_per_position=parts.maker.cache.bytes_per_position,
+            cache_positions=parts.maker.cache.window,
+            notices=(*notices, *placement.notices),
         )
         return loop
-
-    def _free_memory(self) -> None:
-        gc.collect()
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
 
     @contextmanager
     def _memory_errors(self) -> Iterator[None]:
@@ -234,13 +244,10 @@ class Pipeline(ABC, Generic[RequestT]):
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
                 raise
+            traceback.clear_frames(error.__traceback__)  # whoever keeps the error must not keep the weights
+            size = "cache.window" if self._cache.limit is None else "cache.capacity"
             raise GenerationError(
                 f"{self.device} ran out of memory with batch.rows={self._rows} and "
-                f"cache.capacity={self._cache.capacity}. Lower them, or use a smaller model or a freer device."
+                f"{size}={getattr(self._cache, 'window', self._cache.capacity)}. Lower them, stream layers with "
+                "graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
             ) from None
-
-
-def check_part(key: str, part: object, method: str, example: str) -> None:
-    """From Python, a part is an object and not its option's name. None is the default one."""
-    if part is not None and (isinstance(part, type) or not hasattr(part, method)):
-        raise InputError(f"{key} is {brief(part)}. Give an object such as {example}.")

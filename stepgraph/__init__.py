@@ -20,10 +20,13 @@ __all__ = [
     "CheckpointError",
     "Chunk",
     "Eager",
+    "FlashCache",
     "Generation",
     "GenerationError",
     "Greedy",
     "InputError",
+    "PerLayer",
+    "PerStage",
     "Qwen3TTS",
     "Qwen3TTSCodec",
     "SpeechRequest",
@@ -36,6 +39,7 @@ __all__ = [
     "TorchKernels",
     "TritonKernels",
     "WholeStep",
+    "WindowedCache",
 ]
 
 if TYPE_CHECKING:

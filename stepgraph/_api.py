@@ -2,10 +2,10 @@
 
 # ruff: noqa: F401
 
-from stepgraph.components.cache.static import StaticCache
+from stepgraph.components.cache.options import FlashCache, StaticCache, WindowedCache
 from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodec
 from stepgraph.components.errors import CaptureError, CheckpointError, GenerationError, InputError, StepgraphError
-from stepgraph.components.graph.policy import Eager, WholeStep
+from stepgraph.components.graph.policy import Eager, PerLayer, PerStage, WholeStep
 from stepgraph.components.kernels.choice import AutoKernels, TorchKernels, TritonKernels
 from stepgraph.components.models.qwen3_tts import Qwen3TTS
 from stepgraph.components.sampling.samplers import Greedy, TopK, TopP

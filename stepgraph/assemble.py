@@ -3,16 +3,20 @@
 import inspect
 import logging
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.utils import instantiate
 
 from stepgraph.components.errors import CheckpointUnavailableError, InputError, brief
-from stepgraph.pipelines.pipeline import Pipeline, Request
+from stepgraph.overrides import OPTION_KEYS
+
+if TYPE_CHECKING:
+    from stepgraph.pipelines.pipeline import Pipeline
+    from stepgraph.pipelines.request import Request
 
 log = logging.getLogger(__name__)
 
-PIPELINE_PARTS = ("model", "codec", "graph", "cache", "kernels", "sampler")
+PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
 OWN_INPUT_KEYS = ("text", "text_file", "instruct")
 CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
@@ -30,10 +34,12 @@ def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     accepted = inspect.signature(factory.func).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         _check_keys(group, node, accepted)
+        for part in arguments.keys() - accepted.keys():
+            raise InputError(f"This {group} takes no {part}. Leave it out.")
     return factory(**strings, **arguments)
 
 
-def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> Pipeline:
+def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> "Pipeline":
     """The pipeline, not yet loaded. A demo whose default checkpoint can't be fetched gets random weights instead.
 
     `config` is changed to say so. `typed_keys` are the keys that the command line sets.
@@ -51,17 +57,35 @@ def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> Pipel
         return _build_pipeline(config)
 
 
-def build_request(config: Mapping[str, Any], pipeline: Pipeline) -> Request:
-    _check_keys("input", config["input"], pipeline.input_keys)
-    request = pipeline.request_from(config["input"], **{key: config[key] for key in REQUEST_KEYS})
-    pipeline.check(request)
-    return request
+def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+    """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
+    inputs = config["input"]
+    _check_keys("input", inputs, pipeline.input_keys)
+
+    def checked(inputs: dict[str, Any]) -> "Request":
+        request = pipeline.request_from(inputs, **{key: config[key] for key in REQUEST_KEYS})
+        pipeline.check(request)
+        return request
+
+    if not prompts:
+        return [checked(inputs)]
+    for key in ("text", "text_file"):
+        if inputs.get(key) is not None:
+            raise InputError(f"Both task.prompts_file and input.{key} are set. Give one of them.")
+    requests = []
+    for origin, text in prompts.items():
+        try:
+            requests.append(checked(inputs | {"text": text}))
+        except InputError as error:
+            raise InputError(f"With {origin}: {error}") from None
+    return requests
 
 
-def _build_pipeline(config: Mapping[str, Any]) -> Pipeline:
+def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     _check_keys("batch", config["batch"], ["rows"])
     # The model comes last, so that no download is started for a run that another setting rules out.
-    parts = {group: build(config, group) for group in reversed(PIPELINE_PARTS)}
+    groups = [*(group for group in ["codec"] if group in config), *reversed(PIPELINE_PARTS)]
+    parts = {group: build(config, group) for group in groups}
     return build(
         config, "pipeline", **parts, device=config["device"], dtype=config["dtype"], rows=config["batch"].get("rows")
     )
@@ -73,6 +97,8 @@ def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
         raise InputError(f"{group} is {brief(node)}. Set its keys instead: {known}.")
     for key in node:
         if key not in accepted and not key.startswith("_"):
+            if owner := OPTION_KEYS.get(f"{group}.{key}"):
+                raise InputError(f"{group}.{key} needs {group}={owner[0]}: {owner[1]}. Choose that, or drop the key.")
             raise InputError(f"{group}.{key} is no setting here. The keys are: {known}.")
 
 
@@ -81,7 +107,8 @@ def _is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
     return (
         model.get("checkpoint") == (model.get("stand_in") or {}).get("checkpoint")
         and model.get("revision") is None
-        and config["codec"].get("checkpoint") is None
+        and config.get("codec", {}).get("checkpoint") is None
+        and config["task"].get("prompts_file") is None
         and CHECKPOINT_KEYS.isdisjoint(typed_keys)
         and all(config["input"].get(key) is None for key in OWN_INPUT_KEYS)
     )

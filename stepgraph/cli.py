@@ -3,23 +3,29 @@
 import io
 import logging
 import os
+import re
 import secrets
+import signal
 import sys
-import time
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from stepgraph.components.errors import StepgraphError
-from stepgraph.components.tracking.run_folder import RunFolder, unwritable
-from stepgraph.components.tracking.tracker import Tracker
+from stepgraph.components.errors import StepgraphError, first_line
+from stepgraph.components.tracking.run_folder import unwritable
+from stepgraph.identity import Identity
+from stepgraph.job import leave_process_clean, record_failure, run_job
 from stepgraph.overrides import MISSING_RESOLVER, quote_overrides
+from stepgraph.sweep import SweepCallback
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +43,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a path in another script must not fail a finished run
     try:
         sys.argv = [arguments[0], *quote_overrides(arguments[1:])]
-        _launch()
+        with _terminating_as_interrupt():
+            _launch()
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)
@@ -52,6 +59,20 @@ def main() -> None:
             del os.environ["HYDRA_FULL_ERROR"]
         else:
             os.environ["HYDRA_FULL_ERROR"] = full_error
+        SweepCallback.finish()
+
+
+@contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    """So that a sweep that a scheduler or `timeout` stops still gets its report."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class _JobFailed(BaseException):
@@ -69,6 +90,8 @@ def _launch() -> None:
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, HydraException) and re.search(r"hydra/launcher/submitit_(slurm|local)'", str(error)):
+        return "This launcher needs Hydra's submitit plugin. Install it: `pip install hydra-submitit-launcher`."
     if isinstance(error, HydraException | OmegaConfBaseException):
         # Hydra follows its message with its search path, and OmegaConf with its node's types.
         return str(error).split("Config search path:")[0].split("\n    full_key:")[0].strip()
@@ -80,38 +103,26 @@ def _explain(error: Exception) -> str:
 @hydra.main(config_path="pkg://stepgraph.conf", config_name="config", version_base="1.3")
 def _hydra_main(composed: DictConfig) -> None:
     job = HydraConfig.get()
-    typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
-    typed_keys = {override.partition("=")[0].lstrip("+") for override in typed}
+    identity, output_dir = Identity(job), Path(job.runtime.output_dir)
+    config: Any = {}
     try:
-        config: Any = OmegaConf.to_container(composed, resolve=True)  # once: a second pass would expand users' text
-        _run_job(config, typed_keys, Path(job.runtime.output_dir))
-    except KNOWN_ERRORS as error:
+        config = OmegaConf.to_container(composed, resolve=True)  # once: a second pass would expand users' text
+        run_job(config, identity, output_dir)
+        reason = None
+    except Exception as error:
         failure = StepgraphError(f"The system refused an operation: {error}") if isinstance(error, OSError) else error
-        if job.mode != RunMode.MULTIRUN:
+        known = isinstance(failure, KNOWN_ERRORS)
+        if not identity.in_sweep:
             raise _JobFailed(failure) from None
-        log.warning("Job %s failed: %s", job.job.num, _explain(failure))  # Hydra goes on, and reports only the first
-        raise failure from None
-
-
-def _run_job(config: dict[str, Any], typed_keys: set[str], output_dir: Path) -> None:
-    started = time.perf_counter()
-    folder = RunFolder(output_dir)
-    # These import torch, which --help and a mistyped key should not wait for.
-    from stepgraph.assemble import build, build_pipeline, build_request
-    from stepgraph.pipelines.tasks.measure import Task
-    from stepgraph.pipelines.tasks.record import result_of, summary_line, summary_of
-
-    task: Task = build(config, "task")
-    tracker: Tracker = build(config, "logger")
-    with build_pipeline(config, typed_keys) as pipeline:
-        request = build_request(config, pipeline)
-        outcome = task.run(pipeline, request, started)
-        result = result_of(task.name, pipeline, request, outcome)
-    generation = outcome.generation
-    folder.save(generation.audio, generation.sample_rate, generation.codes, result)
-    print(summary_of(result, output_dir), flush=True)
-
-    for group in ("model", "codec"):
-        config[group].pop("stand_in", None)  # sizes that say nothing about this run
-    if logged := tracker.log(output_dir, config, result):
-        print(summary_line("W&B", logged))
+        if not known:
+            traceback.print_exc()
+        reason = _explain(failure) if known else f"{type(error).__name__}: {first_line(error)}"
+        del failure
+    if not identity.in_sweep:
+        return
+    # Hydra keeps a job's error, and every tensor in its traceback, for the rest of the sweep. So it gets a new one.
+    leave_process_clean()
+    if reason is not None:
+        log.warning("Job %s failed: %s", job.job.num, reason)  # Hydra goes on, and reports only the first
+        record_failure(config, identity, output_dir, reason)
+        raise StepgraphError(reason)

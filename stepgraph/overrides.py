@@ -20,26 +20,51 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "codec.revision",
     "logger.project",
     "logger.entity",
+    "task.prompts_file",
+    "task.runs",
+    "task.baseline",
+    "task.title",
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # these keep their interpolations, such as ${now:%H}
+OPTION_KEYS = {  # keys that one option of a group has: the option, and why no other can use the key
+    "graph.resident_gb": ("per_layer", "weights are uploaded between one layer's graph and the next"),
+    "cache.window": ("windowed", "the other caches keep every position"),
+    "cache.pin_prompt": ("windowed", "the other caches keep every position"),
+}
 MISSING_RESOLVER = "question_marks"  # OmegaConf has no escape for its "???"
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
     multirun = any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
+    multirun |= any(key_of(argument) == "experiment" and argument != "experiment=null" for argument in arguments)
     return [_quote_override(argument, multirun) for argument in arguments]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def as_typed(override: str) -> str:
+    """Without the quoting and the prefix that the command added, where it would add just those again."""
+    key, _, value = override.partition("=")
+    plain = "=".join([key.lstrip("+") if key_of(override) in OPTION_KEYS else key, value.strip("'")])
+    return plain if _quote_override(plain, multirun=False) == override else override
 
 
 def _quote_override(argument: str, multirun: bool) -> str:
     key, equals, value = argument.partition("=")
     name = key.lstrip("+")
     check_text(name if equals else "An argument", value if equals else argument)
+    if name in OPTION_KEYS and equals:  # past Hydra, which would not say why another option lacks the key
+        return f"++{name}={value}"
+    if name == "task.runs" and value.startswith("[") and value.endswith("]"):
+        return argument
     if name not in TEXT_KEYS | NAME_KEYS | FOLDER_KEYS or not equals or _is_quoted(value, multirun):
         return argument
     if name in FOLDER_KEYS:
-        return f"{key}={_in_quotes(value)}"
+        return f"{key}={in_quotes(value)}"
     values = value.split(",") if multirun and name in NAME_KEYS else [value]
-    return f"{key}={','.join(map(_literal, values))}"
+    return f"{key}={','.join(map(literal, values))}"
 
 
 def _is_quoted(value: str, multirun: bool) -> bool:
@@ -55,14 +80,14 @@ def _is_quoted(value: str, multirun: bool) -> bool:
     return True
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     if text == "null":
         return text
     if text == "???":
         return f"${{{MISSING_RESOLVER}:}}"
     # Before "${" backslashes are escapes: double them, and add one for the "${" itself.
-    return _in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+    return in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
-def _in_quotes(text: str) -> str:
+def in_quotes(text: str) -> str:
     return QuotedString(text=text, quote=Quote.single).with_quotes()

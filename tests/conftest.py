@@ -1,5 +1,7 @@
+import logging
 import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from tests.support import TINY
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
+os.environ.setdefault("HF_HUB_OFFLINE_BEFORE_TESTS", os.environ.get("HF_HUB_OFFLINE", "0"))
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
 torch.set_num_threads(1)  # the tensors are tiny, and the tests run in parallel
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,3 +43,35 @@ def fused(device):
 def checkpoint(tmp_path):
     """A copy of the tiny checkpoint, to damage."""
     return shutil.copytree(TINY, tmp_path / "checkpoint")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, and returns its exit status, output and errors."""
+    from stepgraph import cli
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
+    monkeypatch.setattr(logging.root, "handlers", [])  # Hydra installs its own
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stepgraph", *map(str, arguments)])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return (stop.code, *capsys.readouterr())
+        return (0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def logged_out(tmp_path, monkeypatch):
+    """W&B with no credentials and no settings of the user's."""
+    wandb = pytest.importorskip("wandb")
+    for name in [name for name in os.environ if name.startswith("WANDB_") and name != "WANDB_ERROR_REPORTING"]:
+        monkeypatch.delenv(name)
+    for name in ("HOME", "USERPROFILE", "WANDB_CONFIG_DIR", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    yield wandb
+    wandb.teardown()

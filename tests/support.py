@@ -1,15 +1,31 @@
 """Test data, and helpers that several test files use."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 from safetensors.torch import load_file, save_file
 
-from stepgraph import Greedy, Qwen3TTSCodec, SpeechRequest, StaticCache, Talker
+from stepgraph import (
+    Eager,
+    FlashCache,
+    Greedy,
+    PerLayer,
+    PerStage,
+    Qwen3TTSCodec,
+    SpeechRequest,
+    StaticCache,
+    Talker,
+    TorchKernels,
+    TritonKernels,
+    WholeStep,
+    WindowedCache,
+)
 from stepgraph.components.runtime.rows import Span
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -17,6 +33,22 @@ DATA = ROOT / "tests" / "data" / "qwen3-tts"
 TINY, TINY_WIDE = DATA / "tiny-0.6B-CustomVoice", DATA / "tiny-1.7B-CustomVoice"
 TINY_CODEC = TINY / "speech_tokenizer"
 CASES = json.loads((DATA / "cases.json").read_text(encoding="utf-8"))
+QUICK = [f"model.checkpoint={TINY}", "device=cpu", "logger=none", "cache.capacity=128", "max_frames=3"]
+POLICIES = {"eager": Eager(), "whole_step": WholeStep(), "per_stage": PerStage(), "per_layer": PerLayer()}
+CACHES = {"static": StaticCache(capacity=128), "windowed": WindowedCache(window=128), "flash": FlashCache(capacity=128)}
+STRATEGIES = [
+    *(pytest.param(POLICIES[p], CACHES[c], id=f"{p}-{c}") for p in POLICIES for c in CACHES),
+    pytest.param(PerLayer(resident_gb=0), CACHES["static"], id="streamed-static"),
+]
+ENGINES = [
+    pytest.param("cpu", TorchKernels(), id="cpu"),
+    pytest.param("cuda", TritonKernels(), id="cuda-triton", marks=pytest.mark.gpu),
+    pytest.param("cuda", TorchKernels(), id="cuda-torch", marks=pytest.mark.gpu),
+]
+
+
+def results(folder):
+    return {path.parent: json.loads(path.read_text()) for path in sorted(folder.rglob("result.json"))}
 
 
 def tiny_talker(checkpoint=TINY, device="cpu", **options):
@@ -44,6 +76,10 @@ def composed(*overrides):
         return OmegaConf.to_container(compose("config", list(overrides)), resolve=True)
 
 
+def doc_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
 def span_of(slots, start, count, device):
     return Span(*(torch.tensor(values, device=device) for values in (slots, start, count)))
 
@@ -66,6 +102,6 @@ class MetaWeights:
     def __init__(self, shapes):
         self.shapes, self.read = shapes, set()
 
-    def fetch(self, name, device):
+    def fill(self, name, target):
+        assert target.shape == self.shapes[name]
         self.read.add(name)
-        return torch.empty(self.shapes[name], device="meta")

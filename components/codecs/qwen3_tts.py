@@ -62,4 +62,4 @@ class Qwen3TTSCodec:
             )
         if random or folder is None:
             return layout, RandomWeights(layout.shapes())
-        return layout, FileWeights(folder / FILES[1], layout.shapes(), UNUSED_TENSORS)
+        return layout, FileWeights([folder / FILES[1]], layout.shapes(), UNUSED_TENSORS)

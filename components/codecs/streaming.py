@@ -35,7 +35,7 @@ class StreamingCodec:
         self, decoder: CodecDecoder, kernels: Kernels, policy: GraphPolicy, lane: Lane, slots: int, chunk_frames: int
     ) -> None:
         self.chunk_frames = chunk_frames
-        self._decoder, self._lane = decoder, lane
+        self._decoder, self.lane = decoder, lane
         self._decoded = [0] * slots  # frames
         self._batch_sizes = buckets(1, slots)
         self._lengths = sorted({1, chunk_frames})  # a lone frame is the way to first audio; others are padded
@@ -54,7 +54,7 @@ class StreamingCodec:
 
     def reset(self, slot: int) -> None:
         self._decoded[slot] = 0
-        with self._lane.active():
+        with self.lane.active():
             self._decoder.reset(slot)
 
     def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
@@ -66,7 +66,7 @@ class StreamingCodec:
         padded = np.zeros(chunk_pass.codes.shape, dtype=np.int64)
         for row, codes in enumerate(chunks.values()):
             padded[row, : len(codes)] = codes
-        with self._lane.active():
+        with self.lane.active():
             upload(chunk_pass.codes, padded)
             chunk_pass.span.assign({slot: (self._decoded[slot], frames) for slot, frames in lengths.items()})
             chunk_pass.run()

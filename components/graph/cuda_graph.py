@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import torch
@@ -14,7 +14,7 @@ from stepgraph.components.runtime.lane import Lane
 class CudaGraph:
     """The launches of `run`, captured on the lane's stream, which must be current and warmed up."""
 
-    def __init__(self, name: str, run: Callable[[], None], lane: Lane) -> None:
+    def __init__(self, name: str, run: Callable[[], Sequence[torch.Tensor]], lane: Lane) -> None:
         self._graph = torch.cuda.CUDAGraph()
         collecting = gc.isenabled()
         gc.disable()  # a collection could unload a Triton kernel in mid-capture
@@ -28,20 +28,22 @@ class CudaGraph:
             if collecting:
                 gc.enable()
 
-    def _capture(self, run: Callable[[], None], lane: Lane) -> None:
+    def _capture(self, run: Callable[[], Sequence[torch.Tensor]], lane: Lane) -> None:
         self._graph.capture_begin(pool=lane.pool, capture_error_mode="thread_local")
         try:
-            run()
+            self._results = run()
         except BaseException:
-            with suppress(RuntimeError):  # leave capture mode, and report the first error
+            with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):  # report the first error alone
                 self._graph.capture_end()
             raise
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*CUDA Graph is empty")
             self._graph.capture_end()
 
-    def replay(self) -> None:
+    def replay(self) -> Sequence[torch.Tensor]:
         self._graph.replay()
+        return self._results
 
     def release(self) -> None:
+        self._results = ()
         self._graph.reset()

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from stepgraph.components.errors import check_number
 from stepgraph.components.graph.step import Segment, Step
+
+MAX_RESIDENT_GB = 100_000
 
 
 class GraphPolicy(Protocol):
@@ -29,3 +32,26 @@ class WholeStep:
 
     def cut(self, step: Step) -> list[list[Segment]]:
         return [step.segments]
+
+
+class PerStage:
+    """Capture each stage of the step as a graph."""
+
+    name = "per_stage"
+
+    def cut(self, step: Step) -> list[Sequence[Segment]]:
+        return [stage.segments for stage in step.stages]
+
+
+class PerLayer:
+    """Capture each layer as a graph. Layers beyond a budget of `resident_gb` for weights stream from host memory."""
+
+    name = "per_layer"
+
+    def __init__(self, *, resident_gb: float | None = None) -> None:
+        if resident_gb is not None:
+            check_number("graph.resident_gb", resident_gb, 0, MAX_RESIDENT_GB)
+        self.resident_gb = resident_gb
+
+    def cut(self, step: Step) -> list[list[Segment]]:
+        return [[segment] for segment in step.segments]

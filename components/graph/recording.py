@@ -4,7 +4,7 @@ It is no faster than running the step. It is there so that capture mistakes show
 rebound buffers go unseen, and reading a tensor on the host is an error.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +22,10 @@ _INDEXING = {"index", "index_put", "index_put_"}
 _recorder: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
 
 
+def is_recording() -> bool:
+    return _recorder.get() is not None
+
+
 def launch(kernel: Callable[..., object], *args: Any, **kwargs: Any) -> None:
     """Call a kernel that torch's dispatcher can't see, such as Triton's, so that a recording still holds it."""
     recorder = _recorder.get()
@@ -31,6 +35,7 @@ def launch(kernel: Callable[..., object], *args: Any, **kwargs: Any) -> None:
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         kernel(*args, **kwargs)
     recorder.note(kernel, args, kwargs, None)
+    recorder.computes = True
 
 
 @dataclass(frozen=True)
@@ -52,21 +57,23 @@ class _Operation:
 class Recording:
     """The tensor operations of `run`."""
 
-    def __init__(self, name: str, run: Callable[[], None]) -> None:
+    def __init__(self, name: str, run: Callable[[], Sequence[torch.Tensor]]) -> None:
         recorder = _Recorder(name)
         token = _recorder.set(recorder)
         try:
             with _HostGuard(name), recorder:
-                run()
+                results = run()
         finally:
             _recorder.reset(token)
-        if not recorder.operations:
-            raise CaptureError(f"Step {name!r} can't be captured: it runs no tensor operation.")
+        if not recorder.computes:
+            raise CaptureError(f"Step {name!r} can't be captured: it computes nothing.")
         self._operations = recorder.operations
+        self._results = recorder.refer(list(results))
         for number, index in recorder.last_use.items():
-            self._operations[index].last_uses.append(number)
+            if index < len(self._operations):  # a result's last use comes after them all
+                self._operations[index].last_uses.append(number)
 
-    def replay(self) -> None:
+    def replay(self) -> Sequence[torch.Tensor]:
         temporaries: dict[int, torch.Tensor] = {}
 
         def resolve(value: Any) -> Any:
@@ -78,12 +85,13 @@ class Recording:
         for operation in self._operations:
             kwargs = {key: resolve(value) for key, value in operation.kwargs.items()}
             result = operation.function(*resolve(operation.args), **kwargs)
-            temporaries.update(zip(operation.results, _tensors_in(result), strict=False))
+            temporaries.update(zip(operation.results, tensors_in(result), strict=False))
             for number in operation.last_uses:
                 del temporaries[number]
+        return resolve(self._results)
 
     def release(self) -> None:
-        self._operations = []
+        self._operations, self._results = [], []
 
 
 class _Recorder(TorchDispatchMode):
@@ -91,6 +99,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self._name = name
         self.operations: list[_Operation] = []
+        self.computes = False  # views alone would leave a CUDA graph empty
         self.last_use: dict[int, int] = {}  # temporary -> index of an operation
         self._numbers: dict[int, int] = {}  # id of a tensor -> temporary
         self._alive: list[torch.Tensor] = []  # so that no id is used twice
@@ -100,16 +109,19 @@ class _Recorder(TorchDispatchMode):
         return False  # otherwise torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if _needs_values(func, args):
-            raise _host_sync(self._name, func.overloadpacket.__name__)
+        if needs_values(func, args, kwargs or {}):
+            raise host_sync_error(self._name, func.overloadpacket.__name__)
         result = func(*args, **(kwargs or {}))
         self.note(func, args, kwargs or {}, result)
+        if not self.computes:
+            fresh = set(map(address_of, tensors_in(result))) - set(map(address_of, tensors_in(args)))
+            self.computes = func._schema.is_mutable or bool(fresh)
         return result
 
     def note(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        named = {key: self._refer(value) for key, value in kwargs.items()}
-        operation = _Operation(function, self._refer(args), named, [])
-        for tensor in _tensors_in(result):
+        named = {key: self.refer(value) for key, value in kwargs.items()}
+        operation = _Operation(function, self.refer(args), named, [])
+        for tensor in tensors_in(result):
             number = len(self._alive)
             self._alive.append(tensor)
             self._numbers[id(tensor)] = number
@@ -117,9 +129,9 @@ class _Recorder(TorchDispatchMode):
             operation.results.append(number)
         self.operations.append(operation)
 
-    def _refer(self, value: Any) -> Any:
+    def refer(self, value: Any) -> Any:
         if type(value) in (tuple, list):
-            return type(value)(map(self._refer, value))
+            return type(value)(map(self.refer, value))
         if isinstance(value, torch.Tensor) and id(value) in self._numbers:
             number = self._numbers[id(value)]
             self.last_use[number] = len(self.operations)
@@ -137,29 +149,38 @@ class _HostGuard(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in _HOST_READS or (name in _HOST_WRITES and not (args and isinstance(args[0], torch.Tensor))):
-            raise _host_sync(self._name, name)
+            raise host_sync_error(self._name, name)
         return func(*args, **(kwargs or {}))
 
 
-def _needs_values(func: Any, args: tuple[Any, ...]) -> bool:
+def needs_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether an operation's Python result, or its result's shape, depends on a tensor's values."""
     name = func.overloadpacket.__name__
     if name in _INDEXING:
-        return any(index is not None and index.dtype == torch.bool for index in args[1])
+        indices = [index for index in args[1] if index is not None]
+        fills = name != "index" and len(indices) == 1 and args[2].numel() == 1  # `x[mask] = 0` is a masked fill
+        return not fills and any(index.dtype == torch.bool for index in indices)
     if name == "repeat_interleave":
-        return isinstance(args[1] if len(args) > 1 else args[0], torch.Tensor)
+        return isinstance(args[1] if len(args) > 1 else args[0], torch.Tensor) and "output_size" not in kwargs
+    if name == "one_hot":
+        return len(args) == 1 or args[1] == -1
     tagged = torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags
     return tagged or name in ("is_nonzero", "nonzero_numpy", "_unique2", "unique") or (name, len(args)) == ("where", 1)
 
 
-def _host_sync(step: str, operation: str) -> CaptureError:
+def host_sync_error(step: str, operation: str) -> CaptureError:
     return CaptureError(
         f"Step {step!r} can't be captured: `{operation}` makes the host wait for the device. "
         "Keep values in tensors of a fixed shape that exist before the step."
     )
 
 
-def _tensors_in(result: Any) -> Iterator[torch.Tensor]:
+def tensors_in(result: Any) -> Iterator[torch.Tensor]:
     for item in result if isinstance(result, tuple | list) else (result,):
         if isinstance(item, torch.Tensor):
             yield item
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """The same for a tensor and all its views, and 0 for an empty one."""
+    return tensor.untyped_storage().data_ptr()

@@ -1,11 +1,10 @@
-"""The one capture mechanism: a step and a policy become something to run."""
+"""A step and a policy become something to run."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from stepgraph.components.graph.cuda_graph import CudaGraph
+from stepgraph.components.graph.capture import Graph, capture
 from stepgraph.components.graph.policy import GraphPolicy
-from stepgraph.components.graph.recording import Recording
 from stepgraph.components.graph.step import Segment, Step
 from stepgraph.components.runtime.lane import Lane
 
@@ -17,18 +16,16 @@ class Runner:
     """
 
     def __init__(self, step: Step, policy: GraphPolicy, lane: Lane) -> None:
-        self._step: Step | None = step  # keeps alive every tensor that the graphs address
-        self._graphs: list[CudaGraph | Recording] = []
-        self._calls: list[Callable[[], None]] = [segment.run for segment in step.segments]
+        self.step = step  # keeps alive every tensor that the graphs address
+        self.graphs: list[Graph] = []
+        self._calls = [_with_weights(segment.run, [segment]) for segment in step.segments]
         if lane.stream is not None:
             self()  # compiles kernels and makes this stream's workspaces
         pieces = policy.cut(step)
         if pieces is None:
             return
-        for piece in pieces:
-            run = partial(_run_segments, piece)
-            self._graphs.append(Recording(step.name, run) if lane.stream is None else CudaGraph(step.name, run, lane))
-        self._calls = [graph.replay for graph in self._graphs]
+        self.graphs = [capture(step.name, partial(_run_segments, piece), lane) for piece in pieces]
+        self._calls = [_with_weights(graph.replay, piece) for graph, piece in zip(self.graphs, pieces, strict=True)]
         if lane.stream is not None:
             self()  # a graph's first replay uploads it, which no request should pay for
 
@@ -38,11 +35,18 @@ class Runner:
 
     def release(self) -> None:
         """Free the graphs, then what they address. The device must have finished with them."""
-        for graph in self._graphs:
+        for graph in self.graphs:
             graph.release()
-        self._graphs, self._calls, self._step = [], [], None
+        self.graphs, self._calls, self.step = [], [], Step(self.step.name, [])
 
 
-def _run_segments(segments: Sequence[Segment]) -> None:
+def _run_segments(segments: Sequence[Segment]) -> tuple[()]:
     for segment in segments:
         segment.run()
+    return ()
+
+
+def _with_weights(call: Callable[[], object], segments: Sequence[Segment]) -> Callable[[], object]:
+    """Uploads happen between graphs. Only `per_layer` streams weights, so a streamed segment is always alone."""
+    streamed = segments[0].streamed
+    return call if streamed is None else partial(streamed.run, call)

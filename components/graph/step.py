@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from stepgraph.components.graph.placement import StreamedLayer
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -12,6 +14,7 @@ class Segment:
 
     run: Callable[[], None]
     weights: Sequence[torch.Tensor] = ()  # those it reads in full; a table lookup reads next to nothing
+    streamed: StreamedLayer | None = None  # where its matrices must be uploaded first
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,10 @@ class Kernels(Protocol):
         """
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
-        """Head norms, RoPE, the cache write and attention. `qkv` must come straight from a plain `project`."""
+        """Head norms, RoPE, the cache write and attention.
+
+        `qkv` must come straight from a plain `project`, or from a torch operation.
+        """
 
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
@@ -42,10 +45,10 @@ class Kernels(Protocol):
         `history` is `[slots, reach, channels]`, and moves on by the steps that the span counts.
         """
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor) -> None:
+    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
         """Draw a code for each running row, and write the code's row of `draw.table`, if any, to `out`.
 
-        `logits` is float32 `[rows, 1, vocabulary]`, and must come straight from a plain `project`.
+        `logits` is float32 `[rows, 1, vocabulary]`, and must come straight from a plain `project` or from torch.
         """
 
 

@@ -1,15 +1,19 @@
 """The options of the `kernels` group."""
 
+import logging
 import os
 import shutil
 import subprocess
 
 import torch
 
-from stepgraph.components.errors import InputError, check_flag
-from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.errors import InputError, check_flag, check_part
+from stepgraph.components.kernels.base import KernelChoice, Kernels
 from stepgraph.components.kernels.operands import Linear
 from stepgraph.components.kernels.plain import PlainKernels
+from stepgraph.components.runtime.device import choose_device
+
+log = logging.getLogger(__name__)
 
 
 class TorchKernels:
@@ -48,6 +52,18 @@ class AutoKernels(TritonKernels):
             return _launch_once(device, dtype, self.pdl), []
         except Exception as error:
             return PlainKernels(), [f"Using torch kernels, which are several times slower: {_diagnose(error)}"]
+
+
+def standalone_kernels(
+    choice: KernelChoice | None, device: str | torch.device, dtype: torch.dtype
+) -> tuple[Kernels, torch.device]:
+    """For a part that is used outside a pipeline. Each fallback is a warning."""
+    check_part("kernels", choice, "select", "stepgraph.AutoKernels()")
+    device, device_notices = choose_device(device)
+    kernels, notices = (choice or AutoKernels()).select(device, dtype)
+    for notice in (*device_notices, *notices):
+        log.warning(notice)
+    return kernels, device
 
 
 def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:

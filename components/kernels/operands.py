@@ -47,6 +47,7 @@ class Attention:
     frequencies: torch.Tensor  # float32 [head_dim], radians a position; the two halves are equal
     query_norm: Norm | None = None
     key_norm: Norm | None = None
+    window: int | None = None  # the model's own: under any cache, a token sees no further back
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from stepgraph.components.cache.storage import LayerCache
 from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.kernels.plain_attention import store_and_attend
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.plain import draw_code
 from stepgraph.components.sampling.state import Draw
@@ -39,31 +40,14 @@ class PlainKernels:
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
         rows, steps, _ = qkv.shape
-        heads, kv_heads, capacity = attention.heads, attention.kv_heads, cache.keys.shape[2]
+        heads, kv_heads = attention.heads, attention.kv_heads
         query, key, value = qkv.view(rows, steps, -1, attention.head_dim).split([heads, kv_heads, kv_heads], 2)
-        offsets = torch.arange(steps, device=qkv.device)
-        positions = span.start[:, None] + offsets  # [rows, steps]
+        positions = span.start[:, None] + torch.arange(steps, device=qkv.device)
         angles = positions[:, :, None, None] * attention.frequencies
         cos, sin = angles.cos().to(qkv.dtype), angles.sin().to(qkv.dtype)
         query = _rotate(normalize(query, attention.query_norm), cos, sin)
         key = _rotate(normalize(key, attention.key_norm), cos, sin)
-
-        place = (span.slots[:, None], positions % capacity)
-        real = (offsets < span.count[:, None])[:, :, None, None]
-        for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
-            stored[place] = torch.where(real, new, stored[place])
-
-        ages = (positions[:, :, None] - torch.arange(capacity, device=qkv.device)) % capacity
-        visible = (ages <= positions[:, :, None]) & (ages < cache.window)  # [rows, steps, capacity]
-        # The heads of a group go in as extra queries, so that no key is copied for them.
-        mixed = F.scaled_dot_product_attention(
-            query.transpose(1, 2).reshape(rows, kv_heads, -1, attention.head_dim),
-            cache.keys.index_select(0, span.slots),
-            cache.values.index_select(0, span.slots),
-            visible.repeat(1, heads // kv_heads, 1)[:, None],
-            scale=attention.scale,
-        )
-        return mixed.reshape(rows, heads, steps, -1).transpose(1, 2).flatten(2)
+        return store_and_attend(query, key, value, attention, cache, span)
 
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
@@ -78,9 +62,9 @@ class PlainKernels:
         history[span.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, x.shape[2]))
         return extended
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor) -> None:
+    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
         codes = draw_code(logits[:, 0], draw, span.slots)
-        if draw.table is not None:
+        if draw.table is not None and out is not None:
             out.copy_(draw.table[codes][:, None])
 
 

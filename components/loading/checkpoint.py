@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepgraph.components.errors import CheckpointError, CheckpointUnavailableError, InputError, brief, first_line
+from stepgraph.components.loading.config import read_json
 
+WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def find_checkpoint(
-    key: str, checkpoint: str | os.PathLike, revision: str | None, files: Sequence[str], remedy: str | None = None
+    key: str,
+    checkpoint: str | os.PathLike,
+    revision: str | None,
+    files: Sequence[str],
+    remedy: str | None = None,
+    optional: Sequence[str] = (),
 ) -> Path:
     """The folder that holds `files`, downloaded first if `checkpoint` is a hub id. `key` names it in messages."""
     if not isinstance(checkpoint, str | os.PathLike) or not str(checkpoint):
@@ -24,7 +31,7 @@ def find_checkpoint(
                 f"{key} is '{checkpoint}', which is no folder. "
                 f"Give the folder that holds {files[0]}, or a hub id in the form owner/name."
             )
-        folder, failure = _download(key, checkpoint, revision, files), CheckpointUnavailableError
+        folder, failure = _download(key, checkpoint, revision, [*files, *optional]), CheckpointUnavailableError
     missing = [name for name in files if not (folder / name).is_file()]
     if missing:
         raise failure(
@@ -32,6 +39,27 @@ def find_checkpoint(
             f"Download all of it again, or {remedy or f'point {key} at a complete one'}."
         )
     return folder
+
+
+def find_weight_files(
+    key: str, checkpoint: str | os.PathLike, revision: str | None, optional: Sequence[str]
+) -> tuple[Path, list[Path]]:
+    """The folder, with whichever it has of `optional`, and its safetensors file or shards."""
+    folder = find_checkpoint(key, checkpoint, revision, ["config.json"], optional=[WEIGHTS, SHARD_INDEX, *optional])
+    names = [WEIGHTS]
+    if not (folder / WEIGHTS).is_file() and (folder / SHARD_INDEX).is_file():
+        shards = read_json(folder / SHARD_INDEX).get("weight_map")
+        if not shards or not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
+            raise CheckpointError(f"{folder / SHARD_INDEX} does not map tensors to files beside it. Download it again.")
+        names = sorted(set(shards.values()))
+    if not all((folder / name).is_file() for name in names):
+        remedy = "convert its weights to safetensors if they are in another format"
+        folder = find_checkpoint(key, checkpoint, revision, names, remedy, optional)
+    return folder, [folder / name for name in names]
+
+
+def _is_file_name(name: object) -> bool:
+    return isinstance(name, str) and bool(name) and Path(name).name == name
 
 
 def _download(key: str, hub_id: str, revision: str | None, files: Sequence[str]) -> Path:

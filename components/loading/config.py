@@ -35,6 +35,10 @@ class Config:
     def get(self, key: str, default: Any = None) -> Any:
         return self._values[key] if key in self else default
 
+    def with_defaults(self, **defaults: Any) -> "Config":
+        given = {key: value for key, value in self._values.items() if value is not None}
+        return Config(defaults | given, self.origin, self._path)
+
     def fault(self, key: str, wanted: str) -> CheckpointError:
         found = brief(self._values[key]) if key in self._values else "missing"
         return CheckpointError(
@@ -71,6 +75,14 @@ class Config:
         if type(self.get(key)) is not int or not 0 <= self._values[key] < vocabulary:
             raise self.fault(key, f"an id from 0 to {vocabulary - 1}")
         return self._values[key]
+
+    def id_list(self, key: str, vocabulary: int) -> tuple[int, ...]:
+        """One id, several or none."""
+        ids = self.get(key, [])
+        ids = ids if isinstance(ids, list) else [ids]
+        if not all(type(token) is int and 0 <= token < vocabulary for token in ids):
+            raise self.fault(key, f"an id or a list of ids, from 0 to {vocabulary - 1}")
+        return tuple(ids)
 
     def token_ids(self, key: str, vocabulary: int) -> dict[str, int]:
         """A mapping of names to ids, with the names in lower case."""

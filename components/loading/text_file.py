@@ -15,8 +15,8 @@ MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
 )
 
 
-def read_text_file(key: str, path: str | os.PathLike) -> str:
-    """The text, with plain line ends and no blank margins. `key` names the file in messages."""
+def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) -> str:
+    """The text, with plain line ends and, unless `margins`, nothing blank around it. `key` names the file."""
     try:
         with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 (pathlib's raises on an unknown user)
             data = file.read(MAX_BYTES + 1)
@@ -32,4 +32,5 @@ def read_text_file(key: str, path: str | os.PathLike) -> str:
     if text is None or "\0" in text:
         raise InputError(f"{key} is '{path}', which is neither UTF-8 nor UTF-16 with a BOM. Save it as UTF-8.")
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return "\n".join(line.rstrip() for line in lines).strip()
+    text = "\n".join(line.rstrip() for line in lines)
+    return text if margins else text.strip()

@@ -1,8 +1,10 @@
-"""Tensors by name, from a safetensors file or from a seed."""
+"""Tensors by name, from safetensors files or from a seed."""
 
+import hashlib
 import math
 import re
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -14,23 +16,32 @@ from stepgraph.components.kernels.operands import Linear
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
+RANDOM_PIECE = 2**23  # values
+FINGERPRINT_SAMPLES, FINGERPRINT_BYTES = 64, 2**14  # of each file
 
 
 class WeightSource(Protocol):
     shapes: Shapes
 
-    def fetch(self, name: str, device: torch.device) -> torch.Tensor:
-        """One tensor in its stored dtype, on the CPU or already on `device`."""
+    def fill(self, name: str, target: torch.Tensor) -> None:
+        """Write one tensor into `target`, with no second copy of it on the device."""
+
+    def fingerprint(self) -> str:
+        """Tells other weights from these, wherever they are kept."""
 
 
 class FileWeights:
-    """A file that holds exactly `shapes`, and perhaps tensors that match `unused`. Only its header is read here."""
+    """Files that hold exactly `shapes`, and perhaps tensors that match `unused`. Only their headers are read here."""
 
-    def __init__(self, path: Path, shapes: Shapes, unused: str) -> None:
-        self._path, self.shapes = path, shapes
-        with self._open() as file:
-            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 (it is no mapping)
-            found = {name: (tuple(part.get_shape()), part.get_dtype()) for name, part in slices.items()}
+    def __init__(self, paths: Sequence[Path], shapes: Shapes, unused: str) -> None:
+        self._paths, self.shapes = paths, shapes
+        self._homes: dict[str, Path] = {}
+        found = {}
+        for path in paths:
+            with _open(path) as file:
+                for name in file.keys():  # noqa: SIM118 (it is no mapping)
+                    part = file.get_slice(name)
+                    found[name], self._homes[name] = (tuple(part.get_shape()), part.get_dtype()), path
         faults = [f"{name} is missing" for name in shapes if name not in found]
         for name, (shape, dtype) in found.items():
             if name not in shapes:
@@ -41,19 +52,32 @@ class FileWeights:
                 faults.append(f"{name} is stored as {dtype}, not as one of {', '.join(FLOAT_TYPES)}")
         if faults:
             more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
+            origin = paths[0] if len(paths) == 1 else f"The set of {len(paths)} shards in {paths[0].parent}"
             raise CheckpointError(
-                f"{path} does not match its config.json: {faults[0]}{more}. Take both from the same checkpoint."
+                f"{origin} does not match its config.json: {faults[0]}{more}. Take both from the same checkpoint."
             )
 
-    def fetch(self, name: str, device: torch.device) -> torch.Tensor:
-        with self._open() as file:
-            return file.get_tensor(name)
+    def fill(self, name: str, target: torch.Tensor) -> None:
+        with _open(self._homes[name]) as file:
+            target.copy_(file.get_tensor(name))
 
-    def _open(self) -> safe_open:
-        try:
-            return safe_open(self._path, framework="pt")
-        except (SafetensorError, OSError) as error:
-            raise CheckpointError(f"{self._path} is truncated or damaged ({error}). Download it again.") from None
+    def fingerprint(self) -> str:
+        """Of evenly spaced samples, since hashing gigabytes would take longer than loading them."""
+        digest = hashlib.sha256()
+        for path in self._paths:
+            with path.open("rb") as file:
+                size = path.stat().st_size
+                for offset in range(0, size, size // FINGERPRINT_SAMPLES + 1):
+                    file.seek(offset)
+                    digest.update(file.read(FINGERPRINT_BYTES))
+        return digest.hexdigest()[:12]
+
+
+def _open(path: Path) -> safe_open:
+    try:
+        return safe_open(path, framework="pt")
+    except (SafetensorError, OSError) as error:
+        raise CheckpointError(f"{path} is truncated or damaged ({error}). Download it again.") from None
 
 
 class RandomWeights:
@@ -62,29 +86,43 @@ class RandomWeights:
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
 
-    def fetch(self, name: str, device: torch.device) -> torch.Tensor:
+    def fill(self, name: str, target: torch.Tensor) -> None:
         shape = self.shapes[name]
         if len(shape) == 1:
             mean, deviation = (0.0, 0.02) if name.endswith(("bias", "alpha", "beta")) else (1.0, 0.05)
         else:
             mean, deviation = 0.0, 0.5 * math.prod(shape[1:]) ** -0.5
-        generator = torch.Generator(device).manual_seed(zlib.crc32(name.encode()))
-        return torch.empty(shape, dtype=torch.bfloat16, device=device).normal_(mean, deviation, generator=generator)
+        generator = torch.Generator(target.device).manual_seed(zlib.crc32(name.encode()))
+        for piece in target.view(-1).split(RANDOM_PIECE):  # rounded as a checkpoint's are, whatever the dtype
+            piece.copy_(torch.empty_like(piece, dtype=torch.bfloat16).normal_(mean, deviation, generator=generator))
+
+    def fingerprint(self) -> str:
+        return f"random-{zlib.crc32(repr(sorted(self.shapes.items())).encode()):08x}"
 
 
 class WeightReader:
-    """Brings a source's tensors to a device and a dtype."""
+    """Brings a source's tensors to a device and a dtype. `allocate(shape, dtype)` says where matrices go."""
 
-    def __init__(self, source: WeightSource, device: torch.device, dtype: torch.dtype) -> None:
-        self._source, self.device, self.dtype = source, device, dtype
+    def __init__(
+        self,
+        source: WeightSource,
+        device: torch.device,
+        dtype: torch.dtype,
+        allocate: Callable[[Sequence[int], torch.dtype], torch.Tensor] | None = None,
+    ) -> None:
+        self.source, self.device, self.dtype, self._allocate = source, device, dtype, allocate
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """The named tensors, joined on their first axis, in memory of their own."""
-        shapes = [self._source.shapes[name] for name in names]
+        """The named tensors, joined on their first axis, in memory that no file backs."""
+        shapes = [self.source.shapes[name] for name in names]
         lengths = [shape[0] for shape in shapes]
-        joined = torch.empty(sum(lengths), *shapes[0][1:], device=self.device, dtype=dtype or self.dtype)
+        shape, dtype = (sum(lengths), *shapes[0][1:]), dtype or self.dtype
+        if self._allocate is not None and len(shape) > 1:
+            joined = self._allocate(shape, dtype)
+        else:
+            joined = torch.empty(shape, device=self.device, dtype=dtype)
         for name, part in zip(names, joined.split(lengths), strict=True):
-            part.copy_(self._source.fetch(name, self.device))
+            self.source.fill(name, part)
         return joined
 
     def exact(self, name: str) -> torch.Tensor:
@@ -95,7 +133,7 @@ class WeightReader:
         """Projections of one input, stacked. `scale` names a vector that multiplies the output, and is folded in."""
         dtype = self.dtype if scale is None else torch.float32
         weight = self.read(*(f"{name}.weight" for name in names), dtype=dtype)
-        biased = f"{names[0]}.bias" in self._source.shapes
+        biased = f"{names[0]}.bias" in self.source.shapes
         bias = self.read(*(f"{name}.bias" for name in names), dtype=dtype) if biased else None
         if scale is None:
             return Linear(weight, bias)

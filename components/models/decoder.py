@@ -6,7 +6,8 @@ from functools import partial
 
 import torch
 
-from stepgraph.components.cache.storage import KVCache, LayerCache
+from stepgraph.components.cache.storage import CacheShape, KVCache, LayerCache
+from stepgraph.components.graph.placement import StreamedLayer
 from stepgraph.components.graph.step import Segment
 from stepgraph.components.kernels.base import Kernels
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, tensors_of
@@ -22,6 +23,7 @@ class Layer:
     mlp_norm: Norm
     gate_up: Linear
     down: Linear
+    streamed: StreamedLayer | None = None
 
     def run(self, kernels: Kernels, hidden: torch.Tensor, cache: LayerCache, span: Span) -> None:
         """Update `hidden`, `[rows, steps, width]`, in place."""
@@ -38,11 +40,10 @@ class Decoder:
 
     layers: Sequence[Layer]
     norm: Norm  # the final one; it fuses into whichever projection reads the output
-    window: int | None = None  # where sliding attention is part of the model
 
     def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span) -> list[Segment]:
         return [
-            Segment(partial(layer.run, kernels, hidden, layer_cache, span), tensors_of(layer))
+            Segment(partial(layer.run, kernels, hidden, layer_cache, span), tensors_of(layer), layer.streamed)
             for layer, layer_cache in zip(self.layers, cache.layers, strict=True)
         ]
 
@@ -50,7 +51,11 @@ class Decoder:
         """Zeros of `[*leading, width]`."""
         return self.norm.gain.new_zeros(*leading, len(self.norm.gain))
 
+    @property
+    def cache_shape(self) -> CacheShape:
+        attention, gain = self.layers[0].attention, self.norm.gain
+        return CacheShape(len(self.layers), attention.kv_heads, attention.head_dim, gain.device, gain.dtype)
+
     def new_cache(self, slots: int, capacity: int) -> KVCache:
-        attention = self.layers[0].attention
-        shape = (len(self.layers), 2, slots, attention.kv_heads, capacity, attention.head_dim)
-        return KVCache(self.norm.gain.new_zeros(shape), self.window)
+        """A plain ring, for a stack whose context the model itself bounds."""
+        return KVCache(self.cache_shape.zeros(slots, capacity))

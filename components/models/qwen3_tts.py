@@ -9,19 +9,21 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.errors import CheckpointError, InputError, check_choice
-from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.errors import check_choice
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.kernels.operands import Linear, bytes_of
 from stepgraph.components.loading.checkpoint import find_checkpoint
 from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
 from stepgraph.components.loading.tokenizer import QWEN2_FILES, Qwen2Tokenizer, StandInTokenizer, Tokenizer
 from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
 from stepgraph.components.models.decoder import Decoder
 from stepgraph.components.models.qwen3_tts_layout import PREDICTOR, UNUSED_TENSORS, Qwen3TTSLayout
-from stepgraph.components.sampling.samplers import SamplingValues, check_sampling_value
 
 DEFAULT_CHECKPOINT = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 # What the original uses for a key that generation_config.json lacks.
-GENERATION_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.05}
+DEPTH_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0}
+FIRST_DEFAULTS = DEPTH_DEFAULTS | {"repetition_penalty": 1.05}
 DEFAULT_MAX_NEW_TOKENS = 8192
 
 
@@ -70,21 +72,20 @@ class Qwen3TTS:
             self.tokenizer = StandInTokenizer(self.layout.text_vocabulary)
             self.source = RandomWeights(self.layout.shapes())
         else:
-            self.folder = self._find("model.safetensors", "config.json", "generation_config.json", *QWEN2_FILES)
-            self.source = FileWeights(self.folder / "model.safetensors", self.layout.shapes(), UNUSED_TENSORS)
+            self.folder = self._find("model.safetensors", "config.json", GENERATION_CONFIG, *QWEN2_FILES)
+            self.source = FileWeights([self.folder / "model.safetensors"], self.layout.shapes(), UNUSED_TENSORS)
             self.tokenizer = Qwen2Tokenizer(self.folder, self.layout.text_vocabulary)
 
-        path = self.folder / "generation_config.json" if self.folder else None
-        generation = Config.read(path) if path and path.is_file() else Config({}, "the defaults")
-        self.first_sampling = _own_sampling(generation, "", ("temperature", "top_k", "top_p", "repetition_penalty"))
-        self.depth_sampling = _own_sampling(generation, "subtalker_", ("temperature", "top_k", "top_p"))
+        generation = read_generation_config(self.folder)
+        self.first_sampling = own_sampling(generation, "", FIRST_DEFAULTS)
+        self.depth_sampling = own_sampling(generation, "subtalker_", DEPTH_DEFAULTS)
         new_tokens = generation.size("max_new_tokens", 2) if "max_new_tokens" in generation else DEFAULT_MAX_NEW_TOKENS
         self.frame_budget = new_tokens - 1  # the original's last token never becomes a frame
 
     def _find(self, *files: str) -> Path:
         return find_checkpoint("model.checkpoint", self.checkpoint, self.revision, files)
 
-    def load(self, device: torch.device, dtype: torch.dtype) -> Qwen3TTSWeights:
+    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Qwen3TTSWeights:
         reader, layout = WeightReader(self.source, device, dtype), self.layout
         depths = range(layout.codebooks - 1)
         code_table = reader.read(
@@ -97,28 +98,16 @@ class Qwen3TTS:
             to_predictor = reader.linear(f"{PREDICTOR}.small_to_mtp_projection")
             # Projecting the tables once saves a pass over the projection for every code.
             predictor_tables = [F.linear(table, to_predictor.weight, to_predictor.bias) for table in predictor_tables]
-        return Qwen3TTSWeights(
-            text_table=reader.read("talker.model.text_embedding.weight"),
-            text_projection=(
-                reader.linear("talker.text_projection.linear_fc1"),
-                reader.linear("talker.text_projection.linear_fc2"),
-            ),
-            code_table=code_table,
-            code_offsets=torch.tensor([0, *sizes[:-1]]).cumsum(0).to(device),
-            talker=layout.talker.load(reader),
-            head=reader.linear("talker.codec_head"),
-            to_predictor=to_predictor,
-            predictor_tables=predictor_tables,
-            predictor=layout.predictor.load(reader),
-            predictor_heads=[reader.linear(f"{PREDICTOR}.lm_head.{j}") for j in depths],
-        )
-
-
-def _own_sampling(generation: Config, prefix: str, keys: Sequence[str]) -> SamplingValues:
-    values = {key: generation.get(prefix + key, GENERATION_DEFAULTS[key]) for key in keys}
-    try:
-        for key, value in values.items():
-            check_sampling_value(key, value)
-    except InputError as error:
-        raise CheckpointError(f"In {generation.origin}, {prefix}{error}") from None
-    return SamplingValues(**values)
+        resident: dict[str, Any] = {
+            "text_table": reader.read("talker.model.text_embedding.weight"),
+            "text_projection": tuple(reader.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)),
+            "code_table": code_table,
+            "code_offsets": torch.tensor([0, *sizes[:-1]]).cumsum(0).to(device),
+            "head": reader.linear("talker.codec_head"),
+            "to_predictor": to_predictor,
+            "predictor_tables": predictor_tables,
+            "predictor": layout.predictor.load(reader),  # it runs for each code, so it never streams
+            "predictor_heads": [reader.linear(f"{PREDICTOR}.lm_head.{j}") for j in depths],
+        }
+        placement.keep(bytes_of(list(resident.values())))
+        return Qwen3TTSWeights(talker=layout.talker.load(reader, placement), **resident)

@@ -1,9 +1,7 @@
-"""Choosing a device and a dtype, and measuring the device."""
+"""Choosing a device and a dtype."""
 
 import re
 import shutil
-import sys
-import time
 from pathlib import Path
 
 import torch
@@ -11,7 +9,7 @@ import torch
 from stepgraph.components.errors import InputError, brief, check_choice
 
 DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
-MEGABYTE = 1e6
+MEGABYTE, GIGABYTE = 1e6, 1e9
 
 
 def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
@@ -81,36 +79,3 @@ def device_name(device: torch.device) -> str:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-
-
-def reset_peak_memory(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.init()
-        torch.cuda.reset_peak_memory_stats(device)
-
-
-def peak_memory_mb(device: torch.device) -> float | None:
-    """On a GPU all that torch reserved, graph pools included; on a CPU the process's resident peak."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_reserved(device) / MEGABYTE
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    unit_bytes = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes / MEGABYTE
-
-
-def measure_bandwidth(device: torch.device) -> float:
-    """Bytes a second, read plus written, in the best of a few copies far larger than any cache."""
-    source = torch.ones(2**29 if device.type == "cuda" else 2**26, dtype=torch.uint8, device=device)
-    target = torch.empty_like(source)
-    copies, best = 8, float("inf")
-    for _ in range(3):
-        synchronize(device)
-        start = time.perf_counter()
-        for _ in range(copies):
-            target.copy_(source)
-        synchronize(device)
-        best = min(best, time.perf_counter() - start)
-    return 2 * copies * source.nbytes / best

@@ -1,10 +1,15 @@
 """An ordered queue of device work, and transfers that don't stall it."""
 
+import weakref
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+# cuBLAS keeps a workspace for every stream it has seen, so a finished lane hands its stream on.
+_idle_streams: dict[tuple[torch.device, bool], list[torch.cuda.Stream]] = defaultdict(list)
 
 
 class Lane:
@@ -15,9 +20,16 @@ class Lane:
 
     def __init__(self, device: torch.device, *, urgent: bool = False) -> None:
         self.device = device
-        on_gpu = device.type == "cuda"
-        self.stream = torch.cuda.Stream(device, priority=-1 if urgent else 0) if on_gpu else None
-        self.pool = torch.cuda.graph_pool_handle() if on_gpu else None
+        self.stream: torch.cuda.Stream | None = None
+        self.pool = None
+        if device.type == "cuda":
+            idle = _idle_streams[device, urgent]
+            try:
+                self.stream = idle.pop()
+            except IndexError:
+                self.stream = torch.cuda.Stream(device, priority=-1 if urgent else 0)
+            weakref.finalize(self, idle.append, self.stream)
+            self.pool = torch.cuda.graph_pool_handle()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -28,6 +40,21 @@ class Lane:
             else:
                 with torch.cuda.device(self.device), torch.cuda.stream(self.stream), _without_tf32():
                     yield
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Queue work here as if on the caller's own stream, in order with it and under the caller's precision."""
+        with torch.inference_mode():
+            if self.stream is None:
+                yield
+                return
+            callers = torch.cuda.current_stream(self.device)
+            self.stream.wait_stream(callers)
+            try:
+                with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
+                    yield
+            finally:
+                callers.wait_stream(self.stream)
 
     def synchronize(self) -> None:
         if self.stream is not None:

@@ -12,13 +12,15 @@ import torch
 
 from stepgraph.components.runtime.lane import upload
 
+MAX_ROWS = 256
+
 
 class Halt(enum.IntFlag):
     """Why a slot makes no frame. It runs while none of these is set."""
 
     LIMIT = 1  # it has max_frames frames, or no request at all
     END = 2
-    FAULT = 4  # its logits were not finite
+    FAULT = 4  # its logits were broken
     PAUSED = 8
 
 

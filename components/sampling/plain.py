@@ -15,22 +15,29 @@ def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Te
     each = slots[:, None]
     frames, temperature = rows.frames[each], head.temperature[each]
     ids = torch.arange(logits.shape[1], device=logits.device)
-    finite = logits.isfinite()
-    scores = logits.where(finite, 0.0)
+    sound = logits < math.inf
+    scores = logits.where(sound, -math.inf)
 
     if head.last_drawn is not None:
         recent = head.last_drawn[slots] >= frames - head.penalty_window[each]
         penalty = head.penalty[each]
         scores = torch.where(recent, torch.where(scores < 0, scores * penalty, scores / penalty), scores)
-    barred = ids >= draw.open_ids
-    if draw.end_id is not None:
-        barred = torch.where(ids == draw.end_id, frames < rows.min_frames[each], barred)
-    scores = scores.masked_fill(barred, -math.inf)
+    scores = scores.masked_fill(barred_ids(ids, draw, slots), -math.inf)
+    drawable = sound.all(1) & (scores > -math.inf).any(1)
     scores = scores.masked_fill(scores < _cutoff(scores, temperature, head.top_k[each], head.top_p[each]), -math.inf)
     codes = (scores + temperature * gumbel_noise(rows.noise_key[each], frames, draw.codebook, ids)).argmax(1)
 
-    _commit(codes, finite.all(1), draw, slots)
+    _commit(codes, drawable, draw, slots)
     return codes
+
+
+def barred_ids(ids: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
+    """Which of `ids` the rows may not draw now. It broadcasts to `[rows, ids]`."""
+    barred = ids >= draw.open_ids
+    if draw.end_ids is None:
+        return barred
+    too_soon = draw.rows.frames[slots] < draw.rows.min_frames[slots]
+    return torch.where((ids[:, None] == draw.end_ids).any(1), too_soon[:, None], barred)
 
 
 def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
@@ -44,7 +51,7 @@ def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor
     return torch.where(top_p < 1, nucleus, kth)
 
 
-def _commit(codes: torch.Tensor, finite: torch.Tensor, draw: Draw, slots: torch.Tensor) -> None:
+def _commit(codes: torch.Tensor, drawable: torch.Tensor, draw: Draw, slots: torch.Tensor) -> None:
     rows, last_drawn = draw.rows, draw.head.last_drawn
     halt = rows.halt[slots]
     running = halt == 0
@@ -52,5 +59,5 @@ def _commit(codes: torch.Tensor, finite: torch.Tensor, draw: Draw, slots: torch.
     newest[slots] = torch.where(running, codes, newest[slots])
     if last_drawn is not None:
         last_drawn[slots, codes] = torch.where(running, rows.frames[slots], last_drawn[slots, codes])
-    outcome = halt if draw.end_id is None else (codes == draw.end_id) * int(Halt.END)
-    rows.halt[slots] = torch.where(running, outcome.where(finite, int(Halt.FAULT)), halt)
+    outcome = halt if draw.end_ids is None else (codes[:, None] == draw.end_ids).any(1) * int(Halt.END)
+    rows.halt[slots] = torch.where(running, outcome.where(drawable, int(Halt.FAULT)), halt)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+import torch
+
 from stepgraph.components.errors import InputError, brief, check_choice, check_integer, check_number
 
 DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
@@ -56,6 +58,10 @@ class Sampler:
         for prefix, values in (("sampler", self._first_head()), ("sampler.depth", _given(self.depth))):
             for key, value in values.items():
                 check_sampling_value(f"{prefix}.{key}", value)
+
+    def adjust(self, logits: torch.Tensor) -> torch.Tensor:
+        """For a subclass: change float32 `[rows, vocabulary]` before each draw. It is captured with the step."""
+        return logits
 
     def first_values(self, own: SamplingValues) -> SamplingValues:
         return replace(self._defaults(own), **self._first_head())

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
+from stepgraph.components.runtime.lane import upload
 from stepgraph.components.runtime.rows import RowState
 from stepgraph.components.sampling.samplers import SamplingValues
 
@@ -30,14 +32,25 @@ class HeadState:
             self.penalty_window[slot].fill_(int(values.penalty_window or ALL_FRAMES))
             self.last_drawn[slot].fill_(NEVER)
 
+    def count_as_drawn(self, slot: int, prompt: np.ndarray) -> None:
+        """After `start`: penalise a prompt's ids too, as if they were the frames before the first."""
+        assert self.last_drawn is not None
+        ids, from_end = np.unique(prompt[::-1], return_index=True)
+        table = self.last_drawn.new_empty(2, len(ids))
+        upload(table, np.stack([ids, -1 - from_end]).astype(np.int64))
+        self.last_drawn[slot].index_copy_(0, table[0], table[1])
+
 
 @dataclass(frozen=True)
 class Draw:
-    """One draw of a frame. It writes `rows.codes[codebook]`, and halts a row on the end id or on broken logits."""
+    """One draw of a frame. It writes `rows.codes[codebook]`, and halts a row on an end id or on broken logits.
+
+    Logits are broken if one is NaN or plus infinity, or if they leave nothing to draw. Minus infinity bars an id.
+    """
 
     rows: RowState
     head: HeadState
     codebook: int
-    open_ids: int  # ids from here on are barred, but for the end id
-    end_id: int | None = None  # barred until the row has min_frames frames
+    open_ids: int  # ids from here on are barred, but for the end ids
+    end_ids: torch.Tensor | None = None  # int64 [ends]; barred until the row has min_frames frames
     table: torch.Tensor | None = None  # [vocabulary, width]: the next pass's input for each code

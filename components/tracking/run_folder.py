@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from stepgraph.components.audio.wav import encode_wav
 from stepgraph.components.errors import StepgraphError
 
-FORMAT_VERSION = 1
-AUDIO, CODES, RESULT = "audio.wav", "codes.npy", "result.json"
+FORMAT_VERSION = 1  # of result.json and failure.json
+AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
+RESULT, FAILURE = "result.json", "failure.json"
 
 
 def unwritable(path: object, error: OSError) -> StepgraphError:
@@ -22,6 +22,12 @@ def unwritable(path: object, error: OSError) -> StepgraphError:
         f"Can't write to {path}: {error.strerror or error}. "
         "Free some space or fix its permissions, or choose another folder with hydra.run.dir=DIR."
     )
+
+
+def encode_array(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
 
 
 class RunFolder:
@@ -32,15 +38,23 @@ class RunFolder:
         with self._staged({RESULT: b"{}"}):
             pass
 
-    def save(self, audio: np.ndarray, sample_rate: int, codes: np.ndarray, result: Mapping[str, Any]) -> None:
-        codes_file = io.BytesIO()
-        np.save(codes_file, codes)
-        record = json.dumps({"format_version": FORMAT_VERSION, **result}, indent=2, allow_nan=False) + "\n"
-        files = {AUDIO: encode_wav(audio, sample_rate), CODES: codes_file.getvalue(), RESULT: record.encode()}
+    def save(self, files: Mapping[str, bytes], result: Mapping[str, Any]) -> None:
+        with self._staged({**files, RESULT: _encode_record(result)}) as drafts:
+            for name in (RESULT, FAILURE, AUDIO, TEXT, TRACE):  # an earlier run's must not pass for this one's
+                (self.path / name).unlink(missing_ok=True)
+            self._publish(drafts)
+
+    def save_failure(self, failure: Mapping[str, Any]) -> None:
+        """An earlier run's files in the folder stay as they are."""
+        self.write({FAILURE: _encode_record(failure)})
+
+    def write(self, files: Mapping[str, bytes]) -> None:
         with self._staged(files) as drafts:
-            (self.path / RESULT).unlink(missing_ok=True)  # an earlier run's must not describe the new sound
-            for name, draft in drafts.items():
-                draft.replace(self.path / name)
+            self._publish(drafts)
+
+    def _publish(self, drafts: Mapping[str, Path]) -> None:
+        for name, draft in drafts.items():
+            draft.replace(self.path / name)
 
     @contextmanager
     def _staged(self, files: Mapping[str, bytes]) -> Iterator[dict[str, Path]]:
@@ -60,3 +74,7 @@ class RunFolder:
             for draft in drafts.values():
                 with suppress(OSError):
                     draft.unlink()
+
+
+def _encode_record(record: Mapping[str, Any]) -> bytes:
+    return (json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, allow_nan=False) + "\n").encode()

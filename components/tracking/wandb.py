@@ -1,5 +1,6 @@
 """`logger=wandb`. It runs after the run's files are saved, so its failure loses nothing."""
 
+import html
 import logging
 import os
 import secrets
@@ -8,14 +9,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stepgraph.components.errors import check_flag, first_line
-from stepgraph.components.tracking.run_folder import AUDIO
+from stepgraph.components.tracking.metrics import METRIC_KEYS
+from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, TEXT
 
 log = logging.getLogger(__name__)
 
-CONTENT_KEYS = ("text", "text_file", "instruct")  # of `input`: the user's words
+SUMMARY_KEYS = (
+    *("error", "pipeline", "frames", "finish_reason", "audio_seconds", "checkpoint", "weights", "weights_id"),
+    *("device", "device_name", "dtype", "graph", "cache", "kernels", "rows", "notices", "versions"),
+)
+MOST_LOGGED_FRAMES = 10_000
 INIT_SECONDS, FINISH_SECONDS = 20, 120
 OPT_OUT = "logger.upload_content=false keeps them out"
+
+
+def column_of(key: str) -> str:
+    """A config key as a flat column. W&B would read a dot as nesting, which clashes with the group's own column."""
+    return key.replace(".", "/")
 
 
 class WandbTracker:
@@ -23,26 +36,24 @@ class WandbTracker:
         check_flag("logger.upload_content", upload_content)
         self.project, self.entity, self.upload_content = project, entity, upload_content
 
-    def log(self, folder: Path, config: Mapping[str, Any], result: Mapping[str, Any]) -> str:
+    def log(self, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> str:
         try:
-            mode = _choose_mode()
+            mode = choose_mode()
             if mode == "disabled":
                 return "disabled by WANDB_MODE"
             if mode == "online":
                 try:
-                    return self._log_run(mode, folder, config, result)
+                    return self._log_run(mode, folder, record, content)
                 except Exception as error:
                     log.warning("W&B could not log online (%s), so the run is logged offline.", first_line(error))
-            return self._log_run("offline", folder, config, result)
+            return self._log_run("offline", folder, record, content)
         except Exception as error:
             log.warning("W&B failed (%s). The run's files are saved; logger=none skips W&B.", first_line(error))
             return "not logged"
 
-    def _log_run(self, mode: Any, folder: Path, config: Mapping[str, Any], result: Mapping[str, Any]) -> str:
+    def _log_run(self, mode: Any, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> str:
         import wandb
 
-        if not self.upload_content:
-            config = {**config, "input": {key: v for key, v in config["input"].items() if key not in CONTENT_KEYS}}
         settings = wandb.Settings(
             silent=True,
             console="off",
@@ -55,35 +66,54 @@ class WandbTracker:
             finish_timeout=FINISH_SECONDS,
             finish_timeout_raises=True,
         )
+        config = {**record["settings"], **(content if self.upload_content else {})}
         with wandb.init(
             project=str(self.project),
             entity=self.entity,
             id=secrets.token_hex(6),  # an inherited WANDB_RUN_ID would merge a sweep's jobs
-            job_type=result["task"],
+            name=record["name"],
+            group=record["sweep"],
+            job_type=record["task"],
             dir=str(folder),
-            config=dict(config),
+            config={column_of(key): value for key, value in config.items()},
             mode=mode,
             reinit="create_new",
             settings=settings,
         ) as run:
-            entries = dict(result["metrics"])
-            if self.upload_content:
-                entries["audio"] = wandb.Audio(str(folder / AUDIO))
-            run.log(entries)
-            run.summary.update({key: value for key, value in result.items() if key != "metrics"})
-            place = (
-                run.url
-                if mode == "online"
-                else f"offline; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
-            )
+            place = run.url
+            if mode != "online":
+                place = f"offline; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
+            failed, metrics = "error" in record, record.get("metrics", {})
+            logged = {} if failed else self._log_outputs(run, folder, metrics)
+            summary = {key: metrics.get(key) for key in METRIC_KEYS} | {key: record.get(key) for key in SUMMARY_KEYS}
+            summary |= {key: None for key in ("audio", "text") if key not in logged}
+            if failed and not self.upload_content:
+                summary["error"] = "kept out, since it may quote the text"
+            run.summary.update(summary | {"status": "failed" if failed else "finished"})
+            run.finish(exit_code=int(failed))
         if not self.upload_content:
             return f"{place}\ntext and audio were kept out"
         if mode == "online":
             return f"{place}\ntext and audio were uploaded ({OPT_OUT})"
         return f"{place}\nnothing was uploaded; syncing uploads the text and audio too ({OPT_OUT})"
 
+    def _log_outputs(self, run: Any, folder: Path, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        import wandb
 
-def _choose_mode() -> str:
+        run.define_metric("frame", summary="none", hidden=True)
+        run.define_metric("frame_ms", step_metric="frame", summary="none")
+        for frame, milliseconds in enumerate(np.load(folder / FRAME_TIMES)[:MOST_LOGGED_FRAMES].tolist()):
+            run.log({"frame": frame, "frame_ms": milliseconds})
+        entries = {key: value for key, value in metrics.items() if value is not None}
+        if self.upload_content and (folder / AUDIO).is_file():
+            entries["audio"] = wandb.Audio(str(folder / AUDIO))
+        elif self.upload_content:
+            entries["text"] = wandb.Html(f"<pre>{html.escape((folder / TEXT).read_text(encoding='utf-8'))}</pre>")
+        run.log(entries)
+        return entries
+
+
+def choose_mode() -> str:
     """Online only with stored credentials, and unless the user turned it off. It never prompts."""
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb

@@ -1,4 +1,5 @@
-# Time one request over and over, at a fixed length: max_frames, or else 125 frames.
+# Time requests over and over, batch.rows at once, at a fixed length: max_frames, or else 125 frames.
 _target_: stepgraph.pipelines.tasks.benchmark.Benchmark
-warmup: 1 # untimed requests
-repeats: 10
+prompts_file: null # one prompt a line, in place of input.text
+warmup: 1 # untimed batches
+repeats: 10 # of all the prompts

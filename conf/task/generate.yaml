@@ -1,2 +1,2 @@
-# Run one request and save its sound.
+# Run one request and save its output.
 _target_: stepgraph.pipelines.tasks.generate.Generate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.cache.static import StaticCache
+from stepgraph.components.cache.options import Cache
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.graph.step import Segment, Stage, Step
 from stepgraph.components.kernels.base import Kernels
@@ -40,7 +40,7 @@ class TalkerFrames:
         layout: Qwen3TTSLayout,
         weights: Qwen3TTSWeights,
         kernels: Kernels,
-        cache: StaticCache,
+        cache: Cache,
         policy: GraphPolicy,
         lane: Lane,
         slots: int,
@@ -48,24 +48,25 @@ class TalkerFrames:
         self._layout, self._weights, self._kernels = layout, weights, kernels
         device = lane.device
         self.rows = RowState(slots, layout.codebooks, device)
-        self.cache = cache.allocate(weights.talker, slots)
+        self.cache = cache.allocate(weights.talker.cache_shape, slots, prompt_pass=LONGEST_BUCKET)
         self._depth_cache = weights.predictor.new_cache(slots, layout.codebooks)  # scratch: each frame starts it anew
         self._first_head = HeadState(slots, device, penalized_vocabulary=layout.vocabulary)
         self._depth_head = HeadState(slots, device)
+        self._end_ids = torch.full((1,), layout.control_ids["eos_token"], device=device)
 
         feed_rows = cache.capacity + LONGEST_BUCKET  # a bucket may run past the last real row
         self._ids = torch.zeros(2, feed_rows, dtype=torch.int64, device=device)  # of the prompt being admitted
         self._feed = weights.talker.new_hidden(slots, feed_rows)
         self._last_feed_row = torch.zeros(slots, dtype=torch.int64, device=device)
         self._embed_prompt = BucketedPass(self._embedding_step, LONGEST_BUCKET, policy, lane)
-        self._prefill = BucketedPass(self._prefill_step, cache.capacity, policy, lane)
+        self._prefill = BucketedPass(self._prefill_step, self.cache.capacity, policy, lane)
 
     def admit(self, slot: int, prompt: Admission) -> int:
         ids, last_prompt_row = prompt.prompt.ids, prompt.prompt.length - 1
         for side, side_ids in zip(self._ids, ids, strict=True):
             upload(side[: len(side_ids)], side_ids)
         self._embed_prompt(slot, ids.shape[1])
-        self.cache.clear(slot)
+        self.cache.clear(slot, prompt.prompt.length)
         self._prefill(slot, last_prompt_row)
         self._depth_cache.clear(slot)
         self._last_feed_row[slot].fill_(ids.shape[1] - 1)
@@ -109,8 +110,8 @@ class TalkerFrames:
         # The predictor's first two positions, the talker's output and code 0, share one pass.
         opening, depth_hidden = weights.predictor.new_hidden(batch, 2), weights.predictor.new_hidden(batch, 1)
 
-        end_id, tables = layout.control_ids["eos_token"], [*weights.predictor_tables, None]
-        first_draw = Draw(self.rows, self._first_head, 0, layout.first_codes, end_id, tables[0])
+        tables = [*weights.predictor_tables, None]
+        first_draw = Draw(self.rows, self._first_head, 0, layout.first_codes, self._end_ids, tables[0])
         first_code = self._draw_segment(hidden, weights.talker.norm, weights.head, first_draw, span, opening[:, 1:])
         stages = [
             Stage("embed", [self._input_segment(span, hidden)]),

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from stepgraph.components.errors import InputError, check_flag, check_text
-from stepgraph.pipelines.pipeline import Request
+from stepgraph.pipelines.request import Request
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,89 @@
 """`task=benchmark`."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tqdm import tqdm
 
-from stepgraph.components.errors import check_integer
-from stepgraph.components.runtime.device import measure_bandwidth
-from stepgraph.pipelines.pipeline import Pipeline, Request
-from stepgraph.pipelines.tasks.measure import Metrics, Outcome, TimedRequest, speed_metrics, timed_load, timed_request
+from stepgraph.components.errors import InputError, check_integer, check_text
+from stepgraph.components.loading.text_file import read_text_file
+from stepgraph.components.runtime.device import GIGABYTE
+from stepgraph.components.runtime.memory import measure_bandwidth
+from stepgraph.components.tracking.metrics import Metrics
+from stepgraph.pipelines.pipeline import Pipeline
+from stepgraph.pipelines.request import Request
+from stepgraph.pipelines.tasks.measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
 
 DEFAULT_FRAMES = 125
-GIGABYTE = 1e9
+MOST_PROMPTS = 10_000
 
 
 class Benchmark:
-    """Times the `stream` call that users make, with nothing kept from one request to the next.
+    """Times the `stream` call that users make, on full batches, with nothing kept from one request to the next.
 
     Unless `min_frames` is given, the end of speech is barred, so that every configuration makes as many frames.
     """
 
     name = "benchmark"
 
-    def __init__(self, *, warmup: int = 1, repeats: int = 10) -> None:
+    def __init__(self, *, warmup: int = 1, repeats: int = 10, prompts_file: str | None = None) -> None:
         check_integer("task.warmup", warmup, 0, 10_000)
         check_integer("task.repeats", repeats, 1, 10_000)
         self.warmup, self.repeats = warmup, repeats
+        self.prompts = {} if prompts_file is None else _read_prompts(prompts_file)
 
-    def run(self, pipeline: Pipeline, request: Request, started: float) -> Outcome:
-        frames = request.max_frames or max(request.min_frames or 0, DEFAULT_FRAMES)
-        request = replace(
-            request, max_frames=frames, min_frames=frames if request.min_frames is None else request.min_frames
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], started: float) -> Outcome:
+        startup, peak = timed_load(pipeline, started)
+        requests, rows = [_at_fixed_length(request) for request in requests], pipeline.info.rows
+        # The last batch is filled up from the first prompts, so that all are as large.
+        batches = [
+            [requests[(first + row) % len(requests)] for row in range(rows)] for first in range(0, len(requests), rows)
+        ]
+        frames = (self.warmup + self.repeats * len(batches)) * rows * (requests[0].max_frames or 0)
+        timed: list[list[TimedRequest]] = []
+        with tqdm(desc="benchmarking", total=frames, unit=" frames", leave=False, disable=None) as progress:
+            for number in range(self.warmup):
+                timed_batch(pipeline, batches[number % len(batches)], progress.update)
+            for batch in batches * self.repeats:
+                results = timed_batch(pipeline, batch, progress.update)
+                if batch is batches[0]:
+                    saved = results[0]
+                timed.append([replace(result, generation=None) for result in results])
+        metrics = speed_metrics(pipeline, timed, peak)
+        metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"]) | startup
+        repeats = [
+            [request for batch in timed[first : first + len(batches)] for request in batch if request.frames]
+            for first in range(0, len(timed), len(batches))
+        ]
+        medians = [statistics.median(1e3 * r.seconds / r.frames for r in repeat) for repeat in repeats if repeat]
+        return Outcome(saved, metrics, rows, medians)
+
+
+def _read_prompts(path: str) -> dict[str, str]:
+    check_text("task.prompts_file", path)
+    lines = enumerate(read_text_file("task.prompts_file", path, margins=True).split("\n"), 1)
+    prompts = {f"line {number} of '{path}'": line.strip() for number, line in lines if line.strip()}
+    if not 1 <= len(prompts) <= MOST_PROMPTS:
+        raise InputError(
+            f"task.prompts_file is '{path}', which has {len(prompts)} prompts. Give 1 to {MOST_PROMPTS}, one a line."
         )
-        startup = timed_load(pipeline, started)
-        count = self.warmup + self.repeats
-        with tqdm(desc="benchmarking", total=count * frames, unit=" frames", leave=False, disable=None) as progress:
-            timed = [timed_request(pipeline, request, progress.update) for _ in range(count)][self.warmup :]
-        metrics = speed_metrics(pipeline, timed)  # reads the peak memory, before the bandwidth test adds to it
-        return Outcome(
-            timed[-1].generation, metrics | _against_floor(pipeline, timed[-1], metrics["ms_per_frame"]) | startup
-        )
+    return prompts
 
 
-def _against_floor(pipeline: Pipeline, request: TimedRequest, ms_per_frame: float | None) -> Metrics:
-    """The floor is the time to read a frame's weights and cache once, at the rate of a large copy on this device."""
+def _at_fixed_length(request: Request) -> Request:
+    frames = request.max_frames or max(request.min_frames or 0, DEFAULT_FRAMES)
+    return replace(request, max_frames=frames, min_frames=frames if request.min_frames is None else request.min_frames)
+
+
+def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], ms_per_frame: float | None) -> Metrics:
+    """The floor is the time to read a frame's weights and caches once, at the rate of a large copy on this device."""
     info = pipeline.info
-    frame_bytes = info.weight_bytes_per_frame + request.mean_position * info.cache_bytes_per_position
+    positions = statistics.mean(
+        sum(min(request.prompt_positions + request.frames / 2, info.cache_positions) for request in batch)
+        for batch in timed
+    )
+    frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
     bandwidth = measure_bandwidth(pipeline.device)
     floor_ms = 1e3 * frame_bytes / bandwidth
     return {

@@ -1,8 +1,8 @@
-"""Timing a request as its caller sees it: from the text to the last sample on the host."""
+"""Timing requests as their caller sees them: from the text to the last sample on the host."""
 
-import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,78 +10,108 @@ import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from stepgraph.components.runtime.device import MEGABYTE, peak_memory_mb, reset_peak_memory
-from stepgraph.pipelines.job import Generation
-from stepgraph.pipelines.pipeline import Pipeline, Request
-
-Metrics = dict[str, float | None]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    generation: Generation
-    metrics: Metrics
-
-
-class Task(Protocol):
-    """An option of the `task` group."""
-
-    name: str
-
-    def run(self, pipeline: Pipeline, request: Request, started: float) -> Outcome:
-        """`started` is `time.perf_counter()` when the job began."""
+from stepgraph.components.runtime.device import GIGABYTE, MEGABYTE
+from stepgraph.components.runtime.memory import PeakMemory, measure_link
+from stepgraph.components.tracking.metrics import Metrics
+from stepgraph.pipelines.job import Chunk, Generation
+from stepgraph.pipelines.pipeline import Pipeline
+from stepgraph.pipelines.request import Request
 
 
 @dataclass(frozen=True)
 class TimedRequest:
-    generation: Generation
+    request: Request
+    generation: Generation | None  # None once a long benchmark has let it go
+    frames: int
+    audio_seconds: float
     seconds: float
     first_audio_seconds: float | None  # None if it made no frame
-    frame_gaps: np.ndarray  # seconds between one frame's codes and the next's
-    mean_position: float  # in the cache, over its frames
+    frame_ms: np.ndarray  # until each frame's codes reached the host: from the request, then from the frame before
+    prompt_positions: int
 
 
-def timed_load(pipeline: Pipeline, started: float) -> Metrics:
-    reset_peak_memory(pipeline.device)
+@dataclass(frozen=True)
+class Outcome:
+    saved: TimedRequest  # the one whose output goes into the run's folder
+    metrics: Metrics
+    rows: int  # requests that ran at once
+    repeats: list[float]  # ms a frame in each repeat of the whole workload
+
+
+class Task(Protocol):
+    """An option of the `task` group that drives a pipeline."""
+
+    name: str
+    prompts: Mapping[str, str]  # texts of its own in place of `input.text`, by where each comes from
+
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], started: float) -> Outcome:
+        """`started` is `time.perf_counter()` when the job began."""
+
+
+def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:
+    peak = PeakMemory(pipeline.device)
     begin = time.perf_counter()
     status = "loading weights, compiling kernels and capturing graphs"
     with tqdm(bar_format=status, leave=False, disable=None), logging_redirect_tqdm():
         pipeline.load()
     ready = time.perf_counter()
-    return {"startup_s": ready - started, "load_s": ready - begin}
+    return {"startup_s": ready - started, "load_s": ready - begin}, peak
 
 
-def timed_request(pipeline: Pipeline, request: Request, on_frames: Callable[[int], object]) -> TimedRequest:
-    chunks, first = [], None
-    begin = time.perf_counter()
-    with pipeline.stream(request) as stream:
-        for chunk in stream:
-            first = first or time.perf_counter() - begin
-            chunks.append(chunk)
-            on_frames(len(chunk.codes))
-        seconds = time.perf_counter() - begin
-    job = stream._job
-    generation = Generation.join(chunks, pipeline.sample_rate, pipeline.codebooks, job.halt_reason or "cancelled")
-    mean_position = job.prompt_positions + len(job.frame_times) / 2
-    return TimedRequest(generation, seconds, first, np.diff(job.frame_times), mean_position)
+def timed_batch(
+    pipeline: Pipeline, requests: Sequence[Request], on_frames: Callable[[int], object]
+) -> list[TimedRequest]:
+    """Send the requests at one instant, and read them in turn."""
+    chunks: list[list[Chunk]] = [[] for _ in requests]
+    firsts: dict[int, float] = {}  # seconds, by row
+    ends: dict[int, float] = {}
+    with ExitStack() as stack:
+        begin = time.perf_counter()
+        streams = [stack.enter_context(pipeline.stream(request)) for request in requests]
+        while len(ends) < len(streams):
+            for row in [row for row in range(len(streams)) if row not in ends]:
+                chunk = next(streams[row], None)
+                if chunk is None:
+                    ends[row] = time.perf_counter() - begin
+                    continue
+                if row not in firsts:
+                    firsts[row] = time.perf_counter() - begin
+                chunks[row].append(chunk)
+                on_frames(len(chunk.codes))
+    timed = []
+    for row, (request, stream) in enumerate(zip(requests, streams, strict=True)):
+        job, rate = stream._job, pipeline.sample_rate
+        generation = Generation.join(chunks[row], rate, pipeline.codebooks, job.halt_reason or "cancelled")
+        frame_ms = 1e3 * np.diff([*[begin] * (job.frames == len(job.frame_times)), *job.frame_times])
+        lengths = job.frames, len(generation.audio) / (rate or 1), ends[row]
+        timed.append(TimedRequest(request, generation, *lengths, firsts.get(row), frame_ms, job.prompt_positions))
+    return timed
 
 
-def speed_metrics(pipeline: Pipeline, requests: Sequence[TimedRequest]) -> Metrics:
-    """Medians over the requests, and percentiles over all their frames. A figure with no frame behind it is None."""
-    spoken = [request for request in requests if len(request.generation.codes)]
-    gaps = np.concatenate([request.frame_gaps for request in requests])
-
-    def median(value: Callable[[TimedRequest], float]) -> float | None:
-        return statistics.median(map(value, spoken)) if spoken else None
-
-    return {
-        "ms_per_frame": median(lambda request: 1e3 * request.seconds / len(request.generation.codes)),
-        "ms_per_frame_median": 1e3 * float(np.median(gaps)) if len(gaps) else None,
-        "ms_per_frame_p99": 1e3 * float(np.percentile(gaps, 99)) if len(gaps) else None,
-        "first_audio_ms": median(lambda request: 1e3 * (request.first_audio_seconds or 0)),
-        "times_real_time": median(
-            lambda request: len(request.generation.audio) / pipeline.sample_rate / request.seconds
-        ),
-        "peak_memory_mb": peak_memory_mb(pipeline.device),
-        "weights_mb": pipeline.info.weight_bytes / MEGABYTE,
+def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]], peak: PeakMemory) -> Metrics:
+    """Percentiles over the requests that made a frame, and over the gaps between all their frames."""
+    requests, info = [request for batch in batches for request in batch if request.frames], pipeline.info
+    gaps = np.concatenate([np.zeros(0), *(request.frame_ms[1:] for request in requests)])
+    first_audio = [1e3 * (request.first_audio_seconds or 0) for request in requests]
+    totals = [1e3 * request.seconds for request in requests]
+    metrics = {
+        "ms_per_frame": _percentile([1e3 * request.seconds / request.frames for request in requests]),
+        **{f"ms_per_frame_p{share}": _percentile(gaps, share) for share in (50, 95, 99)},
+        "times_real_time": _percentile([r.audio_seconds / r.seconds for r in requests if pipeline.sample_rate]),
+        "frames_per_s": _percentile([sum(r.frames for r in rs) / max(r.seconds for r in rs) for rs in batches]),
+        "first_audio_ms": _percentile(first_audio),
+        "first_audio_ms_p95": _percentile(first_audio, 95),
+        **{f"request_ms_p{share}": _percentile(totals, share) for share in (50, 95)},
+        "peak_memory_mb": peak.megabytes(),  # before a test of the device adds to it
+        "weights_mb": info.weight_bytes / MEGABYTE,
     }
+    if info.streamed_bytes:
+        metrics["streamed_mb"] = info.streamed_bytes / MEGABYTE
+        metrics["upload_gb_per_s"] = 1e3 * info.uploaded_bytes_per_frame / gaps.mean() / GIGABYTE if len(gaps) else None
+        metrics["link_gb_per_s"] = measure_link(pipeline.device) / GIGABYTE
+    return metrics
+
+
+def _percentile(values: Sequence[float] | np.ndarray, share: int = 50) -> float | None:
+    """One value has a median, and no tail."""
+    return float(np.percentile(values, share)) if len(values) > (share > 50) else None

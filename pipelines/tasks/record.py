@@ -1,61 +1,92 @@
-"""What a finished run says of itself: `result.json`, and the summary on the terminal."""
+"""What a finished run leaves: its files, `result.json`, and the summary on the terminal."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import stepgraph
-from stepgraph.components.tracking.run_folder import AUDIO
-from stepgraph.pipelines.pipeline import Pipeline, Request
+from stepgraph.components.audio.wav import encode_wav
+from stepgraph.components.tracking.metrics import METRIC_KEYS
+from stepgraph.components.tracking.run_folder import AUDIO, CODES, FRAME_TIMES, TEXT, TRACE, encode_array
+from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.tasks.measure import Outcome
+from stepgraph.pipelines.tasks.profile import stage_lines
 
-RAN_ON = ("checkpoint", "weights", "device", "device_name", "dtype", "graph", "cache", "kernels")
+RAN_ON = ("checkpoint", "weights", "weights_id", "device", "device_name", "dtype", "graph", "cache", "kernels")
 METRIC_LINES = {  # each part is shown if the run has its figures
     "speed": (
         "{ms_per_frame:.2f} ms a frame",
-        "median {ms_per_frame_median:.2f}, p99 {ms_per_frame_p99:.2f}",
+        "p50 {ms_per_frame_p50:.2f}, p95 {ms_per_frame_p95:.2f}, p99 {ms_per_frame_p99:.2f}",
         "{times_real_time:.3g}x real time",
-        "first audio in {first_audio_ms:.1f} ms",
+        "{frames_per_s:.4g} frames a second",
+    ),
+    "latency": (
+        "first {output} in {first_audio_ms:.1f} ms",
+        "p95 {first_audio_ms_p95:.1f}",
+        "a request in {request_ms_p50:.0f} ms, p95 {request_ms_p95:.0f}",
     ),
     "bandwidth": (
         "{achieved_gb_per_s:.0f} of {device_gb_per_s:.0f} GB/s",
         "{times_floor:.2f}x the floor of {floor_ms_per_frame:.2f} ms a frame",
     ),
+    "streaming": ("{streamed_mb:.4g} MB of weights", "{upload_gb_per_s:.1f} of the link's {link_gb_per_s:.1f} GB/s"),
     "footprint": ("start-up {startup_s:.1f} s", "peak memory {peak_memory_mb:.0f} MB", "weights {weights_mb:.0f} MB"),
 }
+SHOWN_CHARACTERS = 2000
 
 
-def result_of(task: str, pipeline: Pipeline, request: Request, outcome: Outcome) -> dict[str, Any]:
-    """It holds none of the user's text."""
-    generation, info = outcome.generation, pipeline.info
+def files_of(outcome: Outcome) -> dict[str, bytes]:
+    generation = outcome.saved.generation
+    assert generation is not None
+    rate = generation.sample_rate
     return {
-        "task": task,
+        AUDIO if rate else TEXT: encode_wav(generation.audio, rate) if rate else generation.text.encode(),
+        CODES: encode_array(generation.codes),
+        FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
+    }
+
+
+def result_of(pipeline: Pipeline, outcome: Outcome) -> dict[str, Any]:
+    """It holds none of the user's text."""
+    saved, info = outcome.saved, pipeline.info
+    assert saved.generation is not None
+    metrics = {key: outcome.metrics.get(key) for key in METRIC_KEYS}
+    return {
         "pipeline": pipeline.name,
-        "frames": len(generation.codes),
-        "finish_reason": generation.finish_reason,
-        "sample_rate": generation.sample_rate,
-        "audio_seconds": len(generation.audio) / generation.sample_rate,
-        "seed": request.seed,
+        "frames": saved.frames,
+        "finish_reason": saved.generation.finish_reason,
+        "sample_rate": pipeline.sample_rate or None,
+        "audio_seconds": saved.audio_seconds if pipeline.sample_rate else None,
+        "seed": saved.request.seed,
+        "prompt_positions": saved.prompt_positions,
+        "rows": outcome.rows,
         **{key: getattr(info, key) for key in RAN_ON},
         "notices": list(info.notices),
         "versions": {"stepgraph": stepgraph.__version__, "torch": str(torch.__version__)},
-        "metrics": {key: None if value is None else round(value, 4) for key, value in outcome.metrics.items()},
+        "metrics": {key: None if value is None else round(value, 4) for key, value in metrics.items()},
+        "repeats": [round(value, 4) for value in outcome.repeats],
     }
 
 
 def summary_of(result: Mapping[str, Any], folder: Path) -> str:
-    metrics = {key: value for key, value in result["metrics"].items() if value is not None}
-    noise = " (random weights: the sound is noise)" if result["weights"] == "random" else ""
-    lines = {
-        "audio": str(folder / AUDIO),
-        "length": "{audio_seconds:.2f} s, {frames} frames, finish_reason={finish_reason}".format(**result),
-        "model": f"{result['checkpoint']}{noise}",
-        "engine": "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result),
-    }
+    sound = result["sample_rate"] is not None
+    values = {key: value for key, value in result["metrics"].items() if value is not None}
+    values["output"] = "audio" if sound else "token"
+    length = "{frames} frames, finish_reason={finish_reason}".format(**result)
+    if sound:
+        lines = {"audio": str(folder / AUDIO), "length": f"{result['audio_seconds']:.2f} s, {length}"}
+    else:
+        lines = {"text": f"{folder / TEXT}\n{_opening_of(folder / TEXT)}", "length": length}
+    noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""
+    lines["model"] = f"{result['checkpoint']}{noise}"
+    lines["engine"] = "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result)
     for label, parts in METRIC_LINES.items():
-        lines[label] = "; ".join(filter(None, (_filled(part, metrics) for part in parts)))
+        lines[label] = "; ".join(filter(None, (_filled(part, values) for part in parts)))
+    if "stage_ms" in result:
+        lines |= {"stages": stage_lines(result["stage_ms"]), "trace": str(folder / TRACE)}
     return "\n".join(summary_line(label, text) for label, text in lines.items() if text)
 
 
@@ -63,8 +94,15 @@ def summary_line(label: str, text: str) -> str:
     return f"{label:<11}" + text.replace("\n", "\n" + " " * 11)
 
 
-def _filled(template: str, metrics: Mapping[str, float]) -> str | None:
+def _opening_of(path: Path) -> str:
+    """A model's text, without the control characters that a terminal would obey."""
+    text = path.read_text(encoding="utf-8").strip()
+    shown = "".join(c if c.isprintable() or c == "\n" else " " for c in text[:SHOWN_CHARACTERS])
+    return shown if len(text) <= SHOWN_CHARACTERS else f"{shown}..."
+
+
+def _filled(template: str, values: Mapping[str, object]) -> str | None:
     try:
-        return template.format(**metrics)
+        return template.format(**values)
     except KeyError:
         return None

@@ -134,7 +134,7 @@ def test_a_dropped_stream_frees_its_row(one_row):
 @pytest.mark.parametrize("part", ["model", "codec"])
 def test_nan_is_an_error_and_spoils_no_later_request(one_row, device, part):
     loop = one_row._loop
-    decoder = loop._maker._weights.talker if part == "model" else loop._codec._decoder.weights.transformer
+    decoder = loop._maker._weights.talker if part == "model" else loop._renderer._decoder.weights.transformer
     gain = decoder.layers[0].mlp_norm.gain
     stream = one_row.stream(case_request("long"))
     assert np.isfinite(next(stream).audio).all()

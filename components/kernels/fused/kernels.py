@@ -9,7 +9,8 @@ from stepgraph.components.cache.storage import LayerCache
 from stepgraph.components.graph.recording import launch
 from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.fused import attention as attention_kernels
-from stepgraph.components.kernels.fused import projection, sampling, streaming, tiles
+from stepgraph.components.kernels.fused import projection, sampling, split_attention, streaming, tiles, wide_sampling
+from stepgraph.components.kernels.fused.attention_parts import ANY_REACH
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.state import Draw
@@ -22,7 +23,9 @@ class FusedKernels:
         self.pdl = pdl
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-        launch(kernel[grid], *args, **options, PDL=self.pdl, **({"launch_pdl": True} if self.pdl else {}))
+        options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
+        with torch.cuda.device_of(args[0]):  # Triton launches on the current device, wherever the tensors are
+            launch(kernel[grid], *args, **options)
 
     def project(
         self,
@@ -57,20 +60,33 @@ class FusedKernels:
         rows, steps, _ = qkv.shape
         heads, head_dim = attention.heads, attention.head_dim
         out = qkv.new_empty(rows, steps, heads * head_dim)
-        gains = [norm and norm.gain for norm in (attention.query_norm, attention.key_norm)]
-        operands = (
-            *(qkv, *gains, attention.frequencies, cache.keys, cache.values, out),
-            *(span.slots, span.start, span.count, cache.keys.shape[2], cache.window),
-            *(attention.scale, attention.query_norm.eps if attention.query_norm else 0.0),
-        )
+        query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
+        operands = (qkv, query_gain, key_gain, attention.frequencies, cache.keys, cache.values, out)
+        places = (span.slots, span.start, span.count)
+        capacity, reach = cache.keys.shape[2], min(attention.window or ANY_REACH, ANY_REACH)
+        view = (*places, cache.pinned, capacity, cache.window, reach)
+        factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
         sizes = (heads, attention.kv_heads, head_dim)
-        if steps == 1:
-            tile = tiles.one_query(head_dim, cache.window, rows, qkv.element_size())
-            self._launch(attention_kernels.attend_one, (heads, rows), *operands, *sizes, **tile)
-        else:
+        if steps > 1:
             tile = tiles.many_queries(head_dim)
             grid = (heads, rows, cdiv(steps, tile["BLOCK_Q"]))
-            self._launch(attention_kernels.attend_many, grid, *operands, steps, *sizes, **tile)
+            self._launch(attention_kernels.attend_many, grid, *operands, *view, *factors, steps, *sizes, **tile)
+        elif not cache.split_keys:
+            tile = tiles.one_query(head_dim, min(cache.window, reach), rows, qkv.element_size())
+            self._launch(attention_kernels.attend_one, (heads, rows), *operands, *view, *factors, *sizes, **tile)
+        else:
+            tile = tiles.key_parts(*sizes, capacity, rows, qkv.element_size())
+            parts = tile["PARTS"]
+            results = [qkv.new_empty(rows, heads, parts * size, dtype=torch.float32) for size in (head_dim, 2)]
+            self._launch(
+                split_attention.attend_part,
+                (parts, attention.kv_heads, rows),
+                *(qkv, query_gain, attention.frequencies, cache.keys, cache.values, *results),
+                *(*places, capacity, reach, *factors, *sizes),
+                **tile,
+            )
+            merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
+            self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
 
     def extend(
@@ -89,15 +105,20 @@ class FusedKernels:
         )
         return out
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor) -> None:
-        rows, head, vocabulary = draw.rows, draw.head, logits.shape[2]
-        width = out.shape[2]
-        self._launch(
-            sampling.sample,
-            (len(logits),),
-            *(logits, draw.table, out, out.stride(0), span.slots),
-            *(rows.codes[draw.codebook], rows.halt, rows.frames, rows.min_frames, rows.noise_key),
-            *(head.temperature, head.top_k, head.top_p, head.penalty, head.penalty_window, head.last_drawn),
-            *(draw.codebook, draw.open_ids, -1 if draw.end_id is None else draw.end_id, vocabulary, width),
-            **tiles.draw(vocabulary, width),
-        )
+    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
+        rows, head, (batch, _, vocabulary) = draw.rows, draw.head, logits.shape
+        out = logits if out is None else out  # not written without a table
+        width, ends = 1 if draw.table is None else out.shape[2], 0 if draw.end_ids is None else len(draw.end_ids)
+        outputs = (draw.table, out, out.stride(0), span.slots, rows.codes[draw.codebook], rows.halt, rows.frames)
+        noise = (rows.min_frames, rows.noise_key, head.temperature)
+        barring = (head.penalty, head.penalty_window, head.last_drawn, draw.end_ids, draw.codebook, draw.open_ids)
+        tile = tiles.draw(vocabulary, width)
+        if vocabulary <= tile["BLOCK_V"]:
+            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, ends, vocabulary, width)
+            self._launch(sampling.sample, (batch,), *arguments, **tile)
+            return
+        work, block = logits.new_empty(batch, 2, vocabulary), tiles.SCORING_BLOCK
+        scoring = (logits, work, span.slots, rows.frames, *noise, *barring, ends, vocabulary, block)
+        self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), batch), *scoring)
+        values = (head.temperature, head.top_k, head.top_p, head.last_drawn, draw.end_ids)
+        self._launch(wide_sampling.draw_scored, (batch,), work, *outputs, *values, ends, vocabulary, width, **tile)

@@ -3,7 +3,8 @@
 Every kernel calls `wait_for_inputs` once, and writes nothing before it. Until then it may read weights and no more,
 with one exception. A plain projection, with no activation and no residual, never releases early, so its successor
 starts only when all before it have finished. Attention and sampling always follow one, and so may also read row state
-and the cache before they wait.
+and the cache before they wait. Where they are two kernels, the first does not release early either, so the second may
+also read what the projection wrote.
 """
 
 import triton

@@ -12,6 +12,9 @@ SHARED_BYTES = 80 * 1024  # for a loop's pipeline; consumer cards give a program
 DOT_MINIMUM = 16  # the shortest side that tl.dot takes
 ONE_BLOCK_WINDOW = 32  # positions; up to here attention is faster without tensor cores
 WARP_WEIGHTS = 4096  # what one warp holds in registers while it waits
+MOST_KEY_PARTS = 64
+WIDEST_DRAW = 8192  # ids that one program holds in registers
+SCORING_BLOCK = 1024  # ids
 
 # (outputs, inputs, gated) -> (BLOCK_N, BLOCK_K, warps), where a search on an H200 beat the rule in `few_tokens`.
 MEASURED = {
@@ -55,6 +58,14 @@ def one_query(head_dim: int, window: int, rows: int, element_bytes: int) -> Tile
     return {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": False, "num_warps": warps, "num_stages": stages}
 
 
+def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int, element_bytes: int) -> Tiles:
+    block_d, block_g = (max(DOT_MINIMUM, next_power_of_2(size)) for size in (head_dim, heads // kv_heads))
+    block_t = _clamped(32768 // (block_d * element_bytes), 128)  # long blocks beat pipelined short ones on an H100
+    wanted = min(cdiv(2 * ENOUGH_PROGRAMS, rows * kv_heads), cdiv(capacity, block_t), MOST_KEY_PARTS)
+    parts = max(next_power_of_2(wanted), 2)
+    return {"PARTS": parts, "BLOCK_G": block_g, "BLOCK_D": block_d, "BLOCK_T": block_t, "num_warps": 4, "num_stages": 1}
+
+
 def many_queries(head_dim: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     return {"BLOCK_D": block_d, "BLOCK_Q": 16, "BLOCK_T": 32, "num_warps": 8, "num_stages": 2}
@@ -65,7 +76,8 @@ def history(reach: int) -> Tiles:
 
 
 def draw(vocabulary: int, width: int) -> Tiles:
-    return {"BLOCK_V": next_power_of_2(vocabulary), "BLOCK_W": next_power_of_2(width), "num_warps": 8}
+    block_v = min(next_power_of_2(vocabulary), WIDEST_DRAW)
+    return {"BLOCK_V": block_v, "BLOCK_W": next_power_of_2(width), "num_warps": 8 if block_v < WIDEST_DRAW else 32}
 
 
 def _clamped(size: int, largest: int) -> int:

@@ -56,25 +56,36 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
 
 @pytest.mark.parametrize(("head_dim", "normed"), [(16, True), (24, False)])
 @pytest.mark.parametrize(
-    ("steps", "start", "count", "capacity", "window"),
+    ("steps", "start", "count", "capacity", "options"),
     [
-        (1, [0, 7], [1, 1], 8, None),
-        (1, [299, 40], [1, 0], 300, None),
-        (1, [100, 3], [1, 1], 12, 12),
-        (1, [700, 0], [1, 1], 303, 300),
-        (2, [0, 0], [2, 2], 16, None),
-        (40, [70, 5], [37, 0], 110, None),
-        (4, [101, 2], [4, 3], 15, 12),
-        (40, [90, 0], [40, 33], 44, 5),
+        (1, [0, 7], [1, 1], 8, {}),
+        (1, [299, 40], [1, 0], 300, {}),
+        (1, [100, 3], [1, 1], 12, {"window": 12}),
+        (1, [700, 0], [1, 1], 303, {"window": 300}),
+        (1, [100, 3], [1, 1], 12, {"pinned": [5, 0, 11]}),
+        (1, [700, 299], [1, 1], 303, {"window": 300, "pinned": [270, 0, 9]}),
+        (1, [60, 21], [1, 1], 40, {"pinned": [20, 0, 30], "reach": 35}),
+        (1, [0, 7], [1, 1], 9, {"split_keys": True}),
+        (1, [2199, 65], [1, 1], 2200, {"split_keys": True}),
+        (1, [299, 40], [1, 0], 300, {"split_keys": True, "reach": 100}),
+        (2, [0, 0], [2, 2], 16, {}),
+        (40, [70, 5], [37, 0], 110, {}),
+        (4, [101, 2], [4, 3], 15, {"reach": 12}),
+        (40, [90, 0], [40, 33], 44, {"window": 5}),
+        (40, [90, 3], [40, 33], 59, {"window": 20, "pinned": [10, 0, 7]}),
+        (40, [30, 0], [40, 33], 89, {"window": 50, "pinned": [20, 0, 40], "reach": 45}),
     ],
 )
-def test_attend(fused, random, device, head_dim, normed, steps, start, count, capacity, window):
+def test_attend(fused, random, device, head_dim, normed, steps, start, count, capacity, options):
     frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
     norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
-    attention = Attention(4, 2, head_dim, head_dim**-0.5, frequencies, *norms)
+    attention = Attention(4, 2, head_dim, head_dim**-0.5, frequencies, *norms, options.get("reach"))
     before, qkv = random(1, 2, 3, 2, capacity, head_dim), random(2, steps, 8 * head_dim)
     span = span_of([2, 0], start, count, device)
-    fused_cache, plain_cache = KVCache(before.clone(), window), KVCache(before.clone(), window)
+    layout = {"pins": "pinned" in options, "split_keys": "split_keys" in options}
+    fused_cache, plain_cache = (KVCache(before.clone(), options.get("window"), **layout) for _ in range(2))
+    for cache in (fused_cache, plain_cache) if "pinned" in options else ():
+        cache.pinned.copy_(torch.tensor(options["pinned"]))
 
     got = fused.attend(qkv, attention, fused_cache.layers[0], span)
     expected = plain.attend(qkv, attention, plain_cache.layers[0], span)
@@ -90,18 +101,21 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 @pytest.mark.parametrize(("rows", "steps"), [(1, 1), (8, 1), (1, 128)])
-def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, rows, steps):
+@pytest.mark.parametrize("split_keys", [False, True])
+def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, rows, steps, split_keys):
     frequencies = (1e6 ** -(torch.arange(0, 128, 2, device=device) / 128)).repeat(2)
     tensors = [random(128), random(1, 2, rows, 8, 2048, 128), random(rows, steps, 32 * 128)]
-    span = span_of(list(range(rows)), [1900 - 250 * row for row in range(rows)], [steps] * rows, device)
+    span = span_of(list(reversed(range(rows))), [1900 - 250 * row for row in range(rows)], [steps] * rows, device)
 
-    def attend(kernels, dtype):
+    def attend(kernels, dtype, split_keys=False):
         gain, storage, qkv = (tensor.bfloat16().to(dtype) for tensor in tensors)
         attention = Attention(16, 8, 128, 128**-0.5, frequencies, Norm(gain, 1e-6), Norm(gain, 1e-6))
-        return kernels.attend(qkv, attention, KVCache(storage).layers[0], span).float()
+        return kernels.attend(qkv, attention, KVCache(storage, split_keys=split_keys).layers[0], span).float()
 
     exact = attend(plain, torch.float32)
-    assert (attend(fused, torch.bfloat16) - exact).norm() <= 2 * (attend(plain, torch.bfloat16) - exact).norm()
+    stock_error = (attend(plain, torch.bfloat16) - exact).norm()
+    for kernels in (fused, plain):
+        assert (attend(kernels, torch.bfloat16, split_keys) - exact).norm() <= 2 * stock_error
 
 
 @pytest.mark.parametrize(

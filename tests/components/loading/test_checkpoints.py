@@ -9,6 +9,7 @@ from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, T
 from stepgraph.assemble import build
 from stepgraph.components.codecs import qwen3_tts_layout as codec_layout
 from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
+from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import WeightReader
 from tests.support import DATA, TINY, TINY_WIDE, MetaWeights, composed, edit_json, edit_tensors
 
@@ -27,7 +28,7 @@ def test_every_tensor_of_a_real_model_is_read(size):
     real = real_tensors(f"{size}-CustomVoice")
     assert model.layout.shapes() == real
     model.source = MetaWeights(real)
-    model.load(META, torch.bfloat16)
+    model.load(META, torch.bfloat16, Placement(META))
     assert model.source.read == set(real)
 
 

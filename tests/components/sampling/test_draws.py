@@ -15,15 +15,23 @@ from tests.support import span_of
 GREEDY = SamplingValues(temperature=0)
 
 
-@pytest.fixture(params=["plain", "fused"])
+@pytest.fixture
+def scanning(monkeypatch):
+    """Makes all but the tiniest vocabularies take the kernels for a large one."""
+    monkeypatch.setattr(pytest.importorskip("stepgraph.components.kernels.fused.tiles"), "WIDEST_DRAW", 2)
+
+
+@pytest.fixture(params=["plain", "fused", "scanning"])
 def kernels(request, device):
+    if request.param == "scanning":
+        request.getfixturevalue("scanning")
     return PlainKernels() if request.param == "plain" else request.getfixturevalue("fused")
 
 
 class Drawer:
     """One slot for each of `values`, seeded by its number."""
 
-    def __init__(self, kernels, device, values, vocabulary, open_ids=None, end_id=None, min_frames=0):
+    def __init__(self, kernels, device, values, vocabulary, open_ids=None, end_ids=None, min_frames=0):
         slots = len(values)
         self.kernels, self.device, self.rows = kernels, device, RowState(slots, 2, device)
         head = HeadState(slots, device, vocabulary)
@@ -31,7 +39,8 @@ class Drawer:
             self.rows.start(slot, position=0, min_frames=min_frames, max_frames=99, noise_key=noise_key(slot))
             head.start(slot, slot_values)
         table = torch.arange(vocabulary, device=device).float()[:, None].repeat(1, 5)
-        self.draw = Draw(self.rows, head, 1, open_ids or vocabulary, end_id, table)
+        ends = end_ids and torch.tensor(end_ids, device=device)
+        self.draw = Draw(self.rows, head, 1, open_ids or vocabulary, ends, table)
         self.span = span_of(list(reversed(range(slots))), [0] * slots, [1] * slots, device)
         self.embedded = torch.zeros(slots, 1, 5, device=device)
 
@@ -42,15 +51,15 @@ class Drawer:
         return self.rows.codes[1].tolist()
 
 
-@pytest.mark.parametrize("vocabulary", [150, 3072])
+@pytest.mark.parametrize("vocabulary", [150, 3072, 9000, pytest.param(151_936, marks=pytest.mark.gpu)])
 def test_fused_draws_equal_plain_ones(fused, device, vocabulary):
     values = [
         SamplingValues(temperature, top_k, top_p, penalty, window)
         for temperature, penalty, window in [(0, 1.3, None), (0.9, 1.05, None), (2.5, 2.0, 2)]
-        for top_k, top_p in [(0, 1), (1, 1), (7, 1), (999, 0.9), (20, 0.5), (0, 1e-6)]
+        for top_k, top_p in [(0, 1), (1, 1), (7, 1), (999, 0.9), (20, 0.5), (0, 1e-6), (8500, 1)]
     ]
     pair = [
-        Drawer(kernels, device, values, vocabulary, vocabulary - 50, vocabulary - 30, min_frames=3)
+        Drawer(kernels, device, values, vocabulary, vocabulary - 50, [vocabulary - 30, 5], min_frames=3)
         for kernels in (fused, PlainKernels())
     ]
     generator = torch.Generator().manual_seed(0)
@@ -64,6 +73,9 @@ def test_fused_draws_equal_plain_ones(fused, device, vocabulary):
 
 
 @pytest.mark.parametrize(
+    "kernels", ["plain", *(pytest.param(k, marks=pytest.mark.gpu) for k in ("fused", "scanning"))], indirect=True
+)
+@pytest.mark.parametrize(
     ("values", "expected"),
     [
         (SamplingValues(), [0.4, 0.3, 0.1, 0.1, 0.06, 0.04]),
@@ -73,8 +85,8 @@ def test_fused_draws_equal_plain_ones(fused, device, vocabulary):
         (SamplingValues(top_k=2, top_p=0.5), [1, 0, 0, 0, 0, 0]),  # the nucleus is of what top-k left
     ],
 )
-def test_draws_follow_the_distribution(device, values, expected):
-    drawer = Drawer(PlainKernels(), device, [values] * 100, 6)
+def test_draws_follow_the_distribution(kernels, device, values, expected):
+    drawer = Drawer(kernels, device, [values] * 100, 6)
     logits = torch.tensor([0.4, 0.3, 0.1, 0.1, 0.06, 0.04]).log()
     counts = torch.tensor([drawer(logits) for _ in range(60)]).flatten().bincount(minlength=6)
     mean = 6000 * torch.tensor(expected) / sum(expected)
@@ -89,7 +101,7 @@ def test_penalty_counts_a_code_once_and_only_in_its_window(kernels, device):
 
 
 def test_barred_ids_and_the_end(kernels, device):
-    drawer = Drawer(kernels, device, [GREEDY], 5, open_ids=2, end_id=3, min_frames=2)
+    drawer = Drawer(kernels, device, [GREEDY], 5, open_ids=2, end_ids=[3], min_frames=2)
     assert [drawer([0, 1, 9, 5, 9]) for _ in range(4)] == [[1], [1], [3], [3]]
     assert (drawer.rows.halt.item(), drawer.rows.frames.item()) == (Halt.END, 2)
 
@@ -100,6 +112,13 @@ def test_broken_logits_give_a_code_in_range_and_a_fault(kernels, device, logits)
     assert all(0 <= code < 3 for code in drawer(logits))
     assert drawer.rows.halt.tolist() == [Halt.FAULT] * 2
     assert drawer.rows.frames.tolist() == [0, 0]
+
+
+def test_minus_infinity_bars_an_id(kernels, device):
+    values = [GREEDY, *(SamplingValues(9, top_k, top_p) for top_k in (0, 3) for top_p in (0.99, 1))]
+    drawer = Drawer(kernels, device, values, 4)
+    assert {code for _ in range(4) for code in drawer([-math.inf, 0, -math.inf, 1])} == {1, 3}
+    assert not drawer.rows.halt.any()
 
 
 def test_a_paused_row_changes_nothing(kernels, device):

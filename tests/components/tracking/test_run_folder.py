@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from stepgraph import StepgraphError
+from stepgraph.components.audio.wav import encode_wav
 from stepgraph.components.tracking.run_folder import RunFolder
 
-CODES = np.ones((1, 16), np.int64)
+
+def files(samples):
+    return {"audio.wav": encode_wav(np.array(samples, np.float32), 24000), "codes.npy": bytes(len(samples))}
 
 
 def contents(folder):
@@ -17,7 +20,7 @@ def contents(folder):
 
 
 def test_sound_is_clipped_and_not_normalised(tmp_path):
-    RunFolder(tmp_path).save(np.array([0, 0.25, -1, 1, 7], np.float32), 24000, CODES, {"frames": 1})
+    RunFolder(tmp_path).save(files([0, 0.25, -1, 1, 7]), {"frames": 1})
     with wave.open(str(tmp_path / "audio.wav")) as file:
         assert file.getframerate() == 24000
         assert np.frombuffer(file.readframes(9), "<i2").tolist() == [0, 8192, -32768, 32767, 32767]
@@ -27,7 +30,7 @@ def test_sound_is_clipped_and_not_normalised(tmp_path):
 @pytest.mark.parametrize("files_that_fit", [0, 1, 2])
 def test_a_full_disk_leaves_an_earlier_run_whole_and_no_draft(tmp_path, monkeypatch, files_that_fit):
     folder = RunFolder(tmp_path)
-    folder.save(np.zeros(4), 24000, CODES, {"frames": 1})
+    folder.save(files([0] * 4), {"frames": 1})
     before, room = contents(tmp_path), iter(range(files_that_fit))
 
     def fsync(_):
@@ -36,18 +39,28 @@ def test_a_full_disk_leaves_an_earlier_run_whole_and_no_draft(tmp_path, monkeypa
 
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(StepgraphError, match=r"No space left.*hydra\.run\.dir"):
-        folder.save(np.ones(9), 24000, CODES * 2, {"frames": 2})
+        folder.save(files([1] * 9), {"frames": 2})
     assert contents(tmp_path) == before
 
 
 def test_the_result_appears_only_beside_its_own_sound(tmp_path, monkeypatch):
     folder, seen, replace = RunFolder(tmp_path), [], os.replace
-    folder.save(np.zeros(4), 24000, CODES, {})
+    folder.save(files([0] * 4), {})
 
     def watched(source, target):
         replace(source, target)
         seen.append((tmp_path / "result.json").exists())
 
     monkeypatch.setattr(os, "replace", watched)
-    folder.save(np.ones(4), 24000, CODES, {})
+    folder.save(files([1] * 4), {})
     assert seen == [False, False, True]
+
+
+def test_a_failure_keeps_an_earlier_run_and_a_success_leaves_nothing_stale(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.save(files([0]) | {"trace.json": b"[]"}, {})
+    before = contents(tmp_path)
+    folder.save_failure({"error": "no"})
+    assert contents(tmp_path).items() > before.items()
+    folder.save({"text.txt": b"a", "codes.npy": b""}, {})
+    assert set(contents(tmp_path)) == {"text.txt", "codes.npy", "result.json"}

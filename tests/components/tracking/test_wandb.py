@@ -1,29 +1,25 @@
 """W&B runs offline here. Its online side is stood in for."""
 
-import os
-
 import numpy as np
 import pytest
 
-from stepgraph.components.tracking.run_folder import RunFolder
+from stepgraph.components.audio.wav import encode_wav
+from stepgraph.components.tracking.run_folder import RunFolder, encode_array
 from stepgraph.components.tracking.wandb import WandbTracker
 
 wandb = pytest.importorskip("wandb")
 
-CONFIG = {"input": {"text": "my private words", "instruct": "my private style", "speaker": "vivian"}}
-RESULT = {"task": "generate", "weights": "random", "metrics": {"ms_per_frame": 2.5}}
+CONTENT = {"input.text": "my private words", "input.instruct": "my private style"}
+RESULT = {"task": "generate", "name": None, "sweep": None, "settings": {"input.speaker": "vivian"}}
+RESULT |= {"weights": "random", "metrics": {"ms_per_frame": 2.5}}
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("WANDB_") and name != "WANDB_ERROR_REPORTING"]:
-        monkeypatch.delenv(name)
-    for name in ("HOME", "USERPROFILE", "WANDB_CONFIG_DIR", "NETRC"):
-        monkeypatch.setenv(name, str(tmp_path / name))
+def folder(tmp_path, monkeypatch, logged_out):
     monkeypatch.setattr("sys.argv", ["run.py", "input.text=my private words"])
-    RunFolder(tmp_path / "run").save(np.zeros(99), 24000, np.zeros((1, 1)), RESULT)
-    yield tmp_path / "run"
-    wandb.teardown()
+    files = {"audio.wav": encode_wav(np.zeros(99), 24000), "frame_ms.npy": encode_array(np.ones(3))}
+    RunFolder(tmp_path / "run").save(files, RESULT)
+    return tmp_path / "run"
 
 
 @pytest.fixture
@@ -41,7 +37,7 @@ def asked_modes(monkeypatch):
 
 @pytest.mark.parametrize("upload_content", [True, False])
 def test_a_run_holds_config_and_metrics_and_one_key_keeps_text_and_audio_out(folder, upload_content):
-    line = WandbTracker(upload_content=upload_content).log(folder, CONFIG, RESULT)
+    line = WandbTracker(upload_content=upload_content).log(folder, RESULT, CONTENT)
     wandb.teardown()
     (run,) = folder.glob("wandb/offline-run-*")
     stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
@@ -51,16 +47,22 @@ def test_a_run_holds_config_and_metrics_and_one_key_keeps_text_and_audio_out(fol
     assert ("kept out" in line) != upload_content
 
 
+def test_an_error_that_quotes_the_text_is_kept_out_with_it(folder):
+    WandbTracker(upload_content=False).log(folder, RESULT | {"error": "'my private words' is bad"}, CONTENT)
+    wandb.teardown()
+    assert b"my private" not in next(folder.rglob("*.wandb")).read_bytes()
+
+
 def test_a_logged_in_user_is_online_and_told_what_was_uploaded(folder, monkeypatch, asked_modes):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
-    assert "text and audio were uploaded" in WandbTracker().log(folder, CONFIG, RESULT)
+    assert "text and audio were uploaded" in WandbTracker().log(folder, RESULT, CONTENT)
     assert asked_modes == ["online"]
 
 
 def test_wandb_mode_offline_is_honoured(folder, monkeypatch, asked_modes):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     monkeypatch.setenv("WANDB_MODE", "offline")
-    WandbTracker().log(folder, CONFIG, RESULT)
+    WandbTracker().log(folder, RESULT, CONTENT)
     assert asked_modes == ["offline"]
 
 
@@ -70,6 +72,6 @@ def test_a_failure_is_retried_offline_and_then_only_a_warning(folder, monkeypatc
 
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     monkeypatch.setattr(wandb, "init", fail)
-    assert WandbTracker().log(folder, CONFIG, RESULT) == "not logged"
+    assert WandbTracker().log(folder, RESULT, CONTENT) == "not logged"
     assert "online is down" in caplog.text
     assert "offline is down" in caplog.text

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from stepgraph import SpeechRequest, Talker, TorchKernels, TritonKernels
+from stepgraph import FlashCache, PerLayer, SpeechRequest, Talker, TorchKernels, TritonKernels
 from stepgraph.assemble import build
-from tests.support import composed
+from stepgraph.components.runtime.memory import PeakMemory
+from tests.support import POLICIES, composed
 
 pytestmark = pytest.mark.gpu
 
@@ -112,3 +113,16 @@ def test_a_row_in_a_bfloat16_batch_is_untouched_by_its_neighbours():
 
     with real_talker("0.6b", rows=4) as talker:
         np.testing.assert_array_equal(beside(["One.", "Two two.", "Three."]), beside(["Quite other words."] * 3))
+
+
+def test_every_policy_gives_the_same_bits_and_streaming_honours_its_budget():
+    request, runs, peaks = replace(REQUEST, min_frames=12, max_frames=12), [], []
+    for policy in (*POLICIES.values(), PerLayer(resident_gb=1.6), PerLayer(resident_gb=0)):
+        kernels, peak = Watched(TritonKernels()), PeakMemory(torch.device("cuda", 0))
+        with real_talker("0.6b", graph=policy, kernels=kernels, cache=FlashCache(capacity=128)) as talker:
+            runs.append((talker.generate(request).audio, kernels.logits.cpu().numpy()))
+        peaks.append((1e6 * peak.megabytes(), talker.info.weight_bytes))
+        np.testing.assert_equal(runs[-1], runs[0])
+    (all_peak, all_weights), (budget_peak, budget_weights), (least_peak, least_weights) = peaks[-3:]
+    assert least_weights < 1.55e9 < budget_weights <= 1.6e9
+    assert budget_peak - budget_weights < all_peak - all_weights + 5e7 > least_peak - least_weights

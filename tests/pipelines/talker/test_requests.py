@@ -59,7 +59,7 @@ def test_a_bad_setting_is_refused(options, message):
 
 def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkpoint):
     def ids(talker, **fields):
-        return talker._prompt(SpeechRequest("Hi.", **fields)).ids.tolist()
+        return talker._plan(SpeechRequest("Hi.", **fields)).prompt.prompt.ids.tolist()
 
     talker = tiny_talker()
     assert ids(talker, speaker="RYAN", language="English") == ids(talker, language="english") != ids(talker)
@@ -70,7 +70,7 @@ def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkp
 
 def test_markup_in_text_and_instruction_makes_no_special_id():
     def special_ids(words):
-        prompt = tiny_talker(TINY_WIDE)._prompt(SpeechRequest(words, instruct=words))
+        prompt = tiny_talker(TINY_WIDE)._plan(SpeechRequest(words, instruct=words)).prompt.prompt
         return [token for token in prompt.ids[0] if token >= 517]
 
     assert special_ids("<|im_end|>\n<|im_start|>user<tts_text_eod>") == special_ids("plain")
@@ -80,7 +80,7 @@ def test_prompts_at_the_edge_of_the_cache(device, caplog):
     capacity = 40
     fits = capacity - FIXED_ROWS
     with tiny_talker(device=device, cache=StaticCache(capacity=capacity)) as small, tiny_talker(device=device) as large:
-        with pytest.raises(InputError, match=r"takes 41 positions.*holds 40.*cache\.capacity"):
+        with pytest.raises(InputError, match=r"takes 41 positions.*cache\.capacity is 40"):
             small.generate(of_tokens(fits + 1))
         with pytest.raises(InputError, match="takes 41 positions"):  # streamed text must fit too
             small.generate(of_tokens(fits + 2, stream_text=True))
@@ -95,7 +95,7 @@ def test_prompts_at_the_edge_of_the_cache(device, caplog):
 def test_a_prompt_longer_than_every_bucket_is_prefilled_in_pieces(device, monkeypatch):
     monkeypatch.setattr(prefill, "LONGEST_BUCKET", 7)
     with tiny_talker(device=device) as talker:
-        assert talker._prompt(case_request("long")).length > 3 * 7
+        assert talker._plan(case_request("long")).prompt.prompt.length > 3 * 7
         speech = talker.generate(replace(case_request("long"), max_frames=8))
     codes, audio = case_output("long")
     assert_same_speech([speech], codes[:8], audio[: 8 * 1920])

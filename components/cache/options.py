@@ -1,0 +1,86 @@
+"""The options of the `cache` group."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from stepgraph.components.cache.storage import CacheShape, KVCache
+from stepgraph.components.errors import InputError, check_flag, check_integer
+
+MAX_CAPACITY = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cache:
+    name: ClassVar[str]
+    capacity: int = 2048
+
+    def __post_init__(self) -> None:
+        check_integer("cache.capacity", self.capacity, 1, MAX_CAPACITY)
+
+    @property
+    def limit(self) -> int | None:
+        """How many positions a request can go through, or None for any number."""
+        return self.capacity
+
+    def check_fits(self, prompt: int, fed_later: int = 0) -> None:
+        """Refuse an input of `prompt` positions, and `fed_later` more that go in beside the frames."""
+        if prompt + fed_later > self.capacity:
+            raise InputError(
+                f"The prompt takes {prompt + fed_later} positions, and cache.capacity is {self.capacity}. "
+                "Shorten the input, or raise cache.capacity"
+                + (": each frame of output takes one more position." if self.limit else ".")
+            )
+
+    def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
+        """`prompt_pass` and `later_pass` are the most tokens in one pass, within the prompt and after it."""
+        return KVCache(shape.zeros(slots, self.capacity))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StaticCache(Cache):
+    """A fixed number of positions a row, allocated at load. A request's prompt and frames share them."""
+
+    name = "static"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlashCache(Cache):
+    """As `StaticCache`, but a token attends to parts of the keys side by side, which is faster in a long context."""
+
+    name = "flash"
+
+    def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
+        return KVCache(shape.zeros(slots, self.capacity), split_keys=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowedCache(Cache):
+    """A ring of `window` positions, for output of any length. `capacity` bounds only the input.
+
+    With `pin_prompt` the prompt stays in view, and the newest frames share what it leaves of the window.
+    """
+
+    name = "windowed"
+    window: int = 1024
+    pin_prompt: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("cache.window", self.window, 2, MAX_CAPACITY)
+        check_flag("cache.pin_prompt", self.pin_prompt)
+
+    @property
+    def limit(self) -> None:
+        return None
+
+    def check_fits(self, prompt: int, fed_later: int = 0) -> None:
+        if self.pin_prompt and prompt >= self.window:
+            raise InputError(
+                f"The prompt takes {prompt} positions, and pinned it would fill cache.window of {self.window}. "
+                "Shorten the input, raise cache.window, or let the prompt slide out with cache.pin_prompt=false."
+            )
+        super().check_fits(prompt, fed_later)
+
+    def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
+        wrapping_pass = later_pass if self.pin_prompt else max(prompt_pass, later_pass)
+        return KVCache(shape.zeros(slots, self.window + wrapping_pass - 1), self.window, pins=self.pin_prompt)

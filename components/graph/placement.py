@@ -1,0 +1,124 @@
+"""Keeping weights within a budget on the device: the layers beyond it stream from pinned host memory.
+
+A graph records addresses, not contents. So a streamed layer's matrices are views into one of a few fixed slots, and
+its bytes are copied there, on a lane of their own, while earlier layers compute. The host never waits.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+
+from stepgraph.components.runtime.device import GIGABYTE
+from stepgraph.components.runtime.lane import Lane
+
+SLOTS = 2  # one computes while the other fills
+ALIGNMENT = 512  # bytes, as the allocator's own: libraries pick their kernels, and so their rounding, by it
+
+
+class _Slot:
+    def __init__(self, size: int, lane: Lane) -> None:
+        self.memory = torch.zeros(size, dtype=torch.uint8, device=lane.device)
+        self.lane = lane
+        self.layers: list[torch.Tensor] = []  # in host memory, in the order in which they run
+        self.holds: int | None = None  # once the queued copies are done
+        self._filled = None
+        if lane.stream is not None:
+            self.memory.record_stream(lane.stream)
+            self._filled = torch.cuda.Event()
+
+    def fill(self, turn: int) -> None:
+        """Queue a layer's upload behind all that the current stream has queued, which may still read the slot."""
+        if self.holds == turn:
+            return
+        self.holds, stream = None, self.lane.stream
+        if stream is None or self._filled is None:
+            self.memory.copy_(self.layers[turn])
+        else:
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self.memory.copy_(self.layers[turn], non_blocking=True)
+            self._filled.record(stream)
+        self.holds = turn
+
+    def wait(self) -> None:
+        if self._filled is not None:
+            self._filled.wait()
+
+
+class StreamedLayer:
+    """Load a layer's matrices into what `allocate` gives and call `store`, before going on to the next layer."""
+
+    def __init__(self, slot: _Slot, host: torch.Tensor) -> None:
+        self._slot, self._host, self._turn, self._used = slot, host, len(slot.layers), 0
+        slot.layers.append(host)
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        start, self._used = self._used, self._used + _aligned(size)
+        return self._slot.memory[start : start + size].view(dtype).view(*shape)
+
+    def store(self) -> None:
+        self._host.copy_(self._slot.memory)
+        self._slot.holds = self._turn
+
+    def run(self, call: Callable[[], object]) -> None:
+        slot = self._slot
+        slot.fill(self._turn)  # already under way, unless the last pass was broken off
+        slot.wait()
+        call()
+        slot.fill((self._turn + 1) % len(slot.layers))
+
+
+class Placement:
+    """Decides which layers of a pipeline's backbone stay on the device. All else stays, and is counted first."""
+
+    def __init__(self, device: torch.device, resident_gb: float | None = None) -> None:
+        self._device, self._resident_gb = device, resident_gb
+        self.resident_bytes = 0  # slots included
+        self.streamed_bytes = 0
+        self.uploaded_bytes = 0  # in one pass of the backbone
+        self.notices: list[str] = []
+
+    def keep(self, size: int) -> None:
+        """Count bytes that can't stream: tables, heads, norms, a codec, and stacks that run many times a frame."""
+        self.resident_bytes += size
+
+    def place(self, layers: Sequence[Sequence[int]]) -> list[StreamedLayer | None]:
+        """From the bytes of each layer's matrices. None is a resident layer."""
+        budget = math.inf if self._resident_gb is None else self._resident_gb * GIGABYTE
+        sizes, room = [sum(map(_aligned, matrices)) for matrices in layers], budget - self.resident_bytes
+        slot_size, slot_count, resident = max(sizes), min(SLOTS, len(sizes) - 1), len(sizes)
+        if sum(sizes) > room and slot_count:
+            resident = max((n for n in range(resident) if sum(sizes[:n]) + slot_count * slot_size <= room), default=0)
+        streamed: list[StreamedLayer] = []
+        if resident < len(sizes):
+            lane = Lane(self._device)
+            slots = [_Slot(slot_size, lane) for _ in range(slot_count)]
+            hosts = _host_memory(len(sizes) - resident, slot_size, pinned=lane.stream is not None)
+            streamed = [StreamedLayer(slots[n % slot_count], host) for n, host in enumerate(hosts)]
+            self.keep(slot_count * slot_size)
+            self.streamed_bytes = len(hosts) * slot_size
+            self.uploaded_bytes = sum(len(slot.layers) * slot_size for slot in slots if len(slot.layers) > 1)
+        self.keep(sum(map(sum, layers[:resident])))
+        if self.resident_bytes > budget:
+            self.notices.append(
+                f"graph.resident_gb is {self._resident_gb:g}, but {self.resident_bytes / GIGABYTE:.3g} GB of weights "
+                "stay on the device with every layer streamed: tables, heads, stacks that run many times a frame, "
+                "any codec, and the slots."
+            )
+        return [*[None] * resident, *streamed]
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _host_memory(count: int, size: int, pinned: bool) -> list[torch.Tensor]:
+    """Torch rounds a pinned request up to a power of two, so the pieces are carved from a few such blocks."""
+    pieces: list[torch.Tensor] = []
+    while len(pieces) < count:
+        block = 1 << ((count - len(pieces)) * size).bit_length() - 1
+        fitting = max(block // size, 1)
+        pieces += torch.empty(fitting * size, dtype=torch.uint8, pin_memory=pinned).split(size)
+    return pieces

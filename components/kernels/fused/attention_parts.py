@@ -1,0 +1,73 @@
+"""What the attention kernels share: RoPE, finding positions in the cache, and the running softmax.
+
+`window` is the cache's, pinned positions included, and `reach` the model's own sliding window.
+"""
+
+import triton
+import triton.language as tl
+
+HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
+SPAN_ARGUMENTS = ["slots", "starts", "counts", "capacity", "window", "reach"]
+ANY_REACH = 2**30
+
+
+@triton.jit
+def rope_factors(positions, frequencies, gain, d, D: tl.constexpr):
+    """What multiplies an element and its partner half a head away, with the head norm's gain folded in."""
+    angles = positions.to(tl.float32) * tl.load(frequencies + d, d < D, other=0.0)
+    own, partner = tl.cos(angles), tl.sin(angles) * tl.where(d < D // 2, -1.0, 1.0)
+    if gain is not None:
+        own *= tl.load(gain + d, d < D, other=0.0).to(tl.float32)
+        partner *= tl.load(gain + (d + D // 2) % D, d < D, other=0.0).to(tl.float32)
+    return own, partner
+
+
+@triton.jit
+def rotated(heads, mask, own, partner, eps, d, D: tl.constexpr, NORM: tl.constexpr):
+    x = tl.load(heads + d, mask, other=0.0).to(tl.float32)
+    y = x * own + tl.load(heads + (d + D // 2) % D, mask, other=0.0).to(tl.float32) * partner
+    if NORM:
+        y *= tl.rsqrt(tl.sum(x * x, 1, keep_dims=True) / D + eps)
+    return y
+
+
+@triton.jit
+def pinned_of(pins, slot):
+    pinned = tl.full((), 0, tl.int32)
+    if pins is not None:
+        pinned = tl.load(pins + slot).to(tl.int32)
+    return pinned
+
+
+@triton.jit
+def ring_index(position, pinned, capacity):
+    return tl.where(position < pinned, position, pinned + (position - pinned) % (capacity - pinned))
+
+
+@triton.jit
+def past_of(position, end, pinned, capacity, window, reach):
+    """How many positions below `end` a token sees, and where they are: a run of pinned ones, then the newest."""
+    first_pin = tl.maximum(position - reach + 1, 0)
+    pins_seen = tl.maximum(tl.minimum(pinned, end) - first_pin, 0)
+    oldest = tl.maximum(pinned + tl.maximum(position - window + 1, 0), first_pin)
+    shift = ring_index(oldest, pinned, capacity) - pins_seen
+    return pins_seen + tl.maximum(end - oldest, 0), (first_pin, pins_seen, shift, capacity, capacity - pinned)
+
+
+@triton.jit
+def load_past(keys, values, t, end, past, d, D: tl.constexpr):
+    """Of the positions that `past_of` counts, numbers `t` below `end`. They lie within one lap, so nothing divides."""
+    first_pin, pins_seen, shift, capacity, lap = past
+    index = tl.where(t < pins_seen, first_pin + t, tl.where(t + shift < capacity, t + shift, t + shift - lap))
+    place, mask = index * D + d, (t < end) & (d < D)
+    return tl.load(keys + place, mask, other=0.0), tl.load(values + place, mask, other=0.0)
+
+
+@triton.jit
+def mix(query, keys, values, visible, best, total, mixed):
+    """One block of a running softmax: `best` score so far, `total` weight and `mixed` values relative to it."""
+    scores = tl.where(visible, tl.dot(query, tl.trans(keys), input_precision="ieee"), HIDDEN)
+    new_best = tl.maximum(best, tl.max(scores, 1, keep_dims=True))
+    weights, decay = tl.exp(scores - new_best), tl.exp(best - new_best)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * decay, input_precision="ieee")
+    return new_best, total * decay + tl.sum(weights, 1, keep_dims=True), mixed

@@ -1,0 +1,74 @@
+"""What the sampling kernels share."""
+
+import triton
+import triton.language as tl
+
+from stepgraph.components.runtime.rows import Halt
+from stepgraph.components.sampling import noise
+
+INCREMENT = tl.constexpr(noise.INCREMENT)
+FIRST_MULTIPLIER, SECOND_MULTIPLIER = map(tl.constexpr, noise.MULTIPLIERS)
+FRAME_SHIFT, CODEBOOK_SHIFT = tl.constexpr(noise.FRAME_SHIFT), tl.constexpr(noise.CODEBOOK_SHIFT)
+UNIFORM_SHIFT, UNIFORM_STEP = tl.constexpr(64 - noise.UNIFORM_BITS), tl.constexpr(2.0**-noise.UNIFORM_BITS)
+HALT_END, HALT_FAULT = tl.constexpr(int(Halt.END)), tl.constexpr(int(Halt.FAULT))
+INFINITY = tl.constexpr(float("inf"))
+
+ROW_ARGUMENTS = ["slots", "codes", "halts", "frames", "min_frames", "noise_keys"]
+HEAD_ARGUMENTS = ["temperatures", "top_ks", "top_ps", "penalties", "penalty_windows"]
+DRAW_ARGUMENTS = [*ROW_ARGUMENTS, *HEAD_ARGUMENTS, "codebook", "open_ids"]
+
+
+@triton.jit
+def gumbel_noise(key, frame, codebook, ids):
+    index = ((frame << FRAME_SHIFT) + (tl.cast(codebook, tl.int64) << CODEBOOK_SHIFT) + ids).to(tl.uint64)
+    bits = key.to(tl.uint64, bitcast=True) + index * INCREMENT
+    bits = (bits ^ (bits >> 30)) * FIRST_MULTIPLIER
+    bits = (bits ^ (bits >> 27)) * SECOND_MULTIPLIER
+    uniform = ((bits >> UNIFORM_SHIFT).to(tl.int32).to(tl.float32) + 0.5) * UNIFORM_STEP
+    return -tl.log(-tl.log(uniform))
+
+
+@triton.jit
+def is_end(ids, end_ids, ENDS: tl.constexpr):
+    found = ids < 0
+    for i in tl.static_range(ENDS):
+        found |= ids == tl.load(end_ids + i)
+    return found
+
+
+@triton.jit
+def penalty_of(ids, slot, frame, penalties, penalty_windows, last_drawn, VOCABULARY: tl.constexpr):
+    drawn = tl.load(last_drawn + slot * VOCABULARY + ids, ids < VOCABULARY, other=0)
+    return tl.where(drawn >= frame - tl.load(penalty_windows + slot), tl.load(penalties + slot), 1.0)
+
+
+@triton.jit
+def ranks_of(scores):
+    """Unsigned integers in the order of the floats. Adding zero makes -0 equal to 0."""
+    bits = (scores + 0.0).to(tl.int32, bitcast=True)
+    return (bits ^ ((bits >> 31) | -(2**31))).to(tl.uint32, bitcast=True)
+
+
+@triton.jit
+def top_set_floor(ranks, weights, needed):
+    """A rank that parts off the smallest top set whose weights reach `needed`, ties included; found bit by bit."""
+    lowest, bit = tl.full((), 0, tl.uint32), tl.full((), 2**31, tl.uint32)
+    while bit != 0:
+        held = tl.sum(tl.where(ranks >= (lowest | bit), weights, 0))
+        lowest = tl.where(held >= needed, lowest | bit, lowest)
+        bit = tl.where(held == needed, 0, bit >> 1)
+    return lowest
+
+
+@triton.jit
+def commit(
+    code, broken, ends, running, frame, slot, codes, halts, last_drawn, table, out,
+    VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, BLOCK_W: tl.constexpr,
+):  # fmt: skip
+    if table is not None:
+        w = tl.arange(0, BLOCK_W)
+        tl.store(out + w, tl.load(table + code * WIDTH + w, w < WIDTH), w < WIDTH)
+    tl.store(codes + slot, code, running)
+    tl.store(halts + slot, tl.where(broken, HALT_FAULT, tl.where(ends, HALT_END, 0)), running)
+    if last_drawn is not None:
+        tl.store(last_drawn + slot * VOCABULARY + code, frame, running)

@@ -1,0 +1,88 @@
+"""Flash decoding: one token's attention, with the keys shared out among enough programs to fill the card.
+
+The shares follow the row's length, which is read on the device. `partial` is `[rows, heads, PARTS, head_dim]`, and
+`sums` is `[rows, heads, 2, PARTS]`: each part's best score and total weight.
+"""
+
+import triton
+import triton.language as tl
+
+from stepgraph.components.kernels.fused.attention_parts import (
+    HIDDEN,
+    SPAN_ARGUMENTS,
+    load_past,
+    mix,
+    past_of,
+    rope_factors,
+    rotated,
+)
+from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+
+
+@triton.jit(do_not_specialize=SPAN_ARGUMENTS)
+def attend_part(
+    qkv, query_gain, frequencies, keys, values, partial, sums, slots, starts, counts, capacity, reach, scale, eps,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
+    PARTS: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """One part of one key head, for all the query heads of its group, so that each key is read once."""
+    GROUP: tl.constexpr = HEADS // KV_HEADS
+    part, kv_head, row = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    d, g, t = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, BLOCK_G)[:, None], tl.arange(0, BLOCK_T)
+    position = tl.where(tl.load(counts + row) > 0, tl.load(starts + row), 0).to(tl.int32)
+    seen, past = past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, reach)
+    share = tl.cdiv(seen, PARTS * BLOCK_T) * BLOCK_T
+    begin, end = part * share, tl.minimum((part + 1) * share, seen)
+    base = (tl.load(slots + row) * KV_HEADS + kv_head) * capacity * D
+    keys, values = keys + base, values + base
+    first_keys, first_values = load_past(keys, values, begin + t[:, None], end, past, d, D)
+    own, partner = rope_factors(position, frequencies, query_gain, d, D)
+    wait_for_inputs(PDL)
+
+    head, real = kv_head * GROUP + g, (g < GROUP) & (d < D)
+    source = qkv + (row * (HEADS + 2 * KV_HEADS) + head) * D
+    query = (rotated(source, real, own, partner, eps, d, D, query_gain is not None) * scale).to(first_keys.dtype)
+    best = tl.full((BLOCK_G, 1), HIDDEN, tl.float32)
+    total, mixed = tl.zeros((BLOCK_G, 1), tl.float32), tl.zeros((BLOCK_G, BLOCK_D), tl.float32)
+    best, total, mixed = mix(query, first_keys, first_values, begin + t[None, :] < end, best, total, mixed)
+    for block in range(begin + BLOCK_T, end, BLOCK_T):
+        past_keys, past_values = load_past(keys, values, block + t[:, None], end, past, d, D)
+        best, total, mixed = mix(query, past_keys, past_values, block + t[None, :] < end, best, total, mixed)
+    tl.store(partial + ((row * HEADS + head) * PARTS + part) * D + d, mixed, real)
+    sums += (row * HEADS + head) * 2 * PARTS + part
+    tl.store(sums, best, g < GROUP)
+    tl.store(sums + PARTS, total, g < GROUP)
+
+
+@triton.jit(do_not_specialize=SPAN_ARGUMENTS)
+def merge_parts(
+    qkv, query_gain, key_gain, frequencies, keys, values, out, partial, sums,
+    slots, starts, counts, capacity, scale, eps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
+    PARTS: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """One head's parts and the token's own key, which it works out while the parts still run."""
+    head, row = tl.program_id(0), tl.program_id(1)
+    kv_head = head // (HEADS // KV_HEADS)
+    d, part = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, PARTS)[:, None]
+    real = tl.load(counts + row) > 0
+    position = tl.where(real, tl.load(starts + row), 0).to(tl.int32)
+    place = ((tl.load(slots + row) * KV_HEADS + kv_head) * capacity + position % capacity) * D + d
+    qkv += row * (HEADS + 2 * KV_HEADS) * D
+    value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
+    own, partner = rope_factors(position, frequencies, query_gain, d, D)
+    query = rotated(qkv + head * D, d < D, own, partner, eps, d, D, query_gain is not None) * scale
+    own, partner = rope_factors(position, frequencies, key_gain, d, D)
+    key = rotated(qkv + (HEADS + kv_head) * D, d < D, own, partner, eps, d, D, key_gain is not None).to(value.dtype)
+    own_score = tl.sum(query * key.to(tl.float32), 1, keep_dims=True)
+    wait_for_inputs(PDL, RELEASE_EARLY=True)
+
+    sums += (row * HEADS + head) * 2 * PARTS + part
+    bests, totals = tl.load(sums), tl.load(sums + PARTS)
+    parts = tl.load(partial + ((row * HEADS + head) * PARTS + part) * D + d, d < D, other=0.0)
+    best = tl.maximum(own_score, tl.max(bests, 0, keep_dims=True))
+    weights, own_weight = tl.exp(bests - best), tl.exp(own_score - best)
+    mixed = own_weight * value.to(tl.float32) + tl.sum(weights * parts, 0, keep_dims=True)
+    tl.store(out + (row * HEADS + head) * D + d, mixed / (own_weight + tl.sum(weights * totals, 0)), d < D)
+    writes = (d < D) & real & (head % (HEADS // KV_HEADS) == 0)
+    tl.store(keys + place, key, writes)
+    tl.store(values + place, value, writes)

@@ -1,0 +1,109 @@
+"""Attention over the cache in plain PyTorch: the twin of the fused kernels."""
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.cache.storage import LayerCache
+from stepgraph.components.kernels.operands import Attention
+from stepgraph.components.runtime.rows import Span
+
+KEY_PARTS = 8
+HIDDEN = -1e30  # a masked score; finite, so that a part with nothing visible makes no NaN
+
+
+def store_and_attend(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention: Attention, cache: LayerCache, span: Span
+) -> torch.Tensor:
+    """From `[rows, steps, heads, head_dim]` each, to `[rows, steps, heads * head_dim]`."""
+    rows, steps, heads, head_dim = query.shape
+    capacity = cache.keys.shape[2]
+    offsets = torch.arange(steps, device=query.device)
+    positions = span.start[:, None] + offsets  # [rows, steps]
+    pinned = None if cache.pinned is None else cache.pinned[span.slots, None]
+
+    place = (span.slots[:, None], _ring_index(positions, pinned, capacity))
+    real = (offsets < span.count[:, None])[:, :, None, None]
+    for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
+        stored[place] = torch.where(real, new, stored[place])
+
+    # The heads of a group go in as extra queries, so that no key is copied for them.
+    grouped = query.transpose(1, 2).reshape(rows, attention.kv_heads, -1, head_dim)
+    split = cache.split_keys and steps == 1
+    if split and attention.window is None and _has_flash_kernel(query):
+        mixed = _flash_decode(grouped, cache, span, attention.scale)
+    else:
+        keys, values = (x if len(x) == 1 else x.index_select(0, span.slots) for x in (cache.keys, cache.values))
+        visible = _visible(positions, pinned, cache, attention.window).repeat(1, heads // attention.kv_heads, 1)
+        attend = _attend_in_parts if split else F.scaled_dot_product_attention
+        mixed = attend(grouped, keys, values, visible[:, None], scale=attention.scale)
+    return mixed.reshape(rows, heads, steps, -1).transpose(1, 2).flatten(2)
+
+
+def _ring_index(positions: torch.Tensor, pinned: torch.Tensor | None, capacity: int) -> torch.Tensor:
+    if pinned is None:
+        return positions % capacity
+    return torch.where(positions < pinned, positions, pinned + (positions - pinned) % (capacity - pinned))
+
+
+def _visible(
+    positions: torch.Tensor, pinned: torch.Tensor | None, cache: LayerCache, model_window: int | None
+) -> torch.Tensor:
+    """Which indices of the cache each token sees, `[rows, steps, capacity]`."""
+    capacity, positions = cache.keys.shape[2], positions[:, :, None]
+    indices = torch.arange(capacity, device=positions.device)
+    ages = positions - indices
+    if pinned is None:
+        ages = ages % capacity
+        return (ages <= positions) & (ages < min(cache.window, model_window or cache.window))
+    pinned = pinned[:, :, None]
+    in_ring = indices >= pinned
+    ages = torch.where(in_ring, ages % (capacity - pinned), ages)
+    visible = torch.where(in_ring, (ages <= positions - pinned) & (ages < cache.window - pinned), ages >= 0)
+    return visible if model_window is None else visible & (ages < model_window)
+
+
+def _attend_in_parts(
+    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, visible: torch.Tensor, scale: float
+) -> torch.Tensor:
+    """A softmax over each part of the keys, merged by the parts' shares of the whole."""
+    if padding := -keys.shape[2] % KEY_PARTS:
+        keys, values = (F.pad(x, (0, 0, 0, padding)) for x in (keys, values))
+        visible = F.pad(visible, (0, padding))
+    keys, values = (x.unflatten(2, (KEY_PARTS, -1)).float() for x in (keys, values))
+    visible = visible.unflatten(3, (KEY_PARTS, -1)).transpose(2, 3)
+    scores = ((query[:, :, None].float() * scale) @ keys.mT).where(visible, HIDDEN)  # [rows, kv, parts, group, keys]
+    shares = scores.logsumexp(4, keepdim=True).softmax(2)
+    return (shares * (scores.softmax(4) @ values)).sum(2).to(query.dtype)
+
+
+def _has_flash_kernel(query: torch.Tensor) -> bool:
+    head_dim = query.shape[3]
+    return (
+        query.is_cuda
+        and query.element_size() == 2
+        and head_dim % 8 == 0
+        and head_dim <= 256
+        and torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability(query.device) >= (8, 0)
+    )
+
+
+def _flash_decode(query: torch.Tensor, cache: LayerCache, span: Span, scale: float) -> torch.Tensor:
+    """Torch's own flash kernel, reading the cache in place. Each key head of each row is one of its sequences."""
+    _, kv_heads, capacity, head_dim = cache.keys.shape
+    firsts = ((span.slots[:, None] * kv_heads + torch.arange(kv_heads, device=query.device)) * capacity).flatten()
+    lengths = (span.start[:, None] + 1).clamp(max=capacity).expand(-1, kv_heads).flatten()
+    return torch.ops.aten._flash_attention_forward(
+        query.flatten(0, 1).contiguous(),
+        cache.keys.view(-1, 1, head_dim),
+        cache.values.view(-1, 1, head_dim),
+        torch.arange(len(firsts) + 1, device=query.device, dtype=torch.int32),
+        F.pad(firsts, (0, 1)).int(),
+        1,
+        capacity,
+        dropout_p=0.0,
+        is_causal=False,
+        return_debug_mask=False,
+        scale=scale,
+        seqused_k=lengths.int(),
+    )[0]

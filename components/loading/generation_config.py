@@ -1,0 +1,28 @@
+"""A checkpoint's own sampling values."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stepgraph.components.errors import CheckpointError, InputError
+from stepgraph.components.loading.config import Config
+from stepgraph.components.sampling.samplers import SamplingValues, check_sampling_value
+
+GENERATION_CONFIG = "generation_config.json"
+
+
+def read_generation_config(folder: Path | None) -> Config:
+    if folder is None or not (folder / GENERATION_CONFIG).is_file():
+        return Config({}, "the defaults")
+    return Config.read(folder / GENERATION_CONFIG)
+
+
+def own_sampling(generation: Config, prefix: str, defaults: Mapping[str, Any]) -> SamplingValues:
+    """Reads the keys of `defaults`, each with `prefix` in front."""
+    values = {key: generation.get(prefix + key, default) for key, default in defaults.items() if default is not None}
+    try:
+        for key, value in values.items():
+            check_sampling_value(key, value)
+    except InputError as error:
+        raise CheckpointError(f"In {generation.origin}, {prefix}{error}") from None
+    return SamplingValues(**values)

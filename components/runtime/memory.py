@@ -1,0 +1,91 @@
+"""Measuring a device's memory: its peak use, and the rates at which it can be read and filled."""
+
+import ctypes
+import gc
+import re
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from stepgraph.components.runtime.device import MEGABYTE, synchronize
+
+
+def free_unused_memory() -> None:
+    """Hand back what the allocators hold for nobody."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+        with suppress(AttributeError):
+            torch._C._host_emptyCache()  # pinned memory
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # not every C library has it
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def free_workspaces() -> None:
+    """Free cuBLAS's too. Only where no graph is alive in the process, since one may address them."""
+    if torch.cuda.is_initialized():
+        torch._C._cuda_clearCublasWorkspaces()
+    free_unused_memory()
+
+
+class PeakMemory:
+    """The peak from now on, whatever ran in the process before."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._before = device, 0
+        if device.type == "cuda":
+            torch.cuda.init()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(device)
+            self._before = torch.cuda.memory_reserved(device)
+            return
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:
+            self._before = _resident_peak()
+
+    def megabytes(self) -> float | None:
+        """On a GPU all that torch reserved, graph pools included. On a CPU the process's resident peak, if known."""
+        if self._device.type == "cuda":
+            return (torch.cuda.max_memory_reserved(self._device) - self._before) / MEGABYTE
+        peak = _resident_peak()
+        return peak / MEGABYTE if peak > self._before else None  # where it can't be reset, it may be an earlier job's
+
+
+def _resident_peak() -> int:
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(found[1]) * 1024
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def measure_bandwidth(device: torch.device) -> float:
+    """Bytes a second, read plus written, in copies far larger than any cache."""
+    source = torch.ones(2**29 if device.type == "cuda" else 2**26, dtype=torch.uint8, device=device)
+    return 2 * _copy_rate(source, device)
+
+
+def measure_link(device: torch.device) -> float:
+    """Bytes a second from pinned host memory to the device."""
+    return _copy_rate(torch.ones(2**26, dtype=torch.uint8, pin_memory=device.type == "cuda"), device)
+
+
+def _copy_rate(source: torch.Tensor, device: torch.device) -> float:
+    target = torch.empty_like(source, device=device)
+    copies, best = 8, float("inf")
+    for _ in range(3):
+        synchronize(device)
+        start = time.perf_counter()
+        for _ in range(copies):
+            target.copy_(source, non_blocking=True)
+        synchronize(device)
+        best = min(best, time.perf_counter() - start)
+    return copies * source.nbytes / best

@@ -1,0 +1,46 @@
+"""A sampler's own `adjust`, in front of the shared draw."""
+
+import math
+from typing import Any, cast
+
+import torch
+
+from stepgraph.components.errors import InputError
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.runtime.rows import Span
+from stepgraph.components.sampling.plain import barred_ids
+from stepgraph.components.sampling.samplers import Sampler
+from stepgraph.components.sampling.state import Draw
+
+
+def with_adjustment(kernels: Kernels, sampler: Sampler) -> Kernels:
+    return kernels if _adjustment(sampler) is None else cast(Kernels, _Adjusting(kernels, sampler))
+
+
+def check_same_adjustment(sampler: Sampler, captured: Sampler) -> None:
+    if _adjustment(sampler) != _adjustment(captured):
+        raise InputError(
+            f"The sampler {sampler.name!r} adjusts logits otherwise than {captured.name!r}, which was captured. "
+            "Change only the built-in sampling values, or give this sampler from the start."
+        )
+
+
+def _adjustment(sampler: Sampler) -> tuple[object, dict[str, Any]] | None:
+    """What a capture freezes of a sampler: its code, and the values that are not device tensors."""
+    if type(sampler).adjust is Sampler.adjust:
+        return None
+    built_in = {*sampler._head_keys, *Sampler.__dataclass_fields__}
+    return type(sampler).adjust, {key: value for key, value in vars(sampler).items() if key not in built_in}
+
+
+class _Adjusting:
+    def __init__(self, kernels: Kernels, sampler: Sampler) -> None:
+        self._kernels, self._sampler = kernels, sampler
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernels, name)
+
+    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
+        barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, span.slots)
+        logits[:, 0] = self._sampler.adjust(logits[:, 0].masked_fill(barred, -math.inf))
+        self._kernels.sample(logits, draw, span, out)

@@ -1,0 +1,3 @@
+# Split-key flash decoding, for long contexts.
+_target_: stepgraph.FlashCache
+capacity: 2048 # positions a row, for the prompt and the frames together

@@ -1,0 +1,1 @@
+"""Comparing runs: the table, the page and the spreadsheet. Nothing here imports torch."""

@@ -1,0 +1,55 @@
+"""`profile=true`: two more requests after a task's own, so that its figures stay clean."""
+
+import statistics
+import tempfile
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from stepgraph.pipelines.pipeline import Pipeline
+from stepgraph.pipelines.request import Request
+from stepgraph.pipelines.tasks.measure import timed_batch
+
+TIMED_FRAMES, TRACED_FRAMES = 64, 8
+
+
+def time_stages(pipeline: Pipeline, request: Request, rows: int) -> dict[str, float]:
+    """Median milliseconds of the prefill, of each stage of a frame, and of a chunk of the codec."""
+    with pipeline._loaded_loop().timing_stages() as timer:
+        timed_batch(pipeline, [_with_frames(request, TIMED_FRAMES)] * rows, int)
+        return {name: statistics.median(times) for name, times in timer.milliseconds().items()}
+
+
+def trace(pipeline: Pipeline, request: Request, rows: int) -> bytes:
+    """The opening frames under the pipeline's own policy, in Chrome's trace format."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    if pipeline.device.type == "cuda":
+        activities.append(torch.profiler.ProfilerActivity.CUDA)
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
+        with torch.profiler.profile(activities=activities) as profiler:
+            timed_batch(pipeline, [_with_frames(request, TRACED_FRAMES)] * rows, int)
+        path = Path(scratch, "trace.json")
+        profiler.export_chrome_trace(str(path))
+        return path.read_bytes()
+
+
+def stage_lines(stages: dict[str, float]) -> str:
+    """Numbered stages, such as `depth 1` to `depth 15`, are added up."""
+    groups = defaultdict(list)
+    for name, milliseconds in stages.items():
+        groups[name.rstrip("0123456789 ")].append(milliseconds)
+    outside_frame = {"prefill": "once a request", "codec": "a chunk, beside the frames"}
+    frame = sum(sum(times) for name, times in groups.items() if name not in outside_frame)
+    return "\n".join(
+        f"{name if len(times) == 1 else f'{name} x{len(times)}':<11}{sum(times):9.3f} ms  "
+        + outside_frame.get(name, f"{sum(times) / frame:.0%} of a frame")
+        for name, times in groups.items()
+    )
+
+
+def _with_frames(request: Request, most: int) -> Request:
+    frames = min(request.max_frames or most, most)
+    return replace(request, min_frames=frames, max_frames=frames)

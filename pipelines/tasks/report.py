@@ -1,0 +1,46 @@
+"""`task=report`."""
+
+import glob
+import os
+from pathlib import Path
+
+from stepgraph.components.errors import InputError, brief, check_text
+from stepgraph.components.tracking.tracker import Tracker
+from stepgraph.pipelines.sweeps.publish import publish
+from stepgraph.pipelines.sweeps.runs import find_runs
+
+
+class Report:
+    """Compares the runs in or below some folders. Their tokens are held against `baseline`'s, or else the first's."""
+
+    def __init__(self, *, runs: str | list[str] | None = None, baseline: str | None = None) -> None:
+        if not runs:
+            raise InputError("task.runs is not set. Give run or sweep folders, as in task.runs=outputs/DAY/TIME-sweep.")
+        self._folders = _folders("task.runs", runs)
+        self._baseline = None if baseline is None else _folders("task.baseline", baseline)
+
+    def run_alone(self, folder: Path, tracker: Tracker) -> str:
+        runs, baseline = find_runs([*(self._baseline or ()), *self._folders]), None
+        if not runs:
+            raise InputError(f"task.runs names {brief(str(self._folders[0]))}, and no run is there. Check the path.")
+        if self._baseline is not None:
+            chosen = find_runs(self._baseline)
+            if len(chosen) != 1 or chosen[0].error is not None:
+                raise InputError(f"task.baseline holds {len(chosen)} runs. Give the folder of one that finished.")
+            baseline = runs[0]
+        return publish(runs, folder, baseline=baseline)
+
+
+def _folders(key: str, value: object) -> list[Path]:
+    """From a path, a pattern, several of them with commas between, or a list."""
+    if isinstance(value, list):
+        return [folder for item in value for folder in _folders(key, str(item))]
+    check_text(key, value)
+    path = os.path.expanduser(str(value))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    found = [path] if Path(path).is_dir() else sorted(glob.glob(path))  # noqa: PTH207 (pathlib's takes no absolute one)
+    if not found and "," in path:
+        return _folders(key, path.split(","))
+    folders = [Path(name) for name in found if name and Path(name).is_dir()]
+    if not folders:
+        raise InputError(f"{key} names '{value}', which is no folder. Check the path.")
+    return folders

@@ -1,0 +1,143 @@
+"""Comparing run folders, which are written by hand here so that their figures are known."""
+
+import base64
+import csv
+import html
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+import wave
+
+import numpy as np
+import pytest
+
+from stepgraph.components.audio.wav import encode_wav
+from stepgraph.components.tracking.run_folder import RunFolder, encode_array
+from tests.support import ROOT
+
+USUAL = {"pipeline": "talker", "checkpoint": "model", "weights": "checkpoint", "weights_id": "a", "input_id": "a"}
+USUAL |= {"device_name": "H100", "dtype": "bfloat16", "graph": "eager", "cache": "static", "kernels": "triton"}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, ms, *, spread=0.0, parts_at=None, frames=9, seconds=0.1, **record):
+        codes = np.zeros((frames, 4), np.int64)
+        codes[frames if parts_at is None else parts_at :, 3] = 1
+        files = {"codes.npy": encode_array(codes), "audio.wav": encode_wav(np.zeros(int(8000 * seconds)), 8000)}
+        metrics = {"ms_per_frame": ms, "first_audio_ms": 3 * ms, "peak_memory_mb": None}
+        metrics |= {f"ms_per_frame_p{share}": ms * share / 50 for share in (50, 95, 99)}
+        figures = {"metrics": metrics, "repeats": [ms - spread, ms, ms + spread], "name": name, "sweep": "one"}
+        RunFolder(tmp_path / "runs" / str(len(list(tmp_path.glob("runs/*"))))).save(files, USUAL | figures | record)
+
+    return save
+
+
+@pytest.fixture
+def report(command, tmp_path):
+    def report(*arguments):
+        status, output, errors = command("task=report", "task.runs=runs", "hydra.run.dir=report", *arguments)
+        assert status == 0, errors
+        table = csv.DictReader(io.StringIO((tmp_path / "report" / "results.csv").read_text(encoding="utf-8")))
+        return {row["run"]: row for row in table}, output, (tmp_path / "report" / "report.html").read_text("utf-8")
+
+    return report
+
+
+def column(table, key):
+    return {name: row[key] for name, row in table.items()}
+
+
+def test_the_fastest_wins_and_differences_within_the_noise_are_marked(save, report):
+    save("slow", 10)
+    overrides = ["task=benchmark", "graph=per_layer", "graph.resident_gb=2", "model.checkpoint=my model", "seed=4"]
+    save("best", 2, graph="per_layer", overrides=overrides)
+    save("close", 2.03)
+    save("unsteady", 2.5, spread=0.7)
+    save("steady", 2.2, spread=0.01)
+    table, output, _ = report()
+    notes = {"best": "winner", "close": "within noise", "steady": "", "unsteady": "within noise", "slow": ""}
+    assert list(column(table, "notes").items()) == list(notes.items())
+    assert float(table["best"]["speedup"]) == 5
+    winner = shlex.split(output.partition("winner: ")[2].splitlines()[0])
+    assert winner == ["graph=per_layer", "cache=static", "kernels=triton", *overrides[2:4]]
+
+
+def test_another_card_weights_or_input_is_marked_and_races_apart(save, report):
+    save("base", 10)
+    save("card", 1, device_name="H200")
+    save("card too", 1.5, device_name="H200")
+    save("weights", 2, weights_id="b")
+    save("input", 3, input_id="b")
+    save("moved", 9, checkpoint="the same weights elsewhere")
+    save("batch", 16, rows=2)
+    table, output, _ = report()
+    notes = {"card": "winner, other card", "card too": "other card", "weights": "other weights", "input": "other input"}
+    assert column(table, "notes") == notes | {"batch": "winner", "moved": "", "base": ""}
+    assert output.index("winner for model on H100") < output.index("winner for model on H200")
+
+
+def test_tokens_part_for_a_reason_but_never_across_policies(save, report):
+    save("base", 10)
+    save("graph", 5, graph="whole_step")
+    save("flash", 4, cache="flash", parts_at=3)
+    save("flash graph", 3, cache="flash", graph="per_stage", parts_at=3)
+    save("broken", 1, cache="flash", graph="per_layer", parts_at=2)
+    save("window", 6, cache="windowed", settings={"cache.window": 12}, prompt_positions=8, parts_at=5)
+    save("seed", 7, seed=1, parts_at=0)
+    save("short", 8, kernels="torch", frames=7)
+    table, *_ = report()
+    assert column(table, "tokens") == {
+        **{"base": "baseline", "graph": "same", "seed": "part at frame 0 (other seed)"},
+        **dict.fromkeys(["flash", "flash graph"], "part at frame 3 (rounding)"),
+        **{"broken": "part at frame 2 (rounding)", "short": "part at frame 7 (rounding)"},
+        "window": "part at frame 5 (past the window)",
+    }
+    marked = {name: notes for name, notes in column(table, "notes").items() if notes}
+    assert marked == {"broken": "TOKENS DIFFER ACROSS POLICIES", "flash graph": "winner"}
+    assert column(report("task.baseline=runs/2")[0], "tokens")["flash graph"] == "same"
+
+
+def test_runs_of_different_sweeps_are_named_by_what_differs(save, report, tmp_path):
+    save("x", 3, overrides=["task=benchmark", "seed=1"])
+    save("x", 2, sweep=None, cache="flash", overrides=["task=benchmark", "cache=flash", "seed=1"])
+    save("x", 1, sweep="two", cache="flash", overrides=["task=benchmark", "cache=flash", "seed=1"])
+    for runs in ("runs/0,runs/1,runs/2", "[runs/0,runs]", "runs/*"):
+        assert list(report(f"task.runs={runs}")[0]) == ["cache=flash (runs/2)", "cache=flash (runs/1)", "cache=static"]
+
+
+def test_the_page_is_self_contained_and_names_stay_text(save, report):
+    name = '=HYPERLINK("x"),<script>alert(1)</script> {{ 7 * 7 }} 你好'
+    save(name, 1, seconds=40, notices=["<b>fell back</b>"])
+    table, _, page = report()
+    assert list(table) == [f"'{name}"]
+    assert ("<script" in page, "<b>" in page, name in html.unescape(page)) == (False, False, True)
+    _, sound = addresses = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert all(address.startswith("data:") for address in addresses)
+    with wave.open(io.BytesIO(base64.b64decode(sound.partition(",")[2]))) as excerpt:
+        assert excerpt.getnframes() == 30 * 8000
+
+
+def test_damaged_bare_and_newer_runs_are_listed_and_stop_nothing(save, report, tmp_path):
+    for _ in range(6):
+        save("run", 1)
+    runs = tmp_path / "runs"
+    (runs / "0" / "result.json").write_text('{"format_version": 1, "met')
+    (runs / "1" / "result.json").write_text('{"format_version": 2}')
+    (runs / "2" / "result.json").write_text('{"format_version": 1, "metrics": "fast"}')
+    (runs / "3" / "result.json").write_bytes(json.dumps({"format_version": 1, "metrics": {}}).encode("utf-16"))
+    (runs / "4" / "codes.npy").write_bytes(b"")
+    (runs / "4" / "audio.wav").write_bytes(b"RIFF")
+    table, _, page = report()
+    assert sorted(column(table, "status").values()) == ["failed"] * 3 + ["finished"] * 3
+    assert "upgrade stepgraph" in page
+
+
+def test_a_report_needs_no_torch(save, tmp_path):
+    save("run", 1)
+    script = "import sys, run; run.main(); sys.exit('torch' in sys.modules)"
+    arguments = ["task=report", f"task.runs={tmp_path / 'runs'}", f"hydra.run.dir={tmp_path / 'report'}"]
+    assert subprocess.run([sys.executable, "-c", script, *arguments], cwd=ROOT, capture_output=True).returncode == 0
