@@ -15,6 +15,7 @@ if not (_ROOT / "components").is_dir():  # in a checkout the subpackages stand b
 
 __version__ = "0.1.0"
 __all__ = [
+    "AttentionCache",
     "AutoKernels",
     "CaptureError",
     "CheckpointError",
@@ -23,6 +24,7 @@ __all__ = [
     "FlashCache",
     "Generation",
     "GenerationError",
+    "GraphRunner",
     "Greedy",
     "InputError",
     "PerLayer",
@@ -34,6 +36,7 @@ __all__ = [
     "StepgraphError",
     "Stream",
     "Talker",
+    "TokenSampler",
     "TopK",
     "TopP",
     "TorchKernels",

@@ -2,13 +2,16 @@
 
 # ruff: noqa: F401
 
+from stepgraph.components.cache.attention import AttentionCache
 from stepgraph.components.cache.options import FlashCache, StaticCache, WindowedCache
 from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodec
 from stepgraph.components.errors import CaptureError, CheckpointError, GenerationError, InputError, StepgraphError
+from stepgraph.components.graph.function_runner import GraphRunner
 from stepgraph.components.graph.policy import Eager, PerLayer, PerStage, WholeStep
 from stepgraph.components.kernels.choice import AutoKernels, TorchKernels, TritonKernels
 from stepgraph.components.models.qwen3_tts import Qwen3TTS
 from stepgraph.components.sampling.samplers import Greedy, TopK, TopP
+from stepgraph.components.sampling.token_sampler import TokenSampler
 from stepgraph.pipelines.job import Chunk, Generation
 from stepgraph.pipelines.stream import Stream
 from stepgraph.pipelines.talker.pipeline import Talker

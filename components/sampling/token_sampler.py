@@ -1,0 +1,84 @@
+"""The captured sampler on its own, for someone else's model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from stepgraph.components.errors import InputError, brief, check_integer, check_part
+from stepgraph.components.graph.function_runner import GraphRunner
+from stepgraph.components.kernels.base import KernelChoice
+from stepgraph.components.kernels.choice import standalone_kernels
+from stepgraph.components.runtime.rows import MAX_ROWS, Halt, HostSpan, RowState
+from stepgraph.components.sampling.adjusting import check_same_adjustment, with_adjustment
+from stepgraph.components.sampling.noise import MAX_SEED, MAX_VOCABULARY, noise_key
+from stepgraph.components.sampling.samplers import Sampler, SamplingValues
+from stepgraph.components.sampling.state import ALL_FRAMES, Draw, HeadState
+
+
+class TokenSampler:
+    """Logits `[rows, vocabulary]` to ids `[rows]`, in one replay. A value that the sampler leaves out has no effect."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        *,
+        vocabulary: int,
+        rows: int = 1,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        kernels: KernelChoice | None = None,
+    ) -> None:
+        check_part("sampler", sampler or "nothing", "first_values", "stepgraph.TopK()")
+        check_integer("vocabulary", vocabulary, 1, MAX_VOCABULARY)
+        check_integer("rows", rows, 1, MAX_ROWS)
+        chosen, device = standalone_kernels(kernels, device, torch.float32)
+        self.kernels, self._kernels, self._sampler = chosen.name, with_adjustment(chosen, sampler), sampler
+        self._rows, self._span = RowState(rows, 1, device), HostSpan(rows, device)
+        self._draw = Draw(self._rows, HeadState(rows, device, vocabulary), 0, vocabulary)
+        self._logits = torch.zeros(rows, 1, vocabulary, dtype=torch.float32, device=device)
+        self._runner = GraphRunner("sampler", self._sample, state=self._draw)
+        self.reset(seed=seed)
+
+    @torch.inference_mode()
+    def reset(self, *, seed: int = 0, sampler: Sampler | None = None, prompt: Sequence[Sequence[int]] = ()) -> None:
+        """Start anew, with no new capture. Row `i` draws from `seed + i`, and penalises the ids of `prompt[i]` too."""
+        rows, _, vocabulary = self._logits.shape
+        check_integer("seed", seed, 0, MAX_SEED)
+        check_part("sampler", sampler, "first_values", "stepgraph.TopK()")
+        check_same_adjustment(sampler or self._sampler, self._sampler)
+        prompts = [np.array(ids.tolist() if torch.is_tensor(ids) else ids) for ids in prompt]
+        if len(prompts) not in (0, rows) or not all(_are_ids(ids, vocabulary) for ids in prompts):
+            raise InputError(f"prompt is {brief(prompt)}. Give {rows} list(s) of ids from 0 to {vocabulary - 1}.")
+        self._sampler = sampler or self._sampler
+        for row in range(rows):
+            self._rows.start(row, position=0, min_frames=0, max_frames=ALL_FRAMES, noise_key=noise_key(seed + row))
+            self._draw.head.start(row, self._sampler.first_values(SamplingValues()))
+            if prompts:
+                self._draw.head.count_as_drawn(row, prompts[row])
+
+    def __call__(self, logits: torch.Tensor) -> torch.Tensor:
+        rows, _, vocabulary = self._logits.shape
+        if not torch.is_tensor(logits) or logits.shape != (rows, vocabulary) or logits.device != self._logits.device:
+            found = f"{list(logits.shape)} on {logits.device}" if torch.is_tensor(logits) else brief(logits)
+            raise InputError(f"The sampler's logits are {found}. Give [{rows}, {vocabulary}] on {self._logits.device}.")
+        return self._runner(logits)
+
+    @property
+    def failed(self) -> torch.Tensor:
+        """Bool `[rows]`: the row met NaN, or had nothing to draw. It repeats one valid id until `reset`."""
+        return self._rows.halt == int(Halt.FAULT)
+
+    def release(self) -> None:
+        self._runner.release()
+
+    @torch.inference_mode()
+    def _sample(self, logits: torch.Tensor) -> torch.Tensor:
+        self._logits[:, 0] = logits
+        self._kernels.sample(self._logits, self._draw, self._span)
+        self._rows.advance()
+        return self._rows.codes[0].clone()
+
+
+def _are_ids(ids: np.ndarray, vocabulary: int) -> bool:
+    return ids.ndim == 1 and (not len(ids) or (ids.dtype.kind == "i" and ids.min() >= 0 and ids.max() < vocabulary))
