@@ -15,9 +15,11 @@ if not (_ROOT / "components").is_dir():  # in a checkout the subpackages stand b
 
 __version__ = "0.1.0"
 __all__ = [
+    "LM",
     "AttentionCache",
     "AutoKernels",
     "CaptureError",
+    "CausalLM",
     "CheckpointError",
     "Chunk",
     "Eager",
@@ -36,10 +38,12 @@ __all__ = [
     "StepgraphError",
     "Stream",
     "Talker",
+    "TextRequest",
     "TokenSampler",
     "TopK",
     "TopP",
     "TorchKernels",
+    "TorchLM",
     "TritonKernels",
     "WholeStep",
     "WindowedCache",

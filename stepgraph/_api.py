@@ -9,10 +9,14 @@ from stepgraph.components.errors import CaptureError, CheckpointError, Generatio
 from stepgraph.components.graph.function_runner import GraphRunner
 from stepgraph.components.graph.policy import Eager, PerLayer, PerStage, WholeStep
 from stepgraph.components.kernels.choice import AutoKernels, TorchKernels, TritonKernels
+from stepgraph.components.models.causal_lm import CausalLM
 from stepgraph.components.models.qwen3_tts import Qwen3TTS
+from stepgraph.components.models.torch_lm import TorchLM
 from stepgraph.components.sampling.samplers import Greedy, TopK, TopP
 from stepgraph.components.sampling.token_sampler import TokenSampler
 from stepgraph.pipelines.job import Chunk, Generation
+from stepgraph.pipelines.lm.pipeline import LM
+from stepgraph.pipelines.lm.request import TextRequest
 from stepgraph.pipelines.stream import Stream
 from stepgraph.pipelines.talker.pipeline import Talker
 from stepgraph.pipelines.talker.request import SpeechRequest

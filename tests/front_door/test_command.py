@@ -1,5 +1,3 @@
-import json
-import logging
 import os
 import shutil
 import subprocess
@@ -12,31 +10,7 @@ import torch
 
 import stepgraph
 from stepgraph import CheckpointError, assemble, cli
-from tests.support import CASES, ROOT, TINY, case_output, composed, edit_tensors
-
-QUICK = [f"model.checkpoint={TINY}", "device=cpu", "logger=none", "cache.capacity=128", "max_frames=3"]
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, and returns its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
-    monkeypatch.setattr(logging.root, "handlers", [])  # Hydra installs its own
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["stepgraph", *arguments])
-        try:
-            cli.main()
-        except SystemExit as stop:
-            return (stop.code, *capsys.readouterr())
-        return (0, *capsys.readouterr())
-
-    return run
-
-
-def results(folder):
-    return {path.parent: json.loads(path.read_text()) for path in sorted(folder.rglob("result.json"))}
+from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, results
 
 
 def test_run_py_writes_what_the_original_made(tmp_path):
@@ -81,7 +55,12 @@ def test_a_benchmark_runs_past_the_end_id_and_its_figures_agree(command, tmp_pat
     metrics = result["metrics"]
     assert (status, result["frames"]) == (0, 14)
     assert metrics["ms_per_frame"] * metrics["times_real_time"] == pytest.approx(80, rel=1e-3)
-    assert metrics["ms_per_frame_median"] <= metrics["ms_per_frame_p99"] < 14 * metrics["ms_per_frame"]
+    assert (
+        metrics["ms_per_frame_p50"]
+        <= metrics["ms_per_frame_p95"]
+        <= metrics["ms_per_frame_p99"]
+        < 14 * metrics["ms_per_frame"]
+    )
     assert metrics["times_floor"] == pytest.approx(metrics["ms_per_frame"] / metrics["floor_ms_per_frame"], rel=0.02)
     assert all(metrics[key] > 0 for key in ("first_audio_ms", "startup_s", "peak_memory_mb", "achieved_gb_per_s"))
     assert "floor" in output
@@ -96,7 +75,7 @@ def test_a_sweep_runs_every_sampler_and_goes_on_past_a_failed_job(command, tmp_p
 @pytest.mark.parametrize("text", ["???", 'It\'s \\${5}, "${oc.env:HOME}" 你好\\'])
 def test_text_survives_a_sweep(command, monkeypatch, text):
     seen = []
-    monkeypatch.setattr(cli, "_run_job", lambda config, *_: seen.append(config["input"]["text"]))
+    monkeypatch.setattr(cli, "run_job", lambda config, *_: seen.append(config["input"]["text"]))
     assert command("-m", "seed=1,2", f"input.text={text}")[0] == 0
     assert seen == [text, text]
 
@@ -138,7 +117,23 @@ def test_a_text_file_and_an_awkward_checkpoint_path(command, tmp_path):
         (["graph=fastest"], "whole_step"),
         (["input.txt=a"], "input.txt"),
         (["+input.pitch=2"], "input.pitch"),
-        (["+cache.window=2"], "cache.window"),
+        (["+cache.window=2"], "cache.window needs cache=windowed"),
+        (["cache=flash", "cache.pin_prompt=false"], "keep every position"),
+        (["cache=windowed", "cache.window=8"], "cache.pin_prompt=false"),
+        (["cache=windowed", "cache.window=1"], "from 2 to"),
+        (["graph=per_layer", "graph.resident_gb=-1"], "from 0 to"),
+        (["profile=often"], "true or false"),
+        (
+            ["model=smollm2_135m", "model.weights=random", "model.checkpoint=HuggingFaceTB/SmolLM2-135M-Instruct"],
+            "Qwen3TTS",
+        ),
+        (["pipeline=lm"], "'qwen3_tts' model"),
+        (["pipeline=lm", "model=qwen3_tts_0.6b"], "needs a CausalLM"),
+        (["task=benchmark", "task.prompts_file=no, such.txt"], "'no, such.txt'"),
+        (["task=report"], "task.runs is not set"),
+        (["task=report", "task.runs=nowhere"], "no folder"),
+        (["task=report", "task.runs=."], "no run is there"),
+        (["task=workspace"], "logger=wandb"),
         (["input=hello"], "input"),
         (["batch=2"], "batch"),
         (["~seed"], "no seed"),
@@ -172,7 +167,7 @@ def test_only_the_demo_falls_back_to_random_weights(caplog):
     pipeline, config = build("input.speaker=vivian", "device=cpu")
     assert config["model"]["weights"] == "random"
     assert "carries on with random weights" in caplog.text
-    assert pipeline._plan(assemble.build_request(config, pipeline)).max_frames == 50
+    assert pipeline._plan(*assemble.build_requests(config, pipeline, {})).max_frames == 50
     for own in ("input.text=Hi", "input.text_file=a", "model.checkpoint=nobody/nothing", "model.revision=v1"):
         with pytest.raises(CheckpointError, match="hf download"):
             build(own)
@@ -185,10 +180,13 @@ def test_a_run_on_random_weights_says_so_everywhere(command, tmp_path):
     assert all("noise" in said for said in (output, errors, result["notices"][0]))
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda path: path.stem)
+OPTIONS = [path for path in sorted((ROOT / "conf").glob("*/*.yaml")) if path.parent.name != "experiment"]
+
+
+@pytest.mark.parametrize("path", OPTIONS, ids=lambda path: path.stem)
 def test_every_option_can_be_built(path):
-    group = path.parent.name
-    config = composed(f"{group}={path.stem}", "model.weights=random", "device=cpu")
+    group, needed = path.parent.name, ["task.runs=."] if path.stem == "report" else []
+    config = composed(f"{group}={path.stem}", "model.weights=random", "device=cpu", *needed)
     built = assemble.build_pipeline(config, ()) if group == "pipeline" else assemble.build(config, group)
     assert type(built).__name__ == config[group]["_target_"].rpartition(".")[2]
 

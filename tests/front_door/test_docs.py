@@ -1,17 +1,69 @@
-import re
+"""The examples in the docs, with tiny checkpoints in place of the hub's."""
 
+import os
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
 import soundfile
+import torch
 
-from stepgraph import StaticCache
-from tests.support import ROOT, TINY
+from stepgraph import LM, Greedy, InputError, PerLayer, StaticCache, TextRequest, WindowedCache
+from tests.language_models import reference_tokens, save_tiny_lm
+from tests.support import ROOT, TINY, doc_blocks, results
+
+GPT2 = "distilbert/distilgpt2"
+
+
+@pytest.fixture
+def gpt2(tmp_path):
+    save_tiny_lm(tmp_path / "gpt2", "gpt2")
+    return tmp_path / "gpt2"
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
-    (example,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(encoding="utf-8"), re.DOTALL
-    )
+    (example,) = doc_blocks("python.md", "python")
     example = example.replace('"Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"', f"{str(TINY)!r}, device='cpu', cache=short")
     monkeypatch.chdir(tmp_path)
     exec(example, {"short": StaticCache(capacity=48)})
     assert soundfile.info("train.wav").duration > 0
     assert capsys.readouterr().out.startswith("1920 samples")
+
+
+def test_the_captured_transformers_model_matches_generate(gpt2, device):
+    example, names = doc_blocks("graph-kit.md", "python")[0], {}
+    exec(example.replace(GPT2, gpt2.as_posix()).replace("torch.cuda.is_available()", str(device.type == "cuda")), names)
+    batch, tokens = names["batch"], names["tokens"]
+    assert not batch.attention_mask[0, 0]
+    assert torch.equal(tokens, names["model"].generate(**batch, max_new_tokens=20, do_sample=False)[:, -20:])
+    assert len(tokens.unique()) > 5
+
+
+def test_a_model_and_a_sampler_from_outside_run_in_a_sweep(gpt2, tmp_path, device):
+    for block in [doc_blocks("graph-kit.md", "python")[1], *doc_blocks("graph-kit.md", "yaml")]:
+        path = tmp_path / block.splitlines()[0].removeprefix("# ")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block.replace(GPT2, gpt2.as_posix()))
+    *words, flag, folder = shlex.split(*doc_blocks("graph-kit.md", "bash"))
+    # A min_p of 1 leaves only the likeliest token, so the sampler shows in the result.
+    extra = ["sampler.min_p=1.0", "input.text=The tide", "logger=none", f"device={device}", "dtype=float32"]
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, *words[1:], *extra, flag, folder]
+    run = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    tokens = [np.load(folder / "codes.npy")[:, 0].tolist() for folder in results(tmp_path)]
+    assert tokens == [reference_tokens(gpt2, "The tide", False, 16)[0]] * 4
+
+
+def test_the_outside_model_streams_its_layers_and_never_overruns_its_positions(gpt2, device):
+    parts = {"__name__": __name__}
+    exec(doc_blocks("graph-kit.md", "python")[1], parts)
+    options = {"graph": PerLayer(resident_gb=0), "cache": WindowedCache(), "sampler": Greedy(), "dtype": "float32"}
+    with LM(parts["GPT2"](gpt2), device=device, **options) as lm:
+        output = lm.generate(TextRequest("x" * 80, min_frames=99))
+        assert output.codes[:, 0].tolist() == reference_tokens(gpt2, "x" * 80, False, 16, min_new_tokens=16)[0]
+        assert (output.finish_reason, lm.info.streamed_bytes > 0) == ("cache_full", True)
+        with pytest.raises(InputError, match="the model takes 96"):
+            lm.check(TextRequest("x" * 96))

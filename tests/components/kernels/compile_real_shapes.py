@@ -1,4 +1,4 @@
-"""Compile every kernel that the 0.6B talker launches, with no GPU, and print each one's shared memory as JSON."""
+"""Compile every kernel that the 0.6B talker and an LM launch, with no GPU, and print each one's shared memory."""
 
 import json
 import sys
@@ -7,13 +7,15 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from stepgraph import Eager, StaticCache
+from stepgraph import Eager, FlashCache, WindowedCache
 from stepgraph.assemble import build
 from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
+from stepgraph.components.graph.placement import Placement
 from stepgraph.components.kernels.fused.kernels import FusedKernels
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.runtime.rows import HostSpan
+from stepgraph.pipelines.lm.frames import TokenFrames
 from stepgraph.pipelines.talker.frames import TalkerFrames
 from tests.support import MetaWeights, composed
 
@@ -42,13 +44,18 @@ def compile_all(capability, dtype):
     config, kernels = composed("model.weights=random"), CompileOnly(pdl=capability >= 90)
     model = build(config, "model")
     model.source = MetaWeights(model.source.shapes)
-    frames = TalkerFrames(model.layout, model.load(META, dtype), kernels, StaticCache(), Eager(), Lane(META), 1)
+    weights = model.load(META, dtype, Placement(META))
+    frames = TalkerFrames(model.layout, weights, kernels, WindowedCache(), Eager(), Lane(META), 1)
+    lm = build(composed("pipeline=lm", "model.weights=random"), "model")
+    lm.source = MetaWeights(lm.source.shapes)
+    tokens = TokenFrames(lm, lm.load(META, dtype, Placement(META)), kernels, FlashCache(), Eager(), Lane(META), 1)
     frames._embed_prompt(0, 64)
     frames._prefill(0, 64)
     layout, source = build(config, "codec").open(build(config, "model"))
     codec = Qwen3TTSCodecDecoder(layout, WeightReader(MetaWeights(source.shapes), META, dtype), 1, 4)
     codes, audio = torch.zeros(1, 4, 16, dtype=torch.int64, device=META), torch.zeros(1, 4 * 1920, 1, device=META)
-    for step in (frames.step(HostSpan(1, META)), codec.step(kernels, codes, HostSpan(1, META), audio)):
+    span = HostSpan(1, META)
+    for step in (frames.step(span), tokens.step(span), codec.step(kernels, codes, span, audio)):
         for segment in step.segments:
             segment.run()
     return list(kernels.compiled.values())

@@ -15,6 +15,9 @@ def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     names, shared_bytes, waits = zip(*json.loads(run.stdout), strict=True)
-    assert set(names) == {"project_few", "project_many", "attend_one", "attend_many", "extend", "sample"}
+    assert set(names) == {
+        *("project_few", "project_many", "attend_one", "attend_many", "attend_part", "merge_parts"),
+        *("extend", "sample", "score_block", "draw_scored"),
+    }
     assert max(shared_bytes) <= 99 * 1024
     assert all(waits)

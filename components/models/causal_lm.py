@@ -1,0 +1,115 @@
+"""Llama, Qwen2 and Qwen3 language models on the decoder core."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.cache.storage import CacheShape, KVCache
+from stepgraph.components.errors import check_choice
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.graph.step import Segment
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Linear, bytes_of, tensors_of
+from stepgraph.components.loading.chat_tokenizer import TOKENIZER_FILES, ChatTokenizer, StandInChatTokenizer
+from stepgraph.components.loading.checkpoint import find_checkpoint, find_weight_files
+from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.models.causal_lm_layout import HEAD, TABLE, UNUSED_TENSORS, CausalLMLayout
+from stepgraph.components.models.decoder import Decoder
+from stepgraph.components.models.language_model import USUAL_SAMPLING, LanguageModel
+from stepgraph.components.runtime.rows import Span
+
+DEFAULT_CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class CoreNetwork:
+    table: torch.Tensor
+    decoder: Decoder
+    head: Linear
+
+    @property
+    def cache_shape(self) -> CacheShape:
+        return self.decoder.cache_shape
+
+    @property
+    def head_weights(self) -> list[torch.Tensor]:
+        return tensors_of([self.decoder.norm, self.head])
+
+    def new_hidden(self, rows: int, steps: int) -> torch.Tensor:
+        return self.decoder.new_hidden(rows, steps)
+
+    def embed(self, ids: torch.Tensor, span: Span) -> torch.Tensor:
+        return F.embedding(ids, self.table)
+
+    def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span) -> list[Segment]:
+        return self.decoder.segments(kernels, hidden, cache, span)
+
+    def logits(self, kernels: Kernels, hidden: torch.Tensor) -> torch.Tensor:
+        out = hidden.new_empty(len(hidden), 1, self.head.outputs, dtype=torch.float32)
+        return kernels.project(hidden, self.head, norm=self.decoder.norm, out=out)
+
+
+class CausalLM(LanguageModel):
+    """A Llama, Qwen2 or Qwen3 checkpoint, from a hub id or a folder. Making it checks the files and touches no GPU.
+
+    With `weights="random"` only the config is read, or nothing if `stand_in` holds this checkpoint's: it has the keys
+    `checkpoint` and `config`.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        revision: str | None = None,
+        weights: str = "checkpoint",
+        stand_in: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_choice("model.weights", weights, ("checkpoint", "random"))
+        self.checkpoint, self.weights, folder = checkpoint, weights, None
+        if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint:
+            config = Config(stand_in["config"], "model.stand_in.config")
+        else:
+            folder = find_checkpoint("model.checkpoint", checkpoint, revision, ["config.json"])
+            config = Config.read(folder / "config.json")
+        self.layout = CausalLMLayout(config)  # before the weights, so that a wrong checkpoint is not downloaded
+        self.vocabulary = self.layout.vocabulary
+
+        self._tokenizer: ChatTokenizer | StandInChatTokenizer
+        self.source: WeightSource
+        if weights == "random":
+            self._tokenizer, self.source = StandInChatTokenizer(self.vocabulary), RandomWeights(self.layout.shapes())
+        else:
+            folder, files = find_weight_files(
+                "model.checkpoint", checkpoint, revision, [GENERATION_CONFIG, *TOKENIZER_FILES]
+            )
+            self.source = FileWeights(files, self.layout.shapes(), UNUSED_TENSORS)
+            self._tokenizer = ChatTokenizer(folder)
+
+        generation = read_generation_config(folder)
+        self.sampling = own_sampling(generation, "", asdict(USUAL_SAMPLING))
+        ends = generation if "eos_token_id" in generation else config
+        self.end_ids = ends.id_list("eos_token_id", self.vocabulary)
+        if "max_new_tokens" in generation:
+            self.token_budget = generation.size("max_new_tokens")
+
+    def encode(self, text: str, chat: bool | None) -> Sequence[int]:
+        return self._tokenizer.encode(text, chat)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids)
+
+    def fingerprint(self) -> str:
+        return self.source.fingerprint()
+
+    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> CoreNetwork:
+        reader = WeightReader(self.source, device, dtype)
+        table = reader.read(TABLE)
+        head = Linear(table if self.layout.tied else reader.read(HEAD))
+        placement.keep(bytes_of([table, head]))
+        return CoreNetwork(table, self.layout.decoder.load(reader, placement), head)

@@ -1,0 +1,1 @@
+"""Causal language models: text to text."""

@@ -1,0 +1,89 @@
+"""A language model's steps: the prefill, and one token."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from stepgraph.components.cache.options import Cache
+from stepgraph.components.graph.policy import GraphPolicy
+from stepgraph.components.graph.step import Segment, Stage, Step
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.models.language_model import LanguageModel, Network
+from stepgraph.components.runtime.lane import Lane, upload
+from stepgraph.components.runtime.rows import RowState, Span
+from stepgraph.components.sampling.samplers import SamplingValues
+from stepgraph.components.sampling.state import Draw, HeadState
+from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
+
+
+@dataclass(frozen=True)
+class Admission:
+    ids: np.ndarray  # int64 [tokens]
+    sampling: SamplingValues
+
+
+class TokenFrames:
+    """A `FrameMaker` whose frame is one token. The prefill covers all of the prompt but its last."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        network: Network,
+        kernels: Kernels,
+        cache: Cache,
+        policy: GraphPolicy,
+        lane: Lane,
+        slots: int,
+    ) -> None:
+        self._network, self._kernels, device = network, kernels, lane.device
+        self.rows = RowState(slots, 1, device)
+        self.cache = cache.allocate(network.cache_shape, slots, prompt_pass=LONGEST_BUCKET)
+        end_ids = torch.tensor(list(model.end_ids), device=device) if len(model.end_ids) else None
+        self._draw = Draw(self.rows, HeadState(slots, device, model.vocabulary), 0, model.vocabulary, end_ids)
+        self._ids = torch.zeros(cache.capacity + LONGEST_BUCKET, dtype=torch.int64, device=device)  # being admitted
+        self._last_prompt_id = torch.zeros(slots, dtype=torch.int64, device=device)
+        self._prefill = BucketedPass(self._prefill_step, self.cache.capacity, policy, lane)
+
+    def admit(self, slot: int, prompt: Admission) -> int:
+        ids = prompt.ids
+        upload(self._ids[: len(ids)], ids)
+        self.cache.clear(slot, len(ids))
+        self._prefill(slot, len(ids) - 1)
+        self._last_prompt_id[slot].fill_(int(ids[-1]))
+        self._draw.head.start(slot, prompt.sampling)
+        self._draw.head.count_as_drawn(slot, ids)
+        return len(ids) - 1
+
+    def release(self) -> None:
+        self._prefill.release()
+
+    def _prefill_step(self, span: Span, tokens: int) -> Step:
+        hidden = self._network.new_hidden(1, tokens)
+        offsets = torch.arange(tokens, device=hidden.device)
+
+        def embed() -> None:
+            hidden.copy_(self._network.embed(self._ids[span.start[:, None] + offsets], span))
+
+        layers = self._network.segments(self._kernels, hidden, self.cache, span)
+        return Step("prefill", [Stage("backbone", [Segment(embed), *layers])])
+
+    def step(self, span: Span) -> Step:
+        network, rows, slots = self._network, self.rows, span.slots
+        hidden = network.new_hidden(len(slots), 1)
+
+        def embed() -> None:
+            rows.locate(span)
+            ids = torch.where(rows.frames > 0, rows.codes[0], self._last_prompt_id)[slots, None]
+            hidden.copy_(network.embed(ids, span))
+
+        def sample() -> None:
+            self._kernels.sample(network.logits(self._kernels, hidden), self._draw, span)
+
+        stages = [
+            Stage("embed", [Segment(embed)]),
+            Stage("backbone", network.segments(self._kernels, hidden, self.cache, span)),
+            Stage("sample", [Segment(sample, network.head_weights)]),
+            Stage("advance", [Segment(rows.advance)]),
+        ]
+        return Step("token", stages)

@@ -1,0 +1,93 @@
+"""`pipeline=lm`."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from stepgraph.components.cache.options import Cache
+from stepgraph.components.errors import CheckpointError, InputError, brief, check_integer
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.graph.policy import GraphPolicy
+from stepgraph.components.kernels.base import KernelChoice, Kernels
+from stepgraph.components.models.causal_lm import DEFAULT_CHECKPOINT, CausalLM
+from stepgraph.components.models.language_model import LanguageModel
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.sampling.noise import MAX_VOCABULARY
+from stepgraph.components.sampling.samplers import Sampler
+from stepgraph.pipelines.job import Job
+from stepgraph.pipelines.lm.detokenizer import Detokenizer
+from stepgraph.pipelines.lm.frames import Admission, TokenFrames
+from stepgraph.pipelines.lm.request import TextRequest
+from stepgraph.pipelines.pipeline import Parts, Pipeline
+from stepgraph.pipelines.request import check_characters, pop_text
+
+DEMO_TEXT = "Why is the sky blue? Answer in two sentences."
+
+
+class LM(Pipeline[TextRequest]):
+    """A language model, a token a frame. `model` is a `CausalLM`, a `TorchLM`, a hub id or a folder."""
+
+    name = "lm"
+    input_keys = ("text", "text_file", "chat")
+    sample_rate, codebooks, _output = 0, 1, "text"
+
+    def __init__(
+        self,
+        model: LanguageModel | str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        graph: GraphPolicy | None = None,
+        cache: Cache | None = None,
+        kernels: KernelChoice | None = None,
+        sampler: Sampler | None = None,
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
+        rows: int = 1,
+    ) -> None:
+        super().__init__(
+            graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
+        )
+        if not isinstance(model, LanguageModel | str | os.PathLike):
+            raise InputError(f"model is a {type(model).__name__}, and pipeline=lm needs a CausalLM or a TorchLM.")
+        self._model = model if isinstance(model, LanguageModel) else CausalLM(model)
+        kind = type(self._model).__name__
+        check_integer(f"{kind}.vocabulary", getattr(self._model, "vocabulary", None), 1, MAX_VOCABULARY)
+        self._checkpoint = str(getattr(self._model, "checkpoint", kind))
+        self._random_weights = self._model.weights == "random"
+
+    def request_from(self, inputs: dict[str, Any], **common: Any) -> TextRequest:
+        text, options = pop_text(inputs)
+        return TextRequest(DEMO_TEXT if text is None else text, **options, **common)
+
+    def _plan(self, request: TextRequest) -> Job:
+        if not isinstance(request, TextRequest):
+            raise InputError(f"The request is {brief(request)}. Give a TextRequest, as in TextRequest('Hello.').")
+        model, sampler = self._model, self._sampler_for(request)
+        for key in (key for key, value in sampler.depth.items() if value is not None):
+            raise InputError(f"sampler.depth.{key} is set, and a language model has one head. Use sampler.{key}.")
+        check_characters(len(request.text), self._cache)
+        ids = np.array(model.encode(request.text, request.chat), dtype=np.int64)
+        if not len(ids):
+            raise InputError(f"The text {brief(request.text)} makes no token for this model. Give other text.")
+        if not 0 <= ids.min() <= ids.max() < model.vocabulary:
+            raise CheckpointError(
+                f"The tokenizer gives ids from {ids.min()} to {ids.max()}, and the model has {model.vocabulary}. "
+                "Take both from the same checkpoint."
+            )
+        if model.max_positions is not None and len(ids) > model.max_positions:
+            raise InputError(
+                f"The prompt has {len(ids)} tokens, and the model takes {model.max_positions}. Shorten it."
+            )
+        self._cache.check_fits(len(ids))
+        admission = Admission(ids, sampler.first_values(model.sampling))
+        job = self._job(request, admission, len(ids), own_min_frames=0, budget=model.token_budget)
+        if model.max_positions is not None:
+            job.stop_within(model.max_positions, "text", "the model's context", "Shorten the prompt.")
+        return job
+
+    def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
+        model = self._model
+        network = model.load(self.device, dtype, placement)
+        maker = TokenFrames(model, network, kernels, self._cache, self._graph, lane, self._rows)
+        return Parts(maker, Detokenizer(model.decode, lane), model.fingerprint())
