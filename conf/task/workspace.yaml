@@ -1,0 +1,3 @@
+# Save a view for comparing runs in the W&B project. It needs the `workspace` extra.
+_target_: stepgraph.pipelines.tasks.workspace.Workspace
+title: Compare strategies
