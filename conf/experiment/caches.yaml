@@ -1,0 +1,12 @@
+# @package _global_
+# The caches in a context long enough to tell them apart.
+defaults:
+  - override /task: benchmark
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      cache: static,windowed,flash
+      max_frames: 1500
+      task.repeats: 3

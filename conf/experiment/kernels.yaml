@@ -1,0 +1,12 @@
+# @package _global_
+# What graphs and fused kernels are worth, apart and together. It needs a GPU.
+defaults:
+  - override /task: benchmark
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      graph: eager,whole_step
+      kernels: torch,triton
+      task.repeats: 3

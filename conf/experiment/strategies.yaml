@@ -1,0 +1,11 @@
+# @package _global_
+# Every policy with every cache.
+defaults:
+  - override /task: benchmark
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      graph: eager,whole_step,per_stage,per_layer
+      cache: static,windowed,flash
