@@ -70,7 +70,7 @@ class GenerationLoop:
     def __init__(
         self, maker: FrameMaker, renderer: Renderer, policy: GraphPolicy, lane: Lane, sample_rate: int
     ) -> None:
-        self._maker, self._renderer, self._lane, self._sample_rate = maker, renderer, lane, sample_rate
+        self._maker, self._renderer, self.lane, self._sample_rate = maker, renderer, lane, sample_rate
         self._rows, self._policy = maker.rows, policy
         self._timer: StageTimer | None = None
         self._timed_runners: dict[int, TimedRunner] = {}
@@ -111,9 +111,9 @@ class GenerationLoop:
     def timing_stages(self) -> Iterator[StageTimer]:
         """Time the prefill, each stage of a frame and the codec. Enter it and leave it with no request running."""
         timer = StageTimer()
-        with self._lock, self._lane.active():
+        with self._lock, self.lane.active():
             self._timed_runners = {
-                size: TimedRunner(runner.step, self._policy, self._lane, timer)
+                size: TimedRunner(runner.step, self._policy, self.lane, timer)
                 for size, (_, runner) in self._steps.items()
             }
             self._timer = timer
@@ -121,7 +121,7 @@ class GenerationLoop:
             yield timer
         finally:
             with self._lock:
-                self._lane.synchronize()
+                self.lane.synchronize()
                 for runner in self._timed_runners.values():
                     runner.release()
                 self._timer, self._timed_runners = None, {}
@@ -139,7 +139,7 @@ class GenerationLoop:
             self._renderer.release()
 
     def _advance(self, wanted: Job) -> None:
-        with self._lane.active():
+        with self.lane.active():
             self._seat_jobs(wanted)
             self._queue_frames()
             if self._in_flight:
@@ -165,7 +165,7 @@ class GenerationLoop:
             job = self._running[slot] = self._waiting[0]
             job.slot = slot
             self._waiting.popleft()
-            with self._timing("prefill", self._lane):
+            with self._timing("prefill", self.lane):
                 position = self._maker.admit(slot, job.prompt)
             self._rows.start(
                 slot,
@@ -254,10 +254,10 @@ class GenerationLoop:
         self._in_flight.clear()
         self._batch = []
         self._renderer.collect()
-        with self._lane.active():
+        with self.lane.active():
             for slot in range(self._rows.slots):
                 self._rows.stop(slot)
-        self._lane.synchronize()
+        self.lane.synchronize()
 
 
 def _not_finite(part: str, frame: int) -> GenerationError:

@@ -34,8 +34,8 @@ def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     accepted = inspect.signature(factory.func).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         _check_keys(group, node, accepted)
-        for part in arguments.keys() - accepted.keys():
-            raise InputError(f"This {group} takes no {part}. Leave it out.")
+        if unwanted := arguments.keys() - accepted.keys():
+            raise InputError(f"This {group} takes no {min(unwanted)}. Leave it out.")
     return factory(**strings, **arguments)
 
 
@@ -84,8 +84,7 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
 def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     _check_keys("batch", config["batch"], ["rows"])
     # The model comes last, so that no download is started for a run that another setting rules out.
-    groups = [*(group for group in ["codec"] if group in config), *reversed(PIPELINE_PARTS)]
-    parts = {group: build(config, group) for group in groups}
+    parts = {group: build(config, group) for group in ("codec", *reversed(PIPELINE_PARTS)) if group in config}
     return build(
         config, "pipeline", **parts, device=config["device"], dtype=config["dtype"], rows=config["batch"].get("rows")
     )

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from stepgraph.components.runtime.device import MEGABYTE, synchronize
+from stepgraph.components.runtime.device import MEGABYTE
+from stepgraph.components.runtime.lane import Lane
 
 
 def free_unused_memory() -> None:
@@ -67,25 +68,28 @@ def _resident_peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def measure_bandwidth(device: torch.device) -> float:
+def measure_bandwidth(lane: Lane) -> float:
     """Bytes a second, read plus written, in copies far larger than any cache."""
-    source = torch.ones(2**29 if device.type == "cuda" else 2**26, dtype=torch.uint8, device=device)
-    return 2 * _copy_rate(source, device)
+    return 2 * _copy_rate(lane, 2**29, lane.device)
 
 
-def measure_link(device: torch.device) -> float:
+def measure_link(lane: Lane) -> float:
     """Bytes a second from pinned host memory to the device."""
-    return _copy_rate(torch.ones(2**26, dtype=torch.uint8, pin_memory=device.type == "cuda"), device)
+    return _copy_rate(lane, 2**28, torch.device("cpu"))
 
 
-def _copy_rate(source: torch.Tensor, device: torch.device) -> float:
-    target = torch.empty_like(source, device=device)
-    copies, best = 8, float("inf")
-    for _ in range(3):
-        synchronize(device)
-        start = time.perf_counter()
-        for _ in range(copies):
-            target.copy_(source, non_blocking=True)
-        synchronize(device)
-        best = min(best, time.perf_counter() - start)
+def _copy_rate(lane: Lane, size: int, origin: torch.device) -> float:
+    """Give it the pipeline's own lane. Once a process has used a second stream, all its later launches are a little
+    slower, which would favour a sweep's first job."""
+    on_gpu, copies, best = lane.stream is not None, 8, float("inf")
+    with lane.active():
+        target = torch.empty(size if on_gpu else 2**26, dtype=torch.uint8, device=lane.device)
+        source = torch.ones(len(target), dtype=torch.uint8, device=origin, pin_memory=on_gpu and origin.type == "cpu")
+        for _ in range(3):
+            lane.synchronize()
+            start = time.perf_counter()
+            for _ in range(copies):
+                target.copy_(source, non_blocking=True)
+            lane.synchronize()
+            best = min(best, time.perf_counter() - start)
     return copies * source.nbytes / best

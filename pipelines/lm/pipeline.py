@@ -64,7 +64,7 @@ class LM(Pipeline[TextRequest]):
         if not isinstance(request, TextRequest):
             raise InputError(f"The request is {brief(request)}. Give a TextRequest, as in TextRequest('Hello.').")
         model, sampler = self._model, self._sampler_for(request)
-        for key in (key for key, value in sampler.depth.items() if value is not None):
+        if key := next((key for key, value in sampler.depth.items() if value is not None), None):
             raise InputError(f"sampler.depth.{key} is set, and a language model has one head. Use sampler.{key}.")
         check_characters(len(request.text), self._cache)
         ids = np.array(model.encode(request.text, request.chat), dtype=np.int64)

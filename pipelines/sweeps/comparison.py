@@ -79,7 +79,7 @@ def _names(runs: Sequence[Run]) -> list[str]:
         names = [run.name for run in runs]
     else:
         described = [[*run.overrides, *shlex.split(shipping_overrides(run))] for run in runs]
-        shared = set.intersection(*(set(items) for items in described if items), *[set()] * (not any(described)))
+        shared = {item for items in described for item in items if all(item in other for other in described if other)}
         names = [" ".join(item for item in dict.fromkeys(items) if item not in shared) for items in described]
     counts = Counter(names)
     return [
@@ -144,7 +144,7 @@ def _compare_tokens(entry: Entry, base: Entry) -> None:
 
 
 def _arithmetic(run: Run) -> tuple[object, ...]:
-    return run.cache, run.kernels, run.rows, _settings_of(run, "cache", "model")
+    return run.cache, run.kernels, run.rows, run.versions, _settings_of(run, "cache", "model")
 
 
 def _mark_policy_faults(entries: Sequence[Entry]) -> None:

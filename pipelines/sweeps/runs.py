@@ -31,6 +31,7 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)  # only those that it has
     repeats: list[float] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
     pipeline: str = ""
     checkpoint: str = ""
     weights: str = ""

@@ -84,7 +84,7 @@ def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], 
         for batch in timed
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
-    bandwidth = measure_bandwidth(pipeline.device)
+    bandwidth = measure_bandwidth(pipeline._loaded_loop().lane)
     floor_ms = 1e3 * frame_bytes / bandwidth
     return {
         "gb_per_frame": frame_bytes / GIGABYTE,

@@ -82,7 +82,8 @@ def timed_batch(
     for row, (request, stream) in enumerate(zip(requests, streams, strict=True)):
         job, rate = stream._job, pipeline.sample_rate
         generation = Generation.join(chunks[row], rate, pipeline.codebooks, job.halt_reason or "cancelled")
-        frame_ms = 1e3 * np.diff([*[begin] * (job.frames == len(job.frame_times)), *job.frame_times])
+        times = [begin, *job.frame_times] if job.frames == len(job.frame_times) else list(job.frame_times)
+        frame_ms = 1e3 * np.diff(times)
         lengths = job.frames, len(generation.audio) / (rate or 1), ends[row]
         timed.append(TimedRequest(request, generation, *lengths, firsts.get(row), frame_ms, job.prompt_positions))
     return timed
@@ -108,7 +109,7 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     if info.streamed_bytes:
         metrics["streamed_mb"] = info.streamed_bytes / MEGABYTE
         metrics["upload_gb_per_s"] = 1e3 * info.uploaded_bytes_per_frame / gaps.mean() / GIGABYTE if len(gaps) else None
-        metrics["link_gb_per_s"] = measure_link(pipeline.device) / GIGABYTE
+        metrics["link_gb_per_s"] = measure_link(pipeline._loaded_loop().lane) / GIGABYTE
     return metrics
 
 

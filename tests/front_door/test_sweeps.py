@@ -222,6 +222,16 @@ def test_a_job_that_runs_out_of_gpu_memory_does_not_spoil_the_next(command, tmp_
     assert last == pytest.approx(first, abs=1)
 
 
+@pytest.mark.gpu
+def test_a_language_models_sweep_stays_on_one_stream_so_that_its_first_job_has_no_head_start(command, tmp_path):
+    arguments = ["pipeline=lm", "model.weights=random", "logger=none", "max_frames=2", "seed=1,2"]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        assert command("-m", *arguments, *BENCHMARK)[0] == 0
+    profiler.export_chrome_trace(str(tmp_path / "all.json"))
+    events = json.loads((tmp_path / "all.json").read_text())["traceEvents"]
+    assert len({event["args"]["stream"] for event in events if event.get("cat") == "kernel"}) == 1
+
+
 def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command, tmp_path, monkeypatch):
     batches, timed_batch = [], benchmark.timed_batch
 

@@ -41,7 +41,7 @@ def slot_state(talker, slot):
         frames.cache.storage[:, :, slot],
         frames._first_head.last_drawn[slot],
     )
-    talker._loop._lane.synchronize()
+    talker._loop.lane.synchronize()
     return [tensor.cpu().clone() for tensor in held]
 
 
@@ -138,12 +138,12 @@ def test_nan_is_an_error_and_spoils_no_later_request(one_row, device, part):
     gain = decoder.layers[0].mlp_norm.gain
     stream = one_row.stream(case_request("long"))
     assert np.isfinite(next(stream).audio).all()
-    with loop._lane.active():
+    with loop.lane.active():
         intact = gain.clone()
         gain.fill_(torch.nan)
     with pytest.raises(GenerationError, match=f"The {part} produced NaN"):
         list(stream)
-    with loop._lane.active():
+    with loop.lane.active():
         gain.copy_(intact)
     assert_same_speech([one_row.generate(case_request("english"))], *case_output("english"))
 

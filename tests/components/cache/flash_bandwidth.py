@@ -8,6 +8,7 @@ import torch
 from stepgraph import FlashCache, GraphRunner, StaticCache, TorchKernels, TritonKernels
 from stepgraph.components.cache.storage import CacheShape
 from stepgraph.components.kernels.operands import Attention, Norm
+from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.runtime.memory import measure_bandwidth
 from tests.support import span_of
 
@@ -40,7 +41,10 @@ def bytes_per_second(option, choice, positions=POSITIONS):
 
 
 if __name__ == "__main__":
-    copy_rate, cache_bytes = measure_bandwidth(torch.device("cuda", 0)), LAYERS * KV_HEADS * HEAD_DIM * POSITIONS * 4
+    copy_rate, cache_bytes = (
+        measure_bandwidth(Lane(torch.device("cuda", 0))),
+        LAYERS * KV_HEADS * HEAD_DIM * POSITIONS * 4,
+    )
     print(f"{torch.cuda.get_device_name()}: a copy moves {copy_rate / 1e9:.0f} GB/s")
     for choice in (TritonKernels, TorchKernels):
         for option in (FlashCache, StaticCache):
