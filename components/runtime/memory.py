@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import re
 import sys
 import time
@@ -12,6 +13,8 @@ import torch
 
 from stepgraph.components.runtime.device import MEGABYTE
 from stepgraph.components.runtime.lane import Lane
+
+log = logging.getLogger(__name__)
 
 
 def free_unused_memory() -> None:
@@ -68,23 +71,30 @@ def _resident_peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def measure_bandwidth(lane: Lane) -> float:
+def measure_bandwidth(lane: Lane) -> float | None:
     """Bytes a second, read plus written, in copies far larger than any cache."""
-    return 2 * _copy_rate(lane, 2**29, lane.device)
+    rate = _copy_rate(lane, 2**29, lane.device)
+    return rate and 2 * rate
 
 
-def measure_link(lane: Lane) -> float:
+def measure_link(lane: Lane) -> float | None:
     """Bytes a second from pinned host memory to the device."""
     return _copy_rate(lane, 2**28, torch.device("cpu"))
 
 
-def _copy_rate(lane: Lane, size: int, origin: torch.device) -> float:
+def _copy_rate(lane: Lane, size: int, origin: torch.device) -> float | None:
     """Give it the pipeline's own lane. Once a process has used a second stream, all its later launches are a little
     slower, which would favour a sweep's first job."""
     on_gpu, copies, best = lane.stream is not None, 8, float("inf")
     with lane.active():
-        target = torch.empty(size if on_gpu else 2**26, dtype=torch.uint8, device=lane.device)
-        source = torch.ones(len(target), dtype=torch.uint8, device=origin, pin_memory=on_gpu and origin.type == "cpu")
+        try:
+            target = torch.empty(size if on_gpu else 2**26, dtype=torch.uint8, device=lane.device)
+            source = torch.ones(
+                len(target), dtype=torch.uint8, device=origin, pin_memory=on_gpu and origin.type == "cpu"
+            )
+        except torch.OutOfMemoryError:  # a model that only just fits must not lose its run to this
+            log.warning("%s has no room to time a large copy, so the figures that need one are left out.", lane.device)
+            return None
         for _ in range(3):
             lane.synchronize()
             start = time.perf_counter()

@@ -85,11 +85,11 @@ def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], 
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
     bandwidth = measure_bandwidth(pipeline._loaded_loop().lane)
-    floor_ms = 1e3 * frame_bytes / bandwidth
+    floor_ms = bandwidth and 1e3 * frame_bytes / bandwidth
     return {
         "gb_per_frame": frame_bytes / GIGABYTE,
         "achieved_gb_per_s": ms_per_frame and 1e3 * frame_bytes / ms_per_frame / GIGABYTE,
-        "device_gb_per_s": bandwidth / GIGABYTE,
+        "device_gb_per_s": bandwidth and bandwidth / GIGABYTE,
         "floor_ms_per_frame": floor_ms,
-        "times_floor": ms_per_frame and ms_per_frame / floor_ms,
+        "times_floor": ms_per_frame and floor_ms and ms_per_frame / floor_ms,
     }

@@ -109,7 +109,8 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     if info.streamed_bytes:
         metrics["streamed_mb"] = info.streamed_bytes / MEGABYTE
         metrics["upload_gb_per_s"] = 1e3 * info.uploaded_bytes_per_frame / gaps.mean() / GIGABYTE if len(gaps) else None
-        metrics["link_gb_per_s"] = measure_link(pipeline._loaded_loop().lane) / GIGABYTE
+        link = measure_link(pipeline._loaded_loop().lane)
+        metrics["link_gb_per_s"] = link and link / GIGABYTE
     return metrics
 
 

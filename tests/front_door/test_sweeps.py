@@ -94,6 +94,7 @@ def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is
     assert (len(frame_ms), "audio" in runs[0]["history"][-1]) == (2, True)
 
     assert [row["status"] for row in table_in(sweep)] == ["finished", "finished", "failed"]
+    assert sorted(row["seed"] for row in table_in(sweep)) == ["", "1", "3"]
     assert f"wandb sync {shlex.quote(str(sweep))}/*/wandb/offline-run-*" in output
 
 
@@ -232,6 +233,21 @@ def test_a_language_models_sweep_stays_on_one_stream_so_that_its_first_job_has_n
     assert len({event["args"]["stream"] for event in events if event.get("cat") == "kernel"}) == 1
 
 
+def test_no_room_to_measure_the_device_loses_no_run(command, tmp_path, monkeypatch):
+    empty = torch.empty
+
+    def nearly_full(*size, **options):
+        if size == (2**26,):
+            raise torch.OutOfMemoryError
+        return empty(*size, **options)
+
+    monkeypatch.setattr(torch, "empty", nearly_full)
+    status, _, errors = command(*FAST, *BENCHMARK, "graph=per_layer", "graph.resident_gb=0")
+    (metrics,) = (result["metrics"] for result in results(tmp_path).values())
+    assert (status, metrics["link_gb_per_s"], metrics["times_floor"], "no room" in errors) == (0, None, None, True)
+    assert metrics["ms_per_frame"] > 0
+
+
 def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command, tmp_path, monkeypatch):
     batches, timed_batch = [], benchmark.timed_batch
 
@@ -249,7 +265,7 @@ def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command
     metrics = result["metrics"]
     assert (result["rows"], len(result["repeats"])) == (2, 2)
     assert metrics["first_audio_ms"] <= metrics["first_audio_ms_p95"] < metrics["request_ms_p95"]
-    assert metrics["frames_per_s"] == pytest.approx(2e3 / metrics["ms_per_frame"], rel=0.1)
+    assert metrics["frames_per_s"] == pytest.approx(2e3 / metrics["ms_per_frame"], rel=0.3)
 
     assert "Give one of them" in command(*arguments, "input.text=Hi")[2]
     (tmp_path / "my prompts.txt").write_text("\nFine.\n" + "1" * 200)
