@@ -9,7 +9,7 @@ from stepgraph.pipelines.sweeps.comparison import Comparison, Entry, shipping_ov
 
 RUN_COLUMNS = (
     *("pipeline", "checkpoint", "weights", "weights_id", "device_name", "dtype", "graph", "cache", "kernels"),
-    *("rows", "seed", "frames", "error"),
+    *("rows", "seed", "frames"),
 )
 TEXT_HEADINGS = ("run", "tokens", "notes")  # the others hold numbers
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -79,8 +79,9 @@ def spreadsheet(comparison: Comparison) -> str:
             "tokens": entry.tokens,
             "parts_at_frame": entry.parts_at,
             **{key: entry.run.metrics.get(key) for key in METRIC_KEYS},
-            **{key: getattr(entry.run, key) for key in RUN_COLUMNS},
-            "overrides": shipping_overrides(entry.run),
+            **{key: getattr(entry.run, key) if entry.run.error is None else None for key in RUN_COLUMNS},
+            "overrides": shipping_overrides(entry.run) if entry.run.error is None else None,
+            "error": entry.run.error,
             "folder": str(entry.run.folder),
         }
         for entry in comparison.entries

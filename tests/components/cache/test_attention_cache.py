@@ -6,8 +6,18 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepgraph import AttentionCache, FlashCache, GraphRunner, InputError, StaticCache, TorchKernels, WindowedCache
-from stepgraph import TritonKernels as Triton
+from stepgraph import (
+    AttentionCache,
+    FlashCache,
+    GraphRunner,
+    InputError,
+    StaticCache,
+    TokenSampler,
+    TopK,
+    TorchKernels,
+    TritonKernels,
+    WindowedCache,
+)
 from stepgraph.components.kernels import plain_attention
 
 SIZES = {"layers": 2, "kv_heads": 1, "head_dim": 8}
@@ -17,7 +27,7 @@ SIZES = {"layers": 2, "kv_heads": 1, "head_dim": 8}
 def kernels(request, device):
     if request.param == "triton":
         request.getfixturevalue("fused")
-    return Triton() if request.param == "triton" else TorchKernels()
+    return TritonKernels() if request.param == "triton" else TorchKernels()
 
 
 def heads_for(length, device="cpu", rows=1):
@@ -86,6 +96,31 @@ def test_only_flash_splits_the_keys(kernels, device, option, monkeypatch):
     cache.reset(1)
     cache.attend(0, *heads_for(1, device))
     assert any("part" in name for name in called) == (option is FlashCache)
+
+
+def test_a_module_with_a_cache_and_a_sampler_inside_is_captured_whole():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head = torch.nn.Embedding(30, 32), torch.nn.Linear(16, 30)
+            self.cache = AttentionCache(WindowedCache(window=6), **SIZES, device="cpu")
+            self.draw = TokenSampler(TopK(top_k=5, repetition_penalty=2), vocabulary=30, device="cpu")
+
+        def forward(self, ids):
+            heads = self.table(ids).unflatten(2, (4, 8)).transpose(1, 2).split([2, 1, 1], 1)
+            return self.draw(self.head(one_pass(self.cache, *heads)[:, :, -1].flatten(1)))[:, None]
+
+    def run(step):
+        model.cache.reset(3)
+        model.draw.reset(seed=1)
+        tokens = [model(torch.tensor([[1, 2, 3]]))]
+        for _ in range(20):
+            tokens.append(step(tokens[-1]))
+        return torch.cat(tokens, 1).tolist()
+
+    model = Model()
+    runner = GraphRunner("model", model, state=[model.cache, model.draw])
+    assert run(runner) == run(model) == run(runner)
 
 
 def test_mistakes_are_named():
