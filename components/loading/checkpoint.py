@@ -2,11 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from stepgraph.components.errors import CheckpointError, CheckpointUnavailableError, InputError, brief, first_line
-from stepgraph.components.loading.config import read_json
+from stepgraph.components.errors import (
+    CheckpointError,
+    CheckpointUnavailableError,
+    InputError,
+    brief,
+    check_choice,
+    first_line,
+)
+from stepgraph.components.loading.config import Config, read_json
 
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -39,6 +47,17 @@ def find_checkpoint(
             f"Download all of it again, or {remedy or f'point {key} at a complete one'}."
         )
     return folder
+
+
+def find_model_config(
+    checkpoint: str | os.PathLike, revision: str | None, weights: str, stand_in: Mapping[str, Any] | None
+) -> tuple[Config, Path | None]:
+    """A model's config and its folder. Random weights need no files where `stand_in` holds this checkpoint's config."""
+    check_choice("model.weights", weights, ("checkpoint", "random"))
+    if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint:
+        return Config(stand_in["config"], "model.stand_in.config"), None
+    folder = find_checkpoint("model.checkpoint", checkpoint, revision, ["config.json"])
+    return Config.read(folder / "config.json"), folder
 
 
 def find_weight_files(

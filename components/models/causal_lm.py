@@ -9,14 +9,12 @@ import torch
 import torch.nn.functional as F
 
 from stepgraph.components.cache.storage import CacheShape, KVCache
-from stepgraph.components.errors import check_choice
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.step import Segment
 from stepgraph.components.kernels.base import Kernels
 from stepgraph.components.kernels.operands import Linear, bytes_of, tensors_of
 from stepgraph.components.loading.chat_tokenizer import TOKENIZER_FILES, ChatTokenizer, StandInChatTokenizer
-from stepgraph.components.loading.checkpoint import find_checkpoint, find_weight_files
-from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.checkpoint import find_model_config, find_weight_files
 from stepgraph.components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
 from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
 from stepgraph.components.models.causal_lm_layout import HEAD, TABLE, UNUSED_TENSORS, CausalLMLayout
@@ -70,13 +68,8 @@ class CausalLM(LanguageModel):
         weights: str = "checkpoint",
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
-        check_choice("model.weights", weights, ("checkpoint", "random"))
-        self.checkpoint, self.weights, folder = checkpoint, weights, None
-        if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint:
-            config = Config(stand_in["config"], "model.stand_in.config")
-        else:
-            folder = find_checkpoint("model.checkpoint", checkpoint, revision, ["config.json"])
-            config = Config.read(folder / "config.json")
+        self.checkpoint, self.weights = checkpoint, weights
+        config, folder = find_model_config(checkpoint, revision, weights, stand_in)
         self.layout = CausalLMLayout(config)  # before the weights, so that a wrong checkpoint is not downloaded
         self.vocabulary = self.layout.vocabulary
 

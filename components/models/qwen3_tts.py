@@ -3,17 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.errors import check_choice
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.kernels.operands import Linear, bytes_of
-from stepgraph.components.loading.checkpoint import find_checkpoint
-from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.checkpoint import find_checkpoint, find_model_config
 from stepgraph.components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
 from stepgraph.components.loading.tokenizer import QWEN2_FILES, Qwen2Tokenizer, StandInTokenizer, Tokenizer
 from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
@@ -56,14 +53,8 @@ class Qwen3TTS:
         weights: str = "checkpoint",
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
-        check_choice("model.weights", weights, ("checkpoint", "random"))
         self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
-        self.folder: Path | None = None
-        if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint:
-            config = Config(stand_in["config"], "model.stand_in.config")
-        else:
-            self.folder = self._find("config.json")
-            config = Config.read(self.folder / "config.json")
+        config, self.folder = find_model_config(checkpoint, revision, weights, stand_in)
         self.layout = Qwen3TTSLayout(config)  # before the weights, so that a wrong checkpoint is not downloaded
 
         self.tokenizer: Tokenizer
@@ -72,7 +63,8 @@ class Qwen3TTS:
             self.tokenizer = StandInTokenizer(self.layout.text_vocabulary)
             self.source = RandomWeights(self.layout.shapes())
         else:
-            self.folder = self._find("model.safetensors", "config.json", GENERATION_CONFIG, *QWEN2_FILES)
+            files = ["model.safetensors", "config.json", GENERATION_CONFIG, *QWEN2_FILES]
+            self.folder = find_checkpoint("model.checkpoint", checkpoint, revision, files)
             self.source = FileWeights([self.folder / "model.safetensors"], self.layout.shapes(), UNUSED_TENSORS)
             self.tokenizer = Qwen2Tokenizer(self.folder, self.layout.text_vocabulary)
 
@@ -81,9 +73,6 @@ class Qwen3TTS:
         self.depth_sampling = own_sampling(generation, "subtalker_", DEPTH_DEFAULTS)
         new_tokens = generation.size("max_new_tokens", 2) if "max_new_tokens" in generation else DEFAULT_MAX_NEW_TOKENS
         self.frame_budget = new_tokens - 1  # the original's last token never becomes a frame
-
-    def _find(self, *files: str) -> Path:
-        return find_checkpoint("model.checkpoint", self.checkpoint, self.revision, files)
 
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Qwen3TTSWeights:
         reader, layout = WeightReader(self.source, device, dtype), self.layout
