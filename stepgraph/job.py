@@ -20,15 +20,17 @@ def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> Non
     folder = RunFolder(output_dir)
     identity.drop_unused_keys(config)
     check_flag("profile", config.get("profile"))
-    task = build(config, "task")
+    chosen = build(config, "task")
     tracker: Tracker = build(config, "logger")
-    if hasattr(task, "run_alone"):
-        print(task.run_alone(output_dir, tracker))
+    if hasattr(chosen, "run_alone"):
+        print(chosen.run_alone(output_dir, tracker))
         return
     # These import torch, which --help, a mistyped key and a report should not wait for.
     from stepgraph.pipelines.tasks import profile
+    from stepgraph.pipelines.tasks.measure import Task
     from stepgraph.pipelines.tasks.record import files_of, result_of, summary_line, summary_of
 
+    task: Task = chosen
     with build_pipeline(config, identity.typed_keys) as pipeline:
         requests = build_requests(config, pipeline, task.prompts)
         outcome = task.run(pipeline, requests, started)

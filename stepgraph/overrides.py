@@ -62,7 +62,7 @@ def _quote_override(argument: str, multirun: bool) -> str:
     if name not in TEXT_KEYS | NAME_KEYS | FOLDER_KEYS or not equals or _is_quoted(value, multirun):
         return argument
     if name in FOLDER_KEYS:
-        return f"{key}={in_quotes(value)}"
+        return f"{key}={_in_quotes(value)}"
     values = value.split(",") if multirun and name in NAME_KEYS else [value]
     return f"{key}={','.join(map(literal, values))}"
 
@@ -86,8 +86,8 @@ def literal(text: str) -> str:
     if text == "???":
         return f"${{{MISSING_RESOLVER}:}}"
     # Before "${" backslashes are escapes: double them, and add one for the "${" itself.
-    return in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+    return _in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
-def in_quotes(text: str) -> str:
+def _in_quotes(text: str) -> str:
     return QuotedString(text=text, quote=Quote.single).with_quotes()

@@ -26,7 +26,7 @@ INIT_SECONDS, FINISH_SECONDS = 20, 120
 OPT_OUT = "logger.upload_content=false keeps them out"
 
 
-def column_of(key: str) -> str:
+def _column_of(key: str) -> str:
     """A config key as a flat column. W&B would read a dot as nesting, which clashes with the group's own column."""
     return key.replace(".", "/")
 
@@ -75,7 +75,7 @@ class WandbTracker:
             group=record["sweep"],
             job_type=record["task"],
             dir=str(folder),
-            config={column_of(key): value for key, value in config.items()},
+            config={_column_of(key): value for key, value in config.items()},
             mode=mode,
             reinit="create_new",
             settings=settings,

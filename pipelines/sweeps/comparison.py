@@ -38,10 +38,11 @@ class Comparison:
     winners: list[Entry]  # of the baseline's card, weights and input, then of any others that had a race
 
 
-def compare(runs: Sequence[Run], baseline: Run | None = None) -> Comparison:
+def compare(runs: Sequence[Run]) -> Comparison:
+    """The first run that finished is the baseline."""
     entries = [Entry(run, name) for run, name in zip(runs, _names(runs), strict=True)]
     finished = [entry for entry in entries if entry.run.error is None]
-    base = next((entry for entry in finished if baseline in (None, entry.run)), None)
+    base = finished[0] if finished else None
     for entry in entries:
         if base is None or entry.run.error is not None:
             entry.marks.append("failed")

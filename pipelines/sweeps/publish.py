@@ -13,9 +13,9 @@ from stepgraph.pipelines.sweeps.tables import spreadsheet, terminal_table
 PAGE, SPREADSHEET = "report.html", "results.csv"
 
 
-def publish(runs: Sequence[Run], folder: Path, *, baseline: Run | None = None, planned: int = 0) -> str:
+def publish(runs: Sequence[Run], folder: Path, *, planned: int = 0) -> str:
     """Write the page and the spreadsheet into `folder`, and return what the terminal shows."""
-    comparison, sweeps = compare(runs, baseline), {run.sweep for run in runs}
+    comparison, sweeps = compare(runs), {run.sweep for run in runs}
     missing = f"Only {len(runs)} of the sweep's {planned} jobs came to an end." if len(runs) < planned else None
     title = f"Sweep {runs[0].sweep}" if len(sweeps) == 1 and runs[0].sweep else "Comparison of runs"
     pages = {PAGE: render_page(comparison, title, missing), SPREADSHEET: spreadsheet(comparison)}

@@ -56,7 +56,7 @@ class Benchmark:
             [request for batch in timed[first : first + len(batches)] for request in batch if request.frames]
             for first in range(0, len(timed), len(batches))
         ]
-        medians = [statistics.median(1e3 * r.seconds / r.frames for r in repeat) for repeat in repeats if repeat]
+        medians = [statistics.median(request.ms_per_frame for request in repeat) for repeat in repeats if repeat]
         return Outcome(saved, metrics, rows, medians)
 
 

@@ -29,6 +29,10 @@ class TimedRequest:
     frame_ms: np.ndarray  # until each frame's codes reached the host: from the request, then from the frame before
     prompt_positions: int
 
+    @property
+    def ms_per_frame(self) -> float:
+        return 1e3 * self.seconds / self.frames
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -96,7 +100,7 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     first_audio = [1e3 * (request.first_audio_seconds or 0) for request in requests]
     totals = [1e3 * request.seconds for request in requests]
     metrics = {
-        "ms_per_frame": _percentile([1e3 * request.seconds / request.frames for request in requests]),
+        "ms_per_frame": _percentile([request.ms_per_frame for request in requests]),
         **{f"ms_per_frame_p{share}": _percentile(gaps, share) for share in (50, 95, 99)},
         "times_real_time": _percentile([r.audio_seconds / r.seconds for r in requests if pipeline.sample_rate]),
         "frames_per_s": _percentile([sum(r.frames for r in rs) / max(r.seconds for r in rs) for rs in batches]),
@@ -116,4 +120,5 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
 
 def _percentile(values: Sequence[float] | np.ndarray, share: int = 50) -> float | None:
     """One value has a median, and no tail."""
-    return float(np.percentile(values, share)) if len(values) > (share > 50) else None
+    fewest = 1 if share == 50 else 2
+    return float(np.percentile(values, share)) if len(values) >= fewest else None

@@ -20,15 +20,14 @@ class Report:
         self._baseline = None if baseline is None else _folders("task.baseline", baseline)
 
     def run_alone(self, folder: Path, tracker: Tracker) -> str:
-        runs, baseline = find_runs([*(self._baseline or ()), *self._folders]), None
+        runs = find_runs([*(self._baseline or ()), *self._folders])  # the first that finished is the baseline
         if not runs:
             raise InputError(f"task.runs names {brief(str(self._folders[0]))}, and no run is there. Check the path.")
         if self._baseline is not None:
             chosen = find_runs(self._baseline)
             if len(chosen) != 1 or chosen[0].error is not None:
                 raise InputError(f"task.baseline holds {len(chosen)} runs. Give the folder of one that finished.")
-            baseline = runs[0]
-        return publish(runs, folder, baseline=baseline)
+        return publish(runs, folder)
 
 
 def _folders(key: str, value: object) -> list[Path]:
