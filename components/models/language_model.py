@@ -36,7 +36,7 @@ class Network(Protocol):
 
 
 class LanguageModel(ABC):
-    checkpoint: object  # its name in a run's record
+    checkpoint: object = None
     vocabulary: int
     end_ids: Sequence[int] = ()
     weights = "checkpoint"  # or "random"
@@ -54,6 +54,9 @@ class LanguageModel(ABC):
     @abstractmethod
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Network: ...
 
+    def record_name(self) -> str:
+        return type(self).__name__ if self.checkpoint is None else str(self.checkpoint)
+
     def fingerprint(self) -> str:
         """Equal for runs on the same weights."""
-        return str(self.checkpoint)
+        return self.record_name()

@@ -53,7 +53,7 @@ class LM(Pipeline[TextRequest]):
         self._model = model if isinstance(model, LanguageModel) else CausalLM(model)
         kind = type(self._model).__name__
         check_integer(f"{kind}.vocabulary", getattr(self._model, "vocabulary", None), 1, MAX_VOCABULARY)
-        self._checkpoint = str(getattr(self._model, "checkpoint", kind))
+        self._checkpoint = self._model.record_name()
         self._random_weights = self._model.weights == "random"
 
     def request_from(self, inputs: dict[str, Any], **common: Any) -> TextRequest:

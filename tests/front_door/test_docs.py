@@ -67,3 +67,14 @@ def test_the_outside_model_streams_its_layers_and_never_overruns_its_positions(g
         assert (output.finish_reason, lm.info.streamed_bytes > 0) == ("cache_full", True)
         with pytest.raises(InputError, match="the model takes 96"):
             lm.check(TextRequest("x" * 96))
+
+
+def test_an_outside_model_that_names_no_checkpoint_goes_by_its_class(gpt2):
+    parts = {"__name__": __name__}
+    exec(doc_blocks("graph-kit.md", "python")[1], parts)
+    model = parts["GPT2"](gpt2)
+    network = model.build()
+    model.build = lambda: network
+    del model.checkpoint
+    with LM(model, device="cpu", cache=StaticCache(capacity=16)) as lm:
+        assert (lm.info.checkpoint, lm.info.weights_id) == ("GPT2", "GPT2")
