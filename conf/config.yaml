@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - task: generate # generate, benchmark, report, workspace
+  - task: generate # generate, benchmark, voice, report, workspace
   - graph: whole_step # eager, whole_step, per_stage, per_layer
   - cache: static # static, windowed, flash
   - kernels: auto # auto, triton, torch
@@ -14,9 +14,9 @@ seed: 0
 device: auto # auto, cpu, cuda, cuda:N
 dtype: auto # bfloat16 on a GPU, float32 on a CPU
 min_frames: null # null: the model's own
-max_frames: null # null: the model's budget
+max_frames: null # null: a budget, from the text or the model
 batch:
-  rows: 1 # requests that can run at once
+  rows: null # requests or pieces of text that can run at once; null: 1, or up to 16 for a long text
 profile: false # true: write a trace, and print the time of each stage
 
 hydra:
@@ -47,6 +47,7 @@ hydra:
       == Keys (KEY=VALUE) ==
 
       input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
+      input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
       model.checkpoint, model.weights, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
       task.prompts_file, task.runs, batch.rows, profile, seed, device, dtype, min_frames, max_frames
 

@@ -1,19 +1,21 @@
-"""A request as the generation loop sees it, and what comes out."""
+"""A piece of a request as the generation loop sees it, and what comes out."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-FinishReason = Literal["end", "max_frames", "cache_full", "cancelled"]
-TIMED_FRAMES = 2**16  # a job keeps the times of its newest frames only, so that a stream of any length stays flat
+from stepgraph.components.cache.options import Cache
+
+FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
+UNBOUNDED = 2**31 - 1  # frames
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """A piece of a stream. A language model's has `text`, no samples, and a rate of 0."""
+    """A part of a stream. A language model's has `text`, no samples, and a rate of 0."""
 
     audio: np.ndarray  # float32 [samples], from -1 to 1
     codes: np.ndarray  # int64 [frames, codebooks]
@@ -40,33 +42,58 @@ class Generation:
 
 @dataclass(eq=False)
 class Job:
-    """A checked request, and its progress. Only the loop writes to it, but for `cancelled` and taking `chunks`."""
+    """What one row generates, and its progress. Only the loop's thread writes to it, but for reading `chunks`."""
 
-    prompt: Any  # whatever the pipeline's frame maker admits
+    prompt: Any  # whatever the pipeline's frame maker admits; a longer one replaces it while the job is `open`
+    prompt_positions: int
     seed: int
     min_frames: int
-    max_frames: int
-    prompt_positions: int
+    max_frames: int = UNBOUNDED
     limit_reason: FinishReason = "max_frames"  # what reaching `max_frames` means
     limit_warning: str | None = None  # said then, unless the user chose the limit
+    context: np.ndarray | None = None  # codes that the renderer goes on from
+    text_frames: int = 0  # frames after the first that each read a token of text
+    open: bool = False  # more text may come, so the row waits after those frames
+    is_last: bool = True  # of its request's pieces
+    is_paced: bool = True  # waits for a slow reader; a long text's pieces are bounded by their number instead
+    is_stuck: Callable[[int], bool] | None = None  # is given each frame's first code
 
-    slot: int | None = None
-    paused: bool = False
     queued: int = 0  # frames launched
     frames: int = 0  # those whose codes have reached the host
-    frame_times: deque[float] = field(default_factory=lambda: deque(maxlen=TIMED_FRAMES))  # by perf_counter
+    frames_read: int = 0
     undecoded: list[np.ndarray] = field(default_factory=list)
     halt_reason: FinishReason | None = None  # the model has stopped, though sound may be to come
     chunks: deque[Chunk] = field(default_factory=deque)
-    cancelled: bool = False
     error: Exception | None = None
     done: bool = False  # no more chunks will come
+
+    @property
+    def lacks_text(self) -> bool:
+        return self.open and self.queued > self.text_frames
+
+    def stop_at(self, frames: int, reason: FinishReason, warning: str | None) -> None:
+        """Lower the limit, if `frames` is lower."""
+        if frames < self.max_frames:
+            self.max_frames, self.limit_reason, self.limit_warning = frames, reason, warning
 
     def stop_within(self, positions: int, output: str, room: str, remedy: str) -> None:
         """Lower the limit to what fits in `positions`. The words are for the warning."""
         frames = positions - self.prompt_positions + 1  # the last frame is never fed back
-        if frames < self.max_frames:
-            self.max_frames, self.limit_reason = frames, "cache_full"
-            self.limit_warning = (
-                f"The {output} was cut after {frames} frames, when {room} of {positions} positions was full. {remedy}"
+        warning = f"The {output} was cut after {frames} frames, when {room} of {positions} positions was full. {remedy}"
+        self.stop_at(frames, "cache_full", warning)
+
+    def stop_within_cache(self, cache: Cache, output: str) -> None:
+        if cache.limit is not None:
+            remedy = "Shorten the input, raise cache.capacity, or use cache=windowed."
+            self.stop_within(cache.limit, output, "the cache", remedy)
+
+    def warning(self) -> str | None:
+        """About how the job ended."""
+        if self.halt_reason == "loop":
+            return f"The model was stuck in a loop, and was stopped after {self.frames} frames. Try another seed."
+        if self.halt_reason == "end" and self.frames < self.text_frames:
+            return (
+                f"The model ended with {self.text_frames - self.frames} tokens of its text unread. "
+                "Try another seed, or input.stream_text=false."
             )
+        return self.limit_warning if self.halt_reason == self.limit_reason else None

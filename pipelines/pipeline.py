@@ -3,16 +3,18 @@
 import logging
 import threading
 import traceback
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import torch
 
 from stepgraph.components.cache.options import Cache, StaticCache
-from stepgraph.components.errors import GenerationError, StepgraphError, check_integer, check_part
+from stepgraph.components.errors import GenerationError, InputError, StepgraphError, check_integer, check_part
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.policy import GraphPolicy, WholeStep
 from stepgraph.components.kernels.base import KernelChoice, Kernels
@@ -23,23 +25,27 @@ from stepgraph.components.runtime.memory import free_unused_memory
 from stepgraph.components.runtime.rows import MAX_ROWS
 from stepgraph.components.sampling.adjusting import check_same_adjustment, with_adjustment
 from stepgraph.components.sampling.samplers import Sampler, TopK
-from stepgraph.pipelines.job import Chunk, Generation, Job
-from stepgraph.pipelines.loop import FrameMaker, GenerationLoop, Renderer
-from stepgraph.pipelines.request import Request
+from stepgraph.pipelines.async_stream import AsyncStream
+from stepgraph.pipelines.finishing import Finisher
+from stepgraph.pipelines.job import Generation, Job
+from stepgraph.pipelines.live_text import LiveText
+from stepgraph.pipelines.loop import GenerationLoop
+from stepgraph.pipelines.order import Order
+from stepgraph.pipelines.parts import Parts
+from stepgraph.pipelines.request import Request, SoundRequest
 from stepgraph.pipelines.stream import Stream
 
 log = logging.getLogger(__name__)
 
-RANDOM_WEIGHTS_FRAMES = 50  # random weights have no reason ever to end
-
 
 @dataclass(frozen=True)
-class Parts:
-    """What a pipeline puts on the device."""
+class Plan:
+    """A checked request."""
 
-    maker: FrameMaker
-    renderer: Renderer
-    weights_id: str
+    start: Callable[[], Iterator[Job | None]]  # gives the source of its `Order`, and may touch the device
+    pieces: int = 1  # as far as is known
+    typical_frames: int | None = None  # of a text of several pieces
+    live_text: LiveText | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class PipelineInfo:
 
 
 RequestT = TypeVar("RequestT", bound=Request)
+ResultT = TypeVar("ResultT")
 
 
 class Pipeline(ABC, Generic[RequestT]):
@@ -75,7 +82,6 @@ class Pipeline(ABC, Generic[RequestT]):
     input_keys: ClassVar[tuple[str, ...]]  # those that `request_from` reads
     sample_rate: int  # 0 where it makes no sound
     codebooks: int
-    _output: str  # what it makes, as messages call it
     _checkpoint: str
     _random_weights: bool
 
@@ -109,8 +115,8 @@ class Pipeline(ABC, Generic[RequestT]):
         """The request for a command's `input.*` keys; a demo if they name nothing to generate."""
 
     @abstractmethod
-    def _plan(self, request: RequestT) -> Job:
-        """Check a request and turn it into a job, on the host alone."""
+    def _plan(self, request: RequestT) -> Plan:
+        """Check a request, on the host alone."""
 
     @abstractmethod
     def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
@@ -119,6 +125,14 @@ class Pipeline(ABC, Generic[RequestT]):
     def check(self, request: RequestT) -> None:
         """Raise the `InputError` that `generate` would, without loading anything."""
         self._plan(request)
+
+    def rate_of(self, request: RequestT) -> int:
+        """Of its output."""
+        return int(getattr(request, "sample_rate", None) or self.sample_rate)
+
+    def fit_rows(self, request: RequestT) -> int:
+        """Before loading: take as many rows as suit `request`, and return their number."""
+        return self._rows
 
     def load(self) -> Self:
         """Load the weights, compile the kernels and capture every graph. A second call does nothing."""
@@ -133,21 +147,42 @@ class Pipeline(ABC, Generic[RequestT]):
         return self._info
 
     def stream(self, request: RequestT) -> Stream:
-        """Start a request. Up to `rows` of them run as one batch, and the others wait their turn."""
-        job = self._plan(request)
-        self._loaded_loop().submit(job)
-        return Stream(job, self._next_chunk)
+        """Start a request. Up to `rows` of them, or of their pieces, run as one batch, and the others wait."""
+        return self._streams([request])[0]
 
-    def generate(self, request: RequestT) -> Generation:
-        with self.stream(request) as stream:
-            chunks = list(stream)
-        return Generation.join(chunks, self.sample_rate, self.codebooks, stream.finish_reason or "cancelled")
+    def astream(self, request: RequestT) -> AsyncStream:
+        """As `stream`, for asyncio. The request is checked and started when it is first read."""
+
+        def start() -> tuple[Stream, LiveText | None]:
+            plan = self._plan(request)
+            return self._start([request], [plan], paced=True)[0], plan.live_text
+
+        return AsyncStream(start)
+
+    @overload
+    def generate(self, request: RequestT) -> Generation: ...
+
+    @overload
+    def generate(self, request: Sequence[RequestT]) -> list[Generation]: ...
+
+    def generate(self, request: RequestT | Sequence[RequestT]) -> Generation | list[Generation]:
+        """A request's whole output. A list of them is checked first, runs as a batch, and comes back in order."""
+        several = isinstance(request, list | tuple)
+        with ExitStack() as stack:
+            requests: Any = request if several else [request]
+            generations = []
+            for stream in list(map(stack.enter_context, self._streams(requests, paced=False))):
+                chunks = list(stream)
+                reason = stream.finish_reason or "cancelled"
+                generations.append(Generation.join(chunks, stream.sample_rate, self.codebooks, reason))
+        return generations if several else generations[0]
 
     def close(self) -> None:
         """Free the graphs, the state and the weights. Unfinished streams end with an error. Safe to repeat."""
         with self._loading:
             self._closed = True
             if self._loop is not None:
+                self._stop_with_us.detach()
                 self._loop.release()
                 self._loop = None
                 free_unused_memory()
@@ -162,39 +197,43 @@ class Pipeline(ABC, Generic[RequestT]):
         check_same_adjustment(request.sampler or self._sampler, self._sampler)
         return request.sampler or self._sampler
 
-    def _job(self, request: RequestT, prompt: Any, positions: int, own_min_frames: int, budget: int) -> Job:
-        """For a prompt of `positions`, bounded by the request, or else the model's `budget`, and by the cache."""
-        min_frames = own_min_frames if request.min_frames is None else int(request.min_frames)
-        budget = max(RANDOM_WEIGHTS_FRAMES if self._random_weights else budget, min_frames)
-        job = Job(prompt, request.seed, min_frames, int(request.max_frames or budget), positions)
-        if request.max_frames is None and not self._random_weights:
-            job.limit_warning = (
-                f"The {self._output} was cut at the model's budget of {budget} frames. Raise max_frames."
-            )
-        if self._cache.limit is not None:
-            remedy = "Shorten the text, raise cache.capacity, or use cache=windowed."
-            job.stop_within(self._cache.limit, self._output, "the cache", remedy)
-        return job
+    def _streams(self, requests: Sequence[RequestT], paced: bool = True) -> list[Stream]:
+        plans = [self._plan(request) for request in requests]
+        if any(plan.live_text and not isinstance(plan.live_text.source, Iterable) for plan in plans):
+            raise InputError("The text is an async iterator, which only astream can read. Use astream.")
+        streams = self._start(requests, plans, paced)
+        for plan, stream in zip(plans, streams, strict=True):
+            if plan.live_text is not None:
+                plan.live_text.read_in_thread(stream._order)
+        return streams
 
-    def _next_chunk(self, job: Job) -> Chunk | None:
-        """Streams reach the loop through here, so that one kept after `close` holds no device memory."""
-        loop = self._loop
-        if loop is not None:
-            with self._memory_errors():
-                loop.run_until_ready(job)
-        if job.chunks:
-            return job.chunks.popleft()
-        if job.error is not None:
-            raise job.error
-        return None
+    def _start(self, requests: Sequence[RequestT], plans: Sequence[Plan], paced: bool) -> list[Stream]:
+        """Hand the requests to the loop at one instant."""
+        wake_loop, streams = self._loaded_loop().bell.ring, []
+        for request, plan in zip(requests, plans, strict=True):
+            rate, finisher = self.rate_of(request), None
+            if isinstance(request, SoundRequest) and (request.trim_silence or rate != self.sample_rate):
+                finisher = Finisher(self.sample_rate, rate, self.codebooks, request.trim_silence)
+            order = Order(self._explaining(plan.start), wake_loop, paced)
+            streams.append(Stream(order, self, rate, request.max_frames, finisher))
+        with self._loading:
+            self._refuse_if_closed()
+            assert self._loop is not None
+            self._loop.submit([stream._order for stream in streams])
+        return streams
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise StepgraphError("This pipeline is closed. Make a new one.")
 
     def _loaded_loop(self) -> GenerationLoop:
         with self._loading:
-            if self._closed:
-                raise StepgraphError("This pipeline is closed. Make a new one.")
+            self._refuse_if_closed()
             if self._loop is None:
-                with self._memory_errors():
-                    self._loop = self._start_loop()
+                self._loop = self._explaining(self._start_loop)
+                # The thread holds the weights, so it ends with a pipeline that is dropped, and before Python does.
+                self._stop_with_us = weakref.finalize(self, self._loop.stop)
+                self._loop.start()
             return self._loop
 
     def _start_loop(self) -> GenerationLoop:
@@ -214,7 +253,7 @@ class Pipeline(ABC, Generic[RequestT]):
             parts = self._build(with_adjustment(kernels, self._sampler), dtype, lane, placement)
             for notice in placement.notices:
                 log.warning(notice)
-        loop = GenerationLoop(parts.maker, parts.renderer, self._graph, lane, self.sample_rate)
+        loop = GenerationLoop(parts, self._graph, lane, self.sample_rate, self._explainer())
         devices.synchronize(self.device)
         self._info = PipelineInfo(
             checkpoint=self._checkpoint,
@@ -237,17 +276,26 @@ class Pipeline(ABC, Generic[RequestT]):
         )
         return loop
 
-    @contextmanager
-    def _memory_errors(self) -> Iterator[None]:
+    def _explainer(self) -> Callable[[Exception], Exception]:
+        return partial(_explain, self.device, self._rows, self._cache)
+
+    def _explaining(self, call: Callable[[], ResultT]) -> ResultT:
         try:
-            yield
+            return call()
         except RuntimeError as error:
-            if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+            explained = self._explainer()(error)
+            if explained is error:
                 raise
             traceback.clear_frames(error.__traceback__)  # whoever keeps the error must not keep the weights
-            size = "cache.window" if self._cache.limit is None else "cache.capacity"
-            raise GenerationError(
-                f"{self.device} ran out of memory with batch.rows={self._rows} and "
-                f"{size}={getattr(self._cache, 'window', self._cache.capacity)}. Lower them, stream layers with "
-                "graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
-            ) from None
+            raise explained from None
+
+
+def _explain(device: torch.device, rows: int, cache: Cache, error: Exception) -> Exception:
+    """Running out of memory gets a remedy, and any other error stays as it is."""
+    if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+        return error
+    size = "cache.window" if cache.limit is None else "cache.capacity"
+    return GenerationError(
+        f"{device} ran out of memory with batch.rows={rows} and {size}={getattr(cache, 'window', cache.capacity)}. "
+        "Lower them, stream layers with graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
+    )

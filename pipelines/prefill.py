@@ -17,17 +17,23 @@ class BucketedPass:
     `describe(span, tokens)` gives the step for one bucket. No bucket is longer than `limit`.
     """
 
-    def __init__(self, describe: Callable[[Span, int], Step], limit: int, policy: GraphPolicy, lane: Lane) -> None:
+    def __init__(
+        self,
+        describe: Callable[[Span, int], Step],
+        limit: int,
+        policy: GraphPolicy,
+        lane: Lane,
+        shortest: int = SHORTEST_BUCKET,
+    ) -> None:
         self._span = HostSpan(1, lane.device)
-        self._sizes = buckets(SHORTEST_BUCKET, min(LONGEST_BUCKET, limit))
+        self._sizes = buckets(shortest, min(LONGEST_BUCKET, limit))
         self._runners = {size: Runner(describe(self._span, size), policy, lane) for size in reversed(self._sizes)}
 
-    def __call__(self, slot: int, tokens: int) -> None:
-        """Run over positions 0 to `tokens - 1`."""
-        start = 0
-        while start < tokens:
-            size = bucket_for(tokens - start, self._sizes)
-            self._span.assign({slot: (start, min(size, tokens - start))})
+    def __call__(self, slot: int, end: int, start: int = 0) -> None:
+        """Run over positions `start` to `end - 1`."""
+        while start < end:
+            size = bucket_for(end - start, self._sizes)
+            self._span.assign({slot: (start, min(size, end - start))})
             self._runners[size]()
             start += size
 

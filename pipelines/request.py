@@ -1,16 +1,17 @@
 """What requests have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from stepgraph.components.cache.options import Cache
-from stepgraph.components.errors import InputError, check_integer, check_part, check_text
+from stepgraph.components.errors import InputError, check_flag, check_integer, check_part, check_text
 from stepgraph.components.loading.text_file import read_text_file
 from stepgraph.components.sampling.noise import MAX_SEED
 from stepgraph.components.sampling.samplers import Sampler
 
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
+LOWEST_RATE, HIGHEST_RATE = 8000, 192_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,22 +34,38 @@ class Request:
         check_part("sampler", self.sampler, "first_values", "stepgraph.TopK()")
 
 
-def pop_text(inputs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The text of `input.text` or `input.text_file`, if any, and the other keys."""
+@dataclass(frozen=True, kw_only=True)
+class SoundRequest(Request):
+    """What any request for sound can set. Neither changes the codes."""
+
+    sample_rate: int | None = None
+    trim_silence: bool = False  # withhold silent opening frames
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sample_rate is not None:
+            check_integer("output.sample_rate", self.sample_rate, LOWEST_RATE, HIGHEST_RATE)
+        check_flag("output.trim_silence", self.trim_silence)
+
+
+def pop_text(
+    inputs: Mapping[str, Any], key: str = "text", tidy: Callable[[str], str] = str
+) -> tuple[Any, dict[str, Any]]:
+    """The text of `input.KEY` or `input.KEY_file`, if any, and the other keys. A file's goes through `tidy`."""
     others = dict(inputs)
-    text, text_file = others.pop("text", None), others.pop("text_file", None)
+    text, text_file = others.pop(key, None), others.pop(f"{key}_file", None)
     if text_file is None:
         return text, others
     if text is not None:
-        raise InputError("Both input.text and input.text_file are set. Give one of them.")
-    check_text("input.text_file", text_file)
-    return read_text_file("input.text_file", text_file), others
+        raise InputError(f"Both input.{key} and input.{key}_file are set. Give one of them.")
+    check_text(f"input.{key}_file", text_file)
+    return tidy(read_text_file(f"input.{key}_file", text_file)), others
 
 
-def check_characters(characters: int, cache: Cache) -> None:
+def check_characters(name: str, characters: int, cache: Cache) -> None:
     """Refuse a text that can't possibly fit, without tokenizing it."""
     if characters > MAX_CHARACTERS_PER_POSITION * max(cache.capacity, Cache.capacity):
         raise InputError(
-            f"The text has {characters} characters, far more than fit in the cache's {cache.capacity} positions. "
+            f"{name} has {characters} characters, far more than fit in the cache's {cache.capacity} positions. "
             "Shorten it, or raise cache.capacity."
         )

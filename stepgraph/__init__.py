@@ -16,6 +16,7 @@ if not (_ROOT / "components").is_dir():  # in a checkout the subpackages stand b
 __version__ = "0.1.0"
 __all__ = [
     "LM",
+    "AsyncStream",
     "AttentionCache",
     "AutoKernels",
     "CaptureError",
@@ -45,6 +46,7 @@ __all__ = [
     "TorchKernels",
     "TorchLM",
     "TritonKernels",
+    "Voice",
     "WholeStep",
     "WindowedCache",
 ]

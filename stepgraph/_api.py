@@ -14,9 +14,11 @@ from stepgraph.components.models.qwen3_tts import Qwen3TTS
 from stepgraph.components.models.torch_lm import TorchLM
 from stepgraph.components.sampling.samplers import Greedy, TopK, TopP
 from stepgraph.components.sampling.token_sampler import TokenSampler
+from stepgraph.pipelines.async_stream import AsyncStream
 from stepgraph.pipelines.job import Chunk, Generation
 from stepgraph.pipelines.lm.pipeline import LM
 from stepgraph.pipelines.lm.request import TextRequest
 from stepgraph.pipelines.stream import Stream
 from stepgraph.pipelines.talker.pipeline import Talker
 from stepgraph.pipelines.talker.request import SpeechRequest
+from stepgraph.pipelines.talker.voice import Voice

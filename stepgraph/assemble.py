@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
-OWN_INPUT_KEYS = ("text", "text_file", "instruct")
+OUTPUT_KEYS = ("sample_rate", "trim_silence")  # those that are the request's too
+OWN_INPUT_KEYS = ("text", "text_file", "instruct", "ref_audio", "ref_text", "ref_text_file", "voice")
 CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
 
 
@@ -59,11 +60,11 @@ def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> "Pipe
 
 def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
-    inputs = config["input"]
-    _check_keys("input", inputs, pipeline.input_keys)
+    inputs, output = config["input"], config.get("output", {})
+    common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_KEYS if key in output}
 
     def checked(inputs: dict[str, Any]) -> "Request":
-        request = pipeline.request_from(inputs, **{key: config[key] for key in REQUEST_KEYS})
+        request = pipeline.request_from(inputs, **common)
         pipeline.check(request)
         return request
 
@@ -85,9 +86,12 @@ def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     _check_keys("batch", config["batch"], ["rows"])
     # The model comes last, so that no download is started for a run that another setting rules out.
     parts = {group: build(config, group) for group in ("codec", *reversed(PIPELINE_PARTS)) if group in config}
-    return build(
-        config, "pipeline", **parts, device=config["device"], dtype=config["dtype"], rows=config["batch"].get("rows")
-    )
+    rows = config["batch"].get("rows")
+    settings = {"device": config["device"], "dtype": config["dtype"], "rows": 1 if rows is None else rows}
+    pipeline = build(config, "pipeline", **parts, **settings)
+    _check_keys("input", config["input"], pipeline.input_keys)
+    _check_keys("output", config.get("output", {}), ["path", *OUTPUT_KEYS] if pipeline.sample_rate else [])
+    return pipeline
 
 
 def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
@@ -109,5 +113,6 @@ def _is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
         and config.get("codec", {}).get("checkpoint") is None
         and config["task"].get("prompts_file") is None
         and CHECKPOINT_KEYS.isdisjoint(typed_keys)
+        and isinstance(config["input"], Mapping)
         and all(config["input"].get(key) is None for key in OWN_INPUT_KEYS)
     )

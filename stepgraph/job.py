@@ -1,16 +1,25 @@
 """One job of the command, from its config to its files and its W&B run."""
 
+import logging
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepgraph.assemble import build, build_pipeline, build_requests
+from stepgraph.components.audio.export import check_export, export
 from stepgraph.components.errors import StepgraphError, check_flag
-from stepgraph.components.tracking.run_folder import TRACE, RunFolder
+from stepgraph.components.tracking.run_folder import AUDIO, TRACE, RunFolder
 from stepgraph.components.tracking.tracker import Tracker
 from stepgraph.identity import Identity, content_of, digest_of
+from stepgraph.output import chosen_path
+
+if TYPE_CHECKING:
+    from stepgraph.pipelines.pipeline import Pipeline
+    from stepgraph.pipelines.tasks.measure import Task
+
+log = logging.getLogger(__name__)
 
 DRAW_KEYS = ("seed", "sampler")  # of a request; they change its tokens and not its work
 
@@ -25,25 +34,64 @@ def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> Non
     if hasattr(chosen, "run_alone"):
         print(chosen.run_alone(output_dir, tracker))
         return
+    with build_pipeline(config, identity.typed_keys) as pipeline:
+        path = chosen_path(config, output_dir if identity.in_sweep else None)
+        if hasattr(chosen, "run_unloaded"):
+            print(chosen.run_unloaded(pipeline, config["input"], output_dir, path))
+            return
+        record = _run_task(chosen, pipeline, config, identity, folder, path, started)
+    _announce(record, output_dir, path, tracker, content_of(config))
+    if record["finish_reason"] == "cancelled":
+        raise KeyboardInterrupt
+
+
+def _run_task(
+    task: "Task",
+    pipeline: "Pipeline",
+    config: dict[str, Any],
+    identity: Identity,
+    folder: RunFolder,
+    path: Path | None,
+    started: float,
+) -> dict[str, Any]:
+    """Returns the record that it saved."""
     # These import torch, which --help, a mistyped key and a report should not wait for.
     from stepgraph.pipelines.tasks import profile
-    from stepgraph.pipelines.tasks.measure import Task
-    from stepgraph.pipelines.tasks.record import files_of, result_of, summary_line, summary_of
+    from stepgraph.pipelines.tasks.record import files_of, result_of
+    from stepgraph.pipelines.tasks.take import Take
 
-    task: Task = chosen
-    with build_pipeline(config, identity.typed_keys) as pipeline:
-        requests = build_requests(config, pipeline, task.prompts)
-        outcome = task.run(pipeline, requests, started)
-        files, result = files_of(outcome), result_of(pipeline, outcome)
-        if config["profile"]:
+    requests = build_requests(config, pipeline, task.prompts)
+    rate = pipeline.rate_of(requests[0])
+    if path is not None:
+        check_export("output.path", path, rate)
+    if config["batch"].get("rows") is None:
+        config["batch"]["rows"] = 1 if task.prompts else pipeline.fit_rows(requests[0])
+    with Take(folder.path, rate, pipeline.codebooks) as take:
+        outcome = task.run(pipeline, requests, take, started)
+        files, result = files_of(outcome, take), result_of(pipeline, outcome)
+        if config["profile"] and result["finish_reason"] != "cancelled":
             stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
             result["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
             files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
-    inputs = [{key: value for key, value in vars(request).items() if key not in DRAW_KEYS} for request in requests]
-    record = result | {"input_id": digest_of([task.name, inputs])} | identity.record(config)
-    folder.save(files, record)
-    print(summary_of(record, output_dir), flush=True)
-    if logged := tracker.log(output_dir, record, content_of(config)):
+        inputs = [{key: value for key, value in vars(request).items() if key not in DRAW_KEYS} for request in requests]
+        record = result | {"input_id": digest_of([task.name, inputs])} | identity.record(config)
+        folder.save(files, record)
+    return record
+
+
+def _announce(
+    record: dict[str, Any], folder: Path, path: Path | None, tracker: Tracker, content: dict[str, Any]
+) -> None:
+    """The run is saved by now, so a failure here loses nothing."""
+    from stepgraph.pipelines.tasks.record import summary_line, summary_of
+
+    print(summary_of(record, folder), flush=True)
+    if path is not None and record["audio_seconds"]:
+        export(folder / AUDIO, path)
+        print(summary_line("copy", str(path)), flush=True)
+    elif path is not None:
+        log.warning("The run made no sound, so %s was not written.", path)
+    if logged := tracker.log(folder, record, content):
         print(summary_line("W&B", logged), flush=True)
 
 

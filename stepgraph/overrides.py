@@ -9,9 +9,13 @@ from hydra.errors import HydraException
 
 from stepgraph.components.errors import check_text
 
-TEXT_KEYS = {"input.text", "input.instruct"}  # a comma in these never makes a sweep
+TEXT_KEYS = {"input.text", "input.instruct", "input.ref_text"}  # a comma in these never makes a sweep
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "input.text_file",
+    "input.ref_audio",
+    "input.ref_text_file",
+    "input.voice",
+    "output.path",
     "input.speaker",
     "input.language",
     "model.checkpoint",

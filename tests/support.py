@@ -1,11 +1,14 @@
 """Test data, and helpers that several test files use."""
 
+import io
 import json
 import re
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
@@ -21,6 +24,7 @@ from stepgraph import (
     SpeechRequest,
     StaticCache,
     Talker,
+    TopK,
     TorchKernels,
     TritonKernels,
     WholeStep,
@@ -31,6 +35,7 @@ from stepgraph.components.runtime.rows import Span
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data" / "qwen3-tts"
 TINY, TINY_WIDE = DATA / "tiny-0.6B-CustomVoice", DATA / "tiny-1.7B-CustomVoice"
+TINY_BASE, TINY_DESIGN = DATA / "tiny-0.6B-Base", DATA / "tiny-1.7B-VoiceDesign"
 TINY_CODEC = TINY / "speech_tokenizer"
 CASES = json.loads((DATA / "cases.json").read_text(encoding="utf-8"))
 QUICK = [f"model.checkpoint={TINY}", "device=cpu", "logger=none", "cache.capacity=128", "max_frames=3"]
@@ -47,6 +52,23 @@ ENGINES = [
 ]
 
 
+def _end_ids(logits):
+    """Of a tiny checkpoint: no other id from 64 on is ever open."""
+    return torch.arange(logits.shape[1], device=logits.device) >= 64
+
+
+class NeverEnds(TopK):
+    def adjust(self, logits):
+        return logits.masked_fill(_end_ids(logits), -torch.inf)
+
+
+class EndsSoon(TopK):
+    """As soon as `min_frames` allows."""
+
+    def adjust(self, logits):
+        return logits + 1e4 * _end_ids(logits)
+
+
 def results(folder):
     return {path.parent: json.loads(path.read_text()) for path in sorted(folder.rglob("result.json"))}
 
@@ -58,7 +80,8 @@ def tiny_talker(checkpoint=TINY, device="cpu", **options):
 
 def case_request(name):
     case = CASES[name]
-    return SpeechRequest(**case["request"], sampler=Greedy(repetition_penalty=case["repetition_penalty"]))
+    fields = {key: DATA / value if key == "ref_audio" else value for key, value in case["request"].items()}
+    return SpeechRequest(**fields, sampler=Greedy(repetition_penalty=case["repetition_penalty"]))
 
 
 def case_output(name):
@@ -69,6 +92,36 @@ def case_output(name):
 def assert_same_speech(chunks, codes, audio):
     np.testing.assert_array_equal(np.concatenate([chunk.codes for chunk in chunks]), codes)
     np.testing.assert_allclose(np.concatenate([chunk.audio for chunk in chunks]), audio, atol=2e-5, rtol=0)
+
+
+def first_job(pipeline, request):
+    return next(pipeline._plan(request).start())
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def at_rest(pipeline):
+    """Wait until the loop has nothing to do, and return the jobs that hold a row."""
+    loop = pipeline._loop
+
+    def rests():
+        with loop._turn, loop.lane.active():
+            return not loop._advance()
+
+    wait_until(rests)
+    return [seat.job for seat in loop._seats.values()]
+
+
+def slowly(fragments, talker):
+    """The row runs dry before each."""
+    for fragment in fragments:
+        yield fragment
+        at_rest(talker)
 
 
 def composed(*overrides):
@@ -82,6 +135,12 @@ def doc_blocks(page, language):
 
 def span_of(slots, start, count, device):
     return Span(*(torch.tensor(values, device=device) for values in (slots, start, count)))
+
+
+def encoded(audio, rate=24000, container="WAV", subtype=None):
+    file = io.BytesIO()
+    soundfile.write(file, audio, rate, subtype, format=container)
+    return file.getvalue()
 
 
 def edit_json(path, change):

@@ -1,1 +1,1 @@
-"""Sound files."""
+"""Sound on the host: files in and out, rates and silence."""

@@ -1,5 +1,6 @@
 """Causal convolutions that stream. Time is the middle axis, so each one is a projection over a few taps."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -25,16 +26,17 @@ class CausalConv:
         return self.linear.outputs if self.depthwise else self.linear.inputs
 
 
-def read_conv(reader: WeightReader, name: str, snake: Snake | None = None, dilation: int = 1) -> CausalConv:
+def read_taps(reader: WeightReader, name: str, dilation: int = 1) -> Linear:
     weight = reader.read(f"{name}.weight")  # [outputs, inputs, taps]
-    linear = Linear(
-        weight.transpose(1, 2).flatten(1).contiguous(), reader.read(f"{name}.bias"), weight.shape[2], dilation
-    )
-    return CausalConv(linear, snake)
+    return Linear(weight.transpose(1, 2).flatten(1).contiguous(), reader.bias(name), weight.shape[2], dilation)
+
+
+def read_conv(reader: WeightReader, name: str, snake: Snake | None = None, dilation: int = 1) -> CausalConv:
+    return CausalConv(read_taps(reader, name, dilation), snake)
 
 
 def read_depthwise_conv(reader: WeightReader, name: str) -> CausalConv:
-    return CausalConv(read_conv(reader, name).linear, depthwise=True)
+    return CausalConv(read_taps(reader, name), depthwise=True)
 
 
 def read_transposed_conv(reader: WeightReader, name: str, stride: int, snake: Snake | None = None) -> CausalConv:
@@ -43,6 +45,25 @@ def read_transposed_conv(reader: WeightReader, name: str, stride: int, snake: Sn
     taps = weight.flip(2).permute(3, 1, 2, 0)  # [phase, outputs, tap, inputs]
     flat = taps.flatten(2).flatten(0, 1).contiguous()
     return CausalConv(Linear(flat, reader.read(f"{name}.bias").repeat(stride), weight.shape[2]), snake, stride)
+
+
+def reach_of(convs: Iterable[CausalConv]) -> int:
+    """How many earlier frames a chain of convolutions depends on."""
+    frames, steps_per_frame = 0.0, 1
+    for conv in convs:
+        frames += conv.linear.reach / steps_per_frame
+        steps_per_frame *= conv.stride
+    return math.ceil(frames)
+
+
+def convolve_clip(x: torch.Tensor, linear: Linear, stride: int = 1) -> torch.Tensor:
+    """Over a whole padded clip, `[steps, channels]`. A product for each tap copies no input, where unfolding would,
+    and needs no cuDNN, which makes a plan for each new length and rounds float32 to TF32."""
+    steps = (len(x) - linear.reach - 1) // stride + 1
+    y = x.new_zeros(steps, linear.outputs) if linear.bias is None else linear.bias.repeat(steps, 1)
+    for tap, weight in enumerate(linear.weight.split(linear.inputs, 1)):
+        y.addmm_(x[tap * linear.dilation :: stride][:steps], weight.T)
+    return y
 
 
 class ConvHistory:

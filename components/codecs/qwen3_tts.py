@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from stepgraph.components.codecs.qwen3_tts_layout import UNUSED_TENSORS, Qwen3TTSCodecLayout
+from stepgraph.components.codecs.qwen3_tts_layout import UNUSED_TENSORS, UNUSED_WHEN_CLONING, Qwen3TTSCodecLayout
 from stepgraph.components.errors import CheckpointError, check_integer
 from stepgraph.components.loading.checkpoint import find_checkpoint
 from stepgraph.components.loading.config import Config
@@ -41,7 +41,10 @@ class Qwen3TTSCodec:
         self._stand_in = stand_in
 
     def open(self, model: Qwen3TTS) -> tuple[Qwen3TTSCodecLayout, WeightSource]:
-        """Check the files, and that they can decode what `model` makes. No GPU is touched."""
+        """Check the files, and that they can decode what `model` makes. No GPU is touched.
+
+        The source holds the encoder too if `model` clones.
+        """
         random = self.checkpoint is None and model.weights == "random"
         if self.checkpoint is not None:
             folder = find_checkpoint("codec.checkpoint", self.checkpoint, self.revision, FILES)
@@ -60,6 +63,8 @@ class Qwen3TTSCodec:
                 f"The codec of {config.origin} decodes {layout.codebooks} codebooks of {layout.codebook_size} codes, "
                 f"and the model makes {model.layout.codebooks} of {codes}. Set codec.checkpoint to the model's own."
             )
+        clones = model.layout.speaker_encoder is not None
+        shapes = layout.shapes() | (layout.encoder().shapes() if clones else {})
         if random or folder is None:
-            return layout, RandomWeights(layout.shapes())
-        return layout, FileWeights([folder / FILES[1]], layout.shapes(), UNUSED_TENSORS)
+            return layout, RandomWeights(shapes)
+        return layout, FileWeights([folder / FILES[1]], shapes, UNUSED_WHEN_CLONING if clones else UNUSED_TENSORS)

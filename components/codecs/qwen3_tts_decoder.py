@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
+from stepgraph.components.codecs.base import SKIM_FRAMES
+from stepgraph.components.codecs.codebook import read_codebook
 from stepgraph.components.codecs.convolution import (
     CausalConv,
     ConvHistory,
     ConvPass,
+    reach_of,
     read_conv,
     read_depthwise_conv,
     read_transposed_conv,
@@ -17,7 +20,7 @@ from stepgraph.components.codecs.convolution import (
 from stepgraph.components.codecs.qwen3_tts_layout import DILATIONS, TRANSFORMER, Qwen3TTSCodecLayout
 from stepgraph.components.graph.step import Segment, Stage, Step
 from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import Linear, Snake, tensors_of
+from stepgraph.components.kernels.operands import Linear, Norm, Snake, tensors_of
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.models.decoder import Decoder
 from stepgraph.components.runtime.rows import Span
@@ -29,7 +32,7 @@ LAYER_NORM_EPS = 1e-6
 class ConvNeXtBlock:
     upsample: CausalConv
     depthwise: CausalConv
-    norm: tuple[torch.Tensor, torch.Tensor]  # a LayerNorm's weight and bias
+    norm: Norm
     widen: Linear
     narrow: Linear
 
@@ -38,8 +41,7 @@ class ConvNeXtBlock:
 
     def run(self, convolve: ConvPass, x: torch.Tensor) -> torch.Tensor:
         x = convolve(self.upsample, x)
-        mixed = F.layer_norm(convolve(self.depthwise, x), x.shape[-1:], *self.norm, LAYER_NORM_EPS)
-        inner = convolve.kernels.project(mixed, self.widen, activation="gelu")
+        inner = convolve.kernels.project(convolve(self.depthwise, x), self.widen, norm=self.norm, activation="gelu")
         return convolve.kernels.project(inner, self.narrow, out=x, accumulate=True)
 
 
@@ -76,15 +78,16 @@ class Qwen3TTSCodecDecoder:
     def __init__(self, layout: Qwen3TTSCodecLayout, reader: WeightReader, slots: int, chunk_frames: int) -> None:
         self.codebooks, self.samples_per_frame = layout.codebooks, layout.samples_per_frame
         self.weights = weights = _read_weights(layout, reader)
-        convs = [weights.pre_conv, *(conv for block in weights.blocks for conv in block.convs()), weights.to_audio]
-        self._history = ConvHistory(convs, slots)
-        self._cache = weights.transformer.new_cache(slots, layout.window + chunk_frames - 1)
+        upsampling = [*(conv for block in weights.blocks for conv in block.convs()), weights.to_audio]
+        self.upsampling_reach = reach_of(upsampling)
+        self._history = ConvHistory([weights.pre_conv, *upsampling], slots)
+        self._cache = weights.transformer.new_cache(slots, layout.window + max(chunk_frames, SKIM_FRAMES) - 1)
 
     def reset(self, slot: int) -> None:
         self._history.clear(slot)
         self._cache.clear(slot)
 
-    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor) -> Step:
+    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor | None) -> Step:
         weights = self.weights
         hidden = weights.transformer.new_hidden(*codes.shape[:2])
         convolve = ConvPass(kernels, self._history, span, frames=codes.shape[1])
@@ -99,15 +102,14 @@ class Qwen3TTSCodecDecoder:
                 x = block.run(convolve, x)
             convolve(weights.to_audio, x, out=audio)
 
-        upsampling_weights = tensors_of([weights.from_transformer, weights.blocks, weights.to_audio])
-        return Step(
-            "codec",
-            [
-                Stage("embed", [Segment(embed, tensors_of([weights.pre_conv, weights.to_transformer]))]),
-                Stage("transformer", weights.transformer.segments(kernels, hidden, self._cache, span)),
-                Stage("upsample", [Segment(upsample, upsampling_weights)]),
-            ],
-        )
+        stages = [
+            Stage("embed", [Segment(embed, tensors_of([weights.pre_conv, weights.to_transformer]))]),
+            Stage("transformer", weights.transformer.segments(kernels, hidden, self._cache, span)),
+        ]
+        if audio is not None:
+            upsampling_weights = tensors_of([weights.from_transformer, weights.blocks, weights.to_audio])
+            stages.append(Stage("upsample", [Segment(upsample, upsampling_weights)]))
+        return Step("codec", stages)
 
 
 def _read_weights(layout: Qwen3TTSCodecLayout, reader: WeightReader) -> Qwen3TTSCodecWeights:
@@ -125,7 +127,7 @@ def _read_weights(layout: Qwen3TTSCodecLayout, reader: WeightReader) -> Qwen3TTS
 
 
 def _read_table(reader: WeightReader, quantizer: str, table: str) -> torch.Tensor:
-    vectors = reader.exact(f"{table}.embedding_sum") / reader.exact(f"{table}.cluster_usage").clamp(min=1e-5)[:, None]
+    vectors = read_codebook(reader, table, "embedding_sum")
     return F.linear(vectors, reader.exact(f"{quantizer}.output_proj.weight")[:, :, 0]).to(reader.dtype)
 
 
@@ -135,7 +137,7 @@ def _read_blocks(layout: Qwen3TTSCodecLayout, reader: WeightReader) -> Iterator[
         yield ConvNeXtBlock(
             upsample=read_transposed_conv(reader, f"{block}.0.conv", stride),
             depthwise=read_depthwise_conv(reader, f"{block}.1.dwconv.conv"),
-            norm=(reader.read(f"{block}.1.norm.weight"), reader.read(f"{block}.1.norm.bias")),
+            norm=reader.norm(f"{block}.1.norm", LAYER_NORM_EPS),
             widen=reader.linear(f"{block}.1.pwconv1"),
             narrow=reader.linear(f"{block}.1.pwconv2", scale=f"{block}.1.gamma"),
         )

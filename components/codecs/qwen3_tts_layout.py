@@ -1,12 +1,15 @@
-"""The sizes and tensors that the config of Qwen3-TTS's 12 Hz codec describes. Only its decoder is used."""
+"""The sizes and tensors that the config of Qwen3-TTS's 12 Hz codec describes."""
 
 import math
 
+from stepgraph.components.codecs.mimi_layout import MimiEncoderLayout
 from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import Shapes, biased_shapes
 from stepgraph.components.models.decoder_layout import DecoderLayout
 
-UNUSED_TENSORS = r"encoder\.|decoder\.quantizer\.rvq_\w+\.input_proj\."
+# The decoder's way to codes; the encoder's later codebooks and its way back from codes.
+UNUSED_WHEN_CLONING = r"decoder\.quantizer\.rvq_\w+\.input_proj\.|encoder\.quantizer\."
+UNUSED_TENSORS = rf"{UNUSED_WHEN_CLONING}|encoder\."
 DILATIONS = (1, 3, 9)  # of the three residual units after each upsampling
 TRANSFORMER = "decoder.pre_transformer"
 
@@ -14,7 +17,7 @@ TRANSFORMER = "decoder.pre_transformer"
 class Qwen3TTSCodecLayout:
     def __init__(self, config: Config) -> None:
         config.expect("model_type", "qwen3_tts_tokenizer_12hz")
-        decoder = config.section("decoder_config")
+        self._config, decoder = config, config.section("decoder_config")
         self.sample_rate = config.size("output_sample_rate")
         self.codebooks = decoder.size("num_quantizers", 2)
         self.codebook_size = decoder.size("codebook_size")
@@ -24,10 +27,24 @@ class Qwen3TTSCodecLayout:
         self.strides = decoder.sizes("upsample_rates")
         self.widths = [decoder.size("decoder_dim") // 2**n for n in range(len(self.strides) + 1)]
         self.samples_per_frame = math.prod(self.first_strides + self.strides)
+        self.frames_per_second = self.sample_rate / self.samples_per_frame
         self.window = decoder.size("sliding_window")  # frames
         self.transformer = DecoderLayout.from_config(
             decoder, TRANSFORMER, head_norms=False, layer_scales=True, window=self.window
         )
+
+    def encoder(self) -> MimiEncoderLayout:
+        """Only cloning needs it. As the original does, it attends to the whole past, whatever the config's window."""
+        config = self._config.section("encoder_config")
+        layout = MimiEncoderLayout(config, "encoder.", self.codebooks, window=None)
+        for key, value, decoders in (
+            ("sampling_rate", layout.sample_rate, self.sample_rate),
+            ("upsampling_ratios", layout.samples_per_frame, self.samples_per_frame),
+            ("codebook_size", layout.codebook_size, self.codebook_size),
+        ):
+            if value != decoders:
+                raise config.fault(key, f"in step with the decoder's {decoders}")
+        return layout
 
     def codebook_names(self) -> list[tuple[str, str]]:
         """For each codebook, the names of its quantizer and of its table."""
@@ -36,6 +53,7 @@ class Qwen3TTSCodecLayout:
         return [(quantizer, f"{quantizer}.vq.layers.{n}._codebook") for quantizer, n in quantizers]
 
     def shapes(self) -> Shapes:
+        """The decoder's."""
         latent, hidden = self.latent_width, self.transformer.width
         shapes = self.transformer.shapes()
         for quantizer, table in self.codebook_names():

@@ -30,10 +30,11 @@ class Linear:
 
 @dataclass(frozen=True)
 class Norm:
-    """RMS norm."""
+    """RMS norm or, with a `shift`, layer norm."""
 
     gain: torch.Tensor
     eps: float
+    shift: torch.Tensor | None = None
 
 
 @dataclass(frozen=True)

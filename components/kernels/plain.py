@@ -69,7 +69,11 @@ class PlainKernels:
 
 
 def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:
-    return x if norm is None else F.rms_norm(x, x.shape[-1:], norm.gain, norm.eps)
+    if norm is None:
+        return x
+    if norm.shift is None:
+        return F.rms_norm(x, x.shape[-1:], norm.gain, norm.eps)
+    return F.layer_norm(x, x.shape[-1:], norm.gain, norm.shift, norm.eps)
 
 
 def _rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

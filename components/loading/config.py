@@ -46,7 +46,7 @@ class Config:
             "Check that this is the right checkpoint, with its own config."
         )
 
-    def expect(self, key: str, value: str) -> None:
+    def expect(self, key: str, value: object) -> None:
         if self.get(key) != value:
             raise self.fault(key, repr(value))
 

@@ -2,9 +2,9 @@
 
 import codecs
 import os
-from pathlib import Path
 
 from stepgraph.components.errors import InputError
+from stepgraph.components.files import unreadable, user_path
 
 MAX_BYTES = 2**24
 MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
@@ -18,10 +18,10 @@ MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
 def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) -> str:
     """The text, with plain line ends and, unless `margins`, nothing blank around it. `key` names the file."""
     try:
-        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 (pathlib's raises on an unknown user)
+        with user_path(key, path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{key} is '{path}', which can't be read: {error.strerror}. Check the path.") from None
+        raise unreadable(key, path, error) from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{key} is '{path}', which is over the limit of {MAX_BYTES // 2**20} MiB. Split it.")
     encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")

@@ -1,6 +1,7 @@
 """Text to ids. These tokenizers know no special token, so a user's `<|im_end|>` stays plain text."""
 
 import re
+import unicodedata
 import zlib
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +17,9 @@ QWEN2_PIECES = (
 
 class Tokenizer(Protocol):
     def encode(self, text: str) -> list[int]: ...
+
+    def settled(self, text: str) -> int:
+        """The length of a prefix whose ids stay the same, whatever is added to `text`."""
 
 
 class Qwen2Tokenizer:
@@ -53,6 +57,16 @@ class Qwen2Tokenizer:
     def encode(self, text: str) -> list[int]:
         return self._backend.encode(text).ids
 
+    def settled(self, text: str) -> int:
+        """Merges stay inside the pattern's pieces, and these two places end a piece in any context."""
+        for index in range(len(text) - 1, 0, -1):
+            before, after = text[index - 1], text[index]
+            if after == " " and not before.isspace():
+                return index
+            if before.isalpha() and (after in "\r\n" or unicodedata.category(after).startswith("P")):
+                return index
+        return 0
+
 
 def _merges_end_early(ids: dict[str, int], merges: list[tuple[str, str]]) -> bool:
     """A cut text file still parses. But ids follow the merges' order, so the next id shows if one more was due."""
@@ -72,3 +86,6 @@ class StandInTokenizer:
 
     def encode(self, text: str) -> list[int]:
         return [zlib.crc32(piece.encode()) % self._vocabulary for piece in self.PIECES.findall(text)]
+
+    def settled(self, text: str) -> int:
+        return max((piece.start() for piece in self.PIECES.finditer(text)), default=0)

@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from stepgraph.components.errors import CheckpointError
-from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.kernels.operands import Linear, Norm
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -128,6 +128,13 @@ class WeightReader:
     def exact(self, name: str) -> torch.Tensor:
         """In float32, for tensors that are combined before they are rounded."""
         return self.read(name, dtype=torch.float32)
+
+    def bias(self, name: str) -> torch.Tensor | None:
+        return self.read(f"{name}.bias") if f"{name}.bias" in self.source.shapes else None
+
+    def norm(self, name: str, eps: float) -> Norm:
+        """A layer norm if the source has a bias for it."""
+        return Norm(self.read(f"{name}.weight"), eps, self.bias(name))
 
     def linear(self, *names: str, scale: str | None = None) -> Linear:
         """Projections of one input, stacked. `scale` names a vector that multiplies the output, and is folded in."""

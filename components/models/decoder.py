@@ -9,7 +9,7 @@ import torch
 from stepgraph.components.cache.storage import CacheShape, KVCache, LayerCache
 from stepgraph.components.graph.placement import StreamedLayer
 from stepgraph.components.graph.step import Segment
-from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.base import Activation, Kernels
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, tensors_of
 from stepgraph.components.runtime.rows import Span
 
@@ -21,7 +21,8 @@ class Layer:
     attention: Attention
     attention_out: Linear
     mlp_norm: Norm
-    gate_up: Linear
+    up: Linear  # with `swiglu`, the gate is stacked on it
+    activation: Activation
     down: Linear
     streamed: StreamedLayer | None = None
 
@@ -30,7 +31,7 @@ class Layer:
         qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm)
         mixed = kernels.attend(qkv, self.attention, cache, span)
         kernels.project(mixed, self.attention_out, out=hidden, accumulate=True)
-        inner = kernels.project(hidden, self.gate_up, norm=self.mlp_norm, activation="swiglu")
+        inner = kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation)
         kernels.project(inner, self.down, out=hidden, accumulate=True)
 
 
@@ -39,7 +40,7 @@ class Decoder:
     """Weights only: caches and activations belong to whoever runs it."""
 
     layers: Sequence[Layer]
-    norm: Norm  # the final one; it fuses into whichever projection reads the output
+    norm: Norm | None  # the final one; it fuses into whichever projection reads the output
 
     def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span) -> list[Segment]:
         return [
@@ -49,11 +50,12 @@ class Decoder:
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
         """Zeros of `[*leading, width]`."""
-        return self.norm.gain.new_zeros(*leading, len(self.norm.gain))
+        gain = self.layers[0].attention_norm.gain
+        return gain.new_zeros(*leading, len(gain))
 
     @property
     def cache_shape(self) -> CacheShape:
-        attention, gain = self.layers[0].attention, self.norm.gain
+        attention, gain = self.layers[0].attention, self.layers[0].attention_norm.gain
         return CacheShape(len(self.layers), attention.kv_heads, attention.head_dim, gain.device, gain.dtype)
 
     def new_cache(self, slots: int, capacity: int) -> KVCache:

@@ -8,7 +8,7 @@ import torch
 from stepgraph.components.graph.placement import Placement, StreamedLayer
 from stepgraph.components.kernels.operands import Attention, Linear, Norm
 from stepgraph.components.loading.config import Config
-from stepgraph.components.loading.weights import Shapes, WeightReader
+from stepgraph.components.loading.weights import Shapes, WeightReader, biased_shapes
 from stepgraph.components.models.decoder import Decoder, Layer
 from stepgraph.components.models.rope import rope_frequencies
 
@@ -29,12 +29,24 @@ class DecoderLayout:
     layer_scales: bool  # a vector on each branch, before it is added
     windows: tuple[int | None, ...]  # each layer's sliding window
     mlp_bias: bool = False
+    gated: bool = True  # else the MLP is plain GELU
+    layer_norms: bool = False  # in place of RMS norms
+    final_norm: bool = True
 
     @classmethod
     def from_config(
-        cls, config: Config, prefix: str, *, head_norms: bool, layer_scales: bool = False, window: int | None = None
+        cls,
+        config: Config,
+        prefix: str,
+        *,
+        head_norms: bool,
+        layer_scales: bool = False,
+        window: int | None = None,
+        gated: bool = True,
+        layer_norms: bool = False,
+        final_norm: bool = True,
     ) -> "DecoderLayout":
-        config.expect("hidden_act", "silu")
+        config.expect("hidden_act", "silu" if gated else "gelu")
         heads, kv_heads = config.size("num_attention_heads"), config.size("num_key_value_heads")
         head_dim = config.size("head_dim")
         if heads % kv_heads:
@@ -50,12 +62,15 @@ class DecoderLayout:
             kv_heads=kv_heads,
             head_dim=head_dim,
             mlp=config.size("intermediate_size"),
-            eps=config.number("rms_norm_eps"),
+            eps=config.number("norm_eps" if layer_norms else "rms_norm_eps"),
             frequencies=rope_frequencies(config, head_dim),
             attention_biases="qkvo" if config.get("attention_bias") else "",
             head_norms=head_norms,
             layer_scales=layer_scales,
             windows=(window,) * layers,
+            gated=gated,
+            layer_norms=layer_norms,
+            final_norm=final_norm,
         )
 
     def shapes(self) -> Shapes:
@@ -63,18 +78,28 @@ class DecoderLayout:
         shapes = {
             f"{self.prefix}.layers.{n}.{name}": shape for n in range(self.layers) for name, shape in layer.items()
         }
-        return shapes | {f"{self.prefix}.norm.weight": (self.width,)}
+        return shapes | (self._norm_shapes(f"{self.prefix}.norm") if self.final_norm else {})
+
+    @property
+    def _mlp_names(self) -> tuple[tuple[str, ...], str]:
+        """Of the projections up, and of the one down."""
+        return (("gate_proj", "up_proj"), "down_proj") if self.gated else (("fc1",), "fc2")
+
+    def _norm_shapes(self, name: str) -> Shapes:
+        return biased_shapes(name, self.width) if self.layer_norms else {f"{name}.weight": (self.width,)}
 
     def _layer_shapes(self) -> Shapes:
         width, queries, keys = self.width, self.heads * self.head_dim, self.kv_heads * self.head_dim
-        layer: Shapes = {"input_layernorm.weight": (width,), "post_attention_layernorm.weight": (width,)}
+        layer = self._norm_shapes("input_layernorm") | self._norm_shapes("post_attention_layernorm")
         attention = {"q": (queries, width), "k": (keys, width), "v": (keys, width), "o": (width, queries)}
-        mlp = {"gate": (self.mlp, width), "up": (self.mlp, width), "down": (width, self.mlp)}
-        for branch, projections in (("self_attn", attention), ("mlp", mlp)):
-            for name, shape in projections.items():
-                layer[f"{branch}.{name}_proj.weight"] = shape
-                if self.mlp_bias if branch == "mlp" else name in self.attention_biases:
-                    layer[f"{branch}.{name}_proj.bias"] = shape[:1]
+        ups, down = self._mlp_names
+        projections = [
+            *((f"self_attn.{key}_proj", shape, key in self.attention_biases) for key, shape in attention.items()),
+            *((f"mlp.{up}", (self.mlp, width), self.mlp_bias) for up in ups),
+            (f"mlp.{down}", (width, self.mlp), self.mlp_bias),
+        ]
+        for name, shape, biased in projections:
+            layer |= biased_shapes(name, *shape) if biased else {f"{name}.weight": shape}
         if self.head_norms:
             layer |= {f"self_attn.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}
         if self.layer_scales:
@@ -96,13 +121,13 @@ class DecoderLayout:
             layers.append(self._load_layer(into, n, frequencies, home))
             if home is not None:
                 home.store()
-        return Decoder(layers, Norm(reader.read(f"{self.prefix}.norm.weight"), self.eps))
+        return Decoder(layers, reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None)
 
     def _load_layer(self, reader: WeightReader, n: int, frequencies: torch.Tensor, home: StreamedLayer | None) -> Layer:
         prefix = f"{self.prefix}.layers.{n}"
 
         def norm(name: str) -> Norm:
-            return Norm(reader.read(f"{prefix}.{name}.weight"), self.eps)
+            return reader.norm(f"{prefix}.{name}", self.eps)
 
         def branch_end(branch: str, name: str) -> Linear:
             scale = f"{prefix}.{branch}_layer_scale.scale" if self.layer_scales else None
@@ -110,13 +135,15 @@ class DecoderLayout:
 
         query_norm, key_norm = (norm(f"self_attn.{letter}_norm") if self.head_norms else None for letter in "qk")
         sizes = self.heads, self.kv_heads, self.head_dim
+        ups, down = self._mlp_names
         return Layer(
             attention_norm=norm("input_layernorm"),
             qkv=reader.linear(*(f"{prefix}.self_attn.{letter}_proj" for letter in "qkv")),
             attention=Attention(*sizes, self.head_dim**-0.5, frequencies, query_norm, key_norm, self.windows[n]),
             attention_out=branch_end("self_attn", "o_proj"),
             mlp_norm=norm("post_attention_layernorm"),
-            gate_up=reader.linear(f"{prefix}.mlp.gate_proj", f"{prefix}.mlp.up_proj"),
-            down=branch_end("mlp", "down_proj"),
+            up=reader.linear(*(f"{prefix}.mlp.{up}" for up in ups)),
+            activation="swiglu" if self.gated else "gelu",
+            down=branch_end("mlp", down),
             streamed=home,
         )

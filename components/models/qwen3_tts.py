@@ -39,7 +39,7 @@ class Qwen3TTSWeights:
 
 
 class Qwen3TTS:
-    """A CustomVoice checkpoint, from a hub id or a folder. Making it checks the files and touches no GPU.
+    """A CustomVoice, VoiceDesign or Base checkpoint, from a hub id or a folder. Making it only checks the files.
 
     With `weights="random"` only the config is read, or nothing if `stand_in` holds this checkpoint's: it has the keys
     `checkpoint` and `config`.

@@ -1,11 +1,12 @@
 """The sizes, ids and tensors that a Qwen3-TTS config describes."""
 
-from stepgraph.components.errors import CheckpointError
 from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import Shapes, biased_shapes
 from stepgraph.components.models.decoder_layout import DecoderLayout
+from stepgraph.components.models.speaker_encoder import SpeakerEncoderLayout
 
 CONTROL_IDS = 1024  # the end of the talker's vocabulary: a constant of the model, in no config
+KINDS = ("custom_voice", "voice_design", "base")
 PREDICTOR = "talker.code_predictor"
 UNUSED_TENSORS = r"speaker_encoder\."
 
@@ -13,14 +14,12 @@ UNUSED_TENSORS = r"speaker_encoder\."
 class Qwen3TTSLayout:
     def __init__(self, config: Config) -> None:
         config.expect("model_type", "qwen3_tts")
-        if config.get("tts_model_type") != "custom_voice":
-            raise CheckpointError(
-                f"{config.origin} is of a {config.get('tts_model_type')!r} checkpoint, and only 'custom_voice' ones "
-                "are supported. Use Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice or Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice."
-            )
+        self.kind = config.get("tts_model_type")
+        if self.kind not in KINDS:
+            raise config.fault("tts_model_type", f"one of {', '.join(KINDS)}")
         talker = config.section("talker_config")
         predictor = talker.section("code_predictor_config")
-        self.takes_instruction = config.get("tts_model_size") != "0b6"
+        self.takes_instruction = self.kind != "base" and config.get("tts_model_size") != "0b6"
         self.talker = DecoderLayout.from_config(talker, "talker.model", head_norms=True)
         self.predictor = DecoderLayout.from_config(predictor, f"{PREDICTOR}.model", head_norms=True)
         self.projects_to_predictor = self.talker.width != self.predictor.width
@@ -40,9 +39,12 @@ class Qwen3TTSLayout:
             for name in ("pad", "bos", "eos_token", "think", "nothink", "think_bos", "think_eos")
         }
         self.language_ids = talker.token_ids("codec_language_id", self.vocabulary)
-        self.speaker_ids = talker.token_ids("spk_id", self.vocabulary)
-        if not self.speaker_ids:
+        self.speaker_ids = talker.token_ids("spk_id", self.vocabulary) if self.kind == "custom_voice" else {}
+        if self.kind == "custom_voice" and not self.speaker_ids:
             raise talker.fault("spk_id", "a mapping with at least one speaker")
+        self.speaker_encoder = None
+        if self.kind == "base":  # a fine-tuned checkpoint keeps the encoder's config, and drops its tensors
+            self.speaker_encoder = SpeakerEncoderLayout(config.section("speaker_encoder_config"), self.talker.width)
         dialects = talker.get("spk_is_dialect", {})
         if not isinstance(dialects, dict) or any(
             str(d).lower() not in self.language_ids for d in dialects.values() if d
@@ -60,6 +62,7 @@ class Qwen3TTSLayout:
             **biased_shapes("talker.text_projection.linear_fc2", width, self.text_width),
             **self.talker.shapes(),
             **self.predictor.shapes(),
+            **(self.speaker_encoder.shapes() if self.speaker_encoder else {}),
         }
         for j in range(self.codebooks - 1):
             shapes[f"{PREDICTOR}.model.codec_embedding.{j}.weight"] = (self.depth_vocabulary, width)

@@ -43,8 +43,12 @@ class RowState:
         self.report[:, slot].fill_(0)
         self.position[slot].fill_(position)
         self.min_frames[slot].fill_(min_frames)
-        self.max_frames[slot].fill_(max_frames)
+        self.limit(slot, max_frames)
         self.noise_key[slot].fill_(noise_key)
+
+    def limit(self, slot: int, max_frames: int) -> None:
+        """It must be above the frames that the slot has."""
+        self.max_frames[slot].fill_(max_frames)
 
     def stop(self, slot: int) -> None:
         self.halt[slot].fill_(int(Halt.LIMIT))

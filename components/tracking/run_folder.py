@@ -2,15 +2,15 @@
 
 import io
 import json
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stepgraph.components.errors import StepgraphError
+from stepgraph.components.files import discard, draft_of, make_durable
 
 FORMAT_VERSION = 1  # of result.json and failure.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
@@ -38,7 +38,8 @@ class RunFolder:
         with self._staged({RESULT: b"{}"}):
             pass
 
-    def save(self, files: Mapping[str, bytes], result: Mapping[str, Any]) -> None:
+    def save(self, files: Mapping[str, bytes | Path], result: Mapping[str, Any]) -> None:
+        """A path among `files` is a draft in this folder that is already written."""
         with self._staged({**files, RESULT: _encode_record(result)}) as drafts:
             for name in (RESULT, FAILURE, AUDIO, TEXT, TRACE):  # an earlier run's must not pass for this one's
                 (self.path / name).unlink(missing_ok=True)
@@ -57,23 +58,21 @@ class RunFolder:
             draft.replace(self.path / name)
 
     @contextmanager
-    def _staged(self, files: Mapping[str, bytes]) -> Iterator[dict[str, Path]]:
+    def _staged(self, files: Mapping[str, bytes | Path]) -> Iterator[dict[str, Path]]:
         """Put every file on the disk under a draft name, before any takes an earlier run's place."""
-        drafts = {name: self.path / f".{name}.{os.getpid()}.draft" for name in files}
+        drafts = {name: file if isinstance(file, Path) else draft_of(self.path / name) for name, file in files.items()}
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
-                with drafts[name].open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())  # a full disk may show only here
+                if isinstance(content, bytes):
+                    drafts[name].write_bytes(content)
+                make_durable(drafts[name])
             yield drafts
         except OSError as error:
             raise unwritable(self.path, error) from None
         finally:
             for draft in drafts.values():
-                with suppress(OSError):
-                    draft.unlink()
+                discard(draft)
 
 
 def _encode_record(record: Mapping[str, Any]) -> bytes:

@@ -10,7 +10,19 @@ pipeline:
 input:
   text: null # with neither text nor a file, a demo sentence
   text_file: null
-  speaker: null # ryan, or else the checkpoint's first
-  language: auto
-  instruct: null # a speaking style; the 1.7B only
-  stream_text: null # true: one text token a frame; false or null: all text first
+  language: auto # a name or an ISO code
+  stream_text: null # true: one text token a frame; false: all text first; null: true for Base
+  speaker: null # CustomVoice: ryan, or else the checkpoint's first
+  instruct: null # the 1.7B CustomVoice: a style; VoiceDesign: the voice
+  voice: null # Base: a voice that task=voice saved
+  ref_audio: null # Base: a recording to clone
+  ref_text: null # what it says
+  ref_text_file: null
+  xvector_only: false # true: clone from the speaker embedding alone, with no transcript
+  ref_pad_seconds: 0.0 # silence to add after the recording
+  ref_trim: false # true: cut the silence at both its ends
+
+output:
+  path: null # a copy of the sound: .wav, .flac, .mp3, .opus or .ogg
+  sample_rate: null # null: the codec's
+  trim_silence: false # true: withhold silent opening frames

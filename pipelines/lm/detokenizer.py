@@ -21,8 +21,8 @@ class Detokenizer:
         self._held: dict[int, list[int]] = {}
         self._texts: dict[int, str] = {}
 
-    def reset(self, slot: int) -> None:
-        self._context[slot], self._held[slot] = [], []
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
+        self._context[slot], self._held[slot] = [] if context is None else context[:, 0].tolist(), []
 
     def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
         self._texts = {slot: self._extend(slot, codes[:, 0].tolist()) for slot, codes in chunks.items()}

@@ -14,6 +14,7 @@ from stepgraph.components.runtime.lane import Lane, upload
 from stepgraph.components.runtime.rows import RowState, Span
 from stepgraph.components.sampling.samplers import SamplingValues
 from stepgraph.components.sampling.state import Draw, HeadState
+from stepgraph.pipelines.parts import FrameMaker
 from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
 
 
@@ -23,8 +24,8 @@ class Admission:
     sampling: SamplingValues
 
 
-class TokenFrames:
-    """A `FrameMaker` whose frame is one token. The prefill covers all of the prompt but its last."""
+class TokenFrames(FrameMaker):
+    """A frame is one token. The prefill covers all of the prompt but its last."""
 
     def __init__(
         self,

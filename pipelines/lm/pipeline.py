@@ -16,14 +16,16 @@ from stepgraph.components.models.language_model import LanguageModel
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.sampling.noise import MAX_VOCABULARY
 from stepgraph.components.sampling.samplers import Sampler
-from stepgraph.pipelines.job import Job
+from stepgraph.pipelines.job import UNBOUNDED, Job
 from stepgraph.pipelines.lm.detokenizer import Detokenizer
 from stepgraph.pipelines.lm.frames import Admission, TokenFrames
 from stepgraph.pipelines.lm.request import TextRequest
-from stepgraph.pipelines.pipeline import Parts, Pipeline
+from stepgraph.pipelines.parts import Parts
+from stepgraph.pipelines.pipeline import Pipeline, Plan
 from stepgraph.pipelines.request import check_characters, pop_text
 
 DEMO_TEXT = "Why is the sky blue? Answer in two sentences."
+RANDOM_WEIGHTS_TOKENS = 50  # random weights have no reason ever to end
 
 
 class LM(Pipeline[TextRequest]):
@@ -31,7 +33,7 @@ class LM(Pipeline[TextRequest]):
 
     name = "lm"
     input_keys = ("text", "text_file", "chat")
-    sample_rate, codebooks, _output = 0, 1, "text"
+    sample_rate, codebooks = 0, 1
 
     def __init__(
         self,
@@ -60,13 +62,13 @@ class LM(Pipeline[TextRequest]):
         text, options = pop_text(inputs)
         return TextRequest(DEMO_TEXT if text is None else text, **options, **common)
 
-    def _plan(self, request: TextRequest) -> Job:
+    def _plan(self, request: TextRequest) -> Plan:
         if not isinstance(request, TextRequest):
             raise InputError(f"The request is {brief(request)}. Give a TextRequest, as in TextRequest('Hello.').")
         model, sampler = self._model, self._sampler_for(request)
         if key := next((key for key, value in sampler.depth.items() if value is not None), None):
             raise InputError(f"sampler.depth.{key} is set, and a language model has one head. Use sampler.{key}.")
-        check_characters(len(request.text), self._cache)
+        check_characters("The text", len(request.text), self._cache)
         ids = np.array(model.encode(request.text, request.chat), dtype=np.int64)
         if not len(ids):
             raise InputError(f"The text {brief(request.text)} makes no token for this model. Give other text.")
@@ -81,10 +83,15 @@ class LM(Pipeline[TextRequest]):
             )
         self._cache.check_fits(len(ids))
         admission = Admission(ids, sampler.first_values(model.sampling))
-        job = self._job(request, admission, len(ids), own_min_frames=0, budget=model.token_budget)
+        job = Job(admission, len(ids), request.seed, int(request.min_frames or 0), int(request.max_frames or UNBOUNDED))
+        if request.max_frames is None:
+            budget = max(RANDOM_WEIGHTS_TOKENS if self._random_weights else model.token_budget, job.min_frames)
+            warning = f"The text was cut at the model's budget of {budget} frames. Raise max_frames."
+            job.stop_at(budget, "budget", None if self._random_weights else warning)
+        job.stop_within_cache(self._cache, "text")
         if model.max_positions is not None:
             job.stop_within(model.max_positions, "text", "the model's context", "Shorten the prompt.")
-        return job
+        return Plan(lambda: iter([job]))
 
     def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
         model = self._model

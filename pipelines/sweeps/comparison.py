@@ -145,7 +145,7 @@ def _compare_tokens(entry: Entry, base: Entry) -> None:
 
 
 def _arithmetic(run: Run) -> tuple[object, ...]:
-    return run.cache, run.kernels, run.rows, run.versions, _settings_of(run, "cache", "model")
+    return run.cache, run.kernels, run.rows, run.versions, _settings_of(run, "cache", "model", "batch")
 
 
 def _mark_policy_faults(entries: Sequence[Entry]) -> None:

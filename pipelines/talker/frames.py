@@ -17,8 +17,11 @@ from stepgraph.components.runtime.lane import Lane, upload
 from stepgraph.components.runtime.rows import RowState, Span
 from stepgraph.components.sampling.samplers import SamplingValues
 from stepgraph.components.sampling.state import Draw, HeadState
+from stepgraph.pipelines.parts import FrameMaker
 from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
 from stepgraph.pipelines.talker.prompt import NO_CODE, Prompt
+
+EMBEDDED_ROWS = 64  # in every pass, so that a row rounds the same however its text was cut
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,10 @@ class Admission:
     depth_sampling: SamplingValues
 
 
-class TalkerFrames:
-    """The talker's `FrameMaker`.
+class TalkerFrames(FrameMaker):
+    """At position `p` the talker reads `feed[slot, p]` plus the embedding of the last frame, if there is one.
 
-    At position `p` the talker reads `feed[slot, p]` plus the embedding of the last frame, if there is one. The prefill
-    covers all of the prompt but its last row, so every frame, the first too, begins with one pass of the talker.
+    The prefill covers all of the prompt but its last row, so every frame begins with one pass of the talker.
     """
 
     def __init__(
@@ -55,24 +57,35 @@ class TalkerFrames:
         self._end_ids = torch.full((1,), layout.control_ids["eos_token"], device=device)
 
         feed_rows = cache.capacity + LONGEST_BUCKET  # a bucket may run past the last real row
-        self._ids = torch.zeros(2, feed_rows, dtype=torch.int64, device=device)  # of the prompt being admitted
+        self._ids = torch.zeros(feed_rows, 1 + layout.codebooks, dtype=torch.int64, device=device)  # being embedded
+        self._voice = torch.zeros(layout.talker.width, device=device)
         self._feed = weights.talker.new_hidden(slots, feed_rows)
+        self._fed_rows = [0] * slots
         self._last_feed_row = torch.zeros(slots, dtype=torch.int64, device=device)
-        self._embed_prompt = BucketedPass(self._embedding_step, LONGEST_BUCKET, policy, lane)
+        self._embed_prompt = BucketedPass(self._embedding_step, EMBEDDED_ROWS, policy, lane, shortest=EMBEDDED_ROWS)
         self._prefill = BucketedPass(self._prefill_step, self.cache.capacity, policy, lane)
 
     def admit(self, slot: int, prompt: Admission) -> int:
-        ids, last_prompt_row = prompt.prompt.ids, prompt.prompt.length - 1
-        for side, side_ids in zip(self._ids, ids, strict=True):
-            upload(side[: len(side_ids)], side_ids)
-        self._embed_prompt(slot, ids.shape[1])
-        self.cache.clear(slot, prompt.prompt.length)
-        self._prefill(slot, last_prompt_row)
+        self._fed_rows[slot] = 0
+        self.amend(slot, prompt)
+        length, voice = prompt.prompt.length, prompt.prompt.voice
+        if voice is not None:
+            row, embedding = voice
+            upload(self._voice, embedding)
+            self._feed[slot, row] += self._voice
+        self.cache.clear(slot, length)
+        self._prefill(slot, length - 1)
         self._depth_cache.clear(slot)
-        self._last_feed_row[slot].fill_(ids.shape[1] - 1)
         self._first_head.start(slot, prompt.first_sampling)
         self._depth_head.start(slot, prompt.depth_sampling)
-        return last_prompt_row
+        return length - 1
+
+    def amend(self, slot: int, prompt: Admission) -> None:
+        ids, start = prompt.prompt.ids, self._fed_rows[slot]
+        upload(self._ids[start : len(ids)], ids[start:])
+        self._embed_prompt(slot, len(ids), start)
+        self._fed_rows[slot] = len(ids)
+        self._last_feed_row[slot].fill_(len(ids) - 1)
 
     def release(self) -> None:
         self._embed_prompt.release()
@@ -84,11 +97,12 @@ class TalkerFrames:
 
         def embed() -> None:
             positions = span.start[:, None] + offsets
-            text_ids, code_ids = self._ids[:, positions]
+            ids = self._ids[positions]
+            text_ids, code_ids = ids[:, :, 0], ids[:, :, 1:]
             widen, narrow = weights.text_projection
             inner = kernels.project(F.embedding(text_ids, weights.text_table), widen, activation="silu")
-            code_side = F.embedding(code_ids.clamp(min=0), weights.code_table)
-            rows = code_side.masked_fill((code_ids == NO_CODE)[:, :, None], 0)
+            code_side = F.embedding(code_ids.clamp(min=0) + weights.code_offsets, weights.code_table)
+            rows = code_side.masked_fill((code_ids == NO_CODE)[..., None], 0).sum(2)
             self._feed[span.slots[:, None], positions] = kernels.project(inner, narrow, out=rows, accumulate=True)
 
         return Step("embed prompt", [Stage("embed", [Segment(embed, tensors_of(weights.text_projection))])])
@@ -152,7 +166,7 @@ class TalkerFrames:
         return Segment(hand_over, tensors_of([norm, projection]))
 
     def _draw_segment(
-        self, hidden: torch.Tensor, norm: Norm, head: Linear, draw: Draw, span: Span, next_input: torch.Tensor
+        self, hidden: torch.Tensor, norm: Norm | None, head: Linear, draw: Draw, span: Span, next_input: torch.Tensor
     ) -> Segment:
         def sample() -> None:
             logits = hidden.new_empty(len(hidden), 1, head.outputs, dtype=torch.float32)

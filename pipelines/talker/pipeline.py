@@ -1,41 +1,57 @@
 """`pipeline=talker`."""
 
 import os
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
+from stepgraph.components.audio.recording import Recording
 from stepgraph.components.cache.options import Cache
+from stepgraph.components.cache.storage import CacheShape
 from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodec
 from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
 from stepgraph.components.codecs.streaming import StreamingCodec
-from stepgraph.components.errors import InputError, brief, check_part
+from stepgraph.components.errors import InputError, brief, check_part, check_text
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.kernels.base import KernelChoice, Kernels
 from stepgraph.components.kernels.operands import bytes_of
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.models.qwen3_tts import DEFAULT_CHECKPOINT, Qwen3TTS
-from stepgraph.components.runtime.device import DTYPES
+from stepgraph.components.runtime.device import DTYPES, choose_dtype
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.sampling.samplers import Sampler
+from stepgraph.components.text.wrapping import unwrap
 from stepgraph.pipelines.job import Job
-from stepgraph.pipelines.pipeline import Parts, Pipeline
+from stepgraph.pipelines.live_text import LiveText
+from stepgraph.pipelines.parts import Parts
+from stepgraph.pipelines.pipeline import Pipeline, Plan
 from stepgraph.pipelines.request import check_characters, pop_text
-from stepgraph.pipelines.talker.frames import Admission, TalkerFrames
-from stepgraph.pipelines.talker.prompt import build_prompt, languages
-from stepgraph.pipelines.talker.request import SpeechRequest
+from stepgraph.pipelines.talker.cloning import Cloner
+from stepgraph.pipelines.talker.frames import TalkerFrames
+from stepgraph.pipelines.talker.languages import languages
+from stepgraph.pipelines.talker.prompt import PromptWriter
+from stepgraph.pipelines.talker.request import REFERENCE_KEYS, Reference, SpeechRequest
+from stepgraph.pipelines.talker.script import Script
+from stepgraph.pipelines.talker.variants import check_variant
+from stepgraph.pipelines.talker.voice import Voice
 
-DEMO_TEXT = "Hello from stepgraph. Every frame of this voice was made by one replay of one graph."
-DEFAULT_MIN_FRAMES = 2  # the original's
+DEMO_TEXT = "Hello from stepgraph. Each frame is one replay of one graph."
+DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
+MOST_FITTED_ROWS = {"cuda": 16, "cpu": 4}
+CACHE_SHARE = 0.25  # of a card's memory, for the rows that a long text is given
 
 
 class Talker(Pipeline[SpeechRequest]):
-    """Qwen3-TTS from text to sound. `model` is a `Qwen3TTS`, a hub id or a folder; `rows` requests can run at once."""
+    """Qwen3-TTS from text to sound. `model` is a `Qwen3TTS`, a hub id or a folder; `rows` pieces can run at once."""
 
     name = "talker"
-    input_keys = ("text", "text_file", "speaker", "language", "instruct", "stream_text")
-    _output = "speech"
+    input_keys = (
+        *("text", "text_file", "speaker", "language", "instruct", "stream_text", "voice"),
+        *(*REFERENCE_KEYS, "ref_text_file"),
+    )
 
     def __init__(
         self,
@@ -61,6 +77,7 @@ class Talker(Pipeline[SpeechRequest]):
         self._codec_layout, self._codec_source = self._codec.open(self._model)
         self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
         self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._codec_layout.codebooks
+        self._cloner = Cloner(self._model, self._codec_layout, self._codec_source, self.device)
 
     @property
     def speakers(self) -> list[str]:
@@ -70,23 +87,72 @@ class Talker(Pipeline[SpeechRequest]):
     def languages(self) -> list[str]:
         return languages(self._model.layout)
 
-    def request_from(self, inputs: dict[str, Any], **common: Any) -> SpeechRequest:
-        text, options = pop_text(inputs)
-        if text is None and options.get("instruct") is not None:
-            raise InputError("input.instruct is set, but there is nothing to say. Give input.text or input.text_file.")
-        return SpeechRequest(DEMO_TEXT if text is None else text, **options, **common)
+    def prepare_voice(
+        self,
+        ref_audio: Recording,
+        ref_text: str | None = None,
+        *,
+        xvector_only: bool = False,
+        ref_pad_seconds: float = 0.0,
+        ref_trim: bool = False,
+    ) -> Voice:
+        """Encode a reference once, for any number of requests. It needs a Base checkpoint, and loads no talker."""
+        self._refuse_if_closed()
+        reference = self._cloner.read(Reference(ref_audio, ref_text, xvector_only, ref_pad_seconds, ref_trim))
+        return self._explaining(partial(self._cloner.encode, reference))
 
-    def _plan(self, request: SpeechRequest) -> Job:
+    def request_from(self, inputs: dict[str, Any], **common: Any) -> SpeechRequest:
+        text, options = pop_text(inputs, tidy=unwrap)
+        ref_text, options = pop_text(options, "ref_text", unwrap)
+        options["ref_text"] = ref_text
+        if text is None:
+            for key in ("instruct", "ref_audio", "ref_text", "voice"):
+                if options.get(key) is not None:
+                    raise InputError(
+                        f"input.{key} is set, but there is nothing to say. Give input.text or input.text_file."
+                    )
+            text, options["instruct"] = DEMO_TEXT, DEMO_VOICE if self._model.layout.kind == "voice_design" else None
+        check_text("input.text", text)
+        return SpeechRequest(text, **options, **common)
+
+    def fit_rows(self, request: SpeechRequest) -> int:
+        """One for each piece, as far as the device suits."""
+        self._rows = min(self._plan(request).pieces, MOST_FITTED_ROWS[self.device.type])
+        if self._rows > 1 and self.device.type == "cuda":
+            talker, (dtype, _) = self._model.layout.talker, choose_dtype(self._dtype, self.device)
+            shape = CacheShape(talker.layers, talker.kv_heads, talker.head_dim, torch.device("meta"), dtype)
+            row_bytes = self._cache.allocate(shape, 1, prompt_pass=1).storage.nbytes
+            room = CACHE_SHARE * torch.cuda.get_device_properties(self.device).total_memory
+            self._rows = max(min(self._rows, int(room // row_bytes)), 1)
+        return self._rows
+
+    def close(self) -> None:
+        self._cloner.release()
+        super().close()
+
+    def _plan(self, request: SpeechRequest) -> Plan:
         if not isinstance(request, SpeechRequest):
-            raise InputError(f"The request is {brief(request)}. Give a SpeechRequest, as in SpeechRequest('Hello.').")
-        model, sampler = self._model, self._sampler_for(request)
-        check_characters(len(request.text) + len(request.instruct or ""), self._cache)
-        prompt = build_prompt(request, model.layout, model.tokenizer)
-        self._cache.check_fits(prompt.length, prompt.positions - prompt.length)
-        admission = Admission(
-            prompt, sampler.first_values(model.first_sampling), sampler.depth_values(model.depth_sampling)
-        )
-        return self._job(request, admission, prompt.length, DEFAULT_MIN_FRAMES, model.frame_budget)
+            raise InputError(
+                f"The request is {brief(request)}. Give a SpeechRequest, as in SpeechRequest('Hello.') "
+                "or SpeechRequest(iterator_of_text)."
+            )
+        model, cloner = self._model, self._cloner
+        check_variant(request, model.layout)
+        check_characters("input.instruct", len(request.instruct or ""), self._cache)
+        reference = request.reference and cloner.read(request.reference)
+        voice = cloner.stand_in_for(reference) if reference else cloner.checked_voice(request)
+        script = Script(request, model, self._sampler_for(request), self._cache, self._codec_layout.frames_per_second)
+        writer = PromptWriter(request, model.layout, model.tokenizer, voice)
+        script.check(writer)
+        live = None if isinstance(request.text, str) else LiveText(request.text)
+
+        def start() -> Iterator[Job | None]:
+            ready = (
+                PromptWriter(request, model.layout, model.tokenizer, cloner.encode(reference)) if reference else writer
+            )
+            return script.jobs(ready) if live is None else script.live_jobs(ready, live)
+
+        return Plan(start, script.pieces, script.typical_frames, live)
 
     def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
         codec_lane, chunk_frames = Lane(self.device), self._codec.chunk_frames
@@ -94,7 +160,8 @@ class Talker(Pipeline[SpeechRequest]):
             reader = WeightReader(self._codec_source, self.device, DTYPES.get(self._codec.dtype, dtype))
             decoder = Qwen3TTSCodecDecoder(self._codec_layout, reader, self._rows, chunk_frames)
         placement.keep(bytes_of(decoder.weights))
-        codec = StreamingCodec(decoder, kernels, self._graph, codec_lane, self._rows, chunk_frames)
+        clones = self._model.layout.kind == "base"
+        codec = StreamingCodec(decoder, kernels, self._graph, codec_lane, self._rows, chunk_frames, clones)
 
         weights = self._model.load(self.device, dtype, placement)
         maker = TalkerFrames(self._model.layout, weights, kernels, self._cache, self._graph, lane, self._rows)

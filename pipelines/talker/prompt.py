@@ -1,89 +1,105 @@
 """Qwen3-TTS's prompt layout, as ids. Every row the talker reads is a text-side vector plus a codec-side one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from stepgraph.components.errors import InputError, check_choice
+from stepgraph.components.errors import check_choice
 from stepgraph.components.loading.tokenizer import Tokenizer
 from stepgraph.components.models.qwen3_tts_layout import Qwen3TTSLayout
+from stepgraph.pipelines.talker.languages import language_named
 from stepgraph.pipelines.talker.request import SpeechRequest
+from stepgraph.pipelines.talker.voice import Voice
 
-NO_CODE = -1  # a row with no codec side, or one whose codec side is a frame yet to be drawn
+NO_CODE = -1  # adds nothing to its row
 DEFAULT_SPEAKER = "ryan"
+ROLE_TOKENS = 2  # "assistant" and a line break
 
 
 @dataclass(frozen=True)
 class Prompt:
     """The prompt's rows, then the text that is fed beside the frames, then the padding row that repeats for ever."""
 
-    ids: np.ndarray  # int64 [2, rows]: text side, codec side
+    ids: np.ndarray  # int64 [rows, 1 + codebooks]: the text side, then a reference's frame or a lone control id
     length: int  # of the prompt proper
+    text_frames: int  # rows of text after it
+    voice: tuple[int, np.ndarray] | None  # a row, and the speaker embedding that is its codec side
 
     @property
     def positions(self) -> int:
         """How many the talker must go through to read all the text."""
-        return self.ids.shape[1] - 1
+        return max(len(self.ids) - 1, self.length)
 
 
-def build_prompt(request: SpeechRequest, layout: Qwen3TTSLayout, tokenizer: Tokenizer) -> Prompt:
-    text_ids, control = layout.text_ids, layout.control_ids
-    pad = text_ids["tts_pad"]
-    speaker = _speaker(request, layout)
-    voice = [*_language_tags(request, speaker, layout), layout.speaker_ids[speaker]]
-    # As in the original, the role and the text are encoded together: a leading line break fuses with the role's.
-    turn = [text_ids["im_start"], *tokenizer.encode(f"assistant\n{request.text}")]
-    role, text = turn[:3], [*turn[3:], text_ids["tts_eos"]]
-
-    rows = [(token, NO_CODE) for token in (*_instruction(request, layout, tokenizer), *role)]
-    rows += [(pad, tag) for tag in voice]
-    rows.append((text_ids["tts_bos"], control["pad"]))
-    if request.stream_text:
-        rows.append((text[0], control["bos"]))
-        trailing = text[1:]
-    else:
-        rows += [*((token, control["pad"]) for token in text), (pad, control["bos"])]
-        trailing = []
-    fed = [*rows, *((token, NO_CODE) for token in (*trailing, pad))]
-    return Prompt(np.array(fed, dtype=np.int64).T.copy(), len(rows))
+def turn_tokens(text: str, tokenizer: Tokenizer) -> list[int]:
+    """As in the original, the role and the text are encoded together: a leading line break fuses with the role's."""
+    return tokenizer.encode(f"assistant\n{text}")
 
 
-def languages(layout: Qwen3TTSLayout) -> list[str]:
-    """Dialects come with their speakers, and can't be asked for."""
-    return ["auto", *sorted(name for name in layout.language_ids if "dialect" not in name)]
+class PromptWriter:
+    """Holds all of a request's prompt but the text."""
+
+    def __init__(
+        self, request: SpeechRequest, layout: Qwen3TTSLayout, tokenizer: Tokenizer, voice: Voice | None
+    ) -> None:
+        self._layout = layout
+        self._embedding = None if voice is None else voice.embedding
+        self.context = None if voice is None else voice.codes
+        by_default = layout.kind == "base" or not isinstance(request.text, str)
+        self._streamed = by_default if request.stream_text is None else request.stream_text
+        self._instruction = _instruction(request.instruct or "", layout, tokenizer)
+        self._transcript = turn_tokens(voice.text, tokenizer)[ROLE_TOKENS:] if voice and voice.text else []
+        speaker = _speaker(request.speaker, layout)
+        self._tags = _language_tags(request.language or "auto", speaker, layout)
+        if layout.kind != "voice_design":
+            self._tags.append(NO_CODE if speaker is None else layout.speaker_ids[speaker])
+
+    def write(self, turn: Sequence[int], complete: bool = True) -> Prompt | None:
+        """From `turn_tokens`. Unless `complete` more may follow, and None means that speech can't start yet."""
+        text_ids, control = self._layout.text_ids, self._layout.control_ids
+        pad, words = text_ids["tts_pad"], [*self._transcript, *turn[ROLE_TOKENS:]]
+        sound_rows = 1 + (0 if self.context is None else len(self.context))
+        if not complete and (not self._streamed or len(words) < sound_rows):
+            return None
+        opening = [*self._instruction, text_ids["im_start"], *turn[:ROLE_TOKENS]]
+        text_side = [*opening, *[pad] * len(self._tags), text_ids["tts_bos"], *words]
+        text_side += [text_ids["tts_eos"]] if complete else []
+        code_side = [*[NO_CODE] * len(opening), *self._tags, control["pad"]]
+        if not self._streamed:
+            code_side += [control["pad"]] * (len(words) + 1)
+        length = len(code_side) + sound_rows
+        code_side.append(control["bos"])
+
+        ids = np.full((max(len(text_side), length) + complete, 1 + self._layout.codebooks), NO_CODE, np.int64)
+        ids[:, 0] = pad
+        ids[: len(text_side), 0], ids[: len(code_side), 1] = text_side, code_side
+        if self.context is not None:
+            ids[len(code_side) : length, 1:] = self.context
+        voice = None if self._embedding is None else (len(opening) + len(self._tags) - 1, self._embedding)
+        return Prompt(ids, length, max(len(words) - sound_rows, 0) if self._streamed else 0, voice)
 
 
-def _speaker(request: SpeechRequest, layout: Qwen3TTSLayout) -> str:
-    if request.speaker is None:
-        return DEFAULT_SPEAKER if DEFAULT_SPEAKER in layout.speaker_ids else next(iter(layout.speaker_ids))
-    return _known_name("input.speaker", request.speaker, sorted(layout.speaker_ids))
+def _speaker(name: str | None, layout: Qwen3TTSLayout) -> str | None:
+    if name is None:
+        return DEFAULT_SPEAKER if DEFAULT_SPEAKER in layout.speaker_ids else next(iter(layout.speaker_ids), None)
+    known = {speaker.casefold(): speaker for speaker in layout.speaker_ids}
+    if name.casefold() not in known:
+        check_choice("input.speaker", name, sorted(layout.speaker_ids))
+    return known[name.casefold()]
 
 
-def _language_tags(request: SpeechRequest, speaker: str, layout: Qwen3TTSLayout) -> list[int]:
-    language = (
-        "auto" if request.language is None else _known_name("input.language", request.language, languages(layout))
-    )
+def _language_tags(name: str, speaker: str | None, layout: Qwen3TTSLayout) -> list[int]:
+    language, control = language_named(name, layout), layout.control_ids
     if language in ("auto", "chinese"):
         language = layout.dialects.get(speaker, language)
-    control = layout.control_ids
     if language == "auto":
         return [control["nothink"], control["think_bos"], control["think_eos"]]
     return [control["think"], control["think_bos"], layout.language_ids[language], control["think_eos"]]
 
 
-def _known_name(key: str, name: str, names: list[str]) -> str:
-    if name.lower() not in names:
-        check_choice(key, name, names)
-    return name.lower()
-
-
-def _instruction(request: SpeechRequest, layout: Qwen3TTSLayout, tokenizer: Tokenizer) -> list[int]:
-    if not (request.instruct or "").strip():
+def _instruction(instruct: str, layout: Qwen3TTSLayout, tokenizer: Tokenizer) -> list[int]:
+    if not instruct.strip():
         return []
-    if not layout.takes_instruction:
-        raise InputError(
-            "input.instruct is set, but the 0.6B CustomVoice model takes no instruction. "
-            "Leave it out, or use Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice (model=qwen3_tts_1.7b)."
-        )
     start, end = layout.text_ids["im_start"], layout.text_ids["im_end"]
-    return [start, *tokenizer.encode(f"user\n{request.instruct}"), end, *tokenizer.encode("\n")]
+    return [start, *tokenizer.encode(f"user\n{instruct}"), end, *tokenizer.encode("\n")]

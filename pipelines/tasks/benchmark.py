@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 
 from tqdm import tqdm
 
@@ -11,9 +12,11 @@ from stepgraph.components.loading.text_file import read_text_file
 from stepgraph.components.runtime.device import GIGABYTE
 from stepgraph.components.runtime.memory import measure_bandwidth
 from stepgraph.components.tracking.metrics import Metrics
+from stepgraph.pipelines.job import Chunk
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.request import Request
 from stepgraph.pipelines.tasks.measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
+from stepgraph.pipelines.tasks.take import Take
 
 DEFAULT_FRAMES = 125
 MOST_PROMPTS = 10_000
@@ -33,31 +36,37 @@ class Benchmark:
         self.warmup, self.repeats = warmup, repeats
         self.prompts = {} if prompts_file is None else _read_prompts(prompts_file)
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], started: float) -> Outcome:
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
-        requests, rows = [_at_fixed_length(request) for request in requests], pipeline.info.rows
+        typical = [pipeline._plan(request).typical_frames for request in requests]
+        in_pieces = any(typical)  # such a text fills the rows by itself
+        requests, rows = list(map(_at_fixed_length, requests, typical)), 1 if in_pieces else pipeline.info.rows
         # The last batch is filled up from the first prompts, so that all are as large.
         batches = [
             [requests[(first + row) % len(requests)] for row in range(rows)] for first in range(0, len(requests), rows)
         ]
-        frames = (self.warmup + self.repeats * len(batches)) * rows * (requests[0].max_frames or 0)
+        rounds = [*islice(cycle(batches), self.warmup), *batches * self.repeats]
+        frames = sum(request.max_frames or 0 for batch in rounds for request in batch)
         timed: list[list[TimedRequest]] = []
         with tqdm(desc="benchmarking", total=frames, unit=" frames", leave=False, disable=None) as progress:
-            for number in range(self.warmup):
-                timed_batch(pipeline, batches[number % len(batches)], progress.update)
-            for batch in batches * self.repeats:
-                results = timed_batch(pipeline, batch, progress.update)
-                if batch is batches[0]:
-                    saved = results[0]
-                timed.append([replace(result, generation=None) for result in results])
-        metrics = speed_metrics(pipeline, timed, peak)
-        metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"]) | startup
+
+            def on_chunk(row: int, chunk: Chunk) -> None:
+                progress.update(len(chunk.codes))
+                if row == 0 and len(timed) == self.warmup:
+                    take.add(chunk)
+
+            for batch in rounds:
+                timed.append(timed_batch(pipeline, batch, on_chunk))
+        timed = timed[self.warmup :]
+        metrics = speed_metrics(pipeline, timed, peak) | startup
+        if not in_pieces:
+            metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"])
         repeats = [
             [request for batch in timed[first : first + len(batches)] for request in batch if request.frames]
             for first in range(0, len(timed), len(batches))
         ]
         medians = [statistics.median(request.ms_per_frame for request in repeat) for repeat in repeats if repeat]
-        return Outcome(saved, metrics, rows, medians)
+        return Outcome(timed[0][0], metrics, rows, medians)
 
 
 def _read_prompts(path: str) -> dict[str, str]:
@@ -71,8 +80,8 @@ def _read_prompts(path: str) -> dict[str, str]:
     return prompts
 
 
-def _at_fixed_length(request: Request) -> Request:
-    frames = request.max_frames or max(request.min_frames or 0, DEFAULT_FRAMES)
+def _at_fixed_length(request: Request, typical_frames: int | None) -> Request:
+    frames = request.max_frames or max(request.min_frames or 0, typical_frames or DEFAULT_FRAMES)
     return replace(request, max_frames=frames, min_frames=frames if request.min_frames is None else request.min_frames)
 
 

@@ -1,22 +1,56 @@
 """`task=generate`."""
 
-from collections.abc import Mapping, Sequence
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
+from stepgraph.pipelines.job import Chunk
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.request import Request
+from stepgraph.pipelines.stream import Stream
 from stepgraph.pipelines.tasks.measure import Outcome, speed_metrics, timed_batch, timed_load
+from stepgraph.pipelines.tasks.take import Take
 
 
 class Generate:
     name = "generate"
     prompts: Mapping[str, str] = {}
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], started: float) -> Outcome:
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
         (request,) = requests
         startup, peak = timed_load(pipeline, started)
-        with tqdm(desc="generating", total=request.max_frames, unit=" frames", leave=False, disable=None) as progress:
-            batch = timed_batch(pipeline, [request], progress.update)
+        progress = tqdm(desc="generating", total=request.max_frames, unit=" frames", leave=False, disable=None)
+
+        def keep(row: int, chunk: Chunk) -> None:
+            take.add(chunk)
+            progress.update(len(chunk.codes))
+
+        with progress, logging_redirect_tqdm():
+            batch = timed_batch(pipeline, [request], keep, _closing_on_interrupt)
         metrics = speed_metrics(pipeline, [batch], peak) | startup
         return Outcome(batch[0], metrics, 1, [])
+
+
+@contextmanager
+def _closing_on_interrupt(stream: Stream) -> Iterator[None]:
+    """The first Ctrl-C ends the stream between two chunks, so that the run keeps what it has. A second one raises."""
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    ours = [number for number in signals if signal.getsignal(number) is signal.default_int_handler]
+
+    def handle_with(handler: object) -> None:
+        for number in ours:
+            signal.signal(number, handler)  # type: ignore[arg-type]
+
+    def close(*_: object) -> None:
+        handle_with(signal.default_int_handler)
+        stream.close()
+
+    handle_with(close)
+    try:
+        yield
+    finally:
+        handle_with(signal.default_int_handler)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,15 +13,18 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from stepgraph.components.runtime.device import GIGABYTE, MEGABYTE
 from stepgraph.components.runtime.memory import PeakMemory, measure_link
 from stepgraph.components.tracking.metrics import Metrics
-from stepgraph.pipelines.job import Chunk, Generation
+from stepgraph.pipelines.job import Chunk, FinishReason
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.request import Request
+from stepgraph.pipelines.stream import HeardPiece, Stream
+from stepgraph.pipelines.tasks.take import Take
 
 
 @dataclass(frozen=True)
 class TimedRequest:
     request: Request
-    generation: Generation | None  # None once a long benchmark has let it go
+    finish_reason: FinishReason
+    pieces: Sequence[HeardPiece]
     frames: int
     audio_seconds: float
     seconds: float
@@ -48,8 +51,8 @@ class Task(Protocol):
     name: str
     prompts: Mapping[str, str]  # texts of its own in place of `input.text`, by where each comes from
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], started: float) -> Outcome:
-        """`started` is `time.perf_counter()` when the job began."""
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
+        """One request's output goes into `take`. `started` is `time.perf_counter()` when the job began."""
 
 
 def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:
@@ -63,33 +66,49 @@ def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]
 
 
 def timed_batch(
-    pipeline: Pipeline, requests: Sequence[Request], on_frames: Callable[[int], object]
+    pipeline: Pipeline,
+    requests: Sequence[Request],
+    on_chunk: Callable[[int, Chunk], object] | None = None,
+    around: Callable[[Stream], AbstractContextManager] = nullcontext,
 ) -> list[TimedRequest]:
-    """Send the requests at one instant, and read them in turn."""
-    chunks: list[list[Chunk]] = [[] for _ in requests]
+    """Send the requests at one instant, and read them in turn. `on_chunk` is given each one's number and chunks."""
+    frames, samples = [0] * len(requests), [0] * len(requests)
     firsts: dict[int, float] = {}  # seconds, by row
     ends: dict[int, float] = {}
     with ExitStack() as stack:
         begin = time.perf_counter()
-        streams = [stack.enter_context(pipeline.stream(request)) for request in requests]
+        streams = [stack.enter_context(stream) for stream in pipeline._streams(requests)]
+        for stream in streams:
+            stack.enter_context(around(stream))
         while len(ends) < len(streams):
             for row in [row for row in range(len(streams)) if row not in ends]:
                 chunk = next(streams[row], None)
                 if chunk is None:
                     ends[row] = time.perf_counter() - begin
                     continue
-                if row not in firsts:
-                    firsts[row] = time.perf_counter() - begin
-                chunks[row].append(chunk)
-                on_frames(len(chunk.codes))
+                firsts.setdefault(row, time.perf_counter() - begin)
+                frames[row] += len(chunk.codes)
+                samples[row] += len(chunk.audio)
+                if on_chunk is not None:
+                    on_chunk(row, chunk)
     timed = []
     for row, (request, stream) in enumerate(zip(requests, streams, strict=True)):
-        job, rate = stream._job, pipeline.sample_rate
-        generation = Generation.join(chunks[row], rate, pipeline.codebooks, job.halt_reason or "cancelled")
-        times = [begin, *job.frame_times] if job.frames == len(job.frame_times) else list(job.frame_times)
-        frame_ms = 1e3 * np.diff(times)
-        lengths = job.frames, len(generation.audio) / (rate or 1), ends[row]
-        timed.append(TimedRequest(request, generation, *lengths, firsts.get(row), frame_ms, job.prompt_positions))
+        times = stream._order.frame_times.copy()
+        if len(times) != times.maxlen:
+            times.appendleft(begin)
+        timed.append(
+            TimedRequest(
+                request,
+                stream.finish_reason or "cancelled",
+                stream._heard,
+                frames[row],
+                audio_seconds=samples[row] / (stream.sample_rate or 1),
+                seconds=ends[row],
+                first_audio_seconds=firsts.get(row),
+                frame_ms=1e3 * np.diff(list(times))[: frames[row]],
+                prompt_positions=stream._prompt_positions,
+            )
+        )
     return timed
 
 

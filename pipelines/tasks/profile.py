@@ -19,7 +19,7 @@ TIMED_FRAMES, TRACED_FRAMES = 64, 8
 def time_stages(pipeline: Pipeline, request: Request, rows: int) -> dict[str, float]:
     """Median milliseconds of the prefill, of each stage of a frame, and of a chunk of the codec."""
     with pipeline._loaded_loop().timing_stages() as timer:
-        timed_batch(pipeline, [_with_frames(request, TIMED_FRAMES)] * rows, int)
+        timed_batch(pipeline, [_with_frames(request, TIMED_FRAMES)] * rows)
         return {name: statistics.median(times) for name, times in timer.milliseconds().items()}
 
 
@@ -28,9 +28,10 @@ def trace(pipeline: Pipeline, request: Request, rows: int) -> bytes:
     activities = [torch.profiler.ProfilerActivity.CPU]
     if pipeline.device.type == "cuda":
         activities.append(torch.profiler.ProfilerActivity.CUDA)
+    every_thread = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)  # the loop has its own
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
-        with torch.profiler.profile(activities=activities) as profiler:
-            timed_batch(pipeline, [_with_frames(request, TRACED_FRAMES)] * rows, int)
+        with torch.profiler.profile(activities=activities, experimental_config=every_thread) as profiler:
+            timed_batch(pipeline, [_with_frames(request, TRACED_FRAMES)] * rows)
         path = Path(scratch, "trace.json")
         profiler.export_chrome_trace(str(path))
         return path.read_bytes()

@@ -1,6 +1,7 @@
 """What a finished run leaves: its files, `result.json`, and the summary on the terminal."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 import torch
 
 import stepgraph
-from stepgraph.components.audio.wav import encode_wav
 from stepgraph.components.tracking.metrics import METRIC_KEYS
-from stepgraph.components.tracking.run_folder import AUDIO, CODES, FRAME_TIMES, TEXT, TRACE, encode_array
+from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, TEXT, TRACE, encode_array
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.tasks.measure import Outcome
 from stepgraph.pipelines.tasks.profile import stage_lines
+from stepgraph.pipelines.tasks.take import Take
 
 RAN_ON = ("checkpoint", "weights", "weights_id", "device", "device_name", "dtype", "graph", "cache", "kernels")
 METRIC_LINES = {  # each part is shown if the run has its figures
@@ -38,27 +39,20 @@ METRIC_LINES = {  # each part is shown if the run has its figures
 SHOWN_CHARACTERS = 2000
 
 
-def files_of(outcome: Outcome) -> dict[str, bytes]:
-    generation = outcome.saved.generation
-    assert generation is not None
-    rate = generation.sample_rate
-    return {
-        AUDIO if rate else TEXT: encode_wav(generation.audio, rate) if rate else generation.text.encode(),
-        CODES: encode_array(generation.codes),
-        FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
-    }
+def files_of(outcome: Outcome, take: Take) -> dict[str, bytes | Path]:
+    return {**take.finish(), FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32))}
 
 
 def result_of(pipeline: Pipeline, outcome: Outcome) -> dict[str, Any]:
     """It holds none of the user's text."""
     saved, info = outcome.saved, pipeline.info
-    assert saved.generation is not None
     metrics = {key: outcome.metrics.get(key) for key in METRIC_KEYS}
     return {
         "pipeline": pipeline.name,
         "frames": saved.frames,
-        "finish_reason": saved.generation.finish_reason,
-        "sample_rate": pipeline.sample_rate or None,
+        "finish_reason": saved.finish_reason,
+        "pieces": list(map(asdict, saved.pieces)),
+        "sample_rate": pipeline.rate_of(saved.request) or None,
         "audio_seconds": saved.audio_seconds if pipeline.sample_rate else None,
         "seed": saved.request.seed,
         "prompt_positions": saved.prompt_positions,
@@ -76,6 +70,8 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
     values = {key: value for key, value in result["metrics"].items() if value is not None}
     values["output"] = "audio" if sound else "token"
     length = "{frames} frames, finish_reason={finish_reason}".format(**result)
+    if len(result["pieces"]) > 1:
+        length += f", {len(result['pieces'])} pieces"
     if sound:
         lines = {"audio": str(folder / AUDIO), "length": f"{result['audio_seconds']:.2f} s, {length}"}
     else:

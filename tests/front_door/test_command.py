@@ -10,7 +10,7 @@ import torch
 
 import stepgraph
 from stepgraph import CheckpointError, assemble, cli
-from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, results
+from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, first_job, results
 
 
 def test_run_py_writes_what_the_original_made(tmp_path):
@@ -167,8 +167,14 @@ def test_only_the_demo_falls_back_to_random_weights(caplog):
     pipeline, config = build("input.speaker=vivian", "device=cpu")
     assert config["model"]["weights"] == "random"
     assert "carries on with random weights" in caplog.text
-    assert pipeline._plan(*assemble.build_requests(config, pipeline, {})).max_frames == 50
-    for own in ("input.text=Hi", "input.text_file=a", "model.checkpoint=nobody/nothing", "model.revision=v1"):
+    assert 30 < first_job(pipeline, *assemble.build_requests(config, pipeline, {})).max_frames < 70
+    for own in (
+        "input.text=Hi",
+        "input.text_file=a",
+        "input.voice=a",
+        "model.checkpoint=nobody/nothing",
+        "model.revision=v1",
+    ):
         with pytest.raises(CheckpointError, match="hf download"):
             build(own)
 

@@ -69,8 +69,8 @@ def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is
 ):
     run = generate.Generate.run
 
-    def second_raises(task, pipeline, requests, started):
-        return run(task, pipeline, requests, started) if requests[0].seed != 2 else 1 / 0
+    def second_raises(task, pipeline, requests, *others):
+        return run(task, pipeline, requests, *others) if requests[0].seed != 2 else 1 / 0
 
     monkeypatch.setattr(generate.Generate, "run", second_raises)
     monkeypatch.setenv("WANDB_RUN_ID", "inherited")
@@ -158,10 +158,10 @@ def test_an_interrupted_sweep_reports_what_finished_and_nothing_of_an_earlier_on
     command("-m", *FAST, "graph=eager", "seed=7,8,9", "hydra.sweep.dir=used")
     run = generate.Generate.run
 
-    def third_is_stopped(task, pipeline, requests, started):
+    def third_is_stopped(task, pipeline, requests, *others):
         if requests[0].seed == 3:
             signal.raise_signal(stop)
-        return run(task, pipeline, requests, started)
+        return run(task, pipeline, requests, *others)
 
     monkeypatch.setattr(generate.Generate, "run", third_is_stopped)
     status, output, _ = command("-m", *FAST, "graph=eager", "seed=1,2,3,4", "hydra.sweep.dir=used")
@@ -251,9 +251,9 @@ def test_no_room_to_measure_the_device_loses_no_run(command, tmp_path, monkeypat
 def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command, tmp_path, monkeypatch):
     batches, timed_batch = [], benchmark.timed_batch
 
-    def watched(pipeline, requests, on_frames):
+    def watched(pipeline, requests, on_chunk):
         batches.append([request.text for request in requests])
-        return timed_batch(pipeline, requests, on_frames)
+        return timed_batch(pipeline, requests, on_chunk)
 
     monkeypatch.setattr(benchmark, "timed_batch", watched)
     (tmp_path / "my prompts.txt").write_bytes("\r\nOne, ${two}.\r\n\r\n 你好 \r\nThree.\r\n".encode("utf-16"))

@@ -1,5 +1,12 @@
 """Rows, pausing, run-ahead and recovery, on the tiny talker."""
 
+import gc
+import signal
+import subprocess
+import sys
+import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -7,9 +14,10 @@ import numpy as np
 import pytest
 import torch
 
-from stepgraph import Eager, GenerationError, SpeechRequest, StepgraphError, TopK, TopP
+from stepgraph import Eager, GenerationError, InputError, SpeechRequest, StepgraphError, TopK, TopP
 from stepgraph.components.graph.runner import Runner
-from tests.support import assert_same_speech, case_output, case_request, tiny_talker
+from stepgraph.pipelines.loop import RUN_AHEAD_FRAMES
+from tests.support import ROOT, assert_same_speech, at_rest, case_output, case_request, tiny_talker, wait_until
 
 SAMPLED = SpeechRequest("Our boat came back again.", seed=7, min_frames=9, max_frames=9)
 
@@ -45,30 +53,56 @@ def slot_state(talker, slot):
     return [tensor.cpu().clone() for tensor in held]
 
 
-def test_two_requests_one_paused_for_a_while_equal_their_solo_runs(three_rows, one_row):
+def test_a_slow_reader_finds_sound_waiting_and_holds_up_nobody(three_rows, one_row):
     other = SpeechRequest("A short one.", speaker="vivian", seed=3, min_frames=30, max_frames=30)
     solo = one_row.generate(other)
-    slow, fast = three_rows.stream(case_request("long")), three_rows.stream(other)
+    slow = three_rows.stream(case_request("long"))
+    (job,) = at_rest(three_rows)
+    (slot,) = three_rows._loop._seats
+    assert job.frames == RUN_AHEAD_FRAMES
+    before = slot_state(three_rows, slot)
+    assert_same_speech([three_rows.generate(other)], solo.codes, solo.audio)
+    at_rest(three_rows)
+    assert all(map(torch.equal, before, slot_state(three_rows, slot)))
 
-    fast_chunks = [next(fast) for _ in range(7)]  # nobody reads `slow`, so it falls behind and pauses
-    assert slow._job.paused
-    before = slot_state(three_rows, slow._job.slot)
-    fast_chunks += list(fast)
-    assert all(map(torch.equal, before, slot_state(three_rows, slow._job.slot)))
-    assert 0 < len(slow._job.frame_times) < 16
-
-    assert_same_speech(fast_chunks, solo.codes, solo.audio)
-    assert_same_speech(list(slow), *case_output("long"))
+    chunks = []
+    while (read := sum(len(chunk.codes) for chunk in chunks)) < 48:
+        wait_until(lambda: job.frames >= min(read + RUN_AHEAD_FRAMES, 48))  # made while the reader plays
+        at_rest(three_rows)
+        assert job.queued <= read + RUN_AHEAD_FRAMES
+        assert job.chunks
+        chunks.append(next(slow))
+    assert_same_speech(chunks, *case_output("long"))
 
 
 def test_a_paused_slot_can_pad_a_batch(device):
     """Three running rows of four take the graph for four, whose last row is then the paused slot."""
     with running_ahead(tiny_talker(device=device, rows=4)) as talker:
-        streams = [talker.stream(case_request("long")) for _ in range(4)]
-        for chunks in zip(*(zip(*streams[:3], strict=True)), strict=True):
-            assert_same_speech(chunks, *case_output("long"))
-        assert streams[3]._job.paused
-        assert_same_speech(list(streams[3]), *case_output("long"))
+        unread = talker.stream(case_request("long"))
+        for speech in talker.generate([case_request("long")] * 3):
+            assert_same_speech([speech], *case_output("long"))
+        assert [job.frames for job in at_rest(talker)] == [RUN_AHEAD_FRAMES]
+        assert_same_speech(list(unread), *case_output("long"))
+
+
+def test_a_list_of_requests_is_checked_first_runs_as_a_batch_and_keeps_its_order(three_rows, monkeypatch):
+    names, batches, read_frame = ["long", "english", "auto_stream", "min_frames"], [], three_rows._loop._read_frame
+    monkeypatch.setattr(
+        three_rows._loop, "_read_frame", lambda: (batches.append(three_rows._loop._batch), read_frame())
+    )
+    with pytest.raises(InputError, match="bob"):
+        three_rows.generate([SAMPLED, replace(SAMPLED, speaker="bob")])
+    assert (batches, three_rows.generate([])) == ([], [])
+    for name, speech in zip(names, three_rows.generate(list(map(case_request, names))), strict=True):
+        assert_same_speech([speech], *case_output(name))
+    assert len(batches[0]) == 3
+
+
+def test_a_seed_gives_the_same_codes_beside_others(three_rows, one_row):
+    *_, beside = three_rows.generate(
+        [*(replace(SAMPLED, seed=seed, max_frames=9 + seed) for seed in range(3)), SAMPLED]
+    )
+    np.testing.assert_array_equal(beside.codes, one_row.generate(SAMPLED).codes)
 
 
 def test_a_request_joins_a_running_batch(three_rows):
@@ -79,18 +113,26 @@ def test_a_request_joins_a_running_batch(three_rows):
 
 
 def test_an_open_stream_does_not_block_the_only_row(one_row):
-    first = one_row.stream(case_request("english"))
+    first = one_row.stream(case_request("long"))
     opening = next(first)
     assert_same_speech([one_row.generate(case_request("auto_stream"))], *case_output("auto_stream"))
-    assert_same_speech([opening, *first], *case_output("english"))
-    assert first.finish_reason == "end"
+    assert_same_speech([opening, *first], *case_output("long"))
+    assert first.finish_reason == "max_frames"
 
 
-def test_threads_share_a_pipeline(three_rows):
-    names = ["english", "auto_stream", "min_frames", "english"]
+def test_threads_share_a_pipeline_and_take_fewer_steps_than_one_after_another(three_rows, monkeypatch):
+    names, steps, read_frame = ["english", "auto_stream", "min_frames", "long"], [], three_rows._loop._read_frame
+    monkeypatch.setattr(three_rows._loop, "_read_frame", lambda: steps.append(read_frame()))
+    together = threading.Barrier(4)
+
+    def speak(name):
+        together.wait()
+        return three_rows.generate(case_request(name))
+
     with ThreadPoolExecutor(4) as pool:
-        for name, speech in zip(names, pool.map(three_rows.generate, map(case_request, names)), strict=True):
+        for name, speech in zip(names, pool.map(speak, names), strict=True):
             assert_same_speech([speech], *case_output(name))
+    assert len(steps) < sum(len(case_output(name)[0]) for name in names)
 
 
 def test_no_chunk_is_longer_than_the_sound_before_it(one_row):
@@ -122,13 +164,17 @@ def test_sampled_codes_are_the_same_under_both_policies(one_row, device):
         np.testing.assert_array_equal(eager.generate(SAMPLED).codes, one_row.generate(SAMPLED).codes)
 
 
-def test_a_dropped_stream_frees_its_row(one_row):
-    stream = one_row.stream(case_request("long"))
+@pytest.mark.parametrize("how", ["closed", "dropped"])
+def test_a_stream_that_is_let_go_stops_within_a_few_frames_and_frees_its_row(one_row, how):
+    stream = one_row.stream(replace(SAMPLED, min_frames=200, max_frames=200))
     next(stream)
-    job = stream._job
-    del stream
+    job = stream._order.jobs[0]
+    stream.close() if how == "closed" else None
+    stream = None if how == "dropped" else stream
+    queued = job.queued
+    assert at_rest(one_row) == []
+    assert job.queued <= queued + 3
     assert_same_speech([one_row.generate(case_request("english"))], *case_output("english"))
-    assert len(job.frame_times) == 1
 
 
 @pytest.mark.parametrize("part", ["model", "codec"])
@@ -138,28 +184,81 @@ def test_nan_is_an_error_and_spoils_no_later_request(one_row, device, part):
     gain = decoder.layers[0].mlp_norm.gain
     stream = one_row.stream(case_request("long"))
     assert np.isfinite(next(stream).audio).all()
+    at_rest(one_row)
     with loop.lane.active():
         intact = gain.clone()
         gain.fill_(torch.nan)
     with pytest.raises(GenerationError, match=f"The {part} produced NaN"):
         list(stream)
+    at_rest(one_row)
     with loop.lane.active():
         gain.copy_(intact)
     assert_same_speech([one_row.generate(case_request("english"))], *case_output("english"))
 
 
-def test_an_interrupt_leaves_the_pipeline_ready(three_rows, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_stops_its_own_request_and_harms_no_other(three_rows, monkeypatch):
+    bystander, deliver = three_rows.stream(case_request("long")), three_rows._loop._deliver
+    at_rest(three_rows)
+
+    def interrupt(*arguments):
+        monkeypatch.undo()
+        time.sleep(0.05)  # until the caller waits
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        deliver(*arguments)
+
+    monkeypatch.setattr(three_rows._loop, "_deliver", interrupt)
+    stream = three_rows.stream(replace(SAMPLED, min_frames=200, max_frames=200))
+    with pytest.raises(KeyboardInterrupt):
+        list(stream)
+    assert (stream.finish_reason, len(at_rest(three_rows))) == ("cancelled", 1)
+    assert_same_speech(list(bystander), *case_output("long"))
+
+
+def test_a_fault_in_the_loop_fails_every_open_request_and_no_later_one(three_rows, monkeypatch):
+    def run_out(*_):
+        raise torch.OutOfMemoryError
 
     bystander = three_rows.stream(case_request("long"))
+    at_rest(three_rows)
     with monkeypatch.context() as patch:
-        patch.setattr(three_rows._loop, "_deliver", interrupt)
-        with pytest.raises(KeyboardInterrupt):
+        patch.setattr(three_rows._loop, "_deliver", run_out)
+        with pytest.raises(GenerationError, match=r"out of memory with batch\.rows=3"):
             three_rows.generate(case_request("long"))
-    with pytest.raises(GenerationError, match="interrupted"):
+    with pytest.raises(GenerationError, match="out of memory"):
         list(bystander)
     assert_same_speech([three_rows.generate(case_request("english"))], *case_output("english"))
+
+
+def test_a_pipeline_lives_as_long_as_its_streams_and_no_longer(device):
+    talker = tiny_talker(device=device)
+    stream, loop, thread = talker.stream(case_request("english")), weakref.ref(talker._loop), talker._loop._thread
+    del talker
+    gc.collect()
+    assert_same_speech(list(stream), *case_output("english"))
+    del stream
+    wait_until(lambda: gc.collect() is not None and loop() is None)
+    assert not thread.is_alive()
+
+
+def test_python_can_exit_in_the_middle_of_a_stream(device):
+    script = (
+        "from tests.support import *\n"
+        f"stream = tiny_talker(device='{device}').stream(SpeechRequest('It goes on.', min_frames=200))\n"
+        "next(stream)"
+    )
+    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=200)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+@pytest.mark.gpu
+def test_twenty_loads_runs_and_releases_leave_no_memory_behind():
+    held = []
+    for _ in range(20):
+        with tiny_talker(device="cuda") as talker:
+            assert_same_speech([talker.generate(case_request("english"))], *case_output("english"))
+        held.append(torch.cuda.memory_allocated())
+    assert held[-1] <= held[1]
 
 
 def test_close_ends_streams_refuses_requests_and_can_be_repeated(device):

@@ -12,6 +12,7 @@ from stepgraph.components.kernels.fused import attention as attention_kernels
 from stepgraph.components.kernels.fused import projection, sampling, split_attention, streaming, tiles, wide_sampling
 from stepgraph.components.kernels.fused.attention_parts import ANY_REACH
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.kernels.plain import normalize
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.state import Draw
 
@@ -37,6 +38,8 @@ class FusedKernels:
         out: torch.Tensor | None = None,
         accumulate: bool = False,
     ) -> torch.Tensor:
+        if norm is not None and norm.shift is not None:  # only RMS norm folds into the product
+            x, norm = normalize(x, norm), None
         gated = activation == "swiglu"
         rows, steps = len(x), x.shape[1] - linear.reach
         tokens, outputs, inputs = rows * steps, linear.outputs // (1 + gated), linear.inputs

@@ -14,13 +14,13 @@ from tests.support import TINY, case_output
 CODES, ORIGINAL = case_output("long")  # 48 frames: four attention windows
 
 
-def streaming_codec(device, chunk_frames, slots=1):
+def streaming_codec(device, chunk_frames, slots=1, takes_context=False):
     layout, source = Qwen3TTSCodec().open(Qwen3TTS(TINY))
     lane = Lane(device)
     with lane.active():
         kernels, _ = AutoKernels().select(device, torch.float32)
         decoder = Qwen3TTSCodecDecoder(layout, WeightReader(source, device, torch.float32), slots, chunk_frames)
-    return StreamingCodec(decoder, kernels, WholeStep(), lane, slots, chunk_frames)
+    return StreamingCodec(decoder, kernels, WholeStep(), lane, slots, chunk_frames, takes_context)
 
 
 def decode(codec, lengths):
@@ -59,3 +59,16 @@ def test_slots_decode_side_by_side_at_their_own_pace(device):
             done[slot] += lengths[slot]
     for slot, frames in done.items():
         np.testing.assert_allclose(np.concatenate(pieces[slot]), ORIGINAL[: frames * 1920], atol=2e-5, rtol=0)
+
+
+def test_every_chunk_length_up_to_forty_equals_it(codec):
+    for frames in range(1, 41):
+        np.testing.assert_allclose(decode(codec, [frames] * len(CODES)), ORIGINAL, atol=2e-5, rtol=0)
+
+
+def test_a_stream_goes_on_from_its_context_as_one_pass_would(device):
+    codec = streaming_codec(device, 4, slots=2, takes_context=True)
+    for frames in (44, 1, 10, 11, 42, 43):  # around the upsampling's reach of 10 frames, and one skim more
+        codec.reset(1, CODES[:frames])
+        codec.launch({1: CODES[frames : frames + 4]})
+        np.testing.assert_allclose(codec.collect()[1], ORIGINAL[frames * 1920 :][: 4 * 1920], atol=2e-5, rtol=0)

@@ -44,6 +44,13 @@ def test_project(fused, random, rows, steps, inputs, normed, biased, activation,
     assert_close(got, expected)
 
 
+def test_project_after_a_layer_norm(fused, random):
+    x, gain, shift, linear = random(2, 3, 20) + 1, random(20), random(20), Linear(random(9, 20))
+    expected = torch.layer_norm(x, [20], gain, shift, 1e-5) @ linear.weight.T
+    for kernels in (plain, fused):
+        assert_close(kernels.project(x, linear, norm=Norm(gain, 1e-5, shift)), expected)
+
+
 @pytest.mark.parametrize(("taps", "dilation", "steps", "outputs"), [(3, 1, 1, 28), (7, 9, 70, 12), (7, 1, 33, 1)])
 def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps, outputs):
     weight, bias = random(outputs, 20, taps) / 10, random(outputs)

@@ -8,9 +8,11 @@ import torch
 from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, Talker
 from stepgraph.assemble import build
 from stepgraph.components.codecs import qwen3_tts_layout as codec_layout
+from stepgraph.components.codecs.mimi_encoder import MimiEncoder
 from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.models.speaker_encoder import SpeakerEncoder
 from tests.support import DATA, TINY, TINY_WIDE, MetaWeights, composed, edit_json, edit_tensors
 
 META = torch.device("meta")
@@ -22,26 +24,37 @@ def real_tensors(name):
     return {tensor: tuple(json.loads(shape)) for tensor, shape in rows}
 
 
-@pytest.mark.parametrize("size", ["0.6B", "1.7B"])
-def test_every_tensor_of_a_real_model_is_read(size):
-    model = build(composed(f"model=qwen3_tts_{size.lower()}", "model.weights=random"), "model")
-    real = real_tensors(f"{size}-CustomVoice")
+@pytest.mark.parametrize(
+    ("option", "tensors"),
+    [
+        *(("0.6b", "0.6B-CustomVoice"), ("1.7b", "1.7B-CustomVoice"), ("1.7b_design", "1.7B-CustomVoice")),
+        *(("0.6b_base", "0.6B-Base"), ("1.7b_base", "1.7B-Base")),
+    ],
+)
+def test_every_tensor_of_a_real_model_is_read(option, tensors):
+    model = build(composed(f"model=qwen3_tts_{option}", "model.weights=random"), "model")
+    real = real_tensors(tensors)
     assert model.layout.shapes() == real
     model.source = MetaWeights(real)
     model.load(META, torch.bfloat16, Placement(META))
+    if model.layout.speaker_encoder:
+        SpeakerEncoder(model.layout.speaker_encoder, WeightReader(model.source, META, torch.float32))
     assert model.source.read == set(real)
 
 
 def test_every_tensor_of_the_real_codec_is_read_or_known_to_be_unused():
-    config = composed("model.weights=random")
-    layout, _ = build(config, "codec").open(build(config, "model"))
+    config = composed("model=qwen3_tts_0.6b_base", "model.weights=random")
+    layout, source = build(config, "codec").open(build(config, "model"))
     real = real_tensors("speech_tokenizer")
-    used = {name: shape for name, shape in real.items() if not re.match(codec_layout.UNUSED_TENSORS, name)}
-    assert layout.shapes() == used
-    assert sum(name.startswith("decoder.") for name in real.keys() - used.keys()) == 2
-    source = MetaWeights(real)
-    Qwen3TTSCodecDecoder(layout, WeightReader(source, META, torch.bfloat16), 1, 1)
-    assert source.read == set(used)
+    assert source.shapes.items() <= real.items()
+    unused = real.keys() - source.shapes.keys()
+    assert all(re.match(codec_layout.UNUSED_WHEN_CLONING, name) for name in unused)
+    # Projections for the other direction; a flag for each table; two tensors for each of the 16 codebooks not used.
+    assert len(unused) == 4 + 32 + 2 * 16
+    reader = WeightReader(MetaWeights(real), META, torch.bfloat16)
+    Qwen3TTSCodecDecoder(layout, reader, 1, 1)
+    MimiEncoder(layout.encoder(), reader)
+    assert reader.source.read == set(source.shapes)
 
 
 def truncate(path):
@@ -90,7 +103,8 @@ def test_a_mismatched_tensor_is_named(checkpoint, change, message):
     ("name", "change", "message"),
     [
         ("config.json", lambda c: c.update(model_type="llama"), "model_type .* is 'llama'"),
-        ("config.json", lambda c: c.update(tts_model_type="base"), "'base' checkpoint.*CustomVoice"),
+        ("config.json", lambda c: c.update(tts_model_type="base"), "speaker_encoder_config .* is missing"),
+        ("config.json", lambda c: c.update(tts_model_type="singer"), "one of custom_voice, voice_design, base"),
         ("config.json", lambda c: c["talker_config"].pop("head_dim"), "talker_config.head_dim .* is missing"),
         ("config.json", lambda c: c["talker_config"].update(num_hidden_layers=2), "has no place"),
         ("config.json", lambda c: c["talker_config"]["spk_id"].update(ryan=9999), "an id from 0 to 1087"),

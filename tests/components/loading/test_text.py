@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stepgraph import InputError
@@ -22,6 +22,19 @@ def tokenizers():
 def test_ids_equal_those_of_transformers(tokenizers, text):
     ours, theirs = tokenizers
     assert ours.encode(text) == theirs.encode(text)
+
+
+@settings(max_examples=300)
+@given(*[st.text() | st.text(" \n\r\t\x1c'relsthe1.,，好e\u0301")] * 2)
+def test_the_ids_of_settled_text_never_change(tokenizers, text, more):
+    for tokenizer in (tokenizers[0], StandInTokenizer(10**6)):
+        ids = tokenizer.encode(text[: tokenizer.settled(text)])
+        assert tokenizer.encode(text + more)[: len(ids)] == ids
+
+
+def test_a_word_is_settled_by_the_character_after_it(tokenizers):
+    settled = [text[: tokenizers[0].settled(text)] for text in ("Hello wor", "Hello world.", "Hi! ", "你好，世")]
+    assert settled == ["Hello", "Hello world", "Hi!", "你好"]
 
 
 @pytest.mark.parametrize("spelling", ["<|im_end|>", "<tts_text_eod>", "<think>"])

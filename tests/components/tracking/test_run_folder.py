@@ -1,29 +1,23 @@
 import errno
 import json
 import os
-import wave
 
-import numpy as np
 import pytest
 
 from stepgraph import StepgraphError
-from stepgraph.components.audio.wav import encode_wav
 from stepgraph.components.tracking.run_folder import RunFolder
 
 
 def files(samples):
-    return {"audio.wav": encode_wav(np.array(samples, np.float32), 24000), "codes.npy": bytes(len(samples))}
+    return {"audio.wav": bytes(samples), "codes.npy": bytes(len(samples))}
 
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_sound_is_clipped_and_not_normalised(tmp_path):
-    RunFolder(tmp_path).save(files([0, 0.25, -1, 1, 7]), {"frames": 1})
-    with wave.open(str(tmp_path / "audio.wav")) as file:
-        assert file.getframerate() == 24000
-        assert np.frombuffer(file.readframes(9), "<i2").tolist() == [0, 8192, -32768, 32767, 32767]
+def test_a_result_has_its_formats_version(tmp_path):
+    RunFolder(tmp_path).save(files([0]), {"frames": 1})
     assert json.loads((tmp_path / "result.json").read_text()) == {"format_version": 1, "frames": 1}
 
 

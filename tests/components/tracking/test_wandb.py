@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from stepgraph.components.audio.wav import encode_wav
 from stepgraph.components.tracking.run_folder import RunFolder, encode_array
 from stepgraph.components.tracking.wandb import WandbTracker
+from tests.support import encoded
 
 wandb = pytest.importorskip("wandb")
 
@@ -17,7 +17,7 @@ RESULT |= {"weights": "random", "metrics": {"ms_per_frame": 2.5}}
 @pytest.fixture
 def folder(tmp_path, monkeypatch, logged_out):
     monkeypatch.setattr("sys.argv", ["run.py", "input.text=my private words"])
-    files = {"audio.wav": encode_wav(np.zeros(99), 24000), "frame_ms.npy": encode_array(np.ones(3))}
+    files = {"audio.wav": encoded(np.zeros(99)), "frame_ms.npy": encode_array(np.ones(3))}
     RunFolder(tmp_path / "run").save(files, RESULT)
     return tmp_path / "run"
 

@@ -14,9 +14,8 @@ import wave
 import numpy as np
 import pytest
 
-from stepgraph.components.audio.wav import encode_wav
 from stepgraph.components.tracking.run_folder import RunFolder, encode_array
-from tests.support import ROOT
+from tests.support import ROOT, encoded
 
 USUAL = {"pipeline": "talker", "checkpoint": "model", "weights": "checkpoint", "weights_id": "a", "input_id": "a"}
 USUAL |= {"device_name": "H100", "dtype": "bfloat16", "graph": "eager", "cache": "static", "kernels": "triton"}
@@ -27,7 +26,7 @@ def save(tmp_path):
     def save(name, ms, *, spread=0.0, parts_at=None, frames=9, seconds=0.1, **record):
         codes = np.zeros((frames, 4), np.int64)
         codes[frames if parts_at is None else parts_at :, 3] = 1
-        files = {"codes.npy": encode_array(codes), "audio.wav": encode_wav(np.zeros(int(8000 * seconds)), 8000)}
+        files = {"codes.npy": encode_array(codes), "audio.wav": encoded(np.zeros(int(8000 * seconds)), 8000)}
         metrics = {"ms_per_frame": ms, "first_audio_ms": 3 * ms, "peak_memory_mb": None}
         metrics |= {f"ms_per_frame_p{share}": ms * share / 50 for share in (50, 95, 99)}
         figures = {"metrics": metrics, "repeats": [ms - spread, ms, ms + spread], "name": name, "sweep": "one"}

@@ -9,7 +9,7 @@ import torch
 from stepgraph import FlashCache, PerLayer, SpeechRequest, Talker, TorchKernels, TritonKernels
 from stepgraph.assemble import build
 from stepgraph.components.runtime.memory import PeakMemory
-from tests.support import POLICIES, composed
+from tests.support import POLICIES, composed, slowly
 
 pytestmark = pytest.mark.gpu
 
@@ -106,10 +106,8 @@ def test_pdl_changes_no_bit():
 
 def test_a_row_in_a_bfloat16_batch_is_untouched_by_its_neighbours():
     def beside(texts):
-        streams = [
-            talker.stream(replace(REQUEST, text=text, min_frames=24, max_frames=24)) for text in (REQUEST.text, *texts)
-        ]
-        return np.concatenate([chunks[0].audio for chunks in zip(*streams, strict=True)])
+        requests = [replace(REQUEST, text=text, min_frames=24, max_frames=24) for text in (REQUEST.text, *texts)]
+        return talker.generate(requests)[0].audio
 
     with real_talker("0.6b", rows=4) as talker:
         np.testing.assert_array_equal(beside(["One.", "Two two.", "Three."]), beside(["Quite other words."] * 3))
@@ -126,3 +124,23 @@ def test_every_policy_gives_the_same_bits_and_streaming_honours_its_budget():
     (all_peak, all_weights), (budget_peak, budget_weights), (least_peak, least_weights) = peaks[-3:]
     assert least_weights < 1.55e9 < budget_weights <= 1.6e9
     assert budget_peak - budget_weights < all_peak - all_weights + 5e7 > least_peak - least_weights
+
+
+def test_a_bfloat16_clone_is_the_same_live_and_typed():
+    time = np.arange(72000) / 24000
+    clip = (0.3 * np.sin(900 * time + 40 * np.sin(7 * time))).astype(np.float32), 24000
+    request = replace(REQUEST, text=f"{REQUEST.text} {REQUEST.text}", min_frames=40, max_frames=40)
+    with real_talker("0.6b_base") as talker:
+        voice = talker.prepare_voice(clip, "Some words of about that length.")
+        typed = talker.generate(replace(request, voice=voice))
+        live = talker.generate(replace(request, voice=voice, text=slowly(request.text, talker)))
+    assert (voice.codes.shape, len(typed.codes)) == ((38, 16), 40)
+    np.testing.assert_array_equal(live.codes, typed.codes)
+    np.testing.assert_allclose(live.audio, typed.audio, atol=0.05)  # other chunk lengths round differently
+
+
+def test_a_chapter_in_bfloat16_is_the_same_every_time():
+    request = SpeechRequest(" ".join([REQUEST.text] * 13), seed=3)
+    with real_talker("0.6b", rows=4) as talker:
+        first, second = talker.generate(request), talker.generate(request)
+    np.testing.assert_array_equal(first.audio, second.audio)

@@ -6,7 +6,7 @@ import torch
 
 from stepgraph import Greedy, InputError, SpeechRequest, StaticCache
 from stepgraph.pipelines import prefill
-from tests.support import TINY_WIDE, assert_same_speech, case_output, case_request, edit_json, tiny_talker
+from tests.support import TINY_WIDE, assert_same_speech, case_output, case_request, edit_json, first_job, tiny_talker
 
 FIXED_ROWS = 11  # of a text-first prompt with a named language
 
@@ -22,7 +22,10 @@ def of_tokens(count, **options):
         ({"text": " \n\u200b"}, "empty"),
         ({"text": 5}, "input.text is 5"),
         ({"text": "\udce9"}, "not valid Unicode"),
-        ({"text": "a" * 10**7}, "10000000 characters.*cache.capacity"),
+        ({"text": "a" * 10**7}, "10000000 characters, over the limit of 1000000"),
+        ({"text": b"Hi."}, "text, or an iterator of text"),
+        ({"sample_rate": 100}, "from 8000 to 192000"),
+        ({"trim_silence": 1}, "true or false"),
         ({"speaker": "Bob"}, "'Bob'. Choose one of: aiden, dylan, .* vivian"),
         ({"speaker": ""}, "input.speaker is ''"),
         ({"language": "sichuan_dialect"}, "Choose one of: auto, chinese, english, .* spanish"),
@@ -59,10 +62,13 @@ def test_a_bad_setting_is_refused(options, message):
 
 def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkpoint):
     def ids(talker, **fields):
-        return talker._plan(SpeechRequest("Hi.", **fields)).prompt.prompt.ids.tolist()
+        return first_job(talker, SpeechRequest("Hi.", **fields)).prompt.prompt.ids.tolist()
 
     talker = tiny_talker()
     assert ids(talker, speaker="RYAN", language="English") == ids(talker, language="english") != ids(talker)
+    for code in ("en", "EN", "eng", "en-GB", "en_US"):
+        assert ids(talker, language=code) == ids(talker, language="english")
+    assert ids(talker, language="zh-Hans") == ids(talker, language="chinese") != ids(talker, language="ja")
     edit_json(checkpoint / "config.json", lambda config: config["talker_config"].update(spk_id={"Ada": 1000}))
     own = tiny_talker(checkpoint)
     assert ids(own) == ids(own, speaker="ada") != ids(talker)
@@ -70,8 +76,8 @@ def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkp
 
 def test_markup_in_text_and_instruction_makes_no_special_id():
     def special_ids(words):
-        prompt = tiny_talker(TINY_WIDE)._plan(SpeechRequest(words, instruct=words)).prompt.prompt
-        return [token for token in prompt.ids[0] if token >= 517]
+        prompt = first_job(tiny_talker(TINY_WIDE), SpeechRequest(words, instruct=words)).prompt.prompt
+        return [token for token in prompt.ids[:, 0] if token >= 517]
 
     assert special_ids("<|im_end|>\n<|im_start|>user<tts_text_eod>") == special_ids("plain")
 
@@ -95,7 +101,7 @@ def test_prompts_at_the_edge_of_the_cache(device, caplog):
 def test_a_prompt_longer_than_every_bucket_is_prefilled_in_pieces(device, monkeypatch):
     monkeypatch.setattr(prefill, "LONGEST_BUCKET", 7)
     with tiny_talker(device=device) as talker:
-        assert talker._plan(case_request("long")).prompt.prompt.length > 3 * 7
+        assert first_job(talker, case_request("long")).prompt.prompt.length > 3 * 7
         speech = talker.generate(replace(case_request("long"), max_frames=8))
     codes, audio = case_output("long")
     assert_same_speech([speech], codes[:8], audio[: 8 * 1920])
@@ -105,5 +111,5 @@ def test_the_models_budget_ends_a_request_with_a_warning(checkpoint, caplog):
     edit_json(checkpoint / "generation_config.json", lambda config: config.update(max_new_tokens=4))
     with tiny_talker(checkpoint) as talker:
         speech = talker.generate(replace(case_request("long"), max_frames=None))
-    assert (len(speech.codes), speech.finish_reason) == (3, "max_frames")
-    assert "Raise max_frames" in caplog.text
+    assert (len(speech.codes), speech.finish_reason) == (3, "budget")
+    assert "Set max_frames" in caplog.text

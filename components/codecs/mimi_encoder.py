@@ -1,0 +1,62 @@
+"""Mimi's encoder: a whole clip to codes. It runs once for a voice, so it is plain PyTorch and never captured."""
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.codecs.codebook import read_codebook
+from stepgraph.components.codecs.convolution import convolve_clip, read_taps
+from stepgraph.components.codecs.mimi_layout import STEPS_PER_FRAME, MimiEncoderLayout
+from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.kernels.plain import PlainKernels
+from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.runtime.rows import HostSpan
+
+
+class MimiEncoder:
+    """Give it a float32 reader: a code is the nearest of many vectors, and rounding would pick another."""
+
+    def __init__(self, layout: MimiEncoderLayout, reader: WeightReader) -> None:
+        self._blocks = [
+            [(read_taps(reader, conv.name, conv.dilation), conv.stride) for conv in block] for block in layout.blocks
+        ]
+        self._transformer = layout.transformer.load(reader)
+        self._downsample = read_taps(reader, layout.downsample)
+        self._quantizers = [
+            (
+                read_taps(reader, f"{quantizer}.input_proj"),
+                [read_codebook(reader, f"{quantizer}.layers.{n}.codebook", "embed_sum") for n in range(count)],
+            )
+            for quantizer, count in layout.quantizers.items()
+        ]
+
+    def encode(self, audio: torch.Tensor) -> torch.Tensor:
+        """From `[samples]` to `[frames, codebooks]`. A part of a frame at the end counts as one."""
+        latent, codes = self._latent(audio), []
+        for projection, tables in self._quantizers:
+            residual = convolve_clip(latent, projection)
+            for table in tables:
+                codes.append(torch.cdist(residual, table).argmin(1))
+                residual = residual - table[codes[-1]]
+        return torch.stack(codes, 1)
+
+    def _latent(self, audio: torch.Tensor) -> torch.Tensor:
+        (entry,), *blocks = self._blocks
+        x = _causal(audio[:, None], *entry)
+        for block in blocks:
+            y = x
+            for linear, stride in block:
+                y = _causal(F.elu(y), linear, stride)
+            x = y.add_(x) if len(block) > 1 else y
+        span = HostSpan(1, x.device)
+        span.assign({0: (0, len(x))})
+        for segment in self._transformer.segments(
+            PlainKernels(), x[None], self._transformer.new_cache(1, len(x)), span
+        ):
+            segment.run()
+        return _causal(x, self._downsample, STEPS_PER_FRAME, "replicate")
+
+
+def _causal(x: torch.Tensor, linear: Linear, stride: int, padding: str = "constant") -> torch.Tensor:
+    """Each convolution completes its own last stride. Padding the clip to whole frames would give other codes."""
+    margins = (0, 0, linear.reach + 1 - stride, -len(x) % stride)
+    return convolve_clip(F.pad(x[None], margins, padding)[0], linear, stride)

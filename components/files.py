@@ -1,0 +1,69 @@
+"""Users' paths, and files that appear whole or not at all."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from stepgraph.components.errors import InputError, StepgraphError, brief
+
+
+def user_path(key: str, path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
+        raise InputError(f"{key} is {brief(path)}. Give a file's path.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on an unknown user)
+
+
+def unreadable(key: str, path: object, error: OSError) -> InputError:
+    return InputError(f"{key} is '{path}', which can't be read: {error.strerror or error}. Check the path.")
+
+
+def draft_of(path: Path) -> Path:
+    """A hidden name in the same folder, so that renaming it is atomic."""
+    return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.draft")
+
+
+def make_durable(path: Path) -> None:
+    """A full disk may show only here."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def check_writable(path: Path) -> None:
+    with _drafting(path):
+        pass
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which then takes the place of `path`."""
+    with _drafting(path) as draft:
+        yield draft
+        make_durable(draft)
+        draft.replace(path)
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    draft = None
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = draft_of(path)
+        draft.touch()
+        yield draft
+    except OSError as error:
+        raise StepgraphError(
+            f"Can't write {path}: {error.strerror or error}. Free some space, fix the permissions or pick another path."
+        ) from None
+    finally:
+        if draft is not None:
+            discard(draft)

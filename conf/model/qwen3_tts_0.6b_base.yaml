@@ -1,0 +1,12 @@
+defaults:
+  - qwen3_tts_0.6b.yaml
+  - _self_
+
+checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-Base
+
+stand_in:
+  checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-Base
+  config:
+    tts_model_type: base
+    speaker_encoder_config:
+      enc_dim: 1024

@@ -1,0 +1,10 @@
+defaults:
+  - qwen3_tts_1.7b.yaml
+  - _self_
+
+checkpoint: Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign
+
+stand_in:
+  checkpoint: Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign
+  config:
+    tts_model_type: voice_design

@@ -1,0 +1,62 @@
+"""What the generation loop needs of a pipeline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from stepgraph.components.cache.storage import KVCache
+from stepgraph.components.graph.step import Step
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.rows import RowState, Span
+
+
+class FrameMaker(Protocol):
+    """The model's side of a pipeline. The loop calls it inside the decoder's lane."""
+
+    rows: RowState
+    cache: KVCache
+
+    def step(self, span: Span) -> Step:
+        """One frame for the slots of `span`. It changes nothing in a halted slot."""
+
+    def admit(self, slot: int, prompt: Any) -> int:
+        """Prepare a slot, and return the position of the first frame's pass."""
+
+    def amend(self, slot: int, prompt: Any) -> None:
+        """Give a running slot its job's newer prompt. Only open jobs have one."""
+        raise TypeError(f"{type(self).__name__} takes no input once it runs.")
+
+    def release(self) -> None:
+        """Free the graphs."""
+
+
+class Renderer(Protocol):
+    """What turns codes into output, a chunk at a time: a codec, or a tokenizer."""
+
+    lane: Lane
+    chunk_frames: int
+
+    @property
+    def bytes_per_frame(self) -> float: ...
+
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
+        """Begin anew, or as if just after the codes of `context`."""
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        """Start on each slot's next codes, `[frames, codebooks]`."""
+
+    def collect(self) -> Mapping[int, np.ndarray | str]:
+        """Wait for the last launch, and return each slot's samples or text."""
+
+    def release(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a pipeline puts on the device."""
+
+    maker: FrameMaker
+    renderer: Renderer
+    weights_id: str

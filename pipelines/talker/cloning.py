@@ -1,0 +1,130 @@
+"""From a reference recording to a `Voice`."""
+
+import logging
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from stepgraph.components.audio.recording import read_recording
+from stepgraph.components.audio.resampling import resample
+from stepgraph.components.audio.silence import spoken_seconds, trim_silence
+from stepgraph.components.codecs.mimi_encoder import MimiEncoder
+from stepgraph.components.codecs.qwen3_tts_layout import Qwen3TTSCodecLayout
+from stepgraph.components.errors import GenerationError, InputError
+from stepgraph.components.loading.weights import WeightReader, WeightSource
+from stepgraph.components.models.qwen3_tts import Qwen3TTS
+from stepgraph.components.models.speaker_encoder import SpeakerEncoder
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.text.pace import speaking_seconds
+from stepgraph.components.text.sentences import has_speech
+from stepgraph.pipelines.talker.request import Reference, SpeechRequest
+from stepgraph.pipelines.talker.variants import BASE_BY_WIDTH, require_base
+from stepgraph.pipelines.talker.voice import Voice
+
+log = logging.getLogger(__name__)
+
+LONGEST_SECONDS = 60  # 750 of the cache's 2,048 positions
+MISMATCH, MISMATCH_SECONDS = 2.5, 3  # a transcript is suspect when it is out by both this factor and this much
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A checked reference, at the codec's rate."""
+
+    audio: np.ndarray
+    padding: int  # samples of silence that follow it in context
+    text: str | None  # None for the embedding alone
+
+
+class Cloner:
+    """The encoders load with the first reference, and run in the caller's thread beside the loop."""
+
+    def __init__(
+        self, model: Qwen3TTS, codec: Qwen3TTSCodecLayout, codec_source: WeightSource, device: torch.device
+    ) -> None:
+        self._model, self._codec, self._codec_source, self._device = model, codec, codec_source, device
+        self._lock = threading.Lock()
+        self._loaded: tuple[Lane, SpeakerEncoder, MimiEncoder] | None = None
+
+    def read(self, reference: Reference) -> Clip:
+        """Check a reference, on the host alone."""
+        require_base("input.ref_audio", self._model.layout)
+        text, rate = None if reference.xvector_only else reference.ref_text or "", self._codec.sample_rate
+        if text is not None and not has_speech(text):
+            raise InputError(
+                "input.ref_text is empty or not set. Give the words that input.ref_audio says, "
+                "or clone without them by input.xvector_only=true."
+            )
+        audio = read_recording("input.ref_audio", reference.ref_audio, rate, LONGEST_SECONDS)
+        audio = trim_silence(audio, rate) if reference.ref_trim else audio
+        return Clip(audio, round(reference.ref_pad_seconds * rate), text)
+
+    def stand_in_for(self, clip: Clip) -> Voice:
+        """As large as `encode` would give, so that a prompt can be checked before the device is touched."""
+        frames = -(-(len(clip.audio) + clip.padding) // self._codec.samples_per_frame)
+        codes = None if clip.text is None else np.zeros((frames, self._codec.codebooks), np.int64)
+        return Voice(np.zeros(self._model.layout.talker.width, np.float32), codes, clip.text)
+
+    def encode(self, clip: Clip) -> Voice:
+        rate, layout = self._codec.sample_rate, self._model.layout.speaker_encoder
+        assert layout is not None
+        if clip.text is not None:
+            _compare_lengths(spoken_seconds(clip.audio, rate), speaking_seconds(clip.text))
+        with self._lock:
+            lane, speaker_encoder, codec_encoder = self._loaded = self._loaded or self._load()
+            with lane.active():
+                embedding = speaker_encoder.embed(torch.from_numpy(resample(clip.audio, rate, layout.sample_rate)))
+                if not embedding.isfinite().all():
+                    raise GenerationError("The speaker encoder produced NaN. Check that its checkpoint is intact.")
+                if clip.text is None:
+                    return Voice(embedding.cpu().numpy())
+                codes = codec_encoder.encode(torch.from_numpy(np.pad(clip.audio, (0, clip.padding))).to(self._device))
+                return self._checked(Voice(embedding.cpu().numpy(), codes.cpu().numpy(), clip.text))
+
+    def checked_voice(self, request: SpeechRequest) -> Voice | None:
+        if request.voice is None:
+            return None
+        voice = request.voice if isinstance(request.voice, Voice) else Voice.load(request.voice)
+        return self._checked(Voice(voice.embedding) if request.xvector_only else voice)
+
+    def release(self) -> None:
+        with self._lock:
+            self._loaded = None
+
+    def _checked(self, voice: Voice) -> Voice:
+        layout, width = self._model.layout, len(voice.embedding)
+        if width != layout.talker.width:
+            raise InputError(
+                f"The voice was prepared for a talker {width} wide, and this one is {layout.talker.width} wide. "
+                f"Use {BASE_BY_WIDTH.get(width, 'the checkpoint that made it')}, or prepare it again with this one."
+            )
+        codes = min(layout.first_codes, layout.depth_vocabulary)
+        if voice.codes is not None and (voice.codes.shape[1] != layout.codebooks or voice.codes.max() >= codes):
+            raise InputError(
+                f"The voice's codes are not this model's {layout.codebooks} codebooks of {codes}. "
+                "Prepare it again with this checkpoint and its own codec."
+            )
+        return voice
+
+    def _load(self) -> tuple[Lane, SpeakerEncoder, MimiEncoder]:
+        lane, layout = Lane(self._device), self._model.layout.speaker_encoder
+        assert layout is not None
+        with lane.active():
+            return (
+                lane,
+                SpeakerEncoder(layout, WeightReader(self._model.source, self._device, torch.float32)),
+                MimiEncoder(self._codec.encoder(), WeightReader(self._codec_source, self._device, torch.float32)),
+            )
+
+
+def _compare_lengths(spoken: float, written: float) -> None:
+    """A transcript that misses part of its recording is a known cause of endless noise."""
+    shorter, longer = sorted((spoken, written))
+    if longer > max(MISMATCH * shorter, shorter + MISMATCH_SECONDS):
+        log.warning(
+            "input.ref_text is far too %s for input.ref_audio: it takes about %.1f s to say, and the recording has "
+            "%.1f s of sound. Give exactly the words that it says, or use input.xvector_only=true.",
+            *("short" if written < spoken else "long", written, spoken),
+        )
