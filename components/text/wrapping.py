@@ -9,6 +9,7 @@ from stepgraph.components.text.sentences import CLOSERS
 IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 BROKEN_WORD = re.compile(r"\w(?:-|--|—)$")
 PUNCTUATED = re.compile(f"[.!?…。！？｡．,，、;；:：][{CLOSERS}]*$")
+NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")
 TAIL = 8  # characters of a line that say how it ends
 
 
@@ -16,7 +17,7 @@ def unwrap(text: str) -> str:
     """Join the lines. A blank line stays only after a heading, where no punctuation marks the pause."""
     parts: list[str] = []
     after_blank = False
-    for line in map(str.strip, text.splitlines()):
+    for line in map(str.strip, text.translate(NO_BREAK_SPACES).splitlines()):
         if line:
             parts += [_joint(parts[-1][-TAIL:], line, after_blank), line] if parts else [line]
         after_blank = not line

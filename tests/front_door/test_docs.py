@@ -1,7 +1,9 @@
 """The examples in the docs, with tiny checkpoints in place of the hub's."""
 
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -10,9 +12,9 @@ import pytest
 import soundfile
 import torch
 
-from stepgraph import LM, Greedy, InputError, PerLayer, StaticCache, TextRequest, WindowedCache
+from stepgraph import LM, Greedy, InputError, PerLayer, Qwen3TTSCodec, StaticCache, TextRequest, Voice, WindowedCache
 from tests.language_models import reference_tokens, save_tiny_lm
-from tests.support import ROOT, TINY, doc_blocks, results
+from tests.support import DATA, ROOT, TINY_CODEC, doc_blocks, results
 
 GPT2 = "distilbert/distilgpt2"
 
@@ -23,13 +25,16 @@ def gpt2(tmp_path):
     return tmp_path / "gpt2"
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
-    (example,) = doc_blocks("python.md", "python")
-    example = example.replace('"Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"', f"{str(TINY)!r}, device='cpu', cache=short")
+def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(example, {"short": StaticCache(capacity=48)})
+    shutil.copy(DATA / "ref_short.wav", "ada.wav")
+    for example in [*doc_blocks("python.md", "python"), *doc_blocks("voices.md", "python")]:
+        example = re.sub('"Qwen/Qwen3-TTS-12Hz-(.*?)"', r"DATA / 'tiny-\1', device='cpu', **tiny", example)
+        exec(example, {"DATA": DATA, "tiny": {"codec": Qwen3TTSCodec(TINY_CODEC), "cache": StaticCache(capacity=48)}})
     assert soundfile.info("train.wav").duration > 0
-    assert capsys.readouterr().out.startswith("1920 samples")
+    output = capsys.readouterr().out
+    assert (output.startswith("1920 samples"), output.endswith("samples at 8000\n")) == (True, True)
+    assert Voice.load("ada.safetensors").text == "The harbour was quiet."
 
 
 def test_the_captured_transformers_model_matches_generate(gpt2, device):

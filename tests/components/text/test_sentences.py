@@ -100,4 +100,4 @@ def test_hard_wrapping_and_blank_lines_are_undone(line_end):
 def test_chinese_lines_join_without_a_space_and_a_heading_keeps_its_pause():
     assert unwrap("今天天气\n很好。\n\n我们走吧。") == "今天天气很好。我们走吧。"
     assert unwrap("오늘 날씨가\n좋아요.") == "오늘 날씨가 좋아요."
-    assert unwrap("Chapter One\n\n\n\nIt was\nlate.") == "Chapter One\n\nIt was late."
+    assert unwrap("Chapter One\n\n\n\nIt\u00a0was\nlate.") == "Chapter One\n\nIt was late."
