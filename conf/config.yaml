@@ -6,7 +6,7 @@ defaults:
   - kernels: auto # auto, triton, torch
   - sampler: top_k # greedy, top_k, top_p
   - logger: wandb # wandb, none
-  - pipeline: talker # talker, lm; each brings its own model, codec and input keys
+  - pipeline: talker # talker, dialogue, lm; each brings its own model, codec and input keys
   - experiment: null # a ready sweep: strategies, policies, caches, kernels, samplers, rows, offload
   - override hydra/job_logging: terminal
 
@@ -39,6 +39,7 @@ hydra:
 
         stepgraph input.text="Hello, world" input.speaker=vivian
         stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
+        stepgraph pipeline=dialogue input.text="[S1] Ready? [S2] Ready."
         stepgraph pipeline=lm input.text="Why is the sky blue?"
 
       == Groups (GROUP=OPTION) ==
@@ -48,6 +49,7 @@ hydra:
 
       input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
       input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
+      input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
       model.checkpoint, model.weights, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
       task.prompts_file, task.runs, batch.rows, profile, seed, device, dtype, min_frames, max_frames
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from stepgraph.components.audio.resampling import Resampler
 from stepgraph.components.audio.silence import SILENT, levels
-from stepgraph.pipelines.job import Chunk
+from stepgraph.pipelines.job import Chunk, Timestamps
 
 
 class Finisher:
@@ -14,6 +14,8 @@ class Finisher:
         self._rate, self._trimming = new_rate, trim_silence
         self._resampler = None if rate == new_rate else Resampler(rate, new_rate)
         self._held = np.zeros((0, codebooks), np.int64)
+        self._held_words: Timestamps = ()
+        self._old_rate, self._withheld = rate, 0  # samples
 
     def __call__(self, chunk: Chunk) -> Chunk | None:
         audio = chunk.audio
@@ -22,6 +24,8 @@ class Finisher:
             audible = np.flatnonzero(levels(audio, frame) > SILENT)
             self._trimming = not len(audible)
             audio = audio[:0] if self._trimming else audio[audible[0] * frame :]
+            self._withheld += len(chunk.audio) - len(audio)
+        self._held_words += chunk.timestamps
         self._held = np.concatenate([self._held, chunk.codes])
         audio = self._resampled(audio, last=False)
         return self._release(audio) if len(audio) else None
@@ -35,4 +39,6 @@ class Finisher:
 
     def _release(self, audio: np.ndarray) -> Chunk:
         codes, self._held = self._held, self._held[:0]
-        return Chunk(audio, codes, self._rate)
+        words, self._held_words, cut = self._held_words, (), self._withheld / self._old_rate
+        timestamps = tuple((word, max(round(seconds - cut, 6), 0.0)) for word, seconds in words)
+        return Chunk(audio, codes, self._rate, timestamps=timestamps)

@@ -10,6 +10,7 @@ import numpy as np
 from stepgraph.components.cache.options import Cache
 
 FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
+Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
 UNBOUNDED = 2**31 - 1  # frames
 
 
@@ -21,6 +22,7 @@ class Chunk:
     codes: np.ndarray  # int64 [frames, codebooks]
     sample_rate: int
     text: str = ""
+    timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +34,14 @@ class Generation:
     sample_rate: int
     finish_reason: FinishReason
     text: str = ""
+    timestamps: Timestamps = ()
 
     @classmethod
     def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
         audio = np.concatenate([np.zeros(0, np.float32), *(chunk.audio for chunk in chunks)])
         codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
-        return cls(audio, codes, sample_rate, reason, "".join(chunk.text for chunk in chunks))
+        timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
+        return cls(audio, codes, sample_rate, reason, "".join(chunk.text for chunk in chunks), timestamps)
 
 
 @dataclass(eq=False)
@@ -56,10 +60,15 @@ class Job:
     open: bool = False  # more text may come, so the row waits after those frames
     is_last: bool = True  # of its request's pieces
     is_paced: bool = True  # waits for a slow reader; a long text's pieces are bounded by their number instead
-    is_stuck: Callable[[int], bool] | None = None  # is given each frame's first code
+    branches: int = 1  # rows of the decoder: one more for each branch of guidance
+    lag: int = 0  # steps less frames, once frames come
+    # From what a step reports to the frames that it completes. It may also halt the job, or lower its limit.
+    collate: Callable[["Job", np.ndarray], Sequence[np.ndarray]] = lambda job, codes: [codes]
 
-    queued: int = 0  # frames launched
-    frames: int = 0  # those whose codes have reached the host
+    queued: int = 0  # steps launched
+    steps: int = 0  # those whose codes have reached the host
+    frames: int = 0
+    words: deque[tuple[str, int]] = field(default_factory=deque)  # not yet read, each with its first frame
     frames_read: int = 0
     undecoded: list[np.ndarray] = field(default_factory=list)
     halt_reason: FinishReason | None = None  # the model has stopped, though sound may be to come
@@ -71,6 +80,10 @@ class Job:
     def lacks_text(self) -> bool:
         return self.open and self.queued > self.text_frames
 
+    @property
+    def max_steps(self) -> int:
+        return self.max_frames + self.lag
+
     def stop_at(self, frames: int, reason: FinishReason, warning: str | None) -> None:
         """Lower the limit, if `frames` is lower."""
         if frames < self.max_frames:
@@ -78,7 +91,7 @@ class Job:
 
     def stop_within(self, positions: int, output: str, room: str, remedy: str) -> None:
         """Lower the limit to what fits in `positions`. The words are for the warning."""
-        frames = positions - self.prompt_positions + 1  # the last frame is never fed back
+        frames = positions - self.prompt_positions + 1 - self.lag  # the last step is never fed back
         warning = f"The {output} was cut after {frames} frames, when {room} of {positions} positions was full. {remedy}"
         self.stop_at(frames, "cache_full", warning)
 

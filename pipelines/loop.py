@@ -39,19 +39,20 @@ class GenerationLoop:
         self._maker, self._renderer, self._rows = parts.maker, parts.renderer, parts.maker.rows
         self._policy, self.lane, self._sample_rate, self._explain = policy, lane, sample_rate, explain
         self._timer: StageTimer | None = None
-        self._timed_runners: dict[int, TimedRunner] = {}
+        self._timed_runners: dict[tuple[int, int], TimedRunner] = {}
         self._seating = Seating(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
         self._seats = self._seating.seats
         self._in_flight: deque[tuple[Readback, dict[int, Seat]]] = deque()
         self._batch: list[int] = []
         self._batch_sizes = buckets(1, self._rows.slots)
-        self._steps: dict[int, tuple[HostSpan, Runner]] = {}
+        self._steps: dict[tuple[int, int], tuple[HostSpan, Runner]] = {}  # by batch size and branches
         with lane.active():
             self._readbacks = deque(Readback(self._rows.report) for _ in range(2))
             for size in reversed(self._batch_sizes):  # largest first, so the others fit in its scratch memory
                 span = HostSpan(size, lane.device)
-                step = self._maker.step(span)
-                self._steps[size] = span, Runner(step, policy, lane)
+                for branches in reversed(self._maker.branch_counts):
+                    step = self._maker.step(span, branches)
+                    self._steps[size, branches] = span, Runner(step, policy, lane)
         self.bytes_per_frame = step.bytes_read + self._renderer.bytes_per_frame  # of weights
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
         self.frames_ahead = 2 if lane.stream is not None and policy.cut(step) is not None else 1
@@ -88,8 +89,8 @@ class GenerationLoop:
         with self._turn, self.lane.active():
             self._retire_finished()
             self._timed_runners = {
-                size: TimedRunner(runner.step, self._policy, self.lane, timer)
-                for size, (_, runner) in self._steps.items()
+                shape: TimedRunner(runner.step, self._policy, self.lane, timer)
+                for shape, (_, runner) in self._steps.items()
             }
             self._timer = timer
         try:
@@ -126,7 +127,7 @@ class GenerationLoop:
         busy = bool(self._in_flight)
         if busy:
             self._read_frame()
-        due = {slot: np.stack(seat.job.undecoded) for slot, seat in self._seats.items() if self._chunk_is_due(seat.job)}
+        due = {slot: np.stack(frames) for slot, seat in self._seats.items() if (frames := self._due_frames(seat.job))}
         if due:
             with self._timing("codec", self._renderer.lane) if self._sample_rate else nullcontext():
                 self._renderer.launch(due)
@@ -134,7 +135,7 @@ class GenerationLoop:
             self._queue_frames()
         for slot, output in self._renderer.collect().items():
             self._deliver(self._seats[slot], due[slot], output)
-        return self._retire_finished() or busy or bool(self._in_flight)
+        return self._retire_finished() or busy or bool(self._in_flight or due)
 
     def _admit_and_amend(self) -> None:
         for slot in self._seating.newly_seated():
@@ -144,8 +145,8 @@ class GenerationLoop:
             self._rows.start(
                 slot,
                 position=position,
-                min_frames=job.min_frames,
-                max_frames=job.max_frames,
+                min_frames=job.min_frames + job.lag,
+                max_frames=job.max_steps,
                 noise_key=noise_key(job.seed),
             )
             self._renderer.reset(slot, job.context)
@@ -153,7 +154,9 @@ class GenerationLoop:
             if seat.prompt is not seat.job.prompt:
                 seat.prompt = seat.job.prompt
                 self._maker.amend(slot, seat.prompt)
-                self._rows.limit(slot, seat.job.max_frames)
+            if seat.max_steps != seat.job.max_steps:
+                seat.max_steps = seat.job.max_steps
+                self._rows.limit(slot, seat.max_steps)
 
     def _queue_frames(self) -> None:
         while len(self._in_flight) < self.frames_ahead:
@@ -163,16 +166,16 @@ class GenerationLoop:
                 if paused != seat.paused:
                     seat.paused = paused
                     self._rows.pause(slot, paused)
-                if not (paused or job.halt_reason) and job.queued < job.max_frames:
+                if not (paused or job.halt_reason) and job.queued < job.max_steps:
                     batch[slot] = seat
             if not batch:
                 return
-            size = bucket_for(len(batch), self._batch_sizes)
-            span, runner = self._steps[size]
+            shape = bucket_for(len(batch), self._batch_sizes), max(seat.job.branches for seat in batch.values())
+            span, runner = self._steps[shape]
             if list(batch) != self._batch:
                 self._batch = list(batch)
                 span.assign(dict.fromkeys(batch, (0, 0)))  # the step finds each row's start and count itself
-            self._timed_runners.get(size, runner)()
+            self._timed_runners.get(shape, runner)()
             self._readbacks.rotate()
             self._readbacks[0].request()
             self._in_flight.append((self._readbacks[0], batch))
@@ -185,28 +188,30 @@ class GenerationLoop:
         now, moved = time.perf_counter(), set()
         for slot, seat in batch.items():
             job = seat.job
-            if job.done:  # the frame was queued past its stop
+            if job.done or job.halt_reason:  # the step was queued past its stop
                 continue
-            halt, frames, first_code = report[:3, slot].tolist()
-            if frames > job.frames:
-                job.frames = frames
-                job.undecoded.append(report[2:, slot].copy())
-                moved.add(seat.order)
+            halt, steps = report[:2, slot].tolist()
+            if steps > job.steps:
+                job.steps = steps
+                if frames := job.collate(job, report[2:, slot].copy()):
+                    job.frames += len(frames)
+                    job.undecoded += frames
+                    moved.add(seat.order)
             if halt & Halt.FAULT:
-                job.error = _not_finite("model", frames)
+                job.error = _not_finite("model", job.frames)
             elif halt & (Halt.END | Halt.LIMIT):
                 job.halt_reason = "end" if halt & Halt.END else job.limit_reason
-            elif job.is_stuck is not None and job.is_stuck(first_code) and frames >= job.min_frames:
-                job.halt_reason = "loop"
         for order in moved:
             order.frame_times.append(now)
 
-    def _chunk_is_due(self, job: Job) -> bool:
+    def _due_frames(self, job: Job) -> list[np.ndarray]:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
         decoded = job.frames - len(job.undecoded)
-        at_rest = job.halt_reason or (job.lacks_text and job.frames == job.queued)
+        at_rest = job.halt_reason or (job.lacks_text and job.steps == job.queued)
         length = 1 if at_rest else min(max(decoded, 1), self._renderer.chunk_frames)
-        return job.error is None and len(job.undecoded) >= length
+        return (
+            job.undecoded[: self._renderer.chunk_frames] if job.error is None and len(job.undecoded) >= length else []
+        )
 
     def _deliver(self, seat: Seat, codes: np.ndarray, output: np.ndarray | str) -> None:
         job = seat.job
@@ -215,15 +220,15 @@ class GenerationLoop:
         elif np.isfinite(output).all():
             job.chunks.append(Chunk(output.clip(-1, 1), codes, self._sample_rate))
         else:
-            job.error = _not_finite("codec", job.frames - len(codes))
-        job.undecoded.clear()
+            job.error = _not_finite("codec", job.frames - len(job.undecoded))
+        del job.undecoded[: len(codes)]
         seat.order.wake_reader()
 
     def _retire_finished(self) -> bool:
         """Returns whether a row came free."""
         before = len(self._seats)
         for slot, seat in list(self._seats.items()):
-            if seat.job.halt_reason or seat.job.error or seat.order.cancelled:
+            if (seat.job.halt_reason and not seat.job.undecoded) or seat.job.error or seat.order.cancelled:
                 self._rows.stop(slot)
                 del self._seats[slot]
                 seat.job.done = True

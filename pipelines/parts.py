@@ -1,6 +1,6 @@
 """What the generation loop needs of a pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,9 +17,10 @@ class FrameMaker(Protocol):
 
     rows: RowState
     cache: KVCache
+    branch_counts: Sequence[int] = (1,)  # those that its jobs can have, rising
 
-    def step(self, span: Span) -> Step:
-        """One frame for the slots of `span`. It changes nothing in a halted slot."""
+    def step(self, span: Span, branches: int = 1) -> Step:
+        """One step for the slots of `span`, of which none has more `branches`. It changes nothing in a halted slot."""
 
     def admit(self, slot: int, prompt: Any) -> int:
         """Prepare a slot, and return the position of the first frame's pass."""

@@ -24,7 +24,7 @@ from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.runtime.memory import free_unused_memory
 from stepgraph.components.runtime.rows import MAX_ROWS
 from stepgraph.components.sampling.adjusting import check_same_adjustment, with_adjustment
-from stepgraph.components.sampling.samplers import Sampler, TopK
+from stepgraph.components.sampling.samplers import OTHER_HEADS, Sampler, TopK
 from stepgraph.pipelines.async_stream import AsyncStream
 from stepgraph.pipelines.finishing import Finisher
 from stepgraph.pipelines.job import Generation, Job
@@ -46,6 +46,7 @@ class Plan:
     pieces: int = 1  # as far as is known
     typical_frames: int | None = None  # of a text of several pieces
     live_text: LiveText | None = None
+    kept_frames: int = 0  # open the output, and count against no bound
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ class Pipeline(ABC, Generic[RequestT]):
 
     name: ClassVar[str]
     input_keys: ClassVar[tuple[str, ...]]  # those that `request_from` reads
+    guidance_keys: ClassVar[tuple[str, ...]] = ()  # a request has each as `guidance_KEY`
+    times_words: ClassVar[bool] = False  # its chunks have timestamps
+    _other_heads: ClassVar[tuple[str, ...]] = ()
     sample_rate: int  # 0 where it makes no sound
     codebooks: int
     _checkpoint: str
@@ -193,9 +197,21 @@ class Pipeline(ABC, Generic[RequestT]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _check_kind(self, key: str, part: object, kind: type[ResultT]) -> ResultT:
+        if not isinstance(part, kind):
+            raise InputError(f"{key} is a {type(part).__name__}, and pipeline={self.name} needs a {kind.__name__}.")
+        return part
+
     def _sampler_for(self, request: RequestT) -> Sampler:
-        check_same_adjustment(request.sampler or self._sampler, self._sampler)
-        return request.sampler or self._sampler
+        sampler = request.sampler or self._sampler
+        check_same_adjustment(sampler, self._sampler)
+        for head in OTHER_HEADS:
+            key = next((key for key, value in getattr(sampler, head).items() if value is not None), None)
+            if key is not None and head not in self._other_heads:
+                raise InputError(
+                    f"sampler.{head}.{key} is set, and pipeline={self.name} has no such head. Use sampler.{key}."
+                )
+        return sampler
 
     def _streams(self, requests: Sequence[RequestT], paced: bool = True) -> list[Stream]:
         plans = [self._plan(request) for request in requests]
@@ -215,7 +231,8 @@ class Pipeline(ABC, Generic[RequestT]):
             if isinstance(request, SoundRequest) and (request.trim_silence or rate != self.sample_rate):
                 finisher = Finisher(self.sample_rate, rate, self.codebooks, request.trim_silence)
             order = Order(self._explaining(plan.start), wake_loop, paced)
-            streams.append(Stream(order, self, rate, request.max_frames, finisher))
+            max_frames = request.max_frames and request.max_frames + plan.kept_frames
+            streams.append(Stream(order, self, rate, max_frames, finisher))
         with self._loading:
             self._refuse_if_closed()
             assert self._loop is not None

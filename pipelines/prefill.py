@@ -12,7 +12,7 @@ SHORTEST_BUCKET, LONGEST_BUCKET = 16, 128  # tokens
 
 
 class BucketedPass:
-    """A step over one slot's tokens, captured for each length bucket. A longer range takes several replays.
+    """A step over one request's tokens, captured for each length bucket. A longer range takes several replays.
 
     `describe(span, tokens)` gives the step for one bucket. No bucket is longer than `limit`.
     """
@@ -24,16 +24,17 @@ class BucketedPass:
         policy: GraphPolicy,
         lane: Lane,
         shortest: int = SHORTEST_BUCKET,
+        rows: int = 1,
     ) -> None:
-        self._span = HostSpan(1, lane.device)
+        self._span = HostSpan(rows, lane.device)
         self._sizes = buckets(shortest, min(LONGEST_BUCKET, limit))
         self._runners = {size: Runner(describe(self._span, size), policy, lane) for size in reversed(self._sizes)}
 
-    def __call__(self, slot: int, end: int, start: int = 0) -> None:
-        """Run over positions `start` to `end - 1`."""
+    def __call__(self, slot: int, end: int, start: int = 0, rows: int = 1) -> None:
+        """Run over positions `start` to `end - 1`, in `rows` slots from `slot` on."""
         while start < end:
             size = bucket_for(end - start, self._sizes)
-            self._span.assign({slot: (start, min(size, end - start))})
+            self._span.assign(dict.fromkeys(range(slot, slot + rows), (start, min(size, end - start))))
             self._runners[size]()
             start += size
 

@@ -1,6 +1,6 @@
 """What requests have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,11 @@ from stepgraph.components.errors import InputError, check_flag, check_integer, c
 from stepgraph.components.loading.text_file import read_text_file
 from stepgraph.components.sampling.noise import MAX_SEED
 from stepgraph.components.sampling.samplers import Sampler
+from stepgraph.components.text.sentences import has_speech
 
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
+MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English
+EMPTY_TEXT = "The text is empty. Give at least one character to say."
 LOWEST_RATE, HIGHEST_RATE = 8000, 192_000
 
 
@@ -60,6 +63,20 @@ def pop_text(
         raise InputError(f"Both input.{key} and input.{key}_file are set. Give one of them.")
     check_text(f"input.{key}_file", text_file)
     return tidy(read_text_file(f"input.{key}_file", text_file)), others
+
+
+def refuse_beside_demo(inputs: Mapping[str, Any], keys: Iterable[str]) -> None:
+    for key in keys:
+        if inputs.get(key) is not None:
+            raise InputError(f"input.{key} is set, but there is nothing to say. Give input.text or input.text_file.")
+
+
+def check_spoken_text(text: str) -> None:
+    if isinstance(text, str) and len(text) > MAX_SPOKEN_CHARACTERS:
+        raise InputError(f"The text has {len(text)} characters, over the limit of {MAX_SPOKEN_CHARACTERS}. Split it.")
+    check_text("input.text", text)
+    if not has_speech(text):
+        raise InputError(EMPTY_TEXT)
 
 
 def check_characters(name: str, characters: int, cache: Cache) -> None:

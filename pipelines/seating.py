@@ -15,7 +15,8 @@ UNREAD_PIECES_PER_ROW = 2  # bounds the sound that a long text keeps in memory
 class Seat:
     job: Job
     order: Order
-    prompt: Any  # the one that the device has
+    prompt: Any  # as the device has them
+    max_steps: int
     paused: bool = False
 
 
@@ -50,7 +51,7 @@ class Seating:
                     break
                 job = order.take_upcoming()
                 seated.append(free.popleft())
-                self.seats[seated[-1]] = Seat(job, order, job.prompt)
+                self.seats[seated[-1]] = Seat(job, order, job.prompt, job.max_steps)
         for order in over:
             self._orders.pop(order, None)
         return seated
@@ -59,7 +60,8 @@ class Seating:
         """While a request waits for a row, the others run on past their readers, or it might never get one."""
         job = seat.job
         paced = seat.order.paced and job.is_paced and not self._crowded
-        return not (job.lacks_text or (paced and job.queued - job.frames_read >= self._run_ahead))
+        unread = job.frames - job.frames_read + job.queued - job.steps
+        return not (job.lacks_text or (paced and unread >= self._run_ahead))
 
     def fail_all(self, error: Exception) -> None:
         self._take_arrivals()

@@ -1,6 +1,7 @@
 """The caller's end of a running request."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -33,7 +34,7 @@ class Stream:
         self._bell = Bell()
         order.wake_reader = self._bell.ring
         self._heard: list[HeardPiece] = []
-        self._prompt_positions = 0  # of the first piece
+        self._first_job_shape: tuple[int, int] | None = None  # its prompt's positions, and its branches
         self._error: Exception | None = None
         self._reason: FinishReason | None = None
         self.sample_rate = sample_rate
@@ -81,7 +82,7 @@ class Stream:
             if not jobs:
                 break
             job = jobs[0]
-            self._prompt_positions = self._prompt_positions or job.prompt_positions
+            self._first_job_shape = self._first_job_shape or (job.prompt_positions, job.branches)
             whole = job.done and not job.open
             if job.chunks:
                 chunk = self._take_chunk(job)
@@ -101,8 +102,16 @@ class Stream:
                 chunk = replace(chunk, audio=chunk.audio[:samples], codes=chunk.codes[: self._frames_left])
             self._frames_left -= len(chunk.codes)
         job.frames_read += len(chunk.codes)
+        if job.words:
+            chunk = replace(chunk, timestamps=tuple(self._words_in(chunk, job)))
         self._order.wake_loop()
         return chunk
+
+    def _words_in(self, chunk: Chunk, job: Job) -> Iterator[tuple[str, float]]:
+        earlier, frame_samples = sum(piece.frames for piece in self._heard), len(chunk.audio) // len(chunk.codes)
+        while job.words and job.words[0][1] < job.frames_read:
+            word, frame = job.words.popleft()
+            yield word, (earlier + frame) * frame_samples / chunk.sample_rate
 
     def _end_piece(self, job: Job) -> None:
         if job.error is not None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hydra.utils import instantiate
 
 from stepgraph.components.errors import CheckpointUnavailableError, InputError, brief
-from stepgraph.overrides import OPTION_KEYS
+from stepgraph.overrides import CONTENT_KEYS, OPTION_KEYS
 
 if TYPE_CHECKING:
     from stepgraph.pipelines.pipeline import Pipeline
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
 OUTPUT_KEYS = ("sample_rate", "trim_silence")  # those that are the request's too
-OWN_INPUT_KEYS = ("text", "text_file", "instruct", "ref_audio", "ref_text", "ref_text_file", "voice")
 CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
 
 
@@ -62,6 +61,7 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
     inputs, output = config["input"], config.get("output", {})
     common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_KEYS if key in output}
+    common |= {f"guidance_{key}": value for key, value in config.get("guidance", {}).items()}
 
     def checked(inputs: dict[str, Any]) -> "Request":
         request = pipeline.request_from(inputs, **common)
@@ -91,6 +91,7 @@ def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     pipeline = build(config, "pipeline", **parts, **settings)
     _check_keys("input", config["input"], pipeline.input_keys)
     _check_keys("output", config.get("output", {}), ["path", *OUTPUT_KEYS] if pipeline.sample_rate else [])
+    _check_keys("guidance", config.get("guidance", {}), pipeline.guidance_keys)
     return pipeline
 
 
@@ -114,5 +115,5 @@ def _is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
         and config["task"].get("prompts_file") is None
         and CHECKPOINT_KEYS.isdisjoint(typed_keys)
         and isinstance(config["input"], Mapping)
-        and all(config["input"].get(key) is None for key in OWN_INPUT_KEYS)
+        and all(value is None for key, value in config["input"].items() if f"input.{key}" in CONTENT_KEYS)
     )

@@ -8,16 +8,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from stepgraph.overrides import OPTION_KEYS, TEXT_KEYS, as_typed, key_of
+from stepgraph.overrides import CONTENT_KEYS, OPTION_KEYS, TEXT_KEYS, as_typed, key_of
 
-CONTENT_KEYS = (
-    *sorted(TEXT_KEYS),
-    "input.text_file",
-    "input.ref_audio",
-    "input.ref_text_file",
-    "input.voice",
-    "output.path",
-)
 UNRECORDED_KEYS = ("_target_", "stand_in")  # the option's name says the first, and the second nothing about a run
 
 

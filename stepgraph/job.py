@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DRAW_KEYS = ("seed", "sampler")  # of a request; they change its tokens and not its work
+DRAW_KEYS = ("seed", "sampler", "guidance_scale", "guidance_filter_k")  # of a request: how it draws, not what it says
 
 
 def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> None:
@@ -68,7 +68,7 @@ def _run_task(
         config["batch"]["rows"] = 1 if task.prompts else pipeline.fit_rows(requests[0])
     with Take(folder.path, rate, pipeline.codebooks) as take:
         outcome = task.run(pipeline, requests, take, started)
-        files, result = files_of(outcome, take), result_of(pipeline, outcome)
+        files, result = files_of(outcome, take), result_of(pipeline, outcome, take)
         if config["profile"] and result["finish_reason"] != "cancelled":
             stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
             result["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}

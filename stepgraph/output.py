@@ -7,7 +7,7 @@ from typing import Any
 
 from stepgraph.components.errors import InputError
 from stepgraph.components.files import user_path
-from stepgraph.overrides import NAME_KEYS
+from stepgraph.overrides import FILE_KEYS
 
 
 def chosen_path(config: Mapping[str, Any], job_folder: Path | None) -> Path | None:
@@ -19,6 +19,6 @@ def chosen_path(config: Mapping[str, Any], job_folder: Path | None) -> Path | No
     path = path if job_folder is None else job_folder / path.name
     for key, value in config["input"].items():
         with suppress(OSError):
-            if f"input.{key}" in NAME_KEYS and value and path.samefile(user_path(f"input.{key}", value)):
+            if f"input.{key}" in FILE_KEYS and value and path.samefile(user_path(f"input.{key}", value)):
                 raise InputError(f"output.path is '{typed}', the same file as input.{key}. Pick another path.")
     return path

@@ -10,12 +10,14 @@ from hydra.errors import HydraException
 from stepgraph.components.errors import check_text
 
 TEXT_KEYS = {"input.text", "input.instruct", "input.ref_text"}  # a comma in these never makes a sweep
+FILE_KEYS = {
+    *("input.text_file", "input.ref_audio", "input.ref_text_file", "input.voice", "output.path"),
+    *(f"input.prefix_{kind}_{speaker}" for kind in ("audio", "words") for speaker in (1, 2)),
+}
+CONTENT_KEYS = TEXT_KEYS | FILE_KEYS  # the user's own: they stay out of a run's record
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
-    "input.text_file",
-    "input.ref_audio",
-    "input.ref_text_file",
-    "input.voice",
-    "output.path",
+    *FILE_KEYS,
+    "input.whisper",
     "input.speaker",
     "input.language",
     "model.checkpoint",

@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -164,3 +167,48 @@ class MetaWeights:
     def fill(self, name, target):
         assert target.shape == self.shapes[name]
         self.read.add(name)
+
+
+def real_tensors(folder, name):
+    rows = (line.split("\t") for line in (folder / f"tensors-{name}.tsv").read_text().splitlines()[1:])
+    return {tensor: tuple(json.loads(shape)) for tensor, shape in rows}
+
+
+def fetched(script):
+    """The tests keep the hub offline, so a process of its own fetches files, as a first run does. Or it skips."""
+    environment = os.environ | {"HF_HUB_OFFLINE": os.environ["HF_HUB_OFFLINE_BEFORE_TESTS"]}
+    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True)
+    if "could not be fetched" in run.stderr:
+        pytest.skip("trained weights could not be fetched")
+    assert run.returncode == 0, run.stderr
+
+
+def relative_error(got, exact):
+    return np.linalg.norm(got - exact) / np.linalg.norm(exact)
+
+
+class Watched:
+    """Kernels for one request on a GPU. They keep its logits, `[steps, draws, branches, ids]`, and what was drawn.
+    Given `forced` codes, they draw those."""
+
+    def __init__(self, choice, shape, forced=None):
+        self._choice, self._forced = choice, None if forced is None else torch.from_numpy(forced).cuda()
+        self.logits = torch.zeros(shape, device="cuda")
+        self.drawn = torch.zeros(shape[:2], dtype=torch.int64, device="cuda")
+        torch.cuda.synchronize()
+
+    def select(self, device, dtype):
+        self._kernels, notices = self._choice.select(device, dtype)
+        return self, notices
+
+    def __getattr__(self, name):
+        return getattr(self._kernels, name)
+
+    def sample(self, logits, draw, span, out):
+        drawn_from, step = logits, draw.rows.frames
+        if self._forced is not None:
+            code = self._forced[step, draw.codebook].expand(*logits.shape[:2], 1)
+            drawn_from = torch.zeros_like(logits).scatter_(2, code, 1e4)
+        self._kernels.sample(drawn_from, draw, span, out)
+        self.logits[:, draw.codebook, : logits.shape[1], : logits.shape[2]].index_copy_(0, step, logits)
+        self.drawn[:, draw.codebook].index_copy_(0, step, draw.rows.codes[draw.codebook])

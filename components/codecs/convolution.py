@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import Linear, Snake
+from stepgraph.components.kernels.operands import ConvActivation, Linear
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.rows import Span
 
@@ -17,7 +17,7 @@ class CausalConv:
     """An activation, then a convolution. A transposed one makes `stride` steps from each, as that many more outputs."""
 
     linear: Linear
-    snake: Snake | None = None
+    before: ConvActivation = None
     stride: int = 1
     depthwise: bool = False  # then the weight is [channels, taps]
 
@@ -31,29 +31,35 @@ def read_taps(reader: WeightReader, name: str, dilation: int = 1) -> Linear:
     return Linear(weight.transpose(1, 2).flatten(1).contiguous(), reader.bias(name), weight.shape[2], dilation)
 
 
-def read_conv(reader: WeightReader, name: str, snake: Snake | None = None, dilation: int = 1) -> CausalConv:
-    return CausalConv(read_taps(reader, name, dilation), snake)
+def read_conv(reader: WeightReader, name: str, before: ConvActivation = None, dilation: int = 1) -> CausalConv:
+    return CausalConv(read_taps(reader, name, dilation), before)
 
 
 def read_depthwise_conv(reader: WeightReader, name: str) -> CausalConv:
     return CausalConv(read_taps(reader, name), depthwise=True)
 
 
-def read_transposed_conv(reader: WeightReader, name: str, stride: int, snake: Snake | None = None) -> CausalConv:
+def read_transposed_conv(
+    reader: WeightReader, name: str, stride: int, before: ConvActivation = None, groups: int = 1
+) -> CausalConv:
     """One that drops its last `kernel - stride` outputs: step `t` mixes inputs `t`, `t - 1`, ... only."""
-    weight = reader.read(f"{name}.weight").unflatten(2, (-1, stride))  # [inputs, outputs, age, phase]
+    weight, bias = reader.read(f"{name}.weight"), reader.bias(name)
+    if groups > 1:  # spelled out with its zeros, it is one more projection
+        grouped, own = weight.unflatten(0, (groups, -1)), torch.eye(groups, dtype=weight.dtype, device=weight.device)
+        weight = (grouped[:, :, None] * own[:, None, :, None, None]).flatten(2, 3).flatten(0, 1)
+    weight = weight.unflatten(2, (-1, stride))  # [inputs, outputs, age, phase]
     taps = weight.flip(2).permute(3, 1, 2, 0)  # [phase, outputs, tap, inputs]
     flat = taps.flatten(2).flatten(0, 1).contiguous()
-    return CausalConv(Linear(flat, reader.read(f"{name}.bias").repeat(stride), weight.shape[2]), snake, stride)
+    return CausalConv(Linear(flat, None if bias is None else bias.repeat(stride), weight.shape[2]), before, stride)
 
 
 def reach_of(convs: Iterable[CausalConv]) -> int:
-    """How many earlier frames a chain of convolutions depends on."""
-    frames, steps_per_frame = 0.0, 1
+    """How many earlier steps of its input a chain of convolutions depends on."""
+    reach, stretch = 0.0, 1
     for conv in convs:
-        frames += conv.linear.reach / steps_per_frame
-        steps_per_frame *= conv.stride
-    return math.ceil(frames)
+        reach += conv.linear.reach / stretch
+        stretch *= conv.stride
+    return math.ceil(reach)
 
 
 def convolve_clip(x: torch.Tensor, linear: Linear, stride: int = 1) -> torch.Tensor:
@@ -97,8 +103,8 @@ class ConvPass:
         self, conv: CausalConv, x: torch.Tensor, out: torch.Tensor | None = None, accumulate: bool = False
     ) -> torch.Tensor:
         linear, history = conv.linear, self.history.get(conv)
-        if history is not None or conv.snake is not None:
-            x = self.kernels.extend(x, history, self.span, x.shape[1] // self.frames, conv.snake)
+        if history is not None or conv.before is not None:
+            x = self.kernels.extend(x, history, self.span, x.shape[1] // self.frames, conv.before)
         if conv.depthwise:
             mixed = (x.unfold(1, linear.taps, 1).float() * linear.weight).sum(-1)
             return (mixed if linear.bias is None else mixed + linear.bias).to(x.dtype)

@@ -24,9 +24,13 @@ class MimiEncoder:
         self._quantizers = [
             (
                 read_taps(reader, f"{quantizer}.input_proj"),
-                [read_codebook(reader, f"{quantizer}.layers.{n}.codebook", "embed_sum") for n in range(count)],
+                [
+                    read_codebook(reader, table, "embed_sum")
+                    for name, table in layout.codebook_names()
+                    if name == quantizer
+                ],
             )
-            for quantizer, count in layout.quantizers.items()
+            for quantizer in layout.quantizers
         ]
 
     def encode(self, audio: torch.Tensor) -> torch.Tensor:

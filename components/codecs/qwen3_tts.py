@@ -1,44 +1,18 @@
 """Qwen3-TTS's 12 Hz codec as an option of the `codec` group."""
 
-import os
-from collections.abc import Mapping
-from typing import Any
-
-import torch
-
+from stepgraph.components.codecs.option import FILES, CodecOption
 from stepgraph.components.codecs.qwen3_tts_layout import UNUSED_TENSORS, UNUSED_WHEN_CLONING, Qwen3TTSCodecLayout
-from stepgraph.components.errors import CheckpointError, check_integer
+from stepgraph.components.errors import CheckpointError
 from stepgraph.components.loading.checkpoint import find_checkpoint
 from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightSource
 from stepgraph.components.models.qwen3_tts import Qwen3TTS
-from stepgraph.components.runtime.device import checked_dtype
 
 SUBFOLDER = "speech_tokenizer"
-FILES = ("config.json", "model.safetensors")
-MAX_CHUNK_FRAMES = 256
 
 
-class Qwen3TTSCodec:
-    """The codec in a folder or on the hub; by default, the one inside the model's checkpoint.
-
-    A stream's first chunk is one frame, and later ones double up to `chunk_frames`. `dtype="auto"` follows the model.
-    `stand_in` is the config to use beside random weights that come with no files.
-    """
-
-    def __init__(
-        self,
-        checkpoint: str | os.PathLike | None = None,
-        *,
-        revision: str | None = None,
-        dtype: str | torch.dtype = "auto",
-        chunk_frames: int = 4,
-        stand_in: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.dtype = checked_dtype("codec.dtype", dtype)
-        check_integer("codec.chunk_frames", chunk_frames, 1, MAX_CHUNK_FRAMES)
-        self.checkpoint, self.revision, self.chunk_frames = checkpoint, revision, chunk_frames
-        self._stand_in = stand_in
+class Qwen3TTSCodec(CodecOption):
+    """The codec in a folder or on the hub; by default, the one inside the model's checkpoint."""
 
     def open(self, model: Qwen3TTS) -> tuple[Qwen3TTSCodecLayout, WeightSource]:
         """Check the files, and that they can decode what `model` makes. No GPU is touched.

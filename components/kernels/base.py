@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 import torch
 
 from stepgraph.components.cache.storage import LayerCache
-from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.state import Draw
 
@@ -38,9 +38,9 @@ class Kernels(Protocol):
         """
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
+        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
-        """The input of a streaming convolution: each row's history, then `snake(x)`.
+        """The input of a streaming convolution: each row's history, then `before(x)`.
 
         `history` is `[slots, reach, channels]`, and moves on by the steps that the span counts.
         """
@@ -48,7 +48,8 @@ class Kernels(Protocol):
     def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
         """Draw a code for each running row, and write the code's row of `draw.table`, if any, to `out`.
 
-        `logits` is float32 `[rows, 1, vocabulary]`, and must come straight from a plain `project` or from torch.
+        `logits` is float32 `[rows, branches, vocabulary]`, and must come straight from a plain `project` or from torch.
+        `out` is `[rows, branches, width]`: every branch goes on with the same code.
         """
 
 

@@ -1,6 +1,7 @@
 """The weights that kernels take, grouped as each kernel reads them."""
 
 from dataclasses import dataclass, fields, is_dataclass
+from typing import Literal
 
 import torch
 
@@ -57,6 +58,9 @@ class Snake:
 
     frequency: torch.Tensor
     amplitude: torch.Tensor
+
+
+ConvActivation = Snake | Literal["elu"] | None
 
 
 def tensors_of(holder: object) -> list[torch.Tensor]:

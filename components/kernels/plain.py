@@ -5,10 +5,10 @@ import torch.nn.functional as F
 
 from stepgraph.components.cache.storage import LayerCache
 from stepgraph.components.kernels.base import Activation
-from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
 from stepgraph.components.kernels.plain_attention import store_and_attend
 from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.plain import draw_code
+from stepgraph.components.sampling.plain import draw_code, guided
 from stepgraph.components.sampling.state import Draw
 
 
@@ -42,7 +42,8 @@ class PlainKernels:
         rows, steps, _ = qkv.shape
         heads, kv_heads = attention.heads, attention.kv_heads
         query, key, value = qkv.view(rows, steps, -1, attention.head_dim).split([heads, kv_heads, kv_heads], 2)
-        positions = span.start[:, None] + torch.arange(steps, device=qkv.device)
+        start = span.start if span.rope_start is None else span.rope_start
+        positions = start[:, None] + torch.arange(steps, device=qkv.device)
         angles = positions[:, :, None, None] * attention.frequencies
         cos, sin = angles.cos().to(qkv.dtype), angles.sin().to(qkv.dtype)
         query = _rotate(normalize(query, attention.query_norm), cos, sin)
@@ -50,11 +51,13 @@ class PlainKernels:
         return store_and_attend(query, key, value, attention, cache, span)
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
+        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
-        if snake is not None:
+        if isinstance(before, Snake):
             wide = x.float()
-            x = (wide + snake.amplitude * torch.sin(wide * snake.frequency).square()).to(x.dtype)
+            x = (wide + before.amplitude * torch.sin(wide * before.frequency).square()).to(x.dtype)
+        elif before == "elu":
+            x = F.elu(x)
         if history is None:
             return x
         extended = torch.cat([history[span.slots], x], 1)
@@ -63,9 +66,9 @@ class PlainKernels:
         return extended
 
     def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
-        codes = draw_code(logits[:, 0], draw, span.slots)
+        codes = draw_code(guided(logits, draw, span.slots), draw, span.slots)
         if draw.table is not None and out is not None:
-            out.copy_(draw.table[codes][:, None])
+            (out.add_ if draw.adds else out.copy_)(draw.table[codes][:, None])
 
 
 def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:

@@ -68,7 +68,7 @@ def find_weight_files(
     names = [WEIGHTS]
     if not (folder / WEIGHTS).is_file() and (folder / SHARD_INDEX).is_file():
         shards = read_json(folder / SHARD_INDEX).get("weight_map")
-        if not shards or not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
+        if not shards or not isinstance(shards, dict) or not all(map(is_file_name, shards.values())):
             raise CheckpointError(f"{folder / SHARD_INDEX} does not map tensors to files beside it. Download it again.")
         names = sorted(set(shards.values()))
     if not all((folder / name).is_file() for name in names):
@@ -77,7 +77,7 @@ def find_weight_files(
     return folder, [folder / name for name in names]
 
 
-def _is_file_name(name: object) -> bool:
+def is_file_name(name: object) -> bool:
     return isinstance(name, str) and bool(name) and Path(name).name == name
 
 

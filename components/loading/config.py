@@ -60,10 +60,10 @@ class Config:
             raise self.fault(key, f"a whole number from {at_least} up")
         return self._values[key]
 
-    def sizes(self, key: str) -> list[int]:
+    def sizes(self, key: str, at_least: int = 1) -> list[int]:
         values = self.get(key)
-        if not isinstance(values, list) or not all(type(value) is int and value > 0 for value in values):
-            raise self.fault(key, "a list of positive whole numbers")
+        if not isinstance(values, list) or not all(type(value) is int and value >= at_least for value in values):
+            raise self.fault(key, f"a list of whole numbers from {at_least} up")
         return values
 
     def number(self, key: str) -> float:

@@ -42,6 +42,7 @@ class FileWeights:
                 for name in file.keys():  # noqa: SIM118 (it is no mapping)
                     part = file.get_slice(name)
                     found[name], self._homes[name] = (tuple(part.get_shape()), part.get_dtype()), path
+        self.unused = sorted(found.keys() - shapes.keys())
         faults = [f"{name} is missing" for name in shapes if name not in found]
         for name, (shape, dtype) in found.items():
             if name not in shapes:

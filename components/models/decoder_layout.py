@@ -1,7 +1,8 @@
-"""Filling the decoder core from a checkpoint that names its sizes and tensors as `transformers` does."""
+"""Filling the decoder core from a checkpoint. Names and config keys are those of `transformers` by default."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -11,6 +12,29 @@ from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import Shapes, WeightReader, biased_shapes
 from stepgraph.components.models.decoder import Decoder, Layer
 from stepgraph.components.models.rope import rope_frequencies
+
+
+def attention_sizes(config: Config, *keys: str) -> tuple[int, int, int]:
+    """From the keys for the heads, the KV heads and the head size."""
+    heads, kv_heads, head_dim = map(config.size, keys)
+    if heads % kv_heads:
+        raise config.fault(keys[1], f"a divisor of the {heads} heads")
+    if head_dim % 2:
+        raise config.fault(keys[2], "an even number")
+    return heads, kv_heads, head_dim
+
+
+@dataclass(frozen=True)
+class LayerNames:
+    """Of a layer's tensors. Where one name stands for several projections, they are stored stacked."""
+
+    attention_norm: str = "input_layernorm"
+    attention: str = "self_attn"
+    qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
+    attention_out: str = "o_proj"
+    mlp_norm: str = "post_attention_layernorm"
+    up: tuple[str, ...] = ("gate_proj", "up_proj")
+    down: str = "down_proj"
 
 
 @dataclass(frozen=True)
@@ -32,6 +56,8 @@ class DecoderLayout:
     gated: bool = True  # else the MLP is plain GELU
     layer_norms: bool = False  # in place of RMS norms
     final_norm: bool = True
+    scale: float | None = None  # of attention's scores; None is one over the root of the head size
+    names: LayerNames = LayerNames()
 
     @classmethod
     def from_config(
@@ -47,12 +73,7 @@ class DecoderLayout:
         final_norm: bool = True,
     ) -> "DecoderLayout":
         config.expect("hidden_act", "silu" if gated else "gelu")
-        heads, kv_heads = config.size("num_attention_heads"), config.size("num_key_value_heads")
-        head_dim = config.size("head_dim")
-        if heads % kv_heads:
-            raise config.fault("num_key_value_heads", f"a divisor of the {heads} heads")
-        if head_dim % 2:
-            raise config.fault("head_dim", "an even number")
+        heads, kv_heads, head_dim = attention_sizes(config, "num_attention_heads", "num_key_value_heads", "head_dim")
         layers = config.size("num_hidden_layers")
         return cls(
             prefix=prefix,
@@ -71,6 +92,7 @@ class DecoderLayout:
             gated=gated,
             layer_norms=layer_norms,
             final_norm=final_norm,
+            names=LayerNames() if gated else LayerNames(up=("fc1",), down="fc2"),
         )
 
     def shapes(self) -> Shapes:
@@ -80,30 +102,29 @@ class DecoderLayout:
         }
         return shapes | (self._norm_shapes(f"{self.prefix}.norm") if self.final_norm else {})
 
-    @property
-    def _mlp_names(self) -> tuple[tuple[str, ...], str]:
-        """Of the projections up, and of the one down."""
-        return (("gate_proj", "up_proj"), "down_proj") if self.gated else (("fc1",), "fc2")
-
     def _norm_shapes(self, name: str) -> Shapes:
         return biased_shapes(name, self.width) if self.layer_norms else {f"{name}.weight": (self.width,)}
 
     def _layer_shapes(self) -> Shapes:
         width, queries, keys = self.width, self.heads * self.head_dim, self.kv_heads * self.head_dim
-        layer = self._norm_shapes("input_layernorm") | self._norm_shapes("post_attention_layernorm")
-        attention = {"q": (queries, width), "k": (keys, width), "v": (keys, width), "o": (width, queries)}
-        ups, down = self._mlp_names
-        projections = [
-            *((f"self_attn.{key}_proj", shape, key in self.attention_biases) for key, shape in attention.items()),
-            *((f"mlp.{up}", (self.mlp, width), self.mlp_bias) for up in ups),
-            (f"mlp.{down}", (width, self.mlp), self.mlp_bias),
-        ]
-        for name, shape, biased in projections:
-            layer |= biased_shapes(name, *shape) if biased else {f"{name}.weight": shape}
+        names = self.names
+        layer = self._norm_shapes(names.attention_norm) | self._norm_shapes(names.mlp_norm)
+        for branch, parts, outputs, inputs in [
+            (names.attention, names.qkv, [queries, keys, keys], width),
+            (names.attention, [names.attention_out], [width], queries),
+            ("mlp", names.up, [self.mlp] * (1 + self.gated), width),
+            ("mlp", [names.down], [width], self.mlp),
+        ]:
+            for part, size in zip(parts, outputs if len(parts) > 1 else [sum(outputs)], strict=True):
+                name, biased = (
+                    f"{branch}.{part}",
+                    self.mlp_bias if branch == "mlp" else part[0] in self.attention_biases,
+                )
+                layer |= biased_shapes(name, size, inputs) if biased else {f"{name}.weight": (size, inputs)}
         if self.head_norms:
-            layer |= {f"self_attn.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}
+            layer |= {f"{names.attention}.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}
         if self.layer_scales:
-            layer |= {f"{branch}_layer_scale.scale": (width,) for branch in ("self_attn", "mlp")}
+            layer |= {f"{branch}_layer_scale.scale": (width,) for branch in (names.attention, "mlp")}
         return layer
 
     def load(self, reader: WeightReader, placement: Placement | None = None) -> Decoder:
@@ -123,27 +144,38 @@ class DecoderLayout:
                 home.store()
         return Decoder(layers, reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None)
 
+    def with_own_attention(self, other: Decoder, reader: WeightReader) -> Decoder:
+        """A stack that shares all of `other` but the attention's projections, which are this layout's."""
+        layers = [replace(layer, **self._attention_projections(reader, n)) for n, layer in enumerate(other.layers)]
+        return replace(other, layers=layers)
+
     def _load_layer(self, reader: WeightReader, n: int, frequencies: torch.Tensor, home: StreamedLayer | None) -> Layer:
-        prefix = f"{self.prefix}.layers.{n}"
+        prefix, names = f"{self.prefix}.layers.{n}", self.names
 
         def norm(name: str) -> Norm:
             return reader.norm(f"{prefix}.{name}", self.eps)
 
-        def branch_end(branch: str, name: str) -> Linear:
-            scale = f"{prefix}.{branch}_layer_scale.scale" if self.layer_scales else None
-            return reader.linear(f"{prefix}.{branch}.{name}", scale=scale)
-
-        query_norm, key_norm = (norm(f"self_attn.{letter}_norm") if self.head_norms else None for letter in "qk")
-        sizes = self.heads, self.kv_heads, self.head_dim
-        ups, down = self._mlp_names
+        query_norm, key_norm = (
+            norm(f"{names.attention}.{letter}_norm") if self.head_norms else None for letter in "qk"
+        )
+        sizes, scale = (self.heads, self.kv_heads, self.head_dim), self.scale or self.head_dim**-0.5
         return Layer(
-            attention_norm=norm("input_layernorm"),
-            qkv=reader.linear(*(f"{prefix}.self_attn.{letter}_proj" for letter in "qkv")),
-            attention=Attention(*sizes, self.head_dim**-0.5, frequencies, query_norm, key_norm, self.windows[n]),
-            attention_out=branch_end("self_attn", "o_proj"),
-            mlp_norm=norm("post_attention_layernorm"),
-            up=reader.linear(*(f"{prefix}.mlp.{up}" for up in ups)),
+            attention_norm=norm(names.attention_norm),
+            **self._attention_projections(reader, n),
+            attention=Attention(*sizes, scale, frequencies, query_norm, key_norm, self.windows[n]),
+            mlp_norm=norm(names.mlp_norm),
+            up=reader.linear(*(f"{prefix}.mlp.{name}" for name in names.up)),
             activation="swiglu" if self.gated else "gelu",
-            down=branch_end("mlp", down),
+            down=self._branch_end(reader, f"{prefix}.mlp", names.down),
             streamed=home,
         )
+
+    def _attention_projections(self, reader: WeightReader, n: int) -> dict[str, Any]:
+        branch = f"{self.prefix}.layers.{n}.{self.names.attention}"
+        return {
+            "qkv": reader.linear(*(f"{branch}.{name}" for name in self.names.qkv)),
+            "attention_out": self._branch_end(reader, branch, self.names.attention_out),
+        }
+
+    def _branch_end(self, reader: WeightReader, branch: str, name: str) -> Linear:
+        return reader.linear(f"{branch}.{name}", scale=f"{branch}_layer_scale.scale" if self.layer_scales else None)

@@ -32,7 +32,7 @@ class RowState:
         # One tensor, so that the host reads a frame's outcome with one copy.
         self.report = torch.zeros(2 + codebooks, slots, dtype=torch.int64, device=device)
         self.halt, self.frames = self.report[:2]
-        self.codes = self.report[2:]  # [codebooks, slots]: the newest frame
+        self.codes = self.report[2:]  # [codebooks, slots]: the newest step's draws, and what else it reports
         self.position, self.min_frames, self.max_frames, self.noise_key = torch.zeros(
             4, slots, dtype=torch.int64, device=device
         )
@@ -40,7 +40,7 @@ class RowState:
 
     def start(self, slot: int, *, position: int, min_frames: int, max_frames: int, noise_key: int) -> None:
         # `fill_` is queued like a kernel, where assigning a number would wait for the device.
-        self.report[:, slot].fill_(0)
+        self.report[:2, slot].fill_(0)
         self.position[slot].fill_(position)
         self.min_frames[slot].fill_(min_frames)
         self.limit(slot, max_frames)
@@ -75,11 +75,14 @@ class RowState:
 class Span:
     """The tokens of one pass: row `i` of the batch adds `count[i]` tokens to slot `slots[i]`, from position `start[i]`.
 
-    Slots are distinct. Tokens past a row's count are padding and change no state.
+    Slots are distinct. Tokens past a row's count are padding and change no state. RoPE counts from `rope_start`, if a
+    model's differs from the place in the cache.
     """
 
-    def __init__(self, slots: torch.Tensor, start: torch.Tensor, count: torch.Tensor) -> None:
-        self.slots, self.start, self.count = slots, start, count
+    def __init__(
+        self, slots: torch.Tensor, start: torch.Tensor, count: torch.Tensor, rope_start: torch.Tensor | None = None
+    ) -> None:
+        self.slots, self.start, self.count, self.rope_start = slots, start, count, rope_start
 
 
 class HostSpan(Span):

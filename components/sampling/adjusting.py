@@ -1,6 +1,7 @@
 """A sampler's own `adjust`, in front of the shared draw."""
 
 import math
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from stepgraph.components.errors import InputError
 from stepgraph.components.kernels.base import Kernels
 from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.plain import barred_ids
+from stepgraph.components.sampling.plain import barred_ids, guided
 from stepgraph.components.sampling.samplers import Sampler
 from stepgraph.components.sampling.state import Draw
 
@@ -42,5 +43,6 @@ class _Adjusting:
 
     def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
         barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, span.slots)
-        logits[:, 0] = self._sampler.adjust(logits[:, 0].masked_fill(barred, -math.inf))
-        self._kernels.sample(logits, draw, span, out)
+        adjusted = logits.new_empty(len(logits), 1, logits.shape[2])
+        adjusted[:, 0] = self._sampler.adjust(guided(logits, draw, span.slots).masked_fill(barred, -math.inf))
+        self._kernels.sample(adjusted, replace(draw, guidance=None), span, out)

@@ -31,6 +31,19 @@ def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Te
     return codes
 
 
+def guided(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
+    """From `[rows, branches, vocabulary]` to the logits to draw from, `[rows, vocabulary]`. Broken ones stay broken."""
+    main = logits[:, 0]
+    if draw.guidance is None:
+        return main
+    vocabulary, filter_k = main.shape[1], draw.guidance.filter_k[slots, None]
+    mixed = main + draw.guidance.weight[slots, None] * (main - logits[:, 1])
+    kept = mixed >= mixed.sort(1, descending=True).values.gather(1, filter_k.clamp(1, vocabulary) - 1)
+    any_open = (kept & ~barred_ids(torch.arange(vocabulary, device=main.device), draw, slots)).any(1, keepdim=True)
+    filtered = main.where(kept | ~any_open, -math.inf).where(mixed < math.inf, math.nan)
+    return torch.where((filter_k > 0) & (filter_k < vocabulary), filtered, main)
+
+
 def barred_ids(ids: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
     """Which of `ids` the rows may not draw now. It broadcasts to `[rows, ids]`."""
     barred = ids >= draw.open_ids

@@ -9,6 +9,7 @@ import torch
 from stepgraph.components.errors import InputError, brief, check_choice, check_integer, check_number
 
 DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
+OTHER_HEADS = ("depth", "action")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ def check_sampling_value(key: str, value: object) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler:
-    """A value of None is the model's own. `depth` holds the values of the head that draws a frame's later codes."""
+    """A value of None is the model's own.
+
+    `depth` holds the values of the head that draws a frame's later codes, and `action` of one that paces the words.
+    """
 
     name: ClassVar[str]
     _head_keys: ClassVar[tuple[str, ...]] = ()
@@ -47,17 +51,21 @@ class Sampler:
     repetition_penalty: float | None = None
     penalty_window: int | None = None
     depth: Mapping[str, float | None] = field(default_factory=dict)
+    action: Mapping[str, float | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.depth, Mapping):
-            raise InputError(f"sampler.depth is {brief(self.depth)}. Set its keys, as in sampler.depth.top_k=20.")
-        for key in self.depth:
-            if not self._head_keys:
-                raise InputError(f"sampler={self.name} takes no sampler.depth.{key}. Use sampler=top_k or top_p.")
-            check_choice("A key of sampler.depth", key, self._head_keys)
-        for prefix, values in (("sampler", self._first_head()), ("sampler.depth", _given(self.depth))):
-            for key, value in values.items():
-                check_sampling_value(f"{prefix}.{key}", value)
+        for key, value in self._first_head().items():
+            check_sampling_value(f"sampler.{key}", value)
+        for head in OTHER_HEADS:
+            values = getattr(self, head)
+            if not isinstance(values, Mapping):
+                raise InputError(f"sampler.{head} is {brief(values)}. Set its keys, as in sampler.{head}.top_k=20.")
+            for key in values:
+                if not self._head_keys:
+                    raise InputError(f"sampler={self.name} takes no sampler.{head}.{key}. Use sampler=top_k or top_p.")
+                check_choice(f"A key of sampler.{head}", key, self._head_keys)
+            for key, value in _given(values).items():
+                check_sampling_value(f"sampler.{head}.{key}", value)
 
     def adjust(self, logits: torch.Tensor) -> torch.Tensor:
         """For a subclass: change float32 `[rows, vocabulary]` before each draw. It is captured with the step."""
@@ -66,8 +74,9 @@ class Sampler:
     def first_values(self, own: SamplingValues) -> SamplingValues:
         return replace(self._defaults(own), **self._first_head())
 
-    def depth_values(self, own: SamplingValues) -> SamplingValues:
-        return replace(self._defaults(own), **_given(self.depth))
+    def head_values(self, head: str, own: SamplingValues) -> SamplingValues:
+        """For one of `OTHER_HEADS`."""
+        return replace(self._defaults(own), **_given(getattr(self, head)))
 
     def _first_head(self) -> dict:
         return _given({key: getattr(self, key) for key in (*self._head_keys, "repetition_penalty", "penalty_window")})

@@ -41,6 +41,19 @@ class HeadState:
         self.last_drawn[slot].index_copy_(0, table[0], table[1])
 
 
+class GuidanceState:
+    """Guidance that picks candidates: the `filter_k` ids that rank highest in `main + weight * (main - other)`, ties
+    included. The draw among them is by the main branch's own logits. A `filter_k` of 0 turns it off."""
+
+    def __init__(self, slots: int, device: torch.device) -> None:
+        self.weight = torch.zeros(slots, dtype=torch.float32, device=device)
+        self.filter_k = torch.zeros(slots, dtype=torch.int64, device=device)
+
+    def start(self, slot: int, weight: float, filter_k: int) -> None:
+        self.weight[slot].fill_(float(weight))
+        self.filter_k[slot].fill_(int(filter_k))
+
+
 @dataclass(frozen=True)
 class Draw:
     """One draw of a frame. It writes `rows.codes[codebook]`, and halts a row on an end id or on broken logits.
@@ -54,3 +67,5 @@ class Draw:
     open_ids: int  # ids from here on are barred, but for the end ids
     end_ids: torch.Tensor | None = None  # int64 [ends]; barred until the row has min_frames frames
     table: torch.Tensor | None = None  # [vocabulary, width]: the next pass's input for each code
+    adds: bool = False  # that row is added to what the input already holds
+    guidance: GuidanceState | None = None  # for logits of two branches; if it leaves no open id, it is ignored

@@ -2,6 +2,7 @@
 defaults:
   - /model: qwen3_tts_0.6b
   - /codec: qwen3_tts_12hz
+  - /output: sound
   - _self_
 
 pipeline:
@@ -21,8 +22,3 @@ input:
   xvector_only: false # true: clone from the speaker embedding alone, with no transcript
   ref_pad_seconds: 0.0 # silence to add after the recording
   ref_trim: false # true: cut the silence at both its ends
-
-output:
-  path: null # a copy of the sound: .wav, .flac, .mp3, .opus or .ogg
-  sample_rate: null # null: the codec's
-  trim_silence: false # true: withhold silent opening frames

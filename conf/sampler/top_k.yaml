@@ -7,3 +7,6 @@ penalty_window: null # frames; null: all
 depth: # the head that draws a frame's later codes
   temperature: null
   top_k: null
+action: # Dia2's head that moves on to the next word
+  temperature: null
+  top_k: null

@@ -69,7 +69,7 @@ class TokenFrames(FrameMaker):
         layers = self._network.segments(self._kernels, hidden, self.cache, span)
         return Step("prefill", [Stage("backbone", [Segment(embed), *layers])])
 
-    def step(self, span: Span) -> Step:
+    def step(self, span: Span, branches: int = 1) -> Step:
         network, rows, slots = self._network, self.rows, span.slots
         hidden = network.new_hidden(len(slots), 1)
 

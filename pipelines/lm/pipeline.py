@@ -66,8 +66,6 @@ class LM(Pipeline[TextRequest]):
         if not isinstance(request, TextRequest):
             raise InputError(f"The request is {brief(request)}. Give a TextRequest, as in TextRequest('Hello.').")
         model, sampler = self._model, self._sampler_for(request)
-        if key := next((key for key, value in sampler.depth.items() if value is not None), None):
-            raise InputError(f"sampler.depth.{key} is set, and a language model has one head. Use sampler.{key}.")
         check_characters("The text", len(request.text), self._cache)
         ids = np.array(model.encode(request.text, request.chat), dtype=np.int64)
         if not len(ids):

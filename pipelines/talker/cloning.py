@@ -1,8 +1,8 @@
 """From a reference recording to a `Voice`."""
 
 import logging
-import threading
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from stepgraph.components.errors import GenerationError, InputError
 from stepgraph.components.loading.weights import WeightReader, WeightSource
 from stepgraph.components.models.qwen3_tts import Qwen3TTS
 from stepgraph.components.models.speaker_encoder import SpeakerEncoder
-from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.on_demand import OnDemand
 from stepgraph.components.text.pace import speaking_seconds
 from stepgraph.components.text.sentences import has_speech
 from stepgraph.pipelines.talker.request import Reference, SpeechRequest
@@ -39,14 +39,11 @@ class Clip:
 
 
 class Cloner:
-    """The encoders load with the first reference, and run in the caller's thread beside the loop."""
-
     def __init__(
         self, model: Qwen3TTS, codec: Qwen3TTSCodecLayout, codec_source: WeightSource, device: torch.device
     ) -> None:
-        self._model, self._codec, self._codec_source, self._device = model, codec, codec_source, device
-        self._lock = threading.Lock()
-        self._loaded: tuple[Lane, SpeakerEncoder, MimiEncoder] | None = None
+        self._model, self._codec, self._device = model, codec, device
+        self.encoders = OnDemand(device, partial(_load_encoders, model, codec, codec_source, device))
 
     def read(self, reference: Reference) -> Clip:
         """Check a reference, on the host alone."""
@@ -72,26 +69,20 @@ class Cloner:
         assert layout is not None
         if clip.text is not None:
             _compare_lengths(spoken_seconds(clip.audio, rate), speaking_seconds(clip.text))
-        with self._lock:
-            lane, speaker_encoder, codec_encoder = self._loaded = self._loaded or self._load()
-            with lane.active():
-                embedding = speaker_encoder.embed(torch.from_numpy(resample(clip.audio, rate, layout.sample_rate)))
-                if not embedding.isfinite().all():
-                    raise GenerationError("The speaker encoder produced NaN. Check that its checkpoint is intact.")
-                if clip.text is None:
-                    return Voice(embedding.cpu().numpy())
-                codes = codec_encoder.encode(torch.from_numpy(np.pad(clip.audio, (0, clip.padding))).to(self._device))
-                return self._checked(Voice(embedding.cpu().numpy(), codes.cpu().numpy(), clip.text))
+        with self.encoders.use() as (speaker_encoder, codec_encoder):
+            embedding = speaker_encoder.embed(torch.from_numpy(resample(clip.audio, rate, layout.sample_rate)))
+            if not embedding.isfinite().all():
+                raise GenerationError("The speaker encoder produced NaN. Check that its checkpoint is intact.")
+            if clip.text is None:
+                return Voice(embedding.cpu().numpy())
+            codes = codec_encoder.encode(torch.from_numpy(np.pad(clip.audio, (0, clip.padding))).to(self._device))
+            return self._checked(Voice(embedding.cpu().numpy(), codes.cpu().numpy(), clip.text))
 
     def checked_voice(self, request: SpeechRequest) -> Voice | None:
         if request.voice is None:
             return None
         voice = request.voice if isinstance(request.voice, Voice) else Voice.load(request.voice)
         return self._checked(Voice(voice.embedding) if request.xvector_only else voice)
-
-    def release(self) -> None:
-        with self._lock:
-            self._loaded = None
 
     def _checked(self, voice: Voice) -> Voice:
         layout, width = self._model.layout, len(voice.embedding)
@@ -108,15 +99,15 @@ class Cloner:
             )
         return voice
 
-    def _load(self) -> tuple[Lane, SpeakerEncoder, MimiEncoder]:
-        lane, layout = Lane(self._device), self._model.layout.speaker_encoder
-        assert layout is not None
-        with lane.active():
-            return (
-                lane,
-                SpeakerEncoder(layout, WeightReader(self._model.source, self._device, torch.float32)),
-                MimiEncoder(self._codec.encoder(), WeightReader(self._codec_source, self._device, torch.float32)),
-            )
+
+def _load_encoders(
+    model: Qwen3TTS, codec: Qwen3TTSCodecLayout, codec_source: WeightSource, device: torch.device
+) -> tuple[SpeakerEncoder, MimiEncoder]:
+    assert model.layout.speaker_encoder is not None
+    return (
+        SpeakerEncoder(model.layout.speaker_encoder, WeightReader(model.source, device, torch.float32)),
+        MimiEncoder(codec.encoder(), WeightReader(codec_source, device, torch.float32)),
+    )
 
 
 def _compare_lengths(spoken: float, written: float) -> None:

@@ -2,6 +2,10 @@
 
 from collections import deque
 
+import numpy as np
+
+from stepgraph.pipelines.job import Job
+
 SLOWEST_PACE = 2.5  # times as long as ordinary speech
 SPARE_SECONDS = 3.0  # for the silence before and after
 LOOP_FRAMES, LONGEST_CYCLE = 50, 8  # 4 s: longer than any pause, in which one code may rightly repeat
@@ -17,6 +21,11 @@ class LoopGuard:
     def __init__(self) -> None:
         self._recent: deque[int] = deque(maxlen=LONGEST_CYCLE)  # newest first
         self._repeats = [0] * LONGEST_CYCLE  # how many codes running equal the one 1, 2, ... frames before
+
+    def collate(self, job: Job, codes: np.ndarray) -> list[np.ndarray]:
+        if self(int(codes[0])) and job.steps >= job.min_frames:
+            job.halt_reason = "loop"
+        return [codes]
 
     def __call__(self, code: int) -> bool:
         for age, earlier in enumerate(self._recent):

@@ -9,7 +9,7 @@ from stepgraph.components.cache.options import Cache
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.graph.step import Segment, Stage, Step
 from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import Linear, Norm, tensors_of
+from stepgraph.components.kernels.operands import tensors_of
 from stepgraph.components.kernels.plain import normalize
 from stepgraph.components.models.qwen3_tts import Qwen3TTSWeights
 from stepgraph.components.models.qwen3_tts_layout import Qwen3TTSLayout
@@ -17,6 +17,7 @@ from stepgraph.components.runtime.lane import Lane, upload
 from stepgraph.components.runtime.rows import RowState, Span
 from stepgraph.components.sampling.samplers import SamplingValues
 from stepgraph.components.sampling.state import Draw, HeadState
+from stepgraph.pipelines.drawing import draw_segment
 from stepgraph.pipelines.parts import FrameMaker
 from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
 from stepgraph.pipelines.talker.prompt import NO_CODE, Prompt
@@ -118,7 +119,7 @@ class TalkerFrames(FrameMaker):
         layers = talker.segments(self._kernels, hidden, self.cache, span)
         return Step("prefill", [Stage("backbone", [Segment(gather), *layers])])
 
-    def step(self, span: Span) -> Step:
+    def step(self, span: Span, branches: int = 1) -> Step:
         weights, layout, batch = self._weights, self._layout, len(span.slots)
         hidden = weights.talker.new_hidden(batch, 1)
         # The predictor's first two positions, the talker's output and code 0, share one pass.
@@ -126,7 +127,9 @@ class TalkerFrames(FrameMaker):
 
         tables = [*weights.predictor_tables, None]
         first_draw = Draw(self.rows, self._first_head, 0, layout.first_codes, self._end_ids, tables[0])
-        first_code = self._draw_segment(hidden, weights.talker.norm, weights.head, first_draw, span, opening[:, 1:])
+        first_code = draw_segment(
+            self._kernels, hidden, weights.talker.norm, weights.head, first_draw, span, opening[:, 1:]
+        )
         stages = [
             Stage("embed", [self._input_segment(span, hidden)]),
             Stage("backbone", weights.talker.segments(self._kernels, hidden, self.cache, span)),
@@ -138,7 +141,7 @@ class TalkerFrames(FrameMaker):
             start, count = torch.full_like(span.slots, codebook + 1 - steps), torch.full_like(span.slots, steps)
             layers = weights.predictor.segments(self._kernels, x, self._depth_cache, Span(span.slots, start, count))
             draw = Draw(self.rows, self._depth_head, codebook, layout.depth_vocabulary, table=tables[codebook])
-            code = self._draw_segment(x[:, -1:], weights.predictor.norm, head, draw, span, depth_hidden)
+            code = draw_segment(self._kernels, x[:, -1:], weights.predictor.norm, head, draw, span, depth_hidden)
             stages.append(Stage(f"depth {codebook}", [*layers, code]))
         return Step("frame", [*stages, Stage("advance", [Segment(self.rows.advance)])])
 
@@ -164,13 +167,3 @@ class TalkerFrames(FrameMaker):
                 self._kernels.project(hidden, projection, norm=norm, out=out)
 
         return Segment(hand_over, tensors_of([norm, projection]))
-
-    def _draw_segment(
-        self, hidden: torch.Tensor, norm: Norm | None, head: Linear, draw: Draw, span: Span, next_input: torch.Tensor
-    ) -> Segment:
-        def sample() -> None:
-            logits = hidden.new_empty(len(hidden), 1, head.outputs, dtype=torch.float32)
-            self._kernels.project(hidden, head, norm=norm, out=logits)
-            self._kernels.sample(logits, draw, span, next_input)
-
-        return Segment(sample, tensors_of([norm, head]))

@@ -9,26 +9,22 @@ import torch
 
 from stepgraph.components.audio.recording import Recording
 from stepgraph.components.cache.options import Cache
-from stepgraph.components.cache.storage import CacheShape
 from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodec
-from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
-from stepgraph.components.codecs.streaming import StreamingCodec
-from stepgraph.components.errors import InputError, brief, check_part, check_text
+from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
+from stepgraph.components.errors import InputError, brief, check_text
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.kernels.base import KernelChoice, Kernels
-from stepgraph.components.kernels.operands import bytes_of
-from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.models.qwen3_tts import DEFAULT_CHECKPOINT, Qwen3TTS
-from stepgraph.components.runtime.device import DTYPES, choose_dtype
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.sampling.samplers import Sampler
 from stepgraph.components.text.wrapping import unwrap
 from stepgraph.pipelines.job import Job
 from stepgraph.pipelines.live_text import LiveText
 from stepgraph.pipelines.parts import Parts
-from stepgraph.pipelines.pipeline import Pipeline, Plan
-from stepgraph.pipelines.request import check_characters, pop_text
+from stepgraph.pipelines.pipeline import Plan
+from stepgraph.pipelines.request import check_characters, pop_text, refuse_beside_demo
+from stepgraph.pipelines.sound import SoundPipeline
 from stepgraph.pipelines.talker.cloning import Cloner
 from stepgraph.pipelines.talker.frames import TalkerFrames
 from stepgraph.pipelines.talker.languages import languages
@@ -40,11 +36,9 @@ from stepgraph.pipelines.talker.voice import Voice
 
 DEMO_TEXT = "Hello from stepgraph. Each frame is one replay of one graph."
 DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
-MOST_FITTED_ROWS = {"cuda": 16, "cpu": 4}
-CACHE_SHARE = 0.25  # of a card's memory, for the rows that a long text is given
 
 
-class Talker(Pipeline[SpeechRequest]):
+class Talker(SoundPipeline[SpeechRequest]):
     """Qwen3-TTS from text to sound. `model` is a `Qwen3TTS`, a hub id or a folder; `rows` pieces can run at once."""
 
     name = "talker"
@@ -52,6 +46,7 @@ class Talker(Pipeline[SpeechRequest]):
         *("text", "text_file", "speaker", "language", "instruct", "stream_text", "voice"),
         *(*REFERENCE_KEYS, "ref_text_file"),
     )
+    _other_heads = ("depth",)
 
     def __init__(
         self,
@@ -69,12 +64,12 @@ class Talker(Pipeline[SpeechRequest]):
         super().__init__(
             graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
         )
-        check_part("codec", codec, "open", "stepgraph.Qwen3TTSCodec()")
-        if not isinstance(model, Qwen3TTS | str | os.PathLike):
-            raise InputError(f"model is a {type(model).__name__}, and pipeline=talker needs a Qwen3TTS.")
-        self._model = model if isinstance(model, Qwen3TTS) else Qwen3TTS(model)
-        self._codec = codec or Qwen3TTSCodec()
-        self._codec_layout, self._codec_source = self._codec.open(self._model)
+        self._codec = codec = self._check_kind("codec", codec or Qwen3TTSCodec(), Qwen3TTSCodec)
+        self._model = (
+            Qwen3TTS(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, Qwen3TTS)
+        )
+        self._codec_layout, self._codec_source = codec.open(self._model)
+        self._backbone = self._model.layout.talker
         self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
         self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._codec_layout.codebooks
         self._cloner = Cloner(self._model, self._codec_layout, self._codec_source, self.device)
@@ -106,28 +101,13 @@ class Talker(Pipeline[SpeechRequest]):
         ref_text, options = pop_text(options, "ref_text", unwrap)
         options["ref_text"] = ref_text
         if text is None:
-            for key in ("instruct", "ref_audio", "ref_text", "voice"):
-                if options.get(key) is not None:
-                    raise InputError(
-                        f"input.{key} is set, but there is nothing to say. Give input.text or input.text_file."
-                    )
+            refuse_beside_demo(options, ("instruct", "ref_audio", "ref_text", "voice"))
             text, options["instruct"] = DEMO_TEXT, DEMO_VOICE if self._model.layout.kind == "voice_design" else None
         check_text("input.text", text)
         return SpeechRequest(text, **options, **common)
 
-    def fit_rows(self, request: SpeechRequest) -> int:
-        """One for each piece, as far as the device suits."""
-        self._rows = min(self._plan(request).pieces, MOST_FITTED_ROWS[self.device.type])
-        if self._rows > 1 and self.device.type == "cuda":
-            talker, (dtype, _) = self._model.layout.talker, choose_dtype(self._dtype, self.device)
-            shape = CacheShape(talker.layers, talker.kv_heads, talker.head_dim, torch.device("meta"), dtype)
-            row_bytes = self._cache.allocate(shape, 1, prompt_pass=1).storage.nbytes
-            room = CACHE_SHARE * torch.cuda.get_device_properties(self.device).total_memory
-            self._rows = max(min(self._rows, int(room // row_bytes)), 1)
-        return self._rows
-
     def close(self) -> None:
-        self._cloner.release()
+        self._cloner.encoders.release()
         super().close()
 
     def _plan(self, request: SpeechRequest) -> Plan:
@@ -155,14 +135,8 @@ class Talker(Pipeline[SpeechRequest]):
         return Plan(start, script.pieces, script.typical_frames, live)
 
     def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
-        codec_lane, chunk_frames = Lane(self.device), self._codec.chunk_frames
-        with codec_lane.active():
-            reader = WeightReader(self._codec_source, self.device, DTYPES.get(self._codec.dtype, dtype))
-            decoder = Qwen3TTSCodecDecoder(self._codec_layout, reader, self._rows, chunk_frames)
-        placement.keep(bytes_of(decoder.weights))
-        clones = self._model.layout.kind == "base"
-        codec = StreamingCodec(decoder, kernels, self._graph, codec_lane, self._rows, chunk_frames, clones)
-
+        read, clones = partial(read_decoder, self._codec_layout), self._model.layout.kind == "base"
+        codec = self._build_codec(read, kernels, dtype, placement, takes_context=clones)
         weights = self._model.load(self.device, dtype, placement)
         maker = TalkerFrames(self._model.layout, weights, kernels, self._cache, self._graph, lane, self._rows)
         return Parts(maker, codec, self._model.source.fingerprint())

@@ -6,13 +6,10 @@ from dataclasses import KW_ONLY, dataclass, fields
 
 from stepgraph.components.audio.recording import Recording
 from stepgraph.components.errors import InputError, brief, check_flag, check_number, check_text
-from stepgraph.components.text.sentences import has_speech
-from stepgraph.pipelines.request import SoundRequest
+from stepgraph.pipelines.request import SoundRequest, check_spoken_text
 from stepgraph.pipelines.talker.voice import Voice, check_transcript
 
-MAX_CHARACTERS = 1_000_000  # about 18 hours of English
 MAX_PAD_SECONDS = 5
-EMPTY_TEXT = "The text is empty. Give at least one character to say."
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class SpeechRequest(SoundRequest):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.text, str):
-            _check_whole_text(self.text)
+            check_spoken_text(self.text)
         elif isinstance(self.text, bytes | bytearray) or not isinstance(self.text, Iterable | AsyncIterable):
             raise InputError(f"input.text is {brief(self.text)}. Give text, or an iterator of text.")
         for key in ("speaker", "language", "instruct"):
@@ -78,11 +75,3 @@ class SpeechRequest(SoundRequest):
     @property
     def reference(self) -> Reference | None:
         return None if self.ref_audio is None else Reference(*(getattr(self, key) for key in REFERENCE_KEYS))
-
-
-def _check_whole_text(text: str) -> None:
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"The text has {len(text)} characters, over the limit of {MAX_CHARACTERS}. Split it.")
-    check_text("input.text", text)
-    if not has_speech(text):
-        raise InputError(EMPTY_TEXT)

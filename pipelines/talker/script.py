@@ -3,21 +3,22 @@
 import logging
 import math
 from collections.abc import Iterator
-from itertools import accumulate, count, pairwise
+from itertools import count
 
 from stepgraph.components.cache.options import Cache
 from stepgraph.components.errors import InputError
 from stepgraph.components.models.qwen3_tts import Qwen3TTS
-from stepgraph.components.sampling.noise import INCREMENT, MAX_SEED
 from stepgraph.components.sampling.samplers import Sampler
 from stepgraph.components.text.pace import speaking_seconds
 from stepgraph.components.text.sentences import Splitter, has_speech, split
-from stepgraph.pipelines.job import UNBOUNDED, Job
+from stepgraph.pipelines.job import Job
 from stepgraph.pipelines.live_text import LiveText
+from stepgraph.pipelines.pieces import piece_bounds, piece_seed
+from stepgraph.pipelines.request import EMPTY_TEXT
 from stepgraph.pipelines.talker.ending import LoopGuard, budget_seconds
 from stepgraph.pipelines.talker.frames import Admission
 from stepgraph.pipelines.talker.prompt import Prompt, PromptWriter, turn_tokens
-from stepgraph.pipelines.talker.request import EMPTY_TEXT, SpeechRequest
+from stepgraph.pipelines.talker.request import SpeechRequest
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Script:
         self, request: SpeechRequest, model: Qwen3TTS, sampler: Sampler, cache: Cache, frames_per_second: float
     ) -> None:
         self._request, self._model, self._cache, self._frames_per_second = request, model, cache, frames_per_second
-        self._sampling = sampler.first_values(model.first_sampling), sampler.depth_values(model.depth_sampling)
+        self._sampling = sampler.first_values(model.first_sampling), sampler.head_values("depth", model.depth_sampling)
         texts = split(request.text, LONGEST_PIECE) if isinstance(request.text, str) else []
         self._turns = [turn_tokens(text, model.tokenizer) for text in texts]
         self._seconds = [speaking_seconds(text) for text in texts]
@@ -47,22 +48,20 @@ class Script:
         self._prompt(writer, max(self._turns, key=len, default=turn_tokens("a", self._model.tokenizer)), True)
 
     def jobs(self, writer: PromptWriter) -> Iterator[Job]:
-        """The pieces share `min_frames` by their lengths."""
-        wanted, ends = self._request.min_frames or 0, list(accumulate(self._seconds))
-        shares = (end - start for start, end in pairwise([0, *(round(wanted * end / ends[-1]) for end in ends)]))
         if self.pieces > 1:
             self._warn_of_drift()
-        for index, (turn, seconds, share) in enumerate(zip(self._turns, self._seconds, shares, strict=True)):
+        pieces = zip(self._turns, self._seconds, piece_bounds(self._request, self._seconds), strict=True)
+        for index, (turn, seconds, bounds) in enumerate(pieces):
             prompt = self._prompt(writer, turn, True)
             assert prompt is not None
-            job = self._new_job(index, prompt, writer, share, wanted - share)
+            job = self._new_job(index, prompt, writer, *bounds)
             job.is_last, job.is_paced = index == self.pieces - 1, self.pieces == 1
             self._complete(job, seconds)
             yield job
 
     def live_jobs(self, writer: PromptWriter, live: LiveText) -> Iterator[Job | None]:
         """A job is yielded as soon as it can start, and is then given its text as that comes."""
-        splitter = Splitter(LONGEST_PIECE, SHORTEST_LIVE_PIECE)
+        splitter, ((fewest, most),) = Splitter(LONGEST_PIECE, SHORTEST_LIVE_PIECE), piece_bounds(self._request, [1])
         for index in count():
             job = None
             for text, complete in self._growing_piece(splitter, live):
@@ -74,7 +73,7 @@ class Script:
                     continue
                 is_new = job is None
                 if job is None:
-                    job = self._new_job(index, prompt, writer, 0 if index else self._request.min_frames or 0, 0)
+                    job = self._new_job(index, prompt, writer, 0 if index else fewest, most)
                     job.is_last, job.is_paced = False, index == 0
                     if index == 1:
                         self._warn_of_drift()
@@ -118,20 +117,19 @@ class Script:
             self._cache.check_fits(prompt.length, prompt.positions - prompt.length)
         return prompt
 
-    def _new_job(self, index: int, prompt: Prompt, writer: PromptWriter, min_frames: int, others_frames: int) -> Job:
-        """`others_frames` are those that the request's other pieces must make."""
+    def _new_job(self, index: int, prompt: Prompt, writer: PromptWriter, min_frames: int, max_frames: int) -> Job:
         request = self._request
         as_asked = request.min_frames is not None and index == 0 and self.pieces == 1
         job = Job(
             Admission(prompt, *self._sampling),
             prompt.length,
-            seed=(int(request.seed) + index * INCREMENT) & MAX_SEED,
-            min_frames=int(min_frames if as_asked else max(min_frames, DEFAULT_MIN_FRAMES)),
-            max_frames=UNBOUNDED if request.max_frames is None else max(int(request.max_frames - others_frames), 1),
+            seed=piece_seed(request, index),
+            min_frames=min_frames if as_asked else max(min_frames, DEFAULT_MIN_FRAMES),
+            max_frames=max_frames,
             context=writer.context,
             text_frames=prompt.text_frames,
             open=True,
-            is_stuck=LoopGuard(),
+            collate=LoopGuard().collate,
         )
         if request.max_frames is None:
             limit = max(self._model.frame_budget, job.min_frames)

@@ -89,8 +89,7 @@ def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], 
     """The floor is the time to read a frame's weights and caches once, at the rate of a large copy on this device."""
     info = pipeline.info
     positions = statistics.mean(
-        sum(min(request.prompt_positions + request.frames / 2, info.cache_positions) for request in batch)
-        for batch in timed
+        sum(r.branches * min(r.prompt_positions + r.frames / 2, info.cache_positions) for r in batch) for batch in timed
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
     bandwidth = measure_bandwidth(pipeline._loaded_loop().lane)

@@ -31,6 +31,7 @@ class TimedRequest:
     first_audio_seconds: float | None  # None if it made no frame
     frame_ms: np.ndarray  # until each frame's codes reached the host: from the request, then from the frame before
     prompt_positions: int
+    branches: int
 
     @property
     def ms_per_frame(self) -> float:
@@ -96,6 +97,7 @@ def timed_batch(
         times = stream._order.frame_times.copy()
         if len(times) != times.maxlen:
             times.appendleft(begin)
+        positions, branches = stream._first_job_shape or (0, 1)
         timed.append(
             TimedRequest(
                 request,
@@ -106,7 +108,8 @@ def timed_batch(
                 seconds=ends[row],
                 first_audio_seconds=firsts.get(row),
                 frame_ms=1e3 * np.diff(list(times))[: frames[row]],
-                prompt_positions=stream._prompt_positions,
+                prompt_positions=positions,
+                branches=branches,
             )
         )
     return timed

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 import stepgraph
+from stepgraph.components.text.subtitles import subrip
 from stepgraph.components.tracking.metrics import METRIC_KEYS
-from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, TEXT, TRACE, encode_array
+from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, SUBTITLES, TEXT, TRACE, encode_array
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.tasks.measure import Outcome
 from stepgraph.pipelines.tasks.profile import stage_lines
@@ -40,11 +41,17 @@ SHOWN_CHARACTERS = 2000
 
 
 def files_of(outcome: Outcome, take: Take) -> dict[str, bytes | Path]:
-    return {**take.finish(), FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32))}
+    files: dict[str, bytes | Path] = {
+        **take.finish(),
+        FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
+    }
+    if take.timestamps:
+        files[SUBTITLES] = subrip(take.timestamps, outcome.saved.audio_seconds).encode()
+    return files
 
 
-def result_of(pipeline: Pipeline, outcome: Outcome) -> dict[str, Any]:
-    """It holds none of the user's text."""
+def result_of(pipeline: Pipeline, outcome: Outcome, take: Take) -> dict[str, Any]:
+    """Of the user's text it holds only the words of any timestamps."""
     saved, info = outcome.saved, pipeline.info
     metrics = {key: outcome.metrics.get(key) for key in METRIC_KEYS}
     return {
@@ -52,6 +59,7 @@ def result_of(pipeline: Pipeline, outcome: Outcome) -> dict[str, Any]:
         "frames": saved.frames,
         "finish_reason": saved.finish_reason,
         "pieces": list(map(asdict, saved.pieces)),
+        **({"timestamps": take.timestamps} if pipeline.times_words else {}),
         "sample_rate": pipeline.rate_of(saved.request) or None,
         "audio_seconds": saved.audio_seconds if pipeline.sample_rate else None,
         "seed": saved.request.seed,
@@ -76,6 +84,8 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
         lines = {"audio": str(folder / AUDIO), "length": f"{result['audio_seconds']:.2f} s, {length}"}
     else:
         lines = {"text": f"{folder / TEXT}\n{_opening_of(folder / TEXT)}", "length": length}
+    if result.get("timestamps"):
+        lines["subtitles"] = str(folder / SUBTITLES)
     noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""
     lines["model"] = f"{result['checkpoint']}{noise}"
     lines["engine"] = "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result)

@@ -20,6 +20,7 @@ class Take:
         self._folder, self._codebooks, self._frames = folder, codebooks, 0
         self._drafts = {name: draft_of(folder / name) for name in (AUDIO if sample_rate else TEXT, CODES)}
         self._sample_rate, self._open = sample_rate, ExitStack()
+        self.timestamps: list[tuple[str, float]] = []
 
     def __enter__(self) -> Self:
         with self._writing():
@@ -35,6 +36,7 @@ class Take:
     def add(self, chunk: Chunk) -> None:
         with self._writing():
             self._codes.write(chunk.codes.astype("<i8").tobytes())
+            self.timestamps += chunk.timestamps
             self._frames += len(chunk.codes)
             if self._sample_rate:
                 self._audio.write(chunk.audio)

@@ -186,7 +186,9 @@ def test_a_run_on_random_weights_says_so_everywhere(command, tmp_path):
     assert all("noise" in said for said in (output, errors, result["notices"][0]))
 
 
-OPTIONS = [path for path in sorted((ROOT / "conf").glob("*/*.yaml")) if path.parent.name != "experiment"]
+OPTIONS = [
+    path for path in sorted((ROOT / "conf").glob("*/*.yaml")) if path.parent.name not in ("experiment", "output")
+]
 
 
 @pytest.mark.parametrize("path", OPTIONS, ids=lambda path: path.stem)

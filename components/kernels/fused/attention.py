@@ -16,6 +16,7 @@ from stepgraph.components.kernels.fused.attention_parts import (
     pinned_of,
     ring_index,
     rope_factors,
+    rope_start_of,
     rotated,
 )
 from stepgraph.components.kernels.fused.ordering import wait_for_inputs
@@ -24,7 +25,7 @@ from stepgraph.components.kernels.fused.ordering import wait_for_inputs
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def attend_one(
     qkv, query_gain, key_gain, frequencies, keys, values, out,
-    slots, starts, counts, pins, capacity, window, reach, scale, eps,
+    slots, starts, counts, rope_starts, pins, capacity, window, reach, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -38,8 +39,9 @@ def attend_one(
     base = (slot * KV_HEADS + kv_head) * capacity * D
     keys, values = keys + base, values + base
     first_keys, first_values = load_past(keys, values, t, seen, past, d, D)
-    query_own, query_partner = rope_factors(position, frequencies, query_gain, d, D)
-    key_own, key_partner = rope_factors(position, frequencies, key_gain, d, D)
+    turned = rope_start_of(position, rope_starts, row)
+    query_own, query_partner = rope_factors(turned, frequencies, query_gain, d, D)
+    key_own, key_partner = rope_factors(turned, frequencies, key_gain, d, D)
     place = ring_index(position, pinned, capacity) * D + d
     wait_for_inputs(PDL, RELEASE_EARLY=True)
 
@@ -82,7 +84,7 @@ def _sees(position, other, pinned, window, reach):
 @triton.jit(do_not_specialize=[*SPAN_ARGUMENTS, "steps"])
 def attend_many(
     qkv, query_gain, key_gain, frequencies, keys, values, out,
-    slots, starts, counts, pins, capacity, window, reach, scale, eps,
+    slots, starts, counts, rope_starts, pins, capacity, window, reach, scale, eps,
     steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -95,8 +97,9 @@ def attend_many(
     start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
     base = (slot * KV_HEADS + kv_head) * capacity * D
     keys, values = keys + base, values + base
-    own, partner = rope_factors(start + q, frequencies, query_gain, d, D)
-    key_own, key_partner = rope_factors(start + q, frequencies, key_gain, d, D)
+    turned = rope_start_of(start, rope_starts, row)
+    own, partner = rope_factors(turned + q, frequencies, query_gain, d, D)
+    key_own, key_partner = rope_factors(turned + q, frequencies, key_gain, d, D)
     wait_for_inputs(PDL)
 
     qkv += row * steps * TOKEN
@@ -118,7 +121,7 @@ def attend_many(
     for block in range(0, own_block, BLOCK_Q):  # this pass's earlier tokens
         j = block + tl.arange(0, BLOCK_Q)
         mask = (j[:, None] < count) & (d < D)
-        key_own, key_partner = rope_factors(start + j[:, None], frequencies, key_gain, d, D)
+        key_own, key_partner = rope_factors(turned + j[:, None], frequencies, key_gain, d, D)
         earlier = rotated(new_keys + j[:, None] * TOKEN, mask, key_own, key_partner, eps, d, D, key_gain is not None)
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
         near = _sees(start + q, start + j[None, :], pinned, window, reach)

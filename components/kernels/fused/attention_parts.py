@@ -7,8 +7,15 @@ import triton
 import triton.language as tl
 
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
-SPAN_ARGUMENTS = ["slots", "starts", "counts", "capacity", "window", "reach"]
+SPAN_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "reach"]
 ANY_REACH = 2**30
+
+
+@triton.jit
+def rope_start_of(start, rope_starts, row):
+    if rope_starts is not None:
+        start = tl.load(rope_starts + row).to(tl.int32)
+    return start
 
 
 @triton.jit

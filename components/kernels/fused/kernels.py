@@ -11,9 +11,10 @@ from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.fused import attention as attention_kernels
 from stepgraph.components.kernels.fused import projection, sampling, split_attention, streaming, tiles, wide_sampling
 from stepgraph.components.kernels.fused.attention_parts import ANY_REACH
-from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import normalize
 from stepgraph.components.runtime.rows import Span
+from stepgraph.components.sampling.plain import guided
 from stepgraph.components.sampling.state import Draw
 
 
@@ -65,7 +66,7 @@ class FusedKernels:
         out = qkv.new_empty(rows, steps, heads * head_dim)
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         operands = (qkv, query_gain, key_gain, attention.frequencies, cache.keys, cache.values, out)
-        places = (span.slots, span.start, span.count)
+        places = (span.slots, span.start, span.count, span.rope_start)
         capacity, reach = cache.keys.shape[2], min(attention.window or ANY_REACH, ANY_REACH)
         view = (*places, cache.pinned, capacity, cache.window, reach)
         factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
@@ -93,35 +94,37 @@ class FusedKernels:
         return out
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, snake: Snake | None
+        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
         rows, steps, channels = x.shape
         reach = 0 if history is None else history.shape[1]
         out = x.new_empty(rows, reach + steps, channels)
-        tile = tiles.history(reach)
+        tile, snake = tiles.history(reach), before if isinstance(before, Snake) else None
         self._launch(
             streaming.extend,
             (cdiv(reach + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
             *(x.contiguous(), history, snake and snake.frequency, snake and snake.amplitude, out),
-            *(span.slots, span.count, steps, steps_per_token, reach, channels),
+            *(span.slots, span.count, steps, steps_per_token, reach, channels, before == "elu"),
             **tile,
         )
         return out
 
     def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
-        rows, head, (batch, _, vocabulary) = draw.rows, draw.head, logits.shape
+        rows, head, (batch, branches, vocabulary) = draw.rows, draw.head, logits.shape
         out = logits if out is None else out  # not written without a table
         width, ends = 1 if draw.table is None else out.shape[2], 0 if draw.end_ids is None else len(draw.end_ids)
-        outputs = (draw.table, out, out.stride(0), span.slots, rows.codes[draw.codebook], rows.halt, rows.frames)
+        outputs = (draw.table, out, *out.stride()[:2], span.slots, rows.codes[draw.codebook], rows.halt, rows.frames)
         noise = (rows.min_frames, rows.noise_key, head.temperature)
         barring = (head.penalty, head.penalty_window, head.last_drawn, draw.end_ids, draw.codebook, draw.open_ids)
-        tile = tiles.draw(vocabulary, width)
+        sizes, tile = (ends, vocabulary, width, out.shape[1], draw.adds), tiles.draw(vocabulary, width)
         if vocabulary <= tile["BLOCK_V"]:
-            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, ends, vocabulary, width)
+            guidance = (None, None) if draw.guidance is None else (draw.guidance.weight, draw.guidance.filter_k)
+            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, *guidance, branches, *sizes)
             self._launch(sampling.sample, (batch,), *arguments, **tile)
             return
         work, block = logits.new_empty(batch, 2, vocabulary), tiles.SCORING_BLOCK
+        logits = guided(logits, draw, span.slots).contiguous()
         scoring = (logits, work, span.slots, rows.frames, *noise, *barring, ends, vocabulary, block)
         self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), batch), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.last_drawn, draw.end_ids)
-        self._launch(wide_sampling.draw_scored, (batch,), work, *outputs, *values, ends, vocabulary, width, **tile)
+        self._launch(wide_sampling.draw_scored, (batch,), work, *outputs, *values, *sizes, **tile)

@@ -44,6 +44,7 @@ def project_few(
             gains += (tl.load(gain + i * BLOCK_K + k, inside, other=0.0),)
     wait_for_inputs(PDL, RELEASE_EARLY=ACTIVATION is not None or ACCUMULATE)
 
+    results = ()  # stored last: a store may alias `x`, so it would hold back the next token's loads
     for token in tl.static_range(ROWS * STEPS):
         source = x + token // STEPS * x_row_stride + token % STEPS * x_step_stride
         target = out + token // STEPS * out_row_stride + token % STEPS * out_step_stride + n
@@ -68,7 +69,10 @@ def project_few(
         y = _finish(y, up, bias, n, OUTPUTS, ACTIVATION)
         if ACCUMULATE:
             y += residual.to(tl.float32)
-        tl.store(target, y, n < OUTPUTS)
+        results += (y,)
+    for token in tl.static_range(ROWS * STEPS):
+        target = out + token // STEPS * out_row_stride + token % STEPS * out_step_stride + n
+        tl.store(target, results[token], n < OUTPUTS)
 
 
 @triton.jit(do_not_specialize=["tokens", "steps", "taps", "dilation"])

@@ -1,4 +1,4 @@
-"""Penalty, barred ids, top-k, top-p, the draw and the next embedding in one kernel, with no sort."""
+"""Guidance, penalty, barred ids, top-k, top-p, the draw and the next embedding in one kernel, with no sort."""
 
 import triton
 import triton.language as tl
@@ -18,9 +18,10 @@ from stepgraph.components.kernels.fused.sampling_parts import (
 
 @triton.jit(do_not_specialize=DRAW_ARGUMENTS)
 def sample(
-    logits, table, out, out_row_stride, slots, codes, halts, frames, min_frames, noise_keys,
+    logits, table, out, out_row_stride, out_branch_stride, slots, codes, halts, frames, min_frames, noise_keys,
     temperatures, top_ks, top_ps, penalties, penalty_windows, last_drawn, end_ids, codebook, open_ids,
-    ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr,
+    guidance_weights, filter_ks, BRANCHES: tl.constexpr,
+    ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr,
     BLOCK_V: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One row's draw, with the whole vocabulary in registers. All that needs no logits is done before the wait."""
@@ -34,23 +35,36 @@ def sample(
     barred = tl.where(is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
     if last_drawn is not None:
         penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, last_drawn, VOCABULARY)
+    if filter_ks is not None:
+        weight, filter_k = tl.load(guidance_weights + slot), tl.load(filter_ks + slot)
     wait_for_inputs(PDL, RELEASE_EARLY=True)
 
-    scores = tl.load(logits + row * VOCABULARY + ids, ids < VOCABULARY, other=0.0)
-    sound = scores < INFINITY
+    logits += row * BRANCHES * VOCABULARY + ids
+    scores = tl.load(logits, ids < VOCABULARY, other=0.0)
+    sound, ones = scores < INFINITY, tl.full((BLOCK_V,), 1, tl.int32)
+    candidates = tl.full((), VOCABULARY, tl.int32)
+    if filter_ks is not None:
+        mixed = scores + weight * (scores - tl.load(logits + VOCABULARY, ids < VOCABULARY, other=0.0))
+        if (filter_k > 0) & (filter_k < VOCABULARY):
+            sound &= mixed < INFINITY
+            ranks = ranks_of(tl.where(ids < VOCABULARY, mixed, -INFINITY))
+            kept = (ranks >= top_set_floor(ranks, ones, filter_k.to(tl.int32))) & ~barred
+            count = tl.sum(kept.to(tl.int32))
+            if count > 0:
+                scores, candidates = tl.where(kept, scores, -INFINITY), count
     if last_drawn is not None:
         scores = tl.where(scores < 0, scores * penalty, scores / penalty)
     scores = tl.where(barred | ~sound, -INFINITY, scores)
     verdict = tl.max(tl.where(sound, (scores > -INFINITY).to(tl.int32), 2))  # 1: all sound, and something to draw
     if temperature > 0:
         ranks = ranks_of(scores)
-        if (top_k > 0) & (top_k < VOCABULARY):
-            scores = tl.where(ranks >= top_set_floor(ranks, tl.full((BLOCK_V,), 1, tl.int32), top_k), scores, -INFINITY)
+        if (top_k > 0) & (top_k < candidates):
+            scores = tl.where(ranks >= top_set_floor(ranks, ones, top_k), scores, -INFINITY)
         if (top_p < 1) & (verdict == 1):
             weights = tl.exp((scores - tl.max(scores)) / tl.maximum(temperature, 1e-20))
             scores = tl.where(ranks >= top_set_floor(ranks, weights, top_p * tl.sum(weights)), scores, -INFINITY)
     code = tl.argmax(scores + jitter, 0)
     commit(
         code, verdict != 1, is_end(code, end_ids, ENDS), running, frame, slot, codes, halts, last_drawn,
-        table, out + row * out_row_stride, VOCABULARY, WIDTH, BLOCK_W,
+        table, out + row * out_row_stride, out_branch_stride, VOCABULARY, WIDTH, COPIES, ADDS, BLOCK_W,
     )  # fmt: skip

@@ -14,7 +14,7 @@ HALT_END, HALT_FAULT = tl.constexpr(int(Halt.END)), tl.constexpr(int(Halt.FAULT)
 INFINITY = tl.constexpr(float("inf"))
 
 ROW_ARGUMENTS = ["slots", "codes", "halts", "frames", "min_frames", "noise_keys"]
-HEAD_ARGUMENTS = ["temperatures", "top_ks", "top_ps", "penalties", "penalty_windows"]
+HEAD_ARGUMENTS = ["temperatures", "top_ks", "top_ps", "penalties", "penalty_windows", "guidance_weights", "filter_ks"]
 DRAW_ARGUMENTS = [*ROW_ARGUMENTS, *HEAD_ARGUMENTS, "codebook", "open_ids"]
 
 
@@ -62,12 +62,16 @@ def top_set_floor(ranks, weights, needed):
 
 @triton.jit
 def commit(
-    code, broken, ends, running, frame, slot, codes, halts, last_drawn, table, out,
-    VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, BLOCK_W: tl.constexpr,
+    code, broken, ends, running, frame, slot, codes, halts, last_drawn, table, out, out_branch_stride,
+    VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr, BLOCK_W: tl.constexpr,
 ):  # fmt: skip
     if table is not None:
         w = tl.arange(0, BLOCK_W)
-        tl.store(out + w, tl.load(table + code * WIDTH + w, w < WIDTH), w < WIDTH)
+        vector, inputs = tl.load(table + code * WIDTH + w, w < WIDTH), ()
+        for branch in tl.static_range(COPIES):
+            inputs += (vector + tl.load(out + branch * out_branch_stride + w, w < WIDTH) if ADDS else vector,)
+        for branch in tl.static_range(COPIES):
+            tl.store(out + branch * out_branch_stride + w, inputs[branch], w < WIDTH)
     tl.store(codes + slot, code, running)
     tl.store(halts + slot, tl.where(broken, HALT_FAULT, tl.where(ends, HALT_END, 0)), running)
     if last_drawn is not None:

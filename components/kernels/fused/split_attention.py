@@ -14,6 +14,7 @@ from stepgraph.components.kernels.fused.attention_parts import (
     mix,
     past_of,
     rope_factors,
+    rope_start_of,
     rotated,
 )
 from stepgraph.components.kernels.fused.ordering import wait_for_inputs
@@ -21,7 +22,8 @@ from stepgraph.components.kernels.fused.ordering import wait_for_inputs
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def attend_part(
-    qkv, query_gain, frequencies, keys, values, partial, sums, slots, starts, counts, capacity, reach, scale, eps,
+    qkv, query_gain, frequencies, keys, values, partial, sums,
+    slots, starts, counts, rope_starts, capacity, reach, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -36,7 +38,7 @@ def attend_part(
     base = (tl.load(slots + row) * KV_HEADS + kv_head) * capacity * D
     keys, values = keys + base, values + base
     first_keys, first_values = load_past(keys, values, begin + t[:, None], end, past, d, D)
-    own, partner = rope_factors(position, frequencies, query_gain, d, D)
+    own, partner = rope_factors(rope_start_of(position, rope_starts, row), frequencies, query_gain, d, D)
     wait_for_inputs(PDL)
 
     head, real = kv_head * GROUP + g, (g < GROUP) & (d < D)
@@ -57,7 +59,8 @@ def attend_part(
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def merge_parts(
     qkv, query_gain, key_gain, frequencies, keys, values, out, partial, sums,
-    slots, starts, counts, capacity, scale, eps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
+    slots, starts, counts, rope_starts, capacity, scale, eps,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One head's parts and the token's own key, which it works out while the parts still run."""
@@ -69,9 +72,10 @@ def merge_parts(
     place = ((tl.load(slots + row) * KV_HEADS + kv_head) * capacity + position % capacity) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
-    own, partner = rope_factors(position, frequencies, query_gain, d, D)
+    turned = rope_start_of(position, rope_starts, row)
+    own, partner = rope_factors(turned, frequencies, query_gain, d, D)
     query = rotated(qkv + head * D, d < D, own, partner, eps, d, D, query_gain is not None) * scale
-    own, partner = rope_factors(position, frequencies, key_gain, d, D)
+    own, partner = rope_factors(turned, frequencies, key_gain, d, D)
     key = rotated(qkv + (HEADS + kv_head) * D, d < D, own, partner, eps, d, D, key_gain is not None).to(value.dtype)
     own_score = tl.sum(query * key.to(tl.float32), 1, keep_dims=True)
     wait_for_inputs(PDL, RELEASE_EARLY=True)

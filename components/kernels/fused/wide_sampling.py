@@ -83,8 +83,9 @@ def _draw_from(lowest, peak, temperature, work, VOCABULARY: tl.constexpr, BLOCK_
 
 @triton.jit(do_not_specialize=DRAW_ARGUMENTS)
 def draw_scored(
-    work, table, out, out_row_stride, slots, codes, halts, frames, temperatures, top_ks, top_ps, last_drawn, end_ids,
-    ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr,
+    work, table, out, out_row_stride, out_branch_stride, slots, codes, halts, frames,
+    temperatures, top_ks, top_ps, last_drawn, end_ids,
+    ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr,
     BLOCK_V: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One row's draw. The nucleus is never listed: a draw outside it gives way to the draw among the likelier ids."""
@@ -116,5 +117,5 @@ def draw_scored(
             code = tl.where(in_doubt, likelier, code)
     commit(
         code, broken, is_end(code, end_ids, ENDS), running, frame, slot, codes, halts, last_drawn,
-        table, out + row * out_row_stride, VOCABULARY, WIDTH, BLOCK_W,
+        table, out + row * out_row_stride, out_branch_stride, VOCABULARY, WIDTH, COPIES, ADDS, BLOCK_W,
     )  # fmt: skip

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepgraph import AutoKernels, Qwen3TTS, Qwen3TTSCodec, WholeStep
-from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
+from stepgraph.components.codecs.decoder import TransformerCodecDecoder
+from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
 from stepgraph.components.codecs.streaming import StreamingCodec
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.lane import Lane
@@ -19,7 +20,9 @@ def streaming_codec(device, chunk_frames, slots=1, takes_context=False):
     lane = Lane(device)
     with lane.active():
         kernels, _ = AutoKernels().select(device, torch.float32)
-        decoder = Qwen3TTSCodecDecoder(layout, WeightReader(source, device, torch.float32), slots, chunk_frames)
+        decoder = TransformerCodecDecoder(
+            read_decoder(layout, WeightReader(source, device, torch.float32)), slots, chunk_frames
+        )
     return StreamingCodec(decoder, kernels, WholeStep(), lane, slots, chunk_frames, takes_context)
 
 

@@ -1,4 +1,4 @@
-"""Compile every kernel that the 0.6B talker and an LM launch, with no GPU, and print each one's shared memory."""
+"""Compile the kernels of the 0.6B talker, Dia2 1B and an LM with no GPU, and print the shared memory of each."""
 
 import json
 import sys
@@ -9,12 +9,14 @@ from triton.backends.compiler import GPUTarget
 
 from stepgraph import Eager, FlashCache, WindowedCache
 from stepgraph.assemble import build
-from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
+from stepgraph.components.codecs.decoder import TransformerCodecDecoder
+from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.kernels.fused.kernels import FusedKernels
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.runtime.rows import HostSpan
+from stepgraph.pipelines.dialogue.frames import DialogueFrames
 from stepgraph.pipelines.lm.frames import TokenFrames
 from stepgraph.pipelines.talker.frames import TalkerFrames
 from tests.support import MetaWeights, composed
@@ -52,10 +54,14 @@ def compile_all(capability, dtype):
     frames._embed_prompt(0, 64)
     frames._prefill(0, 64)
     layout, source = build(config, "codec").open(build(config, "model"))
-    codec = Qwen3TTSCodecDecoder(layout, WeightReader(MetaWeights(source.shapes), META, dtype), 1, 4)
+    codec = TransformerCodecDecoder(read_decoder(layout, WeightReader(MetaWeights(source.shapes), META, dtype)), 1, 4)
     codes, audio = torch.zeros(1, 4, 16, dtype=torch.int64, device=META), torch.zeros(1, 4 * 1920, 1, device=META)
+    dia2 = build(composed("pipeline=dialogue", "model=dia2_1b", "model.weights=random"), "model")
+    dia2.source = MetaWeights(dia2.source.shapes)
+    weights = dia2.load(META, dtype, Placement(META))
+    turns = DialogueFrames(dia2.layout, weights, kernels, WindowedCache(), Eager(), Lane(META), 1)
     span = HostSpan(1, META)
-    for step in (frames.step(span), tokens.step(span), codec.step(kernels, codes, span, audio)):
+    for step in (frames.step(span), tokens.step(span), turns.step(span, 2), codec.step(kernels, codes, span, audio)):
         for segment in step.segments:
             segment.run()
     return list(kernels.compiled.values())

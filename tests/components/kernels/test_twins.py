@@ -75,6 +75,9 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
         (1, [0, 7], [1, 1], 9, {"split_keys": True}),
         (1, [2199, 65], [1, 1], 2200, {"split_keys": True}),
         (1, [299, 40], [1, 0], 300, {"split_keys": True, "reach": 100}),
+        (1, [20, 7], [1, 1], 40, {"rope_start": [19, 30]}),
+        (1, [299, 40], [1, 1], 300, {"rope_start": [298, 0], "split_keys": True}),
+        (20, [9, 0], [20, 18], 40, {"rope_start": [8, 5]}),
         (2, [0, 0], [2, 2], 16, {}),
         (40, [70, 5], [37, 0], 110, {}),
         (4, [101, 2], [4, 3], 15, {"reach": 12}),
@@ -89,6 +92,7 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
     attention = Attention(4, 2, head_dim, head_dim**-0.5, frequencies, *norms, options.get("reach"))
     before, qkv = random(1, 2, 3, 2, capacity, head_dim), random(2, steps, 8 * head_dim)
     span = span_of([2, 0], start, count, device)
+    span.rope_start = torch.tensor(options["rope_start"], device=device) if "rope_start" in options else None
     layout = {"pins": "pinned" in options, "split_keys": "split_keys" in options}
     fused_cache, plain_cache = (KVCache(before.clone(), options.get("window"), **layout) for _ in range(2))
     for cache in (fused_cache, plain_cache) if "pinned" in options else ():
@@ -126,16 +130,17 @@ def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, ro
 
 
 @pytest.mark.parametrize(
-    ("reach", "steps_per_token", "activated"), [(0, 5, True), (2, 1, False), (54, 8, True), (6, 40, True)]
+    ("reach", "steps_per_token", "activation"),
+    [(0, 5, "snake"), (2, 1, None), (54, 8, "snake"), (6, 40, "snake"), (0, 3, "elu"), (2, 30, "elu")],
 )
-def test_extend(fused, random, device, reach, steps_per_token, activated):
-    snake = Snake(random(36).exp(), random(36).exp()) if activated else None
+def test_extend(fused, random, device, reach, steps_per_token, activation):
+    activation = Snake(random(36).exp(), random(36).exp()) if activation == "snake" else activation
     x, before = random(3, 4 * steps_per_token, 36), random(4, reach, 36)
     span = span_of([3, 0, 1], [0, 0, 0], [4, 1, 0], device)
     fused_history, plain_history = before.clone(), before.clone()
 
-    got = fused.extend(x, fused_history if reach else None, span, steps_per_token, snake)
-    expected = plain.extend(x, plain_history if reach else None, span, steps_per_token, snake)
+    got = fused.extend(x, fused_history if reach else None, span, steps_per_token, activation)
+    expected = plain.extend(x, plain_history if reach else None, span, steps_per_token, activation)
 
     assert_close(got, expected)
     assert_close(fused_history, plain_history)

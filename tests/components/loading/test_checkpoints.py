@@ -1,4 +1,3 @@
-import json
 import re
 
 import huggingface_hub
@@ -9,19 +8,14 @@ from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, T
 from stepgraph.assemble import build
 from stepgraph.components.codecs import qwen3_tts_layout as codec_layout
 from stepgraph.components.codecs.mimi_encoder import MimiEncoder
-from stepgraph.components.codecs.qwen3_tts_decoder import Qwen3TTSCodecDecoder
+from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.models.speaker_encoder import SpeakerEncoder
-from tests.support import DATA, TINY, TINY_WIDE, MetaWeights, composed, edit_json, edit_tensors
+from tests.support import DATA, TINY, TINY_WIDE, MetaWeights, composed, edit_json, edit_tensors, real_tensors
 
 META = torch.device("meta")
 HEAD = "talker.codec_head.weight"
-
-
-def real_tensors(name):
-    rows = (line.split("\t") for line in (DATA / f"tensors-{name}.tsv").read_text().splitlines()[1:])
-    return {tensor: tuple(json.loads(shape)) for tensor, shape in rows}
 
 
 @pytest.mark.parametrize(
@@ -33,7 +27,7 @@ def real_tensors(name):
 )
 def test_every_tensor_of_a_real_model_is_read(option, tensors):
     model = build(composed(f"model=qwen3_tts_{option}", "model.weights=random"), "model")
-    real = real_tensors(tensors)
+    real = real_tensors(DATA, tensors)
     assert model.layout.shapes() == real
     model.source = MetaWeights(real)
     model.load(META, torch.bfloat16, Placement(META))
@@ -45,14 +39,14 @@ def test_every_tensor_of_a_real_model_is_read(option, tensors):
 def test_every_tensor_of_the_real_codec_is_read_or_known_to_be_unused():
     config = composed("model=qwen3_tts_0.6b_base", "model.weights=random")
     layout, source = build(config, "codec").open(build(config, "model"))
-    real = real_tensors("speech_tokenizer")
+    real = real_tensors(DATA, "speech_tokenizer")
     assert source.shapes.items() <= real.items()
     unused = real.keys() - source.shapes.keys()
     assert all(re.match(codec_layout.UNUSED_WHEN_CLONING, name) for name in unused)
     # Projections for the other direction; a flag for each table; two tensors for each of the 16 codebooks not used.
     assert len(unused) == 4 + 32 + 2 * 16
     reader = WeightReader(MetaWeights(real), META, torch.bfloat16)
-    Qwen3TTSCodecDecoder(layout, reader, 1, 1)
+    read_decoder(layout, reader)
     MimiEncoder(layout.encoder(), reader)
     assert reader.source.read == set(source.shapes)
 

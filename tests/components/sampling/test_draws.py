@@ -1,6 +1,7 @@
 """What a draw does, on the plain sampler and on the fused one."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.rows import Halt, RowState
 from stepgraph.components.sampling.noise import gumbel_noise, noise_key
 from stepgraph.components.sampling.samplers import SamplingValues
-from stepgraph.components.sampling.state import Draw, HeadState
+from stepgraph.components.sampling.state import Draw, GuidanceState, HeadState
 from tests.support import span_of
 
 GREEDY = SamplingValues(temperature=0)
@@ -136,3 +137,49 @@ def test_noise_is_independent_across_seed_frame_and_codebook():
     series = torch.cat([noise(0, 0, 0), noise(1, 0, 0), noise(2**64 - 1, 0, 0), noise(0, 1, 0), noise(0, 0, 1)])
     assert (series.corrcoef() - torch.eye(5)).abs().max() < 0.03
     assert (series.mean(1) - 0.5772).abs().max() < 0.04
+
+
+def guided_drawer(kernels, device, values, guidances, vocabulary, open_ids):
+    """Returns a function from both branches' logits to the codes, and the drawer."""
+    drawer, state = Drawer(kernels, device, values, vocabulary, open_ids), GuidanceState(len(values), device)
+    for slot, guidance in enumerate(guidances):
+        state.start(slot, *guidance)
+    draw, drawer.embedded = (
+        replace(drawer.draw, guidance=state, adds=True),
+        torch.ones(len(values), 2, 5, device=device),
+    )
+
+    def sample(logits):
+        logits = torch.as_tensor(logits, device=device).float().expand(len(values), 2, -1).contiguous()
+        kernels.sample(logits, draw, drawer.span, drawer.embedded)
+        drawer.rows.advance()
+        return drawer.rows.codes[1].tolist()
+
+    return sample, drawer
+
+
+def test_guidance_picks_candidates_and_the_main_branch_chooses_among_them(kernels, device):
+    main, other = [4, 3, 2, 1, 0], [9, 3, 0, -2, -9]  # at weight 1 they mix to -1, 3, 4, 4, 9; the last is barred
+    guidances = [(1, 0), (1, 1), (1, 2), (1, 4), (1, 99), (0, 2)]
+    sample, drawer = guided_drawer(kernels, device, [GREEDY] * 6, guidances, 5, 4)
+    assert sample([main, other]) == [0, 0, 2, 1, 0, 0]
+    assert drawer.embedded.flip(0)[:, :, 0].tolist() == [[1 + code] * 2 for code in (0, 0, 2, 1, 0, 0)]
+    sample([main, [math.nan] * 5])
+    assert (drawer.rows.halt == Halt.FAULT).tolist() == [False, True, True, True, False, True]
+
+
+@pytest.mark.parametrize("vocabulary", [2, 130, 2050])
+def test_fused_guided_draws_equal_plain_ones(fused, device, vocabulary):
+    cases = [
+        (SamplingValues(2, top_k, top_p), (2, k)) for top_k, top_p in [(0, 1), (5, 1), (50, 0.7)] for k in (1, 9, 50)
+    ]
+    values, guidances = zip(*cases, strict=True)
+    pair = [
+        guided_drawer(k, device, values, guidances, vocabulary, max(vocabulary - 2, 2)) for k in (fused, PlainKernels())
+    ]
+    generator = torch.Generator().manual_seed(0)
+    for frame in range(4):
+        logits = torch.randn(len(values), 2, vocabulary, generator=generator) * 2
+        logits = logits.round() if frame % 2 else logits
+        assert pair[0][0](logits) == pair[1][0](logits)
+        assert torch.equal(pair[0][1].embedded, pair[1][1].embedded)

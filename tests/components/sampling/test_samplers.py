@@ -12,16 +12,16 @@ OWN = SamplingValues(temperature=0.9, top_k=50, top_p=1.0, repetition_penalty=1.
 def test_values_not_given_are_the_models_own():
     assert TopK().first_values(OWN) == OWN
     assert TopK().first_values(replace(OWN, top_p=0.8)).top_p == 1
-    assert TopP().first_values(OWN).top_p == TopP().depth_values(OWN).top_p == 0.95
+    assert TopP().first_values(OWN).top_p == TopP().head_values("depth", OWN).top_p == 0.95
     assert TopP().first_values(replace(OWN, top_p=0.8)).top_p == 0.8
     assert Greedy().first_values(OWN) == SamplingValues(0, 0, 1, 1.05)
-    assert Greedy().depth_values(OWN).temperature == 0
+    assert Greedy().head_values("depth", OWN).temperature == 0
 
 
 def test_each_head_takes_its_own_values():
     sampler = TopP(temperature=0.5, penalty_window=8, depth={"top_k": 3, "top_p": None})
     assert sampler.first_values(OWN) == SamplingValues(0.5, 50, 0.95, 1.05, 8)
-    assert sampler.depth_values(OWN) == replace(OWN, top_k=3, top_p=0.95)
+    assert sampler.head_values("depth", OWN) == replace(OWN, top_k=3, top_p=0.95)
 
 
 @pytest.mark.parametrize(

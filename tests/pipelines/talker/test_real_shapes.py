@@ -9,11 +9,12 @@ import torch
 from stepgraph import FlashCache, PerLayer, SpeechRequest, Talker, TorchKernels, TritonKernels
 from stepgraph.assemble import build
 from stepgraph.components.runtime.memory import PeakMemory
-from tests.support import POLICIES, composed, slowly
+from tests.support import POLICIES, Watched, composed, relative_error, slowly
 
 pytestmark = pytest.mark.gpu
 
 FRAMES = 125
+LOGITS = (FRAMES, 16, 1, 3072)
 REQUEST = SpeechRequest(
     "A kettle ticked on the stove while rain ran down the kitchen window, and somewhere upstairs a radio was "
     "reading out the shipping forecast to an empty room.",
@@ -24,46 +25,17 @@ REQUEST = SpeechRequest(
 )
 
 
-class Watched:
-    """Kernels that keep every draw's logits and, given `forced` codes, draw those."""
-
-    def __init__(self, choice, forced=None):
-        self._choice, self._forced = choice, None if forced is None else torch.from_numpy(forced).cuda()
-        self.logits = torch.zeros(FRAMES, 16, 3072, device="cuda")
-        torch.cuda.synchronize()
-
-    def select(self, device, dtype):
-        self._kernels, notices = self._choice.select(device, dtype)
-        return self, notices
-
-    def __getattr__(self, name):
-        return getattr(self._kernels, name)
-
-    def sample(self, logits, draw, span, out):
-        drawn_from = logits
-        if self._forced is not None:
-            drawn_from = torch.zeros_like(logits).scatter_(
-                2, self._forced[draw.rows.frames, draw.codebook].view(1, 1, 1), 1e4
-            )
-        self._kernels.sample(drawn_from, draw, span, out)
-        self.logits[:, draw.codebook, : logits.shape[2]].index_copy_(0, draw.rows.frames, logits[0])
-
-
 def real_talker(size, **options):
     config = composed(f"model=qwen3_tts_{size}", "model.weights=random")
     return Talker(build(config, "model"), codec=build(config, "codec"), device="cuda", **options)
 
 
 def watched_run(size, choice, dtype, forced=None):
-    kernels = Watched(choice, forced)
+    kernels = Watched(choice, LOGITS, forced)
     with real_talker(size, kernels=kernels, dtype=dtype) as talker:
         speech = talker.generate(REQUEST)
     logits = kernels.logits.cpu().numpy()
     return speech.codes, {"talker logits": logits[:, 0], "predictor logits": logits[:, 1:], "sound": speech.audio}
-
-
-def relative_error(got, exact):
-    return np.linalg.norm(got - exact) / np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("size", ["0.6b", "1.7b"])
@@ -116,7 +88,7 @@ def test_a_row_in_a_bfloat16_batch_is_untouched_by_its_neighbours():
 def test_every_policy_gives_the_same_bits_and_streaming_honours_its_budget():
     request, runs, peaks = replace(REQUEST, min_frames=12, max_frames=12), [], []
     for policy in (*POLICIES.values(), PerLayer(resident_gb=1.6), PerLayer(resident_gb=0)):
-        kernels, peak = Watched(TritonKernels()), PeakMemory(torch.device("cuda", 0))
+        kernels, peak = Watched(TritonKernels(), LOGITS), PeakMemory(torch.device("cuda", 0))
         with real_talker("0.6b", graph=policy, kernels=kernels, cache=FlashCache(capacity=128)) as talker:
             runs.append((talker.generate(request).audio, kernels.logits.cpu().numpy()))
         peaks.append((1e6 * peak.megabytes(), talker.info.weight_bytes))

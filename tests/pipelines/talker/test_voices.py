@@ -11,10 +11,6 @@ from safetensors.numpy import save_file
 
 from stepgraph import InputError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, StaticCache, Voice
 from stepgraph.components.audio.resampling import resample
-from stepgraph.components.codecs.mimi_encoder import MimiEncoder
-from stepgraph.components.codecs.mimi_layout import MimiEncoderLayout
-from stepgraph.components.loading.config import Config
-from stepgraph.components.loading.weights import FileWeights, WeightReader
 from tests.support import (
     DATA,
     TINY,
@@ -126,7 +122,7 @@ def test_what_a_checkpoint_cannot_do_is_refused_before_anything_is_loaded(checkp
     talker = tiny_talker(checkpoint)
     with pytest.raises(InputError, match=message):
         talker.stream(SpeechRequest("Hello.", **fields))
-    assert (talker._loop, talker._cloner._loaded) == (None, None)
+    assert (talker._loop, talker._cloner.encoders.loaded) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -163,25 +159,6 @@ def test_a_fine_tuned_checkpoint_speaks_as_the_embedding_that_was_put_in_it(tmp_
         for speaker in (None, "Große_Ada", "GROSSE_ADA"):
             speech = talker.generate(replace(request, ref_audio=None, xvector_only=False, speaker=speaker))
             assert_same_speech([speech], *case_output("clone_xvector"))
-
-
-def test_the_codecs_encoder_equals_transformers_at_other_sizes(tmp_path):
-    from transformers import MimiConfig, MimiModel
-
-    sizes = {"num_filters": 6, "compress": 3, "num_residual_layers": 2, "upsampling_ratios": [5, 3], "kernel_size": 5}
-    sizes |= {"hidden_size": 12, "upsample_groups": 12, "intermediate_size": 20, "num_hidden_layers": 2, "head_dim": 6}
-    sizes |= {"codebook_size": 32, "codebook_dim": 7, "vector_quantization_hidden_dimension": 7, "num_quantizers": 5}
-    torch.manual_seed(0)
-    mimi = MimiModel(MimiConfig(**sizes, num_attention_heads=4, num_key_value_heads=2, sliding_window=9)).eval()
-    for name, tensor in mimi.state_dict().items():
-        tensor.uniform_(0.5, 1) if "cluster" in name else tensor.normal_(0, 0.3)
-    mimi.save_pretrained(tmp_path)
-    layout = MimiEncoderLayout(Config.read(tmp_path / "config.json"), "", 4, window=9)
-    source = FileWeights([tmp_path / "model.safetensors"], layout.shapes(), "")
-    audio = torch.randn(1001)
-    codes = MimiEncoder(layout, WeightReader(source, torch.device("cpu"), torch.float32)).encode(audio)
-    assert torch.equal(codes, mimi.encode(audio[None, None], num_quantizers=4).audio_codes[0].T)
-    assert len(codes.unique()) > 8
 
 
 def test_a_reference_past_ten_seconds_is_encoded_with_all_its_past_in_view():

@@ -1,0 +1,69 @@
+"""The words of an English recording and their times, from Whisper."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stepgraph.components.audio.resampling import resample
+from stepgraph.components.errors import CheckpointError, first_line
+from stepgraph.components.loading.chat_tokenizer import TOKENIZER_FILES
+from stepgraph.components.loading.checkpoint import find_checkpoint, find_weight_files
+from stepgraph.components.loading.config import Config
+from stepgraph.components.text.word_timings import TimedWord
+
+DEFAULT_WHISPER = "openai/whisper-large-v3"  # as in the original Dia2
+SAMPLE_RATE = 16000
+FILES = (*TOKENIZER_FILES, "generation_config.json", "preprocessor_config.json", "normalizer.json")
+
+
+def find_whisper(key: str, checkpoint: str | os.PathLike) -> Path:
+    Config.read(find_checkpoint(key, checkpoint, None, ["config.json"]) / "config.json").expect("model_type", "whisper")
+    return find_weight_files(key, checkpoint, None, FILES)[0]
+
+
+class Transcriber:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        from transformers import pipeline
+
+        dtype = torch.float16 if device.type == "cuda" else torch.float32
+        try:
+            with _quietly():
+                self._recognize: Any = pipeline("automatic-speech-recognition", str(folder), device=device, dtype=dtype)
+        except (OSError, ValueError) as error:
+            raise CheckpointError(
+                f"Whisper in {folder} can't be loaded ({first_line(error)}). Download it again."
+            ) from None
+        multilingual = getattr(self._recognize.model.generation_config, "is_multilingual", False)
+        self._options = {"num_beams": 1} | ({"language": "en", "task": "transcribe"} if multilingual else {})
+
+    def __call__(self, audio: np.ndarray, rate: int) -> list[TimedWord]:
+        with _quietly():
+            heard = self._recognize(
+                resample(audio, rate, SAMPLE_RATE), return_timestamps="word", generate_kwargs=dict(self._options)
+            )
+        seconds, words = len(audio) / rate, []
+        for chunk in heard["chunks"]:
+            start, end = (seconds if time is None else min(time, seconds) for time in chunk["timestamp"])
+            if chunk["text"].strip():
+                words.append(TimedWord(chunk["text"].strip(), start, end))
+        return words
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """`transformers` has advice on its own settings, which our users can't act on."""
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

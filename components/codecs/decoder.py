@@ -1,0 +1,114 @@
+"""The shape that Qwen3-TTS's codec and Mimi share: code tables, a convolution, a windowed transformer, upsampling."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.codecs.base import SKIM_FRAMES
+from stepgraph.components.codecs.convolution import (
+    CausalConv,
+    ConvHistory,
+    ConvPass,
+    reach_of,
+)
+from stepgraph.components.graph.step import Segment, Stage, Step
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Linear, Norm, tensors_of
+from stepgraph.components.models.decoder import Decoder
+from stepgraph.components.runtime.rows import Span
+
+
+@dataclass(frozen=True)
+class ConvNeXtBlock:
+    upsample: CausalConv
+    depthwise: CausalConv
+    norm: Norm
+    widen: Linear
+    narrow: Linear
+
+    def convs(self) -> list[CausalConv]:
+        return [self.upsample, self.depthwise]
+
+    def run(self, convolve: ConvPass, x: torch.Tensor) -> torch.Tensor:
+        x = convolve(self.upsample, x)
+        inner = convolve.kernels.project(convolve(self.depthwise, x), self.widen, norm=self.norm, activation="gelu")
+        return convolve.kernels.project(inner, self.narrow, out=x, accumulate=True)
+
+
+@dataclass(frozen=True)
+class ResidualBlock:
+    entry: CausalConv
+    units: Sequence[tuple[CausalConv, CausalConv]] = ()
+
+    def convs(self) -> list[CausalConv]:
+        return [self.entry, *(conv for unit in self.units for conv in unit)]
+
+    def run(self, convolve: ConvPass, x: torch.Tensor) -> torch.Tensor:
+        x = convolve(self.entry, x)
+        for first, second in self.units:
+            convolve(second, convolve(first, x), out=x, accumulate=True)
+        return x
+
+
+@dataclass(frozen=True)
+class CodecWeights:
+    table: torch.Tensor  # [codebooks, codes, width]: the vectors, already through their quantizer's output projection
+    pre_conv: CausalConv  # its stride is the transformer's steps for each frame
+    transformer: Decoder
+    projections: tuple[Linear, Linear] | None  # to the transformer's width, and back
+    blocks: Sequence[ConvNeXtBlock | ResidualBlock]
+    to_audio: CausalConv
+
+
+class TransformerCodecDecoder:
+    """A `CodecDecoder` for chunks of up to `chunk_frames` frames."""
+
+    def __init__(self, weights: CodecWeights, slots: int, chunk_frames: int) -> None:
+        self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
+        self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
+        upsampling = [*(conv for block in weights.blocks for conv in block.convs()), weights.to_audio]
+        steps, window = weights.pre_conv.stride, weights.transformer.layers[0].attention.window
+        assert window is not None
+        self.samples_per_frame = steps * math.prod(conv.stride for conv in upsampling)
+        self.upsampling_reach = math.ceil(reach_of(upsampling) / steps)
+        self._history = ConvHistory([weights.pre_conv, *upsampling], slots)
+        self._cache = weights.transformer.new_cache(slots, window + steps * max(chunk_frames, SKIM_FRAMES) - 1)
+
+    def reset(self, slot: int) -> None:
+        self._history.clear(slot)
+        self._cache.clear(slot)
+
+    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor | None) -> Step:
+        weights, (rows, frames, _), steps = self.weights, codes.shape, self.weights.pre_conv.stride
+        hidden = weights.transformer.new_hidden(rows, frames * steps)
+        convolve = ConvPass(kernels, self._history, span, frames)
+        inner_span = span if steps == 1 else Span(span.slots, *span.start.new_zeros(2, rows))
+        into, back = weights.projections or (None, None)
+
+        def embed() -> None:
+            vectors = F.embedding(codes + self._offsets, weights.table.flatten(0, 1)).sum(2)
+            if into is None:
+                convolve(weights.pre_conv, vectors, out=hidden.view(rows, frames, -1))
+            else:
+                kernels.project(convolve(weights.pre_conv, vectors), into, out=hidden)
+            if inner_span is not span:
+                torch.mul(span.start, steps, out=inner_span.start)
+                torch.mul(span.count, steps, out=inner_span.count)
+
+        def upsample() -> None:
+            x = hidden if back is None else kernels.project(hidden, back, norm=weights.transformer.norm)
+            for block in weights.blocks:
+                x = block.run(convolve, x)
+            convolve(weights.to_audio, x, out=audio)
+
+        stages = [
+            Stage("embed", [Segment(embed, tensors_of([weights.pre_conv, into]))]),
+            Stage("transformer", weights.transformer.segments(kernels, hidden, self._cache, inner_span)),
+        ]
+        if audio is not None:
+            upsampling_weights = tensors_of([back, weights.blocks, weights.to_audio])
+            stages.append(Stage("upsample", [Segment(upsample, upsampling_weights)]))
+        return Step("codec", stages)

@@ -1,0 +1,34 @@
+"""What the options of the `codec` group share."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from stepgraph.components.errors import check_integer
+from stepgraph.components.runtime.device import checked_dtype
+
+FILES = ("config.json", "model.safetensors")
+MAX_CHUNK_FRAMES = 256
+
+
+class CodecOption:
+    """A stream's first chunk is one frame, and later ones double up to `chunk_frames`. `dtype="auto"` is the model's.
+
+    `stand_in` is the config to use beside random weights that come with no files.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike | None = None,
+        *,
+        revision: str | None = None,
+        dtype: str | torch.dtype = "auto",
+        chunk_frames: int = 4,
+        stand_in: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.dtype = checked_dtype("codec.dtype", dtype)
+        check_integer("codec.chunk_frames", chunk_frames, 1, MAX_CHUNK_FRAMES)
+        self.checkpoint, self.revision, self.chunk_frames = checkpoint, revision, chunk_frames
+        self._stand_in = stand_in

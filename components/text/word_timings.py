@@ -1,0 +1,54 @@
+"""When each word of a recording is said."""
+
+import json
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from stepgraph.components.errors import InputError, brief, check_text
+from stepgraph.components.loading.text_file import read_text_file
+
+WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]]  # a JSON file, or what it would hold
+FORM = 'a list such as [{"text": "Hello", "start": 0.0, "end": 0.4}], in seconds'
+MOST_WORDS, LONGEST_WORD = 2000, 200
+OVERHANG_SECONDS = 1.0  # aligners often end the last word after its recording
+
+
+class TimedWord(NamedTuple):
+    text: str
+    start: float
+    end: float
+
+
+def read_word_timings(key: str, timings: WordTimings, seconds: float) -> list[TimedWord]:
+    """For a recording that is `seconds` long. `key` names the timings."""
+    entries: Any = timings
+    if isinstance(timings, str | os.PathLike):
+        text = read_text_file(key, timings)
+        try:
+            entries = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{key} is '{timings}', which is not valid JSON ({error}). Give {FORM}.") from None
+    if not isinstance(entries, list | tuple) or not 1 <= len(entries) <= MOST_WORDS:
+        raise InputError(f"{key} holds {brief(entries)}. Give 1 to {MOST_WORDS} words, as {FORM}.")
+    words: list[TimedWord] = []
+    for number, entry in enumerate(entries, 1):
+        name = f"Word {number} of {key}"
+        fields = entry if isinstance(entry, Mapping) else {}
+        text, start, end = fields.get("text", fields.get("word")), fields.get("start"), fields.get("end")
+        if not (isinstance(text, str) and 0 < len(text.strip()) <= LONGEST_WORD and _is_time(start) and _is_time(end)):
+            raise InputError(f"{name} is {brief(entry)}. Give {FORM}.")
+        check_text(name, text)
+        word = TimedWord(text.strip(), float(start), float(end))  # type: ignore[arg-type]
+        if not (words[-1].start if words else 0) <= word.start <= word.end <= seconds + OVERHANG_SECONDS:
+            raise InputError(
+                f"{name} runs from {start} to {end}. Give the words in order, in seconds, "
+                f"within the recording's {seconds:.2f}."
+            )
+        words.append(word)
+    return words
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e9  # type: ignore[operator]

@@ -1,0 +1,28 @@
+_target_: stepgraph.Dia2
+checkpoint: nari-labs/Dia2-2B # a hub id or a folder
+revision: null
+weights: checkpoint # checkpoint, random
+
+# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
+stand_in:
+  checkpoint: nari-labs/Dia2-2B
+  config:
+    data:
+      channels: 34
+      text_vocab_size: 49280
+      audio_vocab_size: 2050
+      action_vocab_size: 2
+      text_pad_token_id: 3
+      text_new_word_token_id: 2
+      second_stream_ahead: 2
+      delay_pattern:
+        [16, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18,
+         18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18, 18]
+    model:
+      normalization_layer_epsilon: 1.0e-6
+      decoder: {n_layer: 28, n_embd: 2048, n_hidden: 6144, gqa_query_heads: 16, kv_heads: 8, gqa_head_dim: 128}
+      depformer:
+        {n_layer: 4, n_embd: 1024, n_hidden: 3072, gqa_query_heads: 8, kv_heads: 8, gqa_head_dim: 128,
+         text_embedding: false}
+    runtime:
+      weights_schedule: [0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 4, 4, 4, 4, 4]

@@ -1,0 +1,1 @@
+"""Dia2: a script for two speakers to speech."""

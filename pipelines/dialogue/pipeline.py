@@ -1,0 +1,154 @@
+"""`pipeline=dialogue`."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from stepgraph.components.cache.options import Cache
+from stepgraph.components.codecs.mimi import Mimi
+from stepgraph.components.codecs.mimi_decoder import read_decoder
+from stepgraph.components.errors import InputError, brief
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.graph.policy import GraphPolicy
+from stepgraph.components.kernels.base import KernelChoice, Kernels
+from stepgraph.components.models.dia2 import ACTION_SAMPLING, AUDIO_SAMPLING, DEFAULT_CHECKPOINT, SPEAKER_TAGS, Dia2
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.sampling.samplers import Sampler
+from stepgraph.components.text.wrapping import unwrap
+from stepgraph.pipelines.dialogue.frames import BRANCHES, Admission, DialogueFrames
+from stepgraph.pipelines.dialogue.piece import Piece, closing_steps, first_free_step
+from stepgraph.pipelines.dialogue.prefix import Prefix, PrefixMaker
+from stepgraph.pipelines.dialogue.request import DialogueRequest
+from stepgraph.pipelines.dialogue.script import Entry, parse_script, split_script
+from stepgraph.pipelines.job import Job
+from stepgraph.pipelines.parts import Parts
+from stepgraph.pipelines.pieces import piece_bounds, piece_seed
+from stepgraph.pipelines.pipeline import Plan
+from stepgraph.pipelines.request import pop_text, refuse_beside_demo
+from stepgraph.pipelines.sound import SoundPipeline
+
+log = logging.getLogger(__name__)
+
+DEMO_TEXT = "[S1] Is this stepgraph? [S2] It is. (laughs) One replay a frame."
+PREFIX_KEYS = ("prefix_audio_1", "prefix_words_1", "prefix_audio_2", "prefix_words_2")
+
+
+class Dialogue(SoundPipeline[DialogueRequest]):
+    """Dia2 from a script to sound. `model` is a `Dia2`, a hub id or a folder; `rows` pieces can run at once."""
+
+    name = "dialogue"
+    input_keys = ("text", "text_file", *PREFIX_KEYS, "include_prefix", "whisper")
+    guidance_keys = ("scale", "filter_k")
+    times_words = True
+    _other_heads, _most_branches = ("depth", "action"), BRANCHES
+
+    def __init__(
+        self,
+        model: Dia2 | str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        codec: Mimi | None = None,
+        graph: GraphPolicy | None = None,
+        cache: Cache | None = None,
+        kernels: KernelChoice | None = None,
+        sampler: Sampler | None = None,
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
+        rows: int = 1,
+    ) -> None:
+        super().__init__(
+            graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
+        )
+        self._codec = codec = self._check_kind("codec", codec or Mimi(), Mimi)
+        self._model = Dia2(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, Dia2)
+        self._codec_layout, self._codec_source = codec.open(self._model)
+        self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
+        self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._model.layout.codebooks
+        self._backbone = self._model.layout.backbone
+        self._prefixes = PrefixMaker(self._model, self._codec_layout, self._codec_source, self.device)
+
+    def request_from(self, inputs: dict[str, Any], **common: Any) -> DialogueRequest:
+        text, options = pop_text(inputs, tidy=unwrap)
+        if text is None:
+            refuse_beside_demo(options, PREFIX_KEYS)
+        return DialogueRequest(DEMO_TEXT if text is None else text, **options, **common)
+
+    def close(self) -> None:
+        self._prefixes.encoder.release()
+        super().close()
+
+    def _plan(self, request: DialogueRequest) -> Plan:
+        if not isinstance(request, DialogueRequest):
+            raise InputError(
+                f"The request is {brief(request)}. Give a DialogueRequest, as in DialogueRequest('[S1] Hi.')."
+            )
+        layout, tokenizer, sampler = self._model.layout, self._model.tokenizer, self._sampler_for(request)
+        entries = parse_script(request.text, tokenizer, self._codec_layout.frames_per_second)
+        clips = self._prefixes.read(request)
+        prefix_frames = sum(clip.frames for clip in clips)
+        room = layout.context - first_free_step(prefix_frames) - closing_steps(layout)
+        if room < 1:
+            raise InputError(
+                f"The voice prefixes take {prefix_frames} frames, which leaves the script none of the model's context "
+                f"of {layout.context}. Shorten them."
+            )
+        self._cache.check_fits(prefix_frames + 1, max(layout.delays) - 1)
+        cut_first = request.max_frames is not None and request.max_frames <= room
+        pieces = split_script(entries, None if cut_first else room, tokenizer)
+        lengths = [sum(entry.usual_steps for entry in piece) for piece in pieces]
+
+        def start() -> Iterator[Job]:
+            voiceless = {entry.speaker for entry in entries} - set(SPEAKER_TAGS[: len(clips)])
+            if len(pieces) > 1 and voiceless:
+                log.warning(
+                    "The script is too long for the model's context, so it is spoken in %d pieces, and the voice of %s "
+                    "will change between them. To hold it, give a voice prefix (input.prefix_audio_1 and _2).",
+                    *(len(pieces), " and ".join(sorted(voiceless))),
+                )
+            return self._jobs(request, sampler, self._prefixes.make(clips), pieces, lengths)
+
+        kept = first_free_step(prefix_frames) if request.include_prefix else 0
+        return Plan(start, len(pieces), sum(lengths) if len(pieces) > 1 else None, kept_frames=kept)
+
+    def _jobs(
+        self,
+        request: DialogueRequest,
+        sampler: Sampler,
+        prefix: Prefix,
+        scripts: Sequence[Sequence[Entry]],
+        lengths: Sequence[int],
+    ) -> Iterator[Job]:
+        layout, first = self._model.layout, sampler.first_values(AUDIO_SAMPLING)
+        sampling = first, sampler.head_values("depth", first), sampler.head_values("action", ACTION_SAMPLING)
+        guidance = request.branches, request.guidance_scale, request.guidance_filter_k
+        for index, (script, (fewest, most)) in enumerate(zip(scripts, piece_bounds(request, lengths), strict=True)):
+            piece = Piece(layout, self._model.tokenizer.bos, prefix, script, request.include_prefix and index == 0)
+            job = Job(
+                Admission(piece.prompt, *sampling, *guidance),
+                len(prefix.codes) + 1,
+                piece_seed(request, index),
+                min_frames=fewest + piece.kept_frames,
+                max_frames=most + piece.kept_frames,
+                is_last=index == len(scripts) - 1,
+                is_paced=len(scripts) == 1,
+                branches=request.branches,
+                lag=piece.lag,
+                collate=piece.collate,
+            )
+            frames = layout.context - piece.first_step - piece.lag
+            warning = (
+                f"The speech was cut after {frames} frames, at the end of the model's context. The timestamps show "
+                "how far it got: split the script there, or shorten its voice prefixes."
+            )
+            job.stop_at(frames, "budget", warning)
+            job.stop_within_cache(self._cache, "speech")
+            yield job
+
+    def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
+        codec = self._build_codec(partial(read_decoder, self._codec_layout), kernels, dtype, placement)
+        weights = self._model.load(self.device, dtype, placement)
+        maker = DialogueFrames(self._model.layout, weights, kernels, self._cache, self._graph, lane, self._rows)
+        return Parts(maker, codec, self._model.source.fingerprint())
