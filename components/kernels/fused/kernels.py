@@ -49,7 +49,7 @@ class FusedKernels:
         gain, eps = (None, 0.0) if norm is None else (norm.gain, norm.eps)
         operands = (x, linear.weight, linear.bias, gain, out, eps, *x.stride()[:2], *out.stride()[:2])
         if tokens <= tiles.FEW_TOKENS and linear.taps == 1:
-            tile = tiles.few_tokens(outputs, inputs, gated)
+            tile = tiles.few_tokens(outputs, inputs, gated, tokens)
             sizes = (rows, steps, outputs, inputs)
             grid = (cdiv(outputs, tile["BLOCK_N"]),)
             self._launch(projection.project_few, grid, *operands, *sizes, activation, accumulate, **tile)

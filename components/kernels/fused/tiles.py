@@ -25,11 +25,22 @@ MEASURED = {
     (6144, 2048, True): (2, 512, 4),
     (2048, 6144, False): (4, 1024, 4),
 }
+MEASURED_FOR_SEVERAL = MEASURED | {  # the same for two tokens, on an H100
+    (2048, 1024, False): (2, 512, 2),
+    (3072, 1024, False): (4, 256, 2),
+    (3072, 1024, True): (2, 512, 2),
+    (6144, 1024, True): (2, 512, 2),
+    (1024, 2048, False): (4, 512, 2),
+    (2048, 2048, False): (8, 1024, 4),
+    (6144, 2048, True): (2, 512, 2),
+    (1024, 3072, False): (2, 1024, 2),
+    (1024, 6144, False): (4, 1024, 4),
+}
 
 
-def few_tokens(outputs: int, inputs: int, gated: bool) -> Tiles:
-    if (outputs, inputs, gated) in MEASURED:
-        block_n, block_k, warps = MEASURED[outputs, inputs, gated]
+def few_tokens(outputs: int, inputs: int, gated: bool, tokens: int) -> Tiles:
+    if measured := (MEASURED if tokens == 1 else MEASURED_FOR_SEVERAL).get((outputs, inputs, gated)):
+        block_n, block_k, warps = measured
     else:
         row = next_power_of_2(inputs) * (1 + gated)
         block_n, block_k = min(4, max(1, 8 * WARP_WEIGHTS // row)), min(512, next_power_of_2(inputs))

@@ -23,7 +23,17 @@ REQUEST = DialogueRequest(
 
 def speak(size, **options):
     config = composed("pipeline=dialogue", f"model=dia2_{size}", "model.weights=random")
-    with Dialogue(build(config, "model"), codec=build(config, "codec"), device="cuda", **options) as dialogue:
+    model = build(config, "model")
+    fill = model.source.fill
+
+    def fill_gently(name, target):
+        """Attention's scale is 1, so with gains near 1 random layers would blow up any rounding, in any kernel."""
+        fill(name, target)
+        if "q_norm" in name:
+            target.div_(8)
+
+    model.source.fill = fill_gently
+    with Dialogue(model, codec=build(config, "codec"), device="cuda", **options) as dialogue:
         return dialogue.generate(REQUEST)
 
 
@@ -45,4 +55,4 @@ def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16(size):
     for name in exact:
         errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
         print(f"{size} {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
-        assert errors[0] <= 2 * errors[1] < 0.5
+        assert errors[0] <= 2 * errors[1] < 0.2
