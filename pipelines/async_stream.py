@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
+from stepgraph.components.errors import InputError
 from stepgraph.pipelines.job import Chunk, FinishReason
 from stepgraph.pipelines.live_text import LiveText
 from stepgraph.pipelines.order import Order
@@ -51,6 +52,12 @@ class AsyncStream:
             raise
         self._close()
         raise StopAsyncIteration
+
+    def steer(self, **changes: Any) -> None:
+        """As a `Stream`'s. With a prompt it takes a while, so call it through `asyncio.to_thread`."""
+        if self._stream is None:
+            raise InputError("The stream has not started. Read its first chunk, or put the change in its request.")
+        self._stream.steer(**changes)
 
     async def aclose(self) -> None:
         self._close()

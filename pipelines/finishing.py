@@ -4,17 +4,19 @@ import numpy as np
 
 from stepgraph.components.audio.resampling import Resampler
 from stepgraph.components.audio.silence import SILENT, levels
-from stepgraph.pipelines.job import Chunk, Timestamps
+from stepgraph.pipelines.job import Chunk, Schedule, Timestamps
 
 
 class Finisher:
     """Withholds silent opening frames, then resamples. Codes that have no sound yet go out with the next chunk."""
 
-    def __init__(self, rate: int, new_rate: int, codebooks: int, trim_silence: bool) -> None:
+    def __init__(self, rate: int, new_rate: int, codebooks: int, trim_silence: bool, channels: int = 1) -> None:
         self._rate, self._trimming = new_rate, trim_silence
-        self._resampler = None if rate == new_rate else Resampler(rate, new_rate)
+        self._resampler = None if rate == new_rate else Resampler(rate, new_rate, channels)
+        self._no_sound = np.zeros(0 if channels == 1 else (0, channels), np.float32)
         self._held = np.zeros((0, codebooks), np.int64)
         self._held_words: Timestamps = ()
+        self._held_changes: Schedule = ()
         self._old_rate, self._withheld = rate, 0  # samples
 
     def __call__(self, chunk: Chunk) -> Chunk | None:
@@ -26,12 +28,13 @@ class Finisher:
             audio = audio[:0] if self._trimming else audio[audible[0] * frame :]
             self._withheld += len(chunk.audio) - len(audio)
         self._held_words += chunk.timestamps
+        self._held_changes += chunk.changes
         self._held = np.concatenate([self._held, chunk.codes])
         audio = self._resampled(audio, last=False)
         return self._release(audio) if len(audio) else None
 
     def flush(self) -> Chunk | None:
-        audio = self._resampled(np.zeros(0, np.float32), last=True)
+        audio = self._resampled(self._no_sound, last=True)
         return self._release(audio) if len(audio) or len(self._held) else None
 
     def _resampled(self, audio: np.ndarray, last: bool) -> np.ndarray:
@@ -41,4 +44,5 @@ class Finisher:
         codes, self._held = self._held, self._held[:0]
         words, self._held_words, cut = self._held_words, (), self._withheld / self._old_rate
         timestamps = tuple((word, max(round(seconds - cut, 6), 0.0)) for word, seconds in words)
-        return Chunk(audio, codes, self._rate, timestamps=timestamps)
+        changes, self._held_changes = self._held_changes, ()
+        return Chunk(audio, codes, self._rate, timestamps=timestamps, changes=changes)

@@ -11,6 +11,7 @@ from stepgraph.components.cache.options import Cache
 
 FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
 Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
+Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
 UNBOUNDED = 2**31 - 1  # frames
 
 
@@ -18,30 +19,33 @@ UNBOUNDED = 2**31 - 1  # frames
 class Chunk:
     """A part of a stream. A language model's has `text`, no samples, and a rate of 0."""
 
-    audio: np.ndarray  # float32 [samples], from -1 to 1
+    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
     codes: np.ndarray  # int64 [frames, codebooks]
     sample_rate: int
     text: str = ""
     timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
+    changes: Schedule = ()  # those that took effect in it, where the model can be steered
 
 
 @dataclass(frozen=True, eq=False)
 class Generation:
     """The whole output of a request."""
 
-    audio: np.ndarray  # float32 [samples], from -1 to 1
+    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
     codes: np.ndarray  # int64 [frames, codebooks]
     sample_rate: int
     finish_reason: FinishReason
     text: str = ""
     timestamps: Timestamps = ()
+    changes: Schedule = ()
 
     @classmethod
     def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
-        audio = np.concatenate([np.zeros(0, np.float32), *(chunk.audio for chunk in chunks)])
+        audio = np.concatenate([chunk.audio for chunk in chunks] or [np.zeros(0, np.float32)])
         codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
         timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
-        return cls(audio, codes, sample_rate, reason, "".join(chunk.text for chunk in chunks), timestamps)
+        changes = tuple(change for chunk in chunks for change in chunk.changes)
+        return cls(audio, codes, sample_rate, reason, "".join(chunk.text for chunk in chunks), timestamps, changes)
 
 
 @dataclass(eq=False)
@@ -60,6 +64,8 @@ class Job:
     open: bool = False  # more text may come, so the row waits after those frames
     is_last: bool = True  # of its request's pieces
     is_paced: bool = True  # waits for a slow reader; a long text's pieces are bounded by their number instead
+    run_ahead: int | None = None  # unread frames at which it waits, even while others wait for its row
+    conduct: Callable[["Job"], Any] | None = None  # before each step is launched: a prompt to amend it with, or None
     branches: int = 1  # rows of the decoder: one more for each branch of guidance
     lag: int = 0  # steps less frames, once frames come
     # From what a step reports to the frames that it completes. It may also halt the job, or lower its limit.
@@ -70,6 +76,7 @@ class Job:
     frames: int = 0
     words: deque[tuple[str, int]] = field(default_factory=deque)  # not yet read, each with its first frame
     frames_read: int = 0
+    changes: deque[dict[str, Any]] = field(default_factory=deque)  # not yet read
     undecoded: list[np.ndarray] = field(default_factory=list)
     halt_reason: FinishReason | None = None  # the model has stopped, though sound may be to come
     chunks: deque[Chunk] = field(default_factory=deque)

@@ -21,7 +21,7 @@ from stepgraph.components.graph.timing import StageTimer, TimedRunner
 from stepgraph.components.runtime.lane import Lane, Readback
 from stepgraph.components.runtime.rows import Halt, HostSpan, bucket_for, buckets
 from stepgraph.components.sampling.noise import noise_key
-from stepgraph.pipelines.job import Chunk, Job
+from stepgraph.pipelines.job import UNBOUNDED, Chunk, Job
 from stepgraph.pipelines.order import Bell, Order
 from stepgraph.pipelines.parts import Parts
 from stepgraph.pipelines.seating import Seat, Seating
@@ -175,6 +175,9 @@ class GenerationLoop:
             if list(batch) != self._batch:
                 self._batch = list(batch)
                 span.assign(dict.fromkeys(batch, (0, 0)))  # the step finds each row's start and count itself
+            for slot, seat in batch.items():
+                if seat.job.conduct is not None and (prompt := seat.job.conduct(seat.job)) is not None:
+                    self._maker.amend(slot, prompt)
             self._timed_runners.get(shape, runner)()
             self._readbacks.rotate()
             self._readbacks[0].request()
@@ -208,7 +211,7 @@ class GenerationLoop:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
         decoded = job.frames - len(job.undecoded)
         at_rest = job.halt_reason or (job.lacks_text and job.steps == job.queued)
-        length = 1 if at_rest else min(max(decoded, 1), self._renderer.chunk_frames)
+        length = 1 if at_rest else min(max(decoded, 1), self._renderer.chunk_frames, job.run_ahead or UNBOUNDED)
         return (
             job.undecoded[: self._renderer.chunk_frames] if job.error is None and len(job.undecoded) >= length else []
         )

@@ -26,7 +26,7 @@ class FrameMaker(Protocol):
         """Prepare a slot, and return the position of the first frame's pass."""
 
     def amend(self, slot: int, prompt: Any) -> None:
-        """Give a running slot its job's newer prompt. Only open jobs have one."""
+        """Give a running slot a newer prompt: more text, or other controls."""
         raise TypeError(f"{type(self).__name__} takes no input once it runs.")
 
     def release(self) -> None:

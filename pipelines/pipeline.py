@@ -5,7 +5,7 @@ import threading
 import traceback
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -47,6 +47,7 @@ class Plan:
     typical_frames: int | None = None  # of a text of several pieces
     live_text: LiveText | None = None
     kept_frames: int = 0  # open the output, and count against no bound
+    steer: Callable[[Mapping[str, Any]], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ class Pipeline(ABC, Generic[RequestT]):
     input_keys: ClassVar[tuple[str, ...]]  # those that `request_from` reads
     guidance_keys: ClassVar[tuple[str, ...]] = ()  # a request has each as `guidance_KEY`
     times_words: ClassVar[bool] = False  # its chunks have timestamps
+    channels: ClassVar[int] = 1
+    silent_frames: ClassVar[int] = 0  # that open every stream
+    command_frames: ClassVar[int | None] = None  # for an endless model: the command's default `max_frames`
     _other_heads: ClassVar[tuple[str, ...]] = ()
     sample_rate: int  # 0 where it makes no sound
     codebooks: int
@@ -172,8 +176,10 @@ class Pipeline(ABC, Generic[RequestT]):
     def generate(self, request: RequestT | Sequence[RequestT]) -> Generation | list[Generation]:
         """A request's whole output. A list of them is checked first, runs as a batch, and comes back in order."""
         several = isinstance(request, list | tuple)
+        requests: Any = request if several else [request]
+        if self.command_frames and any(getattr(each, "max_frames", 1) is None for each in requests):
+            raise InputError("This model never ends by itself. Give max_frames, or read it through stream.")
         with ExitStack() as stack:
-            requests: Any = request if several else [request]
             generations = []
             for stream in list(map(stack.enter_context, self._streams(requests, paced=False))):
                 chunks = list(stream)
@@ -229,10 +235,11 @@ class Pipeline(ABC, Generic[RequestT]):
         for request, plan in zip(requests, plans, strict=True):
             rate, finisher = self.rate_of(request), None
             if isinstance(request, SoundRequest) and (request.trim_silence or rate != self.sample_rate):
-                finisher = Finisher(self.sample_rate, rate, self.codebooks, request.trim_silence)
+                finisher = Finisher(self.sample_rate, rate, self.codebooks, request.trim_silence, self.channels)
             order = Order(self._explaining(plan.start), wake_loop, paced)
             max_frames = request.max_frames and request.max_frames + plan.kept_frames
             streams.append(Stream(order, self, rate, max_frames, finisher))
+            streams[-1]._steer = plan.steer
         with self._loading:
             self._refuse_if_closed()
             assert self._loop is not None

@@ -59,9 +59,9 @@ class Seating:
     def may_run(self, seat: Seat) -> bool:
         """While a request waits for a row, the others run on past their readers, or it might never get one."""
         job = seat.job
-        paced = seat.order.paced and job.is_paced and not self._crowded
+        run_ahead = job.run_ahead or (self._run_ahead if job.is_paced and not self._crowded else None)
         unread = job.frames - job.frames_read + job.queued - job.steps
-        return not (job.lacks_text or (paced and unread >= self._run_ahead))
+        return not (job.lacks_text or (seat.order.paced and run_ahead is not None and unread >= run_ahead))
 
     def fail_all(self, error: Exception) -> None:
         self._take_arrivals()

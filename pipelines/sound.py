@@ -1,11 +1,13 @@
 """What the pipelines that make sound have in common."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from stepgraph.components.cache.storage import CacheShape
-from stepgraph.components.codecs.decoder import CodecWeights, TransformerCodecDecoder
+from stepgraph.components.codecs.base import CodecDecoder
+from stepgraph.components.codecs.decoder import TransformerCodecDecoder
 from stepgraph.components.codecs.option import CodecOption
 from stepgraph.components.codecs.streaming import StreamingCodec
 from stepgraph.components.graph.placement import Placement
@@ -40,15 +42,16 @@ class SoundPipeline(Pipeline[RequestT]):
 
     def _build_codec(
         self,
-        read: Callable[[WeightReader], CodecWeights],
+        read: Callable[[WeightReader], Any],
         kernels: Kernels,
         dtype: torch.dtype,
         placement: Placement,
         takes_context: bool = False,
+        kind: Callable[[Any, int, int], CodecDecoder] = TransformerCodecDecoder,
     ) -> StreamingCodec:
         lane, chunk_frames = Lane(self.device), self._codec.chunk_frames
         with lane.active():
             weights = read(WeightReader(self._codec_source, self.device, DTYPES.get(self._codec.dtype, dtype)))
-            decoder = TransformerCodecDecoder(weights, self._rows, chunk_frames)
+            decoder = kind(weights, self._rows, chunk_frames)
         placement.keep(bytes_of(weights))
         return StreamingCodec(decoder, kernels, self._graph, lane, self._rows, chunk_frames, takes_context)

@@ -1,10 +1,11 @@
 """The caller's end of a running request."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
+from stepgraph.components.errors import InputError
 from stepgraph.pipelines.finishing import Finisher
 from stepgraph.pipelines.job import Chunk, FinishReason, Job
 from stepgraph.pipelines.order import Bell, Order
@@ -32,6 +33,7 @@ class Stream:
     ) -> None:
         self._order, self._owner, self._frames_left, self._finisher = order, owner, max_frames, finisher
         self._bell = Bell()
+        self._steer: Callable[[Mapping[str, Any]], None] | None = None
         order.wake_reader = self._bell.ring
         self._heard: list[HeardPiece] = []
         self._first_job_shape: tuple[int, int] | None = None  # its prompt's positions, and its branches
@@ -57,6 +59,15 @@ class Stream:
         if chunk is None:
             raise StopIteration
         return chunk
+
+    def steer(self, **changes: Any) -> None:
+        """Change the music from the next frame that is not yet begun. The keys are a schedule entry's, but `frame`.
+
+        It is safe from any thread. A prompt is encoded in this call, while the stream plays on.
+        """
+        if self._steer is None:
+            raise InputError("Only music can be steered. For other sound, send another request.")
+        self._steer(changes)
 
     def close(self) -> None:
         """Takes no lock, so it is safe from any thread, a signal handler and the garbage collector."""
@@ -104,6 +115,8 @@ class Stream:
         job.frames_read += len(chunk.codes)
         if job.words:
             chunk = replace(chunk, timestamps=tuple(self._words_in(chunk, job)))
+        while job.changes and job.changes[0]["frame"] < job.frames_read:
+            chunk = replace(chunk, changes=(*chunk.changes, job.changes.popleft()))
         self._order.wake_loop()
         return chunk
 

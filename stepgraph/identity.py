@@ -8,7 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from stepgraph.overrides import CONTENT_KEYS, OPTION_KEYS, TEXT_KEYS, as_typed, key_of
+from stepgraph.overrides import CONTENT_KEYS, LIST_KEYS, OPTION_KEYS, TEXT_KEYS, as_typed, key_of
 
 UNRECORDED_KEYS = ("_target_", "stand_in")  # the option's name says the first, and the second nothing about a run
 
@@ -57,7 +57,7 @@ def digest_of(value: object) -> str:
 
 def _without_text(override: str) -> str:
     key, _, value = override.partition("=")
-    return f"{key}=#{digest_of(value)[:6]}" if key_of(override) in TEXT_KEYS else override
+    return f"{key}=#{digest_of(value)[:6]}" if key_of(override) in TEXT_KEYS | LIST_KEYS else override
 
 
 def _flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DRAW_KEYS = ("seed", "sampler", "guidance_scale", "guidance_filter_k")  # of a request: how it draws, not what it says
+DRAW_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
 
 
 def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> None:
@@ -41,7 +41,7 @@ def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> Non
             return
         record = _run_task(chosen, pipeline, config, identity, folder, path, started)
     _announce(record, output_dir, path, tracker, content_of(config))
-    if record["finish_reason"] == "cancelled":
+    if record["finish_reason"] == "cancelled" and (chosen.name != "play" or identity.in_sweep):  # that is how it ends
         raise KeyboardInterrupt
 
 
@@ -66,14 +66,17 @@ def _run_task(
         check_export("output.path", path, rate)
     if config["batch"].get("rows") is None:
         config["batch"]["rows"] = 1 if task.prompts else pipeline.fit_rows(requests[0])
-    with Take(folder.path, rate, pipeline.codebooks) as take:
+    with Take(folder.path, rate, pipeline.codebooks, pipeline.channels) as take:
         outcome = task.run(pipeline, requests, take, started)
         files, result = files_of(outcome, take), result_of(pipeline, outcome, take)
         if config["profile"] and result["finish_reason"] != "cancelled":
             stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
             result["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
             files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
-        inputs = [{key: value for key, value in vars(request).items() if key not in DRAW_KEYS} for request in requests]
+        inputs = [
+            {key: value for key, value in vars(request).items() if not key.startswith(DRAW_KEYS)}
+            for request in requests
+        ]
         record = result | {"input_id": digest_of([task.name, inputs])} | identity.record(config)
         folder.save(files, record)
     return record

@@ -7,14 +7,17 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from stepgraph.components.errors import check_text
+from stepgraph.components.errors import InputError, brief, check_text
 
-TEXT_KEYS = {"input.text", "input.instruct", "input.ref_text"}  # a comma in these never makes a sweep
+TEXT_KEYS = {"input.text", "input.instruct", "input.ref_text", "input.prompt"}  # a comma in these never makes a sweep
 FILE_KEYS = {
     *("input.text_file", "input.ref_audio", "input.ref_text_file", "input.voice", "output.path"),
+    *("input.prompt_audio", "input.midi_file", "input.schedule_file"),
     *(f"input.prefix_{kind}_{speaker}" for kind in ("audio", "words") for speaker in (1, 2)),
 }
-CONTENT_KEYS = TEXT_KEYS | FILE_KEYS  # the user's own: they stay out of a run's record
+LIST_KEYS = {"input.blend", "input.schedule"}  # with text and paths inside
+# The user's own: they stay out of a run's record.
+CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | {"input.style_tokens", "input.notes"}
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     *FILE_KEYS,
     "input.whisper",
@@ -30,6 +33,8 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "task.runs",
     "task.baseline",
     "task.title",
+    "task.device",
+    "task.midi_port",
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # these keep their interpolations, such as ${now:%H}
 OPTION_KEYS = {  # keys that one option of a group has: the option, and why no other can use the key
@@ -65,12 +70,36 @@ def _quote_override(argument: str, multirun: bool) -> str:
         return f"++{name}={value}"
     if name == "task.runs" and value.startswith("[") and value.endswith("]"):
         return argument
+    if name in LIST_KEYS and equals:
+        return f"{key}={_quote_lists(name, value)}"
     if name not in TEXT_KEYS | NAME_KEYS | FOLDER_KEYS or not equals or _is_quoted(value, multirun):
         return argument
     if name in FOLDER_KEYS:
         return f"{key}={_in_quotes(value)}"
     values = value.split(",") if multirun and name in NAME_KEYS else [value]
     return f"{key}={','.join(map(literal, values))}"
+
+
+def _quote_lists(key: str, value: str) -> str:
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        raise InputError(
+            f"{key} is {brief(value)}, which is not in Hydra's list syntax. "
+            """Leave its keys bare and quote its text, as in [{frame:50,prompt:"slow piano"}]."""
+        ) from None
+    return ",".join(map(_spelled, parsed.sweep_iterator() if parsed.is_sweep_override() else [parsed.value()]))
+
+
+def _spelled(value: object) -> str:
+    value = value.text if isinstance(value, QuotedString) else value
+    if isinstance(value, list):
+        return f"[{','.join(map(_spelled, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_spelled(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str):
+        return _in_quotes(value) if value == "null" else literal(value)
+    return "null" if value is None else str(value)
 
 
 def _is_quoted(value: str, multirun: bool) -> bool:

@@ -12,12 +12,12 @@ def resample(audio: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
 
 
 class Resampler:
-    """Chunks of float32 `[samples]` join to the result of one pass. It holds some back until the `last`."""
+    """Chunks of float32 samples join to the result of one pass. It holds some back until the `last`."""
 
-    def __init__(self, rate: int, new_rate: int) -> None:
+    def __init__(self, rate: int, new_rate: int, channels: int = 1) -> None:
         import soxr
 
-        self._stream = soxr.ResampleStream(rate, new_rate, 1, quality="HQ")
+        self._stream = soxr.ResampleStream(rate, new_rate, channels, quality="HQ")
 
     def __call__(self, audio: np.ndarray, last: bool = False) -> np.ndarray:
         return self._stream.resample_chunk(np.ascontiguousarray(audio), last)

@@ -8,8 +8,9 @@ BLOCK_SECONDS, MARGIN_SECONDS = 0.02, 0.1
 
 
 def levels(audio: np.ndarray, block: int) -> np.ndarray:
-    """The RMS of each whole block of samples, without its offset from zero."""
-    return audio[: len(audio) // block * block].reshape(-1, block).std(1)
+    """The RMS of each whole block of samples, without its offset from zero, in its louder channel."""
+    blocks = len(audio) // block
+    return audio[: blocks * block].reshape(blocks, block, -1).std(1).max(1)
 
 
 def spoken_seconds(audio: np.ndarray, rate: int) -> float:

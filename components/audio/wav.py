@@ -11,10 +11,10 @@ MOVED_AT_ONCE = 2**24  # bytes
 
 
 class WavWriter:
-    """Mono 16-bit PCM, clipped and not normalised. libsndfile would have to be told up front whether to write RF64."""
+    """16-bit PCM, clipped and not normalised. libsndfile would have to be told up front whether to write RF64."""
 
-    def __init__(self, path: Path, sample_rate: int) -> None:
-        self._file, self._sample_rate, self._bytes = path.open("w+b"), sample_rate, 0
+    def __init__(self, path: Path, sample_rate: int, channels: int = 1) -> None:
+        self._file, self._sample_rate, self._channels, self._bytes = path.open("w+b"), sample_rate, channels, 0
         self._file.write(self._header())
 
     def write(self, audio: np.ndarray) -> None:
@@ -35,9 +35,9 @@ class WavWriter:
             file.write(header)
 
     def _header(self) -> bytes:
-        size, unknown = self._bytes, 2**32 - 1
-        layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, self._sample_rate, 2 * self._sample_rate, 2, 16)
+        size, unknown, rate, block = self._bytes, 2**32 - 1, self._sample_rate, 2 * self._channels
+        layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, self._channels, rate, block * rate, block, 16)
         if size <= MOST_BYTES:
             return struct.pack("<4sI4s24s4sI", b"RIFF", 36 + size, b"WAVE", layout, b"data", size)
-        sizes = struct.pack("<4sIQQQI", b"ds64", 28, 72 + size, size, size // 2, 0)
+        sizes = struct.pack("<4sIQQQI", b"ds64", 28, 72 + size, size, size // block, 0)
         return struct.pack("<4sI4s36s24s4sI", b"RF64", unknown, b"WAVE", sizes, layout, b"data", unknown)

@@ -12,6 +12,7 @@ MAX_CAPACITY = 2**20
 @dataclass(frozen=True, kw_only=True)
 class Cache:
     name: ClassVar[str]
+    split_keys: ClassVar[bool] = False
     capacity: int = 2048
 
     def __post_init__(self) -> None:
@@ -33,7 +34,11 @@ class Cache:
 
     def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
         """`prompt_pass` and `later_pass` are the most tokens in one pass, within the prompt and after it."""
-        return KVCache(shape.zeros(slots, self.capacity))
+        return KVCache(shape.zeros(slots, self.capacity), split_keys=self.split_keys)
+
+    def allocate_ring(self, shape: CacheShape, slots: int, window: int) -> KVCache:
+        """For a model that sees only its own `window`, a token a pass. It needs no more, and so it never fills."""
+        return KVCache(shape.zeros(slots, window), split_keys=self.split_keys)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +52,7 @@ class StaticCache(Cache):
 class FlashCache(Cache):
     """As `StaticCache`, but a token attends to parts of the keys side by side, which is faster in a long context."""
 
-    name = "flash"
-
-    def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
-        return KVCache(shape.zeros(slots, self.capacity), split_keys=True)
+    name, split_keys = "flash", True
 
 
 @dataclass(frozen=True, kw_only=True)

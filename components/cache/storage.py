@@ -50,7 +50,7 @@ class KVCache:
     def bytes_per_position(self) -> int:
         return self.storage[:, :, 0, :, 0].nbytes
 
-    def clear(self, slot: int, prompt: int = 0) -> None:
+    def clear(self, slot: int | slice, prompt: int = 0) -> None:
         """Ready a slot for a prompt of this many positions. A masked NaN poisons plain attention, so nothing stays."""
         self.storage[:, :, slot].zero_()
         if self.pinned is not None:

@@ -15,6 +15,7 @@ class CodecDecoder(Protocol):
     """A causal decoder on a device, with the carried state of every slot."""
 
     codebooks: int
+    channels: int
     samples_per_frame: int
     upsampling_reach: int  # the state after the transformer depends on this many frames, and no earlier one
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 
@@ -22,8 +23,8 @@ class CausalConv:
     depthwise: bool = False  # then the weight is [channels, taps]
 
     @property
-    def channels(self) -> int:
-        return self.linear.outputs if self.depthwise else self.linear.inputs
+    def history_shape(self) -> tuple[int, int]:
+        return self.linear.reach, self.linear.outputs if self.depthwise else self.linear.inputs
 
 
 def read_taps(reader: WeightReader, name: str, dilation: int = 1) -> Linear:
@@ -72,17 +73,24 @@ def convolve_clip(x: torch.Tensor, linear: Linear, stride: int = 1) -> torch.Ten
     return y
 
 
+class HasHistory(Protocol):
+    @property
+    def linear(self) -> Linear: ...
+
+    @property
+    def history_shape(self) -> tuple[int, int]:
+        """The earlier steps that it needs, and the values in one."""
+
+
 class ConvHistory:
     """The last inputs of each convolution, for every slot."""
 
-    def __init__(self, convs: Iterable[CausalConv], slots: int) -> None:
+    def __init__(self, convs: Iterable[HasHistory], slots: int) -> None:
         self._inputs = {
-            conv: conv.linear.weight.new_zeros(slots, conv.linear.reach, conv.channels)
-            for conv in convs
-            if conv.linear.reach
+            conv: conv.linear.weight.new_zeros(slots, *conv.history_shape) for conv in convs if conv.linear.reach
         }
 
-    def get(self, conv: CausalConv) -> torch.Tensor | None:
+    def get(self, conv: HasHistory) -> torch.Tensor | None:
         return self._inputs.get(conv)
 
     def clear(self, slot: int) -> None:

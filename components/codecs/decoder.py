@@ -66,6 +66,8 @@ class CodecWeights:
 class TransformerCodecDecoder:
     """A `CodecDecoder` for chunks of up to `chunk_frames` frames."""
 
+    channels = 1
+
     def __init__(self, weights: CodecWeights, slots: int, chunk_frames: int) -> None:
         self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
         self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes

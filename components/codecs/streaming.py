@@ -29,7 +29,7 @@ class _ChunkPass:
         self.span = HostSpan(rows, lane.device)
         self.codes = torch.zeros(rows, frames, decoder.codebooks, dtype=torch.int64, device=lane.device)
         samples = 0 if skims else frames * decoder.samples_per_frame
-        audio = torch.zeros(rows, samples, 1, dtype=torch.float32, device=lane.device)
+        audio = torch.zeros(rows, samples, decoder.channels, dtype=torch.float32, device=lane.device)
         self.audio = Readback(audio)
         step = decoder.step(kernels, self.codes, self.span, None if skims else audio)
         self.bytes_read = step.bytes_read
@@ -113,8 +113,9 @@ class StreamingCodec:
             return {}
         (chunk_pass, lengths), self._launched = self._launched, None
         audio = chunk_pass.audio.wait()
+        audio = audio[:, :, 0] if self._decoder.channels == 1 else audio
         return {
-            slot: audio[row, : frames * self._decoder.samples_per_frame, 0].copy()
+            slot: audio[row, : frames * self._decoder.samples_per_frame].copy()
             for row, (slot, frames) in enumerate(lengths.items())
         }
 

@@ -6,6 +6,7 @@ its bytes are copied there, on a lane of their own, while earlier layers compute
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
@@ -14,6 +15,8 @@ from stepgraph.components.runtime.lane import Lane
 
 SLOTS = 2  # one computes while the other fills
 ALIGNMENT = 512  # bytes, as the allocator's own: libraries pick their kernels, and so their rounding, by it
+
+LayerT = TypeVar("LayerT")
 
 
 class _Slot:
@@ -108,6 +111,18 @@ class Placement:
                 "any codec, and the slots."
             )
         return [*[None] * resident, *streamed]
+
+
+def load_layers(
+    homes: Sequence[StreamedLayer | None], read: Callable[[int, StreamedLayer | None], LayerT]
+) -> list[LayerT]:
+    """`read(number, home)` puts a streamed layer's matrices into what its home allocates."""
+    layers = []
+    for number, home in enumerate(homes):
+        layers.append(read(number, home))
+        if home is not None:
+            home.store()
+    return layers
 
 
 def _aligned(size: int) -> int:

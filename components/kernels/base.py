@@ -9,7 +9,7 @@ from stepgraph.components.kernels.operands import Attention, ConvActivation, Lin
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.state import Draw
 
-Activation = Literal["silu", "gelu", "swiglu"]
+Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
 
 class Kernels(Protocol):
@@ -30,6 +30,9 @@ class Kernels(Protocol):
         The result has `linear.reach` steps fewer than `x`. With `swiglu` the weight is gate stacked on up.
         A projection with no activation and no `accumulate` is called plain.
         """
+
+    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
+        """`norm(x)`, or `add_to` with that added to it in place."""
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
         """Head norms, RoPE, the cache write and attention.

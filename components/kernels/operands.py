@@ -50,6 +50,7 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
     window: int | None = None  # the model's own: under any cache, a token sees no further back
+    sink: torch.Tensor | None = None  # [2, kv_heads, head_dim]: one more key and value, always in view
 
 
 @dataclass(frozen=True)

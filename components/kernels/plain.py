@@ -32,11 +32,16 @@ class PlainKernels:
         if activation == "swiglu":
             gate, up = y.chunk(2, -1)
             y = F.silu(gate) * up
+        elif activation == "silu":
+            y = F.silu(y)
         elif activation is not None:
-            y = F.silu(y) if activation == "silu" else F.gelu(y)
+            y = F.gelu(y, approximate="tanh" if activation == "gelu_tanh" else "none")
         if out is None:
             return y
         return out.add_(y) if accumulate else out.copy_(y)
+
+    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
+        return normalize(x, norm) if add_to is None else add_to.add_(normalize(x, norm))
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
         rows, steps, _ = qkv.shape

@@ -29,11 +29,15 @@ def store_and_attend(
     # The heads of a group go in as extra queries, so that no key is copied for them.
     grouped = query.transpose(1, 2).reshape(rows, attention.kv_heads, -1, head_dim)
     split = cache.split_keys and steps == 1
-    if split and attention.window is None and _has_flash_kernel(query):
+    if split and attention.window is None and attention.sink is None and _has_flash_kernel(query):
         mixed = _flash_decode(grouped, cache, span, attention.scale)
     else:
         keys, values = (x if len(x) == 1 else x.index_select(0, span.slots) for x in (cache.keys, cache.values))
         visible = _visible(positions, pinned, cache, attention.window).repeat(1, heads // attention.kv_heads, 1)
+        if attention.sink is not None:
+            sink_key, sink_value = attention.sink[:, None, :, None].expand(-1, rows, -1, -1, -1)
+            keys, values = torch.cat([keys, sink_key], 2), torch.cat([values, sink_value], 2)
+            visible = F.pad(visible, (0, 1), value=True)
         attend = _attend_in_parts if split else F.scaled_dot_product_attention
         mixed = attend(grouped, keys, values, visible[:, None], scale=attention.scale)
     return mixed.reshape(rows, heads, steps, -1).transpose(1, 2).flatten(2)

@@ -33,7 +33,9 @@ class WeightSource(Protocol):
 class FileWeights:
     """Files that hold exactly `shapes`, and perhaps tensors that match `unused`. Only their headers are read here."""
 
-    def __init__(self, paths: Sequence[Path], shapes: Shapes, unused: str) -> None:
+    def __init__(
+        self, paths: Sequence[Path], shapes: Shapes, unused: str, described_by: str = "its config.json"
+    ) -> None:
         self._paths, self.shapes = paths, shapes
         self._homes: dict[str, Path] = {}
         found = {}
@@ -55,7 +57,7 @@ class FileWeights:
             more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
             origin = paths[0] if len(paths) == 1 else f"The set of {len(paths)} shards in {paths[0].parent}"
             raise CheckpointError(
-                f"{origin} does not match its config.json: {faults[0]}{more}. Take both from the same checkpoint."
+                f"{origin} does not match {described_by}: {faults[0]}{more}. Take both from the same checkpoint."
             )
 
     def fill(self, name: str, target: torch.Tensor) -> None:
@@ -72,6 +74,11 @@ class FileWeights:
                     file.seek(offset)
                     digest.update(file.read(FINGERPRINT_BYTES))
         return digest.hexdigest()[:12]
+
+
+def shapes_in(path: Path) -> Shapes:
+    with _open(path) as file:
+        return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118 (it is no mapping)
 
 
 def _open(path: Path) -> safe_open:
@@ -92,7 +99,8 @@ class RandomWeights:
         if len(shape) == 1:
             mean, deviation = (0.0, 0.02) if name.endswith(("bias", "alpha", "beta")) else (1.0, 0.05)
         else:
-            mean, deviation = 0.0, 0.5 * math.prod(shape[1:]) ** -0.5
+            inputs = shape[:-1] if name.endswith("/kernel") else shape[1:]  # JAX's outputs come last
+            mean, deviation = 0.0, 0.5 * math.prod(inputs) ** -0.5
         generator = torch.Generator(target.device).manual_seed(zlib.crc32(name.encode()))
         for piece in target.view(-1).split(RANDOM_PIECE):  # rounded as a checkpoint's are, whatever the dtype
             piece.copy_(torch.empty_like(piece, dtype=torch.bfloat16).normal_(mean, deviation, generator=generator))

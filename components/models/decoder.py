@@ -15,6 +15,17 @@ from stepgraph.components.runtime.rows import Span
 
 
 @dataclass(frozen=True)
+class CrossAttention:
+    """Its keys and values come from outside the stack, one pair a token, and have a cache of their own."""
+
+    norm: Norm
+    query: Linear
+    attention: Attention
+    out: Linear
+    after: Norm | None
+
+
+@dataclass(frozen=True)
 class Layer:
     attention_norm: Norm
     qkv: Linear
@@ -25,14 +36,33 @@ class Layer:
     activation: Activation
     down: Linear
     streamed: StreamedLayer | None = None
+    after_attention: Norm | None = None  # on a branch, before it is added
+    after_mlp: Norm | None = None
+    cross: CrossAttention | None = None
 
-    def run(self, kernels: Kernels, hidden: torch.Tensor, cache: LayerCache, span: Span) -> None:
-        """Update `hidden`, `[rows, steps, width]`, in place."""
+    def run(
+        self,
+        kernels: Kernels,
+        hidden: torch.Tensor,
+        caches: Sequence[LayerCache],
+        span: Span,
+        cross_qkv: torch.Tensor | None,
+    ) -> None:
+        """Update `hidden`, `[rows, steps, width]`, in place. `cross_qkv` has its keys and values filled in."""
+
+        def add(x: torch.Tensor, linear: Linear, after: Norm | None) -> None:
+            if after is None:
+                kernels.project(x, linear, out=hidden, accumulate=True)
+            else:
+                kernels.normalize(kernels.project(x, linear), after, add_to=hidden)
+
         qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm)
-        mixed = kernels.attend(qkv, self.attention, cache, span)
-        kernels.project(mixed, self.attention_out, out=hidden, accumulate=True)
-        inner = kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation)
-        kernels.project(inner, self.down, out=hidden, accumulate=True)
+        add(kernels.attend(qkv, self.attention, caches[0], span), self.attention_out, self.after_attention)
+        if (cross := self.cross) is not None:
+            assert cross_qkv is not None
+            kernels.project(hidden, cross.query, norm=cross.norm, out=cross_qkv[:, :, : cross.query.outputs])
+            add(kernels.attend(cross_qkv, cross.attention, caches[1], span), cross.out, cross.after)
+        add(kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation), self.down, self.after_mlp)
 
 
 @dataclass(frozen=True)
@@ -42,10 +72,25 @@ class Decoder:
     layers: Sequence[Layer]
     norm: Norm | None  # the final one; it fuses into whichever projection reads the output
 
-    def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span) -> list[Segment]:
+    def segments(
+        self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span, cross_qkv: torch.Tensor | None = None
+    ) -> list[Segment]:
+        """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own."""
+        count = len(self.layers)
         return [
-            Segment(partial(layer.run, kernels, hidden, layer_cache, span), tensors_of(layer), layer.streamed)
-            for layer, layer_cache in zip(self.layers, cache.layers, strict=True)
+            Segment(
+                partial(
+                    layer.run,
+                    kernels,
+                    hidden,
+                    cache.layers[n::count],
+                    span,
+                    None if cross_qkv is None else cross_qkv[n],
+                ),
+                tensors_of(layer),
+                layer.streamed,
+            )
+            for n, layer in enumerate(self.layers)
         ]
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
@@ -56,7 +101,8 @@ class Decoder:
     @property
     def cache_shape(self) -> CacheShape:
         attention, gain = self.layers[0].attention, self.layers[0].attention_norm.gain
-        return CacheShape(len(self.layers), attention.kv_heads, attention.head_dim, gain.device, gain.dtype)
+        attentions = len(self.layers) * (1 if self.layers[0].cross is None else 2)
+        return CacheShape(attentions, attention.kv_heads, attention.head_dim, gain.device, gain.dtype)
 
     def new_cache(self, slots: int, capacity: int) -> KVCache:
         """A plain ring, for a stack whose context the model itself bounds."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from stepgraph.components.graph.placement import Placement, StreamedLayer
+from stepgraph.components.graph.placement import Placement, StreamedLayer, load_layers
 from stepgraph.components.kernels.operands import Attention, Linear, Norm
 from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import Shapes, WeightReader, biased_shapes
@@ -136,12 +136,12 @@ class DecoderLayout:
             placement.keep(sum(shape[0] for shape in self.shapes().values() if len(shape) == 1) * itemsize)
             matrices = [math.prod(shape) * itemsize for shape in self._layer_shapes().values() if len(shape) > 1]
             homes = placement.place([matrices] * self.layers)
-        layers = []
-        for n, home in enumerate(homes):
+
+        def read(n: int, home: StreamedLayer | None) -> Layer:
             into = reader if home is None else WeightReader(reader.source, reader.device, reader.dtype, home.allocate)
-            layers.append(self._load_layer(into, n, frequencies, home))
-            if home is not None:
-                home.store()
+            return self._load_layer(into, n, frequencies, home)
+
+        layers = load_layers(homes, read)
         return Decoder(layers, reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None)
 
     def with_own_attention(self, other: Decoder, reader: WeightReader) -> Decoder:

@@ -84,6 +84,10 @@ class Span:
     ) -> None:
         self.slots, self.start, self.count, self.rope_start = slots, start, count, rope_start
 
+    def at(self, position: int, tokens: int = 1) -> "Span":
+        """The same slots at a fixed place, for a depth stack's cache. That is scratch, so no row is padding there."""
+        return Span(self.slots, torch.full_like(self.slots, position), torch.full_like(self.slots, tokens))
+
 
 class HostSpan(Span):
     """A span that the host fills in between replays. It begins as all padding."""

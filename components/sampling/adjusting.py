@@ -45,4 +45,4 @@ class _Adjusting:
         barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, span.slots)
         adjusted = logits.new_empty(len(logits), 1, logits.shape[2])
         adjusted[:, 0] = self._sampler.adjust(guided(logits, draw, span.slots).masked_fill(barred, -math.inf))
-        self._kernels.sample(adjusted, replace(draw, guidance=None), span, out)
+        self._kernels.sample(adjusted, replace(draw, guidance=None, soft_cap=None), span, out)

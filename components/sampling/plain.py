@@ -33,11 +33,16 @@ def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Te
 
 def guided(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
     """From `[rows, branches, vocabulary]` to the logits to draw from, `[rows, vocabulary]`. Broken ones stay broken."""
-    main = logits[:, 0]
+    if draw.soft_cap is not None:
+        logits = draw.soft_cap * (logits / draw.soft_cap).tanh()
+    mixed = main = logits[:, 0]
     if draw.guidance is None:
         return main
+    for weights, other in zip(draw.guidance.weights, logits[:, 1:].unbind(1), strict=False):
+        mixed = mixed + weights[slots, None] * (main - other)
+    if draw.guidance.filter_k is None:
+        return mixed
     vocabulary, filter_k = main.shape[1], draw.guidance.filter_k[slots, None]
-    mixed = main + draw.guidance.weight[slots, None] * (main - logits[:, 1])
     kept = mixed >= mixed.sort(1, descending=True).values.gather(1, filter_k.clamp(1, vocabulary) - 1)
     any_open = (kept & ~barred_ids(torch.arange(vocabulary, device=main.device), draw, slots)).any(1, keepdim=True)
     filtered = main.where(kept | ~any_open, -math.inf).where(mixed < math.inf, math.nan)

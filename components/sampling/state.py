@@ -1,5 +1,6 @@
 """Sampling values as device tensors, so that changing one never recaptures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,10 +24,14 @@ class HeadState:
         if penalized_vocabulary is not None:
             self.last_drawn = torch.full((slots, penalized_vocabulary), NEVER, dtype=torch.int64, device=device)
 
-    def start(self, slot: int, values: SamplingValues) -> None:
+    def steer(self, slot: int, values: SamplingValues) -> None:
+        """Change how a running slot draws. Its penalty stays."""
         self.temperature[slot].fill_(float(values.temperature))
         self.top_k[slot].fill_(int(values.top_k))
         self.top_p[slot].fill_(float(values.top_p))
+
+    def start(self, slot: int, values: SamplingValues) -> None:
+        self.steer(slot, values)
         if self.last_drawn is not None:
             self.penalty[slot].fill_(float(values.repetition_penalty))
             self.penalty_window[slot].fill_(int(values.penalty_window or ALL_FRAMES))
@@ -42,16 +47,22 @@ class HeadState:
 
 
 class GuidanceState:
-    """Guidance that picks candidates: the `filter_k` ids that rank highest in `main + weight * (main - other)`, ties
-    included. The draw among them is by the main branch's own logits. A `filter_k` of 0 turns it off."""
+    """The branches' logits mix to `main + weight * (main - other)`, summed over the others, and the draw is by that.
 
-    def __init__(self, slots: int, device: torch.device) -> None:
-        self.weight = torch.zeros(slots, dtype=torch.float32, device=device)
-        self.filter_k = torch.zeros(slots, dtype=torch.int64, device=device)
+    If it only `picks_candidates`, the mix keeps its `filter_k` best ids, ties included, and the draw among them is by
+    the main branch's own logits. A `filter_k` of 0 keeps all.
+    """
 
-    def start(self, slot: int, weight: float, filter_k: int) -> None:
-        self.weight[slot].fill_(float(weight))
-        self.filter_k[slot].fill_(int(filter_k))
+    def __init__(self, slots: int, others: int, device: torch.device, *, picks_candidates: bool) -> None:
+        self.weights = torch.zeros(others, slots, dtype=torch.float32, device=device)
+        self.filter_k = torch.zeros(slots, dtype=torch.int64, device=device) if picks_candidates else None
+
+    def set(self, slot: int, weights: Sequence[float], filter_k: int = 0) -> None:
+        """Branches beyond `weights` have no effect."""
+        for branch, target in enumerate(self.weights):
+            target[slot].fill_(float(weights[branch]) if branch < len(weights) else 0.0)
+        if self.filter_k is not None:
+            self.filter_k[slot].fill_(int(filter_k))
 
 
 @dataclass(frozen=True)
@@ -68,4 +79,5 @@ class Draw:
     end_ids: torch.Tensor | None = None  # int64 [ends]; barred until the row has min_frames frames
     table: torch.Tensor | None = None  # [vocabulary, width]: the next pass's input for each code
     adds: bool = False  # that row is added to what the input already holds
-    guidance: GuidanceState | None = None  # for logits of two branches; if it leaves no open id, it is ignored
+    guidance: GuidanceState | None = None  # for logits of several branches; a filter that leaves no open id is ignored
+    soft_cap: float | None = None  # each branch's logits become `soft_cap * tanh(logits / soft_cap)` first

@@ -14,7 +14,8 @@ from stepgraph.components.files import discard, draft_of, make_durable
 
 FORMAT_VERSION = 1  # of result.json and failure.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
-SUBTITLES, RESULT, FAILURE = "words.srt", "result.json", "failure.json"
+SCHEDULE_VERSION = 1
+SUBTITLES, SCHEDULE, RESULT, FAILURE = "words.srt", "schedule.json", "result.json", "failure.json"
 
 
 def unwritable(path: object, error: OSError) -> StepgraphError:
@@ -41,14 +42,8 @@ class RunFolder:
     def save(self, files: Mapping[str, bytes | Path], result: Mapping[str, Any]) -> None:
         """A path among `files` is a draft in this folder that is already written."""
         with self._staged({**files, RESULT: _encode_record(result)}) as drafts:
-            for name in (
-                RESULT,
-                FAILURE,
-                AUDIO,
-                TEXT,
-                SUBTITLES,
-                TRACE,
-            ):  # an earlier run's must not pass for this one's
+            # An earlier run's must not pass for this one's.
+            for name in (RESULT, FAILURE, AUDIO, TEXT, SUBTITLES, SCHEDULE, TRACE):
                 (self.path / name).unlink(missing_ok=True)
             self._publish(drafts)
 

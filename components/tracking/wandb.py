@@ -21,7 +21,7 @@ SUMMARY_KEYS = (
     *("error", "pipeline", "frames", "finish_reason", "audio_seconds", "checkpoint", "weights", "weights_id"),
     *("device", "device_name", "dtype", "graph", "cache", "kernels", "rows", "notices", "versions"),
 )
-MOST_LOGGED_FRAMES = 10_000
+MOST_LOGGED_FRAMES, MOST_AUDIO_BYTES = 10_000, 200_000_000
 INIT_SECONDS, FINISH_SECONDS = 20, 120
 OPT_OUT = "logger.upload_content=false keeps them out"
 
@@ -105,9 +105,13 @@ class WandbTracker:
         for frame, milliseconds in enumerate(np.load(folder / FRAME_TIMES)[:MOST_LOGGED_FRAMES].tolist()):
             run.log({"frame": frame, "frame_ms": milliseconds})
         entries = {key: value for key, value in metrics.items() if value is not None}
-        if self.upload_content and (folder / AUDIO).is_file():
+        if not self.upload_content:
+            pass
+        elif (folder / AUDIO).is_file() and (folder / AUDIO).stat().st_size > MOST_AUDIO_BYTES:
+            log.warning("The sound is over %d MB, so W&B gets only the figures.", MOST_AUDIO_BYTES // 10**6)
+        elif (folder / AUDIO).is_file():
             entries["audio"] = wandb.Audio(str(folder / AUDIO))
-        elif self.upload_content:
+        else:
             entries["text"] = wandb.Html(f"<pre>{html.escape((folder / TEXT).read_text(encoding='utf-8'))}</pre>")
         run.log(entries)
         return entries

@@ -17,6 +17,7 @@ from stepgraph.components.runtime.lane import Lane, upload
 from stepgraph.components.runtime.rows import RowState, Span
 from stepgraph.components.sampling.samplers import SamplingValues
 from stepgraph.components.sampling.state import Draw, GuidanceState, HeadState
+from stepgraph.pipelines.branches import Branches
 from stepgraph.pipelines.dialogue import machine
 from stepgraph.pipelines.dialogue.piece import Prompt
 from stepgraph.pipelines.drawing import draw_segment
@@ -38,8 +39,6 @@ class Admission:
 
 
 class DialogueFrames(FrameMaker):
-    """Slot `s` has the caches `2s` and `2s + 1`. Activations are `[requests * branches, steps, width]`."""
-
     branch_counts = (1, BRANCHES)
 
     def __init__(
@@ -62,8 +61,8 @@ class DialogueFrames(FrameMaker):
         self._depth_cache = weights.depth_stacks[0].new_cache(BRANCHES * slots, layout.codebooks - 1)  # scratch
         self._first_head = HeadState(slots, device, penalized_vocabulary=layout.vocabulary)
         self._depth_head, self._action_head = HeadState(slots, device), HeadState(slots, device)
-        self._guidance = GuidanceState(slots, device)
-        self._branches, self._repeated_steps = integers(2, slots)
+        self._guidance = GuidanceState(slots, BRANCHES - 1, device, picks_candidates=True)
+        self._branches, self._repeated_steps = Branches(slots, BRANCHES, device), integers(slots)
         self._state = integers(machine.FIELDS, slots)
         self._entries = integers(slots, machine.table_rows(layout), machine.ENTRY_COLUMNS)
         self._tokens = integers(slots, machine.table_rows(layout), TEXT_STREAMS)
@@ -85,13 +84,10 @@ class DialogueFrames(FrameMaker):
             upload(target[: len(values)], values)
         self._state[:, slot] = self._arriving[: machine.FIELDS]
         self.rows.codes[: self._layout.codebooks, slot] = self._arriving[machine.FIELDS :]
-        for row in range(BRANCHES * slot, BRANCHES * (slot + 1)):
-            self.cache.clear(row, len(forced))
-            self._depth_cache.clear(row)
-        self._prefill(BRANCHES * slot, len(forced), rows=prompt.branches)
-        self._branches[slot].fill_(prompt.branches)
+        self._branches.start(slot, prompt.branches, self.cache, self._depth_cache, len(forced))
+        self._prefill(self._branches.caches_of(slot).start, len(forced), rows=prompt.branches)
         self._repeated_steps[slot].fill_(int(len(forced) > 0))
-        self._guidance.start(slot, prompt.guidance_scale - 1, prompt.filter_k if prompt.branches > 1 else 0)
+        self._guidance.set(slot, [prompt.guidance_scale - 1], prompt.filter_k if prompt.branches > 1 else 0)
         self._first_head.start(slot, prompt.first_sampling)
         self._depth_head.start(slot, prompt.depth_sampling)
         self._action_head.start(slot, prompt.action_sampling)
@@ -128,7 +124,7 @@ class DialogueFrames(FrameMaker):
     def step(self, span: Span, branches: int = 1) -> Step:
         weights, layout, kernels = self._weights, self._layout, self._kernels
         batch, stages = len(span.slots) * branches, layout.codebooks - 1
-        wide = Span(*span.slots.new_zeros(4, batch))  # a row for each branch
+        wide = self._branches.new_span(span, branches)
         hidden, norm = weights.backbone.new_hidden(batch, 1), weights.backbone.norm
         depth_inputs = weights.depth_stacks[0].new_hidden(stages, batch, 1)
         guidance = self._guidance if branches > 1 else None
@@ -153,26 +149,21 @@ class DialogueFrames(FrameMaker):
         for stage, (stack, head, x) in enumerate(
             zip(weights.depth_stacks, weights.depth_heads, depth_inputs, strict=True)
         ):
-            places = Span(wide.slots, torch.full_like(wide.slots, stage), torch.ones_like(wide.slots))
+            places = wide.at(stage)
             code = draw_segment(kernels, x, stack.norm, head, *draw(self._depth_head, stage + 1))
             steps.append(Stage(f"depth {stage + 1}", [*stack.segments(kernels, x, self._depth_cache, places), code]))
         return Step("frame", [*steps, Stage("advance", [Segment(self.rows.advance)])])
 
     def _input_segment(self, span: Span, wide: Span, hidden: torch.Tensor) -> Segment:
         rows, layout, branches = self.rows, self._layout, len(wide.slots) // len(span.slots)
-        numbers = torch.arange(branches, device=hidden.device)
-        assert wide.rope_start is not None
-        caches, starts, counts, steps = (
-            x.view(-1, branches) for x in (wide.slots, wide.start, wide.count, wide.rope_start)
-        )
+        wide.rope_start = torch.zeros_like(wide.start)
+        steps = wide.rope_start.view(-1, branches)
 
         def embed() -> None:
             rows.locate(span)
+            self._branches.locate(span, wide)
             slots = span.slots[:, None]
-            torch.add(numbers, slots, alpha=BRANCHES, out=caches)
-            starts.copy_(span.start[:, None])
-            torch.mul(span.count[:, None], numbers < self._branches[slots], out=counts)
-            torch.sub(starts, self._repeated_steps[slots], out=steps)
+            torch.sub(wide.start.view_as(steps), self._repeated_steps[slots], out=steps)
             codes = (
                 rows.codes[: layout.codebooks].T[slots].masked_fill(steps[:, :1, None] < self._delays, layout.audio_bos)
             )

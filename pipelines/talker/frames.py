@@ -137,9 +137,8 @@ class TalkerFrames(FrameMaker):
         ]
         for codebook, head in enumerate(weights.predictor_heads, 1):
             x = opening if codebook == 1 else depth_hidden
-            steps = x.shape[1]
-            start, count = torch.full_like(span.slots, codebook + 1 - steps), torch.full_like(span.slots, steps)
-            layers = weights.predictor.segments(self._kernels, x, self._depth_cache, Span(span.slots, start, count))
+            places = span.at(codebook + 1 - x.shape[1], x.shape[1])
+            layers = weights.predictor.segments(self._kernels, x, self._depth_cache, places)
             draw = Draw(self.rows, self._depth_head, codebook, layout.depth_vocabulary, table=tables[codebook])
             code = draw_segment(self._kernels, x[:, -1:], weights.predictor.norm, head, draw, span, depth_hidden)
             stages.append(Stage(f"depth {codebook}", [*layers, code]))

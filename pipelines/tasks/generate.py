@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -22,6 +23,8 @@ class Generate:
 
     def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
         (request,) = requests
+        if request.max_frames is None and pipeline.command_frames:
+            request = replace(request, max_frames=max(pipeline.command_frames, request.min_frames or 0))
         startup, peak = timed_load(pipeline, started)
         progress = tqdm(desc="generating", total=request.max_frames, unit=" frames", leave=False, disable=None)
 
@@ -30,13 +33,13 @@ class Generate:
             progress.update(len(chunk.codes))
 
         with progress, logging_redirect_tqdm():
-            batch = timed_batch(pipeline, [request], keep, _closing_on_interrupt)
+            batch = timed_batch(pipeline, [request], keep, closing_on_interrupt)
         metrics = speed_metrics(pipeline, [batch], peak) | startup
         return Outcome(batch[0], metrics, 1, [])
 
 
 @contextmanager
-def _closing_on_interrupt(stream: Stream) -> Iterator[None]:
+def closing_on_interrupt(stream: Stream) -> Iterator[None]:
     """The first Ctrl-C ends the stream between two chunks, so that the run keeps what it has. A second one raises."""
     signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     ours = [number for number in signals if signal.getsignal(number) is signal.default_int_handler]

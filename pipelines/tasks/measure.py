@@ -28,7 +28,7 @@ class TimedRequest:
     frames: int
     audio_seconds: float
     seconds: float
-    first_audio_seconds: float | None  # None if it made no frame
+    first_audio_seconds: float | None  # None if it made no sound
     frame_ms: np.ndarray  # until each frame's codes reached the host: from the request, then from the frame before
     prompt_positions: int
     branches: int
@@ -87,8 +87,9 @@ def timed_batch(
                 if chunk is None:
                     ends[row] = time.perf_counter() - begin
                     continue
-                firsts.setdefault(row, time.perf_counter() - begin)
                 frames[row] += len(chunk.codes)
+                if frames[row] > pipeline.silent_frames:
+                    firsts.setdefault(row, time.perf_counter() - begin)
                 samples[row] += len(chunk.audio)
                 if on_chunk is not None:
                     on_chunk(row, chunk)
@@ -119,7 +120,7 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     """Percentiles over the requests that made a frame, and over the gaps between all their frames."""
     requests, info = [request for batch in batches for request in batch if request.frames], pipeline.info
     gaps = np.concatenate([np.zeros(0), *(request.frame_ms[1:] for request in requests)])
-    first_audio = [1e3 * (request.first_audio_seconds or 0) for request in requests]
+    first_audio = [1e3 * request.first_audio_seconds for request in requests if request.first_audio_seconds]
     totals = [1e3 * request.seconds for request in requests]
     metrics = {
         "ms_per_frame": _percentile([request.ms_per_frame for request in requests]),

@@ -1,5 +1,7 @@
 """What a finished run leaves: its files, `result.json`, and the summary on the terminal."""
 
+import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +13,7 @@ import torch
 import stepgraph
 from stepgraph.components.text.subtitles import subrip
 from stepgraph.components.tracking.metrics import METRIC_KEYS
-from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, SUBTITLES, TEXT, TRACE, encode_array
+from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, SCHEDULE, SUBTITLES, TEXT, TRACE, encode_array
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.tasks.measure import Outcome
 from stepgraph.pipelines.tasks.profile import stage_lines
@@ -86,6 +88,8 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
         lines = {"text": f"{folder / TEXT}\n{_opening_of(folder / TEXT)}", "length": length}
     if result.get("timestamps"):
         lines["subtitles"] = str(folder / SUBTITLES)
+    if (folder / SCHEDULE).is_file():
+        lines["replay"] = _replay_command(result, folder)
     noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""
     lines["model"] = f"{result['checkpoint']}{noise}"
     lines["engine"] = "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result)
@@ -94,6 +98,14 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
     if "stage_ms" in result:
         lines |= {"stages": stage_lines(result["stage_ms"]), "trace": str(folder / TRACE)}
     return "\n".join(summary_line(label, text) for label, text in lines.items() if text)
+
+
+def _replay_command(result: Mapping[str, Any], folder: Path) -> str:
+    """The schedule opens with every control, so the user's own inputs are not needed."""
+    kept = [override for override in result["overrides"] if not re.match(r"[+~]*(task|max_frames)\b", override)]
+    return shlex.join(
+        ["stepgraph", *kept, f"input.schedule_file={folder / SCHEDULE}", f"max_frames={result['frames']}"]
+    )
 
 
 def summary_line(label: str, text: str) -> str:

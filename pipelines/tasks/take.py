@@ -1,25 +1,28 @@
 """A request's output on the disk, written as it comes, so that memory stays flat however long it is."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Any, Self
 
 import numpy as np
 
 from stepgraph.components.audio.wav import WavWriter
 from stepgraph.components.files import discard, draft_of
-from stepgraph.components.tracking.run_folder import AUDIO, CODES, TEXT, unwritable
+from stepgraph.components.tracking.run_folder import AUDIO, CODES, SCHEDULE, SCHEDULE_VERSION, TEXT, unwritable
 from stepgraph.pipelines.job import Chunk
 
 
 class Take:
     """Its files are drafts in `folder`. Those that the run has not published by the end of `with` are removed."""
 
-    def __init__(self, folder: Path, sample_rate: int, codebooks: int) -> None:
+    def __init__(self, folder: Path, sample_rate: int, codebooks: int, channels: int) -> None:
         self._folder, self._codebooks, self._frames = folder, codebooks, 0
         self._drafts = {name: draft_of(folder / name) for name in (AUDIO if sample_rate else TEXT, CODES)}
         self._sample_rate, self._open = sample_rate, ExitStack()
+        self._channels = channels
+        self._schedule: IO[str] | None = None
         self.timestamps: list[tuple[str, float]] = []
 
     def __enter__(self) -> Self:
@@ -27,7 +30,7 @@ class Take:
             self._codes = self._open.enter_context(self._drafts[CODES].open("wb"))
             self._write_codes_header()
             if self._sample_rate:
-                self._audio = WavWriter(self._drafts[AUDIO], self._sample_rate)
+                self._audio = WavWriter(self._drafts[AUDIO], self._sample_rate, self._channels)
                 self._open.callback(self._audio.close)
             else:
                 self._text = self._open.enter_context(self._drafts[TEXT].open("wb"))
@@ -37,6 +40,8 @@ class Take:
         with self._writing():
             self._codes.write(chunk.codes.astype("<i8").tobytes())
             self.timestamps += chunk.timestamps
+            for change in chunk.changes:
+                self._write_change(change)
             self._frames += len(chunk.codes)
             if self._sample_rate:
                 self._audio.write(chunk.audio)
@@ -47,6 +52,8 @@ class Take:
         """The finished drafts, by the names that they are to take."""
         with self._writing():
             self._write_codes_header()
+            if self._schedule is not None:
+                self._schedule.write("\n]}\n")
             self._open.close()
         return self._drafts
 
@@ -55,6 +62,14 @@ class Take:
             self._open.close()
         for draft in self._drafts.values():
             discard(draft)
+
+    def _write_change(self, change: dict[str, Any]) -> None:
+        before = ",\n"
+        if self._schedule is None:
+            self._drafts[SCHEDULE] = draft_of(self._folder / SCHEDULE)
+            self._schedule = self._open.enter_context(self._drafts[SCHEDULE].open("w", encoding="utf-8"))
+            before = f'{{"format_version": {SCHEDULE_VERSION}, "schedule": [\n'
+        self._schedule.write(before + json.dumps(change, separators=(",", ":")))
 
     def _write_codes_header(self) -> None:
         """NumPy pads it, so that the first axis can grow in place."""

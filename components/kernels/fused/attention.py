@@ -12,19 +12,21 @@ from stepgraph.components.kernels.fused.attention_parts import (
     SPAN_ARGUMENTS,
     load_past,
     mix,
+    own_part,
     past_of,
     pinned_of,
     ring_index,
     rope_factors,
     rope_start_of,
     rotated,
+    sink_of,
 )
 from stepgraph.components.kernels.fused.ordering import wait_for_inputs
 
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def attend_one(
-    qkv, query_gain, key_gain, frequencies, keys, values, out,
+    qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
     slots, starts, counts, rope_starts, pins, capacity, window, reach, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PDL: tl.constexpr,
@@ -51,19 +53,19 @@ def attend_one(
     key = rotated(qkv + (HEADS + kv_head) * D, d < D, key_own, key_partner, eps, d, D, key_gain is not None)
     key = key.to(value.dtype)
 
-    own_score = tl.sum(query * key.to(tl.float32), 1, keep_dims=True)
+    own_score, own_value = own_part(query, key, value, sink, kv_head, d, KV_HEADS, D)
     out += (row * HEADS + head) * D
     if ONE_BLOCK:  # too little work to repay the set-up of tensor cores
         scores = tl.where(t < seen, tl.sum(first_keys.to(tl.float32) * query, 1, keep_dims=True), HIDDEN)
         best = tl.maximum(own_score, tl.max(scores, 0, keep_dims=True))
         weights, own_weight = tl.exp(scores - best), tl.exp(own_score - best)
-        mixed = own_weight * value.to(tl.float32) + tl.sum(weights * first_values.to(tl.float32), 0, keep_dims=True)
+        mixed = own_weight * own_value + tl.sum(weights * first_values.to(tl.float32), 0, keep_dims=True)
         tl.store(out + d, mixed / (own_weight + tl.sum(weights, 0, keep_dims=True)), d < D)
     else:  # tl.dot takes 16 queries or more, so this one is repeated
         copy, across = tl.arange(0, 16)[:, None], tl.arange(0, BLOCK_T)[None, :]
         queries = tl.broadcast_to(query, (16, BLOCK_D)).to(value.dtype)
         best, total = tl.broadcast_to(own_score, (16, 1)), tl.full((16, 1), 1.0, tl.float32)
-        mixed = tl.broadcast_to(value.to(tl.float32), (16, BLOCK_D))
+        mixed = tl.broadcast_to(own_value, (16, BLOCK_D))
         best, total, mixed = mix(queries, first_keys, first_values, across < seen, best, total, mixed)
         for block in range(BLOCK_T, seen, BLOCK_T):
             past_keys, past_values = load_past(keys, values, block + t, seen, past, d, D)
@@ -83,7 +85,7 @@ def _sees(position, other, pinned, window, reach):
 
 @triton.jit(do_not_specialize=[*SPAN_ARGUMENTS, "steps"])
 def attend_many(
-    qkv, query_gain, key_gain, frequencies, keys, values, out,
+    qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
     slots, starts, counts, rope_starts, pins, capacity, window, reach, scale, eps,
     steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
@@ -116,6 +118,9 @@ def attend_many(
 
     best = tl.full((BLOCK_Q, 1), HIDDEN, tl.float32)
     total, mixed = tl.zeros((BLOCK_Q, 1), tl.float32), tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
+    if sink is not None:
+        best, sink_value = sink_of(query, sink, kv_head, d, KV_HEADS, D)
+        total, mixed = total + 1, mixed + sink_value
     visible = _sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, reach)
     best, total, mixed = mix(query, key, value, visible, best, total, mixed)
     for block in range(0, own_block, BLOCK_Q):  # this pass's earlier tokens

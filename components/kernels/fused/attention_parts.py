@@ -39,6 +39,25 @@ def rotated(heads, mask, own, partner, eps, d, D: tl.constexpr, NORM: tl.constex
 
 
 @triton.jit
+def sink_of(query, sink, kv_head, d, KV_HEADS: tl.constexpr, D: tl.constexpr):
+    """The sink's score for each query, and its value."""
+    key = tl.load(sink + kv_head * D + d, d < D, other=0.0).to(tl.float32)
+    value = tl.load(sink + (KV_HEADS + kv_head) * D + d, d < D, other=0.0).to(tl.float32)
+    return tl.sum(query.to(tl.float32) * key, 1, keep_dims=True), value
+
+
+@triton.jit
+def own_part(query, key, value, sink, kv_head, d, KV_HEADS: tl.constexpr, D: tl.constexpr):
+    """A token's score for itself and its value in float32, merged with any sink's as if they were one position."""
+    score, mixed = tl.sum(query * key.to(tl.float32), 1, keep_dims=True), value.to(tl.float32)
+    if sink is not None:
+        sink_score, sink_value = sink_of(query, sink, kv_head, d, KV_HEADS, D)
+        mixed += tl.sigmoid(sink_score - score) * (sink_value - mixed)
+        score = tl.maximum(score, sink_score) + tl.log(1 + tl.exp(-tl.abs(score - sink_score)))
+    return score, mixed
+
+
+@triton.jit
 def pinned_of(pins, slot):
     pinned = tl.full((), 0, tl.int32)
     if pins is not None:

@@ -9,10 +9,10 @@ from stepgraph.components.cache.storage import LayerCache
 from stepgraph.components.graph.recording import launch
 from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.fused import attention as attention_kernels
+from stepgraph.components.kernels.fused import norm as norm_kernels
 from stepgraph.components.kernels.fused import projection, sampling, split_attention, streaming, tiles, wide_sampling
 from stepgraph.components.kernels.fused.attention_parts import ANY_REACH
 from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
-from stepgraph.components.kernels.plain import normalize
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.plain import guided
 from stepgraph.components.sampling.state import Draw
@@ -40,7 +40,7 @@ class FusedKernels:
         accumulate: bool = False,
     ) -> torch.Tensor:
         if norm is not None and norm.shift is not None:  # only RMS norm folds into the product
-            x, norm = normalize(x, norm), None
+            x, norm = self.normalize(x, norm), None
         gated = activation == "swiglu"
         rows, steps = len(x), x.shape[1] - linear.reach
         tokens, outputs, inputs = rows * steps, linear.outputs // (1 + gated), linear.inputs
@@ -60,12 +60,18 @@ class FusedKernels:
             self._launch(projection.project_many, blocks, *operands, *extent, activation, accumulate, **tile)
         return out
 
+    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
+        (rows, steps, width), out = x.shape, x.new_empty(x.shape) if add_to is None else add_to
+        operands = (x, norm.gain, norm.shift, out, norm.eps, *x.stride()[:2], *out.stride()[:2], steps, width)
+        self._launch(norm_kernels.normalize, (rows * steps,), *operands, add_to is not None, **tiles.norm(width))
+        return out
+
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
         rows, steps, _ = qkv.shape
         heads, head_dim = attention.heads, attention.head_dim
         out = qkv.new_empty(rows, steps, heads * head_dim)
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
-        operands = (qkv, query_gain, key_gain, attention.frequencies, cache.keys, cache.values, out)
+        operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, cache.keys, cache.values, out)
         places = (span.slots, span.start, span.count, span.rope_start)
         capacity, reach = cache.keys.shape[2], min(attention.window or ANY_REACH, ANY_REACH)
         view = (*places, cache.pinned, capacity, cache.window, reach)
@@ -118,9 +124,9 @@ class FusedKernels:
         barring = (head.penalty, head.penalty_window, head.last_drawn, draw.end_ids, draw.codebook, draw.open_ids)
         sizes, tile = (ends, vocabulary, width, out.shape[1], draw.adds), tiles.draw(vocabulary, width)
         if vocabulary <= tile["BLOCK_V"]:
-            guidance = (None, None) if draw.guidance is None else (draw.guidance.weight, draw.guidance.filter_k)
-            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, *guidance, branches, *sizes)
-            self._launch(sampling.sample, (batch,), *arguments, **tile)
+            guidance = (None, None) if draw.guidance is None else (draw.guidance.weights, draw.guidance.filter_k)
+            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, *guidance, rows.slots)
+            self._launch(sampling.sample, (batch,), *arguments, branches, draw.soft_cap, *sizes, **tile)
             return
         work, block = logits.new_empty(batch, 2, vocabulary), tiles.SCORING_BLOCK
         logits = guided(logits, draw, span.slots).contiguous()

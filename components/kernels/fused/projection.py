@@ -18,6 +18,8 @@ def _finish(y, up, bias, n, outputs, ACTIVATION: tl.constexpr):
         y = y * tl.sigmoid(y)
     elif ACTIVATION == "gelu":
         y = 0.5 * y * (1.0 + tl.erf(y * 0.7071067811865476))
+    elif ACTIVATION == "gelu_tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u)
+        y = y * tl.sigmoid(1.5957691216057308 * (y + 0.044715 * y * y * y))
     return y
 
 

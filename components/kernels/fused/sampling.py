@@ -16,11 +16,19 @@ from stepgraph.components.kernels.fused.sampling_parts import (
 )
 
 
+@triton.jit
+def _capped(logits, mask, CAP: tl.constexpr):
+    x = tl.load(logits, mask, other=0.0)
+    if CAP is not None:  # tanh(u) is 2 sigmoid(2u) - 1
+        x = CAP * (2 * tl.sigmoid(x * (2 / CAP)) - 1)
+    return x
+
+
 @triton.jit(do_not_specialize=DRAW_ARGUMENTS)
 def sample(
     logits, table, out, out_row_stride, out_branch_stride, slots, codes, halts, frames, min_frames, noise_keys,
     temperatures, top_ks, top_ps, penalties, penalty_windows, last_drawn, end_ids, codebook, open_ids,
-    guidance_weights, filter_ks, BRANCHES: tl.constexpr,
+    guidance_weights, filter_ks, slot_count, BRANCHES: tl.constexpr, CAP: tl.constexpr,
     ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr,
     BLOCK_V: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -35,16 +43,25 @@ def sample(
     barred = tl.where(is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
     if last_drawn is not None:
         penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, last_drawn, VOCABULARY)
+    weights = ()
+    if guidance_weights is not None:
+        for branch in tl.static_range(BRANCHES - 1):
+            weights += (tl.load(guidance_weights + branch * slot_count + slot),)
     if filter_ks is not None:
-        weight, filter_k = tl.load(guidance_weights + slot), tl.load(filter_ks + slot)
+        filter_k = tl.load(filter_ks + slot)
     wait_for_inputs(PDL, RELEASE_EARLY=True)
 
     logits += row * BRANCHES * VOCABULARY + ids
-    scores = tl.load(logits, ids < VOCABULARY, other=0.0)
+    scores = _capped(logits, ids < VOCABULARY, CAP)
+    mixed = scores
+    if guidance_weights is not None:
+        for branch in tl.static_range(1, BRANCHES):
+            mixed += weights[branch - 1] * (scores - _capped(logits + branch * VOCABULARY, ids < VOCABULARY, CAP))
+    if filter_ks is None:
+        scores = mixed
     sound, ones = scores < INFINITY, tl.full((BLOCK_V,), 1, tl.int32)
     candidates = tl.full((), VOCABULARY, tl.int32)
-    if filter_ks is not None:
-        mixed = scores + weight * (scores - tl.load(logits + VOCABULARY, ids < VOCABULARY, other=0.0))
+    if filter_ks is not None:  # noqa: SIM102 (the outer test is made when compiling)
         if (filter_k > 0) & (filter_k < VOCABULARY):
             sound &= mixed < INFINITY
             ranks = ranks_of(tl.where(ids < VOCABULARY, mixed, -INFINITY))
@@ -61,8 +78,8 @@ def sample(
         if (top_k > 0) & (top_k < candidates):
             scores = tl.where(ranks >= top_set_floor(ranks, ones, top_k), scores, -INFINITY)
         if (top_p < 1) & (verdict == 1):
-            weights = tl.exp((scores - tl.max(scores)) / tl.maximum(temperature, 1e-20))
-            scores = tl.where(ranks >= top_set_floor(ranks, weights, top_p * tl.sum(weights)), scores, -INFINITY)
+            shares = tl.exp((scores - tl.max(scores)) / tl.maximum(temperature, 1e-20))
+            scores = tl.where(ranks >= top_set_floor(ranks, shares, top_p * tl.sum(shares)), scores, -INFINITY)
     code = tl.argmax(scores + jitter, 0)
     commit(
         code, verdict != 1, is_end(code, end_ids, ENDS), running, frame, slot, codes, halts, last_drawn,

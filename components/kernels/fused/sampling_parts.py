@@ -14,7 +14,16 @@ HALT_END, HALT_FAULT = tl.constexpr(int(Halt.END)), tl.constexpr(int(Halt.FAULT)
 INFINITY = tl.constexpr(float("inf"))
 
 ROW_ARGUMENTS = ["slots", "codes", "halts", "frames", "min_frames", "noise_keys"]
-HEAD_ARGUMENTS = ["temperatures", "top_ks", "top_ps", "penalties", "penalty_windows", "guidance_weights", "filter_ks"]
+HEAD_ARGUMENTS = [
+    "temperatures",
+    "top_ks",
+    "top_ps",
+    "penalties",
+    "penalty_windows",
+    "guidance_weights",
+    "filter_ks",
+    "slot_count",
+]
 DRAW_ARGUMENTS = [*ROW_ARGUMENTS, *HEAD_ARGUMENTS, "codebook", "open_ids"]
 
 

@@ -12,6 +12,7 @@ from stepgraph.components.kernels.fused.attention_parts import (
     SPAN_ARGUMENTS,
     load_past,
     mix,
+    own_part,
     past_of,
     rope_factors,
     rope_start_of,
@@ -58,7 +59,7 @@ def attend_part(
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def merge_parts(
-    qkv, query_gain, key_gain, frequencies, keys, values, out, partial, sums,
+    qkv, query_gain, key_gain, frequencies, sink, keys, values, out, partial, sums,
     slots, starts, counts, rope_starts, capacity, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
@@ -77,7 +78,7 @@ def merge_parts(
     query = rotated(qkv + head * D, d < D, own, partner, eps, d, D, query_gain is not None) * scale
     own, partner = rope_factors(turned, frequencies, key_gain, d, D)
     key = rotated(qkv + (HEADS + kv_head) * D, d < D, own, partner, eps, d, D, key_gain is not None).to(value.dtype)
-    own_score = tl.sum(query * key.to(tl.float32), 1, keep_dims=True)
+    own_score, own_value = own_part(query, key, value, sink, kv_head, d, KV_HEADS, D)
     wait_for_inputs(PDL, RELEASE_EARLY=True)
 
     sums += (row * HEADS + head) * 2 * PARTS + part
@@ -85,7 +86,7 @@ def merge_parts(
     parts = tl.load(partial + ((row * HEADS + head) * PARTS + part) * D + d, d < D, other=0.0)
     best = tl.maximum(own_score, tl.max(bests, 0, keep_dims=True))
     weights, own_weight = tl.exp(bests - best), tl.exp(own_score - best)
-    mixed = own_weight * value.to(tl.float32) + tl.sum(weights * parts, 0, keep_dims=True)
+    mixed = own_weight * own_value + tl.sum(weights * parts, 0, keep_dims=True)
     tl.store(out + (row * HEADS + head) * D + d, mixed / (own_weight + tl.sum(weights * totals, 0)), d < D)
     writes = (d < D) & real & (head % (HEADS // KV_HEADS) == 0)
     tl.store(keys + place, key, writes)

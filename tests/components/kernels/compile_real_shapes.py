@@ -1,4 +1,4 @@
-"""Compile the kernels of the 0.6B talker, Dia2 1B and an LM with no GPU, and print the shared memory of each."""
+"""Compile the kernels of a talker, a dialogue, music and an LM with no GPU, and print the shared memory of each."""
 
 import json
 import sys
@@ -18,6 +18,7 @@ from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.runtime.rows import HostSpan
 from stepgraph.pipelines.dialogue.frames import DialogueFrames
 from stepgraph.pipelines.lm.frames import TokenFrames
+from stepgraph.pipelines.music.frames import MusicFrames
 from stepgraph.pipelines.talker.frames import TalkerFrames
 from tests.support import MetaWeights, composed
 
@@ -60,8 +61,19 @@ def compile_all(capability, dtype):
     dia2.source = MetaWeights(dia2.source.shapes)
     weights = dia2.load(META, dtype, Placement(META))
     turns = DialogueFrames(dia2.layout, weights, kernels, WindowedCache(), Eager(), Lane(META), 1)
+    mrt2 = build(composed("pipeline=music", "model.weights=random"), "model")
+    mrt2.source = MetaWeights(mrt2.source.shapes)
+    music = MusicFrames(
+        mrt2.layout, mrt2.load(META, dtype, Placement(META)), kernels, FlashCache(), Eager(), Lane(META), 1
+    )
     span = HostSpan(1, META)
-    for step in (frames.step(span), tokens.step(span), turns.step(span, 2), codec.step(kernels, codes, span, audio)):
+    for step in (
+        frames.step(span),
+        tokens.step(span),
+        turns.step(span, 2),
+        music.step(span, 3),
+        codec.step(kernels, codes, span, audio),
+    ):
         for segment in step.segments:
             segment.run()
     return list(kernels.compiled.values())

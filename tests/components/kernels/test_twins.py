@@ -21,7 +21,7 @@ def assert_close(got, expected):
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (1, 2), (2, 1), (3, 7)])
+@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (2, 2), (3, 1), (3, 7)])
 @pytest.mark.parametrize(
     ("inputs", "normed", "biased", "activation", "accumulate"),
     [
@@ -29,6 +29,7 @@ def assert_close(got, expected):
         (56, True, True, "swiglu", False),
         (40, False, True, "silu", False),
         (28, False, True, "gelu", True),
+        (28, True, True, "gelu_tanh", False),
         (1100, True, False, None, True),
     ],
 )
@@ -41,6 +42,16 @@ def test_project(fused, random, rows, steps, inputs, normed, biased, activation,
     got = expected.clone()
     plain.project(x, linear, **options, out=expected[:, :steps], accumulate=accumulate)
     fused.project(x, linear, **options, out=got[:, :steps], accumulate=accumulate)
+    assert_close(got, expected)
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_normalize_adds_to_a_residual(fused, random, layer_norm):
+    x, norm = random(3, 3, 56)[:, 1:] + 1, Norm(random(56), 1e-6, random(56) if layer_norm else None)
+    got = random(3, 4, 56)
+    expected = got.clone()
+    fused.normalize(x, norm, add_to=got[:, :2])
+    plain.normalize(x, norm, add_to=expected[:, :2])
     assert_close(got, expected)
 
 
@@ -78,6 +89,10 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
         (1, [20, 7], [1, 1], 40, {"rope_start": [19, 30]}),
         (1, [299, 40], [1, 1], 300, {"rope_start": [298, 0], "split_keys": True}),
         (20, [9, 0], [20, 18], 40, {"rope_start": [8, 5]}),
+        (1, [0, 30], [1, 1], 6, {"sink": True}),
+        (1, [100, 3], [1, 1], 42, {"sink": True}),
+        (1, [100, 3], [1, 1], 42, {"sink": True, "split_keys": True}),
+        (5, [3, 0], [5, 4], 16, {"sink": True}),
         (2, [0, 0], [2, 2], 16, {}),
         (40, [70, 5], [37, 0], 110, {}),
         (4, [101, 2], [4, 3], 15, {"reach": 12}),
@@ -89,7 +104,16 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
 def test_attend(fused, random, device, head_dim, normed, steps, start, count, capacity, options):
     frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
     norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
-    attention = Attention(4, 2, head_dim, head_dim**-0.5, frequencies, *norms, options.get("reach"))
+    attention = Attention(
+        4,
+        2,
+        head_dim,
+        head_dim**-0.5,
+        frequencies,
+        *norms,
+        options.get("reach"),
+        random(2, 2, head_dim) if "sink" in options else None,
+    )
     before, qkv = random(1, 2, 3, 2, capacity, head_dim), random(2, steps, 8 * head_dim)
     span = span_of([2, 0], start, count, device)
     span.rope_start = torch.tensor(options["rope_start"], device=device) if "rope_start" in options else None

@@ -141,9 +141,12 @@ def test_noise_is_independent_across_seed_frame_and_codebook():
 
 def guided_drawer(kernels, device, values, guidances, vocabulary, open_ids):
     """Returns a function from both branches' logits to the codes, and the drawer."""
-    drawer, state = Drawer(kernels, device, values, vocabulary, open_ids), GuidanceState(len(values), device)
-    for slot, guidance in enumerate(guidances):
-        state.start(slot, *guidance)
+    drawer, state = (
+        Drawer(kernels, device, values, vocabulary, open_ids),
+        GuidanceState(len(values), 1, device, picks_candidates=True),
+    )
+    for slot, (weight, filter_k) in enumerate(guidances):
+        state.set(slot, [weight], filter_k)
     draw, drawer.embedded = (
         replace(drawer.draw, guidance=state, adds=True),
         torch.ones(len(values), 2, 5, device=device),
@@ -183,3 +186,25 @@ def test_fused_guided_draws_equal_plain_ones(fused, device, vocabulary):
         logits = logits.round() if frame % 2 else logits
         assert pair[0][0](logits) == pair[1][0](logits)
         assert torch.equal(pair[0][1].embedded, pair[1][1].embedded)
+
+
+def test_guidance_that_mixes_sums_its_branches_after_the_soft_cap(kernels, device):
+    weights, logits = (
+        [(), (1.5,), (0, 3), (2, 0.7)],
+        40 * torch.randn(4, 3, 50, generator=torch.Generator().manual_seed(1)),
+    )
+    drawer, state = Drawer(kernels, device, [GREEDY] * 4, 50), GuidanceState(4, 2, device, picks_candidates=False)
+    for slot, own in enumerate(weights):
+        state.set(slot, own)
+    kernels.sample(
+        logits.flip(0).to(device), replace(drawer.draw, guidance=state, soft_cap=30.0), drawer.span, drawer.embedded
+    )
+
+    def best(logits):
+        mixes = (
+            x[0] + sum(w * (x[0] - other) for w, other in zip(own, x[1:], strict=False))
+            for own, x in zip(weights, logits, strict=True)
+        )
+        return [int(mix.argmax()) for mix in mixes]
+
+    assert drawer.rows.codes[1].tolist() == best(30 * (logits / 30).tanh()) != best(logits)

@@ -1,0 +1,129 @@
+"""SpectroStream's decoder: codes to a stereo spectrogram by convolutions, then to sound by an inverse STFT."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph.components.codecs.convolution import CausalConv, ConvHistory, ConvPass
+from stepgraph.components.codecs.option import CodecOption
+from stepgraph.components.codecs.spectrogram_conv import SpectrogramConv, read_spectrogram_conv
+from stepgraph.components.codecs.spectrostream_layout import (
+    BINS,
+    FIRST_BINS,
+    FRAMES_PER_SECOND,
+    INPUT,
+    OUTPUT,
+    SAMPLE_RATE,
+    SIDES,
+    SPLIT_BEFORE,
+    UNITS,
+    SpectroStreamLayout,
+)
+from stepgraph.components.graph.step import Segment, Stage, Step
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import Linear, tensors_of
+from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.models.magenta_layout import QUANTIZER
+from stepgraph.components.runtime.rows import Span
+
+GAIN = 0.5  # the original's
+
+
+class SpectroStream(CodecOption):
+    """The codec inside the model's own file. It decodes each frame as it comes unless `chunk_frames` is more."""
+
+    def __init__(self, *, dtype: str | torch.dtype = "float32", chunk_frames: int = 1) -> None:
+        super().__init__(dtype=dtype, chunk_frames=chunk_frames)
+
+
+@dataclass(frozen=True)
+class ResidualUnit:
+    first: SpectrogramConv
+    second: SpectrogramConv
+    shortcut: Linear | None
+
+    def run(self, convolve: ConvPass, x: torch.Tensor) -> torch.Tensor:
+        y = self.second.run(convolve, self.first.run(convolve, x))
+        if self.shortcut is not None:
+            x = convolve.kernels.project(x.flatten(1, 3).contiguous(), self.shortcut).unflatten(1, x.shape[1:4])
+        repeats = y.unflatten(3, (x.shape[3], -1)).unflatten(1, (x.shape[1], -1))
+        return (repeats + x[:, :, None, :, :, None]).reshape(y.shape)
+
+
+@dataclass(frozen=True)
+class SpectroStreamWeights:
+    table: torch.Tensor  # [codebooks, codes, width]
+    entry: Linear
+    side_path: tuple[CausalConv, CausalConv]
+    units: Sequence[ResidualUnit]
+    to_spectrum: SpectrogramConv
+    to_audio: CausalConv
+
+
+class SpectroStreamDecoder:
+    """A `CodecDecoder`. It looks a frame ahead, so a stream's first frame is silence."""
+
+    channels, samples_per_frame = SIDES, SAMPLE_RATE // FRAMES_PER_SECOND
+    upsampling_reach = 2**31  # it has no transformer to skim with
+
+    def __init__(self, weights: SpectroStreamWeights, slots: int, chunk_frames: int) -> None:
+        self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
+        self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
+        convs = [conv for unit in weights.units for conv in (unit.first, unit.second)]
+        self._history = ConvHistory([*convs, weights.to_spectrum, weights.to_audio], slots)
+
+    def reset(self, slot: int) -> None:
+        self._history.clear(slot)
+
+    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor | None) -> Step:
+        weights, (rows, frames, _) = self.weights, codes.shape
+        convolve, offsets = ConvPass(kernels, self._history, span, frames), torch.arange(frames, device=codes.device)
+        assert audio is not None
+
+        def decode() -> None:
+            vectors = F.embedding(codes + self._offsets, weights.table.flatten(0, 1)).sum(2)
+            x, (widen, mix) = kernels.project(vectors, weights.entry), weights.side_path
+            x = convolve(mix, convolve(widen, vectors), out=x, accumulate=True).view(rows, frames, 1, FIRST_BINS, -1)
+            for n, unit in enumerate(weights.units):
+                x = unit.run(convolve, x[:, :, 0].unflatten(3, (SIDES, -1)).transpose(2, 3) if n == SPLIT_BEFORE else x)
+            spectra = weights.to_spectrum.run(convolve, x).reshape(rows, frames, -1)
+            spectra = spectra.masked_fill((span.start[:, None] + offsets == 0)[:, :, None], 0)
+            hops = convolve(weights.to_audio, spectra.view(rows, -1, 2 * BINS))
+            audio.view(rows, -1, BINS, SIDES).copy_(hops.view(rows, -1, SIDES, BINS).mT)
+
+        read = tensors_of([weights.entry, weights.side_path, weights.units, weights.to_spectrum, weights.to_audio])
+        return Step("codec", [Stage("decode", [Segment(decode, read)])])
+
+
+def read_decoder(layout: SpectroStreamLayout, reader: WeightReader) -> SpectroStreamWeights:
+    def pointwise(name: str) -> Linear:
+        return Linear(reader.read(f"{name}/conv/kernel")[0, 0].T.contiguous(), reader.read(f"{name}/conv/bias"))
+
+    units, bins = [], FIRST_BINS
+    for n, unit in enumerate(UNITS):
+        sides, shortcut = 1 if n < SPLIT_BEFORE else SIDES, f"{unit.name}/shortcut_layer/conv1x1"
+        first = read_spectrogram_conv(reader, f"{unit.name}/{unit.first}", sides, bins, unit.strides)
+        bins *= unit.strides[1]
+        second = read_spectrogram_conv(reader, f"{unit.name}/conv2d_3x3", sides, bins)
+        has_shortcut = f"{shortcut}/conv/kernel" in reader.source.shapes
+        units.append(ResidualUnit(first, second, pointwise(shortcut) if has_shortcut else None))
+    widen, mix = (pointwise(f"{INPUT}/shortcut_layer/conv1x1_b{n}") for n in (1, 2))
+    return SpectroStreamWeights(
+        table=reader.read(QUANTIZER)[: layout.codebooks].clone(),
+        entry=pointwise(f"{INPUT}/conv1x1_first"),
+        side_path=(CausalConv(widen), CausalConv(mix, "elu")),
+        units=units,
+        to_spectrum=read_spectrogram_conv(reader, OUTPUT, SIDES, BINS),
+        to_audio=CausalConv(Linear(_inverse_stft().to(reader.device, reader.dtype), taps=2, dilation=SIDES)),
+    )
+
+
+def _inverse_stft() -> torch.Tensor:
+    """With the window and the overlap-add, as one matrix: from the last spectrum and this one to a hop of samples."""
+    parts = torch.eye(2 * BINS, dtype=torch.float64, device="cpu").view(-1, BINS, 2)  # each bin's real and imaginary
+    window = torch.hann_window(2 * BINS, dtype=torch.float64, device="cpu")
+    window = window / (window.square() + window.roll(BINS).square())
+    waves = GAIN * window * torch.fft.irfft(F.pad(torch.view_as_complex(parts), (0, 1)))
+    return torch.cat([waves[:, BINS:], waves[:, :BINS]]).T.contiguous()

@@ -1,0 +1,25 @@
+"""A norm that no projection can take in: one after a branch, or a layer norm."""
+
+import triton
+import triton.language as tl
+
+from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+
+
+@triton.jit(do_not_specialize=["steps"])
+def normalize(
+    x, gain, shift, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride, steps,
+    WIDTH: tl.constexpr, ACCUMULATE: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """One token. It releases early, so the next projection fetches its weights meanwhile."""
+    row, step, w = tl.program_id(0) // steps, tl.program_id(0) % steps, tl.arange(0, BLOCK_W)
+    gains = tl.load(gain + w, w < WIDTH, other=0.0).to(tl.float32)
+    target = out + row * out_row_stride + step * out_step_stride + w
+    wait_for_inputs(PDL, RELEASE_EARLY=True)
+
+    v = tl.load(x + row * x_row_stride + step * x_step_stride + w, w < WIDTH, other=0.0).to(tl.float32)
+    y = tl.load(target, w < WIDTH, other=0.0).to(tl.float32) if ACCUMULATE else tl.zeros((BLOCK_W,), tl.float32)
+    if shift is not None:
+        y += tl.load(shift + w, w < WIDTH, other=0.0).to(tl.float32)
+        v = tl.where(w < WIDTH, v - tl.sum(v) / WIDTH, 0.0)
+    tl.store(target, y + v * gains * tl.rsqrt(tl.sum(v * v) / WIDTH + eps), w < WIDTH)

@@ -1,0 +1,69 @@
+"""Magenta RealTime 2: a temporal transformer that reads the controls, and a depth stack that draws a frame's codes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stepgraph.components.codecs.spectrostream_layout import SpectroStreamLayout, codec_sizes_of
+from stepgraph.components.errors import InputError, brief, check_choice, check_integer
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.loading.checkpoint import find_checkpoint, is_file_name
+from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, shapes_in
+from stepgraph.components.models.magenta_layout import FoundShapes, MagentaLayout, sizes_of
+from stepgraph.components.models.magenta_weights import MagentaWeights, read_weights
+from stepgraph.components.sampling.samplers import SamplingValues
+
+DEFAULT_CHECKPOINT = "google/magenta-realtime-2"
+WINDOWS = {"mrt2_small": 41, "mrt2_base": 25}  # earlier frames that a frame sees; no file holds them
+MAX_WINDOW = 4096
+SAMPLING = SamplingValues(temperature=1.3, top_k=40)
+UNUSED_TENSORS = "params/soundstream/encoder/"
+
+
+class MagentaRT2:
+    """One `size` of a checkpoint, from a hub id or a folder. Making it checks the file and touches no GPU.
+
+    With `weights="random"` only the file's shapes are read, or nothing if `stand_in` holds this checkpoint's sizes.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        size: str = "mrt2_small",
+        window: int | None = None,
+        revision: str | None = None,
+        weights: str = "checkpoint",
+        stand_in: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_choice("model.weights", weights, ("checkpoint", "random"))
+        if not is_file_name(size) or (window is None and size not in WINDOWS):
+            raise InputError(
+                f"model.size is {brief(size)}. Choose one of {', '.join(WINDOWS)}, "
+                "or name another file in checkpoints/ and give its model.window."
+            )
+        self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
+        self.window = WINDOWS[size] if window is None else window
+        check_integer("model.window", self.window, 1, MAX_WINDOW)
+        self.file: Path | None = None
+        if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint and size in stand_in:
+            config = Config({**stand_in["shared"], **stand_in[size]}, "model.stand_in")
+        else:
+            name = f"checkpoints/{size}.safetensors"
+            self.file = find_checkpoint("model.checkpoint", checkpoint, revision, [name]) / name
+            found = FoundShapes(shapes_in(self.file), str(self.file))
+            config = Config(sizes_of(found) | codec_sizes_of(found), found.origin)
+        self.layout, self.codec_layout = MagentaLayout(config), SpectroStreamLayout(config)
+        shapes = self.layout.shapes() | self.codec_layout.shapes()
+        self.source: WeightSource
+        if weights == "random" or self.file is None:
+            self.source = RandomWeights(shapes)
+        else:
+            self.source = FileWeights([self.file], shapes, UNUSED_TENSORS, described_by="its first layers")
+
+    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> MagentaWeights:
+        return read_weights(self.layout, int(self.window) + 1, WeightReader(self.source, device, dtype), placement)

@@ -1,0 +1,5 @@
+defaults:
+  - mrt2_small.yaml
+  - _self_
+
+size: mrt2_base

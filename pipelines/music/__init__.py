@@ -1,0 +1,1 @@
+"""Magenta RealTime 2: endless music that can be steered."""

@@ -1,0 +1,119 @@
+"""`pipeline=music`."""
+
+import logging
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from stepgraph.components.cache.options import Cache
+from stepgraph.components.codecs.spectrostream import SpectroStream, SpectroStreamDecoder, read_decoder
+from stepgraph.components.codecs.spectrostream_layout import SAMPLE_RATE, SIDES
+from stepgraph.components.errors import InputError, brief
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.graph.policy import GraphPolicy
+from stepgraph.components.kernels.base import KernelChoice, Kernels
+from stepgraph.components.models.magenta import DEFAULT_CHECKPOINT, SAMPLING, MagentaRT2
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.sampling.samplers import Sampler
+from stepgraph.pipelines.job import UNBOUNDED, Job
+from stepgraph.pipelines.music.changes import NEGATIVES, STYLE_KEYS, TOKEN_SCALES, Change, ChangeChecker
+from stepgraph.pipelines.music.conductor import Conductor
+from stepgraph.pipelines.music.frames import Admission, MusicFrames
+from stepgraph.pipelines.music.request import MusicRequest
+from stepgraph.pipelines.music.schedule import scripted_changes
+from stepgraph.pipelines.music.styles import StyleEncoder
+from stepgraph.pipelines.parts import Parts
+from stepgraph.pipelines.pipeline import Plan
+from stepgraph.pipelines.sound import SoundPipeline
+
+log = logging.getLogger(__name__)
+
+OPENING_KEYS = (*STYLE_KEYS, "notes", "other_notes", "onsets", "drums")
+
+
+class Music(SoundPipeline[MusicRequest]):
+    """Magenta RealTime 2. `model` is a `MagentaRT2`, a hub id or a folder; `rows` streams can play at once."""
+
+    name = "music"
+    input_keys = (*OPENING_KEYS, "midi_file", "schedule", "schedule_file", "frames_ahead")
+    guidance_keys = (*NEGATIVES, "tokens")
+    sample_rate, channels, silent_frames, command_frames = SAMPLE_RATE, SIDES, 1, 250
+    _other_heads = ("depth",)
+
+    def __init__(
+        self,
+        model: MagentaRT2 | str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        codec: SpectroStream | None = None,
+        graph: GraphPolicy | None = None,
+        cache: Cache | None = None,
+        kernels: KernelChoice | None = None,
+        sampler: Sampler | None = None,
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
+        rows: int = 1,
+    ) -> None:
+        super().__init__(
+            graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
+        )
+        self._codec = self._check_kind("codec", codec or SpectroStream(), SpectroStream)
+        self._model = (
+            MagentaRT2(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, MagentaRT2)
+        )
+        self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
+        self._codec_source, self.codebooks = self._model.source, self._model.layout.codebooks
+        self._styles = StyleEncoder(self._model)
+
+    def request_from(self, inputs: dict[str, Any], **common: Any) -> MusicRequest:
+        if "text" in inputs:
+            raise InputError("task.prompts_file is for speech and text. For music, sweep input.prompt.")
+        return MusicRequest(**inputs, **common)
+
+    def fit_rows(self, request: MusicRequest) -> int:
+        return self._rows
+
+    def _plan(self, request: MusicRequest) -> Plan:
+        if not isinstance(request, MusicRequest):
+            raise InputError(f"The request is {brief(request)}. Give a MusicRequest, as in MusicRequest('disco funk').")
+        sampler = self._sampler_for(request)
+        first = sampler.first_values(SAMPLING)
+        sampling = first, sampler.head_values("depth", first)
+        check = ChangeChecker(
+            self._styles, [key for key in NEGATIVES if getattr(request, f"guidance_{key}") is not None]
+        )
+        script = [(0, _opening(request, check)), *scripted_changes(request, check)]
+        conductor, frames = Conductor(script, check, sampling), int(request.max_frames or UNBOUNDED)
+
+        def start() -> Iterator[Job]:
+            check.warn()
+            if script[-1][0] > frames:
+                log.warning(
+                    "The changes go on to frame %d, and max_frames is %d. Raise it to hear them all.",
+                    script[-1][0],
+                    frames,
+                )
+            branches = 1 + len(check.negatives)
+            job = Job(Admission(*sampling, branches), 0, int(request.seed), 0, frames, branches=branches)
+            job.run_ahead, job.conduct = int(request.frames_ahead), conductor.conduct
+            return iter([job])
+
+        return Plan(start, steer=conductor.steer)
+
+    def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
+        read = partial(read_decoder, self._model.codec_layout)
+        codec = self._build_codec(read, kernels, dtype, placement, kind=SpectroStreamDecoder)
+        weights = self._model.load(self.device, dtype, placement)
+        maker = MusicFrames(self._model.layout, weights, kernels, self._cache, self._graph, lane, self._rows)
+        return Parts(maker, codec, self._model.source.fingerprint())
+
+
+def _opening(request: MusicRequest, check: ChangeChecker) -> Change:
+    controls = {key: getattr(request, key) for key in OPENING_KEYS}
+    if request.onsets is None:
+        controls["onsets"] = request.midi_file is not None
+    scales = {key: getattr(request, f"guidance_{key}") for key in check.negatives}
+    guidance = check.guidance(scales | {"tokens": request.guidance_tokens or {}}, "guidance")
+    return check(controls, "input.") | {"guidance": guidance | {"tokens": TOKEN_SCALES | guidance["tokens"]}}
