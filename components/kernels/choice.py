@@ -69,7 +69,8 @@ def standalone_kernels(
 def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
     from stepgraph.components.kernels.fused.kernels import FusedKernels
 
-    kernels = FusedKernels(pdl=pdl and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0))
+    capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+    kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32 or capability < (8, 0))
     ones = torch.ones(16, 16, device=device, dtype=dtype)
     if not (kernels.project(ones[None], Linear(ones)) == 16).all():
         raise RuntimeError("a test kernel gave a wrong result")

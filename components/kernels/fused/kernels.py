@@ -21,8 +21,9 @@ from stepgraph.components.sampling.state import Draw
 class FusedKernels:
     name = "triton"
 
-    def __init__(self, *, pdl: bool) -> None:
-        self.pdl = pdl
+    def __init__(self, *, pdl: bool, exact: bool = True) -> None:
+        """Unless `exact`, a float32 product is made of three TF32 ones: on tensor cores, and nearly as precise."""
+        self.pdl, self._exact = pdl, exact
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
@@ -57,7 +58,8 @@ class FusedKernels:
             tile = tiles.many_tokens(tokens, outputs, inputs, gated, x.element_size())
             extent = (tokens, steps, outputs, inputs, linear.taps, linear.dilation)
             blocks = (cdiv(tokens, tile["BLOCK_M"]), cdiv(outputs, tile["BLOCK_N"]))
-            self._launch(projection.project_many, blocks, *operands, *extent, activation, accumulate, **tile)
+            kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")
+            self._launch(projection.project_many, blocks, *operands, *extent, *kinds, **tile)
         return out
 
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
@@ -105,7 +107,7 @@ class FusedKernels:
         rows, steps, channels = x.shape
         reach = 0 if history is None else history.shape[1]
         out = x.new_empty(rows, reach + steps, channels)
-        tile, snake = tiles.history(reach), before if isinstance(before, Snake) else None
+        tile, snake = tiles.history(reach, steps, channels), before if isinstance(before, Snake) else None
         self._launch(
             streaming.extend,
             (cdiv(reach + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),

@@ -81,7 +81,7 @@ def project_few(
 def project_many(
     x, weight, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride,
     tokens, steps, outputs, inputs, taps, dilation,
-    ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr,
+    ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """For blocks of tokens, on tensor cores. The norm's factor is applied after the product."""
@@ -105,9 +105,9 @@ def project_many(
             squares += v.to(tl.float32) * v.to(tl.float32)
             v = (v * tl.load(gain + k, inside, other=0.0)[None, :]).to(v.dtype)
         tile, mask = columns + tap * inputs + k[:, None], inside[:, None] & (n < outputs)
-        y = tl.dot(v, tl.load(tile, mask, other=0.0), y, input_precision="ieee")
+        y = tl.dot(v, tl.load(tile, mask, other=0.0), y, input_precision=PRECISION)
         if ACTIVATION == "swiglu":
-            up = tl.dot(v, tl.load(tile + outputs * taps * inputs, mask, other=0.0), up, input_precision="ieee")
+            up = tl.dot(v, tl.load(tile + outputs * taps * inputs, mask, other=0.0), up, input_precision=PRECISION)
 
     if gain is not None:
         factor = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) / inputs + eps)

@@ -14,9 +14,10 @@ ONE_BLOCK_WINDOW = 32  # positions; up to here attention is faster without tenso
 WARP_WEIGHTS = 4096  # what one warp holds in registers while it waits
 MOST_KEY_PARTS = 64
 WIDEST_DRAW = 8192  # ids that one program holds in registers
+WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
 
-# (outputs, inputs, gated) -> (BLOCK_N, BLOCK_K, warps), where a search on an H200 beat the rule in `few_tokens`.
+# (outputs, inputs, gated) -> (BLOCK_N, BLOCK_K, warps), where a search on Hopper beat the rule in `few_tokens`.
 MEASURED = {
     (1024, 2048, False): (2, 512, 4),
     (3072, 1024, True): (8, 1024, 4),
@@ -24,8 +25,19 @@ MEASURED = {
     (2048, 2048, False): (4, 256, 2),
     (6144, 2048, True): (2, 512, 4),
     (2048, 6144, False): (4, 1024, 4),
+    (768, 768, False): (2, 256, 2),
+    (2304, 768, False): (8, 256, 2),
+    (3072, 768, False): (8, 256, 2),
+    (3072, 1024, False): (8, 256, 2),
+    (768, 3072, False): (2, 1024, 4),
+    (3072, 3072, False): (4, 512, 2),
+    (8192, 3072, False): (2, 512, 4),
+    (9216, 3072, False): (2, 1024, 4),
+    (1024, 4096, False): (1, 1024, 4),
+    (3072, 8192, False): (1, 1024, 8),
 }
-MEASURED_FOR_SEVERAL = MEASURED | {  # the same for two tokens, on an H100
+MEASURED_FOR_SEVERAL = {  # the same, for two tokens
+    (2048, 6144, False): (4, 1024, 4),
     (2048, 1024, False): (2, 512, 2),
     (3072, 1024, False): (4, 256, 2),
     (3072, 1024, True): (2, 512, 2),
@@ -86,7 +98,9 @@ def norm(width: int) -> Tiles:
     return {"BLOCK_W": next_power_of_2(width), "num_warps": 4}
 
 
-def history(reach: int) -> Tiles:
+def history(reach: int, steps: int, channels: int) -> Tiles:
+    if channels > WIDE_STEP:  # a spectrogram's, with few steps
+        return {"BLOCK_T": _clamped(reach + steps, max(16, next_power_of_2(reach))), "BLOCK_C": 256, "num_warps": 8}
     return {"BLOCK_T": max(64, next_power_of_2(reach)), "BLOCK_C": 32, "num_warps": 8}
 
 
