@@ -6,7 +6,7 @@ defaults:
   - kernels: auto # auto, triton, torch
   - sampler: top_k # greedy, top_k, top_p
   - logger: wandb # wandb, none
-  - pipeline: talker # talker, dialogue, music, lm; each brings its own model, codec and input keys
+  - pipeline: talker # talker, dialogue, music, song, lm; each brings its own model, codec and input keys
   - experiment: null # a ready sweep: strategies, policies, caches, kernels, samplers, rows, offload
   - override hydra/job_logging: terminal
 
@@ -41,6 +41,7 @@ hydra:
         stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
         stepgraph pipeline=dialogue input.text="[S1] Ready? [S2] Ready."
         stepgraph pipeline=music input.prompt="disco funk" 'input.notes=[60,64,67]'
+        stepgraph pipeline=song input.style="English, folk, guitar" input.lyrics_file=lyrics.txt
         stepgraph pipeline=lm input.text="Why is the sky blue?"
 
       == Groups (GROUP=OPTION) ==
@@ -52,6 +53,7 @@ hydra:
       input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
       input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
       input.prompt, input.blend, input.notes, input.drums, input.midi_file, input.schedule, guidance.style,
+      input.style, input.lyrics, input.abc_file, score.mode, flow.steps, pipeline.low_memory,
       model.checkpoint, model.weights, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
       task.prompts_file, task.runs, batch.rows, profile, seed, device, dtype, min_frames, max_frames
 

@@ -10,6 +10,7 @@ from stepgraph.components.errors import InputError
 from stepgraph.pipelines.job import Chunk, FinishReason
 from stepgraph.pipelines.live_text import LiveText
 from stepgraph.pipelines.order import Order
+from stepgraph.pipelines.phases import Phase
 from stepgraph.pipelines.stream import Stream
 
 
@@ -30,6 +31,10 @@ class AsyncStream:
         if self._stream is not None:
             return self._stream.finish_reason
         return "cancelled" if self._closed else None
+
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        return () if self._stream is None else self._stream.phases
 
     def __aiter__(self) -> Self:
         return self

@@ -19,10 +19,11 @@ class Branches:
     def caches_of(self, slot: int) -> slice:
         return slice(self._most * slot, self._most * (slot + 1))
 
-    def start(self, slot: int, branches: int, cache: KVCache, scratch: KVCache, prompt: int = 0) -> None:
+    def start(self, slot: int, branches: int, cache: KVCache, scratch: KVCache | None = None, prompt: int = 0) -> None:
         self._counts[slot].fill_(branches)
         cache.clear(self.caches_of(slot), prompt)
-        scratch.clear(self.caches_of(slot))
+        if scratch is not None:
+            scratch.clear(self.caches_of(slot))
 
     def new_span(self, span: Span, branches: int) -> Span:
         """With a row for each branch of each request of `span`."""

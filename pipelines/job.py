@@ -1,17 +1,19 @@
 """A piece of a request as the generation loop sees it, and what comes out."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from stepgraph.components.cache.options import Cache
+from stepgraph.pipelines.phases import Phase
 
 FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
 Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
 Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
+Rendering = Generator[tuple[np.ndarray, np.ndarray] | None, None, None]  # after a slice of work: any codes and sound
 UNBOUNDED = 2**31 - 1  # frames
 
 
@@ -25,6 +27,7 @@ class Chunk:
     text: str = ""
     timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
     changes: Schedule = ()  # those that took effect in it, where the model can be steered
+    abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,8 @@ class Generation:
     text: str = ""
     timestamps: Timestamps = ()
     changes: Schedule = ()
+    abc_tokens: tuple[int, ...] = ()
+    phases: tuple[Phase, ...] = ()
 
     @classmethod
     def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
@@ -45,7 +50,8 @@ class Generation:
         codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
         timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
         changes = tuple(change for chunk in chunks for change in chunk.changes)
-        return cls(audio, codes, sample_rate, reason, "".join(chunk.text for chunk in chunks), timestamps, changes)
+        text, abc_tokens = "".join(chunk.text for chunk in chunks), sum((chunk.abc_tokens for chunk in chunks), ())
+        return cls(audio, codes, sample_rate, reason, text, timestamps, changes, abc_tokens)
 
 
 @dataclass(eq=False)
@@ -70,6 +76,8 @@ class Job:
     lag: int = 0  # steps less frames, once frames come
     # From what a step reports to the frames that it completes. It may also halt the job, or lower its limit.
     collate: Callable[["Job", np.ndarray], Sequence[np.ndarray]] = lambda job, codes: [codes]
+    is_prelude: bool = False  # it only prepares the next job: it has a step of its own, and no reader sees it
+    rendering: Rendering | None = None  # in place of the renderer, once it halts and until no code is `undecoded`
 
     queued: int = 0  # steps launched
     steps: int = 0  # those whose codes have reached the host
@@ -90,6 +98,11 @@ class Job:
     @property
     def max_steps(self) -> int:
         return self.max_frames + self.lag
+
+    def end(self) -> None:
+        if self.rendering is not None:
+            self.rendering.close()  # so that whoever keeps the job keeps no device memory
+        self.done = True
 
     def stop_at(self, frames: int, reason: FinishReason, warning: str | None) -> None:
         """Lower the limit, if `frames` is lower."""

@@ -14,17 +14,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 
 import numpy as np
 
-from stepgraph.components.errors import GenerationError
+from stepgraph.components.errors import GenerationError, StepgraphError
 from stepgraph.components.graph.policy import GraphPolicy
-from stepgraph.components.graph.runner import Runner
-from stepgraph.components.graph.timing import StageTimer, TimedRunner
+from stepgraph.components.graph.timing import StageTimer
 from stepgraph.components.runtime.lane import Lane, Readback
-from stepgraph.components.runtime.rows import Halt, HostSpan, bucket_for, buckets
+from stepgraph.components.runtime.rows import Halt
 from stepgraph.components.sampling.noise import noise_key
 from stepgraph.pipelines.job import UNBOUNDED, Chunk, Job
 from stepgraph.pipelines.order import Bell, Order
 from stepgraph.pipelines.parts import Parts
 from stepgraph.pipelines.seating import Seat, Seating
+from stepgraph.pipelines.steps import FrameSteps
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
 CLOSED = "The pipeline was closed before this request finished."
@@ -37,25 +37,16 @@ class GenerationLoop:
         self, parts: Parts, policy: GraphPolicy, lane: Lane, sample_rate: int, explain: Callable[[Exception], Exception]
     ) -> None:
         self._maker, self._renderer, self._rows = parts.maker, parts.renderer, parts.maker.rows
-        self._policy, self.lane, self._sample_rate, self._explain = policy, lane, sample_rate, explain
+        self.parts, self.lane, self._sample_rate, self._explain = parts, lane, sample_rate, explain
         self._timer: StageTimer | None = None
-        self._timed_runners: dict[tuple[int, int], TimedRunner] = {}
         self._seating = Seating(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
         self._seats = self._seating.seats
         self._in_flight: deque[tuple[Readback, dict[int, Seat]]] = deque()
-        self._batch: list[int] = []
-        self._batch_sizes = buckets(1, self._rows.slots)
-        self._steps: dict[tuple[int, int], tuple[HostSpan, Runner]] = {}  # by batch size and branches
         with lane.active():
             self._readbacks = deque(Readback(self._rows.report) for _ in range(2))
-            for size in reversed(self._batch_sizes):  # largest first, so the others fit in its scratch memory
-                span = HostSpan(size, lane.device)
-                for branches in reversed(self._maker.branch_counts):
-                    step = self._maker.step(span, branches)
-                    self._steps[size, branches] = span, Runner(step, policy, lane)
-        self.bytes_per_frame = step.bytes_read + self._renderer.bytes_per_frame  # of weights
+            self.steps = FrameSteps(self._maker, policy, lane)
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
-        self.frames_ahead = 2 if lane.stream is not None and policy.cut(step) is not None else 1
+        self.frames_ahead = 2 if self.steps.are_graphs else 1
         self.bell, self._turn, self._stopping = Bell(), threading.Lock(), False
         self._thread = threading.Thread(target=self._run, name="stepgraph loop", daemon=True)
 
@@ -76,9 +67,7 @@ class GenerationLoop:
 
     def release(self) -> None:
         self.stop()
-        for _, runner in self._steps.values():
-            runner.release()
-        self._steps = {}
+        self.steps.release()
         self._maker.release()
         self._renderer.release()
 
@@ -88,19 +77,15 @@ class GenerationLoop:
         timer = StageTimer()
         with self._turn, self.lane.active():
             self._retire_finished()
-            self._timed_runners = {
-                shape: TimedRunner(runner.step, self._policy, self.lane, timer)
-                for shape, (_, runner) in self._steps.items()
-            }
+            self.steps.time_with(timer)
             self._timer = timer
         try:
             yield timer
         finally:
             with self._turn:
                 self.lane.synchronize()
-                for runner in self._timed_runners.values():
-                    runner.release()
-                self._timer, self._timed_runners = None, {}
+                self.steps.time_with(None)
+                self._timer = None
 
     def _timing(self, name: str, lane: Lane) -> AbstractContextManager[None]:
         return nullcontext() if self._timer is None else self._timer.timing(name, lane)
@@ -135,6 +120,7 @@ class GenerationLoop:
             self._queue_frames()
         for slot, output in self._renderer.collect().items():
             self._deliver(self._seats[slot], due[slot], output)
+        busy |= self._render_halted()
         return self._retire_finished() or busy or bool(self._in_flight or due)
 
     def _admit_and_amend(self) -> None:
@@ -142,6 +128,7 @@ class GenerationLoop:
             job = self._seats[slot].job
             with self._timing("prefill", self.lane):
                 position = self._maker.admit(slot, job.prompt)
+            self.steps.capture()  # a maker that moves its weights has released them
             self._rows.start(
                 slot,
                 position=position,
@@ -170,15 +157,10 @@ class GenerationLoop:
                     batch[slot] = seat
             if not batch:
                 return
-            shape = bucket_for(len(batch), self._batch_sizes), max(seat.job.branches for seat in batch.values())
-            span, runner = self._steps[shape]
-            if list(batch) != self._batch:
-                self._batch = list(batch)
-                span.assign(dict.fromkeys(batch, (0, 0)))  # the step finds each row's start and count itself
             for slot, seat in batch.items():
                 if seat.job.conduct is not None and (prompt := seat.job.conduct(seat.job)) is not None:
                     self._maker.amend(slot, prompt)
-            self._timed_runners.get(shape, runner)()
+            self.steps.run({slot: seat.job for slot, seat in batch.items()})
             self._readbacks.rotate()
             self._readbacks[0].request()
             self._in_flight.append((self._readbacks[0], batch))
@@ -209,12 +191,28 @@ class GenerationLoop:
 
     def _due_frames(self, job: Job) -> list[np.ndarray]:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
+        if job.rendering is not None:
+            return []
         decoded = job.frames - len(job.undecoded)
         at_rest = job.halt_reason or (job.lacks_text and job.steps == job.queued)
         length = 1 if at_rest else min(max(decoded, 1), self._renderer.chunk_frames, job.run_ahead or UNBOUNDED)
         return (
             job.undecoded[: self._renderer.chunk_frames] if job.error is None and len(job.undecoded) >= length else []
         )
+
+    def _render_halted(self) -> bool:
+        """A slice of each job that renders itself, so that a cancel is seen soon. Returns whether there was any."""
+        halted = [(seat, seat.job.rendering) for seat in self._seats.values() if seat.job.halt_reason]
+        for seat, rendering in halted:
+            if rendering is None or not seat.job.undecoded:
+                continue
+            try:
+                if made := next(rendering):
+                    self._deliver(seat, *made)
+            except StepgraphError as error:
+                traceback.clear_frames(error.__traceback__)
+                seat.job.error = error
+        return any(rendering is not None for _, rendering in halted)
 
     def _deliver(self, seat: Seat, codes: np.ndarray, output: np.ndarray | str) -> None:
         job = seat.job
@@ -234,7 +232,7 @@ class GenerationLoop:
             if (seat.job.halt_reason and not seat.job.undecoded) or seat.job.error or seat.order.cancelled:
                 self._rows.stop(slot)
                 del self._seats[slot]
-                seat.job.done = True
+                seat.job.end()
                 seat.order.wake_reader()
         return len(self._seats) < before
 
@@ -242,7 +240,7 @@ class GenerationLoop:
         """Fail every request and go back to idle, from any state."""
         self._seating.fail_all(error)
         self._in_flight.clear()
-        self._batch = []
+        self.steps.batch = []
         with suppress(RuntimeError):  # a fault on the device fails every later call, and has been reported
             self._renderer.collect()
             with self.lane.active():

@@ -66,12 +66,20 @@ class Order:
         job, self.upcoming = self.upcoming, None
         assert job is not None
         self._newest = job
-        self.jobs.append(job)
+        if not job.is_prelude:
+            self.jobs.append(job)
+        if job.chunks:
+            self.wake_reader()
         return job
 
     def fail(self, error: Exception) -> None:
         """Pieces that are whole are still heard."""
         if self._newest is not None and self._newest.open:
             self._newest.error, self._newest.open = error, False
-        self.error, self.upcoming, self._source, self.exhausted = error, None, iter(()), True
+        self.drop_source()
+        self.error, self.exhausted = error, True
         self.wake_reader()
+
+    def drop_source(self) -> None:
+        """It may hold device memory, which whoever keeps the stream must not."""
+        self.upcoming, self._source = None, iter(())

@@ -22,6 +22,10 @@ class FrameMaker(Protocol):
     def step(self, span: Span, branches: int = 1) -> Step:
         """One step for the slots of `span`, of which none has more `branches`. It changes nothing in a halted slot."""
 
+    def prelude_step(self, span: Span) -> Step | None:
+        """For the jobs that are preludes. A maker that has any takes one row."""
+        return None
+
     def admit(self, slot: int, prompt: Any) -> int:
         """Prepare a slot, and return the position of the first frame's pass."""
 
@@ -50,6 +54,25 @@ class Renderer(Protocol):
 
     def collect(self) -> Mapping[int, np.ndarray | str]:
         """Wait for the last launch, and return each slot's samples or text."""
+
+    def release(self) -> None: ...
+
+
+class NoRenderer:
+    """For a pipeline whose jobs render themselves."""
+
+    chunk_frames, bytes_per_frame = 1, 0.0
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None: ...
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        raise TypeError("Every job of this pipeline must render itself.")
+
+    def collect(self) -> Mapping[int, np.ndarray]:
+        return {}
 
     def release(self) -> None: ...
 

@@ -7,7 +7,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
@@ -32,6 +32,7 @@ from stepgraph.pipelines.live_text import LiveText
 from stepgraph.pipelines.loop import GenerationLoop
 from stepgraph.pipelines.order import Order
 from stepgraph.pipelines.parts import Parts
+from stepgraph.pipelines.phases import Phase
 from stepgraph.pipelines.request import Request, SoundRequest
 from stepgraph.pipelines.stream import Stream
 
@@ -48,6 +49,7 @@ class Plan:
     live_text: LiveText | None = None
     kept_frames: int = 0  # open the output, and count against no bound
     steer: Callable[[Mapping[str, Any]], None] | None = None
+    phases: Sequence[Phase] = ()  # of a request whose sound comes only after all its codes
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,15 @@ class Pipeline(ABC, Generic[RequestT]):
 
     name: ClassVar[str]
     input_keys: ClassVar[tuple[str, ...]]  # those that `request_from` reads
-    guidance_keys: ClassVar[tuple[str, ...]] = ()  # a request has each as `guidance_KEY`
+    grouped_keys: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # a request has `GROUP.KEY` as `GROUP_KEY`
     times_words: ClassVar[bool] = False  # its chunks have timestamps
     channels: ClassVar[int] = 1
     silent_frames: ClassVar[int] = 0  # that open every stream
     command_frames: ClassVar[int | None] = None  # for an endless model: the command's default `max_frames`
     _other_heads: ClassVar[tuple[str, ...]] = ()
+    _memory_remedy: ClassVar[str] = (
+        "Lower them, stream layers with graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
+    )
     sample_rate: int  # 0 where it makes no sound
     codebooks: int
     _checkpoint: str
@@ -142,6 +147,9 @@ class Pipeline(ABC, Generic[RequestT]):
         """Before loading: take as many rows as suit `request`, and return their number."""
         return self._rows
 
+    def fit_cache(self, request: RequestT) -> None:
+        """Before loading, for a pipeline that will run only `request`: drop the positions that it can't reach."""
+
     def load(self) -> Self:
         """Load the weights, compile the kernels and capture every graph. A second call does nothing."""
         self._loaded_loop()
@@ -184,7 +192,8 @@ class Pipeline(ABC, Generic[RequestT]):
             for stream in list(map(stack.enter_context, self._streams(requests, paced=False))):
                 chunks = list(stream)
                 reason = stream.finish_reason or "cancelled"
-                generations.append(Generation.join(chunks, stream.sample_rate, self.codebooks, reason))
+                joined = Generation.join(chunks, stream.sample_rate, self.codebooks, reason)
+                generations.append(replace(joined, phases=stream.phases))
         return generations if several else generations[0]
 
     def close(self) -> None:
@@ -237,9 +246,9 @@ class Pipeline(ABC, Generic[RequestT]):
             if isinstance(request, SoundRequest) and (request.trim_silence or rate != self.sample_rate):
                 finisher = Finisher(self.sample_rate, rate, self.codebooks, request.trim_silence, self.channels)
             order = Order(self._explaining(plan.start), wake_loop, paced)
-            max_frames = request.max_frames and request.max_frames + plan.kept_frames
+            max_frames = None if plan.phases else request.max_frames and request.max_frames + plan.kept_frames
             streams.append(Stream(order, self, rate, max_frames, finisher))
-            streams[-1]._steer = plan.steer
+            streams[-1]._steer, streams[-1].phases = plan.steer, tuple(plan.phases)
         with self._loading:
             self._refuse_if_closed()
             assert self._loop is not None
@@ -293,7 +302,7 @@ class Pipeline(ABC, Generic[RequestT]):
             weight_bytes=placement.resident_bytes,
             streamed_bytes=placement.streamed_bytes,
             uploaded_bytes_per_frame=placement.uploaded_bytes,
-            weight_bytes_per_frame=loop.bytes_per_frame,
+            weight_bytes_per_frame=loop.steps.bytes_read + parts.renderer.bytes_per_frame,
             cache_bytes_per_position=parts.maker.cache.bytes_per_position,
             cache_positions=parts.maker.cache.window,
             notices=(*notices, *placement.notices),
@@ -301,7 +310,7 @@ class Pipeline(ABC, Generic[RequestT]):
         return loop
 
     def _explainer(self) -> Callable[[Exception], Exception]:
-        return partial(_explain, self.device, self._rows, self._cache)
+        return partial(_explain, self.device, self._rows, self._cache, self._memory_remedy)
 
     def _explaining(self, call: Callable[[], ResultT]) -> ResultT:
         try:
@@ -314,12 +323,9 @@ class Pipeline(ABC, Generic[RequestT]):
             raise explained from None
 
 
-def _explain(device: torch.device, rows: int, cache: Cache, error: Exception) -> Exception:
+def _explain(device: torch.device, rows: int, cache: Cache, remedy: str, error: Exception) -> Exception:
     """Running out of memory gets a remedy, and any other error stays as it is."""
     if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
         return error
-    size = "cache.window" if cache.limit is None else "cache.capacity"
-    return GenerationError(
-        f"{device} ran out of memory with batch.rows={rows} and {size}={getattr(cache, 'window', cache.capacity)}. "
-        "Lower them, stream layers with graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
-    )
+    key, size = cache.size
+    return GenerationError(f"{device} ran out of memory with batch.rows={rows} and cache.{key}={size}. " + remedy)

@@ -1,12 +1,12 @@
 """What requests have in common."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from stepgraph.components.cache.options import Cache
 from stepgraph.components.errors import InputError, check_flag, check_integer, check_part, check_text
-from stepgraph.components.loading.text_file import read_text_file
+from stepgraph.components.loading.text_file import read_exact_text, read_text_file
 from stepgraph.components.sampling.noise import MAX_SEED
 from stepgraph.components.sampling.samplers import Sampler
 from stepgraph.components.text.sentences import has_speech
@@ -25,6 +25,7 @@ class Request:
     min_frames: int | None = None
     max_frames: int | None = None
     sampler: Sampler | None = None
+    _maximum_wins: ClassVar[bool] = False  # over a higher minimum, which is otherwise an error
 
     def __post_init__(self) -> None:
         check_integer("seed", self.seed, 0, MAX_SEED)
@@ -32,9 +33,13 @@ class Request:
             check_integer("min_frames", self.min_frames, 0)
         if self.max_frames is not None:
             check_integer("max_frames", self.max_frames, 1)
-            if (self.min_frames or 0) > self.max_frames:
+            if (self.min_frames or 0) > self.max_frames and not self._maximum_wins:
                 raise InputError(f"min_frames is {self.min_frames}, above max_frames of {self.max_frames}. Lower it.")
         check_part("sampler", self.sampler, "first_values", "stepgraph.TopK()")
+
+    def _cut_short(self, most_frames: int) -> Self:
+        frames = min(self.max_frames or most_frames, most_frames)
+        return replace(self, min_frames=frames, max_frames=frames)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +57,7 @@ class SoundRequest(Request):
 
 
 def pop_text(
-    inputs: Mapping[str, Any], key: str = "text", tidy: Callable[[str], str] = str
+    inputs: Mapping[str, Any], key: str = "text", tidy: Callable[[str], str] = str, exact: bool = False
 ) -> tuple[Any, dict[str, Any]]:
     """The text of `input.KEY` or `input.KEY_file`, if any, and the other keys. A file's goes through `tidy`."""
     others = dict(inputs)
@@ -62,7 +67,7 @@ def pop_text(
     if text is not None:
         raise InputError(f"Both input.{key} and input.{key}_file are set. Give one of them.")
     check_text(f"input.{key}_file", text_file)
-    return tidy(read_text_file(f"input.{key}_file", text_file)), others
+    return tidy((read_exact_text if exact else read_text_file)(f"input.{key}_file", text_file)), others
 
 
 def refuse_beside_demo(inputs: Mapping[str, Any], keys: Iterable[str]) -> None:

@@ -54,6 +54,7 @@ class Seating:
                 self.seats[seated[-1]] = Seat(job, order, job.prompt, job.max_steps)
         for order in over:
             self._orders.pop(order, None)
+            order.drop_source()
         return seated
 
     def may_run(self, seat: Seat) -> bool:
@@ -66,7 +67,8 @@ class Seating:
     def fail_all(self, error: Exception) -> None:
         self._take_arrivals()
         for seat in self.seats.values():
-            seat.job.error, seat.job.done = error, True
+            seat.job.error = error
+            seat.job.end()
         for order in {*self._orders, *(seat.order for seat in self.seats.values())}:
             order.fail(error)
         self.seats.clear()

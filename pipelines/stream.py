@@ -9,6 +9,7 @@ from stepgraph.components.errors import InputError
 from stepgraph.pipelines.finishing import Finisher
 from stepgraph.pipelines.job import Chunk, FinishReason, Job
 from stepgraph.pipelines.order import Bell, Order
+from stepgraph.pipelines.phases import Phase
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,9 @@ class Stream:
         self._first_job_shape: tuple[int, int] | None = None  # its prompt's positions, and its branches
         self._error: Exception | None = None
         self._reason: FinishReason | None = None
+        self._on_wait: Callable[[], object] = lambda: None  # several times a second, while its reader waits
         self.sample_rate = sample_rate
+        self.phases: tuple[Phase, ...] = ()
 
     @property
     def finish_reason(self) -> FinishReason | None:
@@ -53,6 +56,7 @@ class Stream:
         try:
             while (chunk := self._poll()) is None and not self._order.cancelled:
                 self._bell.wait(WAIT_SECONDS)
+                self._on_wait()
         except KeyboardInterrupt:
             self.close()
             raise
@@ -97,7 +101,7 @@ class Stream:
             whole = job.done and not job.open
             if job.chunks:
                 chunk = self._take_chunk(job)
-                if finished := chunk if self._finisher is None else self._finisher(chunk):
+                if finished := chunk if self._finisher is None or not len(chunk.codes) else self._finisher(chunk):
                     return finished
             elif whole:
                 self._end_piece(job)

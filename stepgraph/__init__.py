@@ -41,6 +41,8 @@ __all__ = [
     "PerStage",
     "Qwen3TTS",
     "Qwen3TTSCodec",
+    "Song",
+    "SongRequest",
     "SpectroStream",
     "SpeechRequest",
     "StaticCache",
@@ -57,6 +59,8 @@ __all__ = [
     "Voice",
     "WholeStep",
     "WindowedCache",
+    "YuE2",
+    "YuE2VAE",
 ]
 
 if TYPE_CHECKING:

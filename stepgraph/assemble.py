@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
+REQUEST_GROUPS = ("guidance", "score", "flow")
 OUTPUT_KEYS = ("sample_rate", "trim_silence")  # those that are the request's too
 CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
 
@@ -61,7 +62,7 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
     inputs, output = config["input"], config.get("output", {})
     common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_KEYS if key in output}
-    common |= {f"guidance_{key}": value for key, value in config.get("guidance", {}).items()}
+    common |= {f"{group}_{key}": value for group in REQUEST_GROUPS for key, value in config.get(group, {}).items()}
 
     def checked(inputs: dict[str, Any]) -> "Request":
         request = pipeline.request_from(inputs, **common)
@@ -91,7 +92,8 @@ def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     pipeline = build(config, "pipeline", **parts, **settings)
     _check_keys("input", config["input"], pipeline.input_keys)
     _check_keys("output", config.get("output", {}), ["path", *OUTPUT_KEYS] if pipeline.sample_rate else [])
-    _check_keys("guidance", config.get("guidance", {}), pipeline.guidance_keys)
+    for group in REQUEST_GROUPS:
+        _check_keys(group, config.get(group, {}), pipeline.grouped_keys.get(group, ()))
     return pipeline
 
 

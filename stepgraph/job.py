@@ -66,6 +66,8 @@ def _run_task(
         check_export("output.path", path, rate)
     if config["batch"].get("rows") is None:
         config["batch"]["rows"] = 1 if task.prompts else pipeline.fit_rows(requests[0])
+    if len(requests) == 1:
+        pipeline.fit_cache(requests[0])
     with Take(folder.path, rate, pipeline.codebooks, pipeline.channels) as take:
         outcome = task.run(pipeline, requests, take, started)
         files, result = files_of(outcome, take), result_of(pipeline, outcome, take)

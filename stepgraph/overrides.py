@@ -9,10 +9,13 @@ from hydra.errors import HydraException
 
 from stepgraph.components.errors import InputError, brief, check_text
 
-TEXT_KEYS = {"input.text", "input.instruct", "input.ref_text", "input.prompt"}  # a comma in these never makes a sweep
+TEXT_KEYS = {  # a comma in these never makes a sweep
+    *("input.text", "input.instruct", "input.ref_text", "input.prompt", "input.style", "input.lyrics", "input.abc"),
+}
 FILE_KEYS = {
     *("input.text_file", "input.ref_audio", "input.ref_text_file", "input.voice", "output.path"),
     *("input.prompt_audio", "input.midi_file", "input.schedule_file"),
+    *("input.lyrics_file", "input.abc_file", "input.noise"),
     *(f"input.prefix_{kind}_{speaker}" for kind in ("audio", "words") for speaker in (1, 2)),
 }
 LIST_KEYS = {"input.blend", "input.schedule"}  # with text and paths inside

@@ -75,3 +75,11 @@ def logged_out(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / name))
     yield wandb
     wandb.teardown()
+
+
+@pytest.fixture(scope="session")
+def yue2(tmp_path_factory):
+    """The tiny checkpoint's folder."""
+    from tests.songs import unpack_model
+
+    return unpack_model(tmp_path_factory.mktemp("yue2"))

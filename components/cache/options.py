@@ -1,7 +1,7 @@
 """The options of the `cache` group."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from stepgraph.components.cache.storage import CacheShape, KVCache
 from stepgraph.components.errors import InputError, check_flag, check_integer
@@ -22,6 +22,17 @@ class Cache:
     def limit(self) -> int | None:
         """How many positions a request can go through, or None for any number."""
         return self.capacity
+
+    @property
+    def size(self) -> tuple[str, int]:
+        """The key that sets how many positions a row keeps, and its value."""
+        return "capacity", self.capacity
+
+    def within(self, positions: int) -> Self:
+        """The same, keeping no more than `positions`."""
+        key, size = self.size
+        smaller: dict = {key: min(size, positions)}
+        return replace(self, **smaller)
 
     def check_fits(self, prompt: int, fed_later: int = 0) -> None:
         """Refuse an input of `prompt` positions, and `fed_later` more that go in beside the frames."""
@@ -74,6 +85,10 @@ class WindowedCache(Cache):
     @property
     def limit(self) -> None:
         return None
+
+    @property
+    def size(self) -> tuple[str, int]:
+        return "window", self.window
 
     def check_fits(self, prompt: int, fed_later: int = 0) -> None:
         if self.pin_prompt and prompt >= self.window:

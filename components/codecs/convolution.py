@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 
 from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import ConvActivation, Linear
+from stepgraph.components.kernels.operands import ConvActivation, Linear, Snake
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.rows import Span
 
@@ -25,6 +25,11 @@ class CausalConv:
     @property
     def history_shape(self) -> tuple[int, int]:
         return self.linear.reach, self.linear.outputs if self.depthwise else self.linear.inputs
+
+
+def read_snake(reader: WeightReader, name: str) -> Snake:
+    """Both its parameters are stored as logarithms."""
+    return Snake(reader.exact(f"{name}.alpha").exp(), 1 / (reader.exact(f"{name}.beta").exp() + 1e-9))
 
 
 def read_taps(reader: WeightReader, name: str, dilation: int = 1) -> Linear:

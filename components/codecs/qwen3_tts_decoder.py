@@ -7,11 +7,11 @@ from stepgraph.components.codecs.convolution import (
     CausalConv,
     read_conv,
     read_depthwise_conv,
+    read_snake,
     read_transposed_conv,
 )
 from stepgraph.components.codecs.decoder import CodecWeights, ConvNeXtBlock, ResidualBlock
 from stepgraph.components.codecs.qwen3_tts_layout import DILATIONS, TRANSFORMER, Qwen3TTSCodecLayout
-from stepgraph.components.kernels.operands import Snake
 from stepgraph.components.loading.weights import WeightReader
 
 LAYER_NORM_EPS = 1e-6
@@ -25,7 +25,7 @@ def read_decoder(layout: Qwen3TTSCodecLayout, reader: WeightReader) -> CodecWeig
         transformer=layout.transformer.load(reader),
         projections=(reader.linear(f"{TRANSFORMER}.input_proj"), reader.linear(f"{TRANSFORMER}.output_proj")),
         blocks=list(_read_blocks(layout, reader)),
-        to_audio=read_conv(reader, f"decoder.decoder.{last + 1}.conv", _read_snake(reader, f"decoder.decoder.{last}")),
+        to_audio=read_conv(reader, f"decoder.decoder.{last + 1}.conv", read_snake(reader, f"decoder.decoder.{last}")),
     )
 
 
@@ -42,17 +42,13 @@ def _read_blocks(layout: Qwen3TTSCodecLayout, reader: WeightReader) -> Iterator[
     yield ResidualBlock(read_conv(reader, "decoder.decoder.0.conv"))
     for n, stride in enumerate(layout.strides, 1):
         block = f"decoder.decoder.{n}.block"
-        entry = read_transposed_conv(reader, f"{block}.1.conv", stride, _read_snake(reader, f"{block}.0"))
+        entry = read_transposed_conv(reader, f"{block}.1.conv", stride, read_snake(reader, f"{block}.0"))
         units = [_read_unit(reader, f"{block}.{unit}", dilation) for unit, dilation in enumerate(DILATIONS, 2)]
         yield ResidualBlock(entry, units)
 
 
 def _read_unit(reader: WeightReader, unit: str, dilation: int) -> tuple[CausalConv, CausalConv]:
     return (
-        read_conv(reader, f"{unit}.conv1.conv", _read_snake(reader, f"{unit}.act1"), dilation),
-        read_conv(reader, f"{unit}.conv2.conv", _read_snake(reader, f"{unit}.act2")),
+        read_conv(reader, f"{unit}.conv1.conv", read_snake(reader, f"{unit}.act1"), dilation),
+        read_conv(reader, f"{unit}.conv2.conv", read_snake(reader, f"{unit}.act2")),
     )
-
-
-def _read_snake(reader: WeightReader, name: str) -> Snake:
-    return Snake(reader.exact(f"{name}.alpha").exp(), 1 / (reader.exact(f"{name}.beta").exp() + 1e-9))

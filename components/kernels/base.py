@@ -40,6 +40,12 @@ class Kernels(Protocol):
         `qkv` must come straight from a plain `project`, or from a torch operation.
         """
 
+    def attend_both_ways(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
+        """As `attend` for one row, whose tokens all see one another and the `known` positions before them.
+
+        `known` holds those keys and values, `[2, kv_heads, positions, head_dim]`. Nothing is stored.
+        """
+
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from stepgraph.components.cache.storage import LayerCache
 from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
-from stepgraph.components.kernels.plain_attention import store_and_attend
+from stepgraph.components.kernels.plain_attention import attend_unmasked, store_and_attend, with_room
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.plain import draw_code, guided
 from stepgraph.components.sampling.state import Draw
@@ -44,16 +44,15 @@ class PlainKernels:
         return normalize(x, norm) if add_to is None else add_to.add_(normalize(x, norm))
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
-        rows, steps, _ = qkv.shape
-        heads, kv_heads = attention.heads, attention.kv_heads
-        query, key, value = qkv.view(rows, steps, -1, attention.head_dim).split([heads, kv_heads, kv_heads], 2)
         start = span.start if span.rope_start is None else span.rope_start
-        positions = start[:, None] + torch.arange(steps, device=qkv.device)
-        angles = positions[:, :, None, None] * attention.frequencies
-        cos, sin = angles.cos().to(qkv.dtype), angles.sin().to(qkv.dtype)
-        query = _rotate(normalize(query, attention.query_norm), cos, sin)
-        key = _rotate(normalize(key, attention.key_norm), cos, sin)
-        return store_and_attend(query, key, value, attention, cache, span)
+        return store_and_attend(*_heads_of(qkv, attention, start[:, None]), attention, cache, span)
+
+    def attend_both_ways(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
+        query, *new = (heads[0].transpose(0, 1) for heads in _heads_of(qkv, attention, known.shape[2]))
+        keys_values = with_room(known, qkv.shape[1])
+        for target, heads in zip(keys_values, new, strict=True):
+            target[:, known.shape[2] :] = heads
+        return attend_unmasked(query, keys_values, attention.scale)
 
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
@@ -82,6 +81,19 @@ def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:
     if norm.shift is None:
         return F.rms_norm(x, x.shape[-1:], norm.gain, norm.eps)
     return F.layer_norm(x, x.shape[-1:], norm.gain, norm.shift, norm.eps)
+
+
+def _heads_of(
+    qkv: torch.Tensor, attention: Attention, start: torch.Tensor | int
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Queries, keys and values after the head norms and RoPE, `[rows, steps, heads, head_dim]` each."""
+    rows, steps, _ = qkv.shape
+    heads, kv_heads = attention.heads, attention.kv_heads
+    query, key, value = qkv.view(rows, steps, -1, attention.head_dim).split([heads, kv_heads, kv_heads], 2)
+    angles = (start + torch.arange(steps, device=qkv.device))[..., None, None] * attention.frequencies
+    cos, sin = angles.cos().to(qkv.dtype), angles.sin().to(qkv.dtype)
+    query, key = normalize(query, attention.query_norm), normalize(key, attention.key_norm)
+    return _rotate(query, cos, sin), _rotate(key, cos, sin), value
 
 
 def _rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

@@ -43,6 +43,22 @@ def store_and_attend(
     return mixed.reshape(rows, heads, steps, -1).transpose(1, 2).flatten(2)
 
 
+def with_room(known: torch.Tensor, steps: int) -> torch.Tensor:
+    """A copy of keys and values, `[2, kv_heads, positions, head_dim]`, with `steps` more positions to fill in."""
+    _, kv_heads, positions, head_dim = known.shape
+    longer = known.new_empty(2, kv_heads, positions + steps, head_dim)
+    longer[:, :, :positions] = known
+    return longer
+
+
+def attend_unmasked(queries: torch.Tensor, keys_values: torch.Tensor, scale: float) -> torch.Tensor:
+    """From `[heads, steps, head_dim]` to `[1, steps, heads * head_dim]`."""
+    keys, values = keys_values[:, None]
+    grouped = queries.reshape(1, keys.shape[1], -1, queries.shape[2])
+    mixed = F.scaled_dot_product_attention(grouped, keys, values, scale=scale)
+    return mixed[0].unflatten(1, (-1, queries.shape[1])).movedim(2, 0).flatten(1)[None]
+
+
 def _ring_index(positions: torch.Tensor, pinned: torch.Tensor | None, capacity: int) -> torch.Tensor:
     if pinned is None:
         return positions % capacity

@@ -59,7 +59,7 @@ class StandInChatTokenizer:
     def __init__(self, vocabulary: int) -> None:
         self._words = StandInTokenizer(vocabulary)
 
-    def encode(self, text: str, chat: bool | None) -> list[int]:
+    def encode(self, text: str, chat: bool | None = None) -> list[int]:
         return self._words.encode(text)
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -16,7 +16,13 @@ MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
 
 
 def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) -> str:
-    """The text, with plain line ends and, unless `margins`, nothing blank around it. `key` names the file."""
+    """The text, with no blanks at a line's end and, unless `margins`, none around it. `key` names the file."""
+    text = "\n".join(line.rstrip() for line in read_exact_text(key, path).split("\n"))
+    return text if margins else text.strip()
+
+
+def read_exact_text(key: str, path: str | os.PathLike) -> str:
+    """With plain line ends, and nothing else changed."""
     try:
         with user_path(key, path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -31,6 +37,4 @@ def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) 
         text = None
     if text is None or "\0" in text:
         raise InputError(f"{key} is '{path}', which is neither UTF-8 nor UTF-16 with a BOM. Save it as UTF-8.")
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    text = "\n".join(line.rstrip() for line in lines)
-    return text if margins else text.strip()
+    return text.replace("\r\n", "\n").replace("\r", "\n")

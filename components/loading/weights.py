@@ -109,6 +109,22 @@ class RandomWeights:
         return f"random-{zlib.crc32(repr(sorted(self.shapes.items())).encode()):08x}"
 
 
+class WeightNormed:
+    """A source that stores each convolution as a direction and a length, seen as plain weights."""
+
+    def __init__(self, source: WeightSource) -> None:
+        self._source, self.fingerprint = source, source.fingerprint
+        self.shapes = {name.removesuffix("_v"): shape for name, shape in source.shapes.items()}
+
+    def fill(self, name: str, target: torch.Tensor) -> None:
+        if name in self._source.shapes:
+            self._source.fill(name, target)
+            return
+        reader = WeightReader(self._source, target.device, torch.float32)
+        direction = reader.read(f"{name}_v")
+        target.copy_(direction * (reader.read(f"{name}_g") / direction.norm(dim=(1, 2), keepdim=True)))
+
+
 class WeightReader:
     """Brings a source's tensors to a device and a dtype. `allocate(shape, dtype)` says where matrices go."""
 

@@ -1,17 +1,19 @@
 """The decoder core: one transformer block, configured per family and filled from its checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from stepgraph.components.cache.storage import CacheShape, KVCache, LayerCache
+from stepgraph.components.cache.storage import CacheShape, KVCache
 from stepgraph.components.graph.placement import StreamedLayer
 from stepgraph.components.graph.step import Segment
 from stepgraph.components.kernels.base import Activation, Kernels
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, tensors_of
 from stepgraph.components.runtime.rows import Span
+
+Attend = Callable[[torch.Tensor, Attention, int], torch.Tensor]  # from QKV, for a layer's first attention or its second
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,7 @@ class Layer:
     cross: CrossAttention | None = None
 
     def run(
-        self,
-        kernels: Kernels,
-        hidden: torch.Tensor,
-        caches: Sequence[LayerCache],
-        span: Span,
-        cross_qkv: torch.Tensor | None,
+        self, kernels: Kernels, hidden: torch.Tensor, attend: Attend, cross_qkv: torch.Tensor | None = None
     ) -> None:
         """Update `hidden`, `[rows, steps, width]`, in place. `cross_qkv` has its keys and values filled in."""
 
@@ -57,11 +54,11 @@ class Layer:
                 kernels.normalize(kernels.project(x, linear), after, add_to=hidden)
 
         qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm)
-        add(kernels.attend(qkv, self.attention, caches[0], span), self.attention_out, self.after_attention)
+        add(attend(qkv, self.attention, 0), self.attention_out, self.after_attention)
         if (cross := self.cross) is not None:
             assert cross_qkv is not None
             kernels.project(hidden, cross.query, norm=cross.norm, out=cross_qkv[:, :, : cross.query.outputs])
-            add(kernels.attend(cross_qkv, cross.attention, caches[1], span), cross.out, cross.after)
+            add(attend(cross_qkv, cross.attention, 1), cross.out, cross.after)
         add(kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation), self.down, self.after_mlp)
 
 
@@ -76,22 +73,24 @@ class Decoder:
         self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Span, cross_qkv: torch.Tensor | None = None
     ) -> list[Segment]:
         """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own."""
-        count = len(self.layers)
-        return [
-            Segment(
-                partial(
-                    layer.run,
-                    kernels,
-                    hidden,
-                    cache.layers[n::count],
-                    span,
-                    None if cross_qkv is None else cross_qkv[n],
-                ),
-                tensors_of(layer),
-                layer.streamed,
-            )
-            for n, layer in enumerate(self.layers)
-        ]
+
+        def attend(n: int, qkv: torch.Tensor, attention: Attention, which: int) -> torch.Tensor:
+            return kernels.attend(qkv, attention, cache.layers[which * len(self.layers) + n], span)
+
+        segments = []
+        for n, layer in enumerate(self.layers):
+            run = partial(layer.run, kernels, hidden, partial(attend, n), None if cross_qkv is None else cross_qkv[n])
+            segments.append(Segment(run, tensors_of(layer), layer.streamed))
+        return segments
+
+    def run_both_ways(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
+        """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""
+
+        def attend(n: int, qkv: torch.Tensor, attention: Attention, which: int) -> torch.Tensor:
+            return kernels.attend_both_ways(qkv, attention, known[n])
+
+        for n, layer in enumerate(self.layers):
+            layer.run(kernels, hidden, partial(attend, n))
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
         """Zeros of `[*leading, width]`."""

@@ -33,6 +33,7 @@ class LayerNames:
     qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
     attention_out: str = "o_proj"
     mlp_norm: str = "post_attention_layernorm"
+    mlp: str = "mlp"
     up: tuple[str, ...] = ("gate_proj", "up_proj")
     down: str = "down_proj"
 
@@ -112,19 +113,19 @@ class DecoderLayout:
         for branch, parts, outputs, inputs in [
             (names.attention, names.qkv, [queries, keys, keys], width),
             (names.attention, [names.attention_out], [width], queries),
-            ("mlp", names.up, [self.mlp] * (1 + self.gated), width),
-            ("mlp", [names.down], [width], self.mlp),
+            (names.mlp, names.up, [self.mlp] * (1 + self.gated), width),
+            (names.mlp, [names.down], [width], self.mlp),
         ]:
             for part, size in zip(parts, outputs if len(parts) > 1 else [sum(outputs)], strict=True):
                 name, biased = (
                     f"{branch}.{part}",
-                    self.mlp_bias if branch == "mlp" else part[0] in self.attention_biases,
+                    self.mlp_bias if branch == names.mlp else part[0] in self.attention_biases,
                 )
                 layer |= biased_shapes(name, size, inputs) if biased else {f"{name}.weight": (size, inputs)}
         if self.head_norms:
             layer |= {f"{names.attention}.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}
         if self.layer_scales:
-            layer |= {f"{branch}_layer_scale.scale": (width,) for branch in (names.attention, "mlp")}
+            layer |= {f"{branch}_layer_scale.scale": (width,) for branch in (names.attention, names.mlp)}
         return layer
 
     def load(self, reader: WeightReader, placement: Placement | None = None) -> Decoder:
@@ -164,9 +165,9 @@ class DecoderLayout:
             **self._attention_projections(reader, n),
             attention=Attention(*sizes, scale, frequencies, query_norm, key_norm, self.windows[n]),
             mlp_norm=norm(names.mlp_norm),
-            up=reader.linear(*(f"{prefix}.mlp.{name}" for name in names.up)),
+            up=reader.linear(*(f"{prefix}.{names.mlp}.{name}" for name in names.up)),
             activation="swiglu" if self.gated else "gelu",
-            down=self._branch_end(reader, f"{prefix}.mlp", names.down),
+            down=self._branch_end(reader, f"{prefix}.{names.mlp}", names.down),
             streamed=home,
         )
 

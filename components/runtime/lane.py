@@ -56,6 +56,11 @@ class Lane:
             finally:
                 callers.wait_stream(self.stream)
 
+    def renew_pool(self) -> None:
+        """Call once all its graphs are released: torch can't capture into a pool that has been left empty."""
+        if self.stream is not None:
+            self.pool = torch.cuda.graph_pool_handle()
+
     def synchronize(self) -> None:
         if self.stream is not None:
             self.stream.synchronize()

@@ -6,7 +6,7 @@ import torch
 
 from stepgraph.components.runtime.rows import Halt
 from stepgraph.components.sampling.noise import gumbel_noise
-from stepgraph.components.sampling.state import Draw
+from stepgraph.components.sampling.state import MOST_DOUBLINGS, Draw, HeadState
 
 
 def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
@@ -18,10 +18,9 @@ def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Te
     sound = logits < math.inf
     scores = logits.where(sound, -math.inf)
 
-    if head.last_drawn is not None:
-        recent = head.last_drawn[slots] >= frames - head.penalty_window[each]
-        penalty = head.penalty[each]
-        scores = torch.where(recent, torch.where(scores < 0, scores * penalty, scores / penalty), scores)
+    if head.tally is not None:
+        penalty = _penalty_of(head, slots, frames)
+        scores = torch.where(scores < 0, scores * penalty, scores / penalty)
     scores = scores.masked_fill(barred_ids(ids, draw, slots), -math.inf)
     drawable = sound.all(1) & (scores > -math.inf).any(1)
     scores = scores.masked_fill(scores < _cutoff(scores, temperature, head.top_k[each], head.top_p[each]), -math.inf)
@@ -58,6 +57,29 @@ def barred_ids(ids: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tens
     return torch.where((ids[:, None] == draw.end_ids).any(1), too_soon[:, None], barred)
 
 
+def _penalty_of(head: HeadState, slots: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+    assert head.tally is not None
+    tally, penalty = head.tally[slots], head.penalty[slots, None]
+    if head.history is None:
+        return torch.where(tally >= frames - head.penalty_window[slots, None], penalty, 1.0)
+    return (tally * penalty.log2()).clamp(-MOST_DOUBLINGS, MOST_DOUBLINGS).exp2()
+
+
+def _note_drawn(
+    head: HeadState, slots: torch.Tensor, frames: torch.Tensor, codes: torch.Tensor, running: torch.Tensor
+) -> None:
+    tally, history = head.tally, head.history
+    assert tally is not None
+    if history is None:
+        tally[slots, codes] = torch.where(running, frames, tally[slots, codes])
+        return
+    frames = frames * running  # an idle slot's count may be another head's, and past this history
+    leaving = frames - head.penalty_window[slots]
+    tally[slots, history[slots, leaving.clamp(min=0)]] -= (running & (leaving >= 0)).long()
+    tally[slots, codes] += running
+    history[slots, frames] = torch.where(running, codes, history[slots, frames])
+
+
 def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
     """The lowest score that top-k and top-p keep, `[rows, 1]`."""
     vocabulary = scores.shape[1]
@@ -70,12 +92,12 @@ def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor
 
 
 def _commit(codes: torch.Tensor, drawable: torch.Tensor, draw: Draw, slots: torch.Tensor) -> None:
-    rows, last_drawn = draw.rows, draw.head.last_drawn
+    rows = draw.rows
     halt = rows.halt[slots]
     running = halt == 0
     newest = rows.codes[draw.codebook]
     newest[slots] = torch.where(running, codes, newest[slots])
-    if last_drawn is not None:
-        last_drawn[slots, codes] = torch.where(running, rows.frames[slots], last_drawn[slots, codes])
+    if draw.head.tally is not None:
+        _note_drawn(draw.head, slots, rows.frames[slots], codes, running)
     outcome = halt if draw.end_ids is None else (codes[:, None] == draw.end_ids).any(1) * int(Halt.END)
     rows.halt[slots] = torch.where(running, outcome.where(drawable, int(Halt.FAULT)), halt)

@@ -12,17 +12,28 @@ from stepgraph.components.sampling.samplers import SamplingValues
 
 NEVER = -(2**32)  # as a frame number, outside every penalty window
 ALL_FRAMES = 2**31 - 1
+MOST_DOUBLINGS = 100  # of a penalty that compounds, so that a finite logit stays finite
 
 
 class HeadState:
-    """One head's values for every slot. Only a head with a `penalized_vocabulary` has a repetition penalty."""
+    """One head's values for every slot. Only a head with a `penalized_vocabulary` has a repetition penalty.
 
-    def __init__(self, slots: int, device: torch.device, penalized_vocabulary: int | None = None) -> None:
+    It applies once to each id in its window or, given the `most_frames` that a slot makes, once for each occurrence.
+    """
+
+    def __init__(
+        self, slots: int, device: torch.device, penalized_vocabulary: int | None = None, most_frames: int | None = None
+    ) -> None:
         self.temperature, self.top_p, self.penalty = torch.ones(3, slots, dtype=torch.float32, device=device)
         self.top_k, self.penalty_window = torch.zeros(2, slots, dtype=torch.int64, device=device)
-        self.last_drawn = None  # [slots, vocabulary]: the frame in which each id was last drawn
+        # [slots, vocabulary]: the frame in which each id was last drawn or, with a history, its count in the window.
+        self.tally = None
+        self.history = None  # [slots, frames]: the ids drawn
+        if most_frames is not None:
+            self.history = torch.zeros(slots, most_frames, dtype=torch.int64, device=device)
+        self._blank = NEVER if most_frames is None else 0
         if penalized_vocabulary is not None:
-            self.last_drawn = torch.full((slots, penalized_vocabulary), NEVER, dtype=torch.int64, device=device)
+            self.tally = torch.full((slots, penalized_vocabulary), self._blank, dtype=torch.int64, device=device)
 
     def steer(self, slot: int, values: SamplingValues) -> None:
         """Change how a running slot draws. Its penalty stays."""
@@ -32,18 +43,18 @@ class HeadState:
 
     def start(self, slot: int, values: SamplingValues) -> None:
         self.steer(slot, values)
-        if self.last_drawn is not None:
+        if self.tally is not None:
             self.penalty[slot].fill_(float(values.repetition_penalty))
             self.penalty_window[slot].fill_(int(values.penalty_window or ALL_FRAMES))
-            self.last_drawn[slot].fill_(NEVER)
+            self.tally[slot].fill_(self._blank)
 
     def count_as_drawn(self, slot: int, prompt: np.ndarray) -> None:
         """After `start`: penalise a prompt's ids too, as if they were the frames before the first."""
-        assert self.last_drawn is not None
+        assert self.tally is not None
         ids, from_end = np.unique(prompt[::-1], return_index=True)
-        table = self.last_drawn.new_empty(2, len(ids))
+        table = self.tally.new_empty(2, len(ids))
         upload(table, np.stack([ids, -1 - from_end]).astype(np.int64))
-        self.last_drawn[slot].index_copy_(0, table[0], table[1])
+        self.tally[slot].index_copy_(0, table[0], table[1])
 
 
 class GuidanceState:

@@ -15,7 +15,7 @@ from stepgraph.components.files import discard, draft_of, make_durable
 FORMAT_VERSION = 1  # of result.json and failure.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
 SCHEDULE_VERSION = 1
-SUBTITLES, SCHEDULE, RESULT, FAILURE = "words.srt", "schedule.json", "result.json", "failure.json"
+SUBTITLES, SCHEDULE, SCORE, RESULT, FAILURE = "words.srt", "schedule.json", "score.abc", "result.json", "failure.json"
 
 
 def unwritable(path: object, error: OSError) -> StepgraphError:
@@ -43,7 +43,7 @@ class RunFolder:
         """A path among `files` is a draft in this folder that is already written."""
         with self._staged({**files, RESULT: _encode_record(result)}) as drafts:
             # An earlier run's must not pass for this one's.
-            for name in (RESULT, FAILURE, AUDIO, TEXT, SUBTITLES, SCHEDULE, TRACE):
+            for name in (RESULT, FAILURE, AUDIO, TEXT, SUBTITLES, SCHEDULE, SCORE, TRACE):
                 (self.path / name).unlink(missing_ok=True)
             self._publish(drafts)
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 SUMMARY_KEYS = (
     *("error", "pipeline", "frames", "finish_reason", "audio_seconds", "checkpoint", "weights", "weights_id"),
-    *("device", "device_name", "dtype", "graph", "cache", "kernels", "rows", "notices", "versions"),
+    *("device", "device_name", "dtype", "graph", "cache", "kernels", "rows", "notices", "versions", "phases"),
 )
 MOST_LOGGED_FRAMES, MOST_AUDIO_BYTES = 10_000, 200_000_000
 INIT_SECONDS, FINISH_SECONDS = 20, 120

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -42,7 +42,7 @@ class Dialogue(SoundPipeline[DialogueRequest]):
 
     name = "dialogue"
     input_keys = ("text", "text_file", *PREFIX_KEYS, "include_prefix", "whisper")
-    guidance_keys = ("scale", "filter_k")
+    grouped_keys: ClassVar = {"guidance": ("scale", "filter_k")}
     times_words = True
     _other_heads, _most_branches = ("depth", "action"), BRANCHES
 

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -39,7 +39,7 @@ class Music(SoundPipeline[MusicRequest]):
 
     name = "music"
     input_keys = (*OPENING_KEYS, "midi_file", "schedule", "schedule_file", "frames_ahead")
-    guidance_keys = (*NEGATIVES, "tokens")
+    grouped_keys: ClassVar = {"guidance": (*NEGATIVES, "tokens")}
     sample_rate, channels, silent_frames, command_frames = SAMPLE_RATE, SIDES, 1, 250
     _other_heads = ("depth",)
 

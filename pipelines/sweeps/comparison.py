@@ -104,7 +104,7 @@ def _draws(run: Run) -> dict[str, object]:
     """What changes the tokens on purpose."""
     return _conditions(run) | {
         "seed": run.seed,
-        "sampler": _settings_of(run, "sampler", "guidance"),
+        "sampler": _settings_of(run, "sampler", "guidance", "score"),
         "dtype": run.dtype,
     }
 

@@ -59,14 +59,17 @@ class Benchmark:
                 timed.append(timed_batch(pipeline, batch, on_chunk))
         timed = timed[self.warmup :]
         metrics = speed_metrics(pipeline, timed, peak) | startup
-        if not in_pieces:
+        if timed[0][0].phases:  # each has a floor of its own
+            bandwidth = measure_bandwidth(pipeline._loaded_loop().lane)
+            metrics["device_gb_per_s"] = bandwidth and bandwidth / GIGABYTE
+        elif not in_pieces:
             metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"])
         repeats = [
             [request for batch in timed[first : first + len(batches)] for request in batch if request.frames]
             for first in range(0, len(timed), len(batches))
         ]
         medians = [statistics.median(request.ms_per_frame for request in repeat) for repeat in repeats if repeat]
-        return Outcome(timed[0][0], metrics, rows, medians)
+        return Outcome(timed[0][0], metrics, rows, medians, [batch[0].phases for batch in timed[:: len(batches)]])
 
 
 def _read_prompts(path: str) -> dict[str, str]:

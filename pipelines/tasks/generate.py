@@ -3,17 +3,20 @@
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from stepgraph.pipelines.job import Chunk
+from stepgraph.pipelines.phases import Phase
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.request import Request
 from stepgraph.pipelines.stream import Stream
 from stepgraph.pipelines.tasks.measure import Outcome, speed_metrics, timed_batch, timed_load
+from stepgraph.pipelines.tasks.phase_figures import show_phase
 from stepgraph.pipelines.tasks.take import Take
 
 
@@ -27,13 +30,19 @@ class Generate:
             request = replace(request, max_frames=max(pipeline.command_frames, request.min_frames or 0))
         startup, peak = timed_load(pipeline, started)
         progress = tqdm(desc="generating", total=request.max_frames, unit=" frames", leave=False, disable=None)
+        phases: list[Phase] = []
 
         def keep(row: int, chunk: Chunk) -> None:
             take.add(chunk)
-            progress.update(len(chunk.codes))
+            progress.update(0 if phases else len(chunk.codes))
+
+        def around(stream: Stream) -> AbstractContextManager[None]:
+            phases.extend(stream.phases)
+            stream._on_wait = partial(show_phase, progress, phases)
+            return closing_on_interrupt(stream)
 
         with progress, logging_redirect_tqdm():
-            batch = timed_batch(pipeline, [request], keep, closing_on_interrupt)
+            batch = timed_batch(pipeline, [request], keep, around)
         metrics = speed_metrics(pipeline, [batch], peak) | startup
         return Outcome(batch[0], metrics, 1, [])
 

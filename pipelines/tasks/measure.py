@@ -14,6 +14,7 @@ from stepgraph.components.runtime.device import GIGABYTE, MEGABYTE
 from stepgraph.components.runtime.memory import PeakMemory, measure_link
 from stepgraph.components.tracking.metrics import Metrics
 from stepgraph.pipelines.job import Chunk, FinishReason
+from stepgraph.pipelines.phases import Phase
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.request import Request
 from stepgraph.pipelines.stream import HeardPiece, Stream
@@ -32,6 +33,7 @@ class TimedRequest:
     frame_ms: np.ndarray  # until each frame's codes reached the host: from the request, then from the frame before
     prompt_positions: int
     branches: int
+    phases: Sequence[Phase]
 
     @property
     def ms_per_frame(self) -> float:
@@ -44,6 +46,7 @@ class Outcome:
     metrics: Metrics
     rows: int  # requests that ran at once
     repeats: list[float]  # ms a frame in each repeat of the whole workload
+    repeated_phases: Sequence[Sequence[Phase]] = ()  # those of each repeat of `saved`
 
 
 class Task(Protocol):
@@ -111,6 +114,7 @@ def timed_batch(
                 frame_ms=1e3 * np.diff(list(times))[: frames[row]],
                 prompt_positions=positions,
                 branches=branches,
+                phases=stream.phases,
             )
         )
     return timed

@@ -4,7 +4,6 @@ import statistics
 import tempfile
 import warnings
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -19,7 +18,7 @@ TIMED_FRAMES, TRACED_FRAMES = 64, 8
 def time_stages(pipeline: Pipeline, request: Request, rows: int) -> dict[str, float]:
     """Median milliseconds of the prefill, of each stage of a frame, and of a chunk of the codec."""
     with pipeline._loaded_loop().timing_stages() as timer:
-        timed_batch(pipeline, [_with_frames(request, TIMED_FRAMES)] * rows)
+        timed_batch(pipeline, [request._cut_short(TIMED_FRAMES)] * rows)
         return {name: statistics.median(times) for name, times in timer.milliseconds().items()}
 
 
@@ -31,7 +30,7 @@ def trace(pipeline: Pipeline, request: Request, rows: int) -> bytes:
     every_thread = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)  # the loop has its own
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
         with torch.profiler.profile(activities=activities, experimental_config=every_thread) as profiler:
-            timed_batch(pipeline, [_with_frames(request, TRACED_FRAMES)] * rows)
+            timed_batch(pipeline, [request._cut_short(TRACED_FRAMES)] * rows)
         path = Path(scratch, "trace.json")
         profiler.export_chrome_trace(str(path))
         return path.read_bytes()
@@ -49,8 +48,3 @@ def stage_lines(stages: dict[str, float]) -> str:
         + outside_frame.get(name, f"{sum(times) / frame:.0%} of a frame")
         for name, times in groups.items()
     )
-
-
-def _with_frames(request: Request, most: int) -> Request:
-    frames = min(request.max_frames or most, most)
-    return replace(request, min_frames=frames, max_frames=frames)

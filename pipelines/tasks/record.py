@@ -13,9 +13,19 @@ import torch
 import stepgraph
 from stepgraph.components.text.subtitles import subrip
 from stepgraph.components.tracking.metrics import METRIC_KEYS
-from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, SCHEDULE, SUBTITLES, TEXT, TRACE, encode_array
+from stepgraph.components.tracking.run_folder import (
+    AUDIO,
+    FRAME_TIMES,
+    SCHEDULE,
+    SCORE,
+    SUBTITLES,
+    TEXT,
+    TRACE,
+    encode_array,
+)
 from stepgraph.pipelines.pipeline import Pipeline
 from stepgraph.pipelines.tasks.measure import Outcome
+from stepgraph.pipelines.tasks.phase_figures import phase_figures, phase_lines
 from stepgraph.pipelines.tasks.profile import stage_lines
 from stepgraph.pipelines.tasks.take import Take
 
@@ -49,19 +59,23 @@ def files_of(outcome: Outcome, take: Take) -> dict[str, bytes | Path]:
     }
     if take.timestamps:
         files[SUBTITLES] = subrip(take.timestamps, outcome.saved.audio_seconds).encode()
+    if take.score:
+        files[SCORE] = take.score.encode()
     return files
 
 
 def result_of(pipeline: Pipeline, outcome: Outcome, take: Take) -> dict[str, Any]:
-    """Of the user's text it holds only the words of any timestamps."""
+    """Of the user's text it holds only the words of any timestamps, and the ids of any score."""
     saved, info = outcome.saved, pipeline.info
     metrics = {key: outcome.metrics.get(key) for key in METRIC_KEYS}
+    phases = phase_figures(outcome.repeated_phases or [saved.phases], metrics["device_gb_per_s"])
     return {
         "pipeline": pipeline.name,
         "frames": saved.frames,
         "finish_reason": saved.finish_reason,
         "pieces": list(map(asdict, saved.pieces)),
         **({"timestamps": take.timestamps} if pipeline.times_words else {}),
+        **({"phases": phases, "abc_tokens": take.abc_tokens} if phases else {}),
         "sample_rate": pipeline.rate_of(saved.request) or None,
         "audio_seconds": saved.audio_seconds if pipeline.sample_rate else None,
         "seed": saved.request.seed,
@@ -88,6 +102,9 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
         lines = {"text": f"{folder / TEXT}\n{_opening_of(folder / TEXT)}", "length": length}
     if result.get("timestamps"):
         lines["subtitles"] = str(folder / SUBTITLES)
+    if result.get("abc_tokens"):
+        lines["score"] = str(folder / SCORE)
+    lines["phases"] = phase_lines(result.get("phases", {}))
     if (folder / SCHEDULE).is_file():
         lines["replay"] = _replay_command(result, folder)
     noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""

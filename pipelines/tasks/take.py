@@ -24,6 +24,7 @@ class Take:
         self._channels = channels
         self._schedule: IO[str] | None = None
         self.timestamps: list[tuple[str, float]] = []
+        self.score, self.abc_tokens = "", list[int]()
 
     def __enter__(self) -> Self:
         with self._writing():
@@ -45,6 +46,8 @@ class Take:
             self._frames += len(chunk.codes)
             if self._sample_rate:
                 self._audio.write(chunk.audio)
+                self.score += chunk.text
+                self.abc_tokens += chunk.abc_tokens
             else:
                 self._text.write(chunk.text.encode())
 

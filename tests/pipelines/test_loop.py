@@ -47,7 +47,7 @@ def slot_state(talker, slot):
         rows.report[1:, slot],
         rows.position[slot],
         frames.cache.storage[:, :, slot],
-        frames._first_head.last_drawn[slot],
+        frames._first_head.tally[slot],
     )
     talker._loop.lane.synchronize()
     return [tensor.cpu().clone() for tensor in held]
@@ -88,7 +88,7 @@ def test_a_paused_slot_can_pad_a_batch(device):
 def test_a_list_of_requests_is_checked_first_runs_as_a_batch_and_keeps_its_order(three_rows, monkeypatch):
     names, batches, read_frame = ["long", "english", "auto_stream", "min_frames"], [], three_rows._loop._read_frame
     monkeypatch.setattr(
-        three_rows._loop, "_read_frame", lambda: (batches.append(three_rows._loop._batch), read_frame())
+        three_rows._loop, "_read_frame", lambda: (batches.append(three_rows._loop.steps.batch), read_frame())
     )
     with pytest.raises(InputError, match="bob"):
         three_rows.generate([SAMPLED, replace(SAMPLED, speaker="bob")])

@@ -1,21 +1,40 @@
 """`Kernels` on Triton: shapes, grids and arguments. `Kernels` says what each operation does."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton import cdiv
 
 from stepgraph.components.cache.storage import LayerCache
 from stepgraph.components.graph.recording import launch
 from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.fused import attention as attention_kernels
+from stepgraph.components.kernels.fused import (
+    long_pass,
+    projection,
+    sampling,
+    split_attention,
+    streaming,
+    tiles,
+    wide_sampling,
+)
 from stepgraph.components.kernels.fused import norm as norm_kernels
-from stepgraph.components.kernels.fused import projection, sampling, split_attention, streaming, tiles, wide_sampling
 from stepgraph.components.kernels.fused.attention_parts import ANY_REACH
 from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
+from stepgraph.components.kernels.plain_attention import attend_unmasked, with_room
 from stepgraph.components.runtime.rows import Span
 from stepgraph.components.sampling.plain import guided
 from stepgraph.components.sampling.state import Draw
+
+HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wider instructions
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
 
 
 class FusedKernels:
@@ -40,6 +59,9 @@ class FusedKernels:
         out: torch.Tensor | None = None,
         accumulate: bool = False,
     ) -> torch.Tensor:
+        bare = linear.taps == 1 and linear.bias is None and activation in (None, "swiglu")
+        if x.shape[1] > tiles.LONG_PASS and bare and (out is None or (accumulate and activation is None)):
+            return self._project_long(x if norm is None else self.normalize(x, norm), linear, bool(activation), out)
         if norm is not None and norm.shift is not None:  # only RMS norm folds into the product
             x, norm = self.normalize(x, norm), None
         gated = activation == "swiglu"
@@ -60,6 +82,19 @@ class FusedKernels:
             blocks = (cdiv(tokens, tile["BLOCK_M"]), cdiv(outputs, tile["BLOCK_N"]))
             kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")
             self._launch(projection.project_many, blocks, *operands, *extent, *kinds, **tile)
+        return out
+
+    def _project_long(self, x: torch.Tensor, linear: Linear, gated: bool, add_to: torch.Tensor | None) -> torch.Tensor:
+        if add_to is not None:
+            for row, target in zip(x, add_to, strict=True):
+                target.addmm_(row, linear.weight.T)
+            return add_to
+        y = F.linear(x, linear.weight)
+        if not gated:
+            return y
+        out = y.new_empty(*y.shape[:2], linear.outputs // 2)
+        grid = (len(y) * y.shape[1], cdiv(out.shape[2], tiles.GATE_BLOCK))
+        self._launch(long_pass.gate, grid, y, out, out.shape[2], tiles.GATE_BLOCK)
         return out
 
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
@@ -101,6 +136,18 @@ class FusedKernels:
             self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
 
+    def attend_both_ways(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
+        steps, heads, head_dim = qkv.shape[1], attention.heads, attention.head_dim
+        queries, keys_values = qkv.new_empty(heads, steps, head_dim), with_room(known, steps)
+        gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
+        eps, tile = attention.query_norm.eps if attention.query_norm else 0.0, tiles.placed_heads(head_dim)
+        operands = (qkv, *gains, attention.frequencies, queries, *keys_values, steps, known.shape[2], eps)
+        grid = (cdiv(steps, tile["BLOCK_Q"]),)
+        self._launch(long_pass.place_heads, grid, *operands, heads, attention.kv_heads, head_dim, **tile)
+        is_hopper = qkv.is_cuda and torch.cuda.get_device_capability(qkv.device)[0] == 9
+        with sdpa_kernel(HOPPER_ATTENTION, set_priority=True) if is_hopper else nullcontext():
+            return attend_unmasked(queries, keys_values, attention.scale)
+
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
@@ -123,16 +170,17 @@ class FusedKernels:
         width, ends = 1 if draw.table is None else out.shape[2], 0 if draw.end_ids is None else len(draw.end_ids)
         outputs = (draw.table, out, *out.stride()[:2], span.slots, rows.codes[draw.codebook], rows.halt, rows.frames)
         noise = (rows.min_frames, rows.noise_key, head.temperature)
-        barring = (head.penalty, head.penalty_window, head.last_drawn, draw.end_ids, draw.codebook, draw.open_ids)
-        sizes, tile = (ends, vocabulary, width, out.shape[1], draw.adds), tiles.draw(vocabulary, width)
+        barring = (head.penalty, head.penalty_window, head.tally, draw.end_ids, draw.codebook, draw.open_ids)
+        history = 0 if head.history is None else head.history.shape[1]
+        sizes, tile = (history, ends, vocabulary, width, out.shape[1], draw.adds), tiles.draw(vocabulary, width)
         if vocabulary <= tile["BLOCK_V"]:
             guidance = (None, None) if draw.guidance is None else (draw.guidance.weights, draw.guidance.filter_k)
-            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, *guidance, rows.slots)
-            self._launch(sampling.sample, (batch,), *arguments, branches, draw.soft_cap, *sizes, **tile)
+            arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, head.history, *guidance)
+            self._launch(sampling.sample, (batch,), *arguments, rows.slots, branches, draw.soft_cap, *sizes, **tile)
             return
         work, block = logits.new_empty(batch, 2, vocabulary), tiles.SCORING_BLOCK
         logits = guided(logits, draw, span.slots).contiguous()
-        scoring = (logits, work, span.slots, rows.frames, *noise, *barring, ends, vocabulary, block)
+        scoring = (logits, work, span.slots, rows.frames, *noise, *barring, history, ends, vocabulary, block)
         self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), batch), *scoring)
-        values = (head.temperature, head.top_k, head.top_p, head.last_drawn, draw.end_ids)
+        values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
         self._launch(wide_sampling.draw_scored, (batch,), work, *outputs, *values, *sizes, **tile)

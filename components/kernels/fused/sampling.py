@@ -10,6 +10,7 @@ from stepgraph.components.kernels.fused.sampling_parts import (
     commit,
     gumbel_noise,
     is_end,
+    note_drawn,
     penalty_of,
     ranks_of,
     top_set_floor,
@@ -27,8 +28,8 @@ def _capped(logits, mask, CAP: tl.constexpr):
 @triton.jit(do_not_specialize=DRAW_ARGUMENTS)
 def sample(
     logits, table, out, out_row_stride, out_branch_stride, slots, codes, halts, frames, min_frames, noise_keys,
-    temperatures, top_ks, top_ps, penalties, penalty_windows, last_drawn, end_ids, codebook, open_ids,
-    guidance_weights, filter_ks, slot_count, BRANCHES: tl.constexpr, CAP: tl.constexpr,
+    temperatures, top_ks, top_ps, penalties, penalty_windows, tally, end_ids, codebook, open_ids,
+    history, guidance_weights, filter_ks, slot_count, BRANCHES: tl.constexpr, CAP: tl.constexpr, HISTORY: tl.constexpr,
     ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr,
     BLOCK_V: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -41,8 +42,8 @@ def sample(
     top_k = tl.load(top_ks + slot).to(tl.int32)
     jitter = temperature * gumbel_noise(tl.load(noise_keys + slot), frame, codebook, ids)
     barred = tl.where(is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
-    if last_drawn is not None:
-        penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, last_drawn, VOCABULARY)
+    if tally is not None:
+        penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, tally, VOCABULARY, HISTORY)
     weights = ()
     if guidance_weights is not None:
         for branch in tl.static_range(BRANCHES - 1):
@@ -69,7 +70,7 @@ def sample(
             count = tl.sum(kept.to(tl.int32))
             if count > 0:
                 scores, candidates = tl.where(kept, scores, -INFINITY), count
-    if last_drawn is not None:
+    if tally is not None:
         scores = tl.where(scores < 0, scores * penalty, scores / penalty)
     scores = tl.where(barred | ~sound, -INFINITY, scores)
     verdict = tl.max(tl.where(sound, (scores > -INFINITY).to(tl.int32), 2))  # 1: all sound, and something to draw
@@ -82,6 +83,8 @@ def sample(
             scores = tl.where(ranks >= top_set_floor(ranks, shares, top_p * tl.sum(shares)), scores, -INFINITY)
     code = tl.argmax(scores + jitter, 0)
     commit(
-        code, verdict != 1, is_end(code, end_ids, ENDS), running, frame, slot, codes, halts, last_drawn,
-        table, out + row * out_row_stride, out_branch_stride, VOCABULARY, WIDTH, COPIES, ADDS, BLOCK_W,
+        code, verdict != 1, is_end(code, end_ids, ENDS), running, slot, codes, halts,
+        table, out + row * out_row_stride, out_branch_stride, WIDTH, COPIES, ADDS, BLOCK_W,
     )  # fmt: skip
+    if tally is not None:
+        note_drawn(code, running, frame, slot, penalty_windows, tally, history, VOCABULARY, HISTORY)

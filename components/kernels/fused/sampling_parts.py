@@ -4,14 +4,14 @@ import triton
 import triton.language as tl
 
 from stepgraph.components.runtime.rows import Halt
-from stepgraph.components.sampling import noise
+from stepgraph.components.sampling import noise, state
 
 INCREMENT = tl.constexpr(noise.INCREMENT)
 FIRST_MULTIPLIER, SECOND_MULTIPLIER = map(tl.constexpr, noise.MULTIPLIERS)
 FRAME_SHIFT, CODEBOOK_SHIFT = tl.constexpr(noise.FRAME_SHIFT), tl.constexpr(noise.CODEBOOK_SHIFT)
 UNIFORM_SHIFT, UNIFORM_STEP = tl.constexpr(64 - noise.UNIFORM_BITS), tl.constexpr(2.0**-noise.UNIFORM_BITS)
 HALT_END, HALT_FAULT = tl.constexpr(int(Halt.END)), tl.constexpr(int(Halt.FAULT))
-INFINITY = tl.constexpr(float("inf"))
+INFINITY, MOST_DOUBLINGS = tl.constexpr(float("inf")), tl.constexpr(float(state.MOST_DOUBLINGS))
 
 ROW_ARGUMENTS = ["slots", "codes", "halts", "frames", "min_frames", "noise_keys"]
 HEAD_ARGUMENTS = [
@@ -46,9 +46,29 @@ def is_end(ids, end_ids, ENDS: tl.constexpr):
 
 
 @triton.jit
-def penalty_of(ids, slot, frame, penalties, penalty_windows, last_drawn, VOCABULARY: tl.constexpr):
-    drawn = tl.load(last_drawn + slot * VOCABULARY + ids, ids < VOCABULARY, other=0)
-    return tl.where(drawn >= frame - tl.load(penalty_windows + slot), tl.load(penalties + slot), 1.0)
+def penalty_of(ids, slot, frame, penalties, penalty_windows, tally, VOCABULARY: tl.constexpr, HISTORY: tl.constexpr):
+    drawn, penalty = tl.load(tally + slot * VOCABULARY + ids, ids < VOCABULARY, other=0), tl.load(penalties + slot)
+    if HISTORY:
+        factors = tl.exp2(tl.clamp(drawn.to(tl.float32) * tl.log2(penalty), -MOST_DOUBLINGS, MOST_DOUBLINGS))
+    else:
+        factors = tl.where(drawn >= frame - tl.load(penalty_windows + slot), penalty, 1.0)
+    return factors
+
+
+@triton.jit
+def note_drawn(
+    code, running, frame, slot, penalty_windows, tally, history, VOCABULARY: tl.constexpr, HISTORY: tl.constexpr
+):
+    tally += slot * VOCABULARY
+    if HISTORY:
+        history += slot * HISTORY
+        leaving = frame - tl.load(penalty_windows + slot)
+        leaves = running & (leaving >= 0)
+        tl.atomic_add(tally + tl.load(history + leaving, leaves, other=0), -1, leaves, sem="relaxed")
+        tl.atomic_add(tally + code, 1, running, sem="relaxed")
+        tl.store(history + frame, code, running)
+    else:
+        tl.store(tally + code, frame, running)
 
 
 @triton.jit
@@ -71,8 +91,8 @@ def top_set_floor(ranks, weights, needed):
 
 @triton.jit
 def commit(
-    code, broken, ends, running, frame, slot, codes, halts, last_drawn, table, out, out_branch_stride,
-    VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr, BLOCK_W: tl.constexpr,
+    code, broken, ends, running, slot, codes, halts, table, out, out_branch_stride,
+    WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr, BLOCK_W: tl.constexpr,
 ):  # fmt: skip
     if table is not None:
         w = tl.arange(0, BLOCK_W)
@@ -83,5 +103,3 @@ def commit(
             tl.store(out + branch * out_branch_stride + w, inputs[branch], w < WIDTH)
     tl.store(codes + slot, code, running)
     tl.store(halts + slot, tl.where(broken, HALT_FAULT, tl.where(ends, HALT_END, 0)), running)
-    if last_drawn is not None:
-        tl.store(last_drawn + slot * VOCABULARY + code, frame, running)

@@ -7,6 +7,8 @@ from triton import cdiv, next_power_of_2
 Tiles = dict[str, Any]
 
 FEW_TOKENS = 4  # up to here a projection is faster without tensor cores
+LONG_PASS = 256  # steps of one row; past it cuBLAS is faster than any fusing
+GATE_BLOCK = 1024  # values
 ENOUGH_PROGRAMS = 128  # about one for each multiprocessor of a large card
 SHARED_BYTES = 80 * 1024  # for a loop's pipeline; consumer cards give a program 99 KiB in all
 DOT_MINIMUM = 16  # the shortest side that tl.dot takes
@@ -92,6 +94,10 @@ def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int
 def many_queries(head_dim: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     return {"BLOCK_D": block_d, "BLOCK_Q": 16, "BLOCK_T": 32, "num_warps": 8, "num_stages": 2}
+
+
+def placed_heads(head_dim: int) -> Tiles:
+    return {"BLOCK_Q": 4, "BLOCK_D": next_power_of_2(head_dim), "num_warps": 4}
 
 
 def norm(width: int) -> Tiles:

@@ -13,6 +13,7 @@ from stepgraph.components.kernels.fused.sampling_parts import (
     commit,
     gumbel_noise,
     is_end,
+    note_drawn,
     penalty_of,
     ranks_of,
     top_set_floor,
@@ -21,21 +22,22 @@ from stepgraph.components.kernels.fused.sampling_parts import (
 
 @triton.jit(do_not_specialize=DRAW_ARGUMENTS)
 def score_block(
-    logits, work, slots, frames, min_frames, noise_keys, temperatures, penalties, penalty_windows, last_drawn,
-    end_ids, codebook, open_ids, ENDS: tl.constexpr, VOCABULARY: tl.constexpr, BLOCK_V: tl.constexpr, PDL: tl.constexpr,
+    logits, work, slots, frames, min_frames, noise_keys, temperatures, penalties, penalty_windows, tally,
+    end_ids, codebook, open_ids, HISTORY: tl.constexpr, ENDS: tl.constexpr, VOCABULARY: tl.constexpr,
+    BLOCK_V: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     row, ids = tl.program_id(1), tl.program_id(0) * BLOCK_V + tl.arange(0, BLOCK_V)
     slot = tl.load(slots + row)
     frame = tl.load(frames + slot)
     jitter = tl.load(temperatures + slot) * gumbel_noise(tl.load(noise_keys + slot), frame, codebook, ids)
     barred = tl.where(is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
-    if last_drawn is not None:
-        penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, last_drawn, VOCABULARY)
+    if tally is not None:
+        penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, tally, VOCABULARY, HISTORY)
     wait_for_inputs(PDL)
 
     scores = tl.load(logits + row * VOCABULARY + ids, ids < VOCABULARY, other=0.0)
     sound = scores < INFINITY
-    if last_drawn is not None:
+    if tally is not None:
         scores = tl.where(scores < 0, scores * penalty, scores / penalty)
     scores = tl.where(sound, tl.where(barred, -INFINITY, scores), INFINITY)
     work += row * 2 * VOCABULARY + ids
@@ -84,7 +86,7 @@ def _draw_from(lowest, peak, temperature, work, VOCABULARY: tl.constexpr, BLOCK_
 @triton.jit(do_not_specialize=DRAW_ARGUMENTS)
 def draw_scored(
     work, table, out, out_row_stride, out_branch_stride, slots, codes, halts, frames,
-    temperatures, top_ks, top_ps, last_drawn, end_ids,
+    temperatures, top_ks, top_ps, penalty_windows, tally, history, end_ids, HISTORY: tl.constexpr,
     ENDS: tl.constexpr, VOCABULARY: tl.constexpr, WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr,
     BLOCK_V: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -116,6 +118,8 @@ def draw_scored(
             in_doubt = weight >= top_p * total
             code = tl.where(in_doubt, likelier, code)
     commit(
-        code, broken, is_end(code, end_ids, ENDS), running, frame, slot, codes, halts, last_drawn,
-        table, out + row * out_row_stride, out_branch_stride, VOCABULARY, WIDTH, COPIES, ADDS, BLOCK_W,
+        code, broken, is_end(code, end_ids, ENDS), running, slot, codes, halts,
+        table, out + row * out_row_stride, out_branch_stride, WIDTH, COPIES, ADDS, BLOCK_W,
     )  # fmt: skip
+    if tally is not None:
+        note_drawn(code, running, frame, slot, penalty_windows, tally, history, VOCABULARY, HISTORY)

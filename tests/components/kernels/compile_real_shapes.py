@@ -1,4 +1,4 @@
-"""Compile the kernels of a talker, a dialogue, music and an LM with no GPU, and print the shared memory of each."""
+"""Compile the kernels of every pipeline with no GPU, and print the shared memory of each."""
 
 import json
 import sys
@@ -19,6 +19,7 @@ from stepgraph.components.runtime.rows import HostSpan
 from stepgraph.pipelines.dialogue.frames import DialogueFrames
 from stepgraph.pipelines.lm.frames import TokenFrames
 from stepgraph.pipelines.music.frames import MusicFrames
+from stepgraph.pipelines.song.frames import Room, SongFrames
 from stepgraph.pipelines.talker.frames import TalkerFrames
 from tests.support import MetaWeights, composed
 
@@ -66,12 +67,19 @@ def compile_all(capability, dtype):
     music = MusicFrames(
         mrt2.layout, mrt2.load(META, dtype, Placement(META)), kernels, FlashCache(), Eager(), Lane(META), 1
     )
+    yue2 = build(composed("pipeline=song", "model.weights=random"), "model")
+    yue2.source = MetaWeights(yue2.source.shapes)
+    flow, latents = yue2.load_flow(META, dtype), torch.zeros(300, 64, device=META)
+    next(flow.solve(kernels, latents, flow.decoder.new_cache(1, 400).storage[:, :, 0], 1))
+    load, room = lambda: yue2.load_tokens(META, dtype, Placement(META)), Room(FlashCache(capacity=8192), 1)
+    song = SongFrames(load, room, False, 8192, kernels, Eager(), Lane(META))
     span = HostSpan(1, META)
     for step in (
         frames.step(span),
         tokens.step(span),
         turns.step(span, 2),
         music.step(span, 3),
+        song.step(span),
         codec.step(kernels, codes, span, audio),
     ):
         for segment in step.segments:

@@ -17,7 +17,7 @@ def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared
     names, shared_bytes, waits = zip(*json.loads(run.stdout), strict=True)
     assert set(names) == {
         *("project_few", "project_many", "attend_one", "attend_many", "attend_part", "merge_parts"),
-        *("extend", "normalize", "sample", "score_block", "draw_scored"),
+        *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),
     }
     assert max(shared_bytes) <= 99 * 1024
     assert all(waits)

@@ -45,6 +45,25 @@ def test_project(fused, random, rows, steps, inputs, normed, biased, activation,
     assert_close(got, expected)
 
 
+@pytest.mark.parametrize(("activation", "accumulate"), [(None, False), ("swiglu", False), (None, True)])
+def test_project_a_long_pass(fused, random, monkeypatch, activation, accumulate):
+    monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.LONG_PASS", 2)
+    x, linear, residual = random(2, 3, 56), Linear(random(46, 56) / 7), random(2, 3, 46)
+    options = {"norm": Norm(random(56), 1e-6), "activation": activation, "accumulate": accumulate}
+    assert_close(
+        *(k.project(x, linear, **options, out=residual.clone() if accumulate else None) for k in (fused, plain))
+    )
+
+
+@pytest.mark.parametrize(("head_dim", "normed"), [(16, True), (24, False)])
+def test_attend_both_ways(fused, random, device, head_dim, normed):
+    frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
+    norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
+    attention = Attention(6, 2, head_dim, 0.3, frequencies, *norms)
+    qkv, known = random(1, 7, 10 * head_dim), random(2, 2, 40, head_dim)[:, :, :19]
+    assert_close(fused.attend_both_ways(qkv, attention, known), plain.attend_both_ways(qkv, attention, known))
+
+
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_normalize_adds_to_a_residual(fused, random, layer_norm):
     x, norm = random(3, 3, 56)[:, 1:] + 1, Norm(random(56), 1e-6, random(56) if layer_norm else None)

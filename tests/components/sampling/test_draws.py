@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -32,10 +33,10 @@ def kernels(request, device):
 class Drawer:
     """One slot for each of `values`, seeded by its number."""
 
-    def __init__(self, kernels, device, values, vocabulary, open_ids=None, end_ids=None, min_frames=0):
+    def __init__(self, kernels, device, values, vocabulary, open_ids=None, end_ids=None, min_frames=0, compounds=False):
         slots = len(values)
         self.kernels, self.device, self.rows = kernels, device, RowState(slots, 2, device)
-        head = HeadState(slots, device, vocabulary)
+        head = HeadState(slots, device, vocabulary, 99 if compounds else None)
         for slot, slot_values in enumerate(values):
             self.rows.start(slot, position=0, min_frames=min_frames, max_frames=99, noise_key=noise_key(slot))
             head.start(slot, slot_values)
@@ -69,7 +70,7 @@ def test_fused_draws_equal_plain_ones(fused, device, vocabulary):
         logits = logits.round() if frame % 2 else logits  # many ties, and both zeros
         assert pair[0](logits) == pair[1](logits)
         assert torch.equal(pair[0].rows.report, pair[1].rows.report)
-        assert torch.equal(pair[0].draw.head.last_drawn, pair[1].draw.head.last_drawn)
+        assert torch.equal(pair[0].draw.head.tally, pair[1].draw.head.tally)
         assert torch.equal(pair[0].embedded, pair[1].embedded)
 
 
@@ -101,6 +102,29 @@ def test_penalty_counts_a_code_once_and_only_in_its_window(kernels, device):
     assert Drawer(kernels, device, values, 3)([-1.0, -1.5, -3.0]) == [0, 0]
 
 
+def test_a_compounding_penalty_counts_each_occurrence_in_its_window(kernels, device):
+    windows, logits = (1, 3, 5, None), np.array([4.0, 3.1, 0.9, -0.5, -0.6], np.float32)
+    values = [SamplingValues(0, repetition_penalty=1.7, penalty_window=window) for window in windows]
+    drawer, drawn = Drawer(kernels, device, values, 5, compounds=True), [[] for _ in windows]
+    for frame in range(10):
+        shifted = logits - 5 * (frame % 2)  # all negative, every other frame
+        for window, codes in zip(windows, drawn, strict=True):
+            factors = 1.7 ** np.bincount(codes[-(window or 99) :], minlength=5)
+            codes.append(int(np.where(shifted < 0, shifted * factors, shifted / factors).argmax()))
+        assert drawer(shifted) == [codes[-1] for codes in drawn]
+    drawer.rows.pause(1, True)
+    before = drawer.draw.head.tally[1].clone()
+    drawer(logits)
+    assert torch.equal(drawer.draw.head.tally[1], before)
+
+
+@pytest.mark.parametrize("penalty", [0.01, 100])
+def test_a_penalty_that_compounds_for_long_breaks_no_logit(kernels, device, penalty):
+    drawer = Drawer(kernels, device, [SamplingValues(0, repetition_penalty=penalty)], 3, compounds=True)
+    drawer.draw.head.tally.fill_(500)
+    assert ([drawer(logits) for logits in ([1, 2, 0], [-3, -2, -1])], drawer.rows.halt.item()) == ([[1], [2]], 0)
+
+
 def test_barred_ids_and_the_end(kernels, device):
     drawer = Drawer(kernels, device, [GREEDY], 5, open_ids=2, end_ids=[3], min_frames=2)
     assert [drawer([0, 1, 9, 5, 9]) for _ in range(4)] == [[1], [1], [3], [3]]
@@ -127,7 +151,7 @@ def test_a_paused_row_changes_nothing(kernels, device):
     drawer.rows.pause(0, True)
     assert drawer([0, 1, 2]) == [0, 2]
     assert drawer.rows.frames.tolist() == [0, 1]
-    assert (drawer.draw.head.last_drawn[0] < 0).all()
+    assert (drawer.draw.head.tally[0] < 0).all()
 
 
 def test_noise_is_independent_across_seed_frame_and_codebook():

@@ -37,7 +37,7 @@ def test_a_step_is_one_replay_and_a_scale_of_one_runs_one_row(dialogue, monkeypa
     for scale, branches in [(1, 1), (4, 2)]:
         replays.clear()
         dialogue.generate(replace(SAMPLED, guidance_scale=scale))
-        step = dialogue._loop._steps[1, branches][1]
+        step = dialogue._loop.steps.runners[1, branches]
         assert [runner for runner in replays if runner.step.name == "frame"] == [step] * (8 + 5)  # and the delay
         assert len(step.graphs) == 1
 

@@ -64,7 +64,7 @@ def cut(text, size):
 
 def test_pieces_share_a_batch_have_their_own_seeds_and_join_in_order(talker, short_pieces, monkeypatch):
     batches, read_frame = [], talker._loop._read_frame
-    monkeypatch.setattr(talker._loop, "_read_frame", lambda: (batches.append(talker._loop._batch), read_frame()))
+    monkeypatch.setattr(talker._loop, "_read_frame", lambda: (batches.append(talker._loop.steps.batch), read_frame()))
     stream = talker.stream(SpeechRequest(TEXT, seed=5, speaker="vivian"))
     chunks, seeds = list(stream), [piece.seed for piece in stream._heard]
     assert (stream.finish_reason, seeds[0], len(set(seeds)), max(map(len, batches))) == ("end", 5, 5, 2)

@@ -55,7 +55,7 @@ def test_requests_back_to_back_equal_fresh_eager_runs_and_the_original(place, ke
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_policy_captures_what_its_name_says(name):
     with tiny_talker(graph=POLICIES[name], cache=CACHES["static"]) as talker:
-        _, runner = talker.load()._loop._steps[1, 1]
+        runner = talker.load()._loop.steps.runners[1, 1]
         stages, segments = len(runner.step.stages), len(runner.step.segments)
         assert len(runner.graphs) == {"eager": 0, "whole_step": 1, "per_stage": stages, "per_layer": segments}[name]
         assert segments > 2 * stages > 2

@@ -1,0 +1,40 @@
+"""For a pass over thousands of tokens, the products and attention are the libraries'. These do what lies between."""
+
+import triton
+import triton.language as tl
+
+from stepgraph.components.kernels.fused.attention_parts import rope_factors, rotated
+from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+
+
+@triton.jit
+def gate(stacked, out, WIDTH: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr):
+    token, w = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK_W + tl.arange(0, BLOCK_W)
+    wait_for_inputs(PDL)
+    stacked += token * 2 * WIDTH + w
+    x = tl.load(stacked, w < WIDTH, other=0.0).to(tl.float32)
+    up = tl.load(stacked + WIDTH, w < WIDTH, other=0.0).to(tl.float32)
+    tl.store(out + token * WIDTH + w, x * tl.sigmoid(x) * up, w < WIDTH)
+
+
+@triton.jit(do_not_specialize=["steps", "known"])
+def place_heads(
+    qkv, query_gain, key_gain, frequencies, queries, keys, values, steps, known, eps,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
+    BLOCK_Q: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """Head norms and RoPE for a block of tokens, stored head by head. Keys and values go after the `known` ones."""
+    d, q = tl.arange(0, BLOCK_D)[None, :], tl.program_id(0) * BLOCK_Q + tl.arange(0, BLOCK_Q)[:, None]
+    real = (q < steps) & (d < D)
+    own, partner = rope_factors(known + q, frequencies, query_gain, d, D)
+    key_own, key_partner = rope_factors(known + q, frequencies, key_gain, d, D)
+    wait_for_inputs(PDL)
+    qkv += q * (HEADS + 2 * KV_HEADS) * D
+    for head in range(HEADS):
+        query = rotated(qkv + head * D, real, own, partner, eps, d, D, query_gain is not None)
+        tl.store(queries + (head * steps + q) * D + d, query, real)
+    for head in range(KV_HEADS):
+        place = (head * (known + steps) + known + q) * D + d
+        key = rotated(qkv + (HEADS + head) * D, real, key_own, key_partner, eps, d, D, key_gain is not None)
+        tl.store(keys + place, key, real)
+        tl.store(values + place, tl.load(qkv + (HEADS + KV_HEADS + head) * D + d, real), real)

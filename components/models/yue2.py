@@ -1,0 +1,80 @@
+"""YuE2: a language model that writes a score and a song's codes, and a flow that turns those into latents."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.kernels.operands import Linear, bytes_of
+from stepgraph.components.loading.chat_tokenizer import StandInChatTokenizer
+from stepgraph.components.loading.checkpoint import find_checkpoint, find_model_config, find_weight_files
+from stepgraph.components.loading.rank_tokenizer import RankTokenizer
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.models import yue2_layout as ids
+from stepgraph.components.models.causal_lm_layout import HEAD, TABLE
+from stepgraph.components.models.decoder import Decoder
+from stepgraph.components.models.yue2_flow import Flow
+from stepgraph.components.models.yue2_layout import YuE2Layout
+
+DEFAULT_CHECKPOINT, TOKENIZER_FILE = "m-a-p/YuE2-3B", "qwen.tiktoken"
+NOTHING = "(?!)"  # as a pattern for unused tensors
+
+
+@dataclass(frozen=True)
+class TokenPath:
+    """Each head has only the rows of its phase."""
+
+    table: torch.Tensor
+    decoder: Decoder
+    score_head: Linear  # the text ids, then the score's end
+    code_head: Linear  # the song's end, then the codes
+
+
+class YuE2:
+    """A YuE2 checkpoint, from a hub id or a folder. Making it checks the files and touches no GPU.
+
+    With `weights="random"` only the config is read, or nothing if `stand_in` holds this checkpoint's.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
+        *,
+        revision: str | None = None,
+        weights: str = "checkpoint",
+        stand_in: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.checkpoint, self.weights = checkpoint, weights
+        config, _ = find_model_config(checkpoint, revision, weights, stand_in)
+        self.layout = YuE2Layout(config)  # before the weights, so that a wrong checkpoint is not downloaded
+        self.tokenizer: RankTokenizer | StandInChatTokenizer
+        self.source: WeightSource
+        if weights == "random":
+            self.tokenizer, self.source = StandInChatTokenizer(ids.TEXT_IDS), RandomWeights(self.layout.shapes())
+            return
+        folder = find_checkpoint("model.checkpoint", checkpoint, revision, [TOKENIZER_FILE])
+        self.tokenizer = RankTokenizer(folder / TOKENIZER_FILE, ids.TEXT_IDS)
+        _, files = find_weight_files("model.checkpoint", checkpoint, revision, [])
+        self.source = FileWeights(files, self.layout.shapes(), NOTHING)
+
+    def load_tokens(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> TokenPath:
+        reader = WeightReader(self.source, device, dtype)
+        table, head = reader.read(TABLE), reader.read(HEAD)
+        head[ids.TEXT_IDS] = head[ids.ABC_END]  # over a row that no phase draws, so that the score's are side by side
+        placement.keep(bytes_of([table, head]))
+        heads = head[: ids.TEXT_IDS + 1], head[ids.MUSIC_END : ids.FIRST_CODE + ids.CODES]
+        return TokenPath(table, self.layout.tokens.load(reader, placement), *map(Linear, heads))
+
+    def load_flow(self, device: torch.device, dtype: torch.dtype) -> Flow:
+        reader = WeightReader(self.source, device, dtype)
+        return Flow(
+            way_in=reader.linear("vae2llm"),
+            time_layers=[reader.linear(name) for name in ids.TIME_LAYERS],
+            time_shift=self.layout.time_shift,
+            positions=reader.read(ids.POSITIONS),
+            decoder=self.layout.flow.load(reader),
+            way_out=reader.linear("llm2vae"),
+        )

@@ -1,0 +1,1 @@
+"""YuE2: style and lyrics to a song."""

@@ -1,0 +1,117 @@
+"""From all of a song's codes to its sound: the flow, then the VAE."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from stepgraph.components.codecs.oobleck import Oobleck
+from stepgraph.components.errors import GenerationError
+from stepgraph.components.kernels.base import Kernels
+from stepgraph.components.kernels.operands import bytes_of
+from stepgraph.components.models.yue2_flow import MARGINS, Flow
+from stepgraph.components.models.yue2_layout import FIRST_CODE, MUSIC_END
+from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.memory import free_unused_memory
+from stepgraph.pipelines.job import Rendering
+from stepgraph.pipelines.parts import NoRenderer
+from stepgraph.pipelines.phases import Phase
+from stepgraph.pipelines.song.frames import SongFrames
+
+WARM_UP_FRAMES = 300  # enough for the kernels of a long pass
+
+
+def chunk_frames(context: int, prompt: int) -> int:
+    """A chunk's frames take a position as codes and one as latents, beside the prompt, the end and the margins."""
+    return (context - prompt - 1 - MARGINS) // 2
+
+
+@dataclass(frozen=True)
+class Session:
+    """A song whose codes have just been drawn, so that the cache still holds all but the last."""
+
+    prompt: np.ndarray
+    codes: np.ndarray  # [frames, 1]
+    noise: np.ndarray
+    steps: int
+    context: int
+    flow: Phase
+    vae: Phase
+
+
+class Studio(NoRenderer):
+    """Unless its weights are `resident`, each phase loads its own, and lets go of them when it ends."""
+
+    def __init__(
+        self,
+        load_flow: Callable[[], Flow],
+        load_vae: Callable[[], Oobleck],
+        resident: bool,
+        tile_frames: int,
+        kernels: Kernels,
+        lane: Lane,
+    ) -> None:
+        super().__init__(lane)
+        self._load_flow, self._load_vae, self._tile_frames, self._kernels = load_flow, load_vae, tile_frames, kernels
+        self._flow = load_flow() if resident else None
+        self._vae = load_vae() if resident else None
+        self.resident_bytes = bytes_of([self._flow, self._vae])
+        if lane.stream is not None and self._flow is not None and self._vae is not None:
+            self._warm_up(self._flow, self._vae)
+
+    def release(self) -> None:
+        self._flow = self._vae = None
+
+    def render(self, frames: SongFrames, session: Session) -> Rendering:
+        latents = torch.from_numpy(session.noise).to(self.lane.device)
+        try:
+            yield from self._run_flow(frames, session, latents)
+            yield from self._run_vae(frames, session, latents)
+        finally:
+            if frames.moves:
+                free_unused_memory()
+
+    def _run_flow(self, frames: SongFrames, session: Session, latents: torch.Tensor) -> Iterator[None]:
+        phase, prompt, length = session.flow, session.prompt, chunk_frames(session.context, len(session.prompt))
+        starts = range(0, len(latents), length)
+        phase.total, phase._operations = len(starts) * session.steps, 0
+        phase._begin()
+        for start in starts:
+            codes = session.codes[start : start + length, 0]
+            ids = np.concatenate([prompt, codes + FIRST_CODE, [MUSIC_END]])
+            frames.prefill(ids, len(prompt) if start else len(ids) - 2)
+            if frames.moves:
+                frames.take_off(keep_cache=True)
+            flow, known = self._flow or self._load_flow(), frames.cache.storage[:, :, 0, :, : len(ids)]
+            phase._operations += flow.operations(len(codes), len(ids), session.steps)
+            for _ in flow.solve(self._kernels, latents[start : start + length], known, session.steps):
+                self.lane.synchronize()
+                phase._advance()
+                yield
+            del flow, known
+        if not latents.isfinite().all():
+            raise GenerationError(
+                "The flow produced NaN or infinity. Check that the checkpoint is intact; if it is, try dtype=float32."
+            )
+        phase._end()
+
+    def _run_vae(self, frames: SongFrames, session: Session, latents: torch.Tensor) -> Rendering:
+        phase = session.vae
+        phase.total = len(latents)
+        phase._begin()
+        if frames.moves:
+            frames.take_off(keep_cache=False)
+        for sound in (self._vae or self._load_vae()).tiles(self._kernels, latents, self._tile_frames):
+            codes, audio = session.codes[phase.done :][: self._tile_frames], sound.cpu().numpy()
+            phase._advance(len(codes))
+            if phase.done == phase.total:
+                phase._end()
+            yield codes, audio
+
+    def _warm_up(self, flow: Flow, vae: Oobleck) -> None:
+        """So that the first song waits for no compiler and no library."""
+        latents = torch.zeros(WARM_UP_FRAMES, flow.way_in.inputs, device=self.lane.device)
+        known = flow.decoder.new_cache(1, WARM_UP_FRAMES).storage[:, :, 0]
+        next(flow.solve(self._kernels, latents, known, 1))
+        next(vae.tiles(self._kernels, latents, 1))
