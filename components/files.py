@@ -20,6 +20,17 @@ def unreadable(key: str, path: object, error: OSError) -> InputError:
     return InputError(f"{key} is '{path}', which can't be read: {error.strerror or error}. Check the path.")
 
 
+def read_user_file(key: str, path: object, most_bytes: int) -> bytes:
+    try:
+        with user_path(key, path).open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise unreadable(key, path, error) from None
+    if len(data) > most_bytes:
+        raise InputError(f"{key} is '{path}', which is over the limit of {most_bytes // 2**20} MiB. Split it.")
+    return data
+
+
 def draft_of(path: Path) -> Path:
     """A hidden name in the same folder, so that renaming it is atomic."""
     return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.draft")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepgraph.components.errors import InputError, first_line
-from stepgraph.components.files import unreadable, user_path
+from stepgraph.components.files import read_user_file
 
 DRUM_CHANNEL = 9  # channel 10, as people count
 SUSTAIN, ALL_OFF = 64, (120, 123)  # controllers
@@ -52,13 +52,7 @@ def timed_messages(key: str, path: str | os.PathLike, frames_per_second: int) ->
     import mido
 
     name = f"{key} is '{path}', which"
-    try:
-        with user_path(key, path).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise unreadable(key, path, error) from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{name} is over the limit of {MAX_BYTES // 2**20} MiB. Split it.")
+    data = read_user_file(key, path, MAX_BYTES)
     content, remedy = io.BytesIO(data), "Export it again as a standard MIDI file of type 0 or 1."
     try:
         song = mido.MidiFile(file=content)

@@ -17,11 +17,9 @@ from stepgraph.components.codecs.convolution import (
 )
 from stepgraph.components.codecs.decoder import ResidualBlock
 from stepgraph.components.codecs.oobleck_layout import DILATIONS, LAYERS, UNUSED_TENSORS, OobleckLayout
-from stepgraph.components.codecs.option import FILES
+from stepgraph.components.codecs.option import find_codec
 from stepgraph.components.errors import CheckpointError, check_integer
 from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.loading.checkpoint import find_checkpoint
-from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightNormed, WeightReader, WeightSource
 from stepgraph.components.models.yue2 import YuE2
 from stepgraph.components.runtime.device import checked_dtype
@@ -52,20 +50,16 @@ class YuE2VAE:
 
     def open(self, model: YuE2) -> tuple[OobleckLayout, WeightSource]:
         """Check the files, and that they can decode what `model` makes. No GPU is touched."""
-        random, folder = self.checkpoint is None and model.weights == "random", None
-        if not (random and self._stand_in):
-            checkpoint = DEFAULT_CHECKPOINT if self.checkpoint is None else self.checkpoint
-            folder = find_checkpoint("codec.checkpoint", checkpoint, self.revision, FILES[:1] if random else FILES)
-        config = Config.read(folder / FILES[0]) if folder else Config(self._stand_in or {}, "codec.stand_in")
+        config, file = find_codec(self.checkpoint, self.revision, DEFAULT_CHECKPOINT, model.weights, self._stand_in)
         layout = OobleckLayout(config)
         if layout.latent_width != model.layout.latent_width:
             raise CheckpointError(
                 f"The VAE of {config.origin} takes latents of width {layout.latent_width}, and the model's have "
                 f"{model.layout.latent_width}. Set codec.checkpoint to the model's own."
             )
-        if random or folder is None:
+        if file is None:
             return layout, RandomWeights(layout.shapes())
-        return layout, FileWeights([folder / FILES[1]], layout.shapes(), UNUSED_TENSORS)
+        return layout, FileWeights([file], layout.shapes(), UNUSED_TENSORS)
 
 
 @dataclass(frozen=True)

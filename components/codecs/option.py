@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from stepgraph.components.errors import check_integer
+from stepgraph.components.loading.checkpoint import find_checkpoint
+from stepgraph.components.loading.config import Config
 from stepgraph.components.runtime.device import checked_dtype
 
 FILES = ("config.json", "model.safetensors")
@@ -32,3 +35,20 @@ class CodecOption:
         check_integer("codec.chunk_frames", chunk_frames, 1, MAX_CHUNK_FRAMES)
         self.checkpoint, self.revision, self.chunk_frames = checkpoint, revision, chunk_frames
         self._stand_in = stand_in
+
+
+def find_codec(
+    checkpoint: str | os.PathLike | None,
+    revision: str | None,
+    default: str,
+    model_weights: str,
+    stand_in: Mapping[str, Any] | None,
+) -> tuple[Config, Path | None]:
+    """The config of a codec that is published by itself, and its weights' file. Those are random if the model's are,
+    unless a `checkpoint` is named."""
+    random = checkpoint is None and model_weights == "random"
+    if random and stand_in:
+        return Config(stand_in, "codec.stand_in"), None
+    chosen = default if checkpoint is None else checkpoint
+    folder = find_checkpoint("codec.checkpoint", chosen, revision, FILES[:1] if random else FILES)
+    return Config.read(folder / FILES[0]), None if random else folder / FILES[1]

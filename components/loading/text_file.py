@@ -4,7 +4,7 @@ import codecs
 import os
 
 from stepgraph.components.errors import InputError
-from stepgraph.components.files import unreadable, user_path
+from stepgraph.components.files import read_user_file
 
 MAX_BYTES = 2**24
 MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
@@ -23,13 +23,7 @@ def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) 
 
 def read_exact_text(key: str, path: str | os.PathLike) -> str:
     """With plain line ends, and nothing else changed."""
-    try:
-        with user_path(key, path).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise unreadable(key, path, error) from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{key} is '{path}', which is over the limit of {MAX_BYTES // 2**20} MiB. Split it.")
+    data = read_user_file(key, path, MAX_BYTES)
     encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)

@@ -41,7 +41,7 @@ class SongRequest(SoundRequest):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_words("input.style", self.style, "Describe the song, as in 'English, pop, piano, soft voice, 90 BPM'.")
-        _check_words("input.lyrics", self.lyrics, "Give lines to sing, under tags such as [Verse] and [Chorus].")
+        _check_words("input.lyrics", self.lyrics, "Give lines to sing under tags such as [Verse], or tags alone.")
         check_choice("score.mode", self.score_mode, INSTRUCTIONS)
         if self.abc is not None:
             _check_words("input.abc", self.abc, "Give a score in ABC notation, or leave it out.")

@@ -58,7 +58,8 @@ class Play:
             def play(row: int, chunk: Chunk) -> None:
                 take.add(chunk)
                 try:
-                    speaker.play(chunk.audio)
+                    if len(chunk.audio):  # a song's score comes long before its sound, and must not start the device
+                        speaker.play(chunk.audio)
                 except DeviceLostError as error:
                     log.warning("%s The take ends here.", error)
                     playing[0].close()
