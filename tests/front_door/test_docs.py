@@ -12,8 +12,20 @@ import pytest
 import soundfile
 import torch
 
-from stepgraph import LM, Greedy, InputError, PerLayer, Qwen3TTSCodec, StaticCache, TextRequest, Voice, WindowedCache
+from stepgraph import (
+    LM,
+    Greedy,
+    InputError,
+    MagentaRT2,
+    PerLayer,
+    Qwen3TTSCodec,
+    StaticCache,
+    TextRequest,
+    Voice,
+    WindowedCache,
+)
 from tests.language_models import reference_tokens, save_tiny_lm
+from tests.music import MODEL as MUSIC
 from tests.support import DATA, ROOT, TINY_CODEC, doc_blocks, results
 
 GPT2 = "distilbert/distilgpt2"
@@ -35,6 +47,13 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     output = capsys.readouterr().out
     assert (output.startswith("1920 samples"), output.endswith("samples at 8000\n")) == (True, True)
     assert Voice.load("ada.safetensors").text == "The harbour was quiet."
+
+
+def test_the_music_example_is_steered(capsys):
+    (example,) = doc_blocks("music.md", "python")
+    exec(example.replace('"google/magenta-realtime-2"', "model, device='cpu'"), {"model": MagentaRT2(MUSIC, window=5)})
+    lines = capsys.readouterr().out.splitlines()
+    assert [frame for frame, line in enumerate(lines) if "[62, 65]" in line] in ([11], [12], [13])
 
 
 def test_the_captured_transformers_model_matches_generate(gpt2, device):
