@@ -11,7 +11,7 @@ from stepgraph.pipelines.job import Chunk, FinishReason, Job, Rendering
 from stepgraph.pipelines.phases import Phase
 from stepgraph.pipelines.song.brief import Brief
 from stepgraph.pipelines.song.frames import SCORE, SEMANTIC, Admission, SongFrames
-from stepgraph.pipelines.song.studio import Session, Studio
+from stepgraph.pipelines.song.studio import DrawnSong, Studio
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +89,8 @@ class SongJobs:
             job.halt_reason = "budget"
         brief, codes = self._brief, np.stack(job.undecoded)
         noise, steps = brief.noise.first(len(codes)), int(brief.request.flow_steps)
-        session = Session(job.prompt.prompts[0], codes, noise, steps, brief.flow_context, self._flow, self._vae)
-        yield from studio.render(frames, session)
+        song = DrawnSong(job.prompt.prompts[0], codes, noise, steps, brief.flow_context, self._flow, self._vae)
+        yield from studio.render(frames, song)
 
 
 def _until_done(job: Job) -> Iterator[Job | None]:

@@ -28,7 +28,7 @@ def chunk_frames(context: int, prompt: int) -> int:
 
 
 @dataclass(frozen=True)
-class Session:
+class DrawnSong:
     """A song whose codes have just been drawn, so that the cache still holds all but the last."""
 
     prompt: np.ndarray
@@ -63,29 +63,29 @@ class Studio(NoRenderer):
     def release(self) -> None:
         self._flow = self._vae = None
 
-    def render(self, frames: SongFrames, session: Session) -> Rendering:
-        latents = torch.from_numpy(session.noise).to(self.lane.device)
+    def render(self, frames: SongFrames, song: DrawnSong) -> Rendering:
+        latents = torch.from_numpy(song.noise).to(self.lane.device)
         try:
-            yield from self._run_flow(frames, session, latents)
-            yield from self._run_vae(frames, session, latents)
+            yield from self._run_flow(frames, song, latents)
+            yield from self._run_vae(frames, song, latents)
         finally:
             if frames.moves:
                 free_unused_memory()
 
-    def _run_flow(self, frames: SongFrames, session: Session, latents: torch.Tensor) -> Iterator[None]:
-        phase, prompt, length = session.flow, session.prompt, chunk_frames(session.context, len(session.prompt))
+    def _run_flow(self, frames: SongFrames, song: DrawnSong, latents: torch.Tensor) -> Iterator[None]:
+        phase, prompt, length = song.flow, song.prompt, chunk_frames(song.context, len(song.prompt))
         starts = range(0, len(latents), length)
-        phase.total, phase._operations = len(starts) * session.steps, 0
+        phase.total, phase._operations = len(starts) * song.steps, 0
         phase._begin()
         for start in starts:
-            codes = session.codes[start : start + length, 0]
+            codes = song.codes[start : start + length, 0]
             ids = np.concatenate([prompt, codes + FIRST_CODE, [MUSIC_END]])
             frames.prefill(ids, len(prompt) if start else len(ids) - 2)
             if frames.moves:
                 frames.take_off(keep_cache=True)
             flow, known = self._flow or self._load_flow(), frames.cache.storage[:, :, 0, :, : len(ids)]
-            phase._operations += flow.operations(len(codes), len(ids), session.steps)
-            for _ in flow.solve(self._kernels, latents[start : start + length], known, session.steps):
+            phase._operations += flow.operations(len(codes), len(ids), song.steps)
+            for _ in flow.solve(self._kernels, latents[start : start + length], known, song.steps):
                 self.lane.synchronize()
                 phase._advance()
                 yield
@@ -96,14 +96,14 @@ class Studio(NoRenderer):
             )
         phase._end()
 
-    def _run_vae(self, frames: SongFrames, session: Session, latents: torch.Tensor) -> Rendering:
-        phase = session.vae
+    def _run_vae(self, frames: SongFrames, song: DrawnSong, latents: torch.Tensor) -> Rendering:
+        phase = song.vae
         phase.total = len(latents)
         phase._begin()
         if frames.moves:
             frames.take_off(keep_cache=False)
         for sound in (self._vae or self._load_vae()).tiles(self._kernels, latents, self._tile_frames):
-            codes, audio = session.codes[phase.done :][: self._tile_frames], sound.cpu().numpy()
+            codes, audio = song.codes[phase.done :][: self._tile_frames], sound.cpu().numpy()
             phase._advance(len(codes))
             if phase.done == phase.total:
                 phase._end()
