@@ -38,7 +38,6 @@ class GenerationLoop:
     ) -> None:
         self._maker, self._renderer, self._rows = parts.maker, parts.renderer, parts.maker.rows
         self.parts, self.lane, self._sample_rate, self._explain = parts, lane, sample_rate, explain
-        self._timer: StageTimer | None = None
         self._seating = Seating(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
         self._seats = self._seating.seats
         self._in_flight: deque[tuple[Readback, dict[int, Seat]]] = deque()
@@ -78,17 +77,15 @@ class GenerationLoop:
         with self._turn, self.lane.active():
             self._retire_finished()
             self.steps.time_with(timer)
-            self._timer = timer
         try:
             yield timer
         finally:
             with self._turn:
                 self.lane.synchronize()
                 self.steps.time_with(None)
-                self._timer = None
 
     def _timing(self, name: str, lane: Lane) -> AbstractContextManager[None]:
-        return nullcontext() if self._timer is None else self._timer.timing(name, lane)
+        return nullcontext() if self.steps.timer is None else self.steps.timer.timing(name, lane)
 
     def _run(self) -> None:
         while not self._stopping:
@@ -202,9 +199,13 @@ class GenerationLoop:
 
     def _render_halted(self) -> bool:
         """A slice of each job that renders itself, so that a cancel is seen soon. Returns whether there was any."""
-        halted = [(seat, seat.job.rendering) for seat in self._seats.values() if seat.job.halt_reason]
+        halted = [
+            (seat, seat.job.rendering)
+            for seat in self._seats.values()
+            if seat.job.halt_reason and seat.job.rendering is not None
+        ]
         for seat, rendering in halted:
-            if rendering is None or not seat.job.undecoded:
+            if not seat.job.undecoded:
                 continue
             try:
                 if made := next(rendering):
@@ -212,7 +213,7 @@ class GenerationLoop:
             except StepgraphError as error:
                 traceback.clear_frames(error.__traceback__)
                 seat.job.error = error
-        return any(rendering is not None for _, rendering in halted)
+        return bool(halted)
 
     def _deliver(self, seat: Seat, codes: np.ndarray, output: np.ndarray | str) -> None:
         job = seat.job

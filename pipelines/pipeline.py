@@ -1,6 +1,7 @@
 """What every pipeline has in common: load once, `generate` or `stream` any number of requests, then `close`."""
 
 import logging
+import os
 import threading
 import traceback
 import weakref
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
 
 import torch
 
@@ -75,6 +76,14 @@ class PipelineInfo:
     notices: tuple[str, ...]  # one for each fallback
 
 
+class CheckpointModel(Protocol):
+    checkpoint: str | os.PathLike
+    weights: str
+
+    def __init__(self, checkpoint: str | os.PathLike) -> None: ...
+
+
+ModelT = TypeVar("ModelT", bound=CheckpointModel)
 RequestT = TypeVar("RequestT", bound=Request)
 ResultT = TypeVar("ResultT")
 
@@ -216,6 +225,12 @@ class Pipeline(ABC, Generic[RequestT]):
         if not isinstance(part, kind):
             raise InputError(f"{key} is a {type(part).__name__}, and pipeline={self.name} needs a {kind.__name__}.")
         return part
+
+    def _take_model(self, given: object, kind: type[ModelT]) -> ModelT:
+        """`given` is a `kind`, a hub id or a folder. What `info` says of the weights is noted here."""
+        model = kind(given) if isinstance(given, str | os.PathLike) else self._check_kind("model", given, kind)
+        self._checkpoint, self._random_weights = str(model.checkpoint), model.weights == "random"
+        return model
 
     def _sampler_for(self, request: RequestT) -> Sampler:
         sampler = request.sampler or self._sampler

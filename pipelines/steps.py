@@ -22,7 +22,7 @@ class FrameSteps:
         self._spans = {size: HostSpan(size, lane.device) for size in self._sizes}
         self.runners: dict[tuple[int, int], Runner] = {}  # by batch size and branches
         self._timed: dict[tuple[int, int], TimedRunner] = {}
-        self._timer: StageTimer | None = None
+        self.timer: StageTimer | None = None
         self.batch: list[int] = []
         self.capture()
         step = self.runners[1, maker.branch_counts[0]].step
@@ -38,19 +38,19 @@ class FrameSteps:
                 for form, step in (steps | {PRELUDE: self._maker.prelude_step(span)}).items():
                     if step is not None:
                         self.runners[size, form] = Runner(step, self._policy, self._lane)
-            self.time_with(self._timer)
+            self.time_with(self.timer)
         except Exception:
             self.release()  # a part of them must not pass for all
             raise
 
     def time_with(self, timer: StageTimer | None) -> None:
         self._release_timed()
-        self._timer = timer
         if timer is not None:
             self._timed = {
                 shape: TimedRunner(runner.step, self._policy, self._lane, timer)
                 for shape, runner in self.runners.items()
             }
+        self.timer = timer
 
     def run(self, jobs: Mapping[int, Job]) -> None:
         """One step of the jobs, by slot."""

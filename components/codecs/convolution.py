@@ -9,7 +9,7 @@ import torch
 
 from stepgraph.components.kernels.base import Kernels
 from stepgraph.components.kernels.operands import ConvActivation, Linear, Snake
-from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.loading.weights import Shapes, WeightReader
 from stepgraph.components.runtime.rows import Span
 
 
@@ -25,6 +25,10 @@ class CausalConv:
     @property
     def history_shape(self) -> tuple[int, int]:
         return self.linear.reach, self.linear.outputs if self.depthwise else self.linear.inputs
+
+
+def snake_shapes(name: str, channels: int) -> Shapes:
+    return {f"{name}.alpha": (channels,), f"{name}.beta": (channels,)}
 
 
 def read_snake(reader: WeightReader, name: str) -> Snake:

@@ -2,6 +2,7 @@
 
 import math
 
+from stepgraph.components.codecs.convolution import snake_shapes
 from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import Shapes
 
@@ -37,18 +38,14 @@ class OobleckLayout:
         shapes = _conv_shapes(f"{LAYERS}.0", (widths[0], self.latent_width, TAPS), widths[0])
         for n, stride in enumerate(self.strides, 1):
             block, width = f"{LAYERS}.{n}.layers", widths[n]
-            shapes |= _snake_shapes(f"{block}.0", widths[n - 1])
+            shapes |= snake_shapes(f"{block}.0", widths[n - 1])
             shapes |= _conv_shapes(f"{block}.1", (widths[n - 1], width, 2 * stride), width)
             for unit in range(2, 2 + len(DILATIONS)):
                 for part, taps in ((0, TAPS), (2, 1)):
-                    shapes |= _snake_shapes(f"{block}.{unit}.layers.{part}", width)
+                    shapes |= snake_shapes(f"{block}.{unit}.layers.{part}", width)
                     shapes |= _conv_shapes(f"{block}.{unit}.layers.{part + 1}", (width, width, taps), width)
-        shapes |= _snake_shapes(f"{LAYERS}.{last}", widths[-1])
+        shapes |= snake_shapes(f"{LAYERS}.{last}", widths[-1])
         return shapes | _conv_shapes(f"{LAYERS}.{last + 1}", (SIDES, widths[-1], TAPS), None)
-
-
-def _snake_shapes(name: str, width: int) -> Shapes:
-    return {f"{name}.alpha": (width,), f"{name}.beta": (width,)}
 
 
 def _conv_shapes(name: str, shape: tuple[int, int, int], biases: int | None) -> Shapes:

@@ -2,6 +2,7 @@
 
 import math
 
+from stepgraph.components.codecs.convolution import snake_shapes
 from stepgraph.components.codecs.mimi_layout import MimiEncoderLayout
 from stepgraph.components.loading.config import Config
 from stepgraph.components.loading.weights import Shapes, biased_shapes
@@ -74,16 +75,12 @@ class Qwen3TTSCodecLayout:
         shapes |= biased_shapes("decoder.decoder.0.conv", self.widths[0], latent, 7)
         for n, stride in enumerate(self.strides, 1):
             block, before, width = f"decoder.decoder.{n}.block", self.widths[n - 1], self.widths[n]
-            shapes |= _snake_shapes(f"{block}.0", before)
+            shapes |= snake_shapes(f"{block}.0", before)
             shapes |= biased_shapes(f"{block}.1.conv", before, width, 2 * stride, outputs=width)
             for unit in range(2, 2 + len(DILATIONS)):
                 for half, taps in ((1, 7), (2, 1)):
-                    shapes |= _snake_shapes(f"{block}.{unit}.act{half}", width)
+                    shapes |= snake_shapes(f"{block}.{unit}.act{half}", width)
                     shapes |= biased_shapes(f"{block}.{unit}.conv{half}.conv", width, width, taps)
         last = len(self.strides) + 1
-        shapes |= _snake_shapes(f"decoder.decoder.{last}", self.widths[-1])
+        shapes |= snake_shapes(f"decoder.decoder.{last}", self.widths[-1])
         return shapes | biased_shapes(f"decoder.decoder.{last + 1}.conv", 1, self.widths[-1], 7)
-
-
-def _snake_shapes(name: str, channels: int) -> Shapes:
-    return {f"{name}.alpha": (channels,), f"{name}.beta": (channels,)}

@@ -49,21 +49,21 @@ class MagentaRT2:
         self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
         self.window = WINDOWS[size] if window is None else window
         check_integer("model.window", self.window, 1, MAX_WINDOW)
-        self.file: Path | None = None
+        file: Path | None = None
         if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint and size in stand_in:
             config = Config({**stand_in["shared"], **stand_in[size]}, "model.stand_in")
         else:
             name = f"checkpoints/{size}.safetensors"
-            self.file = find_checkpoint("model.checkpoint", checkpoint, revision, [name]) / name
-            found = FoundShapes(shapes_in(self.file), str(self.file))
+            file = find_checkpoint("model.checkpoint", checkpoint, revision, [name]) / name
+            found = FoundShapes(shapes_in(file), str(file))
             config = Config(sizes_of(found) | codec_sizes_of(found), found.origin)
         self.layout, self.codec_layout = MagentaLayout(config), SpectroStreamLayout(config)
         shapes = self.layout.shapes() | self.codec_layout.shapes()
         self.source: WeightSource
-        if weights == "random" or self.file is None:
+        if weights == "random" or file is None:
             self.source = RandomWeights(shapes)
         else:
-            self.source = FileWeights([self.file], shapes, UNUSED_TENSORS, described_by="its first layers")
+            self.source = FileWeights([file], shapes, UNUSED_TENSORS, described_by="its first layers")
 
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> MagentaWeights:
         return read_weights(self.layout, int(self.window) + 1, WeightReader(self.source, device, dtype), placement)

@@ -23,8 +23,8 @@ def odd_tags(lyrics: str) -> dict[str, str]:
         if name in SECTIONS:
             nearest = [] if is_bracketed else [name]
         else:  # in other brackets it may be a line to sing, and in these a tag of several words
-            is_one_word = not any(word in SECTIONS for word in re.findall(r"[a-z]+", found[2].lower()))
-            nearest = get_close_matches(name, SECTIONS, 1, LIKENESS) if is_one_word and "[" in found[1] else []
+            names_no_section = not any(word in SECTIONS for word in re.findall(r"[a-z]+", found[2].lower()))
+            nearest = get_close_matches(name, SECTIONS, 1, LIKENESS) if names_no_section and "[" in found[1] else []
         if nearest:
             odd[line] = "[" + re.sub("^(pre|post)", r"\1-", nearest[0]).title() + "]"
     return odd

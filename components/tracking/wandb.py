@@ -98,23 +98,26 @@ class WandbTracker:
         return f"{place}\nnothing was uploaded; syncing uploads the text and audio too ({OPT_OUT})"
 
     def _log_outputs(self, run: Any, folder: Path, metrics: Mapping[str, Any]) -> dict[str, Any]:
-        import wandb
-
         run.define_metric("frame", summary="none", hidden=True)
         run.define_metric("frame_ms", step_metric="frame", summary="none")
         for frame, milliseconds in enumerate(np.load(folder / FRAME_TIMES)[:MOST_LOGGED_FRAMES].tolist()):
             run.log({"frame": frame, "frame_ms": milliseconds})
         entries = {key: value for key, value in metrics.items() if value is not None}
-        if not self.upload_content:
-            pass
-        elif (folder / AUDIO).is_file() and (folder / AUDIO).stat().st_size > MOST_AUDIO_BYTES:
-            log.warning("The sound is over %d MB, so W&B gets only the figures.", MOST_AUDIO_BYTES // 10**6)
-        elif (folder / AUDIO).is_file():
-            entries["audio"] = wandb.Audio(str(folder / AUDIO))
-        else:
-            entries["text"] = wandb.Html(f"<pre>{html.escape((folder / TEXT).read_text(encoding='utf-8'))}</pre>")
+        if self.upload_content:
+            entries |= _content(folder)
         run.log(entries)
         return entries
+
+
+def _content(folder: Path) -> dict[str, Any]:
+    import wandb
+
+    if not (folder / AUDIO).is_file():
+        return {"text": wandb.Html(f"<pre>{html.escape((folder / TEXT).read_text(encoding='utf-8'))}</pre>")}
+    if (folder / AUDIO).stat().st_size > MOST_AUDIO_BYTES:
+        log.warning("The sound is over %d MB, so W&B gets only the figures.", MOST_AUDIO_BYTES // 10**6)
+        return {}
+    return {"audio": wandb.Audio(str(folder / AUDIO))}
 
 
 def choose_mode() -> str:

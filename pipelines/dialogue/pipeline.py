@@ -63,9 +63,8 @@ class Dialogue(SoundPipeline[DialogueRequest]):
             graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
         )
         self._codec = codec = self._check_kind("codec", codec or Mimi(), Mimi)
-        self._model = Dia2(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, Dia2)
+        self._model = self._take_model(model, Dia2)
         self._codec_layout, self._codec_source = codec.open(self._model)
-        self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
         self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._model.layout.codebooks
         self._backbone = self._model.layout.backbone
         self._prefixes = PrefixMaker(self._model, self._codec_layout, self._codec_source, self.device)

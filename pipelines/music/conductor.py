@@ -77,10 +77,11 @@ class Conductor:
             strike.update(change.get("strike", ()))
             if not opening:
                 strike.update(set(change.get("notes") or ()) - set(self._state.get("notes") or ()))
-            flush = entry.get("flush") or change.get("flush")
-            for target in (entry, self._state):
-                _merge(target, {key: value for key, value in change.items() if key not in ("strike", "flush")})
-            entry |= {"flush": True} if flush else {}
+            lasting = {key: value for key, value in change.items() if key not in ("strike", "flush")}
+            _merge(entry, lasting)
+            _merge(self._state, lasting)
+            if change.get("flush"):
+                entry["flush"] = True
         strike -= set(self._state["notes"] or ()) - self._sounding  # those are struck anyway
         return entry | ({"strike": sorted(strike)} if strike else {})
 

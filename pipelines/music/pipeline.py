@@ -60,10 +60,7 @@ class Music(SoundPipeline[MusicRequest]):
             graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
         )
         self._codec = self._check_kind("codec", codec or SpectroStream(), SpectroStream)
-        self._model = (
-            MagentaRT2(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, MagentaRT2)
-        )
-        self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
+        self._model = self._take_model(model, MagentaRT2)
         self._codec_source, self.codebooks = self._model.source, self._model.layout.codebooks
         self._styles = StyleEncoder(self._model)
 

@@ -75,9 +75,8 @@ class Song(Pipeline[SongRequest]):
             raise InputError(f"batch.rows is {rows}, and a song's flow takes the whole device. Set it to 1.")
         check_flag("pipeline.low_memory", low_memory)
         self._low_memory, self._codec = low_memory, self._check_kind("codec", codec or YuE2VAE(), YuE2VAE)
-        self._model = YuE2(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, YuE2)
+        self._model = self._take_model(model, YuE2)
         self._codec_layout, self._codec_source = self._codec.open(self._model)
-        self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
         self.sample_rate = self._codec_layout.sample_rate
 
     def request_from(self, inputs: dict[str, Any], **common: Any) -> SongRequest:

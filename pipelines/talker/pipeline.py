@@ -65,12 +65,9 @@ class Talker(SoundPipeline[SpeechRequest]):
             graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype, rows=rows
         )
         self._codec = codec = self._check_kind("codec", codec or Qwen3TTSCodec(), Qwen3TTSCodec)
-        self._model = (
-            Qwen3TTS(model) if isinstance(model, str | os.PathLike) else self._check_kind("model", model, Qwen3TTS)
-        )
+        self._model = self._take_model(model, Qwen3TTS)
         self._codec_layout, self._codec_source = codec.open(self._model)
         self._backbone = self._model.layout.talker
-        self._checkpoint, self._random_weights = str(self._model.checkpoint), self._model.weights == "random"
         self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._codec_layout.codebooks
         self._cloner = Cloner(self._model, self._codec_layout, self._codec_source, self.device)
 
