@@ -36,6 +36,14 @@ class AsyncStream:
     def phases(self) -> tuple[Phase, ...]:
         return () if self._stream is None else self._stream.phases
 
+    @property
+    def _order(self) -> Order | None:
+        return None if self._stream is None else self._stream._order
+
+    @property
+    def _prompt_positions(self) -> int:
+        return 0 if self._stream is None else self._stream._prompt_positions
+
     def __aiter__(self) -> Self:
         return self
 

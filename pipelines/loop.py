@@ -10,7 +10,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -23,10 +23,11 @@ from stepgraph.components.sampling.noise import noise_key
 from stepgraph.pipelines.job import UNBOUNDED, Chunk, Job
 from stepgraph.pipelines.order import Bell, Order
 from stepgraph.pipelines.parts import Parts
-from stepgraph.pipelines.seating import Seat, Seating
+from stepgraph.pipelines.seating import Seat, Seating, Shares
 from stepgraph.pipelines.steps import FrameSteps
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
+MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
 CLOSED = "The pipeline was closed before this request finished."
 
 
@@ -38,7 +39,8 @@ class GenerationLoop:
     ) -> None:
         self._maker, self._renderer, self._rows = parts.maker, parts.renderer, parts.maker.rows
         self.parts, self.lane, self._sample_rate, self._explain = parts, lane, sample_rate, explain
-        self._seating = Seating(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
+        shares = Shares(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
+        self._seating = Seating(shares, self._maker.cache.pool_positions)
         self._seats = self._seating.seats
         self._in_flight: deque[tuple[Readback, dict[int, Seat]]] = deque()
         with lane.active():
@@ -47,6 +49,8 @@ class GenerationLoop:
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
         self.frames_ahead = 2 if self.steps.are_graphs else 1
         self.bell, self._turn, self._stopping = Bell(), threading.Lock(), False
+        self._turn_began: float | None = None  # None between turns
+        self._failures, self._lost_device = 0, False
         self._thread = threading.Thread(target=self._run, name="stepgraph loop", daemon=True)
 
     def start(self) -> None:
@@ -56,6 +60,24 @@ class GenerationLoop:
         """From any thread, but not beside `release`."""
         self._seating.submit(orders)
         self.bell.ring()
+
+    def share(self, shares: Shares) -> None:
+        self._seating.shares = shares
+
+    @property
+    def rows_in_use(self) -> int:
+        return len(self._seats)
+
+    def fault(self, stall_seconds: float) -> str | None:
+        """Why no request can count on it, if that is so. For any thread."""
+        began = self._turn_began
+        if not self._thread.is_alive():
+            return "its thread has died"
+        if self._lost_device or self._failures >= MOST_FAILURES:
+            return "the device keeps failing"
+        if began is not None and time.perf_counter() - began > stall_seconds:
+            return f"one frame has taken over {stall_seconds:g} s"
+        return None
 
     def stop(self) -> None:
         """End the thread, and with it every request. Safe to repeat, and from the garbage collector."""
@@ -90,50 +112,55 @@ class GenerationLoop:
     def _run(self) -> None:
         while not self._stopping:
             with self._turn:
+                self._turn_began = time.perf_counter()
                 try:
                     with self.lane.active():
                         busy = self._advance()
                 except Exception as error:
-                    traceback.clear_frames(error.__traceback__)  # whoever keeps the error must not keep the weights
-                    self._abandon_all(self._explain(error))
+                    self._abandon_all(self._noted(error))
                     busy = False
+                self._turn_began = None
             if not busy:
                 self.bell.wait()
         self._abandon_all(GenerationError(CLOSED))
 
+    def _noted(self, error: Exception) -> Exception:
+        """Count a failure, and return the error that its requests get."""
+        self._failures += 1
+        traceback.clear_frames(error.__traceback__)  # whoever keeps the error must not keep the weights
+        return self._explain(error)
+
     def _advance(self) -> bool:
         """One turn. Returns whether another may have work without news from a caller."""
         self._retire_finished()
-        self._admit_and_amend()
+        busy = self._admit_and_amend()
         self._queue_frames()
-        busy = bool(self._in_flight)
-        if busy:
+        if self._in_flight:
+            busy = True
             self._read_frame()
         due = {slot: np.stack(frames) for slot, seat in self._seats.items() if (frames := self._due_frames(seat.job))}
         if due:
             with self._timing("codec", self._renderer.lane) if self._sample_rate else nullcontext():
                 self._renderer.launch(due)
-        if self.frames_ahead > 1:
+        if self._depth() > 1:
+            if self._seating.has_arrivals:  # so that they wait behind one frame, not two
+                self._admit_and_amend()
             self._queue_frames()
         for slot, output in self._renderer.collect().items():
             self._deliver(self._seats[slot], due[slot], output)
         busy |= self._render_halted()
         return self._retire_finished() or busy or bool(self._in_flight or due)
 
-    def _admit_and_amend(self) -> None:
-        for slot in self._seating.newly_seated():
+    def _admit_and_amend(self) -> bool:
+        """Returns whether a job was given a row."""
+        seated = self._seating.newly_seated()
+        for slot in seated:
             job = self._seats[slot].job
-            with self._timing("prefill", self.lane):
-                position = self._maker.admit(slot, job.prompt)
-            self.steps.capture()  # a maker that moves its weights has released them
-            self._rows.start(
-                slot,
-                position=position,
-                min_frames=job.min_frames + job.lag,
-                max_frames=job.max_steps,
-                noise_key=noise_key(job.seed),
-            )
-            self._renderer.reset(slot, job.context)
+            try:
+                self._admit(slot, job)
+            except Exception as error:  # if the device is at fault, the rest of the turn fails too
+                job.error = self._noted(error)
+                self._retire(slot)
         for slot, seat in self._seats.items():
             if seat.prompt is not seat.job.prompt:
                 seat.prompt = seat.job.prompt
@@ -141,9 +168,33 @@ class GenerationLoop:
             if seat.max_steps != seat.job.max_steps:
                 seat.max_steps = seat.job.max_steps
                 self._rows.limit(slot, seat.max_steps)
+        return bool(seated)
+
+    def _admit(self, slot: int, job: Job) -> None:
+        if extent := self._seats[slot].extent:
+            self._maker.cache.place(slot, extent.start)
+        with self._timing("prefill", self.lane):
+            position = self._maker.admit(slot, job.prompt)
+        self.steps.capture()  # a maker that moves its weights has released them
+        self._rows.start(
+            slot,
+            position=position,
+            min_frames=job.min_frames + job.lag,
+            max_frames=job.max_steps,
+            noise_key=noise_key(job.seed),
+        )
+        self._renderer.reset(slot, job.context)
+
+    def _depth(self) -> int:
+        """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
+        if len(self._seats) == 1:
+            (seat,) = self._seats.values()
+            if seat.order.first_sound is None and seat.job.queued == seat.job.lag + 1:
+                return 1
+        return self.frames_ahead
 
     def _queue_frames(self) -> None:
-        while len(self._in_flight) < self.frames_ahead:
+        while len(self._in_flight) < self._depth():
             batch = {}
             for slot, seat in self._seats.items():
                 job, paused = seat.job, not self._seating.may_run(seat)
@@ -224,31 +275,37 @@ class GenerationLoop:
         else:
             job.error = _not_finite("codec", job.frames - len(job.undecoded))
         del job.undecoded[: len(codes)]
-        seat.order.wake_reader()
+        self._failures = 0
+        seat.order.note_sound(len(codes))
 
     def _retire_finished(self) -> bool:
         """Returns whether a row came free."""
         before = len(self._seats)
         for slot, seat in list(self._seats.items()):
             if (seat.job.halt_reason and not seat.job.undecoded) or seat.job.error or seat.order.cancelled:
-                self._rows.stop(slot)
-                del self._seats[slot]
-                seat.job.end()
-                seat.order.wake_reader()
+                self._retire(slot)
         return len(self._seats) < before
+
+    def _retire(self, slot: int) -> None:
+        self._rows.stop(slot)
+        seat = self._seats.pop(slot)
+        seat.job.end()
+        seat.order.wake_reader()
 
     def _abandon_all(self, error: Exception) -> None:
         """Fail every request and go back to idle, from any state."""
         self._seating.fail_all(error)
         self._in_flight.clear()
         self.steps.batch = []
-        with suppress(RuntimeError):  # a fault on the device fails every later call, and has been reported
+        try:
             self._renderer.collect()
             with self.lane.active():
                 for slot in range(self._rows.slots):
                     self._rows.stop(slot)
             self.lane.synchronize()
             self._renderer.lane.synchronize()
+        except RuntimeError:  # a fault on the device fails every later call, and has been reported
+            self._lost_device = True
 
 
 def _not_finite(part: str, frame: int) -> GenerationError:

@@ -4,6 +4,7 @@ The loop's thread and the reader's share an order without a lock. Each field has
 rings the other's bell afterwards.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -41,8 +42,15 @@ class Order:
         self.exhausted = False  # no job will be added to `jobs`
         self.error: Exception | None = None  # for after the last job
         self.frame_times: deque[float] = deque(maxlen=TIMED_FRAMES)  # by perf_counter
+        self.ready_since: float | None = None  # when its first job could have had a row, by the same clock
+        self.first_sound: float | None = None
+        self.sounded_frames = 0
         self._source = source
         self._newest: Job | None = None
+
+    @property
+    def begun(self) -> bool:
+        return self._newest is not None
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -59,6 +67,8 @@ class Order:
             self.exhausted = True
         except Exception as error:
             self.fail(error)
+        if self.upcoming is not None and self.ready_since is None:
+            self.ready_since = time.perf_counter()
         if self.upcoming is None and (self._newest is None or self._newest.done):
             self.wake_reader()
 
@@ -71,6 +81,11 @@ class Order:
         if job.chunks:
             self.wake_reader()
         return job
+
+    def note_sound(self, frames: int) -> None:
+        self.first_sound = self.first_sound or time.perf_counter()
+        self.sounded_frames += frames
+        self.wake_reader()
 
     def fail(self, error: Exception) -> None:
         """Pieces that are whole are still heard."""

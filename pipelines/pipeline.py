@@ -74,11 +74,13 @@ class PipelineInfo:
     cache_bytes_per_position: int
     cache_positions: int  # the most that a token sees
     notices: tuple[str, ...]  # one for each fallback
+    quantize: str | None = None
 
 
 class CheckpointModel(Protocol):
     checkpoint: str | os.PathLike
     weights: str
+    int8: bool
 
     def __init__(self, checkpoint: str | os.PathLike) -> None: ...
 
@@ -106,6 +108,7 @@ class Pipeline(ABC, Generic[RequestT]):
     codebooks: int
     _checkpoint: str
     _random_weights: bool
+    _int8: bool
 
     def __init__(
         self,
@@ -230,6 +233,7 @@ class Pipeline(ABC, Generic[RequestT]):
         """`given` is a `kind`, a hub id or a folder. What `info` says of the weights is noted here."""
         model = kind(given) if isinstance(given, str | os.PathLike) else self._check_kind("model", given, kind)
         self._checkpoint, self._random_weights = str(model.checkpoint), model.weights == "random"
+        self._int8 = model.int8
         return model
 
     def _sampler_for(self, request: RequestT) -> Sampler:
@@ -295,6 +299,10 @@ class Pipeline(ABC, Generic[RequestT]):
                 notices.append(
                     f"The weights are random, so the {noise} is noise. Speed does not depend on their values."
                 )
+            if self._int8 and kernels.name == "torch":
+                notices.append(
+                    "Torch's kernels widen int8 weights for each product: that saves memory, and costs time."
+                )
             for notice in notices:
                 log.warning(notice)
             placement = Placement(self.device, getattr(self._graph, "resident_gb", None))
@@ -321,6 +329,7 @@ class Pipeline(ABC, Generic[RequestT]):
             cache_bytes_per_position=parts.maker.cache.bytes_per_position,
             cache_positions=parts.maker.cache.window,
             notices=(*notices, *placement.notices),
+            quantize="int8" if self._int8 else None,
         )
         return loop
 

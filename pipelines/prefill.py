@@ -1,14 +1,28 @@
 """Passes over a prompt of any length, from a few graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import torch
 
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.graph.runner import Runner
-from stepgraph.components.graph.step import Step
+from stepgraph.components.graph.step import Segment, Stage, Step
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.runtime.rows import HostSpan, Span, bucket_for, buckets
 
 SHORTEST_BUCKET, LONGEST_BUCKET = 16, 128  # tokens
+
+
+def prefill_step(
+    span: Span, hidden: torch.Tensor, embed: Callable[[torch.Tensor], torch.Tensor], layers: Sequence[Segment]
+) -> Step:
+    """`embed` gives the input of `layers`, which work on `hidden`, for positions of `[rows, tokens]`."""
+    offsets = torch.arange(hidden.shape[1], device=hidden.device)
+
+    def fill() -> None:
+        hidden.copy_(embed(span.start[:, None] + offsets))
+
+    return Step("prefill", [Stage("backbone", [Segment(fill), *layers])])
 
 
 class BucketedPass:

@@ -38,6 +38,7 @@ class Stream:
         order.wake_reader = self._bell.ring
         self._heard: list[HeardPiece] = []
         self._first_job_shape: tuple[int, int] | None = None  # its prompt's positions, and its branches
+        self._prompt_positions = 0  # of the pieces that were heard
         self._error: Exception | None = None
         self._reason: FinishReason | None = None
         self._on_wait: Callable[[], object] = lambda: None  # several times a second, while its reader waits
@@ -139,6 +140,7 @@ class Stream:
         self._order.wake_loop()
 
     def _note(self, job: Job, reason: FinishReason, warning: str | None) -> None:
+        self._prompt_positions += job.prompt_positions
         self._heard.append(HeardPiece(job.seed, job.frames_read, reason))
         if warning is not None:
             alone = len(self._heard) == 1 and job.is_last

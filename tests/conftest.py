@@ -18,6 +18,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-pdl", action="store_true", help="launch the fused kernels as a card before Hopper does")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-pdl"):
+        from stepgraph.components.kernels import choice
+
+        launch_once = choice._launch_once
+        choice._launch_once = lambda device, dtype, pdl: launch_once(device, dtype, False)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")

@@ -103,8 +103,9 @@ class ConvHistory:
         return self._inputs.get(conv)
 
     def clear(self, slot: int) -> None:
-        for inputs in self._inputs.values():
-            inputs[slot].zero_()
+        torch._foreach_zero_(
+            [inputs[slot] for inputs in self._inputs.values()]
+        )  # one launch, on the way to first audio
 
 
 @dataclass(frozen=True)

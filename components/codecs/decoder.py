@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
 from stepgraph.components.codecs.base import SKIM_FRAMES
 from stepgraph.components.codecs.convolution import (
@@ -91,7 +90,7 @@ class TransformerCodecDecoder:
         into, back = weights.projections or (None, None)
 
         def embed() -> None:
-            vectors = F.embedding(codes + self._offsets, weights.table.flatten(0, 1)).sum(2)
+            vectors = weights.table.flatten(0, 1)[codes + self._offsets].sum(2)
             if into is None:
                 convolve(weights.pre_conv, vectors, out=hidden.view(rows, frames, -1))
             else:

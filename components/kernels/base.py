@@ -24,11 +24,13 @@ class Kernels(Protocol):
         activation: Activation | None = None,
         out: torch.Tensor | None = None,
         accumulate: bool = False,
+        settled: bool = False,
     ) -> torch.Tensor:
         """`activation(linear(norm(x)))`, written to `out` or, with `accumulate`, added to it.
 
         The result has `linear.reach` steps fewer than `x`. With `swiglu` the weight is gate stacked on up.
-        A projection with no activation and no `accumulate` is called plain.
+        A projection with no activation and no `accumulate` is called plain. With `settled` the caller promises that the
+        row state and the cache which the next operation reads were written before the last plain one without it.
         """
 
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:

@@ -66,11 +66,19 @@ def standalone_kernels(
     return kernels, device
 
 
+class _CardTooOldError(Exception):
+    pass
+
+
 def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
     from stepgraph.components.kernels.fused.kernels import FusedKernels
 
     capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
-    kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32 or capability < (8, 0))
+    if device.type == "cuda" and capability < (8, 0):  # a small test launch would pass, and the real tiles not fit
+        raise _CardTooOldError(
+            "the fused kernels need compute capability 8.0 or later, and this card has {}.{}.".format(*capability)
+        )
+    kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32)
     ones = torch.ones(16, 16, device=device, dtype=dtype)
     if not (kernels.project(ones[None], Linear(ones)) == 16).all():
         raise RuntimeError("a test kernel gave a wrong result")
@@ -78,6 +86,8 @@ def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels
 
 
 def _diagnose(error: Exception) -> str:
+    if isinstance(error, _CardTooOldError):
+        return str(error)
     if isinstance(error, ImportError) and "triton" in (error.name or ""):
         return "Triton 3.6 or later is not installed. Install it with `pip install triton` (it has wheels for Linux)."
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]

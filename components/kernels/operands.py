@@ -14,6 +14,7 @@ class Linear:
     bias: torch.Tensor | None = None
     taps: int = 1
     dilation: int = 1
+    scale: torch.Tensor | None = None  # float32 [outputs]: what one step of an int8 weight is worth
 
     @property
     def outputs(self) -> int:

@@ -24,11 +24,13 @@ class PlainKernels:
         activation: Activation | None = None,
         out: torch.Tensor | None = None,
         accumulate: bool = False,
+        settled: bool = False,
     ) -> torch.Tensor:
         x = normalize(x, norm)
         if linear.taps > 1:
             x = x.unfold(1, linear.reach + 1, 1)[..., :: linear.dilation].transpose(2, 3).flatten(2)
-        y = F.linear(x, linear.weight, linear.bias)
+        weight = linear.weight if linear.scale is None else (linear.weight * linear.scale[:, None]).to(x.dtype)
+        y = F.linear(x, weight, linear.bias)
         if activation == "swiglu":
             gate, up = y.chunk(2, -1)
             y = F.silu(gate) * up

@@ -16,24 +16,31 @@ def store_and_attend(
 ) -> torch.Tensor:
     """From `[rows, steps, heads, head_dim]` each, to `[rows, steps, heads * head_dim]`."""
     rows, steps, heads, head_dim = query.shape
-    capacity = cache.keys.shape[2]
     offsets = torch.arange(steps, device=query.device)
-    positions = span.start[:, None] + offsets  # [rows, steps]
+    positions, real = span.start[:, None] + offsets, offsets < span.count[:, None]  # [rows, steps]
     pinned = None if cache.pinned is None else cache.pinned[span.slots, None]
-
-    place = (span.slots[:, None], _ring_index(positions, pinned, capacity))
-    real = (offsets < span.count[:, None])[:, :, None, None]
+    if cache.origins is None:
+        place = (span.slots[:, None], _ring_index(positions, pinned, cache.keys.shape[2]))
+    else:
+        place = (torch.zeros_like(positions), _pool_index(positions, real, cache, span))
     for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
-        stored[place] = torch.where(real, new, stored[place])
+        stored[place] = torch.where(real[:, :, None, None], new, stored[place])
 
     # The heads of a group go in as extra queries, so that no key is copied for them.
     grouped = query.transpose(1, 2).reshape(rows, attention.kv_heads, -1, head_dim)
     split = cache.split_keys and steps == 1
-    if split and attention.window is None and attention.sink is None and _has_flash_kernel(query):
+    if (
+        split
+        and attention.window is None
+        and attention.sink is None
+        and cache.origins is None
+        and _has_flash_kernel(query)
+    ):
         mixed = _flash_decode(grouped, cache, span, attention.scale)
     else:
-        keys, values = (x if len(x) == 1 else x.index_select(0, span.slots) for x in (cache.keys, cache.values))
-        visible = _visible(positions, pinned, cache, attention.window).repeat(1, heads // attention.kv_heads, 1)
+        keys, values = _rows_of(cache, span)
+        visible = _visible(positions, pinned, keys.shape[2], cache.window, attention.window)
+        visible = visible.repeat(1, heads // attention.kv_heads, 1)
         if attention.sink is not None:
             sink_key, sink_value = attention.sink[:, None, :, None].expand(-1, rows, -1, -1, -1)
             keys, values = torch.cat([keys, sink_key], 2), torch.cat([values, sink_value], 2)
@@ -65,20 +72,34 @@ def _ring_index(positions: torch.Tensor, pinned: torch.Tensor | None, capacity: 
     return torch.where(positions < pinned, positions, pinned + (positions - pinned) % (capacity - pinned))
 
 
+def _pool_index(positions: torch.Tensor, own: torch.Tensor, cache: LayerCache, span: Span) -> torch.Tensor:
+    assert cache.origins is not None
+    return torch.where(own, cache.origins[span.slots, None] + positions, cache.keys.shape[2] - 1)
+
+
+def _rows_of(cache: LayerCache, span: Span) -> tuple[torch.Tensor, ...]:
+    """Each row's keys and values, `[rows, kv_heads, positions, head_dim]`."""
+    if cache.origins is None:
+        return tuple(x if len(x) == 1 else x.index_select(0, span.slots) for x in (cache.keys, cache.values))
+    positions = torch.arange(cache.window, device=span.slots.device)
+    index = _pool_index(positions, positions < (span.start + span.count)[:, None], cache, span)
+    return tuple(x[0][:, index].transpose(0, 1) for x in (cache.keys, cache.values))
+
+
 def _visible(
-    positions: torch.Tensor, pinned: torch.Tensor | None, cache: LayerCache, model_window: int | None
+    positions: torch.Tensor, pinned: torch.Tensor | None, capacity: int, window: int, model_window: int | None
 ) -> torch.Tensor:
     """Which indices of the cache each token sees, `[rows, steps, capacity]`."""
-    capacity, positions = cache.keys.shape[2], positions[:, :, None]
+    positions = positions[:, :, None]
     indices = torch.arange(capacity, device=positions.device)
     ages = positions - indices
     if pinned is None:
         ages = ages % capacity
-        return (ages <= positions) & (ages < min(cache.window, model_window or cache.window))
+        return (ages <= positions) & (ages < min(window, model_window or window))
     pinned = pinned[:, :, None]
     in_ring = indices >= pinned
     ages = torch.where(in_ring, ages % (capacity - pinned), ages)
-    visible = torch.where(in_ring, (ages <= positions - pinned) & (ages < cache.window - pinned), ages >= 0)
+    visible = torch.where(in_ring, (ages <= positions - pinned) & (ages < window - pinned), ages >= 0)
     return visible if model_window is None else visible & (ages < model_window)
 
 

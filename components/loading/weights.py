@@ -4,19 +4,21 @@ import hashlib
 import math
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
 
-from stepgraph.components.errors import CheckpointError
+from stepgraph.components.errors import CheckpointError, InputError, brief
 from stepgraph.components.kernels.operands import Linear, Norm
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
-RANDOM_PIECE = 2**23  # values
+INT8_STEPS = 127
+RANDOM_PIECE, ROUNDED_PIECE = 2**23, 2**22  # values
 FINGERPRINT_SAMPLES, FINGERPRINT_BYTES = 64, 2**14  # of each file
 
 
@@ -125,27 +127,31 @@ class WeightNormed:
         target.copy_(direction * (reader.read(f"{name}_g") / direction.norm(dim=(1, 2), keepdim=True)))
 
 
-class WeightReader:
-    """Brings a source's tensors to a device and a dtype. `allocate(shape, dtype)` says where matrices go."""
+def is_int8(quantize: str | None) -> bool:
+    """Checks a model's `quantize`."""
+    if quantize not in (None, "none", "int8"):
+        raise InputError(f"model.quantize is {brief(quantize)}. Choose int8, or null for the checkpoint's own weights.")
+    return quantize == "int8"
 
-    def __init__(
-        self,
-        source: WeightSource,
-        device: torch.device,
-        dtype: torch.dtype,
-        allocate: Callable[[Sequence[int], torch.dtype], torch.Tensor] | None = None,
-    ) -> None:
-        self.source, self.device, self.dtype, self._allocate = source, device, dtype, allocate
+
+@dataclass(frozen=True)
+class WeightReader:
+    """Brings a source's tensors to a device and a dtype, and with `int8` rounds each projection.
+
+    `allocate(shape, dtype)` says where the projections' matrices go.
+    """
+
+    source: WeightSource
+    device: torch.device
+    dtype: torch.dtype
+    int8: bool = False
+    allocate: Callable[[Sequence[int], torch.dtype], torch.Tensor] | None = None
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         """The named tensors, joined on their first axis, in memory that no file backs."""
         shapes = [self.source.shapes[name] for name in names]
         lengths = [shape[0] for shape in shapes]
-        shape, dtype = (sum(lengths), *shapes[0][1:]), dtype or self.dtype
-        if self._allocate is not None and len(shape) > 1:
-            joined = self._allocate(shape, dtype)
-        else:
-            joined = torch.empty(shape, device=self.device, dtype=dtype)
+        joined = torch.empty((sum(lengths), *shapes[0][1:]), device=self.device, dtype=dtype or self.dtype)
         for name, part in zip(names, joined.split(lengths), strict=True):
             self.source.fill(name, part)
         return joined
@@ -167,12 +173,39 @@ class WeightReader:
         weight = self.read(*(f"{name}.weight" for name in names), dtype=dtype)
         biased = f"{names[0]}.bias" in self.source.shapes
         bias = self.read(*(f"{name}.bias" for name in names), dtype=dtype) if biased else None
-        if scale is None:
-            return Linear(weight, bias)
-        factor = self.exact(scale)
-        return Linear(
-            (weight * factor[:, None]).to(self.dtype), None if bias is None else (bias * factor).to(self.dtype)
-        )
+        if scale is not None:
+            factor = self.exact(scale)
+            weight, bias = weight * factor[:, None], None if bias is None else (bias * factor).to(self.dtype)
+        return self.packed(weight, bias)
+
+    def packed(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Linear:
+        """A matrix, `[outputs, inputs]`, as the kernels take it. In int8, each output's largest weight becomes 127."""
+        if not self.int8:
+            stored = weight.to(self.dtype).contiguous()
+            return Linear(stored if self.allocate is None else self._new_matrix(weight).copy_(stored), bias)
+        stored, rows = self._new_matrix(weight), max(ROUNDED_PIECE // weight.shape[1], 1)
+        scale = torch.empty(len(weight), device=self.device)
+        for piece, steps, step in zip(weight.split(rows), stored.split(rows), scale.split(rows), strict=True):
+            step.copy_(piece.abs().amax(1)).div_(INT8_STEPS)  # NaN stays in the scale, so it shows in the output
+            steps.copy_((piece / step.clamp(min=torch.finfo(step.dtype).tiny)[:, None]).round_())
+        return Linear(stored, bias, scale=scale)
+
+    def layer_bytes(self, shapes: Iterable[Sequence[int]]) -> tuple[int, list[int]]:
+        """Of a layer with these tensors, once loaded: its vectors together, and each matrix."""
+        size, vectors, matrices = self.dtype.itemsize, 0, []
+        for shape in shapes:
+            if len(shape) == 1:
+                vectors += shape[0] * size
+            else:
+                vectors += shape[0] * torch.float32.itemsize * self.int8
+                matrices.append(math.prod(shape) * (1 if self.int8 else size))
+        return vectors, matrices
+
+    def _new_matrix(self, like: torch.Tensor) -> torch.Tensor:
+        dtype = torch.int8 if self.int8 else self.dtype
+        if self.allocate is None:
+            return torch.empty(like.shape, device=self.device, dtype=dtype)
+        return self.allocate(like.shape, dtype)
 
 
 def biased_shapes(name: str, *shape: int, outputs: int | None = None) -> Shapes:

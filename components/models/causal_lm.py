@@ -16,7 +16,7 @@ from stepgraph.components.kernels.operands import Linear, bytes_of, tensors_of
 from stepgraph.components.loading.chat_tokenizer import TOKENIZER_FILES, ChatTokenizer, StandInChatTokenizer
 from stepgraph.components.loading.checkpoint import find_model_config, find_weight_files
 from stepgraph.components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
-from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8
 from stepgraph.components.models.causal_lm_layout import HEAD, TABLE, UNUSED_TENSORS, CausalLMLayout
 from stepgraph.components.models.decoder import Decoder
 from stepgraph.components.models.language_model import USUAL_SAMPLING, LanguageModel
@@ -66,8 +66,10 @@ class CausalLM(LanguageModel):
         *,
         revision: str | None = None,
         weights: str = "checkpoint",
+        quantize: str | None = None,
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
+        self.int8 = is_int8(quantize)
         self.checkpoint, self.weights = checkpoint, weights
         config, folder = find_model_config(checkpoint, revision, weights, stand_in)
         self.layout = CausalLMLayout(config)  # before the weights, so that a wrong checkpoint is not downloaded
@@ -101,8 +103,8 @@ class CausalLM(LanguageModel):
         return self.source.fingerprint()
 
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> CoreNetwork:
-        reader = WeightReader(self.source, device, dtype)
+        reader = WeightReader(self.source, device, dtype, self.int8)
         table = reader.read(TABLE)
-        head = Linear(table if self.layout.tied else reader.read(HEAD))
+        head = reader.packed(table if self.layout.tied else reader.read(HEAD))
         placement.keep(bytes_of([table, head]))
         return CoreNetwork(table, self.layout.decoder.load(reader, placement), head)

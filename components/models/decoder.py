@@ -43,21 +43,30 @@ class Layer:
     cross: CrossAttention | None = None
 
     def run(
-        self, kernels: Kernels, hidden: torch.Tensor, attend: Attend, cross_qkv: torch.Tensor | None = None
+        self,
+        kernels: Kernels,
+        hidden: torch.Tensor,
+        attend: Attend,
+        cross_qkv: torch.Tensor | None = None,
+        settled: bool = False,
     ) -> None:
-        """Update `hidden`, `[rows, steps, width]`, in place. `cross_qkv` has its keys and values filled in."""
+        """Update `hidden`, `[rows, steps, width]`, in place. `cross_qkv` has its keys and values filled in.
+
+        A stack's first layer waits for all that came before it, so the others are `settled`.
+        """
 
         def add(x: torch.Tensor, linear: Linear, after: Norm | None) -> None:
             if after is None:
                 kernels.project(x, linear, out=hidden, accumulate=True)
             else:
-                kernels.normalize(kernels.project(x, linear), after, add_to=hidden)
+                kernels.normalize(kernels.project(x, linear, settled=True), after, add_to=hidden)
 
-        qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm)
+        qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm, settled=settled)
         add(attend(qkv, self.attention, 0), self.attention_out, self.after_attention)
         if (cross := self.cross) is not None:
             assert cross_qkv is not None
-            kernels.project(hidden, cross.query, norm=cross.norm, out=cross_qkv[:, :, : cross.query.outputs])
+            queries = cross_qkv[:, :, : cross.query.outputs]
+            kernels.project(hidden, cross.query, norm=cross.norm, out=queries, settled=True)
             add(attend(cross_qkv, cross.attention, 1), cross.out, cross.after)
         add(kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation), self.down, self.after_mlp)
 
@@ -79,7 +88,8 @@ class Decoder:
 
         segments = []
         for n, layer in enumerate(self.layers):
-            run = partial(layer.run, kernels, hidden, partial(attend, n), None if cross_qkv is None else cross_qkv[n])
+            crossing = None if cross_qkv is None else cross_qkv[n]
+            run = partial(layer.run, kernels, hidden, partial(attend, n), crossing, settled=n > 0)
             segments.append(Segment(run, tensors_of(layer), layer.streamed))
         return segments
 

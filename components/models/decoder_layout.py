@@ -1,6 +1,5 @@
 """Filling the decoder core from a checkpoint. Names and config keys are those of `transformers` by default."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -133,13 +132,13 @@ class DecoderLayout:
         frequencies = torch.tensor(self.frequencies * 2, dtype=torch.float32, device="cpu").to(reader.device)
         homes: list[StreamedLayer | None] = [None] * self.layers
         if placement is not None:
-            itemsize = reader.dtype.itemsize
-            placement.keep(sum(shape[0] for shape in self.shapes().values() if len(shape) == 1) * itemsize)
-            matrices = [math.prod(shape) * itemsize for shape in self._layer_shapes().values() if len(shape) > 1]
+            vectors, matrices = reader.layer_bytes(self._layer_shapes().values())
+            final = reader.layer_bytes(self._norm_shapes("norm").values())[0] if self.final_norm else 0
+            placement.keep(self.layers * vectors + final)
             homes = placement.place([matrices] * self.layers)
 
         def read(n: int, home: StreamedLayer | None) -> Layer:
-            into = reader if home is None else WeightReader(reader.source, reader.device, reader.dtype, home.allocate)
+            into = reader if home is None else replace(reader, allocate=home.allocate)
             return self._load_layer(into, n, frequencies, home)
 
         layers = load_layers(homes, read)

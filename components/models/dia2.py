@@ -13,7 +13,7 @@ from stepgraph.components.graph.placement import Placement
 from stepgraph.components.kernels.operands import Linear, bytes_of
 from stepgraph.components.loading.checkpoint import WEIGHTS, find_checkpoint, find_model_config, is_file_name
 from stepgraph.components.loading.config import Config
-from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8
 from stepgraph.components.loading.word_tokenizer import WORD_TOKENIZER_FILES, StandInWordTokenizer, WordTokenizer
 from stepgraph.components.models.decoder import Decoder
 from stepgraph.components.models.dia2_layout import BACKBONE, DEPTH, Dia2Layout
@@ -60,8 +60,10 @@ class Dia2:
         *,
         revision: str | None = None,
         weights: str = "checkpoint",
+        quantize: str | None = None,
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
+        self.int8 = is_int8(quantize)
         self.checkpoint, self.weights, self.codec_checkpoint = checkpoint, weights, "kyutai/mimi"
         config, _ = find_model_config(checkpoint, revision, weights, stand_in)
         self.layout = Dia2Layout(config)  # before the weights, so that a wrong checkpoint is not downloaded
@@ -96,7 +98,7 @@ class Dia2:
             )
 
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Dia2Weights:
-        reader, layout = WeightReader(self.source, device, dtype), self.layout
+        reader, layout = WeightReader(self.source, device, dtype, self.int8), self.layout
         stages, first = range(layout.codebooks - 1), layout.depth_sets[layout.schedule[0]].load(reader)
         stacks = {
             n: first if n == layout.schedule[0] else stack.with_own_attention(first, reader)
@@ -111,7 +113,9 @@ class Dia2:
             "depth_text": _read_text_embedding(reader, DEPTH) if layout.depth_reads_text else None,
             "depth_tables": [reader.read(f"{DEPTH}.audio_embeds.{stage}.weight") for stage in stages],
             "depth_stacks": [stacks[n] for n in layout.schedule],  # they run for each code, so they never stream
-            "depth_heads": [Linear(reader.read(f"{DEPTH}.logits.{stage}.weight")[: layout.codes]) for stage in stages],
+            "depth_heads": [
+                reader.packed(reader.read(f"{DEPTH}.logits.{stage}.weight")[: layout.codes]) for stage in stages
+            ],
         }
         placement.keep(bytes_of(list(resident.values())))
         return Dia2Weights(backbone=layout.backbone.load(reader, placement), **resident)

@@ -12,7 +12,14 @@ from stepgraph.components.errors import InputError, brief, check_choice, check_i
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.checkpoint import find_checkpoint, is_file_name
 from stepgraph.components.loading.config import Config
-from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, shapes_in
+from stepgraph.components.loading.weights import (
+    FileWeights,
+    RandomWeights,
+    WeightReader,
+    WeightSource,
+    is_int8,
+    shapes_in,
+)
 from stepgraph.components.models.magenta_layout import FoundShapes, MagentaLayout, sizes_of
 from stepgraph.components.models.magenta_weights import MagentaWeights, read_weights
 from stepgraph.components.sampling.samplers import SamplingValues
@@ -38,8 +45,10 @@ class MagentaRT2:
         window: int | None = None,
         revision: str | None = None,
         weights: str = "checkpoint",
+        quantize: str | None = None,
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
+        self.int8 = is_int8(quantize)
         check_choice("model.weights", weights, ("checkpoint", "random"))
         if not is_file_name(size) or (window is None and size not in WINDOWS):
             raise InputError(
@@ -66,4 +75,6 @@ class MagentaRT2:
             self.source = FileWeights([file], shapes, UNUSED_TENSORS, described_by="its first layers")
 
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> MagentaWeights:
-        return read_weights(self.layout, int(self.window) + 1, WeightReader(self.source, device, dtype), placement)
+        return read_weights(
+            self.layout, int(self.window) + 1, WeightReader(self.source, device, dtype, self.int8), placement
+        )

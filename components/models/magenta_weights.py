@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -69,12 +69,13 @@ def read_weights(layout: MagentaLayout, window: int, reader: WeightReader, place
         "to_depth": linear(adapter.T),
         "depth_tables": list((table[RESERVED_IDS : -layout.codes] @ adapter).to(reader.dtype).split(layout.codes)),
         "depth": Decoder(depth_layers, layer_norm(f"{DEPTH_BODY}/final_ln")),  # it runs for each code: it never streams
-        "heads": list(map(linear, heads, biases)),
+        "heads": list(map(reader.packed, heads, biases)),
     }
     del table, adapter, heads
-    width, inner, size = temporal.width, temporal.heads * temporal.head_dim, reader.dtype.itemsize
-    placement.keep(bytes_of(list(resident.values())) + temporal.layers * (7 * width + temporal.mlp + 4 * inner) * size)
-    matrices = [width * outputs * size for outputs in (3 * inner, inner, inner, inner, temporal.mlp, temporal.mlp)]
+    width, inner, mlp = temporal.width, temporal.heads * temporal.head_dim, temporal.mlp
+    shapes = [(3 * inner, width), (inner, width), (width, inner), (width, inner), (mlp, width), (width, mlp)]
+    vectors, matrices = reader.layer_bytes([(7 * width + mlp + 4 * inner,), *shapes])
+    placement.keep(bytes_of(list(resident.values())) + temporal.layers * vectors)
     layers = load_layers(placement.place([matrices] * temporal.layers), partial(_read_layer, temporal, window, reader))
     return MagentaWeights(temporal=Decoder(layers, None), **resident)
 
@@ -83,10 +84,7 @@ def _read_layer(
     stack: StackLayout, window: int | None, reader: WeightReader, n: int, home: StreamedLayer | None
 ) -> Layer:
     prefix = stack.prefixes[n]
-
-    def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Linear:
-        allocate = partial(torch.empty, device=reader.device) if home is None else home.allocate
-        return Linear(allocate(weight.shape, dtype=reader.dtype).copy_(weight), bias)
+    linear = (reader if home is None else replace(reader, allocate=home.allocate)).packed
 
     def norm(branch: str, side: str) -> Norm:
         return Norm(reader.read(f"{prefix}/{branch}/{side}_norm/scale"), EPS)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from stepgraph.components.kernels.operands import Linear, bytes_of
 from stepgraph.components.loading.checkpoint import find_checkpoint, find_model_config
 from stepgraph.components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
 from stepgraph.components.loading.tokenizer import QWEN2_FILES, Qwen2Tokenizer, StandInTokenizer, Tokenizer
-from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8
 from stepgraph.components.models.decoder import Decoder
 from stepgraph.components.models.qwen3_tts_layout import PREDICTOR, UNUSED_TENSORS, Qwen3TTSLayout
 
@@ -51,8 +51,10 @@ class Qwen3TTS:
         *,
         revision: str | None = None,
         weights: str = "checkpoint",
+        quantize: str | None = None,
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
+        self.int8 = is_int8(quantize)
         self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
         config, self.folder = find_model_config(checkpoint, revision, weights, stand_in)
         self.layout = Qwen3TTSLayout(config)  # before the weights, so that a wrong checkpoint is not downloaded
@@ -75,21 +77,21 @@ class Qwen3TTS:
         self.frame_budget = new_tokens - 1  # the original's last token never becomes a frame
 
     def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Qwen3TTSWeights:
-        reader, layout = WeightReader(self.source, device, dtype), self.layout
+        reader, layout = WeightReader(self.source, device, dtype, self.int8), self.layout
         depths = range(layout.codebooks - 1)
         code_table = reader.read(
             "talker.model.codec_embedding.weight", *(f"{PREDICTOR}.model.codec_embedding.{j}.weight" for j in depths)
         )
         sizes = [layout.vocabulary, *(layout.depth_vocabulary for _ in depths)]
         predictor_tables = list(code_table.split(sizes)[:-1])
-        to_predictor = None
+        whole, to_predictor = replace(reader, int8=False), None  # for what runs once a frame or less, and is small
         if layout.projects_to_predictor:
-            to_predictor = reader.linear(f"{PREDICTOR}.small_to_mtp_projection")
+            to_predictor = whole.linear(f"{PREDICTOR}.small_to_mtp_projection")
             # Projecting the tables once saves a pass over the projection for every code.
             predictor_tables = [F.linear(table, to_predictor.weight, to_predictor.bias) for table in predictor_tables]
         resident: dict[str, Any] = {
             "text_table": reader.read("talker.model.text_embedding.weight"),
-            "text_projection": tuple(reader.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)),
+            "text_projection": tuple(whole.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)),
             "code_table": code_table,
             "code_offsets": torch.tensor([0, *sizes[:-1]]).cumsum(0).to(device),
             "head": reader.linear("talker.codec_head"),

@@ -12,7 +12,7 @@ from stepgraph.components.kernels.operands import Linear, bytes_of
 from stepgraph.components.loading.chat_tokenizer import StandInChatTokenizer
 from stepgraph.components.loading.checkpoint import find_checkpoint, find_model_config, find_weight_files
 from stepgraph.components.loading.rank_tokenizer import RankTokenizer
-from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource
+from stepgraph.components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8
 from stepgraph.components.models import yue2_layout as ids
 from stepgraph.components.models.causal_lm_layout import HEAD, TABLE
 from stepgraph.components.models.decoder import Decoder
@@ -45,8 +45,10 @@ class YuE2:
         *,
         revision: str | None = None,
         weights: str = "checkpoint",
+        quantize: str | None = None,
         stand_in: Mapping[str, Any] | None = None,
     ) -> None:
+        self.int8 = is_int8(quantize)
         self.checkpoint, self.weights = checkpoint, weights
         config, _ = find_model_config(checkpoint, revision, weights, stand_in)
         self.layout = YuE2Layout(config)  # before the weights, so that a wrong checkpoint is not downloaded
@@ -61,14 +63,19 @@ class YuE2:
         self.source = FileWeights(files, self.layout.shapes(), NOTHING)
 
     def load_tokens(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> TokenPath:
-        reader = WeightReader(self.source, device, dtype)
+        reader = WeightReader(self.source, device, dtype, self.int8)
         table, head = reader.read(TABLE), reader.read(HEAD)
         head[ids.TEXT_IDS] = head[ids.ABC_END]  # over a row that no phase draws, so that the score's are side by side
-        placement.keep(bytes_of([table, head]))
-        heads = head[: ids.TEXT_IDS + 1], head[ids.MUSIC_END : ids.FIRST_CODE + ids.CODES]
-        return TokenPath(table, self.layout.tokens.load(reader, placement), *map(Linear, heads))
+        heads = [
+            reader.packed(head[: ids.TEXT_IDS + 1]),
+            reader.packed(head[ids.MUSIC_END : ids.FIRST_CODE + ids.CODES]),
+        ]
+        del head
+        placement.keep(bytes_of([table, heads]))
+        return TokenPath(table, self.layout.tokens.load(reader, placement), *heads)
 
     def load_flow(self, device: torch.device, dtype: torch.dtype) -> Flow:
+        """Never in int8: arithmetic is its limit, not memory."""
         reader = WeightReader(self.source, device, dtype)
         return Flow(
             way_in=reader.linear("vae2llm"),

@@ -4,6 +4,7 @@ size: mrt2_small # names the file in checkpoints/
 window: null # earlier frames that a frame sees; null: 41 for mrt2_small, 25 for mrt2_base
 revision: null
 weights: checkpoint # checkpoint, random
+quantize: null # int8: round the projections while loading
 
 # The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 stand_in:

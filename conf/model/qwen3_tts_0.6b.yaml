@@ -2,6 +2,7 @@ _target_: stepgraph.Qwen3TTS
 checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice # a hub id or a folder
 revision: null
 weights: checkpoint # checkpoint, random
+quantize: null # int8: round the projections while loading
 
 # The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 stand_in:

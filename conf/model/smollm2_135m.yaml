@@ -2,6 +2,7 @@ _target_: stepgraph.CausalLM
 checkpoint: HuggingFaceTB/SmolLM2-135M-Instruct # a hub id or a folder of any Llama, Qwen2 or Qwen3 model
 revision: null
 weights: checkpoint # checkpoint, random
+quantize: null # int8: round the projections while loading
 
 # The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 stand_in:

@@ -2,6 +2,7 @@ _target_: stepgraph.YuE2
 checkpoint: m-a-p/YuE2-3B # a hub id or a folder; the weights are for non-commercial use
 revision: null
 weights: checkpoint # checkpoint, random
+quantize: null # int8: round the projections while loading
 
 # The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 stand_in:

@@ -66,6 +66,7 @@ class Dialogue(SoundPipeline[DialogueRequest]):
         self._model = self._take_model(model, Dia2)
         self._codec_layout, self._codec_source = codec.open(self._model)
         self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._model.layout.codebooks
+        self.frame_seconds = 1 / self._codec_layout.frames_per_second
         self._backbone = self._model.layout.backbone
         self._prefixes = PrefixMaker(self._model, self._codec_layout, self._codec_source, self.device)
 

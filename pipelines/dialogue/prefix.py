@@ -49,9 +49,18 @@ class PrefixMaker:
             device, lambda: MimiEncoder(codec.encoder, WeightReader(codec_source, device, torch.float32))
         )
         self._transcripts: dict[tuple[Path, bytes], list[TimedWord]] = {}  # by Whisper and sound, oldest first
+        self._held: tuple[list[Clip], Prefix] | None = None
+
+    def hold(self, request: DialogueRequest) -> None:
+        """Make this request's prefix now, and give it to every later one. The encoder is let go."""
+        clips = self.read(request)
+        self._held = clips, self.make(clips)
+        self.encoder.release()
 
     def read(self, request: DialogueRequest) -> list[Clip]:
         """Check a request's recordings and timings, on the host alone."""
+        if self._held is not None:
+            return self._held[0]
         clips, rate = [], self._codec.sample_rate
         for n in (1, 2):
             recording, timings = getattr(request, f"prefix_audio_{n}"), getattr(request, f"prefix_words_{n}")
@@ -64,6 +73,8 @@ class PrefixMaker:
         return clips
 
     def make(self, clips: Sequence[Clip]) -> Prefix:
+        if self._held is not None:
+            return self._held[1]
         codes, entries, steps = [np.zeros((0, self._model.layout.codebooks), np.int64)], [], set()
         for clip, tag, first_step in zip(self._timed(clips), SPEAKER_TAGS, _first_steps(clips), strict=False):
             with self.encoder.use() as encoder:

@@ -15,7 +15,7 @@ from stepgraph.components.runtime.rows import RowState, Span
 from stepgraph.components.sampling.samplers import SamplingValues
 from stepgraph.components.sampling.state import Draw, HeadState
 from stepgraph.pipelines.parts import FrameMaker
-from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
+from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass, prefill_step
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,8 @@ class TokenFrames(FrameMaker):
 
     def _prefill_step(self, span: Span, tokens: int) -> Step:
         hidden = self._network.new_hidden(1, tokens)
-        offsets = torch.arange(tokens, device=hidden.device)
-
-        def embed() -> None:
-            hidden.copy_(self._network.embed(self._ids[span.start[:, None] + offsets], span))
-
         layers = self._network.segments(self._kernels, hidden, self.cache, span)
-        return Step("prefill", [Stage("backbone", [Segment(embed), *layers])])
+        return prefill_step(span, hidden, lambda positions: self._network.embed(self._ids[positions], span), layers)
 
     def step(self, span: Span, branches: int = 1) -> Step:
         network, rows, slots = self._network, self.rows, span.slots

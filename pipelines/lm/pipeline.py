@@ -56,7 +56,10 @@ class LM(Pipeline[TextRequest]):
         kind = type(self._model).__name__
         check_integer(f"{kind}.vocabulary", getattr(self._model, "vocabulary", None), 1, MAX_VOCABULARY)
         self._checkpoint = self._model.record_name()
-        self._random_weights = self._model.weights == "random"
+        self._random_weights, self._int8 = (
+            self._model.weights == "random",
+            isinstance(self._model, CausalLM) and self._model.int8,
+        )
 
     def request_from(self, inputs: dict[str, Any], **common: Any) -> TextRequest:
         text, options = pop_text(inputs)

@@ -10,18 +10,20 @@ import torch
 
 from stepgraph.components.cache.options import Cache
 from stepgraph.components.codecs.spectrostream import SpectroStream, SpectroStreamDecoder, read_decoder
-from stepgraph.components.codecs.spectrostream_layout import SAMPLE_RATE, SIDES
+from stepgraph.components.codecs.spectrostream_layout import FRAMES_PER_SECOND, SAMPLE_RATE, SIDES
 from stepgraph.components.errors import InputError, brief
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.kernels.base import KernelChoice, Kernels
+from stepgraph.components.loading.weights import Shapes
 from stepgraph.components.models.magenta import DEFAULT_CHECKPOINT, SAMPLING, MagentaRT2
+from stepgraph.components.runtime.device import choose_dtype
 from stepgraph.components.runtime.lane import Lane
 from stepgraph.components.sampling.samplers import Sampler
 from stepgraph.pipelines.job import UNBOUNDED, Job
 from stepgraph.pipelines.music.changes import NEGATIVES, STYLE_KEYS, TOKEN_SCALES, Change, ChangeChecker
 from stepgraph.pipelines.music.conductor import Conductor
-from stepgraph.pipelines.music.frames import Admission, MusicFrames
+from stepgraph.pipelines.music.frames import BRANCHES, Admission, MusicFrames
 from stepgraph.pipelines.music.request import MusicRequest
 from stepgraph.pipelines.music.schedule import scripted_changes
 from stepgraph.pipelines.music.styles import StyleEncoder
@@ -41,7 +43,7 @@ class Music(SoundPipeline[MusicRequest]):
     input_keys = (*OPENING_KEYS, "midi_file", "schedule", "schedule_file", "frames_ahead")
     grouped_keys: ClassVar = {"guidance": (*NEGATIVES, "tokens")}
     sample_rate, channels, silent_frames, command_frames = SAMPLE_RATE, SIDES, 1, 250
-    _other_heads = ("depth",)
+    _other_heads, _scratch_values, frame_seconds = ("depth",), 15_000_000, 1 / FRAMES_PER_SECOND
 
     def __init__(
         self,
@@ -71,6 +73,19 @@ class Music(SoundPipeline[MusicRequest]):
 
     def fit_rows(self, request: MusicRequest) -> int:
         return self._rows
+
+    def _opening_style(self, request: MusicRequest) -> list[int] | None:
+        """As tokens."""
+        style = {key: getattr(request, key) for key in STYLE_KEYS}
+        return ChangeChecker(self._styles, ())(style, "input.")["style_tokens"]
+
+    def _codec_shapes(self) -> Shapes:
+        return self._model.codec_layout.shapes()
+
+    def _cache_bytes_per_row(self) -> int:
+        stack, (dtype, _) = self._model.layout.temporal, choose_dtype(self._dtype, self.device)
+        position = 2 * 2 * stack.layers * stack.heads * stack.head_dim  # keys and values of both attentions
+        return BRANCHES * (self._model.window + 1) * position * dtype.itemsize
 
     def _plan(self, request: MusicRequest) -> Plan:
         if not isinstance(request, MusicRequest):

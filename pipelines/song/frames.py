@@ -23,7 +23,7 @@ from stepgraph.pipelines.branches import Branches
 from stepgraph.pipelines.drawing import draw_segment
 from stepgraph.pipelines.parts import FrameMaker
 from stepgraph.pipelines.phases import Phase
-from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
+from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass, prefill_step
 
 BRANCHES = 2  # the main one, and guidance's, whose prompt is shorter
 SCORE, SEMANTIC = "score", "semantic"
@@ -148,13 +148,9 @@ class SongFrames(FrameMaker):
 
     def _prefill_step(self, span: Span, tokens: int) -> Step:
         weights = self._tokens
-        hidden, offsets = weights.decoder.new_hidden(1, tokens), torch.arange(tokens, device=self._ids.device)
-
-        def embed() -> None:
-            hidden.copy_(F.embedding(self._ids[span.start[:, None] + offsets], weights.table))
-
+        hidden = weights.decoder.new_hidden(1, tokens)
         layers = weights.decoder.segments(self._kernels, hidden, self.cache, span)
-        return Step("prefill", [Stage("backbone", [Segment(embed), *layers])])
+        return prefill_step(span, hidden, lambda positions: F.embedding(self._ids[positions], weights.table), layers)
 
     def _token_step(self, span: Span, branches: int, phase: str, head: Linear, first_id: int, end: int) -> Step:
         """A draw is a row of `head`: the id less `first_id`, or `end`."""

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from stepgraph.components.cache.options import Cache
+from stepgraph.components.cache.storage import PooledKVCache
 from stepgraph.components.graph.policy import GraphPolicy
 from stepgraph.components.graph.step import Segment, Stage, Step
 from stepgraph.components.kernels.base import Kernels
@@ -19,7 +20,7 @@ from stepgraph.components.sampling.samplers import SamplingValues
 from stepgraph.components.sampling.state import Draw, HeadState
 from stepgraph.pipelines.drawing import draw_segment
 from stepgraph.pipelines.parts import FrameMaker
-from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass
+from stepgraph.pipelines.prefill import LONGEST_BUCKET, BucketedPass, prefill_step
 from stepgraph.pipelines.talker.prompt import NO_CODE, Prompt
 
 EMBEDDED_ROWS = 64  # in every pass, so that a row rounds the same however its text was cut
@@ -47,11 +48,16 @@ class TalkerFrames(FrameMaker):
         policy: GraphPolicy,
         lane: Lane,
         slots: int,
+        pool_positions: int | None = None,
     ) -> None:
         self._layout, self._weights, self._kernels = layout, weights, kernels
         device = lane.device
         self.rows = RowState(slots, layout.codebooks, device)
-        self.cache = cache.allocate(weights.talker.cache_shape, slots, prompt_pass=LONGEST_BUCKET)
+        shape = weights.talker.cache_shape
+        if pool_positions is None:
+            self.cache = cache.allocate(shape, slots, prompt_pass=LONGEST_BUCKET)
+        else:
+            self.cache = PooledKVCache(shape, slots, cache.capacity, pool_positions, cache.split_keys)
         self._depth_cache = weights.predictor.new_cache(slots, layout.codebooks)  # scratch: each frame starts it anew
         self._first_head = HeadState(slots, device, penalized_vocabulary=layout.vocabulary)
         self._depth_head = HeadState(slots, device)
@@ -111,13 +117,8 @@ class TalkerFrames(FrameMaker):
     def _prefill_step(self, span: Span, tokens: int) -> Step:
         talker = self._weights.talker
         hidden = talker.new_hidden(1, tokens)
-        offsets = torch.arange(tokens, device=hidden.device)
-
-        def gather() -> None:
-            hidden.copy_(self._feed[span.slots[:, None], span.start[:, None] + offsets])
-
         layers = talker.segments(self._kernels, hidden, self.cache, span)
-        return Step("prefill", [Stage("backbone", [Segment(gather), *layers])])
+        return prefill_step(span, hidden, lambda positions: self._feed[span.slots[:, None], positions], layers)
 
     def step(self, span: Span, branches: int = 1) -> Step:
         weights, layout, batch = self._weights, self._layout, len(span.slots)
@@ -150,7 +151,7 @@ class TalkerFrames(FrameMaker):
         def embed() -> None:
             rows.locate(span)
             text_side = self._feed[span.slots, torch.minimum(span.start, self._last_feed_row[span.slots])]
-            last_frame = F.embedding(rows.codes.T[span.slots] + weights.code_offsets, weights.code_table).sum(1)
+            last_frame = weights.code_table[rows.codes.T[span.slots] + weights.code_offsets].sum(1)
             torch.where(rows.frames[span.slots, None] > 0, text_side + last_frame, text_side, out=hidden[:, 0])
 
         return Segment(embed)

@@ -46,7 +46,7 @@ class Talker(SoundPipeline[SpeechRequest]):
         *("text", "text_file", "speaker", "language", "instruct", "stream_text", "voice"),
         *(*REFERENCE_KEYS, "ref_text_file"),
     )
-    _other_heads = ("depth",)
+    _other_heads, _can_pool = ("depth",), True
 
     def __init__(
         self,
@@ -67,6 +67,7 @@ class Talker(SoundPipeline[SpeechRequest]):
         self._codec = codec = self._check_kind("codec", codec or Qwen3TTSCodec(), Qwen3TTSCodec)
         self._model = self._take_model(model, Qwen3TTS)
         self._codec_layout, self._codec_source = codec.open(self._model)
+        self.frame_seconds = 1 / self._codec_layout.frames_per_second
         self._backbone = self._model.layout.talker
         self.sample_rate, self.codebooks = self._codec_layout.sample_rate, self._codec_layout.codebooks
         self._cloner = Cloner(self._model, self._codec_layout, self._codec_source, self.device)
@@ -107,6 +108,11 @@ class Talker(SoundPipeline[SpeechRequest]):
         self._cloner.encoders.release()
         super().close()
 
+    def _clone_on_host(self) -> None:
+        """So that preparing a voice takes neither the GPU's time nor its memory."""
+        self._cloner.encoders.release()
+        self._cloner = Cloner(self._model, self._codec_layout, self._codec_source, torch.device("cpu"))
+
     def _plan(self, request: SpeechRequest) -> Plan:
         if not isinstance(request, SpeechRequest):
             raise InputError(
@@ -135,5 +141,6 @@ class Talker(SoundPipeline[SpeechRequest]):
         read, clones = partial(read_decoder, self._codec_layout), self._model.layout.kind == "base"
         codec = self._build_codec(read, kernels, dtype, placement, takes_context=clones)
         weights = self._model.load(self.device, dtype, placement)
-        maker = TalkerFrames(self._model.layout, weights, kernels, self._cache, self._graph, lane, self._rows)
+        sizes = self._rows, self._pool_positions
+        maker = TalkerFrames(self._model.layout, weights, kernels, self._cache, self._graph, lane, *sizes)
         return Parts(maker, codec, self._model.source.fingerprint())

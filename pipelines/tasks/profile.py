@@ -4,6 +4,7 @@ import statistics
 import tempfile
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -24,13 +25,17 @@ def time_stages(pipeline: Pipeline, request: Request, rows: int) -> dict[str, fl
 
 def trace(pipeline: Pipeline, request: Request, rows: int) -> bytes:
     """The opening frames under the pipeline's own policy, in Chrome's trace format."""
+    return traced(pipeline.device, lambda: timed_batch(pipeline, [request._cut_short(TRACED_FRAMES)] * rows))
+
+
+def traced(device: torch.device, run: Callable[[], object]) -> bytes:
     activities = [torch.profiler.ProfilerActivity.CPU]
-    if pipeline.device.type == "cuda":
+    if device.type == "cuda":
         activities.append(torch.profiler.ProfilerActivity.CUDA)
     every_thread = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)  # the loop has its own
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
         with torch.profiler.profile(activities=activities, experimental_config=every_thread) as profiler:
-            timed_batch(pipeline, [request._cut_short(TRACED_FRAMES)] * rows)
+            run()
         path = Path(scratch, "trace.json")
         profiler.export_chrome_trace(str(path))
         return path.read_bytes()

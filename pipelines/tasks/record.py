@@ -82,6 +82,7 @@ def result_of(pipeline: Pipeline, outcome: Outcome, take: Take) -> dict[str, Any
         "prompt_positions": saved.prompt_positions,
         "rows": outcome.rows,
         **{key: getattr(info, key) for key in RAN_ON},
+        "quantize": info.quantize,
         "notices": list(info.notices),
         "versions": {"stepgraph": stepgraph.__version__, "torch": str(torch.__version__)},
         "metrics": {key: None if value is None else round(value, 4) for key, value in metrics.items()},
@@ -110,6 +111,7 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
     noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""
     lines["model"] = f"{result['checkpoint']}{noise}"
     lines["engine"] = "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result)
+    lines["engine"] += f" model.quantize={result['quantize']}" if result.get("quantize") else ""
     for label, parts in METRIC_LINES.items():
         lines[label] = "; ".join(filter(None, (_filled(part, values) for part in parts)))
     if "stage_ms" in result:

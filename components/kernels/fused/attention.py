@@ -10,6 +10,7 @@ import triton.language as tl
 from stepgraph.components.kernels.fused.attention_parts import (
     HIDDEN,
     SPAN_ARGUMENTS,
+    first_index,
     load_past,
     mix,
     own_part,
@@ -21,31 +22,32 @@ from stepgraph.components.kernels.fused.attention_parts import (
     rotated,
     sink_of,
 )
-from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def attend_one(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, pins, capacity, window, reach, scale, eps,
+    slots, starts, counts, rope_starts, origins, pins, capacity, window, reach, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One head of one token. The first block of the cache is on its way before the wait."""
+    release_next(True, PDL)
     head, row = tl.program_id(0), tl.program_id(1)
     kv_head = head // (HEADS // KV_HEADS)
     d, t = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, BLOCK_T)[:, None]
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
     position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
     seen, past = past_of(position, position, pinned, capacity, window, reach)
-    base = (slot * KV_HEADS + kv_head) * capacity * D
+    base = first_index(slot, kv_head, origins, capacity, KV_HEADS) * D
     keys, values = keys + base, values + base
     first_keys, first_values = load_past(keys, values, t, seen, past, d, D)
     turned = rope_start_of(position, rope_starts, row)
     query_own, query_partner = rope_factors(turned, frequencies, query_gain, d, D)
     key_own, key_partner = rope_factors(turned, frequencies, key_gain, d, D)
     place = ring_index(position, pinned, capacity) * D + d
-    wait_for_inputs(PDL, RELEASE_EARLY=True)
+    wait_for_inputs(PDL)
 
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
@@ -86,18 +88,19 @@ def _sees(position, other, pinned, window, reach):
 @triton.jit(do_not_specialize=[*SPAN_ARGUMENTS, "steps"])
 def attend_many(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, pins, capacity, window, reach, scale, eps,
+    slots, starts, counts, rope_starts, origins, pins, capacity, window, reach, scale, eps,
     steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One head of a block of a row's tokens, on tensor cores."""
     TOKEN: tl.constexpr = (HEADS + 2 * KV_HEADS) * D
+    release_next(True, PDL)
     head, row, own_block = tl.program_id(0), tl.program_id(1), tl.program_id(2) * BLOCK_Q
     kv_head = head // (HEADS // KV_HEADS)
     d, q = tl.arange(0, BLOCK_D)[None, :], own_block + tl.arange(0, BLOCK_Q)[:, None]
     slot, count = tl.load(slots + row), tl.load(counts + row).to(tl.int32)
     start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
-    base = (slot * KV_HEADS + kv_head) * capacity * D
+    base = first_index(slot, kv_head, origins, capacity, KV_HEADS) * D
     keys, values = keys + base, values + base
     turned = rope_start_of(start, rope_starts, row)
     own, partner = rope_factors(turned + q, frequencies, query_gain, d, D)

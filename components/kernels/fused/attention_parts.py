@@ -66,6 +66,12 @@ def pinned_of(pins, slot):
 
 
 @triton.jit
+def first_index(slot, kv_head, origins, capacity, KV_HEADS: tl.constexpr):
+    """Of a slot's key head, among all the positions of a layer's cache."""
+    return (slot * KV_HEADS + kv_head) * capacity if origins is None else kv_head * capacity + tl.load(origins + slot)
+
+
+@triton.jit
 def ring_index(position, pinned, capacity):
     return tl.where(position < pinned, position, pinned + (position - pinned) % (capacity - pinned))
 

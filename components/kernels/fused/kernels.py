@@ -15,6 +15,7 @@ from stepgraph.components.kernels.fused import attention as attention_kernels
 from stepgraph.components.kernels.fused import (
     long_pass,
     projection,
+    projection_tiles,
     sampling,
     split_attention,
     streaming,
@@ -58,30 +59,46 @@ class FusedKernels:
         activation: Activation | None = None,
         out: torch.Tensor | None = None,
         accumulate: bool = False,
+        settled: bool = False,
     ) -> torch.Tensor:
-        bare = linear.taps == 1 and linear.bias is None and activation in (None, "swiglu")
+        bare = linear.taps == 1 and linear.bias is None and linear.scale is None and activation in (None, "swiglu")
         if x.shape[1] > tiles.LONG_PASS and bare and (out is None or (accumulate and activation is None)):
             return self._project_long(x if norm is None else self.normalize(x, norm), linear, bool(activation), out)
-        if norm is not None and norm.shift is not None:  # only RMS norm folds into the product
-            x, norm = self.normalize(x, norm), None
         gated = activation == "swiglu"
         rows, steps = len(x), x.shape[1] - linear.reach
         tokens, outputs, inputs = rows * steps, linear.outputs // (1 + gated), linear.inputs
+        choice = projection_tiles.choose(tokens, linear, gated, x.element_size())
+        kind, tile = choice.kernel, choice.tile
+        if norm is not None and (norm.shift is not None or choice.norm_first):  # only RMS norm folds into the product
+            x, norm = self.normalize(x, norm), None
         if out is None:
             out = x.new_empty(rows, steps, outputs)
         gain, eps = (None, 0.0) if norm is None else (norm.gain, norm.eps)
-        operands = (x, linear.weight, linear.bias, gain, out, eps, *x.stride()[:2], *out.stride()[:2])
-        if tokens <= tiles.FEW_TOKENS and linear.taps == 1:
-            tile = tiles.few_tokens(outputs, inputs, gated, tokens)
+        early = int(choice.early and (settled or accumulate or activation is not None))
+        operands = (
+            x,
+            linear.weight,
+            linear.scale,
+            linear.bias,
+            gain,
+            out,
+            eps,
+            *x.stride()[:2],
+            *out.stride()[:2],
+            early,
+        )
+        columns = cdiv(outputs, tile["BLOCK_N"])
+        if kind == "few":
             sizes = (rows, steps, outputs, inputs)
-            grid = (cdiv(outputs, tile["BLOCK_N"]),)
-            self._launch(projection.project_few, grid, *operands, *sizes, activation, accumulate, **tile)
+            self._launch(projection.project_few, (columns,), *operands, *sizes, activation, accumulate, **tile)
+            return out
+        extent, blocks = (tokens, steps, outputs, inputs), cdiv(tokens, tile["BLOCK_M"])
+        kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")
+        if kind == "batch":
+            self._launch(projection.project_batch, (columns, blocks), *operands, *extent, *kinds, **tile)
         else:
-            tile = tiles.many_tokens(tokens, outputs, inputs, gated, x.element_size())
-            extent = (tokens, steps, outputs, inputs, linear.taps, linear.dilation)
-            blocks = (cdiv(tokens, tile["BLOCK_M"]), cdiv(outputs, tile["BLOCK_N"]))
-            kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")
-            self._launch(projection.project_many, blocks, *operands, *extent, *kinds, **tile)
+            taps = (linear.taps, linear.dilation)
+            self._launch(projection.project_many, (blocks, columns), *operands, *extent, *taps, *kinds, **tile)
         return out
 
     def _project_long(self, x: torch.Tensor, linear: Linear, gated: bool, add_to: torch.Tensor | None) -> torch.Tensor:
@@ -109,7 +126,7 @@ class FusedKernels:
         out = qkv.new_empty(rows, steps, heads * head_dim)
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, cache.keys, cache.values, out)
-        places = (span.slots, span.start, span.count, span.rope_start)
+        places = (span.slots, span.start, span.count, span.rope_start, cache.origins)
         capacity, reach = cache.keys.shape[2], min(attention.window or ANY_REACH, ANY_REACH)
         view = (*places, cache.pinned, capacity, cache.window, reach)
         factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
@@ -122,7 +139,7 @@ class FusedKernels:
             tile = tiles.one_query(head_dim, min(cache.window, reach), rows, qkv.element_size())
             self._launch(attention_kernels.attend_one, (heads, rows), *operands, *view, *factors, *sizes, **tile)
         else:
-            tile = tiles.key_parts(*sizes, capacity, rows, qkv.element_size())
+            tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
             results = [qkv.new_empty(rows, heads, parts * size, dtype=torch.float32) for size in (head_dim, 2)]
             self._launch(

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=["steps"])
@@ -12,10 +12,11 @@ def normalize(
     WIDTH: tl.constexpr, ACCUMULATE: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One token. It releases early, so the next projection fetches its weights meanwhile."""
+    release_next(True, PDL)
     row, step, w = tl.program_id(0) // steps, tl.program_id(0) % steps, tl.arange(0, BLOCK_W)
     gains = tl.load(gain + w, w < WIDTH, other=0.0).to(tl.float32)
     target = out + row * out_row_stride + step * out_step_stride + w
-    wait_for_inputs(PDL, RELEASE_EARLY=True)
+    wait_for_inputs(PDL)
 
     v = tl.load(x + row * x_row_stride + step * x_step_stride + w, w < WIDTH, other=0.0).to(tl.float32)
     y = tl.load(target, w < WIDTH, other=0.0).to(tl.float32) if ACCUMULATE else tl.zeros((BLOCK_W,), tl.float32)

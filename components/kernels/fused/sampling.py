@@ -3,11 +3,12 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
 from stepgraph.components.kernels.fused.sampling_parts import (
     DRAW_ARGUMENTS,
     INFINITY,
     commit,
+    floor_for_draw,
     gumbel_noise,
     is_end,
     note_drawn,
@@ -34,6 +35,7 @@ def sample(
     BLOCK_V: tl.constexpr, BLOCK_W: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One row's draw, with the whole vocabulary in registers. All that needs no logits is done before the wait."""
+    release_next(True, PDL)
     row = tl.program_id(0)
     slot = tl.load(slots + row)
     ids = tl.arange(0, BLOCK_V)
@@ -50,7 +52,7 @@ def sample(
             weights += (tl.load(guidance_weights + branch * slot_count + slot),)
     if filter_ks is not None:
         filter_k = tl.load(filter_ks + slot)
-    wait_for_inputs(PDL, RELEASE_EARLY=True)
+    wait_for_inputs(PDL)
 
     logits += row * BRANCHES * VOCABULARY + ids
     scores = _capped(logits, ids < VOCABULARY, CAP)
@@ -77,7 +79,11 @@ def sample(
     if temperature > 0:
         ranks = ranks_of(scores)
         if (top_k > 0) & (top_k < candidates):
-            scores = tl.where(ranks >= top_set_floor(ranks, ones, top_k), scores, -INFINITY)
+            if top_p < 1:  # the nucleus is a share of all `top_k`
+                lowest = top_set_floor(ranks, ones, top_k)
+            else:
+                lowest = floor_for_draw(ranks, ranks_of(scores + jitter), top_k)
+            scores = tl.where(ranks >= lowest, scores, -INFINITY)
         if (top_p < 1) & (verdict == 1):
             shares = tl.exp((scores - tl.max(scores)) / tl.maximum(temperature, 1e-20))
             scores = tl.where(ranks >= top_set_floor(ranks, shares, top_p * tl.sum(shares)), scores, -INFINITY)

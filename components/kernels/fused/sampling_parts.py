@@ -90,6 +90,19 @@ def top_set_floor(ranks, weights, needed):
 
 
 @triton.jit
+def floor_for_draw(ranks, noisy_ranks, top_k):
+    """A rank above which the best noisy score is that of the `top_k` best, ties included, in a few rounds.
+
+    If the winner among all is not one of those, neither is any id with a score as low: the next round leaves them out.
+    """
+    pairs = noisy_ranks.to(tl.uint64) << 32 | ranks.to(tl.uint64)
+    lowest = tl.max(pairs).to(tl.uint32)
+    while tl.sum((ranks > lowest).to(tl.int32)) >= top_k:
+        lowest = tl.max(tl.where(ranks > lowest, pairs, 0)).to(tl.uint32)
+    return lowest
+
+
+@triton.jit
 def commit(
     code, broken, ends, running, slot, codes, halts, table, out, out_branch_stride,
     WIDTH: tl.constexpr, COPIES: tl.constexpr, ADDS: tl.constexpr, BLOCK_W: tl.constexpr,

@@ -10,6 +10,7 @@ import triton.language as tl
 from stepgraph.components.kernels.fused.attention_parts import (
     HIDDEN,
     SPAN_ARGUMENTS,
+    first_index,
     load_past,
     mix,
     own_part,
@@ -18,13 +19,13 @@ from stepgraph.components.kernels.fused.attention_parts import (
     rope_start_of,
     rotated,
 )
-from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def attend_part(
     qkv, query_gain, frequencies, keys, values, partial, sums,
-    slots, starts, counts, rope_starts, capacity, reach, scale, eps,
+    slots, starts, counts, rope_starts, origins, capacity, reach, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -36,7 +37,7 @@ def attend_part(
     seen, past = past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, reach)
     share = tl.cdiv(seen, PARTS * BLOCK_T) * BLOCK_T
     begin, end = part * share, tl.minimum((part + 1) * share, seen)
-    base = (tl.load(slots + row) * KV_HEADS + kv_head) * capacity * D
+    base = first_index(tl.load(slots + row), kv_head, origins, capacity, KV_HEADS) * D
     keys, values = keys + base, values + base
     first_keys, first_values = load_past(keys, values, begin + t[:, None], end, past, d, D)
     own, partner = rope_factors(rope_start_of(position, rope_starts, row), frequencies, query_gain, d, D)
@@ -60,17 +61,18 @@ def attend_part(
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
 def merge_parts(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out, partial, sums,
-    slots, starts, counts, rope_starts, capacity, scale, eps,
+    slots, starts, counts, rope_starts, origins, capacity, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """One head's parts and the token's own key, which it works out while the parts still run."""
+    release_next(True, PDL)
     head, row = tl.program_id(0), tl.program_id(1)
     kv_head = head // (HEADS // KV_HEADS)
     d, part = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, PARTS)[:, None]
     real = tl.load(counts + row) > 0
     position = tl.where(real, tl.load(starts + row), 0).to(tl.int32)
-    place = ((tl.load(slots + row) * KV_HEADS + kv_head) * capacity + position % capacity) * D + d
+    place = (first_index(tl.load(slots + row), kv_head, origins, capacity, KV_HEADS) + position % capacity) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
     turned = rope_start_of(position, rope_starts, row)
@@ -79,7 +81,7 @@ def merge_parts(
     own, partner = rope_factors(turned, frequencies, key_gain, d, D)
     key = rotated(qkv + (HEADS + kv_head) * D, d < D, own, partner, eps, d, D, key_gain is not None).to(value.dtype)
     own_score, own_value = own_part(query, key, value, sink, kv_head, d, KV_HEADS, D)
-    wait_for_inputs(PDL, RELEASE_EARLY=True)
+    wait_for_inputs(PDL)
 
     sums += (row * HEADS + head) * 2 * PARTS + part
     bests, totals = tl.load(sums), tl.load(sums + PARTS)

@@ -34,6 +34,13 @@ def test_a_failed_launch_is_a_notice_under_auto_and_an_error_under_triton(monkey
         TritonKernels().select(CUDA, torch.float32)
 
 
+def test_a_card_before_ampere_gets_torchs_kernels_and_a_notice(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    kernels, (notice,) = AutoKernels().select(CUDA, torch.float32)
+    assert (kernels.name, "8.0 or later, and this card has 7.5" in notice) == ("torch", True)
+
+
 def test_triton_on_a_cpu_is_refused(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(InputError, match="needs a CUDA GPU"):

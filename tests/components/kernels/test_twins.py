@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from stepgraph.components.cache.storage import KVCache
+from stepgraph.components.cache.storage import CacheShape, KVCache, PooledKVCache
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import PlainKernels
+from stepgraph.components.loading.weights import WeightReader
 from tests.support import span_of
 
 plain = PlainKernels()
@@ -43,6 +44,56 @@ def test_project(fused, random, rows, steps, inputs, normed, biased, activation,
     plain.project(x, linear, **options, out=expected[:, :steps], accumulate=accumulate)
     fused.project(x, linear, **options, out=got[:, :steps], accumulate=accumulate)
     assert_close(got, expected)
+
+
+def quantized(weight, bias=None):
+    return WeightReader(None, weight.device, weight.dtype, int8=True).packed(weight, bias)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize(("activation", "accumulate"), [("swiglu", False), (None, True)])
+@pytest.mark.parametrize(
+    ("rows", "kernel", "tile"),
+    [
+        (2, "few", {"BLOCK_N": 8, "BLOCK_K": 64, "GROUPS": 2}),
+        (3, "batch", {"BLOCK_M": 8, "BLOCK_N": 16, "BLOCK_K": 16, "PARTS": 4, "HELD": True}),
+        (19, "batch", {"BLOCK_M": 16, "BLOCK_N": 8, "BLOCK_K": 16, "PARTS": 4, "HELD": False}),
+        (19, "many", {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 64}),
+    ],
+)
+def test_each_projection_kernel(fused, random, monkeypatch, rows, kernel, tile, activation, accumulate, int8):
+    from stepgraph.components.kernels.fused import projection_tiles
+
+    monkeypatch.setattr(projection_tiles, "choose", lambda *_: projection_tiles.Choice(kernel, tile))
+    stacked = 46 if activation else 23
+    linear = (quantized if int8 else Linear)(random(stacked, 150) * random(stacked, 1) / 12, random(stacked))
+    x, norm, residual = random(rows, 2, 150)[:, 1:] + 1, Norm(random(150), 1e-6), random(rows, 1, 23)
+    options = {"norm": norm if activation else None, "activation": activation, "accumulate": accumulate}
+    assert_close(*(kernels.project(x, linear, **options, out=residual.clone()) for kernels in (fused, plain)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("rows", [1, 2, 3, 11, 22, 64])
+@pytest.mark.parametrize(("outputs", "inputs", "gated"), [(3072, 1024, True), (2048, 6144, False), (200, 576, False)])
+def test_project_at_real_sizes_in_bfloat16_is_exact_enough_and_a_row_never_leaks(
+    fused, random, rows, outputs, inputs, gated, int8
+):
+    weight, gain, x = (
+        random(*shape).bfloat16() for shape in ([outputs * (1 + gated), inputs], [inputs], [rows, 1, inputs])
+    )
+    linear = (quantized if int8 else Linear)(weight / 32)
+
+    def project(kernels, x):
+        own = linear if int8 else Linear(linear.weight.to(x.dtype))
+        options = {"norm": Norm(gain.to(x.dtype), 1e-6), "activation": "swiglu"} if gated else {}
+        return kernels.project(x, own, **options).float()
+
+    exact, got = project(plain, x.float()), project(fused, x)
+    assert (got - exact).norm() <= 2 * (project(plain, x) - exact).norm()
+    x[1:] = torch.nan
+    assert torch.equal(project(fused, x)[0], got[0])
 
 
 @pytest.mark.parametrize(("activation", "accumulate"), [(None, False), ("swiglu", False), (None, True)])
@@ -150,6 +201,24 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
     assert_close(fused_cache.storage, plain_cache.storage)
     written = (fused_cache.storage != before).any(-1).sum((0, 1, 3, 4)) // 4  # positions, by slot
     assert written.tolist() == [count[1], 0, count[0]]
+
+
+@pytest.mark.parametrize(("steps", "split_keys"), [(1, False), (1, True), (5, False)])
+def test_attend_in_a_pool_is_as_in_slots_of_their_own(fused, random, device, steps, split_keys):
+    attention = Attention(4, 2, 16, 0.25, torch.ones(16, device=device))
+    own, qkv = KVCache(random(1, 2, 3, 2, 40, 16)), random(3, steps, 8 * 16)
+    span, origins = span_of([2, 0, 1], [33, 4, 9], [steps, steps, 0], device), {2: 11, 0: 2, 1: 5}
+    pools = [PooledKVCache(CacheShape(1, 2, 16, device, torch.float32), 3, 40, 50, split_keys) for _ in range(2)]
+    for pool in pools:
+        pool.storage[:, :, :, :, :-1] = torch.nan
+        for slot, length in ((2, 33), (0, 4), (1, 0)):
+            pool.place(slot, origins[slot])
+            pool.storage[:, :, 0, :, origins[slot] : origins[slot] + length] = own.storage[:, :, slot, :, :length]
+    expected = plain.attend(qkv, attention, own.layers[0], span)
+    for kernels, pool in zip((fused, plain), pools, strict=True):
+        assert_close(kernels.attend(qkv, attention, pool.layers[0], span)[:2], expected[:2])
+        assert_close(pool.storage[:, :, 0, :, 11 : 44 + steps], own.storage[:, :, 2, :, : 33 + steps])
+        assert (~pool.storage[0, 0, 0, 0, :-1, 0].isnan()).sum() == 37 + 2 * steps
 
 
 @pytest.mark.gpu

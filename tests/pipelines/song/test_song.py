@@ -119,7 +119,7 @@ def test_the_score_comes_first_and_the_sound_a_tile_at_a_time(song):
 @pytest.mark.parametrize("low_memory", [False, True])
 def test_a_cancel_in_the_flow_and_a_failure_leave_the_pipeline_ready(yue2, device, low_memory, monkeypatch):
     flowing, closed, velocity = threading.Event(), threading.Event(), Flow._velocity
-    with tiny_song(yue2, device, low_memory=low_memory) as song:
+    with tiny_song(yue2, device, low_memory=low_memory).load() as song:  # on a GPU, loading runs the flow
         with monkeypatch.context() as patch:
             patch.setattr(Flow, "_velocity", lambda *given: (flowing.set(), closed.wait(60), velocity(*given))[2])
             with song.stream(replace(SAMPLED, flow_steps=500)) as stream:
