@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - task: generate # generate, play, benchmark, voice, report, workspace
+  - task: generate # generate, play, benchmark, voice, serve, load, report, workspace
   - graph: whole_step # eager, whole_step, per_stage, per_layer
   - cache: static # static, windowed, flash
   - kernels: auto # auto, triton, torch
@@ -43,6 +43,7 @@ hydra:
         stepgraph pipeline=music input.prompt="disco funk" 'input.notes=[60,64,67]'
         stepgraph pipeline=song input.style="English, folk, guitar" input.lyrics_file=lyrics.txt
         stepgraph pipeline=lm input.text="Why is the sky blue?"
+        stepgraph task=serve serve.port=8000
 
       == Groups (GROUP=OPTION) ==
 
@@ -54,7 +55,7 @@ hydra:
       input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
       input.prompt, input.blend, input.notes, input.drums, input.midi_file, input.schedule, guidance.style,
       input.style, input.lyrics, input.abc_file, score.mode, flow.steps, pipeline.low_memory,
-      model.checkpoint, model.weights, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
-      task.prompts_file, task.runs, batch.rows, profile, seed, device, dtype, min_frames, max_frames
+      model.checkpoint, model.weights, model.quantize, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
+      task.prompts_file, task.runs, serve.host, serve.memory_gb, batch.rows, profile, seed, device, dtype, min_frames, max_frames
 
       `--cfg job` prints every key with its value, and `--hydra-help` explains Hydra's own flags.

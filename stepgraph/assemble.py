@@ -9,10 +9,12 @@ from hydra.utils import instantiate
 
 from stepgraph.components.errors import CheckpointUnavailableError, InputError, brief
 from stepgraph.overrides import CONTENT_KEYS, OPTION_KEYS
+from stepgraph.pipelines.serving.settings import Settings
 
 if TYPE_CHECKING:
     from stepgraph.pipelines.pipeline import Pipeline
     from stepgraph.pipelines.request import Request
+    from stepgraph.pipelines.serving.app import Service
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +62,7 @@ def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> "Pipe
 
 def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
-    inputs, output = config["input"], config.get("output", {})
-    common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_KEYS if key in output}
-    common |= {f"{group}_{key}": value for group in REQUEST_GROUPS for key, value in config.get(group, {}).items()}
+    inputs, common = config["input"], _common_keys(config)
 
     def checked(inputs: dict[str, Any]) -> "Request":
         request = pipeline.request_from(inputs, **common)
@@ -81,6 +81,24 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
         except InputError as error:
             raise InputError(f"With {origin}: {error}") from None
     return requests
+
+
+def build_service(config: dict[str, Any]) -> "Service":
+    """What `task=serve` runs, not yet loaded. It never falls back to random weights."""
+    task = build(config, "task")
+    _check_keys("serve", config.get("serve"), inspect.signature(Settings).parameters)
+    settings = Settings(**config["serve"])
+    pipeline = build_pipeline(config, typed_keys=CHECKPOINT_KEYS)
+    return task.open(pipeline, settings, config["input"], _common_keys(config), config["batch"].get("rows"))
+
+
+def _common_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a request that are not under `input`."""
+    output = config.get("output", {})
+    common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_KEYS if key in output}
+    return common | {
+        f"{group}_{key}": value for group in REQUEST_GROUPS for key, value in config.get(group, {}).items()
+    }
 
 
 def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepgraph.assemble import build, build_pipeline, build_requests
+from stepgraph.assemble import build, build_pipeline, build_requests, build_service
 from stepgraph.components.audio.export import check_export, export
-from stepgraph.components.errors import StepgraphError, check_flag
+from stepgraph.components.errors import InputError, StepgraphError, check_flag
 from stepgraph.components.tracking.run_folder import AUDIO, TRACE, RunFolder
 from stepgraph.components.tracking.tracker import Tracker
 from stepgraph.identity import Identity, content_of, digest_of
@@ -30,6 +30,11 @@ def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> Non
     identity.drop_unused_keys(config)
     check_flag("profile", config.get("profile"))
     chosen = build(config, "task")
+    if hasattr(chosen, "serve"):
+        if identity.in_sweep:
+            raise InputError("task=serve runs until it is stopped, so it can't be swept. Leave out -m and experiment.")
+        chosen.serve(build_service(config))
+        return
     tracker: Tracker = build(config, "logger")
     if hasattr(chosen, "run_alone"):
         print(chosen.run_alone(output_dir, tracker))
@@ -41,7 +46,9 @@ def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> Non
             return
         record = _run_task(chosen, pipeline, config, identity, folder, path, started)
     _announce(record, output_dir, path, tracker, content_of(config))
-    if record["finish_reason"] == "cancelled" and (chosen.name != "play" or identity.in_sweep):  # that is how it ends
+    if record["finish_reason"] == "cancelled" and (
+        identity.in_sweep or not getattr(chosen, "ends_by_interrupt", False)
+    ):
         raise KeyboardInterrupt
 
 

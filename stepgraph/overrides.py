@@ -8,6 +8,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from stepgraph.components.errors import InputError, brief, check_text
+from stepgraph.pipelines.serving.settings import API_KEY_VARIABLE
 
 TEXT_KEYS = {  # a comma in these never makes a sweep
     *("input.text", "input.instruct", "input.ref_text", "input.prompt", "input.style", "input.lyrics", "input.abc"),
@@ -38,6 +39,10 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "task.title",
     "task.device",
     "task.midi_port",
+    "task.url",
+    "task.voice",
+    "serve.host",
+    "serve.voices_dir",
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # these keep their interpolations, such as ${now:%H}
 OPTION_KEYS = {  # keys that one option of a group has: the option, and why no other can use the key
@@ -68,6 +73,8 @@ def as_typed(override: str) -> str:
 def _quote_override(argument: str, multirun: bool) -> str:
     key, equals, value = argument.partition("=")
     name = key.lstrip("+")
+    if name in ("serve.api_key", "task.api_key"):  # before Hydra saves the command line
+        raise InputError(f"{name} would be saved with the run. Put the key in the variable {API_KEY_VARIABLE}.")
     check_text(name if equals else "An argument", value if equals else argument)
     if name in OPTION_KEYS and equals:  # past Hydra, which would not say why another option lacks the key
         return f"++{name}={value}"

@@ -1,5 +1,6 @@
 """A user's recording, in any format, rate and number of channels."""
 
+import io
 import os
 from typing import BinaryIO
 
@@ -44,6 +45,11 @@ def read_recording(key: str, recording: Recording, sample_rate: int, longest_sec
     return resample(audio, rate, sample_rate)
 
 
+def decode_recording(key: str, data: bytes, longest_seconds: float) -> tuple[np.ndarray, int]:
+    """A file's bytes as a `Recording`. It stops just past the limit, which `read_recording` then refuses."""
+    return _from_file(key, io.BytesIO(data), longest_seconds)[:2]
+
+
 def _from_samples(key: str, recording: tuple) -> tuple[np.ndarray, int]:
     audio = recording[0] if len(recording) == 2 else None
     if not isinstance(audio, np.ndarray) or audio.dtype.kind not in "fi" or audio.ndim not in (1, 2):
@@ -59,11 +65,12 @@ def _from_file(name: str, file: BinaryIO, longest_seconds: float) -> tuple[np.nd
     """Stops just past the limit. Also gives the length that the header states, if it does."""
     import soundfile
 
-    if not os.fstat(file.fileno()).st_size:
+    in_memory = isinstance(file, io.BytesIO)
+    if not (len(file.getbuffer()) if isinstance(file, io.BytesIO) else os.fstat(file.fileno()).st_size):
         raise InputError(f"{name} is empty. Give a WAV, FLAC, MP3 or Ogg file of speech.")
     blocks = [np.zeros(0, np.float32)]
     try:
-        with soundfile.SoundFile(file.fileno(), closefd=False) as sound:  # by its content, whatever its name says
+        with soundfile.SoundFile(file if in_memory else file.fileno(), closefd=False) as sound:  # by content, not name
             rate = sound.samplerate
             if not LOWEST_RATE <= rate <= HIGHEST_RATE:
                 raise InputError(f"{name} has a rate of {rate} Hz. Give one from {LOWEST_RATE} to {HIGHEST_RATE}.")

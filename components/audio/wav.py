@@ -1,4 +1,4 @@
-"""A WAV file that is written as its samples come."""
+"""16-bit PCM, and a WAV file that is written as its samples come."""
 
 import struct
 from pathlib import Path
@@ -18,7 +18,7 @@ class WavWriter:
         self._file.write(self._header())
 
     def write(self, audio: np.ndarray) -> None:
-        self._bytes += self._file.write(np.rint(audio * 32768).clip(-32768, 32767).astype("<i2").tobytes())
+        self._bytes += self._file.write(pcm16(audio))
 
     def close(self) -> None:
         if self._file.closed:
@@ -35,9 +35,19 @@ class WavWriter:
             file.write(header)
 
     def _header(self) -> bytes:
-        size, unknown, rate, block = self._bytes, 2**32 - 1, self._sample_rate, 2 * self._channels
-        layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, self._channels, rate, block * rate, block, 16)
-        if size <= MOST_BYTES:
-            return struct.pack("<4sI4s24s4sI", b"RIFF", 36 + size, b"WAVE", layout, b"data", size)
-        sizes = struct.pack("<4sIQQQI", b"ds64", 28, 72 + size, size, size // block, 0)
-        return struct.pack("<4sI4s36s24s4sI", b"RF64", unknown, b"WAVE", sizes, layout, b"data", unknown)
+        return wav_header(self._sample_rate, self._channels, self._bytes)
+
+
+def pcm16(audio: np.ndarray) -> bytes:
+    return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2").tobytes()
+
+
+def wav_header(rate: int, channels: int, size: int | None) -> bytes:
+    """For `size` bytes of samples, or for a stream, whose length nobody knows yet."""
+    unknown, block = 2**32 - 1, 2 * channels
+    layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, channels, rate, block * rate, block, 16)
+    if size is None or size <= MOST_BYTES:
+        whole, data = (unknown, unknown) if size is None else (36 + size, size)
+        return struct.pack("<4sI4s24s4sI", b"RIFF", whole, b"WAVE", layout, b"data", data)
+    sizes = struct.pack("<4sIQQQI", b"ds64", 28, 72 + size, size, size // block, 0)
+    return struct.pack("<4sI4s36s24s4sI", b"RF64", unknown, b"WAVE", sizes, layout, b"data", unknown)

@@ -39,7 +39,10 @@ def find_checkpoint(
                 f"{key} is '{checkpoint}', which is no folder. "
                 f"Give the folder that holds {files[0]}, or a hub id in the form owner/name."
             )
-        folder, failure = _download(key, checkpoint, revision, [*files, *optional]), CheckpointUnavailableError
+        folder = _cached(checkpoint, revision, files, optional) or _download(
+            key, checkpoint, revision, [*files, *optional]
+        )
+        failure = CheckpointUnavailableError
     missing = [name for name in files if not (folder / name).is_file()]
     if missing:
         raise failure(
@@ -79,6 +82,23 @@ def find_weight_files(
 
 def is_file_name(name: object) -> bool:
     return isinstance(name, str) and bool(name) and Path(name).name == name
+
+
+def _cached(hub_id: str, revision: str | None, files: Sequence[str], optional: Sequence[str]) -> Path | None:
+    """The hub's cache, if it has all the files, so that a restart never waits for a network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        found = try_to_load_from_cache(hub_id, files[0], revision=None if revision is None else str(revision))
+    except (OSError, ValueError):  # downloading says what is wrong
+        return None
+    if not isinstance(found, str):
+        return None
+    folder = Path(found).parents[len(Path(files[0]).parts) - 1]
+    whole = all((folder / name).is_file() for name in files)
+    # Optional files come in one download, so with weights here the rest are not on the hub.
+    asked = all((folder / name).is_file() for name in optional) or any(folder.glob("*.safetensors"))
+    return folder if whole and asked else None
 
 
 def _download(key: str, hub_id: str, revision: str | None, files: Sequence[str]) -> Path:

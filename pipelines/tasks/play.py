@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Play:
     """As `Generate`, through a sound device and at its pace. Music goes on until Ctrl-C."""
 
-    name = "play"
+    name, ends_by_interrupt = "play", True
     prompts: Mapping[str, str] = {}
 
     def __init__(self, *, device: str | int | None = None, midi_port: str | None = None) -> None:

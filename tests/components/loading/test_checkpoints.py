@@ -1,6 +1,6 @@
 import re
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 import torch
 
@@ -140,6 +140,21 @@ def test_a_hub_id_loads_from_the_hubs_cache_at_its_revision(checkpoint, tmp_path
         assert len(talker.generate(SpeechRequest("Hello.", max_frames=2)).codes) == 2
     with pytest.raises(CheckpointError, match="could not be fetched"):
         Qwen3TTS("someone/tiny", revision="v2")
+
+
+def test_cached_weights_are_opened_without_asking_the_hub_and_a_part_of_them_is_not(checkpoint, tmp_path, monkeypatch):
+    repository, asked = tmp_path / "hub" / "models--someone--tiny", []
+    for folder in ("snapshots", "refs"):
+        (repository / folder).mkdir(parents=True)
+    snapshot = checkpoint.rename(repository / "snapshots" / ("a" * 40))
+    (repository / "refs" / "main").write_text(snapshot.name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: asked.append(name) or snapshot)
+    assert (Talker("someone/tiny", device="cpu").speakers != [], asked) == (True, [])
+    (snapshot / "merges.txt").unlink()
+    with pytest.raises(CheckpointError, match=r"merges\.txt"):
+        Talker("someone/tiny", device="cpu")
+    assert asked == ["someone/tiny"]
 
 
 def test_every_size_comes_from_the_config(checkpoint):

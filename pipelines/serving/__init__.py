@@ -1,0 +1,1 @@
+"""`task=serve`: many callers on one pipeline, over HTTP and WebSockets."""

@@ -1,0 +1,179 @@
+"""The routes."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from stepgraph.components.errors import InputError
+from stepgraph.pipelines.dialogue.pipeline import Dialogue
+from stepgraph.pipelines.music.pipeline import Music
+from stepgraph.pipelines.pipeline import Pipeline
+from stepgraph.pipelines.serving.engine import Engine
+from stepgraph.pipelines.serving.guard import PAGE_PATH, VOICES_PATH, Guard
+from stepgraph.pipelines.serving.music_desk import MusicDesk
+from stepgraph.pipelines.serving.music_socket import MusicSocket
+from stepgraph.pipelines.serving.refusal import Refusal, parse_object
+from stepgraph.pipelines.serving.settings import Settings
+from stepgraph.pipelines.serving.speech_desk import SpeechDesk
+from stepgraph.pipelines.serving.speech_response import OWN_HEADERS, SpeechResponse
+from stepgraph.pipelines.serving.speech_socket import SpeechSocket
+from stepgraph.pipelines.serving.uploads import Uploads
+from stepgraph.pipelines.talker.pipeline import Talker
+
+MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; media-src blob:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+class Service:
+    """A pipeline and its ASGI `app`. Making it checks every setting, and `load` touches the device."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        inputs: Mapping[str, Any],
+        common: Mapping[str, Any],
+        rows: int | None,
+    ) -> None:
+        if not isinstance(pipeline, Talker | Dialogue | Music):
+            raise InputError(f"task=serve is for talker, dialogue and music, and this is pipeline={pipeline.name}.")
+        self.engine, self.has_key = Engine(pipeline, settings, rows), settings.api_key is not None
+        self.app = app = FastAPI(openapi_url=None, lifespan=self._watching, exception_handlers={HTTPException: _refuse})
+        self._desk: SpeechDesk | MusicDesk
+        if isinstance(pipeline, Music):
+            self._desk = MusicDesk(pipeline, inputs, common)
+            _add_music(app, self.engine, self._desk)
+        else:
+            self._desk = SpeechDesk(pipeline, settings, inputs, common)
+            _add_speech(app, self.engine, self._desk)
+            _add_voices(app, self.engine, self._desk)
+        _add_status(app, self.engine, self.has_key)
+        _add_page(app)
+        app.add_middleware(Guard, settings, self.engine.metrics)
+        if origins := settings.allowed_origins:  # outside the guard, since a browser's preflight has no key
+            app.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=OWN_HEADERS)
+
+    def load(self) -> None:
+        self._desk.prepare()
+        self.engine.load(self._desk.sample())
+
+    @asynccontextmanager
+    async def _watching(self, _: FastAPI) -> AsyncIterator[None]:
+        watch = asyncio.create_task(self.engine.watch())
+        yield
+        watch.cancel()
+
+
+async def _refuse(request: Request, error: Any) -> Response:
+    code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
+    response = Refusal(error.status_code, code, f"{error.detail.rstrip('.')}.").response()
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _add_speech(app: FastAPI, engine: Engine, desk: SpeechDesk) -> None:
+    @app.post("/v1/audio/speech")
+    async def speak(request: Request) -> Response:
+        body = parse_object(await request.body(), "The body")
+        engine.check_ready()
+        text = desk.checked_text("input", body.get("input"))
+        speech = await asyncio.to_thread(desk.read, body, "mp3") if desk.voices.are_cloned else desk.read(body, "mp3")
+        return SpeechResponse(engine, speech, text)
+
+    @app.websocket("/v1/audio/speech/stream")
+    async def speak_live(socket: WebSocket) -> None:
+        await SpeechSocket(socket, engine, desk).serve()
+
+
+def _add_voices(app: FastAPI, engine: Engine, desk: SpeechDesk) -> None:
+    uploads = Uploads(engine, desk.voices)
+
+    @app.get(VOICES_PATH)
+    def list_voices() -> dict[str, Any]:
+        return {"voices": [{"id": name, "name": name} for name in desk.voices.names()]}
+
+    @app.post(VOICES_PATH)
+    async def add_voice(request: Request) -> dict[str, Any]:
+        name = await uploads.receive(request)
+        return {
+            "id": name,
+            "name": name,
+            "object": "audio.voice",
+            "type": "audio_sample",
+            "created_at": int(time.time()),
+        }
+
+    @app.delete(VOICES_PATH + "/{name}")
+    def delete_voice(name: str) -> dict[str, Any]:
+        desk.voices.delete(name)
+        return {"id": name, "object": "audio.voice.deleted", "deleted": True}
+
+
+def _add_music(app: FastAPI, engine: Engine, desk: MusicDesk) -> None:
+    @app.websocket("/v1/audio/music/stream")
+    async def play(socket: WebSocket) -> None:
+        await MusicSocket(socket, engine, desk).serve()
+
+
+def _add_status(app: FastAPI, engine: Engine, has_key: bool) -> None:
+    pipeline = engine.pipeline
+    name = PurePath(pipeline._checkpoint).name or pipeline.name  # a folder's path is the server's own business
+    model = {"id": name, "name": name, "object": "model", "created": int(time.time()), "owned_by": "stepgraph"}
+    model["weights"] = "random" if pipeline._random_weights else "checkpoint"
+
+    def status(is_well: bool) -> Response:
+        about = {"status": engine.state, "pipeline": pipeline.name, "needs_key": has_key}
+        return JSONResponse(about, 200 if is_well else 503)
+
+    @app.api_route("/health", methods=["GET", "HEAD"])
+    async def health() -> Response:
+        return status(engine.state != "failed")
+
+    @app.api_route("/ready", methods=["GET", "HEAD"])
+    async def ready() -> Response:
+        return status(engine.state == "ready")
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [model]}
+
+    @app.get("/v1/models/{_:path}")
+    async def any_model() -> dict[str, Any]:
+        return model
+
+    @app.get("/v1/audio/models")
+    async def audio_models() -> dict[str, Any]:
+        return {"models": [model]}
+
+
+def _add_page(app: FastAPI) -> None:
+    folder = files("stepgraph.pipelines.serving") / "page"
+    contents = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in MEDIA_TYPES}
+
+    @app.get(PAGE_PATH + "{name}")
+    async def part(name: str) -> Response:
+        if name not in contents:
+            raise HTTPException(404)
+        return Response(contents[name], headers=PAGE_HEADERS, media_type=MEDIA_TYPES[PurePath(name).suffix])
+
+    @app.get("/")
+    async def page() -> Response:
+        return await part("index.html")

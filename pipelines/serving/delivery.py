@@ -1,0 +1,42 @@
+"""Getting a stream's sound to a caller who may be slow, or gone."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from stepgraph.components.audio.encoding import Encoder
+from stepgraph.pipelines.serving.engine import Call
+from stepgraph.pipelines.serving.refusal import Refusal
+
+MessageT = TypeVar("MessageT")
+
+
+async def encoded(call: Call, encoder: Encoder) -> AsyncIterator[bytes]:
+    """The first item comes with the first sound, even if the encoder still holds all of that back."""
+    async for chunk in call:
+        yield encoder.write(chunk.audio) if encoder.is_quick else await asyncio.to_thread(encoder.write, chunk.audio)
+    yield encoder.finish() if encoder.is_quick else await asyncio.to_thread(encoder.finish)
+
+
+def impatient(send: Callable[[MessageT], Awaitable[None]], seconds: float) -> Callable[[MessageT], Awaitable[None]]:
+    async def sending(message: MessageT) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                await send(message)
+        except TimeoutError:
+            raise Refusal(408, "timeout", f"The caller read nothing for {seconds:g} s.") from None
+
+    return sending
+
+
+async def first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Run them side by side until one ends, cancel the others, and raise what that one did."""
+    tasks = list(map(asyncio.create_task, work))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,92 @@
+"""The WebSocket for music: one stream, sent at the pace at which it plays, and steered while it does."""
+
+import asyncio
+import time
+from typing import Any
+
+from starlette.websockets import WebSocket
+
+from stepgraph.components.audio.wav import pcm16
+from stepgraph.components.errors import InputError, check_number
+from stepgraph.pipelines.music.changes import STYLE_KEYS
+from stepgraph.pipelines.music.request import MusicRequest
+from stepgraph.pipelines.serving.engine import Call, Engine
+from stepgraph.pipelines.serving.line import Line
+from stepgraph.pipelines.serving.music_desk import MusicDesk
+from stepgraph.pipelines.serving.refusal import Refusal
+from stepgraph.pipelines.serving.speech_desk import RANDOM_WEIGHTS
+
+USUAL_LEAD_MS, MOST_LEAD_MS = 120, 10_000
+
+
+class MusicSocket:
+    def __init__(self, socket: WebSocket, engine: Engine, desk: MusicDesk) -> None:
+        self._line, self._engine, self._desk = Line(socket, engine), engine, desk
+        self._opening: asyncio.Future[tuple[MusicRequest, float]] = asyncio.Future()  # and the lead in seconds
+        self._call: Call | None = None
+        self._playing, self._stopped = asyncio.Event(), False
+        self._style: dict[str, Any] = {}  # the newest that is not yet encoded
+        self._new_style = asyncio.Event()
+
+    async def serve(self) -> None:
+        handlers, line = {"start": self._start, "steer": self._steer, "stop": self._stop}, self._line
+        await line.run(lambda: line.listen(handlers), self._play, self._restyle, lambda: line.until_shutdown(bool))
+
+    async def _start(self, body: dict[str, Any]) -> None:
+        if self._opening.done():
+            raise InputError("The music has started already. Send steer, or open another socket.")
+        lead = USUAL_LEAD_MS if body.get("lead_ms") is None else body["lead_ms"]
+        check_number("lead_ms", lead, 0, MOST_LEAD_MS)
+        self._opening.set_result((self._desk.read(body), lead / 1000))
+
+    async def _steer(self, change: dict[str, Any]) -> None:
+        """Encoding a prompt takes a while, so notes go past it."""
+        if not self._opening.done():
+            raise InputError("The music has not started. Send start first.")
+        change = self._desk.controls(change)
+        await self._playing.wait()
+        assert self._call is not None
+        style = {key: change.pop(key) for key in STYLE_KEYS if key in change}
+        if change:
+            self._call.stream.steer(**change)
+        if style:
+            self._style = style
+            self._new_style.set()
+
+    async def _stop(self, _: dict[str, Any]) -> None:
+        self._stopped = True
+
+    async def _restyle(self) -> None:
+        while await self._new_style.wait():
+            self._new_style.clear()
+            assert self._call is not None
+            try:
+                await asyncio.to_thread(self._call.stream.steer, **self._style)
+            except Exception as error:
+                await self._line.report(error)
+
+    async def _play(self) -> None:
+        engine, idle = self._engine, self._engine.settings.idle_s
+        try:
+            request, lead = await asyncio.wait_for(self._opening, idle)
+        except TimeoutError:
+            raise Refusal(408, "timeout", f"No start came for {idle:g} s.") from None
+        async with engine.call(request) as self._call:
+            played_out = 0.0  # when the caller's sound will have been heard
+            async for chunk in self._call:
+                if not self._playing.is_set():
+                    self._playing.set()
+                    about = {"sample_rate": chunk.sample_rate, "channels": engine.pipeline.channels, "format": "pcm"}
+                    warnings = [RANDOM_WEIGHTS] * engine.pipeline._random_weights
+                    await self._line.tell("started", seed=request.seed, warnings=warnings, **about)
+                for change in chunk.changes:
+                    await self._line.tell("changed", change=change)
+                await self._line.play(pcm16(chunk.audio))
+                if self._stopped:
+                    break
+                now = time.perf_counter()
+                played_out = max(played_out, now - engine.pipeline.frame_seconds) if played_out else now
+                played_out += len(chunk.audio) / chunk.sample_rate
+                await asyncio.sleep(played_out - lead - now)
+            reason = self._call.stream.finish_reason or "cancelled"
+        await self._line.tell("done", finish_reason=reason, frames=self._call.frames)

@@ -1,0 +1,127 @@
+"""The server as a process: its socket, its signals and how it exits."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from types import FrameType
+
+import uvicorn
+
+from stepgraph.components.errors import InputError
+from stepgraph.pipelines.serving.app import Service
+from stepgraph.pipelines.serving.engine import WATCH_SECONDS
+from stepgraph.pipelines.serving.refusal import Aborted
+from stepgraph.pipelines.serving.settings import API_KEY_VARIABLE, Settings, is_loopback
+
+log = logging.getLogger(__name__)
+
+FAILED_SECONDS = 2.0  # for which /health tells of a failure before the process exits
+CLOSING_SECONDS = 2  # for the last bytes to leave
+KEEP_ALIVE_SECONDS = 75  # longer than clients' and proxies' own, so that they never reuse a closing connection
+
+
+class Server(uvicorn.Server):
+    """It answers /health while the model loads. The first signal drains it, and a second cuts that short."""
+
+    def __init__(self, service: Service) -> None:
+        settings = service.engine.settings
+        config = uvicorn.Config(
+            service.app,
+            log_config=None,
+            access_log=False,  # paths hold the names of voices
+            server_header=False,
+            ws_max_size=2 * settings.max_body_kb * 2**10,
+            ws_per_message_deflate=False,  # sound does not compress
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=CLOSING_SECONDS,
+        )
+        super().__init__(config)
+        self._service, self._engine, self._signals = service, service.engine, 0
+        self._socket = _listen(settings)
+        host, port = settings.host, self._socket.getsockname()[1]
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._loading = threading.Thread(target=self._load, name="stepgraph loading", daemon=True)
+        self._load_error: Exception | None = None
+        self._has_loaded, self._exit = False, os._exit  # or has failed to
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
+        logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes the bytes of a broken form
+        if not is_loopback(host) and not service.has_key:
+            log.warning(
+                "Anyone who can reach %s can use this server. Set %s to ask for a key.", self.url, API_KEY_VARIABLE
+            )
+
+    def run_to_end(self) -> None:
+        """Returns after a drain. A thread that is stuck or still loading can't be joined, so then it exits at once."""
+        with self._socket:
+            self.run([self._socket])
+        if self._engine.fault is not None:
+            print(f"error: {self._engine.fault}", file=sys.stderr, flush=True)
+        if self._engine.fault is not None or not self._has_loaded:
+            self._exit(int(self._engine.fault is not None))
+            return
+        self._engine.release()
+        if self._load_error is not None:
+            raise self._load_error
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._signals += 1
+        self.force_exit = self.should_exit
+
+    async def main_loop(self) -> None:
+        self._loading.start()
+        ending = asyncio.create_task(self._end_when_due())
+        await super().main_loop()
+        ending.cancel()
+
+    def _load(self) -> None:
+        print(f"loading; {self.url}/ready answers 200 once every graph is captured", flush=True)
+        try:
+            self._service.load()
+        except Exception as error:
+            self._has_loaded, self._load_error = True, error
+            return
+        self._has_loaded = True
+        shares, info = self._engine.shares, self._engine.pipeline.info
+        streams = f", {shares.streams} streams in real time" if self._engine.keeps_time else ""
+        print(f"ready at {self.url} on {info.device_name}: {shares.rows} rows{streams}", flush=True)
+
+    async def _end_when_due(self) -> None:
+        engine = self._engine
+        while not (self._signals or engine.fault or self._load_error):
+            await asyncio.sleep(WATCH_SECONDS)
+        engine.drain()
+        deadline = time.monotonic() + engine.settings.drain_s
+        while engine.is_busy and engine.fault is None and self._signals < 2 and time.monotonic() < deadline:
+            await asyncio.sleep(WATCH_SECONDS)
+        if engine.calls and engine.fault is None:
+            log.warning("%d stream(s) had not ended, and are broken off. serve.drain_s is the wait.", len(engine.calls))
+        engine.abort_all()
+        await asyncio.sleep(FAILED_SECONDS if engine.fault else 5 * WATCH_SECONDS)  # idle sockets say goodbye
+        if engine.fault is None and self._signals < 2:  # a slow reader may not have taken the last bytes yet
+            self.config.timeout_graceful_shutdown = max(round(deadline - time.monotonic()), CLOSING_SECONDS)
+        self.should_exit = True
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """Before the model loads, so that a port in use is known at once."""
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except (OSError, UnicodeError, TypeError) as error:
+        raise InputError(
+            f"Can't listen on serve.host={settings.host} serve.port={settings.port}: {error}. Choose another."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit these
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # closing waits for unsent bytes, which a stalled reader never takes
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2000 * settings.idle_s))
+    return listener
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A response that was broken off on purpose, or whose caller left, is no fault of the server's."""
+    aborted = isinstance(record.exc_info, tuple) and isinstance(record.exc_info[1], Aborted)
+    return not aborted and "ASGI callable returned without" not in record.getMessage()

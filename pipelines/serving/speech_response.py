@@ -1,0 +1,93 @@
+"""The answer to `POST /v1/audio/speech`."""
+
+import base64
+import json
+import secrets
+from contextlib import suppress
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from stepgraph.components.audio.encoding import FORMATS, Encoder
+from stepgraph.pipelines.serving.delivery import encoded, first_of, impatient
+from stepgraph.pipelines.serving.engine import Call, Engine
+from stepgraph.pipelines.serving.refusal import Refusal, refusal_for
+from stepgraph.pipelines.serving.speech_desk import Speech
+
+SEED, WARNING, FINISH_REASON = "X-Stepgraph-Seed", "X-Stepgraph-Warning", "X-Stepgraph-Finish-Reason"
+RATE, REQUEST_ID = "X-Sample-Rate", "X-Request-Id"
+OWN_HEADERS = (SEED, WARNING, FINISH_REASON, RATE, REQUEST_ID)
+
+
+class SpeechResponse(Response):
+    """Nothing is sent before the first sound, so an early failure has its own status. A hang-up cancels the request."""
+
+    def __init__(self, engine: Engine, speech: Speech, text: str) -> None:
+        super().__init__()
+        self._engine, self._speech, self._request = engine, speech, speech.saying(text)
+        self._begun = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hung_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        self._send = impatient(send, self._engine.settings.idle_s)
+        await first_of(self._respond(), hung_up())
+
+    async def _respond(self) -> None:
+        speech = self._speech
+        async with self._engine.call(self._request) as call:
+            try:
+                ending = await self._stream(
+                    call, Encoder(speech.response_format, speech.rate, speech.speed, speech.whole)
+                )
+            except Exception as error:
+                refusal = refusal_for(error)
+                if speech.as_events and self._begun and refusal.code != "timeout":
+                    with suppress(Refusal):
+                        await self._write(_event("error", **refusal.body))
+                raise refusal from None
+        await self._write(ending, last=True)
+
+    async def _stream(self, call: Call, encoder: Encoder) -> bytes:
+        """Returns the last bytes to send."""
+        speech = self._speech
+        async for data in encoded(call, encoder):
+            if speech.whole:
+                continue
+            if not self._begun:
+                await self._begin({})
+            if data:
+                await self._write(
+                    _event("speech.audio.delta", audio=base64.b64encode(data).decode()) if speech.as_events else data
+                )
+        reason = call.stream.finish_reason or "cancelled"
+        if speech.whole:
+            await self._begin({"Content-Length": str(len(data)), FINISH_REASON: reason})
+            return data
+        prompt = call.stream._prompt_positions
+        usage = {"input_tokens": prompt, "output_tokens": call.frames, "total_tokens": prompt + call.frames}
+        return _event("speech.audio.done", usage=usage, finish_reason=reason) if speech.as_events else b""
+
+    async def _begin(self, headers: dict[str, str]) -> None:
+        speech, self._begun = self._speech, True
+        headers |= {
+            "Content-Type": "text/event-stream" if speech.as_events else FORMATS[speech.response_format].media_type,
+            "Cache-Control": "no-store",
+            "X-Accel-Buffering": "no",  # nginx would hold the sound back
+            SEED: str(self._request.seed),
+            RATE: str(speech.rate),
+            REQUEST_ID: f"req_{secrets.token_hex(12)}",
+        }
+        headers |= {WARNING: "; ".join(speech.warnings)} if speech.warnings else {}
+        raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+
+    async def _write(self, data: bytes, last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+
+def _event(kind: str, **fields: Any) -> bytes:
+    return f"data: {json.dumps({'type': kind, **fields})}\n\n".encode()

@@ -1,0 +1,141 @@
+"""The names that callers can give as `voice`: a checkpoint's speakers, a folder of saved voices, and aliases."""
+
+import logging
+import os
+import re
+import threading
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stepgraph.components.audio.recording import decode_recording
+from stepgraph.components.errors import InputError, StepgraphError, brief, check_text
+from stepgraph.components.files import user_path
+from stepgraph.pipelines.serving.refusal import Refusal
+from stepgraph.pipelines.serving.settings import Settings
+from stepgraph.pipelines.sound import SoundPipeline
+from stepgraph.pipelines.talker.cloning import LONGEST_SECONDS
+from stepgraph.pipelines.talker.pipeline import Talker
+from stepgraph.pipelines.talker.voice import Voice
+
+log = logging.getLogger(__name__)
+
+DEFAULT, SUFFIX = "default", ".safetensors"
+OPENAI_NAMES = (
+    *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
+    *("marin", "nova", "onyx", "sage", "shimmer", "verse"),
+)
+NAME = re.compile(
+    r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w(?:[\w .-]{0,58}\w)?", re.IGNORECASE
+)  # a file's, anywhere
+CLONER_REMEDY = "Upload it to /v1/audio/voices, point it at a voice with serve.aliases, or choose from"
+LISTED_NAMES = 30  # in a message
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Voices:
+    """The folder is read anew for each request, so that replicas can share it, and the operator can add a file."""
+
+    def __init__(self, pipeline: SoundPipeline, settings: Settings, has_default: bool) -> None:
+        talker = pipeline if isinstance(pipeline, Talker) else None
+        self._cloner = talker if talker and talker._model.layout.kind == "base" else None
+        self._speakers = {_folded(name): name for name in (talker.speakers if talker else ())}
+        self._folder, self._most = user_path("serve.voices_dir", settings.voices_dir), settings.max_voices
+        self._has_default, self._writing = has_default, threading.Lock()
+        self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
+        if self._cloner and self._folder.exists() and not self._folder.is_dir():
+            raise InputError(f"serve.voices_dir is '{settings.voices_dir}', which is a file. Give a folder.")
+        self._check_aliases(settings.aliases or {})
+
+    @property
+    def are_cloned(self) -> bool:
+        return self._cloner is not None
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self._own_names(), *self._aliases]))
+
+    def fields_for(self, name: str) -> dict[str, Any]:
+        """What a request for this voice sets. `default`, and OpenAI's names until they are taken, set nothing."""
+        saved, wanted = self._saved(), _folded(name)
+        if wanted in OPENAI_NAMES and not any(wanted in names for names in (self._aliases, self._speakers, saved)):
+            wanted = DEFAULT
+        wanted = _folded(self._aliases.get(wanted, wanted))
+        if wanted in self._speakers:
+            return {"speaker": self._speakers[wanted]}
+        if wanted in saved:
+            return {"voice": self._load(saved[wanted])}
+        if wanted == DEFAULT and self._has_default:
+            return {}
+        known = ", ".join(self.names()[:LISTED_NAMES]) or "none yet"
+        remedy = CLONER_REMEDY if self.are_cloned else "Choose one of"
+        message = f"voice is {brief(name)}, which this server does not have. {remedy}: {known}."
+        raise Refusal(400, "voice_not_found", message, "voice")
+
+    def check_upload(self) -> None:
+        if self._cloner is None:
+            message = "This server's model can't clone. Serve a Qwen3-TTS Base checkpoint to upload voices."
+            raise Refusal(400, "cannot_clone", message)
+
+    def add(self, name: Any, recording: bytes, transcript: Any) -> str:
+        """It takes seconds of the CPU. With no transcript, the voice is the speaker's embedding alone."""
+        assert self._cloner is not None
+        check_text("name", name)
+        name = unicodedata.normalize("NFC", name.strip())
+        if not NAME.fullmatch(name) or _folded(name) == DEFAULT:
+            raise InputError(f"name is {brief(name)}. Give up to 60 letters and digits, with spaces or .-_ between.")
+        if transcript is not None:
+            check_text("ref_text", transcript)
+        with self._writing:
+            saved = self._saved()
+            if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
+                raise Refusal(409, "voice_exists", f"name is {brief(name)}, which is taken. Choose another.", "name")
+            if len(saved) >= self._most:
+                raise Refusal(409, "too_many_voices", f"The server holds its limit of {self._most} voices. Delete one.")
+            samples = decode_recording("audio_sample", recording, LONGEST_SECONDS)
+            voice = self._cloner.prepare_voice(samples, transcript or None, xvector_only=not transcript)
+            try:
+                voice.save(self._folder / f"{name}{SUFFIX}")
+            except StepgraphError:  # its message has the caller's name for the voice
+                raise StepgraphError(
+                    f"Can't write in {self._folder}. Free some space, or fix its permissions."
+                ) from None
+        return name
+
+    def delete(self, name: str) -> None:
+        path = self._saved().get(_folded(name))
+        if path is None:
+            raise Refusal(404, "voice_not_found", f"No uploaded voice is called {brief(name)}.", "voice")
+        path.unlink(missing_ok=True)
+
+    def _own_names(self) -> Sequence[str]:
+        saved = sorted(path.name.removesuffix(SUFFIX) for path in self._saved().values())
+        return [*[DEFAULT] * (self._has_default and not self._speakers), *self._speakers.values(), *saved]
+
+    def _saved(self) -> dict[str, Path]:
+        try:
+            names = os.listdir(self._folder) if self._cloner else []  # noqa: PTH208 (several times quicker)
+        except FileNotFoundError:
+            names = []
+        stems = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX) and not name.startswith("."))
+        return {_folded(stem): self._folder / f"{stem}{SUFFIX}" for stem in stems}
+
+    def _load(self, path: Path) -> Voice:
+        try:
+            return Voice.load(path)
+        except InputError:  # its message has a path of the server's
+            message = "voice is saved in a file that can't be read. Delete it, and upload it again."
+            raise Refusal(400, "voice_damaged", message, "voice") from None
+
+    def _check_aliases(self, aliases: Mapping[str, str]) -> None:
+        known = [*self._own_names(), *[DEFAULT] * self._has_default]
+        for name, target in aliases.items():
+            if _folded(target) in map(_folded, known):
+                continue
+            problem = f"serve.aliases points {brief(name)} at {brief(target)}, which is no voice"
+            if not self.are_cloned:
+                raise InputError(f"{problem}. Choose one of: {', '.join(dict.fromkeys(known))}.")
+            log.warning("%s until one is uploaded under that name.", problem)

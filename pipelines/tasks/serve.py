@@ -1,0 +1,45 @@
+"""`task=serve`."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from stepgraph.components.errors import InputError
+from stepgraph.pipelines.serving.settings import Settings
+
+if TYPE_CHECKING:
+    from stepgraph.pipelines.pipeline import Pipeline
+    from stepgraph.pipelines.serving.app import Service
+
+NEEDED = ("fastapi", "uvicorn", "websockets", "python_multipart", "prometheus_client", "av")
+
+
+def require_extra(task: str, modules: tuple[str, ...]) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f"task={task} needs {missing[0]}. Install the serve extra: `pip install '.[serve]'` in a clone."
+        )
+
+
+class Serve:
+    """Runs until a signal. It saves nothing, and logs nothing to W&B: its figures are at /metrics."""
+
+    def __init__(self) -> None:
+        require_extra("serve", NEEDED)
+
+    def open(
+        self,
+        pipeline: "Pipeline",
+        settings: Settings,
+        inputs: Mapping[str, Any],
+        common: Mapping[str, Any],
+        rows: int | None,
+    ) -> "Service":
+        from stepgraph.pipelines.serving.app import Service
+
+        return Service(pipeline, settings, inputs, common, rows)
+
+    def serve(self, service: "Service") -> None:
+        from stepgraph.pipelines.serving.process import Server
+
+        Server(service).run_to_end()

@@ -1,0 +1,194 @@
+"""Callers who leave, dawdle, crowd in or fail."""
+
+import gc
+import json
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+
+import httpx
+import pytest
+import torch
+
+from stepgraph.pipelines.job import UNBOUNDED
+from stepgraph.pipelines.serving import capacity
+from stepgraph.pipelines.serving.load_generator import Listener
+from tests.serving import FRAME_BYTES, TALKER, serving
+from tests.serving_soak import soak
+from tests.support import wait_until
+
+
+@pytest.fixture(scope="module")
+def two_rows(device):
+    with serving(
+        *TALKER, f"device={device}", "batch.rows=2", "serve.max_queue=2", "cache=windowed", "cache.window=64"
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def server(two_rows):
+    """Whatever a test does, the next request is whole, and sounds as it did before."""
+    before, shares, limits = two_rows.post(seed=1).content, two_rows.engine.shares, two_rows.engine.settings
+    yield two_rows
+    two_rows.engine.settings = limits
+    share(two_rows, **vars(shares))
+    two_rows.wait_until_idle()
+    assert (two_rows.post(seed=1).content, two_rows.http.get("/health").status_code) == (before, 200)
+
+
+def share(server, **changes):
+    server.engine.shares = replace(server.engine.shares, **changes)
+    server.loop.share(server.engine.shares)
+
+
+def jobs_of(server):
+    return [seat.job for seat in list(server.loop._seats.values())]
+
+
+def test_a_hang_up_in_mid_stream_frees_its_row_within_a_few_frames(server):
+    with server.slowed(), server.raw(2000) as connection:
+        connection.recv(1)
+        (job,) = jobs_of(server)
+        connection.close()
+        queued = job.queued
+        server.wait_until_idle()
+    assert job.queued <= queued + 5
+
+
+def test_a_hang_up_before_the_first_byte_frees_its_row(server):
+    held = threading.Event()
+    with server.before_frames(held.wait):
+        with server.raw(2000):
+            wait_until(lambda: jobs_of(server))
+            (job,) = jobs_of(server)
+        wait_until(lambda: not server.engine.calls)
+        held.set()
+        server.wait_until_idle()
+    assert job.queued <= 3
+
+
+def test_a_full_queue_is_refused_at_once_and_a_hang_up_in_it_makes_room(server):
+    refused = server.metric("errors_total", code="server_busy")
+    with server.slowed(), ExitStack() as stack:
+        for number in range(1, 5):
+            last = stack.enter_context(server.raw(2000))
+            wait_until(lambda n=number: (len(server.engine.calls), server.loop.rows_in_use) == (n, min(n, 2)))
+        began, response = time.monotonic(), server.post()
+        assert (response.status_code, response.headers["retry-after"], time.monotonic() - began < 2) == (429, "1", True)
+        assert response.json()["error"]["type"] == "rate_limit_error"
+        assert [server.metric(name) for name in ("rows_in_use", "streams_waiting")] == [2, 2]
+        last.close()
+        wait_until(lambda: server.metric("streams_waiting") == 1)
+    assert server.metric("errors_total", code="server_busy") == refused + 1
+
+
+def test_past_real_time_a_newcomer_is_refused_and_the_running_stream_has_the_device_alone(server):
+    share(server, streams=1)
+    server.engine.settings, sizes = replace(server.engine.settings, max_wait_s=0.2), set()
+    with server.before_frames(lambda: sizes.add(server.loop.rows_in_use)), server.raw(15000) as running:
+        running.recv(1)
+        assert server.post().json()["error"]["code"] == "server_busy"
+        assert len(jobs_of(server)) == 1
+    assert sizes == {1}
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "rows", "streams"), [({1: 10, 2: 16}, 2, 7), ({1: 40, 2: 70}, 1, 1), ({1: 90, 2: 95}, 2, UNBOUNDED)]
+)
+def test_the_limits_follow_the_devices_timing(two_rows, monkeypatch, caplog, step_ms, rows, streams):
+    monkeypatch.setattr(capacity, "_step_seconds", lambda pipeline, request, size, frames: step_ms[size] / 1000 - 1e-9)
+    shares = capacity.measure_shares(two_rows.pipeline, None, None)
+    assert (shares.rows, shares.streams, "too slow" in caplog.text) == (rows, streams, streams == UNBOUNDED)
+
+
+def test_the_timing_is_of_real_steps(two_rows):
+    with two_rows.slowed(0.1):
+        seconds = capacity._step_seconds(two_rows.pipeline, two_rows.server._service._desk.sample(), 2, 8)
+    assert 0.07 < seconds < 0.5
+
+
+def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dropped(server):
+    share(server, run_ahead=8)
+    server.engine.settings = replace(server.engine.settings, idle_s=1.5)
+    timeouts = server.metric("errors_total", code="timeout")
+    server.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    with server.raw(5000, sample_rate=192000):
+        wait_until(lambda: any(seat.paused for seat in list(server.loop._seats.values())))
+        (job,) = jobs_of(server)
+        assert len(server.post(4).content) == 4 * FRAME_BYTES
+        server.wait_until_idle()
+    server.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
+    assert (job.queued < 40, server.metric("errors_total", code="timeout")) == (True, timeouts + 1)
+
+
+def test_a_request_that_fails_before_its_sound_is_a_500_and_harms_no_other(server, monkeypatch, caplog):
+    expected = server.post(12, seed=2).content
+    with server.slowed(), server.streaming(12, seed=2) as bystander, monkeypatch.context() as patch:
+        patch.setattr(server.loop._maker, "admit", lambda *_: {}["".join(["Hello ", "there."])])
+        failed = server.post()
+        assert bystander.read() == expected
+    assert (failed.status_code, failed.json()["error"]["type"]) == (500, "server_error")
+    assert ("KeyError" in caplog.text, "Hello there." in caplog.text + failed.text) == (True, False)
+
+
+@pytest.mark.parametrize("fields", [{}, {"response_format": "mp3"}, {"stream_format": "sse"}], ids=str)
+def test_a_later_failure_breaks_off_the_stream(server, fields, caplog):
+    heard = b""
+    with server.slowed(), server.streaming(2000, **fields) as response:
+        assert response.status_code == 200
+        with server.loop._turn, server.loop.lane.active():
+            server.loop._maker.cache.storage.fill_(torch.nan)
+        with pytest.raises(httpx.RemoteProtocolError, match="incomplete"):  # noqa: PT012
+            for data in response.iter_bytes():
+                heard += data
+    if "stream_format" in fields:
+        assert "NaN" in json.loads(heard.split(b"data: ")[-1])["error"]["message"]
+        assert b"speech.audio.done" not in heard
+    assert (len(caplog.records), "NaN" in caplog.text) == (1, True)
+
+
+def test_a_body_over_the_limit_is_refused_whether_or_not_it_says_its_length(server):
+    large = json.dumps({"input": "a", "padding": "a" * 300_000}).encode()
+    for content in (large, iter([large[:1000], large[1000:]])):
+        response = server.http.post("/v1/audio/speech", content=content)
+        assert (response.status_code, "262144 bytes" in response.text) == (413, True)
+
+
+def test_a_player_with_no_buffer_starts_on_a_whole_frame_and_notes_a_gap():
+    listener = Listener(scheduled=10.0, bytes_per_second=48000)
+    for size, now in ((3000, 10.01), (840, 10.02), (3840, 10.09)):
+        listener.receive(size, now)
+    assert (round(listener.first_audio, 3), listener.ran_dry) == (0.02, False)
+    listener.receive(3840, 10.19)
+    assert listener.ran_dry
+
+
+def test_the_load_generator_reports_first_audio_and_the_underruns_of_a_slow_server(server, command, tmp_path):
+    late = server.metric("underruns_total")
+    with server.slowed(0.15), ThreadPoolExecutor(1) as pool:  # the command runs an event loop of its own
+        arguments = ("task=load", f"task.url={server.url}/v1", "task.rates=[3]", "task.seconds=0.8", "task.frames=4")
+        status, output, _ = pool.submit(command, *arguments, "seed=1", "hydra.run.dir=run").result()
+    report = json.loads((tmp_path / "run" / "load.json").read_text())
+    (figures,) = report["rates"]
+    assert (status, report["format_version"], "p95 ms" in output, figures["failed"]) == (0, 1, True, 0)
+    assert figures["underruns"] == figures["sent"] - figures["refused"] > 0
+    assert figures["first_audio_ms_p50"] > 150
+    assert server.metric("underruns_total") > late
+
+
+def test_mixed_cancelled_and_malformed_requests_leave_nothing_behind(server):
+    def kept():
+        """Thread pools fill up at their own pace, so this counts what a request makes."""
+        server.wait_until_idle()
+        gc.collect()
+        makers = ("stepgraph.", "av.", "starlette.", "uvicorn.", "_asyncio", "soxr")
+        return sum(str(type(each).__module__).startswith(makers) for each in gc.get_objects())
+
+    soak(server.port, 16, callers=2, frames=2)
+    before = kept()
+    assert soak(server.port, 120, callers=2, frames=2).keys() == {200, 400, 413, "left"}
+    wait_until(lambda: kept() - before < 15, seconds=10)  # a cancelled kind alone is 15 requests
