@@ -47,9 +47,9 @@ class Encoder:
 
     def __init__(self, name: str, rate: int, speed: float = 1.0, whole: bool = False) -> None:
         self._name, self._rate, self._whole, self._format = name, rate, whole, FORMATS[name]
+        self._container: Any = None
         self._stretcher = None if speed == 1 else _Stretcher(rate, speed)
         self._sink: Any = io.BytesIO() if whole else _Pipe()
-        self._container: Any = None
         self._samples = 0
         if name == "wav":
             self._sink.write(wav_header(rate, 1, None))
@@ -74,6 +74,11 @@ class Encoder:
             self._sink.seek(0)
             self._sink.write(wav_header(self._rate, 1, 2 * self._samples))
         return self._sink.getvalue() if self._whole else self._sink.take()
+
+    def __del__(self) -> None:
+        """PyAV's objects refer to each other, so an unfinished codec would keep its megabytes until a collection."""
+        if self._container is not None:
+            self._container.close()
 
     def _encode(self, audio: np.ndarray) -> None:
         if self._format.container is None:

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from stepgraph.components.audio.encoding import Encoder
@@ -10,12 +12,15 @@ from stepgraph.pipelines.serving.refusal import Refusal
 
 MessageT = TypeVar("MessageT")
 
+_ENCODING = ThreadPoolExecutor(4, "stepgraph encoding")  # apart from the threads that start requests
+
 
 async def encoded(call: Call, encoder: Encoder) -> AsyncIterator[bytes]:
     """The first item comes with the first sound, even if the encoder still holds all of that back."""
+    in_thread = partial(asyncio.get_running_loop().run_in_executor, _ENCODING)
     async for chunk in call:
-        yield encoder.write(chunk.audio) if encoder.is_quick else await asyncio.to_thread(encoder.write, chunk.audio)
-    yield encoder.finish() if encoder.is_quick else await asyncio.to_thread(encoder.finish)
+        yield encoder.write(chunk.audio) if encoder.is_quick else await in_thread(encoder.write, chunk.audio)
+    yield encoder.finish() if encoder.is_quick else await in_thread(encoder.finish)
 
 
 def impatient(send: Callable[[MessageT], Awaitable[None]], seconds: float) -> Callable[[MessageT], Awaitable[None]]:

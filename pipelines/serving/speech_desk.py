@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgraph.components.audio.encoding import FORMATS, check_rate
+from stepgraph.components.audio.encoding import FORMATS, Encoder, check_rate
 from stepgraph.components.errors import InputError, check_choice, check_flag, check_number, check_text
 from stepgraph.components.text.sentences import has_speech
 from stepgraph.pipelines.dialogue.pipeline import Dialogue
@@ -19,7 +19,7 @@ from stepgraph.pipelines.talker.pipeline import DEMO_VOICE, Talker
 from stepgraph.pipelines.talker.request import REFERENCE_KEYS, SpeechRequest
 from stepgraph.pipelines.talker.voice import Voice
 
-SAMPLE_TEXT = "Ready now."
+SAMPLE_TEXT, WARM_UP_RATE = "Ready now.", 24000
 SLOWEST, FASTEST = 0.25, 4.0
 NO_INSTRUCTIONS = "instructions were ignored: this checkpoint takes none"
 RANDOM_WEIGHTS = "the weights are random, so the sound is noise"
@@ -69,6 +69,8 @@ class SpeechDesk:
     def prepare(self) -> None:
         """Encode the operator's recordings once, so that no request reads a path or runs an encoder on the device."""
         pipeline, defaults = self._pipeline, self._defaults
+        for name in FORMATS:  # loading FFmpeg's libraries would hold up every stream
+            Encoder(name, WARM_UP_RATE, FASTEST).write(np.zeros(WARM_UP_RATE, np.float32))
         if isinstance(pipeline, Dialogue):
             pipeline._prefixes.hold(defaults)
             return

@@ -72,3 +72,11 @@ def test_a_speed_changes_the_length_and_keeps_the_pitch(speed, cuts):
     assert len(audio) == round(len(TONE) / speed)
     assert abs(pitch_of(audio) - PITCH) < 5
     assert np.abs(audio[-round(1500 / speed) - 500 :]).max() > 0.2  # the end is sound, not the silence that pushed it
+
+
+def test_an_encoder_that_is_dropped_unfinished_closes_its_file():
+    encoder = Encoder("opus", RATE)
+    encoder.write(TONE)
+    sink = encoder._sink
+    del encoder
+    assert sink.take()[:6] == b"OggS\x00\x04"  # the last page
