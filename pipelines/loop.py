@@ -189,7 +189,8 @@ class GenerationLoop:
         """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
         if len(self._seats) == 1:
             (seat,) = self._seats.values()
-            if seat.order.first_sound is None and seat.job.queued == seat.job.lag + 1:
+            steered = seat.job.conduct is not None  # such a stream opens with a silent frame
+            if seat.order.first_sound is None and seat.job.queued == seat.job.lag + 1 and not steered:
                 return 1
         return self.frames_ahead
 

@@ -65,6 +65,7 @@ class StreamingCodec:
                 for frames in reversed(self._lengths)
             }
             self._skim = _ChunkPass(decoder, kernels, policy, lane, 1, SKIM_FRAMES, True) if takes_context else None
+            decoder.reset(0)  # CUDA loads a kernel at its first launch, which no request should wait for
 
     @property
     def bytes_per_frame(self) -> float:

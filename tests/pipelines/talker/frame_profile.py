@@ -50,7 +50,7 @@ def main(overrides):
         parts, rate = list(kernels_of_a_frame(loop._maker._weights)), measure_bandwidth(loop.lane)
     events = (event for event in json.loads(trace)["traceEvents"] if event.get("cat") == "kernel")
     ends = sorted((event["ts"] + event["dur"], event["name"]) for event in events)
-    per_frame = len(ends) // REPLAYS
+    per_frame = round(len(ends) / REPLAYS)
     ends, fused = ends[-per_frame * (REPLAYS // 2) - 1 :], iter(parts * (REPLAYS // 2))
     totals = defaultdict(lambda: [0, 0, 0])
     for (before, _), (end, name) in pairwise(ends):
