@@ -11,7 +11,7 @@ import torch
 from stepgraph.components.cache.attention import attend_heads
 from stepgraph.components.cache.storage import CacheShape, KVCache, LayerCache
 from stepgraph.components.errors import InputError, check_integer
-from stepgraph.components.graph.placement import Placement, StreamedLayer
+from stepgraph.components.graph.placement import Placement, StreamedLayer, load_layers
 from stepgraph.components.graph.step import Segment
 from stepgraph.components.kernels.base import Kernels
 from stepgraph.components.models.language_model import LanguageModel
@@ -84,18 +84,19 @@ def _place(module: Any, shape: CacheShape, placement: Placement) -> list[Streame
     def sizes(tensors: Iterable[torch.Tensor]) -> list[int]:
         return [tensor.numel() * dtype_of(tensor).itemsize for tensor in tensors]
 
+    def move(tensors: Iterable[torch.Tensor], home: StreamedLayer | None) -> None:
+        for tensor in tensors:
+            if home is None:
+                tensor.data = tensor.to(shape.device, dtype_of(tensor))
+            else:
+                tensor.data = home.allocate(tensor.shape, dtype_of(tensor)).copy_(tensor)
+
     uses = [id(tensor) for _, tensor in module.named_parameters(remove_duplicate=False)]
     matrices = [[x for x in layer.parameters() if x.dim() > 1 and uses.count(id(x)) == 1] for layer in module.layers]
     streamable = set(map(id, chain(*matrices)))
     others = [tensor for tensor in chain(module.parameters(), module.buffers()) if id(tensor) not in streamable]
     placement.keep(sum(sizes(others)))
     streamed = placement.place([sizes(layer) for layer in matrices])
-    for tensors, home in zip([others, *matrices], [None, *streamed], strict=True):
-        for tensor in tensors:
-            if home is None:
-                tensor.data = tensor.to(shape.device, dtype_of(tensor))
-            else:
-                tensor.data = home.allocate(tensor.shape, dtype_of(tensor)).copy_(tensor)
-        if home is not None:
-            home.store()
+    move(others, None)
+    load_layers(streamed, lambda number, home: move(matrices[number], home))
     return streamed
