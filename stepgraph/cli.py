@@ -21,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from stepgraph.components.errors import StepgraphError, first_line
+from stepgraph.components.terminal import say
 from stepgraph.components.tracking.run_folder import unwritable
 from stepgraph.identity import Identity
 from stepgraph.job import leave_process_clean, record_failure, run_job
@@ -46,12 +47,12 @@ def main() -> None:
         with _terminating_as_interrupt():
             _launch()
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        say("interrupted", sys.stderr)
         sys.exit(130)
     except KNOWN_ERRORS as error:
         if full_error == "1":
             raise
-        print(f"error: {_explain(error)}", file=sys.stderr)
+        say(f"error: {_explain(error)}", sys.stderr)
         sys.exit(1)
     finally:
         sys.argv = arguments

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stepgraph.assemble import build, build_pipeline, build_requests, build_service
 from stepgraph.components.audio.export import check_export, export
 from stepgraph.components.errors import InputError, StepgraphError, check_flag
+from stepgraph.components.terminal import say
 from stepgraph.components.tracking.run_folder import AUDIO, TRACE, RunFolder
 from stepgraph.components.tracking.tracker import Tracker
 from stepgraph.identity import Identity, content_of, digest_of
@@ -37,12 +38,12 @@ def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> Non
         return
     tracker: Tracker = build(config, "logger")
     if hasattr(chosen, "run_alone"):
-        print(chosen.run_alone(output_dir, tracker))
+        say(chosen.run_alone(output_dir, tracker))
         return
     with build_pipeline(config, identity.typed_keys) as pipeline:
         path = chosen_path(config, output_dir if identity.in_sweep else None)
         if hasattr(chosen, "run_unloaded"):
-            print(chosen.run_unloaded(pipeline, config["input"], output_dir, path))
+            say(chosen.run_unloaded(pipeline, config["input"], output_dir, path))
             return
         record = _run_task(chosen, pipeline, config, identity, folder, path, started)
     _announce(record, output_dir, path, tracker, content_of(config))
@@ -97,14 +98,14 @@ def _announce(
     """The run is saved by now, so a failure here loses nothing."""
     from stepgraph.pipelines.tasks.record import summary_line, summary_of
 
-    print(summary_of(record, folder), flush=True)
+    say(summary_of(record, folder))
     if path is not None and record["audio_seconds"]:
         export(folder / AUDIO, path)
-        print(summary_line("copy", str(path)), flush=True)
+        say(summary_line("copy", str(path)))
     elif path is not None:
         log.warning("The run made no sound, so %s was not written.", path)
     if logged := tracker.log(folder, record, content):
-        print(summary_line("W&B", logged), flush=True)
+        say(summary_line("W&B", logged))
 
 
 def record_failure(config: dict[str, Any], identity: Identity, output_dir: Path, reason: str) -> None:

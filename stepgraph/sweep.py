@@ -13,6 +13,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from stepgraph.components.errors import StepgraphError
+from stepgraph.components.terminal import say
 from stepgraph.overrides import OPTION_KEYS, literal
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class SweepCallback(Callback):
         folder, name, planned = cls._running.pop()
         try:
             if runs := [run for run in find_runs([folder]) if run.sweep == name]:
-                print("\n" + publish(runs, folder, planned=planned), flush=True)
+                say("\n" + publish(runs, folder, planned=planned))
         except StepgraphError as error:
             log.warning("The sweep has no report: %s task=report rebuilds it.", error)
 

@@ -12,6 +12,7 @@ from types import FrameType
 import uvicorn
 
 from stepgraph.components.errors import InputError
+from stepgraph.components.terminal import say
 from stepgraph.pipelines.serving.app import Service
 from stepgraph.pipelines.serving.engine import WATCH_SECONDS
 from stepgraph.pipelines.serving.refusal import Aborted
@@ -59,7 +60,7 @@ class Server(uvicorn.Server):
         with self._socket:
             self.run([self._socket])
         if self._engine.fault is not None:
-            print(f"error: {self._engine.fault}", file=sys.stderr, flush=True)
+            say(f"error: {self._engine.fault}", sys.stderr)
         if self._engine.fault is not None or not self._has_loaded:
             self._exit(int(self._engine.fault is not None))
             return
@@ -78,7 +79,7 @@ class Server(uvicorn.Server):
         ending.cancel()
 
     def _load(self) -> None:
-        print(f"loading; {self.url}/ready answers 200 once every graph is captured", flush=True)
+        say(f"loading; {self.url}/ready answers 200 once every graph is captured")
         try:
             self._service.load()
         except Exception as error:
@@ -87,7 +88,7 @@ class Server(uvicorn.Server):
         self._has_loaded = True
         shares, info = self._engine.shares, self._engine.pipeline.info
         streams = f", {shares.streams} streams in real time" if self._engine.keeps_time else ""
-        print(f"ready at {self.url} on {info.device_name}: {shares.rows} rows{streams}", flush=True)
+        say(f"ready at {self.url} on {info.device_name}: {shares.rows} rows{streams}")
 
     async def _end_when_due(self) -> None:
         engine = self._engine

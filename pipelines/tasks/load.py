@@ -8,6 +8,7 @@ from typing import Any
 
 from stepgraph.components.errors import InputError, brief, check_integer, check_number, check_text
 from stepgraph.components.files import replacing
+from stepgraph.components.terminal import say
 from stepgraph.components.tracking.tracker import Tracker
 from stepgraph.pipelines.serving.settings import API_KEY_VARIABLE
 from stepgraph.pipelines.tasks.serve import require_extra
@@ -56,11 +57,11 @@ class Load:
 
         generator = LoadGenerator(self._url, os.environ.get(API_KEY_VARIABLE, "").strip(), **self._settings)
         report: dict[str, Any] = {"format_version": FORMAT_VERSION, **self._settings, "rates": []}
-        print("  ".join(heading.rjust(7) for heading in COLUMNS), flush=True)
+        say("  ".join(heading.rjust(7) for heading in COLUMNS))
         for rate in self._rates:
             report["rates"].append(figures := asyncio.run(generator.run(rate)))  # type: ignore[arg-type]
             cells = {heading: "-" if figures[key] is None else f"{figures[key]:g}" for heading, key in COLUMNS.items()}
-            print("  ".join(cell.rjust(max(len(heading), 7)) for heading, cell in cells.items()), flush=True)
+            say("  ".join(cell.rjust(max(len(heading), 7)) for heading, cell in cells.items()))
             with replacing(folder / REPORT) as draft:
                 draft.write_text(json.dumps(report, indent=2))
         return f"The ms are to first audio. Saved in {folder / REPORT}"

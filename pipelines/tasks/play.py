@@ -9,6 +9,7 @@ from typing import Any
 from stepgraph.components.audio.devices import DeviceLostError, Speaker, listening
 from stepgraph.components.audio.midi import Keyboard
 from stepgraph.components.errors import InputError, check_integer, check_text
+from stepgraph.components.terminal import say
 from stepgraph.pipelines.job import Chunk
 from stepgraph.pipelines.music.request import MusicRequest
 from stepgraph.pipelines.pipeline import Pipeline
@@ -51,7 +52,7 @@ class Play:
             @contextmanager
             def around(stream: Stream) -> Iterator[None]:
                 playing.append(stream)
-                print("playing; Ctrl-C ends and saves the take", flush=True)
+                say("playing; Ctrl-C ends and saves the take")
                 with closing_on_interrupt(stream):
                     yield
 

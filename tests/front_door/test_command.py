@@ -203,3 +203,16 @@ def test_every_public_name_exists_and_importing_the_command_loads_neither_torch_
     assert all(getattr(stepgraph, name).__name__ == name for name in stepgraph.__all__)
     check = "import sys, run; sys.exit(bool({'torch', 'wandb'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
+
+
+def test_a_reader_that_has_left_costs_a_sweep_no_job_copy_or_report(tmp_path):
+    """As with `| head`."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ["-m", *QUICK, "seed=1,2", f"hydra.sweep.dir={tmp_path}", "output.path=copy.flac"]
+    with os.fdopen(writer, "w") as unread:
+        run = subprocess.run([sys.executable, ROOT / "run.py", *arguments], cwd=tmp_path, stdout=unread)
+    assert run.returncode == 0
+    assert (len(results(tmp_path)), len(list(tmp_path.rglob("*.flac")))) == (2, 2)
+    assert (tmp_path / "report.html").is_file()
+    assert not list(tmp_path.rglob("failure.json"))
