@@ -1,10 +1,32 @@
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
 from tests.support import ROOT
+
+
+def report_for(card, *setups):
+    """The script checks the card's shared memory, and that every kernel waits if the card has PDL."""
+    pytest.importorskip("triton")
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.components.kernels.compile_real_shapes", card, *setups]
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared_memory():
+    """The talker and the song reach every kernel. The script's whole list takes minutes for each card."""
+    setups = ("cache=windowed", "pipeline=song")
+    kib, names = re.search(r"at most (\S+) of .*: (.*)", report_for("90", *setups)).groups()
+    assert set(names.split()) == {
+        *("project_few", "project_batch", "project_many", "attend_one", "attend_many", "attend_part", "merge_parts"),
+        *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),
+    }
+    assert float(kib) <= 99
 
 
 @pytest.mark.parametrize(
@@ -15,9 +37,4 @@ from tests.support import ROOT
     ],
 )
 def test_real_shapes_compile_for_a_small_card_within_its_shared_memory(card, setup, kernels):
-    """The script's whole list takes minutes for each card."""
-    pytest.importorskip("triton")
-    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.components.kernels.compile_real_shapes", card, setup]
-    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert (run.returncode, kernels in run.stdout) == (0, True), run.stdout + run.stderr
+    assert kernels in report_for(card, setup)
