@@ -38,7 +38,7 @@ ONE_TOKEN = {  # BLOCK_N, BLOCK_K, GROUPS, warps
     (1024, 4096, False): (1, 1024, 1, 4),
     (3072, 8192, False): (1, 1024, 1, 8),
 }
-ONE_TOKEN_INT8 = {
+ONE_TOKEN_INT8 = ONE_TOKEN | {
     (4096, 1024, False): (8, 256, 2, 2),
     (1024, 2048, False): (4, 512, 1, 2),
     (3072, 1024, True): (16, 256, 8, 8),
@@ -110,7 +110,7 @@ def choose(tokens: int, linear: Linear, gated: bool, element_bytes: int) -> Choi
         if found or tokens > FEW_TOKENS[element_bytes]:
             return _batch(tokens, shape, found)
     if linear.taps == 1 and tokens <= FEW_TOKENS[element_bytes]:
-        measured = TWO_TOKENS if tokens > 1 else ONE_TOKEN | ONE_TOKEN_INT8 if int8 else ONE_TOKEN
+        measured = TWO_TOKENS if tokens > 1 else ONE_TOKEN_INT8 if int8 else ONE_TOKEN
         return _few(shape, measured.get(shape))
     return _many(tokens, shape, element_bytes)
 
