@@ -85,11 +85,13 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
 
 def build_service(config: dict[str, Any]) -> "Service":
     """What `task=serve` runs, not yet loaded. It never falls back to random weights."""
-    task = build(config, "task")
+    build(config, "task")  # it names the extra that the import below needs
+    from stepgraph.pipelines.serving.app import Service
+
     _check_keys("serve", config.get("serve"), inspect.signature(Settings).parameters)
     settings = Settings(**config["serve"])
     pipeline = build_pipeline(config, typed_keys=CHECKPOINT_KEYS)
-    return task.open(pipeline, settings, config["input"], _common_keys(config), config["batch"].get("rows"))
+    return Service(pipeline, settings, config["input"], _common_keys(config), config["batch"].get("rows"))
 
 
 def _common_keys(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,12 +65,16 @@ def _from_file(name: str, file: BinaryIO, longest_seconds: float) -> tuple[np.nd
     """Stops just past the limit. Also gives the length that the header states, if it does."""
     import soundfile
 
-    in_memory = isinstance(file, io.BytesIO)
-    if not (len(file.getbuffer()) if isinstance(file, io.BytesIO) else os.fstat(file.fileno()).st_size):
+    if isinstance(file, io.BytesIO):
+        source: BinaryIO | int = file
+        size = len(file.getbuffer())
+    else:
+        source, size = file.fileno(), os.fstat(file.fileno()).st_size
+    if not size:
         raise InputError(f"{name} is empty. Give a WAV, FLAC, MP3 or Ogg file of speech.")
     blocks = [np.zeros(0, np.float32)]
     try:
-        with soundfile.SoundFile(file if in_memory else file.fileno(), closefd=False) as sound:  # by content, not name
+        with soundfile.SoundFile(source, closefd=False) as sound:  # by its content, whatever its name says
             rate = sound.samplerate
             if not LOWEST_RATE <= rate <= HIGHEST_RATE:
                 raise InputError(f"{name} has a rate of {rate} Hz. Give one from {LOWEST_RATE} to {HIGHEST_RATE}.")

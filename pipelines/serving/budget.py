@@ -32,14 +32,15 @@ class Budget:
                 card = self._card_bytes / GIGABYTE
                 raise InputError(f"serve.memory_gb is {memory_gb:g}, and the card has {card:.1f} GB. Lower it.")
             self.gigabytes = min(self.gigabytes, self._card_bytes / GIGABYTE)
-        self._pipeline, self._rows, self._margin = pipeline, rows, 0.0
+        self._pipeline, self._rows = pipeline, rows
         pipeline._rows = rows or (ENDLESS_ROWS if pipeline.command_frames else MOST_ROWS[self._device.type])
         if self.gigabytes is not None:
-            _fit(pipeline, rows, self.gigabytes, self._margin)
+            _fit(pipeline, rows, self.gigabytes, margin=0.0)
 
     def load(self) -> None:
         """Load the pipeline within the budget. If the estimate was too low, as for torch's kernels, it takes less."""
         self._enforce()
+        margin = 0.0  # bytes
         while True:
             try:
                 self._pipeline.load()
@@ -48,8 +49,8 @@ class Budget:
                 if self.gigabytes is None:
                     raise
             free_unused_memory()
-            self._margin += RETRY_SHARE * self.gigabytes * GIGABYTE
-            _fit(self._pipeline, self._rows, self.gigabytes, self._margin)
+            margin += RETRY_SHARE * self.gigabytes * GIGABYTE
+            _fit(self._pipeline, self._rows, self.gigabytes, margin)
             log.warning("That did not fit in %.3g GB. Trying again with %d rows.", self.gigabytes, self._pipeline._rows)
 
     def _enforce(self) -> None:
@@ -65,13 +66,9 @@ class Budget:
 
 def _fit(pipeline: SoundPipeline, rows: int | None, gigabytes: float, margin: float) -> None:
     """Where there is no room for each row's whole cache, the rows share a pool of positions, if the pipeline can."""
-    (weights, scratch), cache, capacity = (
-        pipeline._memory_needed(),
-        pipeline._cache_bytes_per_row(),
-        pipeline._cache.limit,
-    )
-    pools = pipeline._can_pool and capacity is not None
-    share = cache * min(USUAL_POSITIONS / capacity, 1) if pools and capacity else cache
+    weights, scratch = pipeline._memory_needed()
+    cache, capacity = pipeline._cache_bytes_per_row(), pipeline._cache.limit
+    share = cache * min(USUAL_POSITIONS / capacity, 1) if pipeline._can_pool and capacity else cache
     fixed = margin + weights + (CONTEXT_BYTES + WORKING_BYTES) * (pipeline.device.type == "cuda")
 
     def needed(count: int) -> float:

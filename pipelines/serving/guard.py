@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepgraph.components.errors import brief
+from stepgraph.pipelines.serving.line import POLICY_VIOLATION
 from stepgraph.pipelines.serving.metrics import ServerMetrics
 from stepgraph.pipelines.serving.refusal import Aborted, Refusal, refusal_for
 from stepgraph.pipelines.serving.settings import Settings, is_loopback
@@ -19,7 +20,6 @@ OPEN_PATHS = ("/", "/health", "/ready")  # and the page's files
 PAGE_PATH, VOICES_PATH = "/page/", "/v1/audio/voices"
 KEY_PROTOCOL = "key."  # then the key in base64url: a browser's WebSocket can set no header, and a URL gets logged
 DOCKER_HOST = "host.docker.internal"
-POLICY_VIOLATION = 1008
 
 
 class Guard:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from stepgraph.components.errors import InputError, StepgraphError, brief
-from stepgraph.pipelines.music.changes import KEYS, NEGATIVES, STYLE_KEYS
+from stepgraph.pipelines.music.changes import KEYS, STYLE_KEYS
 from stepgraph.pipelines.music.pipeline import OPENING_KEYS, Music
 from stepgraph.pipelines.music.request import MusicRequest
-from stepgraph.pipelines.serving.fields import common_fields
+from stepgraph.pipelines.serving.fields import common_fields, given
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +42,10 @@ class MusicDesk:
             log.warning("Callers can give style_tokens, but no prompts: %s", error)
 
     def read(self, body: Mapping[str, Any]) -> MusicRequest:
-        controls = self.controls({key: body[key] for key in OPENING_KEYS if body.get(key) is not None})
+        controls = self.controls(given(body, *OPENING_KEYS))
         no_style: dict[str, Any] = {"style_tokens": None} if controls.keys() & set(STYLE_KEYS) else {}
         guidance = body.get("guidance") or {}
-        if not isinstance(guidance, Mapping) or guidance.keys() - {*NEGATIVES, "tokens"}:
+        if not isinstance(guidance, Mapping) or guidance.keys() - set(Music.grouped_keys["guidance"]):
             raise InputError(f"guidance is {brief(guidance)}. Give an object with any of: style, notes, tokens.")
         scales = {f"guidance_{key}": value for key, value in guidance.items()}
         return replace(self._defaults, **no_style | controls | scales | common_fields(body, self._pipeline._sampler))

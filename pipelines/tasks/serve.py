@@ -1,14 +1,11 @@
 """`task=serve`."""
 
-from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stepgraph.components.errors import InputError
-from stepgraph.pipelines.serving.settings import Settings
 
 if TYPE_CHECKING:
-    from stepgraph.pipelines.pipeline import Pipeline
     from stepgraph.pipelines.serving.app import Service
 
 NEEDED = ("fastapi", "uvicorn", "websockets", "python_multipart", "prometheus_client", "av")
@@ -26,18 +23,6 @@ class Serve:
 
     def __init__(self) -> None:
         require_extra("serve", NEEDED)
-
-    def open(
-        self,
-        pipeline: "Pipeline",
-        settings: Settings,
-        inputs: Mapping[str, Any],
-        common: Mapping[str, Any],
-        rows: int | None,
-    ) -> "Service":
-        from stepgraph.pipelines.serving.app import Service
-
-        return Service(pipeline, settings, inputs, common, rows)
 
     def serve(self, service: "Service") -> None:
         from stepgraph.pipelines.serving.process import Server
