@@ -32,13 +32,20 @@ CLOSED = "The pipeline was closed before this request finished."
 
 
 class GenerationLoop:
-    """`explain` turns what a turn raised into the error that its requests get."""
+    """`explain` turns what a turn raised into the error that its requests get. `silent_frames` open every stream."""
 
     def __init__(
-        self, parts: Parts, policy: GraphPolicy, lane: Lane, sample_rate: int, explain: Callable[[Exception], Exception]
+        self,
+        parts: Parts,
+        policy: GraphPolicy,
+        lane: Lane,
+        sample_rate: int,
+        silent_frames: int,
+        explain: Callable[[Exception], Exception],
     ) -> None:
         self._maker, self._renderer, self._rows = parts.maker, parts.renderer, parts.maker.rows
         self.parts, self.lane, self._sample_rate, self._explain = parts, lane, sample_rate, explain
+        self._frames_to_sound = silent_frames + 1
         shares = Shares(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
         self._seating = Seating(shares, self._maker.cache.pool_positions)
         self._seats = self._seating.seats
@@ -189,8 +196,7 @@ class GenerationLoop:
         """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
         if len(self._seats) == 1:
             (seat,) = self._seats.values()
-            steered = seat.job.conduct is not None  # such a stream opens with a silent frame
-            if seat.order.first_sound is None and seat.job.queued == seat.job.lag + 1 and not steered:
+            if seat.order.sounded_frames < self._frames_to_sound == seat.job.queued - seat.job.lag:
                 return 1
         return self.frames_ahead
 

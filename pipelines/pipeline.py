@@ -309,7 +309,7 @@ class Pipeline(ABC, Generic[RequestT]):
             parts = self._build(with_adjustment(kernels, self._sampler), dtype, lane, placement)
             for notice in placement.notices:
                 log.warning(notice)
-        loop = GenerationLoop(parts, self._graph, lane, self.sample_rate, self._explainer())
+        loop = GenerationLoop(parts, self._graph, lane, self.sample_rate, self.silent_frames, self._explainer())
         devices.synchronize(self.device)
         self._info = PipelineInfo(
             checkpoint=self._checkpoint,

@@ -62,9 +62,9 @@ def test_between_its_steps_the_loop_launches_nothing_that_loading_has_not(family
     assert running.names - loading.names == set()
 
 
-@pytest.mark.parametrize(("family", "frames_queued"), [("talker", 1), ("dialogue", 1), ("music", 3)])
+@pytest.mark.parametrize(("family", "frames_queued"), [("talker", 1), ("dialogue", 1), ("music", 2)])
 def test_no_frame_is_queued_beside_a_lone_requests_first_sound(family, frames_queued, monkeypatch):
-    """Music's first frame is silent, so two more are queued by the time it is handed over."""
+    """Music's first frame is silent, so its second is the one that counts."""
     config, queued = config_of(family), []
     with build_pipeline(config, ()) as pipeline:
         loop = pipeline.load()._loop
@@ -76,4 +76,4 @@ def test_no_frame_is_queued_beside_a_lone_requests_first_sound(family, frames_qu
 
         monkeypatch.setattr(loop, "_deliver", watched_deliver)
         pipeline.generate(build_requests(config, pipeline, {})[0])
-    assert queued[0] == frames_queued
+    assert queued[pipeline.silent_frames] == frames_queued
