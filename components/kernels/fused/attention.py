@@ -11,7 +11,9 @@ from stepgraph.components.kernels.fused.attention_parts import (
     HIDDEN,
     SPAN_ARGUMENTS,
     first_index,
+    load_pairs,
     load_past,
+    load_sink,
     mix,
     own_part,
     past_of,
@@ -22,7 +24,7 @@ from stepgraph.components.kernels.fused.attention_parts import (
     rotated,
     sink_of,
 )
-from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import keep_above, release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
@@ -37,6 +39,8 @@ def attend_one(
     head, row = tl.program_id(0), tl.program_id(1)
     kv_head = head // (HEADS // KV_HEADS)
     d, t = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, BLOCK_T)[:, None]
+    COPIES: tl.constexpr = BLOCK_T if ONE_BLOCK else 1  # a copy of the token for each position saves layout conversions
+    own_d, is_first = tl.broadcast_to(d, (COPIES, BLOCK_D)), tl.arange(0, COPIES)[:, None] == 0
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
     position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
     seen, past = past_of(position, position, pinned, capacity, window, reach)
@@ -46,23 +50,26 @@ def attend_one(
     turned = rope_start_of(position, rope_starts, row)
     query_own, query_partner = rope_factors(turned, frequencies, query_gain, d, D)
     key_own, key_partner = rope_factors(turned, frequencies, key_gain, d, D)
-    place = ring_index(position, pinned, capacity) * D + d
+    place, own_sink = ring_index(position, pinned, capacity) * D + own_d, load_sink(sink, kv_head, d, KV_HEADS, D)
+    keep_above()
     wait_for_inputs(PDL)
 
     qkv += row * (HEADS + 2 * KV_HEADS) * D
-    value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
-    query = rotated(qkv + head * D, d < D, query_own, query_partner, eps, d, D, query_gain is not None) * scale
-    key = rotated(qkv + (HEADS + kv_head) * D, d < D, key_own, key_partner, eps, d, D, key_gain is not None)
-    key = key.to(value.dtype)
+    value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + own_d, d < D, other=0.0)
+    query, key = load_pairs(qkv + head * D, d < D, own_d, D), load_pairs(qkv + (HEADS + kv_head) * D, d < D, own_d, D)
+    keep_above()
+    query = rotated(query, query_own, query_partner, eps, D, query_gain is not None) * scale
+    key = rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
 
-    own_score, own_value = own_part(query, key, value, sink, kv_head, d, KV_HEADS, D)
+    own_score, own_value = own_part(query, key, value, own_sink)
     out += (row * HEADS + head) * D
     if ONE_BLOCK:  # too little work to repay the set-up of tensor cores
-        scores = tl.where(t < seen, tl.sum(first_keys.to(tl.float32) * query, 1, keep_dims=True), HIDDEN)
-        best = tl.maximum(own_score, tl.max(scores, 0, keep_dims=True))
-        weights, own_weight = tl.exp(scores - best), tl.exp(own_score - best)
-        mixed = own_weight * own_value + tl.sum(weights * first_values.to(tl.float32), 0, keep_dims=True)
-        tl.store(out + d, mixed / (own_weight + tl.sum(weights, 0, keep_dims=True)), d < D)
+        is_own = t == seen  # the window counts the token too, so that row is free
+        scores = tl.sum(first_keys.to(tl.float32) * query, 1, keep_dims=True)
+        scores = tl.where(t < seen, scores, tl.where(is_own, own_score, HIDDEN))
+        weights = tl.exp(scores - tl.max(scores, 0, keep_dims=True))
+        mixed = tl.sum(weights * tl.where(is_own, own_value, first_values.to(tl.float32)), 0, keep_dims=True)
+        tl.store(out + own_d, mixed / tl.sum(weights, 0, keep_dims=True), is_first & (d < D))
     else:  # tl.dot takes 16 queries or more, so this one is repeated
         copy, across = tl.arange(0, 16)[:, None], tl.arange(0, BLOCK_T)[None, :]
         queries = tl.broadcast_to(query, (16, BLOCK_D)).to(value.dtype)
@@ -74,7 +81,7 @@ def attend_one(
             best, total, mixed = mix(queries, past_keys, past_values, block + across < seen, best, total, mixed)
         tl.store(out + copy * D + d, mixed / total, (copy == 0) & (d < D))
 
-    writes = (d < D) & real & (head % (HEADS // KV_HEADS) == 0)
+    writes = is_first & (d < D) & real & (head % (HEADS // KV_HEADS) == 0)
     tl.store(keys + place, key, writes)
     tl.store(values + place, value, writes)
 
@@ -111,9 +118,9 @@ def attend_many(
     new_keys, new_values = qkv + (HEADS + kv_head) * D, qkv + (HEADS + KV_HEADS + kv_head) * D
     real = (q < count) & (d < D)
     value = tl.load(new_values + q * TOKEN + d, real, other=0.0)
-    query = rotated(qkv + q * TOKEN + head * D, real, own, partner, eps, d, D, query_gain is not None) * scale
-    key = rotated(new_keys + q * TOKEN, real, key_own, key_partner, eps, d, D, key_gain is not None)
-    query, key = query.to(value.dtype), key.to(value.dtype)
+    query, key = load_pairs(qkv + q * TOKEN + head * D, real, d, D), load_pairs(new_keys + q * TOKEN, real, d, D)
+    query = (rotated(query, own, partner, eps, D, query_gain is not None) * scale).to(value.dtype)
+    key = rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
     if head % (HEADS // KV_HEADS) == 0:
         place = ring_index(start + q, pinned, capacity) * D + d
         tl.store(keys + place, key, real)
@@ -122,7 +129,7 @@ def attend_many(
     best = tl.full((BLOCK_Q, 1), HIDDEN, tl.float32)
     total, mixed = tl.zeros((BLOCK_Q, 1), tl.float32), tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
     if sink is not None:
-        best, sink_value = sink_of(query, sink, kv_head, d, KV_HEADS, D)
+        best, sink_value = sink_of(query, load_sink(sink, kv_head, d, KV_HEADS, D))
         total, mixed = total + 1, mixed + sink_value
     visible = _sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, reach)
     best, total, mixed = mix(query, key, value, visible, best, total, mixed)
@@ -130,7 +137,8 @@ def attend_many(
         j = block + tl.arange(0, BLOCK_Q)
         mask = (j[:, None] < count) & (d < D)
         key_own, key_partner = rope_factors(turned + j[:, None], frequencies, key_gain, d, D)
-        earlier = rotated(new_keys + j[:, None] * TOKEN, mask, key_own, key_partner, eps, d, D, key_gain is not None)
+        pairs = load_pairs(new_keys + j[:, None] * TOKEN, mask, d, D)
+        earlier = rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
         near = _sees(start + q, start + j[None, :], pinned, window, reach)
         best, total, mixed = mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)

@@ -30,28 +30,42 @@ def rope_factors(positions, frequencies, gain, d, D: tl.constexpr):
 
 
 @triton.jit
-def rotated(heads, mask, own, partner, eps, d, D: tl.constexpr, NORM: tl.constexpr):
-    x = tl.load(heads + d, mask, other=0.0).to(tl.float32)
-    y = x * own + tl.load(heads + (d + D // 2) % D, mask, other=0.0).to(tl.float32) * partner
+def load_pairs(heads, mask, d, D: tl.constexpr):
+    """Each element, and its partner."""
+    return tl.load(heads + d, mask, other=0.0), tl.load(heads + (d + D // 2) % D, mask, other=0.0)
+
+
+@triton.jit
+def rotated(pairs, own, partner, eps, D: tl.constexpr, NORM: tl.constexpr):
+    x = pairs[0].to(tl.float32)
+    y = x * own + pairs[1].to(tl.float32) * partner
     if NORM:
         y *= tl.rsqrt(tl.sum(x * x, 1, keep_dims=True) / D + eps)
     return y
 
 
 @triton.jit
-def sink_of(query, sink, kv_head, d, KV_HEADS: tl.constexpr, D: tl.constexpr):
-    """The sink's score for each query, and its value."""
-    key = tl.load(sink + kv_head * D + d, d < D, other=0.0).to(tl.float32)
-    value = tl.load(sink + (KV_HEADS + kv_head) * D + d, d < D, other=0.0).to(tl.float32)
-    return tl.sum(query.to(tl.float32) * key, 1, keep_dims=True), value
+def load_sink(sink, kv_head, d, KV_HEADS: tl.constexpr, D: tl.constexpr):
+    """Its key and its value, or an empty tuple."""
+    parts = ()
+    if sink is not None:
+        for part in tl.static_range(2):
+            parts += (tl.load(sink + (part * KV_HEADS + kv_head) * D + d, d < D, other=0.0).to(tl.float32),)
+    return parts
 
 
 @triton.jit
-def own_part(query, key, value, sink, kv_head, d, KV_HEADS: tl.constexpr, D: tl.constexpr):
+def sink_of(query, sink):
+    """The loaded sink's score for each query, and its value."""
+    return tl.sum(query.to(tl.float32) * sink[0], 1, keep_dims=True), sink[1]
+
+
+@triton.jit
+def own_part(query, key, value, sink):
     """A token's score for itself and its value in float32, merged with any sink's as if they were one position."""
     score, mixed = tl.sum(query * key.to(tl.float32), 1, keep_dims=True), value.to(tl.float32)
-    if sink is not None:
-        sink_score, sink_value = sink_of(query, sink, kv_head, d, KV_HEADS, D)
+    if len(sink) > 0:
+        sink_score, sink_value = sink_of(query, sink)
         mixed += tl.sigmoid(sink_score - score) * (sink_value - mixed)
         score = tl.maximum(score, sink_score) + tl.log(1 + tl.exp(-tl.abs(score - sink_score)))
     return score, mixed

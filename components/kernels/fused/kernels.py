@@ -13,6 +13,7 @@ from stepgraph.components.graph.recording import launch
 from stepgraph.components.kernels.base import Activation
 from stepgraph.components.kernels.fused import attention as attention_kernels
 from stepgraph.components.kernels.fused import (
+    few_tokens,
     long_pass,
     projection,
     projection_tiles,
@@ -67,30 +68,18 @@ class FusedKernels:
         gated = activation == "swiglu"
         rows, steps = len(x), x.shape[1] - linear.reach
         tokens, outputs, inputs = rows * steps, linear.outputs // (1 + gated), linear.inputs
-        choice = projection_tiles.choose(tokens, linear, gated, x.element_size())
+        choice = projection_tiles.choose(tokens, x, linear, gated)
         kind, tile = choice.kernel, choice.tile
         if norm is not None and (norm.shift is not None or choice.norm_first):  # only RMS norm folds into the product
             x, norm = self.normalize(x, norm), None
         if out is None:
             out = x.new_empty(rows, steps, outputs)
         gain, eps = (None, 0.0) if norm is None else (norm.gain, norm.eps)
-        early = int(choice.early and (settled or accumulate or activation is not None))
-        operands = (
-            x,
-            linear.weight,
-            linear.scale,
-            linear.bias,
-            gain,
-            out,
-            eps,
-            *x.stride()[:2],
-            *out.stride()[:2],
-            early,
-        )
+        operands = (x, linear.weight, linear.scale, linear.bias, gain, out, eps, *x.stride()[:2], *out.stride()[:2])
         columns = cdiv(outputs, tile["BLOCK_N"])
         if kind == "few":
-            sizes = (rows, steps, outputs, inputs)
-            self._launch(projection.project_few, (columns,), *operands, *sizes, activation, accumulate, **tile)
+            early, sizes = int(settled or accumulate or activation is not None), (rows, steps, outputs, inputs)
+            self._launch(few_tokens.project_few, (columns,), *operands, early, *sizes, activation, accumulate, **tile)
             return out
         extent, blocks = (tokens, steps, outputs, inputs), cdiv(tokens, tile["BLOCK_M"])
         kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.attention_parts import rope_factors, rotated
+from stepgraph.components.kernels.fused.attention_parts import load_pairs, rope_factors, rotated
 from stepgraph.components.kernels.fused.ordering import wait_for_inputs
 
 
@@ -31,10 +31,11 @@ def place_heads(
     wait_for_inputs(PDL)
     qkv += q * (HEADS + 2 * KV_HEADS) * D
     for head in range(HEADS):
-        query = rotated(qkv + head * D, real, own, partner, eps, d, D, query_gain is not None)
+        query = rotated(load_pairs(qkv + head * D, real, d, D), own, partner, eps, D, query_gain is not None)
         tl.store(queries + (head * steps + q) * D + d, query, real)
     for head in range(KV_HEADS):
         place = (head * (known + steps) + known + q) * D + d
-        key = rotated(qkv + (HEADS + head) * D, real, key_own, key_partner, eps, d, D, key_gain is not None)
+        pairs = load_pairs(qkv + (HEADS + head) * D, real, d, D)
+        key = rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         tl.store(keys + place, key, real)
         tl.store(values + place, tl.load(qkv + (HEADS + KV_HEADS + head) * D + d, real), real)

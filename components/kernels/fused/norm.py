@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import keep_above, release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=["steps"])
@@ -15,12 +15,15 @@ def normalize(
     release_next(True, PDL)
     row, step, w = tl.program_id(0) // steps, tl.program_id(0) % steps, tl.arange(0, BLOCK_W)
     gains = tl.load(gain + w, w < WIDTH, other=0.0).to(tl.float32)
+    if shift is not None:
+        shifts = tl.load(shift + w, w < WIDTH, other=0.0).to(tl.float32)
     target = out + row * out_row_stride + step * out_step_stride + w
     wait_for_inputs(PDL)
 
     v = tl.load(x + row * x_row_stride + step * x_step_stride + w, w < WIDTH, other=0.0).to(tl.float32)
     y = tl.load(target, w < WIDTH, other=0.0).to(tl.float32) if ACCUMULATE else tl.zeros((BLOCK_W,), tl.float32)
+    keep_above()
     if shift is not None:
-        y += tl.load(shift + w, w < WIDTH, other=0.0).to(tl.float32)
+        y += shifts
         v = tl.where(w < WIDTH, v - tl.sum(v) / WIDTH, 0.0)
     tl.store(target, y + v * gains * tl.rsqrt(tl.sum(v * v) / WIDTH + eps), w < WIDTH)

@@ -14,6 +14,12 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+IDLE_LOOP = tl.constexpr(  # it never turns, but the assembler can't know that
+    "{ .reg .pred p; mov.u32 $0, %dynamic_smem_size; setp.eq.s32 p, $0, -1; "
+    "AGAIN: @p nanosleep.u32 0; @p bra.uni AGAIN; }"
+)
+
 
 @triton.jit
 def release_next(early, PDL: tl.constexpr):
@@ -28,3 +34,13 @@ def wait_for_inputs(PDL: tl.constexpr):
     if PDL:
         gdc_wait()
         gdc_launch_dependents()
+
+
+@triton.jit
+def keep_above():
+    """Keep the assembler from putting off what is above. It moves work past a barrier or the wait, but not past a loop.
+
+    To save registers it would put each load just before its use, where it costs a trip to L2 of its own.
+    """
+    if not INTERPRETED:
+        tl.inline_asm_elementwise(IDLE_LOOP, "=r", [], tl.int32, is_pure=False, pack=1)

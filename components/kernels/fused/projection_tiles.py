@@ -7,6 +7,7 @@ than the rule. What counts there is less a kernel's own speed than the registers
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from triton import cdiv, next_power_of_2
 
 from stepgraph.components.kernels.fused.tiles import DOT_MINIMUM, ENOUGH_PROGRAMS, SHARED_BYTES, Tiles, clamped
@@ -16,55 +17,69 @@ Shape = tuple[int, int, bool]
 
 FEW_TOKENS = {2: 2, 4: 4}  # by an element's bytes: up to here a projection is faster without tensor cores
 SMALL_BATCH, BATCH, PROMPT = 8, 32, 128  # tokens
-WARP_WEIGHTS = 4096  # what one warp holds in registers while it waits
+LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
+LOAD_BYTES, WARP = 16, 32
 
-ONE_TOKEN = {  # BLOCK_N, BLOCK_K, GROUPS, warps
-    (4096, 1024, False): (16, 256, 8, 8),
-    (1024, 2048, False): (8, 1024, 1, 4),
-    (3072, 1024, True): (8, 256, 4, 4),
-    (1024, 3072, False): (2, 1024, 1, 8),
-    (4096, 2048, False): (8, 512, 1, 2),
-    (2048, 2048, False): (8, 1024, 2, 8),
-    (6144, 2048, True): (4, 512, 1, 2),
-    (2048, 6144, False): (8, 1024, 2, 8),
-    (768, 768, False): (2, 256, 1, 2),
-    (2304, 768, False): (8, 256, 1, 2),
-    (3072, 768, False): (8, 256, 1, 2),
-    (3072, 1024, False): (8, 256, 1, 2),
-    (768, 3072, False): (2, 1024, 1, 4),
-    (3072, 3072, False): (4, 512, 1, 2),
-    (8192, 3072, False): (2, 512, 1, 4),
-    (9216, 3072, False): (2, 1024, 1, 4),
-    (1024, 4096, False): (1, 1024, 1, 4),
-    (3072, 8192, False): (1, 1024, 1, 8),
+ONE_TOKEN = {  # a group's outputs, its warps, and the groups of a program
+    (4096, 1024, False): (4, 1, 8),
+    (1024, 2048, False): (4, 4, 1),
+    (3072, 1024, True): (8, 4, 1),
+    (1024, 3072, False): (2, 4, 2),
+    (2048, 1024, False): (8, 4, 2),
+    (4096, 2048, False): (8, 4, 1),
+    (2048, 2048, False): (16, 8, 2),
+    (6144, 2048, True): (8, 8, 1),
+    (2048, 6144, False): (4, 8, 2),
+    (768, 768, False): (1, 1, 4),
+    (2304, 768, False): (4, 1, 8),
+    (3072, 768, False): (8, 4, 1),
+    (1024, 768, False): (2, 2, 4),
+    (768, 3072, False): (4, 4, 1),
+    (1024, 1024, False): (4, 4, 1),
+    (3072, 1024, False): (8, 4, 1),
+    (1024, 4096, False): (8, 8, 1),
+    (3072, 3072, False): (4, 4, 2),
+    (8192, 3072, False): (4, 4, 2),
+    (9216, 3072, False): (4, 4, 2),
+    (3072, 8192, False): (1, 8, 1),
+    (960, 576, False): (4, 1, 4),
+    (576, 576, False): (2, 1, 4),
+    (1536, 576, True): (1, 1, 4),
+    (576, 1536, False): (4, 2, 1),
+    (49152, 576, False): (4, 1, 8),
 }
 ONE_TOKEN_INT8 = ONE_TOKEN | {
-    (4096, 1024, False): (8, 256, 2, 2),
-    (1024, 2048, False): (4, 512, 1, 2),
-    (3072, 1024, True): (16, 256, 8, 8),
-    (1024, 3072, False): (16, 1024, 2, 8),
-    (2048, 1024, False): (8, 256, 4, 4),
-    (4096, 2048, False): (8, 512, 2, 4),
-    (2048, 2048, False): (8, 512, 2, 4),
-    (6144, 2048, True): (4, 512, 1, 2),
-    (2048, 6144, False): (8, 1024, 2, 8),
+    (4096, 1024, False): (8, 1, 4),
+    (1024, 2048, False): (2, 4, 2),
+    (3072, 1024, True): (8, 4, 1),
+    (1024, 3072, False): (1, 4, 4),
+    (2048, 1024, False): (16, 4, 2),
+    (4096, 2048, False): (16, 8, 1),
+    (2048, 2048, False): (4, 2, 8),
+    (6144, 2048, True): (8, 8, 2),
+    (2048, 6144, False): (8, 8, 1),
 }
 TWO_TOKENS = {
-    (1024, 2048, False): (4, 256, 2, 2),
-    (1024, 3072, False): (8, 1024, 2, 8),
-    (2048, 2048, False): (4, 512, 1, 2),
-    (2048, 6144, False): (8, 1024, 2, 8),
-    (2048, 1024, False): (2, 512, 1, 2),
-    (3072, 1024, False): (4, 256, 1, 2),
-    (6144, 1024, True): (2, 512, 1, 2),
-    (1024, 6144, False): (4, 1024, 1, 4),
+    (4096, 1024, False): (16, 4, 2),
+    (1024, 2048, False): (8, 4, 2),
+    (3072, 1024, True): (8, 4, 1),
+    (1024, 3072, False): (2, 4, 2),
+    (2048, 1024, False): (4, 4, 2),
+    (4096, 2048, False): (8, 4, 1),
+    (2048, 2048, False): (8, 4, 2),
+    (6144, 2048, True): (2, 4, 1),
+    (2048, 6144, False): (2, 8, 1),
+    (1024, 1024, False): (8, 2, 1),
+    (3072, 1024, False): (16, 4, 2),
+    (1024, 6144, False): (4, 8, 1),
+}
+TWO_TOKENS_INT8 = TWO_TOKENS | {
+    (4096, 1024, False): (16, 4, 2),
+    (1024, 2048, False): (4, 8, 1),
+    (3072, 1024, True): (2, 2, 4),
+    (1024, 3072, False): (4, 8, 1),
 }
 BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, and whether the norm goes first
-    2: {
-        (4096, 1024, False): (8, 16, 128, 4, True, False),
-        (3072, 1024, True): (8, 8, 128, 4, True, False),
-        (6144, 2048, True): (8, 16, 64, 4, False, False),
-    },
     8: {
         (4096, 1024, False): (8, 32, 128, 4, True, True),
         (1024, 3072, False): (8, 8, 64, 8, True, False),
@@ -96,33 +111,43 @@ BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, an
 class Choice:
     kernel: Literal["few", "batch", "many"]
     tile: Tiles
-    early: bool = False  # where the order allows it, the next kernel starts at once; large ones only crowd the card
     norm_first: bool = False  # a kernel of its own is quicker than folding it into the loop
 
 
-def choose(tokens: int, linear: Linear, gated: bool, element_bytes: int) -> Choice:
+def choose(tokens: int, x: torch.Tensor, linear: Linear, gated: bool) -> Choice:
     shape, int8 = (linear.outputs // (1 + gated), linear.inputs, gated), linear.scale is not None
-    if linear.taps == 1 and element_bytes == 2 and 1 < tokens <= PROMPT:
+    element_bytes = x.element_size()
+    if linear.taps == 1 and tokens <= FEW_TOKENS[element_bytes] and _is_whole_words(x):
+        tables = (ONE_TOKEN_INT8, TWO_TOKENS_INT8) if int8 else (ONE_TOKEN, TWO_TOKENS)
+        return _few(shape, element_bytes, tables[tokens - 1].get(shape) if element_bytes == 2 else None)
+    if linear.taps == 1 and element_bytes == 2 and tokens <= PROMPT:
         if tokens > BATCH and not int8:  # the wide instructions that this takes can't convert on the way
             tile = {"BLOCK_M": 64, "BLOCK_N": 16, "BLOCK_K": 128, "num_stages": 4 - gated, "num_warps": 4}
             return Choice("many", tile, norm_first=True)
-        found = next((table.get(shape) for most, table in BATCHES.items() if tokens <= most), None)
-        if found or tokens > FEW_TOKENS[element_bytes]:
-            return _batch(tokens, shape, found)
-    if linear.taps == 1 and tokens <= FEW_TOKENS[element_bytes]:
-        measured = TWO_TOKENS if tokens > 1 else ONE_TOKEN_INT8 if int8 else ONE_TOKEN
-        return _few(shape, measured.get(shape))
+        return _batch(
+            tokens, shape, next((table.get(shape) for most, table in BATCHES.items() if tokens <= most), None)
+        )
     return _many(tokens, shape, element_bytes)
 
 
-def _few(shape: Shape, measured: tuple[int, int, int, int] | None) -> Choice:
+def _is_whole_words(x: torch.Tensor) -> bool:
+    """Whether its rows, and those of any weight that fits them, can be read four bytes at a time."""
+    return x.shape[2] % 4 == 0 and not any(step % 2 for step in (x.storage_offset(), *x.stride()[:2]))
+
+
+def _few(shape: Shape, element_bytes: int, measured: tuple[int, int, int] | None) -> Choice:
     _, inputs, gated = shape
-    row = next_power_of_2(inputs) * (1 + gated)
-    block_n = min(4, max(1, 8 * WARP_WEIGHTS // row))
-    by_rule = block_n, min(512, next_power_of_2(inputs)), 1, min(max(block_n * row // WARP_WEIGHTS, 2), 16)
-    return Choice(
-        "few", dict(zip(("BLOCK_N", "BLOCK_K", "GROUPS", "num_warps"), measured or by_rule, strict=True)), early=True
-    )
+    warp_values = WARP * LOAD_BYTES // element_bytes
+    loads = cdiv(inputs, warp_values)  # a warp's, for one row
+    warps = min(_floor_power_of_2(loads), 4 if loads < 32 else 8)
+    depth = _floor_power_of_2(LANE_LOADS // (cdiv(loads, warps) * (1 + gated)))
+    depth, warps, groups = measured or (depth, warps, max(2 // warps, 1))
+    tile = {"BLOCK_N": depth * groups, "BLOCK_K": warps * warp_values, "GROUPS": groups, "num_warps": warps * groups}
+    return Choice("few", tile)
+
+
+def _floor_power_of_2(size: int) -> int:
+    return 1 << max(size, 1).bit_length() - 1
 
 
 def _batch(tokens: int, shape: Shape, measured: tuple[int, int, int, int, bool, bool] | None) -> Choice:
@@ -137,7 +162,7 @@ def _batch(tokens: int, shape: Shape, measured: tuple[int, int, int, int, bool, 
     stage_bytes = 2 * (block_m + block_n * (1 + gated)) * parts * block_k
     stages = min(4 - (gated and large), SHARED_BYTES // stage_bytes + 1)  # the last is in registers
     tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "PARTS": parts, "HELD": held}
-    return Choice("batch", tile | {"num_warps": parts, "num_stages": stages}, tokens <= 2, norm_first)
+    return Choice("batch", tile | {"num_warps": parts, "num_stages": stages}, norm_first=norm_first)
 
 
 def _many(tokens: int, shape: Shape, element_bytes: int) -> Choice:

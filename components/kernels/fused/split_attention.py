@@ -11,7 +11,9 @@ from stepgraph.components.kernels.fused.attention_parts import (
     HIDDEN,
     SPAN_ARGUMENTS,
     first_index,
+    load_pairs,
     load_past,
+    load_sink,
     mix,
     own_part,
     past_of,
@@ -19,7 +21,7 @@ from stepgraph.components.kernels.fused.attention_parts import (
     rope_start_of,
     rotated,
 )
-from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
+from stepgraph.components.kernels.fused.ordering import keep_above, release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=SPAN_ARGUMENTS)
@@ -44,8 +46,9 @@ def attend_part(
     wait_for_inputs(PDL)
 
     head, real = kv_head * GROUP + g, (g < GROUP) & (d < D)
-    source = qkv + (row * (HEADS + 2 * KV_HEADS) + head) * D
-    query = (rotated(source, real, own, partner, eps, d, D, query_gain is not None) * scale).to(first_keys.dtype)
+    pairs = load_pairs(qkv + (row * (HEADS + 2 * KV_HEADS) + head) * D, real, d, D)
+    keep_above()
+    query = (rotated(pairs, own, partner, eps, D, query_gain is not None) * scale).to(first_keys.dtype)
     best = tl.full((BLOCK_G, 1), HIDDEN, tl.float32)
     total, mixed = tl.zeros((BLOCK_G, 1), tl.float32), tl.zeros((BLOCK_G, BLOCK_D), tl.float32)
     best, total, mixed = mix(query, first_keys, first_values, begin + t[None, :] < end, best, total, mixed)
@@ -75,17 +78,19 @@ def merge_parts(
     place = (first_index(tl.load(slots + row), kv_head, origins, capacity, KV_HEADS) + position % capacity) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
+    query, key = load_pairs(qkv + head * D, d < D, d, D), load_pairs(qkv + (HEADS + kv_head) * D, d < D, d, D)
     turned = rope_start_of(position, rope_starts, row)
     own, partner = rope_factors(turned, frequencies, query_gain, d, D)
-    query = rotated(qkv + head * D, d < D, own, partner, eps, d, D, query_gain is not None) * scale
+    query = rotated(query, own, partner, eps, D, query_gain is not None) * scale
     own, partner = rope_factors(turned, frequencies, key_gain, d, D)
-    key = rotated(qkv + (HEADS + kv_head) * D, d < D, own, partner, eps, d, D, key_gain is not None).to(value.dtype)
-    own_score, own_value = own_part(query, key, value, sink, kv_head, d, KV_HEADS, D)
+    key = rotated(key, own, partner, eps, D, key_gain is not None).to(value.dtype)
+    own_score, own_value = own_part(query, key, value, load_sink(sink, kv_head, d, KV_HEADS, D))
     wait_for_inputs(PDL)
 
     sums += (row * HEADS + head) * 2 * PARTS + part
     bests, totals = tl.load(sums), tl.load(sums + PARTS)
     parts = tl.load(partial + ((row * HEADS + head) * PARTS + part) * D + d, d < D, other=0.0)
+    keep_above()
     best = tl.maximum(own_score, tl.max(bests, 0, keep_dims=True))
     weights, own_weight = tl.exp(bests - best), tl.exp(own_score - best)
     mixed = own_weight * own_value + tl.sum(weights * parts, 0, keep_dims=True)

@@ -21,12 +21,13 @@ SCORING_BLOCK = 1024  # ids
 def one_query(head_dim: int, window: int, rows: int, element_bytes: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     if window <= ONE_BLOCK_WINDOW:
-        return {"BLOCK_D": block_d, "BLOCK_T": next_power_of_2(window), "ONE_BLOCK": True, "num_warps": 2}
+        block_t = next_power_of_2(window)
+        return {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": True, "num_warps": max(block_t // 8, 2)}
     # A few rows leave the card empty, so their blocks are long. Longer still, a program would need all the registers of
     # a multiprocessor, and could not start early.
     few = rows < 8 and element_bytes == 2
     block_t = clamped(window, max(DOT_MINIMUM, min(256, (32768 if few else 16384) // (block_d * element_bytes))))
-    warps, stages = (8, 1) if few else (4, 2)
+    warps, stages = (8 if block_t > 64 else 4, 1) if few else (4, 2)
     return {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": False, "num_warps": warps, "num_stages": stages}
 
 

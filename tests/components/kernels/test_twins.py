@@ -66,10 +66,47 @@ def test_each_projection_kernel(fused, random, monkeypatch, rows, kernel, tile, 
 
     monkeypatch.setattr(projection_tiles, "choose", lambda *_: projection_tiles.Choice(kernel, tile))
     stacked = 46 if activation else 23
-    linear = (quantized if int8 else Linear)(random(stacked, 150) * random(stacked, 1) / 12, random(stacked))
-    x, norm, residual = random(rows, 2, 150)[:, 1:] + 1, Norm(random(150), 1e-6), random(rows, 1, 23)
+    linear = (quantized if int8 else Linear)(random(stacked, 148) * random(stacked, 1) / 12, random(stacked))
+    x, norm, residual = random(rows, 2, 148)[:, 1:] + 1, Norm(random(148), 1e-6), random(rows, 1, 23)
     options = {"norm": norm if activation else None, "activation": activation, "accumulate": accumulate}
     assert_close(*(kernels.project(x, linear, **options, out=residual.clone()) for kernels in (fused, plain)))
+
+
+def few_tokens_in_bfloat16(fused, x, linear, gain=None, activation=None):
+    """The fused result, and the plain one in float32. This kernel widens for itself, so the interpreter can run it."""
+    exact = linear if linear.scale is not None else Linear(linear.weight.float())
+    norm, exact_norm = (None, None) if gain is None else (Norm(gain, 1e-6), Norm(gain.float(), 1e-6))
+    expected = plain.project(x.float(), exact, norm=exact_norm, activation=activation)
+    return fused.project(x, linear, norm=norm, activation=activation, out=torch.empty_like(expected)), expected
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize(("rows", "inputs", "activation"), [(1, 1100, "swiglu"), (2, 36, None)])
+def test_few_tokens_in_bfloat16_lose_far_less_than_its_rounding(fused, random, rows, inputs, activation, int8):
+    linear = (quantized if int8 else Linear)((random(14, inputs) / inputs**0.5).bfloat16())
+    x, gain = random(rows, 1, inputs).bfloat16(), random(inputs).bfloat16()
+    x[:, :, 5] *= 3000  # as trained models have
+    got, expected = few_tokens_in_bfloat16(fused, x, linear, gain, activation)
+    assert (got - expected).norm() < 2e-4 * expected.norm()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy
+@pytest.mark.parametrize("value", [0.0, 1e-20, -1e20, torch.inf, torch.nan])
+def test_int8_takes_tokens_of_any_size_and_hides_no_broken_one(fused, random, value):
+    linear = quantized(torch.ones_like(random(3, 64)).bfloat16())
+    x = torch.zeros_like(random(2, 1, 64)).bfloat16()
+    x[0], x[1, 0, 7] = value, value
+    got, expected = few_tokens_in_bfloat16(fused, x, linear)
+    assert torch.equal(got.isfinite(), expected.isfinite())
+    torch.testing.assert_close(got[got.isfinite()], expected[got.isfinite()], atol=0, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("start", "inputs", "width"), [(0, 30, 30), (1, 32, 34), (0, 32, 33)])
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)])
+def test_project_rows_that_are_not_whole_words(fused, random, start, inputs, width, dtype):
+    x, linear = random(2, 1, width).to(dtype)[:, :, start : start + inputs], quantized(random(5, inputs).to(dtype))
+    expected = plain.project(x.float(), linear)
+    assert (fused.project(x, linear) - expected).norm() < 0.01 * expected.norm()
 
 
 @pytest.mark.gpu
