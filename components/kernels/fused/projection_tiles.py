@@ -21,10 +21,10 @@ LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
 LOAD_BYTES, WARP = 16, 32
 
 ONE_TOKEN = {  # a group's outputs, its warps, and the groups of a program
-    (4096, 1024, False): (4, 1, 8),
-    (1024, 2048, False): (4, 4, 1),
-    (3072, 1024, True): (8, 4, 1),
-    (1024, 3072, False): (2, 4, 2),
+    (4096, 1024, False): (8, 2, 8),
+    (1024, 2048, False): (2, 4, 1),
+    (3072, 1024, True): (2, 1, 8),
+    (1024, 3072, False): (2, 4, 4),
     (2048, 1024, False): (8, 4, 2),
     (4096, 2048, False): (8, 4, 1),
     (2048, 2048, False): (16, 8, 2),
