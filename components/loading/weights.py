@@ -149,9 +149,12 @@ class WeightReader:
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         """The named tensors, joined on their first axis, in memory that no file backs."""
+        return self._joined(names, lambda shape: torch.empty(shape, device=self.device, dtype=dtype or self.dtype))
+
+    def _joined(self, names: Sequence[str], allocate: Callable[[Sequence[int]], torch.Tensor]) -> torch.Tensor:
         shapes = [self.source.shapes[name] for name in names]
         lengths = [shape[0] for shape in shapes]
-        joined = torch.empty((sum(lengths), *shapes[0][1:]), device=self.device, dtype=dtype or self.dtype)
+        joined = allocate((sum(lengths), *shapes[0][1:]))
         for name, part in zip(names, joined.split(lengths), strict=True):
             self.source.fill(name, part)
         return joined
@@ -170,9 +173,11 @@ class WeightReader:
     def linear(self, *names: str, scale: str | None = None) -> Linear:
         """Projections of one input, stacked. `scale` names a vector that multiplies the output, and is folded in."""
         dtype = self.dtype if scale is None else torch.float32
-        weight = self.read(*(f"{name}.weight" for name in names), dtype=dtype)
-        biased = f"{names[0]}.bias" in self.source.shapes
+        matrices, biased = [f"{name}.weight" for name in names], f"{names[0]}.bias" in self.source.shapes
         bias = self.read(*(f"{name}.bias" for name in names), dtype=dtype) if biased else None
+        if scale is None and not self.int8:  # straight into its place: a copy on the way would raise the peak
+            return Linear(self._joined(matrices, self._new_matrix), bias)
+        weight = self.read(*matrices, dtype=dtype)
         if scale is not None:
             factor = self.exact(scale)
             weight, bias = weight * factor[:, None], None if bias is None else (bias * factor).to(self.dtype)
@@ -182,8 +187,8 @@ class WeightReader:
         """A matrix, `[outputs, inputs]`, as the kernels take it. In int8, each output's largest weight becomes 127."""
         if not self.int8:
             stored = weight.to(self.dtype).contiguous()
-            return Linear(stored if self.allocate is None else self._new_matrix(weight).copy_(stored), bias)
-        stored, rows = self._new_matrix(weight), max(ROUNDED_PIECE // weight.shape[1], 1)
+            return Linear(stored if self.allocate is None else self._new_matrix(weight.shape).copy_(stored), bias)
+        stored, rows = self._new_matrix(weight.shape), max(ROUNDED_PIECE // weight.shape[1], 1)
         scale = torch.empty(len(weight), device=self.device)
         for piece, steps, step in zip(weight.split(rows), stored.split(rows), scale.split(rows), strict=True):
             step.copy_(piece.abs().amax(1)).div_(INT8_STEPS)  # NaN stays in the scale, so it shows in the output
@@ -201,11 +206,11 @@ class WeightReader:
                 matrices.append(math.prod(shape) * (1 if self.int8 else size))
         return vectors, matrices
 
-    def _new_matrix(self, like: torch.Tensor) -> torch.Tensor:
+    def _new_matrix(self, shape: Sequence[int]) -> torch.Tensor:
         dtype = torch.int8 if self.int8 else self.dtype
         if self.allocate is None:
-            return torch.empty(like.shape, device=self.device, dtype=dtype)
-        return self.allocate(like.shape, dtype)
+            return torch.empty(shape, device=self.device, dtype=dtype)
+        return self.allocate(shape, dtype)
 
 
 def biased_shapes(name: str, *shape: int, outputs: int | None = None) -> Shapes:

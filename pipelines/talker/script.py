@@ -45,7 +45,7 @@ class Script:
 
     def check(self, writer: PromptWriter) -> None:
         """That the longest piece fits the cache. Of live text, only the rest of the prompt is known."""
-        self._prompt(writer, max(self._turns, key=len, default=turn_tokens("a", self._model.tokenizer)), True)
+        self._prompt(writer, max(self._turns or [turn_tokens("a", self._model.tokenizer)], key=len), True)
 
     def jobs(self, writer: PromptWriter) -> Iterator[Job]:
         if self.pieces > 1:

@@ -32,7 +32,11 @@ def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared
 @pytest.mark.parametrize(
     ("card", "setup", "kernels"),
     [
-        ("86", "model=qwen3_tts_1.7b model.quantize=int8", "attend_many attend_one extend normalize project_batch"),
+        (
+            "86",
+            "pipeline=lm model.quantize=int8",
+            "attend_many attend_one draw_scored normalize project_batch project_few",
+        ),
         ("120", "pipeline=lm cache=flash", "attend_part draw_scored merge_parts normalize project_batch project_few"),
     ],
 )
