@@ -54,6 +54,13 @@ def test_streamed_layers_give_the_same_bits_within_the_budget(device, resident_g
     assert bool(backbone.placement.notices) == (resident_gb == 0)
 
 
+def test_a_streamed_matrix_is_read_straight_into_its_slot():
+    source, filled, slot = RandomWeights({"a.weight": (3, 4), "b.weight": (2, 4)}), [], torch.zeros(5, 4)
+    source.fill = lambda name, target: filled.append(target.data_ptr())
+    WeightReader(source, slot.device, slot.dtype, allocate=lambda shape, dtype: slot).linear("a", "b")
+    assert filled == [slot.data_ptr(), slot[3].data_ptr()]
+
+
 def test_a_pass_that_was_broken_off_spoils_no_later_one(device):
     backbone = Backbone(device, 0)
     with backbone.lane.active():
