@@ -124,9 +124,8 @@ def choose(tokens: int, x: torch.Tensor, linear: Linear, gated: bool) -> Choice:
         if tokens > BATCH and not int8:  # the wide instructions that this takes can't convert on the way
             tile = {"BLOCK_M": 64, "BLOCK_N": 16, "BLOCK_K": 128, "num_stages": 4 - gated, "num_warps": 4}
             return Choice("many", tile, norm_first=True)
-        return _batch(
-            tokens, shape, next((table.get(shape) for most, table in BATCHES.items() if tokens <= most), None)
-        )
+        measured = next((table.get(shape) for most, table in BATCHES.items() if tokens <= most), None)
+        return _batch(tokens, shape, measured)
     return _many(tokens, shape, element_bytes)
 
 
