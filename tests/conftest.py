@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
     if config.getoption("--no-pdl"):
         from stepgraph.components.kernels import choice
 

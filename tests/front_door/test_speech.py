@@ -111,9 +111,8 @@ def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path,
         add(take, chunk)
 
     monkeypatch.setattr(Take, "add", interrupted)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     status, _, _ = command("-m", *QUICK, "seed=1,2", "min_frames=90", "max_frames=90", "output.path=a.flac")
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     ((folder, result),) = results(tmp_path).items()
     assert (status, result["finish_reason"], result["frames"], len(np.load(folder / "codes.npy"))) == (
         130,

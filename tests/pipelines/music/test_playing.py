@@ -47,9 +47,7 @@ def studio(monkeypatch):
     monkeypatch.setitem(sys.modules, "sounddevice", stand_in)
     monkeypatch.setattr(mido, "get_input_names", lambda: ["Keys 1", "Pads 1"])
     monkeypatch.setattr(mido, "open_input", open_input)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield studio
-    signal.signal(signal.SIGINT, before)
+    return studio
 
 
 def test_a_live_take_plays_until_ctrl_c_and_its_schedule_replays_it(command, studio, tmp_path, monkeypatch):
