@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stepgraph.components.errors import InputError, StepgraphError, brief
+from .errors import InputError, StepgraphError, brief
 
 
 def user_path(key: str, path: object) -> Path:

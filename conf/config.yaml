@@ -29,7 +29,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}-sweep
   callbacks:
     sweep: # fills in its own keys when a sweep starts
-      _target_: stepgraph.sweep.SweepCallback
+      _target_: stepgraph.cli.sweep.SweepCallback
       name: ${unique:}
       varies: []
       spared: []

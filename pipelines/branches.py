@@ -2,8 +2,8 @@
 
 import torch
 
-from stepgraph.components.cache.storage import KVCache
-from stepgraph.components.runtime.rows import Span
+from ..components.cache.storage import KVCache
+from ..components.runtime.rows import Batch
 
 
 class Branches:
@@ -25,11 +25,11 @@ class Branches:
         if scratch is not None:
             scratch.clear(self.caches_of(slot))
 
-    def new_span(self, span: Span, branches: int) -> Span:
+    def new_span(self, span: Batch, branches: int) -> Batch:
         """With a row for each branch of each request of `span`."""
-        return Span(*span.slots.new_zeros(3, len(span.slots) * branches))
+        return Batch(*span.slots.new_zeros(3, len(span.slots) * branches))
 
-    def locate(self, span: Span, wide: Span) -> None:
+    def locate(self, span: Batch, wide: Batch) -> None:
         """Inside a step: fill in `wide` from its requests' rows. A branch that a request lacks is padding."""
         slots, numbers = span.slots[:, None], self._numbers[: len(wide.slots) // len(span.slots)]
         torch.add(numbers, slots, alpha=self._most, out=wide.slots.view(len(slots), -1))

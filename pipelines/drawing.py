@@ -2,11 +2,11 @@
 
 import torch
 
-from stepgraph.components.graph.step import Segment
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import Linear, Norm, tensors_of
-from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.state import Draw
+from ..components.graph.step import Segment
+from ..components.kernels.base import Kernels
+from ..components.kernels.operands import Linear, Norm, tensors_of
+from ..components.runtime.rows import Batch
+from ..components.sampling.state import Sample
 
 
 def draw_segment(
@@ -14,8 +14,8 @@ def draw_segment(
     hidden: torch.Tensor,
     norm: Norm | None,
     head: Linear,
-    draw: Draw,
-    span: Span,
+    draw: Sample,
+    span: Batch,
     next_input: torch.Tensor | None,
 ) -> Segment:
     """`hidden` is `[requests * branches, 1, width]`, and `span` has a row for each request."""

@@ -6,23 +6,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stepgraph.components.cache.storage import KVCache
-from stepgraph.components.graph.step import Step
-from stepgraph.components.runtime.lane import Lane
-from stepgraph.components.runtime.rows import RowState, Span
+from ..components.cache.storage import KVCache
+from ..components.graph.step import Step
+from ..components.runtime.rows import Batch, RowState
+from ..components.runtime.streams import CudaStream
 
 
 class FrameMaker(Protocol):
-    """The model's side of a pipeline. The loop calls it inside the decoder's lane."""
+    """The model's side of a pipeline. The loop calls it inside the decoder's cuda_stream."""
 
     rows: RowState
     cache: KVCache
     branch_counts: Sequence[int] = (1,)  # those that its jobs can have, rising
 
-    def step(self, span: Span, branches: int = 1) -> Step:
+    def step(self, span: Batch, branches: int = 1) -> Step:
         """One step for the slots of `span`, of which none has more `branches`. It changes nothing in a halted slot."""
 
-    def prelude_step(self, span: Span) -> Step | None:
+    def prelude_step(self, span: Batch) -> Step | None:
         """For the jobs that are preludes. A maker that has any takes one row."""
         return None
 
@@ -40,7 +40,7 @@ class FrameMaker(Protocol):
 class Renderer(Protocol):
     """What turns codes into output, a chunk at a time: a codec, or a tokenizer."""
 
-    lane: Lane
+    stream: CudaStream
     chunk_frames: int
 
     @property
@@ -63,8 +63,8 @@ class NoRenderer:
 
     chunk_frames, bytes_per_frame = 1, 0.0
 
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
+    def __init__(self, cuda_stream: CudaStream) -> None:
+        self.stream = cuda_stream
 
     def reset(self, slot: int, context: np.ndarray | None = None) -> None: ...
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from stepgraph.components.sampling.noise import INCREMENT, MAX_SEED
-from stepgraph.pipelines.job import UNBOUNDED
-from stepgraph.pipelines.request import Request
+from ..components.sampling.noise import INCREMENT, MAX_SEED
+from .engine.sequence import UNBOUNDED
+from .request import Request
 
 
 def piece_seed(request: Request, index: int) -> int:

@@ -14,28 +14,28 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
 
 import torch
 
-from stepgraph.components.cache.options import Cache, StaticCache
-from stepgraph.components.errors import GenerationError, InputError, StepgraphError, check_integer, check_part
-from stepgraph.components.graph.placement import Placement
-from stepgraph.components.graph.policy import GraphPolicy, WholeStep
-from stepgraph.components.kernels.base import KernelChoice, Kernels
-from stepgraph.components.kernels.choice import AutoKernels
-from stepgraph.components.runtime import device as devices
-from stepgraph.components.runtime.lane import Lane
-from stepgraph.components.runtime.memory import free_unused_memory
-from stepgraph.components.runtime.rows import MAX_ROWS
-from stepgraph.components.sampling.adjusting import check_same_adjustment, with_adjustment
-from stepgraph.components.sampling.samplers import OTHER_HEADS, Sampler, TopK
-from stepgraph.pipelines.async_stream import AsyncStream
-from stepgraph.pipelines.finishing import Finisher
-from stepgraph.pipelines.job import Generation, Job
-from stepgraph.pipelines.live_text import LiveText
-from stepgraph.pipelines.loop import GenerationLoop
-from stepgraph.pipelines.order import Order
-from stepgraph.pipelines.parts import Parts
-from stepgraph.pipelines.phases import Phase
-from stepgraph.pipelines.request import Request, SoundRequest
-from stepgraph.pipelines.stream import Stream
+from ..components.cache.options import Cache, StaticCache
+from ..components.errors import GenerationError, InputError, StepgraphError, check_integer, check_part
+from ..components.graph.placement import Placement
+from ..components.graph.policy import GraphPolicy, WholeStep
+from ..components.kernels.base import KernelChoice, Kernels
+from ..components.kernels.choice import AutoKernels
+from ..components.runtime import device as devices
+from ..components.runtime.memory import free_unused_memory
+from ..components.runtime.rows import MAX_ROWS
+from ..components.runtime.streams import CudaStream
+from ..components.sampling.adjusting import check_same_adjustment, with_adjustment
+from ..components.sampling.samplers import OTHER_HEADS, Sampler, TopK
+from .engine.async_stream import AsyncStream
+from .engine.live_text import LiveText
+from .engine.loop import GenerationLoop
+from .engine.phases import Phase
+from .engine.postprocessing import PostProcessor
+from .engine.request_state import RequestState
+from .engine.sequence import Generation, Job
+from .engine.stream import Stream
+from .parts import Parts
+from .request import Request, SoundRequest
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 class Plan:
     """A checked request."""
 
-    start: Callable[[], Iterator[Job | None]]  # gives the source of its `Order`, and may touch the device
+    start: Callable[[], Iterator[Job | None]]  # gives the source of its `RequestState`, and may touch the device
     pieces: int = 1  # as far as is known
     typical_frames: int | None = None  # of a text of several pieces
     live_text: LiveText | None = None
@@ -144,8 +144,8 @@ class Pipeline(ABC, Generic[RequestT]):
         """Check a request, on the host alone."""
 
     @abstractmethod
-    def _build(self, kernels: Kernels, dtype: torch.dtype, lane: Lane, placement: Placement) -> Parts:
-        """Load the weights, allocate the state and capture all but the frame. Runs inside `lane`."""
+    def _build(self, kernels: Kernels, dtype: torch.dtype, cuda_stream: CudaStream, placement: Placement) -> Parts:
+        """Load the weights, allocate the state and capture all but the frame. Runs inside `cuda_stream`."""
 
     def check(self, request: RequestT) -> None:
         """Raise the `InputError` that `generate` would, without loading anything."""
@@ -263,8 +263,8 @@ class Pipeline(ABC, Generic[RequestT]):
         for request, plan in zip(requests, plans, strict=True):
             rate, finisher = self.rate_of(request), None
             if isinstance(request, SoundRequest) and (request.trim_silence or rate != self.sample_rate):
-                finisher = Finisher(self.sample_rate, rate, self.codebooks, request.trim_silence, self.channels)
-            order = Order(self._explaining(plan.start), wake_loop, paced)
+                finisher = PostProcessor(self.sample_rate, rate, self.codebooks, request.trim_silence, self.channels)
+            order = RequestState(self._explaining(plan.start), wake_loop, paced)
             max_frames = None if plan.phases else request.max_frames and request.max_frames + plan.kept_frames
             streams.append(Stream(order, self, rate, max_frames, finisher))
             streams[-1]._steer, streams[-1].phases = plan.steer, tuple(plan.phases)
@@ -290,8 +290,8 @@ class Pipeline(ABC, Generic[RequestT]):
 
     def _start_loop(self) -> GenerationLoop:
         dtype, dtype_notices = devices.choose_dtype(self._dtype, self.device)
-        lane = Lane(self.device, urgent=True)
-        with lane.active():
+        cuda_stream = CudaStream(self.device, urgent=True)
+        with cuda_stream.active():
             kernels, kernel_notices = self._kernels.select(self.device, dtype)
             notices = [*self._device_notices, *dtype_notices, *kernel_notices]
             if self._random_weights:
@@ -306,10 +306,10 @@ class Pipeline(ABC, Generic[RequestT]):
             for notice in notices:
                 log.warning(notice)
             placement = Placement(self.device, getattr(self._graph, "resident_gb", None))
-            parts = self._build(with_adjustment(kernels, self._sampler), dtype, lane, placement)
+            parts = self._build(with_adjustment(kernels, self._sampler), dtype, cuda_stream, placement)
             for notice in placement.notices:
                 log.warning(notice)
-        loop = GenerationLoop(parts, self._graph, lane, self.sample_rate, self.silent_frames, self._explainer())
+        loop = GenerationLoop(parts, self._graph, cuda_stream, self.sample_rate, self.silent_frames, self._explainer())
         devices.synchronize(self.device)
         self._info = PipelineInfo(
             checkpoint=self._checkpoint,

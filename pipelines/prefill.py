@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from stepgraph.components.graph.policy import GraphPolicy
-from stepgraph.components.graph.runner import Runner
-from stepgraph.components.graph.step import Segment, Stage, Step
-from stepgraph.components.runtime.lane import Lane
-from stepgraph.components.runtime.rows import HostSpan, Span, bucket_for, buckets
+from ..components.graph.policy import GraphPolicy
+from ..components.graph.runner import Runner
+from ..components.graph.step import Segment, Stage, Step
+from ..components.runtime.rows import Batch, HostBatch, bucket_for, buckets
+from ..components.runtime.streams import CudaStream
 
 SHORTEST_BUCKET, LONGEST_BUCKET = 16, 128  # tokens
 
 
 def prefill_step(
-    span: Span, hidden: torch.Tensor, embed: Callable[[torch.Tensor], torch.Tensor], layers: Sequence[Segment]
+    span: Batch, hidden: torch.Tensor, embed: Callable[[torch.Tensor], torch.Tensor], layers: Sequence[Segment]
 ) -> Step:
     """`embed` gives the input of `layers`, which work on `hidden`, for positions of `[rows, tokens]`."""
     offsets = torch.arange(hidden.shape[1], device=hidden.device)
@@ -33,16 +33,18 @@ class BucketedPass:
 
     def __init__(
         self,
-        describe: Callable[[Span, int], Step],
+        describe: Callable[[Batch, int], Step],
         limit: int,
         policy: GraphPolicy,
-        lane: Lane,
+        cuda_stream: CudaStream,
         shortest: int = SHORTEST_BUCKET,
         rows: int = 1,
     ) -> None:
-        self._span = HostSpan(rows, lane.device)
+        self._span = HostBatch(rows, cuda_stream.device)
         self._sizes = buckets(shortest, min(LONGEST_BUCKET, limit))
-        self._runners = {size: Runner(describe(self._span, size), policy, lane) for size in reversed(self._sizes)}
+        self._runners = {
+            size: Runner(describe(self._span, size), policy, cuda_stream) for size in reversed(self._sizes)
+        }
 
     def __call__(self, slot: int, end: int, start: int = 0, rows: int = 1) -> None:
         """Run over positions `start` to `end - 1`, in `rows` slots from `slot` on."""

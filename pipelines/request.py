@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from stepgraph.components.cache.options import Cache
-from stepgraph.components.errors import InputError, check_flag, check_integer, check_part, check_text
-from stepgraph.components.loading.text_file import read_exact_text, read_text_file
-from stepgraph.components.sampling.noise import MAX_SEED
-from stepgraph.components.sampling.samplers import Sampler
-from stepgraph.components.text.sentences import has_speech
+from ..components.cache.options import Cache
+from ..components.errors import InputError, check_flag, check_integer, check_part, check_text
+from ..components.loading.text_file import read_exact_text, read_text_file
+from ..components.sampling.noise import MAX_SEED
+from ..components.sampling.samplers import Sampler
+from ..components.text.sentences import has_speech
 
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English

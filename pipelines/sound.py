@@ -6,19 +6,19 @@ from typing import Any
 
 import torch
 
-from stepgraph.components.cache.storage import CacheShape
-from stepgraph.components.codecs.base import CodecDecoder
-from stepgraph.components.codecs.decoder import TransformerCodecDecoder
-from stepgraph.components.codecs.option import CodecOption
-from stepgraph.components.codecs.streaming import StreamingCodec
-from stepgraph.components.graph.placement import Placement
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import bytes_of
-from stepgraph.components.loading.weights import Shapes, WeightReader, WeightSource
-from stepgraph.components.models.decoder_layout import DecoderLayout
-from stepgraph.components.runtime.device import DTYPES, GIGABYTE, choose_dtype
-from stepgraph.components.runtime.lane import Lane
-from stepgraph.pipelines.pipeline import Pipeline, RequestT
+from ..components.cache.storage import CacheShape
+from ..components.codecs.base import CodecDecoder
+from ..components.codecs.decoder import TransformerCodecDecoder
+from ..components.codecs.option import CodecOption
+from ..components.codecs.streaming import StreamingCodec
+from ..components.graph.placement import Placement
+from ..components.kernels.base import Kernels
+from ..components.kernels.operands import bytes_of
+from ..components.layers.config import DecoderConfig
+from ..components.loading.weights import Shapes, WeightReader, WeightSource
+from ..components.runtime.device import DTYPES, GIGABYTE, choose_dtype
+from ..components.runtime.streams import CudaStream
+from .pipeline import Pipeline, RequestT
 
 MOST_FITTED_ROWS = {"cuda": 16, "cpu": 4}
 STREAMED_SHARE = 0.8  # of the layers' bytes; depth stacks and the slots stay
@@ -29,7 +29,7 @@ class SoundPipeline(Pipeline[RequestT]):
     _model: Any
     _codec: CodecOption
     _codec_source: WeightSource
-    _backbone: DecoderLayout
+    _backbone: DecoderConfig
     _most_branches = 1
     _scratch_values = 3_500_000  # that the codec's graphs keep for each frame of a row's chunk, as measured
     _can_pool = False  # its jobs have budgets far below the cache's capacity, so its rows can share their positions
@@ -79,9 +79,9 @@ class SoundPipeline(Pipeline[RequestT]):
         takes_context: bool = False,
         kind: Callable[[Any, int, int], CodecDecoder] = TransformerCodecDecoder,
     ) -> StreamingCodec:
-        lane, chunk_frames = Lane(self.device), self._codec.chunk_frames
-        with lane.active():
+        cuda_stream, chunk_frames = CudaStream(self.device), self._codec.chunk_frames
+        with cuda_stream.active():
             weights = read(WeightReader(self._codec_source, self.device, DTYPES.get(self._codec.dtype, dtype)))
             decoder = kind(weights, self._rows, chunk_frames)
         placement.keep(bytes_of(weights))
-        return StreamingCodec(decoder, kernels, self._graph, lane, self._rows, chunk_frames, takes_context)
+        return StreamingCodec(decoder, kernels, self._graph, cuda_stream, self._rows, chunk_frames, takes_context)

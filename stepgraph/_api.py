@@ -2,35 +2,35 @@
 
 # ruff: noqa: F401
 
-from stepgraph.components.cache.attention import AttentionCache
-from stepgraph.components.cache.options import FlashCache, StaticCache, WindowedCache
-from stepgraph.components.codecs.mimi import Mimi
-from stepgraph.components.codecs.oobleck import YuE2VAE
-from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodec
-from stepgraph.components.codecs.spectrostream import SpectroStream
-from stepgraph.components.errors import CaptureError, CheckpointError, GenerationError, InputError, StepgraphError
-from stepgraph.components.graph.function_runner import GraphRunner
-from stepgraph.components.graph.policy import Eager, PerLayer, PerStage, WholeStep
-from stepgraph.components.kernels.choice import AutoKernels, TorchKernels, TritonKernels
-from stepgraph.components.models.causal_lm import CausalLM
-from stepgraph.components.models.dia2 import Dia2
-from stepgraph.components.models.magenta import MagentaRT2
-from stepgraph.components.models.qwen3_tts import Qwen3TTS
-from stepgraph.components.models.torch_lm import TorchLM
-from stepgraph.components.models.yue2 import YuE2
-from stepgraph.components.sampling.samplers import Greedy, TopK, TopP
-from stepgraph.components.sampling.token_sampler import TokenSampler
-from stepgraph.pipelines.async_stream import AsyncStream
-from stepgraph.pipelines.dialogue.pipeline import Dialogue
-from stepgraph.pipelines.dialogue.request import DialogueRequest
-from stepgraph.pipelines.job import Chunk, Generation
-from stepgraph.pipelines.lm.pipeline import LM
-from stepgraph.pipelines.lm.request import TextRequest
-from stepgraph.pipelines.music.pipeline import Music
-from stepgraph.pipelines.music.request import MusicRequest
-from stepgraph.pipelines.song.pipeline import Song
-from stepgraph.pipelines.song.request import SongRequest
-from stepgraph.pipelines.stream import Stream
-from stepgraph.pipelines.talker.pipeline import Talker
-from stepgraph.pipelines.talker.request import SpeechRequest
-from stepgraph.pipelines.talker.voice import Voice
+from .components.cache.attention import AttentionCache
+from .components.cache.options import FlashCache, StaticCache, WindowedCache
+from .components.codecs.mimi import Mimi
+from .components.codecs.oobleck import YuE2VAE
+from .components.codecs.qwen3_tts import Qwen3TTSCodec
+from .components.codecs.spectrostream import SpectroStream
+from .components.errors import CaptureError, CheckpointError, GenerationError, InputError, StepgraphError
+from .components.graph.function_runner import GraphRunner
+from .components.graph.policy import Eager, PerLayer, PerStage, WholeStep
+from .components.kernels.choice import AutoKernels, TorchKernels, TritonKernels
+from .components.sampling.samplers import Greedy, TopK, TopP
+from .components.sampling.token_sampler import TokenSampler
+from .pipelines.engine.async_stream import AsyncStream
+from .pipelines.engine.sequence import Chunk, Generation
+from .pipelines.engine.stream import Stream
+from .pipelines.models.dia2.model import Dia2
+from .pipelines.models.dia2.pipeline import Dialogue
+from .pipelines.models.dia2.request import DialogueRequest
+from .pipelines.models.lm.causal_lm import CausalLM
+from .pipelines.models.lm.pipeline import LM
+from .pipelines.models.lm.request import TextRequest
+from .pipelines.models.lm.torch_lm import TorchLM
+from .pipelines.models.magenta.model import MagentaRT2
+from .pipelines.models.magenta.pipeline import Music
+from .pipelines.models.magenta.request import MusicRequest
+from .pipelines.models.qwen3_tts.model import Qwen3TTS
+from .pipelines.models.qwen3_tts.pipeline import Talker
+from .pipelines.models.qwen3_tts.request import SpeechRequest
+from .pipelines.models.qwen3_tts.voice import Voice
+from .pipelines.models.yue2.model import YuE2
+from .pipelines.models.yue2.pipeline import Song
+from .pipelines.models.yue2.request import SongRequest

@@ -10,10 +10,10 @@ from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 from ray import serve
 
-import stepgraph.cli  # noqa: F401 (registers the config's resolvers)
-from stepgraph.assemble import build_service
-from stepgraph.components.errors import InputError, StepgraphError, brief, check_integer
-from stepgraph.overrides import quote_overrides
+from .cli import main  # noqa: F401 (registers the config's resolvers)
+from .cli.assemble import build_service
+from .cli.overrides import quote_overrides
+from .components.errors import InputError, StepgraphError, brief, check_integer
 
 __all__ = ["app"]
 
@@ -30,7 +30,7 @@ class _Replica:
 
     async def check_health(self) -> None:
         """Ray replaces a replica that raises here."""
-        if fault := self._service.engine.fault:
+        if fault := self._service.admission.fault:
             raise StepgraphError(fault)
 
 

@@ -62,7 +62,7 @@ def checkpoint(tmp_path):
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, and returns its exit status, output and errors."""
-    from stepgraph import cli
+    from stepgraph.cli import main as cli
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)

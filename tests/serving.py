@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
-from stepgraph.assemble import build_service
+from stepgraph.cli.assemble import build_service
+from stepgraph.cli.overrides import quote_overrides
 from stepgraph.components.audio.wav import pcm16
-from stepgraph.overrides import quote_overrides
 from stepgraph.pipelines.serving.process import Server
 from tests.support import DATA, TINY, TINY_BASE, TINY_CODEC, composed, wait_until
 
@@ -36,10 +36,10 @@ ANY_JSON = st.recursive(
 class Running:
     def __init__(self, overrides):
         service = build_service(composed("task=serve", "serve.port=0", *quote_overrides(overrides)))
-        self.server, self.engine, self.pipeline, self.exits = (
+        self.server, self.admission, self.pipeline, self.exits = (
             Server(service),
-            service.engine,
-            service.engine.pipeline,
+            service.admission,
+            service.admission.pipeline,
             [],
         )
         self.server._exit = self.exits.append
@@ -78,7 +78,7 @@ class Running:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def wait_until_idle(self):
-        wait_until(lambda: not (self.engine.calls or self.loop.rows_in_use))
+        wait_until(lambda: not (self.admission.calls or self.loop.rows_in_use))
 
     @contextmanager
     def before_frames(self, hook):
@@ -100,7 +100,7 @@ def serving(*overrides, wait=True):
     running = Running(overrides)
     running.thread.start()
     try:
-        wait_until(lambda: not wait or running.engine.state == "ready" or not running.thread.is_alive(), 600)
+        wait_until(lambda: not wait or running.admission.state == "ready" or not running.thread.is_alive(), 600)
         yield running
     finally:
         running.http.close()

@@ -33,7 +33,7 @@ from stepgraph import (
     WholeStep,
     WindowedCache,
 )
-from stepgraph.components.runtime.rows import Span
+from stepgraph.components.runtime.rows import Batch
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data" / "qwen3-tts"
@@ -113,7 +113,7 @@ def at_rest(pipeline):
     loop = pipeline._loop
 
     def rests():
-        with loop._turn, loop.lane.active():
+        with loop._turn, loop.cuda_stream.active():
             return not loop._advance()
 
     wait_until(rests)
@@ -136,8 +136,8 @@ def doc_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def span_of(slots, start, count, device):
-    return Span(*(torch.tensor(values, device=device) for values in (slots, start, count)))
+def batch_of(slots, start, count, device):
+    return Batch(*(torch.tensor(values, device=device) for values in (slots, start, count)))
 
 
 def encoded(audio, rate=24000, container="WAV", subtype=None):
@@ -204,11 +204,11 @@ class Watched:
     def __getattr__(self, name):
         return getattr(self._kernels, name)
 
-    def sample(self, logits, draw, span, out):
+    def sample(self, logits, draw, batch, out):
         drawn_from, step = logits, draw.rows.frames
         if self._forced is not None:
             code = self._forced[step, draw.codebook].expand(*logits.shape[:2], 1)
             drawn_from = torch.zeros_like(logits).scatter_(2, code, 1e4)
-        self._kernels.sample(drawn_from, draw, span, out)
+        self._kernels.sample(drawn_from, draw, batch, out)
         self.logits[:, draw.codebook, : logits.shape[1], : logits.shape[2]].index_copy_(0, step, logits)
         self.drawn[:, draw.codebook].index_copy_(0, step, draw.rows.codes[draw.codebook])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgraph.components.errors import InputError, StepgraphError, brief, first_line
+from ..errors import InputError, StepgraphError, brief, first_line
 
 
 class Speaker:

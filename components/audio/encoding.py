@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stepgraph.components.audio.export import RATES
-from stepgraph.components.audio.wav import pcm16, wav_header
-from stepgraph.components.errors import InputError
+from ..errors import InputError
+from .export import RATES
+from .wav import pcm16, wav_header
 
 SLOWEST_TEMPO = 0.5  # of one `atempo` filter
 

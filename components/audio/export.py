@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import InputError
-from stepgraph.components.files import check_writable, replacing
+from ..errors import InputError
+from ..files import check_writable, replacing
 
 FORMATS = {  # libsndfile's format and subtype
     ".wav": ("WAV", "PCM_16"),

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from stepgraph.components.errors import InputError, first_line
-from stepgraph.components.files import read_user_file
+from ..errors import InputError, first_line
+from ..files import read_user_file
 
 DRUM_CHANNEL = 9  # channel 10, as people count
 SUSTAIN, ALL_OFF = 64, (120, 123)  # controllers

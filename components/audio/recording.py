@@ -6,9 +6,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from stepgraph.components.audio.resampling import resample
-from stepgraph.components.errors import InputError, brief, check_integer
-from stepgraph.components.files import unreadable, user_path
+from ..errors import InputError, brief, check_integer
+from ..files import unreadable, user_path
+from .resampling import resample
 
 Recording = str | os.PathLike | tuple[np.ndarray, int]  # a file, or samples and their rate
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepgraph.components.audio.resampling import resample
-from stepgraph.components.errors import CheckpointError, first_line
-from stepgraph.components.loading.chat_tokenizer import TOKENIZER_FILES
-from stepgraph.components.loading.checkpoint import find_checkpoint, find_weight_files
-from stepgraph.components.loading.config import Config
-from stepgraph.components.text.word_timings import TimedWord
+from ..errors import CheckpointError, first_line
+from ..loading.chat_tokenizer import TOKENIZER_FILES
+from ..loading.checkpoint import find_checkpoint, find_weight_files
+from ..loading.config import RawConfig
+from ..text.word_timings import TimedWord
+from .resampling import resample
 
 DEFAULT_WHISPER = "openai/whisper-large-v3"  # as in the original Dia2
 SAMPLE_RATE = 16000
@@ -24,7 +24,9 @@ FILES = (*TOKENIZER_FILES, "generation_config.json", "preprocessor_config.json",
 
 
 def find_whisper(key: str, checkpoint: str | os.PathLike) -> Path:
-    Config.read(find_checkpoint(key, checkpoint, None, ["config.json"]) / "config.json").expect("model_type", "whisper")
+    RawConfig.read(find_checkpoint(key, checkpoint, None, ["config.json"]) / "config.json").expect(
+        "model_type", "whisper"
+    )
     return find_weight_files(key, checkpoint, None, FILES)[0]
 
 

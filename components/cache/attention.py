@@ -4,15 +4,15 @@ from functools import partial
 
 import torch
 
-from stepgraph.components.cache.options import Cache
-from stepgraph.components.cache.storage import CacheShape, LayerCache
-from stepgraph.components.errors import InputError, check_integer, check_part
-from stepgraph.components.graph.trace import note_state, on_each_run
-from stepgraph.components.kernels.base import KernelChoice, Kernels
-from stepgraph.components.kernels.choice import standalone_kernels
-from stepgraph.components.kernels.operands import Attention
-from stepgraph.components.runtime.device import dtype_name
-from stepgraph.components.runtime.rows import MAX_ROWS, Span
+from ..errors import InputError, check_integer, check_part
+from ..graph.trace import note_state, on_each_run
+from ..kernels.base import KernelChoice, Kernels
+from ..kernels.choice import standalone_kernels
+from ..kernels.operands import Attention
+from ..runtime.device import dtype_name
+from ..runtime.rows import MAX_ROWS, Batch
+from .options import Cache
+from .storage import CacheShape, LayerCache
 
 LONGEST_PASS = 64  # tokens; a longer one goes in pieces, so that a ring needs little room to spare
 
@@ -77,8 +77,8 @@ class AttentionCache:
         pieces = []
         for first in range(0, tokens, LONGEST_PASS):
             heads = [x[:, :, first : first + LONGEST_PASS] for x in (query, key, value)]
-            span = Span(self._slots, self._start + first, torch.full_like(self._slots, heads[0].shape[2]))
-            pieces.append(attend_heads(self._kernels, cache, span, self._no_rotation, *heads, scale=scale))
+            batch = Batch(self._slots, self._start + first, torch.full_like(self._slots, heads[0].shape[2]))
+            pieces.append(attend_heads(self._kernels, cache, batch, self._no_rotation, *heads, scale=scale))
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 2)
 
     @torch.inference_mode()
@@ -104,7 +104,7 @@ class AttentionCache:
 def attend_heads(
     kernels: Kernels,
     cache: LayerCache,
-    span: Span,
+    batch: Batch,
     no_rotation: torch.Tensor,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -113,11 +113,11 @@ def attend_heads(
     scale: float | None = None,
 ) -> torch.Tensor:
     """`Kernels.attend` for finished heads, `[rows, heads, tokens, head_dim]`. RoPE at zero frequency does nothing."""
-    _check_heads(cache, len(span.slots), query, key, value)
+    _check_heads(cache, len(batch.slots), query, key, value)
     _, heads, _, head_dim = query.shape
     attention = Attention(heads, key.shape[1], head_dim, head_dim**-0.5 if scale is None else scale, no_rotation)
     qkv = torch.cat([x.transpose(1, 2) for x in (query, key, value)], 2).flatten(2).contiguous()
-    return kernels.attend(qkv, attention, cache, span).unflatten(2, (heads, head_dim)).transpose(1, 2)
+    return kernels.attend(qkv, attention, cache, batch).unflatten(2, (heads, head_dim)).transpose(1, 2)
 
 
 def _check_heads(cache: LayerCache, rows: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:

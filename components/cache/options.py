@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from stepgraph.components.cache.storage import CacheShape, KVCache
-from stepgraph.components.errors import InputError, check_flag, check_integer
+from ..errors import InputError, check_flag, check_integer
+from .storage import CacheShape, KVCache
 
 MAX_CAPACITY = 2**20
 

@@ -4,11 +4,11 @@ from typing import Protocol
 
 import torch
 
-from stepgraph.components.graph.step import Step
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.runtime.rows import Span
+from ..graph.step import Step
+from ..kernels.base import Kernels
+from ..runtime.rows import Batch
 
-SKIM_FRAMES = 32  # in one pass that makes no sound
+WARM_UP_FRAMES = 32  # in one pass that makes no sound
 
 
 class CodecDecoder(Protocol):
@@ -17,12 +17,12 @@ class CodecDecoder(Protocol):
     codebooks: int
     channels: int
     samples_per_frame: int
-    upsampling_reach: int  # the state after the transformer depends on this many frames, and no earlier one
+    upsampling_context: int  # the state after the transformer depends on this many frames, and no earlier one
 
-    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor | None) -> Step:
+    def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         """From `codes`, `[rows, frames, codebooks]`, to float32 `audio`, `[rows, samples, channels]`.
 
-        With no `audio` it skims: it stops after the transformer.
+        With no `audio` it warms_up: it stops after the transformer.
         """
 
     def reset(self, slot: int) -> None:

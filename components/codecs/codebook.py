@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.loading.weights import WeightReader
+from ..loading.weights import WeightReader
 
 
 def read_codebook(reader: WeightReader, table: str, sums: str) -> torch.Tensor:

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import torch
 
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import ConvActivation, Linear, Snake
-from stepgraph.components.loading.weights import Shapes, WeightReader
-from stepgraph.components.runtime.rows import Span
+from ..kernels.base import Kernels
+from ..kernels.operands import ConvActivation, Linear, Snake
+from ..loading.weights import Shapes, WeightReader
+from ..runtime.rows import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class CausalConv:
 
     @property
     def history_shape(self) -> tuple[int, int]:
-        return self.linear.reach, self.linear.outputs if self.depthwise else self.linear.inputs
+        return self.linear.left_context, self.linear.outputs if self.depthwise else self.linear.inputs
 
 
 def snake_shapes(name: str, channels: int) -> Shapes:
@@ -63,19 +63,19 @@ def read_transposed_conv(
     return CausalConv(Linear(flat, None if bias is None else bias.repeat(stride), weight.shape[2]), before, stride)
 
 
-def reach_of(convs: Iterable[CausalConv]) -> int:
+def left_context_of(convs: Iterable[CausalConv]) -> int:
     """How many earlier steps of its input a chain of convolutions depends on."""
-    reach, stretch = 0.0, 1
+    context, stretch = 0.0, 1
     for conv in convs:
-        reach += conv.linear.reach / stretch
+        context += conv.linear.left_context / stretch
         stretch *= conv.stride
-    return math.ceil(reach)
+    return math.ceil(context)
 
 
 def convolve_clip(x: torch.Tensor, linear: Linear, stride: int = 1) -> torch.Tensor:
     """Over a whole padded clip, `[steps, channels]`. A product for each tap copies no input, where unfolding would,
     and needs no cuDNN, which makes a plan for each new length and rounds float32 to TF32."""
-    steps = (len(x) - linear.reach - 1) // stride + 1
+    steps = (len(x) - linear.left_context - 1) // stride + 1
     y = x.new_zeros(steps, linear.outputs) if linear.bias is None else linear.bias.repeat(steps, 1)
     for tap, weight in enumerate(linear.weight.split(linear.inputs, 1)):
         y.addmm_(x[tap * linear.dilation :: stride][:steps], weight.T)
@@ -96,7 +96,7 @@ class ConvHistory:
 
     def __init__(self, convs: Iterable[HasHistory], slots: int) -> None:
         self._inputs = {
-            conv: conv.linear.weight.new_zeros(slots, *conv.history_shape) for conv in convs if conv.linear.reach
+            conv: conv.linear.weight.new_zeros(slots, *conv.history_shape) for conv in convs if conv.linear.left_context
         }
 
     def get(self, conv: HasHistory) -> torch.Tensor | None:
@@ -114,7 +114,7 @@ class ConvPass:
 
     kernels: Kernels
     history: ConvHistory
-    span: Span
+    batch: Batch
     frames: int
 
     def __call__(
@@ -122,7 +122,7 @@ class ConvPass:
     ) -> torch.Tensor:
         linear, history = conv.linear, self.history.get(conv)
         if history is not None or conv.before is not None:
-            x = self.kernels.extend(x, history, self.span, x.shape[1] // self.frames, conv.before)
+            x = self.kernels.extend(x, history, self.batch, x.shape[1] // self.frames, conv.before)
         if conv.depthwise:
             mixed = (x.unfold(1, linear.taps, 1).float() * linear.weight).sum(-1)
             return (mixed if linear.bias is None else mixed + linear.bias).to(x.dtype)

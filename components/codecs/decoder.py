@@ -6,18 +6,13 @@ from dataclasses import dataclass
 
 import torch
 
-from stepgraph.components.codecs.base import SKIM_FRAMES
-from stepgraph.components.codecs.convolution import (
-    CausalConv,
-    ConvHistory,
-    ConvPass,
-    reach_of,
-)
-from stepgraph.components.graph.step import Segment, Stage, Step
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import Linear, Norm, tensors_of
-from stepgraph.components.models.decoder import Decoder
-from stepgraph.components.runtime.rows import Span
+from ..graph.step import Segment, Stage, Step
+from ..kernels.base import Kernels
+from ..kernels.operands import Linear, Norm, tensors_of
+from ..layers.decoder import Decoder
+from ..runtime.rows import Batch
+from .base import WARM_UP_FRAMES
+from .convolution import CausalConv, ConvHistory, ConvPass, left_context_of
 
 
 @dataclass(frozen=True)
@@ -74,19 +69,19 @@ class TransformerCodecDecoder:
         steps, window = weights.pre_conv.stride, weights.transformer.layers[0].attention.window
         assert window is not None
         self.samples_per_frame = steps * math.prod(conv.stride for conv in upsampling)
-        self.upsampling_reach = math.ceil(reach_of(upsampling) / steps)
+        self.upsampling_context = math.ceil(left_context_of(upsampling) / steps)
         self._history = ConvHistory([weights.pre_conv, *upsampling], slots)
-        self._cache = weights.transformer.new_cache(slots, window + steps * max(chunk_frames, SKIM_FRAMES) - 1)
+        self._cache = weights.transformer.new_cache(slots, window + steps * max(chunk_frames, WARM_UP_FRAMES) - 1)
 
     def reset(self, slot: int) -> None:
         self._history.clear(slot)
         self._cache.clear(slot)
 
-    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor | None) -> Step:
+    def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         weights, (rows, frames, _), steps = self.weights, codes.shape, self.weights.pre_conv.stride
         hidden = weights.transformer.new_hidden(rows, frames * steps)
-        convolve = ConvPass(kernels, self._history, span, frames)
-        inner_span = span if steps == 1 else Span(span.slots, *span.start.new_zeros(2, rows))
+        convolve = ConvPass(kernels, self._history, batch, frames)
+        inner_batch = batch if steps == 1 else Batch(batch.slots, *batch.start.new_zeros(2, rows))
         into, back = weights.projections or (None, None)
 
         def embed() -> None:
@@ -95,9 +90,9 @@ class TransformerCodecDecoder:
                 convolve(weights.pre_conv, vectors, out=hidden.view(rows, frames, -1))
             else:
                 kernels.project(convolve(weights.pre_conv, vectors), into, out=hidden)
-            if inner_span is not span:
-                torch.mul(span.start, steps, out=inner_span.start)
-                torch.mul(span.count, steps, out=inner_span.count)
+            if inner_batch is not batch:
+                torch.mul(batch.start, steps, out=inner_batch.start)
+                torch.mul(batch.count, steps, out=inner_batch.count)
 
         def upsample() -> None:
             x = hidden if back is None else kernels.project(hidden, back, norm=weights.transformer.norm)
@@ -107,7 +102,7 @@ class TransformerCodecDecoder:
 
         stages = [
             Stage("embed", [Segment(embed, tensors_of([weights.pre_conv, into]))]),
-            Stage("transformer", weights.transformer.segments(kernels, hidden, self._cache, inner_span)),
+            Stage("transformer", weights.transformer.segments(kernels, hidden, self._cache, inner_batch)),
         ]
         if audio is not None:
             upsampling_weights = tensors_of([back, weights.blocks, weights.to_audio])

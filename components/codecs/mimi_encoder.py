@@ -3,34 +3,34 @@
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.codecs.codebook import read_codebook
-from stepgraph.components.codecs.convolution import convolve_clip, read_taps
-from stepgraph.components.codecs.mimi_layout import STEPS_PER_FRAME, MimiEncoderLayout
-from stepgraph.components.kernels.operands import Linear
-from stepgraph.components.kernels.plain import PlainKernels
-from stepgraph.components.loading.weights import WeightReader
-from stepgraph.components.runtime.rows import HostSpan
+from ..kernels.operands import Linear
+from ..kernels.plain import PlainKernels
+from ..loading.weights import WeightReader
+from ..runtime.rows import HostBatch
+from .codebook import read_codebook
+from .convolution import convolve_clip, read_taps
+from .mimi_config import STEPS_PER_FRAME, MimiEncoderConfig
 
 
 class MimiEncoder:
     """Give it a float32 reader: a code is the nearest of many vectors, and rounding would pick another."""
 
-    def __init__(self, layout: MimiEncoderLayout, reader: WeightReader) -> None:
+    def __init__(self, config: MimiEncoderConfig, reader: WeightReader) -> None:
         self._blocks = [
-            [(read_taps(reader, conv.name, conv.dilation), conv.stride) for conv in block] for block in layout.blocks
+            [(read_taps(reader, conv.name, conv.dilation), conv.stride) for conv in block] for block in config.blocks
         ]
-        self._transformer = layout.transformer.load(reader)
-        self._downsample = read_taps(reader, layout.downsample)
+        self._transformer = config.transformer.load(reader)
+        self._downsample = read_taps(reader, config.downsample)
         self._quantizers = [
             (
                 read_taps(reader, f"{quantizer}.input_proj"),
                 [
                     read_codebook(reader, table, "embed_sum")
-                    for name, table in layout.codebook_names()
+                    for name, table in config.codebook_names()
                     if name == quantizer
                 ],
             )
-            for quantizer in layout.quantizers
+            for quantizer in config.quantizers
         ]
 
     def encode(self, audio: torch.Tensor) -> torch.Tensor:
@@ -51,10 +51,10 @@ class MimiEncoder:
             for linear, stride in block:
                 y = _causal(F.elu(y), linear, stride)
             x = y.add_(x) if len(block) > 1 else y
-        span = HostSpan(1, x.device)
-        span.assign({0: (0, len(x))})
+        batch = HostBatch(1, x.device)
+        batch.assign({0: (0, len(x))})
         for segment in self._transformer.segments(
-            PlainKernels(), x[None], self._transformer.new_cache(1, len(x)), span
+            PlainKernels(), x[None], self._transformer.new_cache(1, len(x)), batch
         ):
             segment.run()
         return _causal(x, self._downsample, STEPS_PER_FRAME, "replicate")
@@ -62,5 +62,5 @@ class MimiEncoder:
 
 def _causal(x: torch.Tensor, linear: Linear, stride: int, padding: str = "constant") -> torch.Tensor:
     """Each convolution completes its own last stride. Padding the clip to whole frames would give other codes."""
-    margins = (0, 0, linear.reach + 1 - stride, -len(x) % stride)
+    margins = (0, 0, linear.left_context + 1 - stride, -len(x) % stride)
     return convolve_clip(F.pad(x[None], margins, padding)[0], linear, stride)

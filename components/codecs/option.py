@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from stepgraph.components.errors import check_integer
-from stepgraph.components.loading.checkpoint import find_checkpoint
-from stepgraph.components.loading.config import Config
-from stepgraph.components.runtime.device import checked_dtype
+from ..errors import check_integer
+from ..loading.checkpoint import find_checkpoint
+from ..loading.config import RawConfig
+from ..runtime.device import checked_dtype
 
 FILES = ("config.json", "model.safetensors")
 MAX_CHUNK_FRAMES = 256
@@ -19,7 +19,7 @@ MAX_CHUNK_FRAMES = 256
 class CodecOption:
     """A stream's first chunk is one frame, and later ones double up to `chunk_frames`. `dtype="auto"` is the model's.
 
-    `stand_in` is the config to use beside random weights that come with no files.
+    `dummy` is the config to use beside random weights that come with no files.
     """
 
     def __init__(
@@ -29,12 +29,12 @@ class CodecOption:
         revision: str | None = None,
         dtype: str | torch.dtype = "auto",
         chunk_frames: int = 4,
-        stand_in: Mapping[str, Any] | None = None,
+        dummy: Mapping[str, Any] | None = None,
     ) -> None:
         self.dtype = checked_dtype("codec.dtype", dtype)
         check_integer("codec.chunk_frames", chunk_frames, 1, MAX_CHUNK_FRAMES)
         self.checkpoint, self.revision, self.chunk_frames = checkpoint, revision, chunk_frames
-        self._stand_in = stand_in
+        self._dummy = dummy
 
 
 def find_codec(
@@ -42,13 +42,13 @@ def find_codec(
     revision: str | None,
     default: str,
     model_weights: str,
-    stand_in: Mapping[str, Any] | None,
-) -> tuple[Config, Path | None]:
+    dummy: Mapping[str, Any] | None,
+) -> tuple[RawConfig, Path | None]:
     """The config of a codec that is published by itself, and its weights' file. Those are random if the model's are,
     unless a `checkpoint` is named."""
     random = checkpoint is None and model_weights == "random"
-    if random and stand_in:
-        return Config(stand_in, "codec.stand_in"), None
+    if random and dummy:
+        return RawConfig(dummy, "codec.dummy"), None
     chosen = default if checkpoint is None else checkpoint
     folder = find_checkpoint("codec.checkpoint", chosen, revision, FILES[:1] if random else FILES)
-    return Config.read(folder / FILES[0]), None if random else folder / FILES[1]
+    return RawConfig.read(folder / FILES[0]), None if random else folder / FILES[1]

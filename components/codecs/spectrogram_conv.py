@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.codecs.convolution import ConvPass
-from stepgraph.components.kernels.operands import Linear
-from stepgraph.components.loading.weights import WeightReader
+from ..kernels.operands import Linear
+from ..loading.weights import WeightReader
+from .convolution import ConvPass
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +33,10 @@ class SpectrogramConv:
         rows, steps, sides, bins, channels = x.shape
         padded = F.pad(x, (0, 0, self.padding, self.padding)).reshape(rows, steps, -1)
         history, steps_per_frame = convolve.history.get(self), steps // convolve.frames
-        flat = convolve.kernels.extend(padded, history, convolve.span, steps_per_frame, "elu").flatten(1)
+        flat = convolve.kernels.extend(padded, history, convolve.batch, steps_per_frame, "elu").flatten(1)
         neighbours = flat.unfold(1, self.linear.inputs, channels)
         y = x.new_empty(rows, steps * self.linear.dilation, self.linear.outputs)
-        convolve.kernels.project(neighbours, self.linear, out=y[:, : neighbours.shape[1] - self.linear.reach])
+        convolve.kernels.project(neighbours, self.linear, out=y[:, : neighbours.shape[1] - self.linear.left_context])
         y = y.view(rows, steps, sides, bins + 2 * self.padding, *self.strides, -1)
         y = y.movedim(4, 2).flatten(4, 5).flatten(1, 2)
         return y[:, :, :, self.first_bin : self.first_bin + bins * self.strides[1]]

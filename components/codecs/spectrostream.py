@@ -6,10 +6,16 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.codecs.convolution import CausalConv, ConvHistory, ConvPass
-from stepgraph.components.codecs.option import CodecOption
-from stepgraph.components.codecs.spectrogram_conv import SpectrogramConv, read_spectrogram_conv
-from stepgraph.components.codecs.spectrostream_layout import (
+from ...pipelines.models.magenta.config import QUANTIZER
+from ..graph.step import Segment, Stage, Step
+from ..kernels.base import Kernels
+from ..kernels.operands import Linear, tensors_of
+from ..loading.weights import WeightReader
+from ..runtime.rows import Batch
+from .convolution import CausalConv, ConvHistory, ConvPass
+from .option import CodecOption
+from .spectrogram_conv import SpectrogramConv, read_spectrogram_conv
+from .spectrostream_config import (
     BINS,
     FIRST_BINS,
     FRAMES_PER_SECOND,
@@ -19,14 +25,8 @@ from stepgraph.components.codecs.spectrostream_layout import (
     SIDES,
     SPLIT_BEFORE,
     UNITS,
-    SpectroStreamLayout,
+    SpectroStreamConfig,
 )
-from stepgraph.components.graph.step import Segment, Stage, Step
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.kernels.operands import Linear, tensors_of
-from stepgraph.components.loading.weights import WeightReader
-from stepgraph.components.models.magenta_layout import QUANTIZER
-from stepgraph.components.runtime.rows import Span
 
 GAIN = 0.5  # the original's
 
@@ -66,7 +66,7 @@ class SpectroStreamDecoder:
     """A `CodecDecoder`. It looks a frame ahead, so a stream's first frame is silence."""
 
     channels, samples_per_frame = SIDES, SAMPLE_RATE // FRAMES_PER_SECOND
-    upsampling_reach = 2**31  # it has no transformer to skim with
+    upsampling_context = 2**31  # it has no transformer to skim with
 
     def __init__(self, weights: SpectroStreamWeights, slots: int, chunk_frames: int) -> None:
         self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
@@ -77,9 +77,9 @@ class SpectroStreamDecoder:
     def reset(self, slot: int) -> None:
         self._history.clear(slot)
 
-    def step(self, kernels: Kernels, codes: torch.Tensor, span: Span, audio: torch.Tensor | None) -> Step:
+    def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         weights, (rows, frames, _) = self.weights, codes.shape
-        convolve, offsets = ConvPass(kernels, self._history, span, frames), torch.arange(frames, device=codes.device)
+        convolve, offsets = ConvPass(kernels, self._history, batch, frames), torch.arange(frames, device=codes.device)
         assert audio is not None
 
         def decode() -> None:
@@ -89,7 +89,7 @@ class SpectroStreamDecoder:
             for n, unit in enumerate(weights.units):
                 x = unit.run(convolve, x[:, :, 0].unflatten(3, (SIDES, -1)).transpose(2, 3) if n == SPLIT_BEFORE else x)
             spectra = weights.to_spectrum.run(convolve, x).reshape(rows, frames, -1)
-            spectra = spectra.masked_fill((span.start[:, None] + offsets == 0)[:, :, None], 0)
+            spectra = spectra.masked_fill((batch.start[:, None] + offsets == 0)[:, :, None], 0)
             hops = convolve(weights.to_audio, spectra.view(rows, -1, 2 * BINS))
             audio.view(rows, -1, BINS, SIDES).copy_(hops.view(rows, -1, SIDES, BINS).mT)
 
@@ -97,7 +97,7 @@ class SpectroStreamDecoder:
         return Step("codec", [Stage("decode", [Segment(decode, read)])])
 
 
-def read_decoder(layout: SpectroStreamLayout, reader: WeightReader) -> SpectroStreamWeights:
+def read_decoder(config: SpectroStreamConfig, reader: WeightReader) -> SpectroStreamWeights:
     def pointwise(name: str) -> Linear:
         return Linear(reader.read(f"{name}/conv/kernel")[0, 0].T.contiguous(), reader.read(f"{name}/conv/bias"))
 
@@ -111,7 +111,7 @@ def read_decoder(layout: SpectroStreamLayout, reader: WeightReader) -> SpectroSt
         units.append(ResidualUnit(first, second, pointwise(shortcut) if has_shortcut else None))
     widen, mix = (pointwise(f"{INPUT}/shortcut_layer/conv1x1_b{n}") for n in (1, 2))
     return SpectroStreamWeights(
-        table=reader.read(QUANTIZER)[: layout.codebooks].clone(),
+        table=reader.read(QUANTIZER)[: config.codebooks].clone(),
         entry=pointwise(f"{INPUT}/conv1x1_first"),
         side_path=(CausalConv(widen), CausalConv(mix, "elu")),
         units=units,

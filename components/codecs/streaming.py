@@ -1,16 +1,16 @@
-"""A codec that decodes chunk by chunk, captured, on a lane of its own."""
+"""A codec that decodes chunk by chunk, captured, on a stream of its own."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 
-from stepgraph.components.codecs.base import SKIM_FRAMES, CodecDecoder
-from stepgraph.components.graph.policy import GraphPolicy
-from stepgraph.components.graph.runner import Runner
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.runtime.lane import Lane, Readback, upload
-from stepgraph.components.runtime.rows import HostSpan, bucket_for, buckets
+from ..graph.policy import GraphPolicy
+from ..graph.runner import Runner
+from ..kernels.base import Kernels
+from ..runtime.rows import HostBatch, bucket_for, buckets
+from ..runtime.streams import CudaStream, Readback, upload
+from .base import WARM_UP_FRAMES, CodecDecoder
 
 
 class _ChunkPass:
@@ -21,19 +21,19 @@ class _ChunkPass:
         decoder: CodecDecoder,
         kernels: Kernels,
         policy: GraphPolicy,
-        lane: Lane,
+        stream: CudaStream,
         rows: int,
         frames: int,
-        skims: bool = False,
+        warms_up: bool = False,
     ) -> None:
-        self.span = HostSpan(rows, lane.device)
-        self.codes = torch.zeros(rows, frames, decoder.codebooks, dtype=torch.int64, device=lane.device)
-        samples = 0 if skims else frames * decoder.samples_per_frame
-        audio = torch.zeros(rows, samples, decoder.channels, dtype=torch.float32, device=lane.device)
+        self.batch = HostBatch(rows, stream.device)
+        self.codes = torch.zeros(rows, frames, decoder.codebooks, dtype=torch.int64, device=stream.device)
+        samples = 0 if warms_up else frames * decoder.samples_per_frame
+        audio = torch.zeros(rows, samples, decoder.channels, dtype=torch.float32, device=stream.device)
         self.audio = Readback(audio)
-        step = decoder.step(kernels, self.codes, self.span, None if skims else audio)
+        step = decoder.step(kernels, self.codes, self.batch, None if warms_up else audio)
         self.bytes_read = step.bytes_read
-        self.run = Runner(step, policy, lane)
+        self.run = Runner(step, policy, stream)
 
 
 class StreamingCodec:
@@ -47,24 +47,26 @@ class StreamingCodec:
         decoder: CodecDecoder,
         kernels: Kernels,
         policy: GraphPolicy,
-        lane: Lane,
+        stream: CudaStream,
         slots: int,
         chunk_frames: int,
         takes_context: bool = False,
     ) -> None:
         self.chunk_frames = chunk_frames
-        self._decoder, self.lane = decoder, lane
+        self._decoder, self.stream = decoder, stream
         self._decoded = [0] * slots  # frames
         self._batch_sizes = buckets(1, slots)
         self._lengths = sorted({1, chunk_frames})  # a lone frame is the way to first audio; others are padded
         self._launched: tuple[_ChunkPass, dict[int, int]] | None = None
-        with lane.active():
+        with stream.active():
             self._passes = {
-                (rows, frames): _ChunkPass(decoder, kernels, policy, lane, rows, frames)
+                (rows, frames): _ChunkPass(decoder, kernels, policy, stream, rows, frames)
                 for rows in reversed(self._batch_sizes)
                 for frames in reversed(self._lengths)
             }
-            self._skim = _ChunkPass(decoder, kernels, policy, lane, 1, SKIM_FRAMES, True) if takes_context else None
+            self._warm_up = (
+                _ChunkPass(decoder, kernels, policy, stream, 1, WARM_UP_FRAMES, True) if takes_context else None
+            )
             decoder.reset(0)  # CUDA loads a kernel at its first launch, which no request should wait for
 
     @property
@@ -75,14 +77,14 @@ class StreamingCodec:
     def reset(self, slot: int, context: np.ndarray | None = None) -> None:
         """Make a slot's state blank, or what decoding the codes of `context` would leave."""
         self._decoded[slot] = 0
-        with self.lane.active():
+        with self.stream.active():
             self._decoder.reset(slot)
             if context is None:
                 return
-            assert self._skim is not None
+            assert self._warm_up is not None
             # Upsampling is most of the work, and only the newest frames leave a trace in it.
-            parts = np.split(context, [max(len(context) - self._decoder.upsampling_reach, 0)])
-            for codes, chunk_pass in zip(parts, (self._skim, self._passes[1, self.chunk_frames]), strict=True):
+            parts = np.split(context, [max(len(context) - self._decoder.upsampling_context, 0)])
+            for codes, chunk_pass in zip(parts, (self._warm_up, self._passes[1, self.chunk_frames]), strict=True):
                 frames = chunk_pass.codes.shape[1]
                 for start in range(0, len(codes), frames):
                     self._decode(chunk_pass, {slot: codes[start : start + frames]})
@@ -93,7 +95,7 @@ class StreamingCodec:
         chunk_pass = self._passes[
             bucket_for(len(chunks), self._batch_sizes), bucket_for(max(lengths.values()), self._lengths)
         ]
-        with self.lane.active():
+        with self.stream.active():
             self._decode(chunk_pass, chunks)
             chunk_pass.audio.request()
         self._launched = chunk_pass, lengths
@@ -105,7 +107,7 @@ class StreamingCodec:
             ranges[slot] = self._decoded[slot], len(codes)
             self._decoded[slot] += len(codes)
         upload(chunk_pass.codes, padded)
-        chunk_pass.span.assign(ranges)
+        chunk_pass.batch.assign(ranges)
         chunk_pass.run()
 
     def collect(self) -> dict[int, np.ndarray]:
@@ -121,6 +123,6 @@ class StreamingCodec:
         }
 
     def release(self) -> None:
-        for chunk_pass in filter(None, (*self._passes.values(), self._skim)):
+        for chunk_pass in filter(None, (*self._passes.values(), self._warm_up)):
             chunk_pass.run.release()
-        self._passes, self._skim, self._launched = {}, None, None
+        self._passes, self._warm_up, self._launched = {}, None, None

@@ -7,19 +7,19 @@ from contextlib import suppress
 
 import torch
 
-from stepgraph.components.errors import CaptureError
-from stepgraph.components.runtime.lane import Lane
+from ..errors import CaptureError
+from ..runtime.streams import CudaStream
 
 
 class CudaGraph:
-    """The launches of `run`, captured on the lane's stream, which must be current and warmed up."""
+    """The launches of `run`, captured on the stream's stream, which must be current and warmed up."""
 
-    def __init__(self, name: str, run: Callable[[], Sequence[torch.Tensor]], lane: Lane) -> None:
+    def __init__(self, name: str, run: Callable[[], Sequence[torch.Tensor]], stream: CudaStream) -> None:
         self._graph = torch.cuda.CUDAGraph()
         collecting = gc.isenabled()
         gc.disable()  # a collection could unload a Triton kernel in mid-capture
         try:
-            self._capture(run, lane)
+            self._capture(run, stream)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, UserWarning) as error:
@@ -28,8 +28,8 @@ class CudaGraph:
             if collecting:
                 gc.enable()
 
-    def _capture(self, run: Callable[[], Sequence[torch.Tensor]], lane: Lane) -> None:
-        self._graph.capture_begin(pool=lane.pool, capture_error_mode="thread_local")
+    def _capture(self, run: Callable[[], Sequence[torch.Tensor]], stream: CudaStream) -> None:
+        self._graph.capture_begin(pool=stream.pool, capture_error_mode="thread_local")
         try:
             self._results = run()
         except BaseException:

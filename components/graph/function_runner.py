@@ -8,13 +8,13 @@ from typing import Any, Self
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from stepgraph.components.errors import CaptureError, InputError, brief, check_text
-from stepgraph.components.graph.capture import CAPTURING, capture
-from stepgraph.components.graph.holders import Holders
-from stepgraph.components.graph.recording import is_recording
-from stepgraph.components.graph.trace import Trace, is_tracing, note_state
-from stepgraph.components.runtime.device import dtype_name, synchronize
-from stepgraph.components.runtime.lane import Lane
+from ..errors import CaptureError, InputError, brief, check_text
+from ..runtime.device import dtype_name, synchronize
+from ..runtime.streams import CudaStream
+from .capture import CAPTURING, capture
+from .holders import Holders
+from .recording import is_recording
+from .trace import Trace, is_tracing, note_state
 
 
 class GraphRunner:
@@ -81,7 +81,7 @@ class _Captured:
         self._name = name
         named = {path: tensor for holders in (*weights, state) for path, tensor in holders.tensors.items()}
         self.device = device = _device_of(name, inputs, named)
-        self._lane = Lane(device)
+        self._stream = CudaStream(device)
         with torch.inference_mode():
             self._inputs = [tensor.clone() for tensor in inputs]
         warm_up, trace = Trace(name, device, warm_up=True), Trace(name, device, warm_up=False)
@@ -92,12 +92,12 @@ class _Captured:
             self._leaves = [_OUTPUT if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
             return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
-        with CAPTURING, self._lane.aside():
+        with CAPTURING, self._stream.aside():
             with _undone(name, warm_up, state, device), warm_up.active():
                 note_state(state.tensors.values())
                 function(*self._inputs)
             with _undone(name, warm_up, state, device):
-                self.graph = capture(name, run, self._lane)
+                self.graph = capture(name, run, self._stream)
 
         self._changed_inputs = [index for index, tensor in enumerate(self._inputs) if warm_up.wrote(tensor)]
         self._host_effects = trace.host_effects

@@ -1,7 +1,7 @@
 """Keeping weights within a budget on the device: the layers beyond it stream from pinned host memory.
 
-A graph records addresses, not contents. So a streamed layer's matrices are views into one of a few fixed slots, and
-its bytes are copied there, on a lane of their own, while earlier layers compute. The host never waits.
+A graph records addresses, not contents. So a streamed layer's matrices are views into one of a few fixed buffers, and
+its bytes are copied there, on a stream of their own, while earlier layers compute. The host never waits.
 """
 
 import math
@@ -10,38 +10,38 @@ from typing import TypeVar
 
 import torch
 
-from stepgraph.components.runtime.device import GIGABYTE
-from stepgraph.components.runtime.lane import Lane
+from ..runtime.device import GIGABYTE
+from ..runtime.streams import CudaStream
 
-SLOTS = 2  # one computes while the other fills
+BUFFERS = 2  # one computes while the other fills
 ALIGNMENT = 512  # bytes, as the allocator's own: libraries pick their kernels, and so their rounding, by it
 
 LayerT = TypeVar("LayerT")
 
 
-class _Slot:
-    def __init__(self, size: int, lane: Lane) -> None:
-        self.memory = torch.zeros(size, dtype=torch.uint8, device=lane.device)
-        self.lane = lane
+class _Buffer:
+    def __init__(self, size: int, stream: CudaStream) -> None:
+        self.memory = torch.zeros(size, dtype=torch.uint8, device=stream.device)
+        self.stream = stream
         self.layers: list[torch.Tensor] = []  # in host memory, in the order in which they run
         self.holds: int | None = None  # once the queued copies are done
         self._filled = None
-        if lane.stream is not None:
-            self.memory.record_stream(lane.stream)
+        if stream.handle is not None:
+            self.memory.record_stream(stream.handle)
             self._filled = torch.cuda.Event()
 
     def fill(self, turn: int) -> None:
-        """Queue a layer's upload behind all that the current stream has queued, which may still read the slot."""
+        """Queue a layer's upload behind all that the current stream has queued, which may still read the buffer."""
         if self.holds == turn:
             return
-        self.holds, stream = None, self.lane.stream
-        if stream is None or self._filled is None:
+        self.holds, handle = None, self.stream.handle
+        if handle is None or self._filled is None:
             self.memory.copy_(self.layers[turn])
         else:
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
+            handle.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(handle):
                 self.memory.copy_(self.layers[turn], non_blocking=True)
-            self._filled.record(stream)
+            self._filled.record(handle)
         self.holds = turn
 
     def wait(self) -> None:
@@ -52,25 +52,25 @@ class _Slot:
 class StreamedLayer:
     """Load a layer's matrices into what `allocate` gives and call `store`, before going on to the next layer."""
 
-    def __init__(self, slot: _Slot, host: torch.Tensor) -> None:
-        self._slot, self._host, self._turn, self._used = slot, host, len(slot.layers), 0
-        slot.layers.append(host)
+    def __init__(self, buffer: _Buffer, host: torch.Tensor) -> None:
+        self._buffer, self._host, self._turn, self._used = buffer, host, len(buffer.layers), 0
+        buffer.layers.append(host)
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         start, self._used = self._used, self._used + _aligned(size)
-        return self._slot.memory[start : start + size].view(dtype).view(*shape)
+        return self._buffer.memory[start : start + size].view(dtype).view(*shape)
 
     def store(self) -> None:
-        self._host.copy_(self._slot.memory)
-        self._slot.holds = self._turn
+        self._host.copy_(self._buffer.memory)
+        self._buffer.holds = self._turn
 
     def run(self, call: Callable[[], object]) -> None:
-        slot = self._slot
-        slot.fill(self._turn)  # already under way, unless the last pass was broken off
-        slot.wait()
+        buffer = self._buffer
+        buffer.fill(self._turn)  # already under way, unless the last pass was broken off
+        buffer.wait()
         call()
-        slot.fill((self._turn + 1) % len(slot.layers))
+        buffer.fill((self._turn + 1) % len(buffer.layers))
 
 
 class Placement:
@@ -78,7 +78,7 @@ class Placement:
 
     def __init__(self, device: torch.device, resident_gb: float | None = None) -> None:
         self._device, self._resident_gb = device, resident_gb
-        self.resident_bytes = 0  # slots included
+        self.resident_bytes = 0  # buffers included
         self.streamed_bytes = 0
         self.uploaded_bytes = 0  # in one pass of the backbone
         self.notices: list[str] = []
@@ -91,24 +91,26 @@ class Placement:
         """From the bytes of each layer's matrices. None is a resident layer."""
         budget = math.inf if self._resident_gb is None else self._resident_gb * GIGABYTE
         sizes, room = [sum(map(_aligned, matrices)) for matrices in layers], budget - self.resident_bytes
-        slot_size, slot_count, resident = max(sizes), min(SLOTS, len(sizes) - 1), len(sizes)
-        if sum(sizes) > room and slot_count:
-            resident = max((n for n in range(resident) if sum(sizes[:n]) + slot_count * slot_size <= room), default=0)
+        buffer_size, buffer_count, resident = max(sizes), min(BUFFERS, len(sizes) - 1), len(sizes)
+        if sum(sizes) > room and buffer_count:
+            resident = max(
+                (n for n in range(resident) if sum(sizes[:n]) + buffer_count * buffer_size <= room), default=0
+            )
         streamed: list[StreamedLayer] = []
         if resident < len(sizes):
-            lane = Lane(self._device)
-            slots = [_Slot(slot_size, lane) for _ in range(slot_count)]
-            hosts = _host_memory(len(sizes) - resident, slot_size, pinned=lane.stream is not None)
-            streamed = [StreamedLayer(slots[n % slot_count], host) for n, host in enumerate(hosts)]
-            self.keep(slot_count * slot_size)
-            self.streamed_bytes = len(hosts) * slot_size
-            self.uploaded_bytes = sum(len(slot.layers) * slot_size for slot in slots if len(slot.layers) > 1)
+            stream = CudaStream(self._device)
+            buffers = [_Buffer(buffer_size, stream) for _ in range(buffer_count)]
+            hosts = _host_memory(len(sizes) - resident, buffer_size, pinned=stream.handle is not None)
+            streamed = [StreamedLayer(buffers[n % buffer_count], host) for n, host in enumerate(hosts)]
+            self.keep(buffer_count * buffer_size)
+            self.streamed_bytes = len(hosts) * buffer_size
+            self.uploaded_bytes = sum(len(buffer.layers) * buffer_size for buffer in buffers if len(buffer.layers) > 1)
         self.keep(sum(map(sum, layers[:resident])))
         if self.resident_bytes > budget:
             self.notices.append(
                 f"graph.resident_gb is {self._resident_gb:g}, but {self.resident_bytes / GIGABYTE:.3g} GB of weights "
                 "stay on the device with every layer streamed: tables, heads, stacks that run many times a frame, "
-                "any codec, and the slots."
+                "any codec, and the buffers."
             )
         return [*[None] * resident, *streamed]
 

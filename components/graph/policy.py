@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from stepgraph.components.errors import check_number
-from stepgraph.components.graph.step import Segment, Step
+from ..errors import check_number
+from .step import Segment, Step
 
 MAX_RESIDENT_GB = 100_000
 

@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stepgraph.components.errors import CaptureError
+from ..errors import CaptureError
 
 _HOST_READS = {"tolist", "numpy", "cpu", "item", "__array__", "__bool__", "__int__", "__float__", "__index__"}
 _HOST_WRITES = {"tensor", "as_tensor", "asarray"}  # on a GPU, a copy from unpinned memory
@@ -54,7 +54,7 @@ class _Operation:
     last_uses: list[int] = field(default_factory=list)  # those that are not needed after it
 
 
-class Recording:
+class RecordedGraph:
     """The tensor operations of `run`."""
 
     def __init__(self, name: str, run: Callable[[], Sequence[torch.Tensor]]) -> None:

@@ -3,30 +3,30 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from stepgraph.components.graph.capture import Graph, capture
-from stepgraph.components.graph.policy import GraphPolicy
-from stepgraph.components.graph.step import Segment, Step
-from stepgraph.components.runtime.lane import Lane
+from ..runtime.streams import CudaStream
+from .capture import Graph, capture
+from .policy import GraphPolicy
+from .step import Segment, Step
 
 
 class Runner:
-    """Runs a step under a policy. Build it and call it inside `lane.active()`.
+    """Runs a step under a policy. Build it and call it inside `stream.active()`.
 
     Building runs the step, so its rows must be idle or padding then: those change no state.
     """
 
-    def __init__(self, step: Step, policy: GraphPolicy, lane: Lane) -> None:
+    def __init__(self, step: Step, policy: GraphPolicy, stream: CudaStream) -> None:
         self.step = step  # keeps alive every tensor that the graphs address
         self.graphs: list[Graph] = []
         self._calls = [_with_weights(segment.run, [segment]) for segment in step.segments]
-        if lane.stream is not None:
+        if stream.handle is not None:
             self()  # compiles kernels and makes this stream's workspaces
         pieces = policy.cut(step)
         if pieces is None:
             return
-        self.graphs = [capture(step.name, partial(_run_segments, piece), lane) for piece in pieces]
+        self.graphs = [capture(step.name, partial(_run_segments, piece), stream) for piece in pieces]
         self._calls = [_with_weights(graph.replay, piece) for graph, piece in zip(self.graphs, pieces, strict=True)]
-        if lane.stream is not None:
+        if stream.handle is not None:
             self()  # a graph's first replay uploads it, which no request should pay for
 
     def __call__(self) -> None:

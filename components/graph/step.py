@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from stepgraph.components.graph.placement import StreamedLayer
+from .placement import StreamedLayer
 
 
 @dataclass(frozen=True)

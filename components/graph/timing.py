@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from stepgraph.components.graph.policy import GraphPolicy
-from stepgraph.components.graph.runner import Runner
-from stepgraph.components.graph.step import Step
-from stepgraph.components.runtime.lane import Lane
+from ..runtime.streams import CudaStream
+from .policy import GraphPolicy
+from .runner import Runner
+from .step import Step
 
 
 class StageTimer:
@@ -19,10 +19,10 @@ class StageTimer:
         self._marks: list[tuple[str, Any, Any]] = []  # events on a GPU, and seconds on a CPU
 
     @contextmanager
-    def timing(self, name: str, lane: Lane) -> Iterator[None]:
-        start = _mark(lane)
+    def timing(self, name: str, stream: CudaStream) -> Iterator[None]:
+        start = _mark(stream)
         yield
-        self._marks.append((name, start, _mark(lane)))
+        self._marks.append((name, start, _mark(stream)))
 
     def milliseconds(self) -> dict[str, list[float]]:
         """Of each run of each stage, in the order of their first runs."""
@@ -39,13 +39,13 @@ class StageTimer:
 class TimedRunner:
     """A `Runner` for each stage under the same policy, since a graph can't be timed from inside."""
 
-    def __init__(self, step: Step, policy: GraphPolicy, lane: Lane, timer: StageTimer) -> None:
-        self._runners = [Runner(Step(stage.name, [stage]), policy, lane) for stage in step.stages]
-        self._lane, self._timer = lane, timer
+    def __init__(self, step: Step, policy: GraphPolicy, stream: CudaStream, timer: StageTimer) -> None:
+        self._runners = [Runner(Step(stage.name, [stage]), policy, stream) for stage in step.stages]
+        self._stream, self._timer = stream, timer
 
     def __call__(self) -> None:
         for runner in self._runners:
-            with self._timer.timing(runner.step.name, self._lane):
+            with self._timer.timing(runner.step.name, self._stream):
                 runner()
 
     def release(self) -> None:
@@ -53,9 +53,9 @@ class TimedRunner:
             runner.release()
 
 
-def _mark(lane: Lane) -> torch.cuda.Event | float:
-    if lane.stream is None:
+def _mark(stream: CudaStream) -> torch.cuda.Event | float:
+    if stream.handle is None:
         return time.perf_counter()
     event = torch.cuda.Event(enable_timing=True)
-    event.record(lane.stream)
+    event.record(stream.handle)
     return event

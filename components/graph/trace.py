@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stepgraph.components.errors import CaptureError
-from stepgraph.components.graph.recording import address_of, host_sync_error, needs_values, tensors_in
+from ..errors import CaptureError
+from .recording import address_of, host_sync_error, needs_values, tensors_in
 
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 

@@ -4,10 +4,10 @@ from typing import Literal, Protocol
 
 import torch
 
-from stepgraph.components.cache.storage import LayerCache
-from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm
-from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.state import Draw
+from ..cache.storage import LayerCache
+from ..runtime.rows import Batch
+from ..sampling.state import Sample
+from .operands import Attention, ConvActivation, Linear, Norm
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
@@ -28,7 +28,7 @@ class Kernels(Protocol):
     ) -> torch.Tensor:
         """`activation(linear(norm(x)))`, written to `out` or, with `accumulate`, added to it.
 
-        The result has `linear.reach` steps fewer than `x`. With `swiglu` the weight is gate stacked on up.
+        The result has `linear.left_context` steps fewer than `x`. With `swiglu` the weight is gate stacked on up.
         A projection with no activation and no `accumulate` is called plain. With `settled` the caller promises that the
         row state and the cache which the next operation reads were written before the last plain one without it.
         """
@@ -36,28 +36,28 @@ class Kernels(Protocol):
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
         """`norm(x)`, or `add_to` with that added to it in place."""
 
-    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
+    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
         """Head norms, RoPE, the cache write and attention.
 
         `qkv` must come straight from a plain `project`, or from a torch operation.
         """
 
-    def attend_both_ways(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
+    def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         """As `attend` for one row, whose tokens all see one another and the `known` positions before them.
 
         `known` holds those keys and values, `[2, kv_heads, positions, head_dim]`. Nothing is stored.
         """
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
+        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
         """The input of a streaming convolution: each row's history, then `before(x)`.
 
-        `history` is `[slots, reach, channels]`, and moves on by the steps that the span counts.
+        `history` is `[slots, context, channels]`, and moves on by the steps that the batch counts.
         """
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
-        """Draw a code for each running row, and write the code's row of `draw.table`, if any, to `out`.
+    def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
+        """Sample a code for each running row, and write the code's row of `draw.table`, if any, to `out`.
 
         `logits` is float32 `[rows, branches, vocabulary]`, and must come straight from a plain `project` or from torch.
         `out` is `[rows, branches, width]`: every branch goes on with the same code.

@@ -7,11 +7,11 @@ import subprocess
 
 import torch
 
-from stepgraph.components.errors import InputError, check_flag, check_part
-from stepgraph.components.kernels.base import KernelChoice, Kernels
-from stepgraph.components.kernels.operands import Linear
-from stepgraph.components.kernels.plain import PlainKernels
-from stepgraph.components.runtime.device import choose_device
+from ..errors import InputError, check_flag, check_part
+from ..runtime.device import choose_device
+from .base import KernelChoice, Kernels
+from .operands import Linear
+from .plain import PlainKernels
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class _CardTooOldError(Exception):
 
 
 def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
-    from stepgraph.components.kernels.fused.kernels import FusedKernels
+    from .fused.kernels import FusedKernels
 
     capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
     if device.type == "cuda" and capability < (8, 0):  # a small test launch would pass, and the real tiles not fit

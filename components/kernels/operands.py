@@ -25,7 +25,7 @@ class Linear:
         return self.weight.shape[1] // self.taps
 
     @property
-    def reach(self) -> int:
+    def left_context(self) -> int:
         """How many earlier steps an output depends on."""
         return (self.taps - 1) * self.dilation
 

@@ -3,13 +3,13 @@
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.cache.storage import LayerCache
-from stepgraph.components.kernels.base import Activation
-from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
-from stepgraph.components.kernels.plain_attention import attend_unmasked, store_and_attend, with_room
-from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.plain import draw_code, guided
-from stepgraph.components.sampling.state import Draw
+from ..cache.storage import LayerCache
+from ..runtime.rows import Batch
+from ..sampling.plain import draw_code, guided
+from ..sampling.state import Sample
+from .base import Activation
+from .operands import Attention, ConvActivation, Linear, Norm, Snake
+from .plain_attention import attend_unmasked, store_and_attend, with_room
 
 
 class PlainKernels:
@@ -28,7 +28,7 @@ class PlainKernels:
     ) -> torch.Tensor:
         x = normalize(x, norm)
         if linear.taps > 1:
-            x = x.unfold(1, linear.reach + 1, 1)[..., :: linear.dilation].transpose(2, 3).flatten(2)
+            x = x.unfold(1, linear.left_context + 1, 1)[..., :: linear.dilation].transpose(2, 3).flatten(2)
         weight = linear.weight if linear.scale is None else (linear.weight * linear.scale[:, None]).to(x.dtype)
         y = F.linear(x, weight, linear.bias)
         if activation == "swiglu":
@@ -45,11 +45,11 @@ class PlainKernels:
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
         return normalize(x, norm) if add_to is None else add_to.add_(normalize(x, norm))
 
-    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
-        start = span.start if span.rope_start is None else span.rope_start
-        return store_and_attend(*_heads_of(qkv, attention, start[:, None]), attention, cache, span)
+    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
+        start = batch.start if batch.rope_start is None else batch.rope_start
+        return store_and_attend(*_heads_of(qkv, attention, start[:, None]), attention, cache, batch)
 
-    def attend_both_ways(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
+    def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         query, *new = (heads[0].transpose(0, 1) for heads in _heads_of(qkv, attention, known.shape[2]))
         keys_values = with_room(known, qkv.shape[1])
         for target, heads in zip(keys_values, new, strict=True):
@@ -57,7 +57,7 @@ class PlainKernels:
         return attend_unmasked(query, keys_values, attention.scale)
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
+        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
         if isinstance(before, Snake):
             wide = x.float()
@@ -66,13 +66,13 @@ class PlainKernels:
             x = F.elu(x)
         if history is None:
             return x
-        extended = torch.cat([history[span.slots], x], 1)
-        newest = span.count[:, None] * steps_per_token + torch.arange(history.shape[1], device=x.device)
-        history[span.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, x.shape[2]))
+        extended = torch.cat([history[batch.slots], x], 1)
+        newest = batch.count[:, None] * steps_per_token + torch.arange(history.shape[1], device=x.device)
+        history[batch.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, x.shape[2]))
         return extended
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
-        codes = draw_code(guided(logits, draw, span.slots), draw, span.slots)
+    def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
+        codes = draw_code(guided(logits, draw, batch.slots), draw, batch.slots)
         if draw.table is not None and out is not None:
             (out.add_ if draw.adds else out.copy_)(draw.table[codes][:, None])
 

@@ -3,26 +3,26 @@
 import torch
 import torch.nn.functional as F
 
-from stepgraph.components.cache.storage import LayerCache
-from stepgraph.components.kernels.operands import Attention
-from stepgraph.components.runtime.rows import Span
+from ..cache.storage import LayerCache
+from ..runtime.rows import Batch
+from .operands import Attention
 
 KEY_PARTS = 8
 HIDDEN = -1e30  # a masked score; finite, so that a part with nothing visible makes no NaN
 
 
 def store_and_attend(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention: Attention, cache: LayerCache, span: Span
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch
 ) -> torch.Tensor:
     """From `[rows, steps, heads, head_dim]` each, to `[rows, steps, heads * head_dim]`."""
     rows, steps, heads, head_dim = query.shape
     offsets = torch.arange(steps, device=query.device)
-    positions, real = span.start[:, None] + offsets, offsets < span.count[:, None]  # [rows, steps]
-    pinned = None if cache.pinned is None else cache.pinned[span.slots, None]
+    positions, real = batch.start[:, None] + offsets, offsets < batch.count[:, None]  # [rows, steps]
+    pinned = None if cache.pinned is None else cache.pinned[batch.slots, None]
     if cache.origins is None:
-        place = (span.slots[:, None], _ring_index(positions, pinned, cache.keys.shape[2]))
+        place = (batch.slots[:, None], _ring_index(positions, pinned, cache.keys.shape[2]))
     else:
-        place = (torch.zeros_like(positions), _pool_index(positions, real, cache, span))
+        place = (torch.zeros_like(positions), _pool_index(positions, real, cache, batch))
     for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
         stored[place] = torch.where(real[:, :, None, None], new, stored[place])
 
@@ -36,9 +36,9 @@ def store_and_attend(
         and cache.origins is None
         and _has_flash_kernel(query)
     ):
-        mixed = _flash_decode(grouped, cache, span, attention.scale)
+        mixed = _flash_decode(grouped, cache, batch, attention.scale)
     else:
-        keys, values = _rows_of(cache, span)
+        keys, values = _rows_of(cache, batch)
         visible = _visible(positions, pinned, keys.shape[2], cache.window, attention.window)
         visible = visible.repeat(1, heads // attention.kv_heads, 1)
         if attention.sink is not None:
@@ -72,17 +72,17 @@ def _ring_index(positions: torch.Tensor, pinned: torch.Tensor | None, capacity: 
     return torch.where(positions < pinned, positions, pinned + (positions - pinned) % (capacity - pinned))
 
 
-def _pool_index(positions: torch.Tensor, own: torch.Tensor, cache: LayerCache, span: Span) -> torch.Tensor:
+def _pool_index(positions: torch.Tensor, own: torch.Tensor, cache: LayerCache, batch: Batch) -> torch.Tensor:
     assert cache.origins is not None
-    return torch.where(own, cache.origins[span.slots, None] + positions, cache.keys.shape[2] - 1)
+    return torch.where(own, cache.origins[batch.slots, None] + positions, cache.keys.shape[2] - 1)
 
 
-def _rows_of(cache: LayerCache, span: Span) -> tuple[torch.Tensor, ...]:
+def _rows_of(cache: LayerCache, batch: Batch) -> tuple[torch.Tensor, ...]:
     """Each row's keys and values, `[rows, kv_heads, positions, head_dim]`."""
     if cache.origins is None:
-        return tuple(x if len(x) == 1 else x.index_select(0, span.slots) for x in (cache.keys, cache.values))
-    positions = torch.arange(cache.window, device=span.slots.device)
-    index = _pool_index(positions, positions < (span.start + span.count)[:, None], cache, span)
+        return tuple(x if len(x) == 1 else x.index_select(0, batch.slots) for x in (cache.keys, cache.values))
+    positions = torch.arange(cache.window, device=batch.slots.device)
+    index = _pool_index(positions, positions < (batch.start + batch.count)[:, None], cache, batch)
     return tuple(x[0][:, index].transpose(0, 1) for x in (cache.keys, cache.values))
 
 
@@ -129,11 +129,11 @@ def _has_flash_kernel(query: torch.Tensor) -> bool:
     )
 
 
-def _flash_decode(query: torch.Tensor, cache: LayerCache, span: Span, scale: float) -> torch.Tensor:
+def _flash_decode(query: torch.Tensor, cache: LayerCache, batch: Batch, scale: float) -> torch.Tensor:
     """Torch's own flash kernel, reading the cache in place. Each key head of each row is one of its sequences."""
     _, kv_heads, capacity, head_dim = cache.keys.shape
-    firsts = ((span.slots[:, None] * kv_heads + torch.arange(kv_heads, device=query.device)) * capacity).flatten()
-    lengths = (span.start[:, None] + 1).clamp(max=capacity).expand(-1, kv_heads).flatten()
+    firsts = ((batch.slots[:, None] * kv_heads + torch.arange(kv_heads, device=query.device)) * capacity).flatten()
+    lengths = (batch.start[:, None] + 1).clamp(max=capacity).expand(-1, kv_heads).flatten()
     return torch.ops.aten._flash_attention_forward(
         query.flatten(0, 1).contiguous(),
         cache.keys.view(-1, 1, head_dim),

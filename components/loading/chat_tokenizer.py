@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import CheckpointError, InputError, first_line
-from stepgraph.components.loading.tokenizer import StandInTokenizer
+from ..errors import CheckpointError, InputError, first_line
+from .tokenizer import DummyTokenizer
 
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 TOKENIZER_FILES = (
@@ -53,11 +53,11 @@ class ChatTokenizer:
             ) from None
 
 
-class StandInChatTokenizer:
+class DummyChatTokenizer:
     """For random weights: about a token a word going in, and the ids' numbers coming out."""
 
     def __init__(self, vocabulary: int) -> None:
-        self._words = StandInTokenizer(vocabulary)
+        self._words = DummyTokenizer(vocabulary)
 
     def encode(self, text: str, chat: bool | None = None) -> list[int]:
         return self._words.encode(text)

@@ -6,15 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import (
-    CheckpointError,
-    CheckpointUnavailableError,
-    InputError,
-    brief,
-    check_choice,
-    first_line,
-)
-from stepgraph.components.loading.config import Config, read_json
+from ..errors import CheckpointError, CheckpointUnavailableError, InputError, brief, check_choice, first_line
+from .config import RawConfig, read_json
 
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -53,14 +46,14 @@ def find_checkpoint(
 
 
 def find_model_config(
-    checkpoint: str | os.PathLike, revision: str | None, weights: str, stand_in: Mapping[str, Any] | None
-) -> tuple[Config, Path | None]:
-    """A model's config and its folder. Random weights need no files where `stand_in` holds this checkpoint's config."""
+    checkpoint: str | os.PathLike, revision: str | None, weights: str, dummy: Mapping[str, Any] | None
+) -> tuple[RawConfig, Path | None]:
+    """A model's config and its folder. Random weights need no files where `dummy` holds this checkpoint's config."""
     check_choice("model.weights", weights, ("checkpoint", "random"))
-    if weights == "random" and stand_in and stand_in["checkpoint"] == checkpoint:
-        return Config(stand_in["config"], "model.stand_in.config"), None
+    if weights == "random" and dummy and dummy["checkpoint"] == checkpoint:
+        return RawConfig(dummy["config"], "model.dummy.config"), None
     folder = find_checkpoint("model.checkpoint", checkpoint, revision, ["config.json"])
-    return Config.read(folder / "config.json"), folder
+    return RawConfig.read(folder / "config.json"), folder
 
 
 def find_weight_files(

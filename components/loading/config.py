@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import CheckpointError, brief
+from ..errors import CheckpointError, brief
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -21,12 +21,12 @@ def read_json(path: Path) -> dict[str, Any]:
     return values
 
 
-class Config:
+class RawConfig:
     def __init__(self, values: Mapping[str, Any], origin: str, path: str = "") -> None:
         self._values, self.origin, self._path = values, origin, path
 
     @classmethod
-    def read(cls, path: Path) -> "Config":
+    def read(cls, path: Path) -> "RawConfig":
         return cls(read_json(path), str(path))
 
     def __contains__(self, key: str) -> bool:
@@ -35,9 +35,9 @@ class Config:
     def get(self, key: str, default: Any = None) -> Any:
         return self._values[key] if key in self else default
 
-    def with_defaults(self, **defaults: Any) -> "Config":
+    def with_defaults(self, **defaults: Any) -> "RawConfig":
         given = {key: value for key, value in self._values.items() if value is not None}
-        return Config(defaults | given, self.origin, self._path)
+        return RawConfig(defaults | given, self.origin, self._path)
 
     def fault(self, key: str, wanted: str) -> CheckpointError:
         found = brief(self._values[key]) if key in self._values else "missing"
@@ -50,10 +50,10 @@ class Config:
         if self.get(key) != value:
             raise self.fault(key, repr(value))
 
-    def section(self, key: str) -> "Config":
+    def section(self, key: str) -> "RawConfig":
         if not isinstance(self.get(key), Mapping):
             raise self.fault(key, "a mapping")
-        return Config(self._values[key], self.origin, f"{self._path}{key}.")
+        return RawConfig(self._values[key], self.origin, f"{self._path}{key}.")
 
     def size(self, key: str, at_least: int = 1) -> int:
         if type(self.get(key)) is not int or self._values[key] < at_least:

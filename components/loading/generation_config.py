@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import CheckpointError, InputError
-from stepgraph.components.loading.config import Config
-from stepgraph.components.sampling.samplers import SamplingValues, check_sampling_value
+from ..errors import CheckpointError, InputError
+from ..sampling.samplers import SamplingValues, check_sampling_value
+from .config import RawConfig
 
 GENERATION_CONFIG = "generation_config.json"
 
 
-def read_generation_config(folder: Path | None) -> Config:
+def read_generation_config(folder: Path | None) -> RawConfig:
     if folder is None or not (folder / GENERATION_CONFIG).is_file():
-        return Config({}, "the defaults")
-    return Config.read(folder / GENERATION_CONFIG)
+        return RawConfig({}, "the defaults")
+    return RawConfig.read(folder / GENERATION_CONFIG)
 
 
-def own_sampling(generation: Config, prefix: str, defaults: Mapping[str, Any]) -> SamplingValues:
+def own_sampling(generation: RawConfig, prefix: str, defaults: Mapping[str, Any]) -> SamplingValues:
     """Reads the keys of `defaults`, each with `prefix` in front."""
     values = {key: generation.get(prefix + key, default) for key, default in defaults.items() if default is not None}
     try:

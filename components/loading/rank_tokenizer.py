@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepgraph.components.errors import CheckpointError, first_line
-from stepgraph.components.loading.tokenizer import QWEN2_PIECES
+from ..errors import CheckpointError, first_line
+from .tokenizer import QWEN2_PIECES
 
 
 class RankTokenizer:

@@ -3,8 +3,8 @@
 import codecs
 import os
 
-from stepgraph.components.errors import InputError
-from stepgraph.components.files import read_user_file
+from ..errors import InputError
+from ..files import read_user_file
 
 MAX_BYTES = 2**24
 MARKS = (  # UTF-32's little-endian mark begins with UTF-16's

@@ -6,8 +6,8 @@ import zlib
 from pathlib import Path
 from typing import Protocol
 
-from stepgraph.components.errors import CheckpointError, first_line
-from stepgraph.components.loading.config import read_json
+from ..errors import CheckpointError, first_line
+from .config import read_json
 
 QWEN2_FILES = ("vocab.json", "merges.txt")
 QWEN2_PIECES = (
@@ -18,7 +18,7 @@ QWEN2_PIECES = (
 class Tokenizer(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
-    def settled(self, text: str) -> int:
+    def stable_length(self, text: str) -> int:
         """The length of a prefix whose ids stay the same, whatever is added to `text`."""
 
 
@@ -57,7 +57,7 @@ class Qwen2Tokenizer:
     def encode(self, text: str) -> list[int]:
         return self._backend.encode(text).ids
 
-    def settled(self, text: str) -> int:
+    def stable_length(self, text: str) -> int:
         """Merges stay inside the pattern's pieces, and these two places end a piece in any context."""
         for index in range(len(text) - 1, 0, -1):
             before, after = text[index - 1], text[index]
@@ -76,7 +76,7 @@ def _merges_end_early(ids: dict[str, int], merges: list[tuple[str, str]]) -> boo
     return bool(halves) and halves.isdisjoint(merges)
 
 
-class StandInTokenizer:
+class DummyTokenizer:
     """For random weights: a token for each word, line break and CJK character, so prompts have a real length."""
 
     PIECES = re.compile(r"[\n\u3000-\ud7ff]|[^\s\u3000-\ud7ff]+")
@@ -87,5 +87,5 @@ class StandInTokenizer:
     def encode(self, text: str) -> list[int]:
         return [zlib.crc32(piece.encode()) % self._vocabulary for piece in self.PIECES.findall(text)]
 
-    def settled(self, text: str) -> int:
+    def stable_length(self, text: str) -> int:
         return max((piece.start() for piece in self.PIECES.finditer(text)), default=0)

@@ -12,8 +12,8 @@ from typing import Protocol
 import torch
 from safetensors import SafetensorError, safe_open
 
-from stepgraph.components.errors import CheckpointError, InputError, brief
-from stepgraph.components.kernels.operands import Linear, Norm
+from ..errors import CheckpointError, InputError, brief
+from ..kernels.operands import Linear, Norm
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepgraph.components.errors import CheckpointError, first_line
-from stepgraph.components.loading.config import read_json
-from stepgraph.components.loading.tokenizer import StandInTokenizer
+from ..errors import CheckpointError, first_line
+from .config import read_json
+from .tokenizer import DummyTokenizer
 
 WORD_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 FALLBACK_BOS = 1  # the original's, where the tokenizer's is 0 or missing
@@ -45,7 +45,7 @@ class WordTokenizer:
         return self._backend.encode(text, add_special_tokens=False).ids
 
 
-class StandInWordTokenizer(StandInTokenizer):
+class DummyWordTokenizer(DummyTokenizer):
     bos = FALLBACK_BOS
 
     def __init__(self, vocabulary: int, tags: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from stepgraph.components.errors import InputError, brief, check_choice
+from ..errors import InputError, brief, check_choice
 
 DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
 MEGABYTE, GIGABYTE = 1e6, 1e9

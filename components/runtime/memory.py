@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from stepgraph.components.runtime.device import MEGABYTE
-from stepgraph.components.runtime.lane import Lane
+from .device import MEGABYTE
+from .streams import CudaStream
 
 log = logging.getLogger(__name__)
 
@@ -71,35 +71,37 @@ def _resident_peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def measure_bandwidth(lane: Lane) -> float | None:
+def measure_bandwidth(stream: CudaStream) -> float | None:
     """Bytes a second, read plus written, in copies far larger than any cache."""
-    rate = _copy_rate(lane, 2**29, lane.device)
+    rate = _copy_rate(stream, 2**29, stream.device)
     return rate and 2 * rate
 
 
-def measure_link(lane: Lane) -> float | None:
+def measure_link(stream: CudaStream) -> float | None:
     """Bytes a second from pinned host memory to the device."""
-    return _copy_rate(lane, 2**28, torch.device("cpu"))
+    return _copy_rate(stream, 2**28, torch.device("cpu"))
 
 
-def _copy_rate(lane: Lane, size: int, origin: torch.device) -> float | None:
-    """Give it the pipeline's own lane. Once a process has used a second stream, all its later launches are a little
+def _copy_rate(stream: CudaStream, size: int, origin: torch.device) -> float | None:
+    """Give it the pipeline's own stream. Once a process has used a second stream, all its later launches are a little
     slower, which would favour a sweep's first job."""
-    on_gpu, copies, best = lane.stream is not None, 8, float("inf")
-    with lane.active():
+    on_gpu, copies, best = stream.handle is not None, 8, float("inf")
+    with stream.active():
         try:
-            target = torch.empty(size if on_gpu else 2**26, dtype=torch.uint8, device=lane.device)
+            target = torch.empty(size if on_gpu else 2**26, dtype=torch.uint8, device=stream.device)
             source = torch.ones(
                 len(target), dtype=torch.uint8, device=origin, pin_memory=on_gpu and origin.type == "cpu"
             )
         except torch.OutOfMemoryError:  # a model that only just fits must not lose its run to this
-            log.warning("%s has no room to time a large copy, so the figures that need one are left out.", lane.device)
+            log.warning(
+                "%s has no room to time a large copy, so the figures that need one are left out.", stream.device
+            )
             return None
         for _ in range(3):
-            lane.synchronize()
+            stream.synchronize()
             start = time.perf_counter()
             for _ in range(copies):
                 target.copy_(source, non_blocking=True)
-            lane.synchronize()
+            stream.synchronize()
             best = min(best, time.perf_counter() - start)
     return copies * source.nbytes / best

@@ -7,24 +7,24 @@ from typing import Generic, TypeVar
 
 import torch
 
-from stepgraph.components.runtime.lane import Lane
+from .streams import CudaStream
 
 ModelT = TypeVar("ModelT")
 
 
 class OnDemand(Generic[ModelT]):
-    """It loads with its first use and stays. It runs in its caller's thread, one at a time, on a lane of its own."""
+    """It loads with its first use and stays. It runs in its caller's thread, one at a time, on a stream of its own."""
 
     def __init__(self, device: torch.device, load: Callable[[], ModelT]) -> None:
         self._device, self._load, self._lock = device, load, threading.Lock()
-        self.loaded: tuple[Lane, ModelT] | None = None
+        self.loaded: tuple[CudaStream, ModelT] | None = None
 
     @contextmanager
     def use(self) -> Iterator[ModelT]:
         with self._lock:
-            lane = Lane(self._device) if self.loaded is None else self.loaded[0]
-            with lane.active():
-                self.loaded = self.loaded or (lane, self._load())
+            stream = CudaStream(self._device) if self.loaded is None else self.loaded[0]
+            with stream.active():
+                self.loaded = self.loaded or (stream, self._load())
                 yield self.loaded[1]
 
     def release(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from stepgraph.components.runtime.lane import upload
+from .streams import upload
 
 MAX_ROWS = 256
 
@@ -59,10 +59,10 @@ class RowState:
         else:
             self.halt[slot].bitwise_and_(~int(Halt.PAUSED))
 
-    def locate(self, span: "Span") -> None:
+    def locate(self, batch: "Batch") -> None:
         """Inside a step: give each running row of the batch one token, at its position."""
-        torch.index_select(self.position, 0, span.slots, out=span.start)
-        torch.eq(self.halt[span.slots], 0, out=span.count)
+        torch.index_select(self.position, 0, batch.slots, out=batch.start)
+        torch.eq(self.halt[batch.slots], 0, out=batch.count)
 
     def advance(self) -> None:
         """Inside a step: count the frame just drawn, in the slots that still run."""
@@ -72,7 +72,7 @@ class RowState:
         self.halt |= self.frames >= self.max_frames  # true is Halt.LIMIT
 
 
-class Span:
+class Batch:
     """The tokens of one pass: row `i` of the batch adds `count[i]` tokens to slot `slots[i]`, from position `start[i]`.
 
     Slots are distinct. Tokens past a row's count are padding and change no state. RoPE counts from `rope_start`, if a
@@ -84,13 +84,13 @@ class Span:
     ) -> None:
         self.slots, self.start, self.count, self.rope_start = slots, start, count, rope_start
 
-    def at(self, position: int, tokens: int = 1) -> "Span":
+    def at(self, position: int, tokens: int = 1) -> "Batch":
         """The same slots at a fixed place, for a depth stack's cache. That is scratch, so no row is padding there."""
-        return Span(self.slots, torch.full_like(self.slots, position), torch.full_like(self.slots, tokens))
+        return Batch(self.slots, torch.full_like(self.slots, position), torch.full_like(self.slots, tokens))
 
 
-class HostSpan(Span):
-    """A span that the host fills in between replays. It begins as all padding."""
+class HostBatch(Batch):
+    """A batch that the host fills in between replays. It begins as all padding."""
 
     def __init__(self, rows: int, device: torch.device) -> None:
         self._table = torch.zeros(3, rows, dtype=torch.int64, device=device)

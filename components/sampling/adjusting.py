@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import torch
 
-from stepgraph.components.errors import InputError
-from stepgraph.components.kernels.base import Kernels
-from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.plain import barred_ids, guided
-from stepgraph.components.sampling.samplers import Sampler
-from stepgraph.components.sampling.state import Draw
+from ..errors import InputError
+from ..kernels.base import Kernels
+from ..runtime.rows import Batch
+from .plain import barred_ids, guided
+from .samplers import Sampler
+from .state import Sample
 
 
 def with_adjustment(kernels: Kernels, sampler: Sampler) -> Kernels:
@@ -41,8 +41,8 @@ class _Adjusting:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._kernels, name)
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
-        barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, span.slots)
+    def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
+        barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, batch.slots)
         adjusted = logits.new_empty(len(logits), 1, logits.shape[2])
-        adjusted[:, 0] = self._sampler.adjust(guided(logits, draw, span.slots).masked_fill(barred, -math.inf))
-        self._kernels.sample(adjusted, replace(draw, guidance=None, soft_cap=None), span, out)
+        adjusted[:, 0] = self._sampler.adjust(guided(logits, draw, batch.slots).masked_fill(barred, -math.inf))
+        self._kernels.sample(adjusted, replace(draw, guidance=None, soft_cap=None), batch, out)

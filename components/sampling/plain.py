@@ -4,12 +4,12 @@ import math
 
 import torch
 
-from stepgraph.components.runtime.rows import Halt
-from stepgraph.components.sampling.noise import gumbel_noise
-from stepgraph.components.sampling.state import MOST_DOUBLINGS, Draw, HeadState
+from ..runtime.rows import Halt
+from .noise import gumbel_noise
+from .state import MOST_DOUBLINGS, HeadState, Sample
 
 
-def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
+def draw_code(logits: torch.Tensor, draw: Sample, slots: torch.Tensor) -> torch.Tensor:
     """A code for each row of float32 `[rows, vocabulary]`. It is in range whatever the logits hold."""
     rows, head = draw.rows, draw.head
     each = slots[:, None]
@@ -30,7 +30,7 @@ def draw_code(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Te
     return codes
 
 
-def guided(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
+def guided(logits: torch.Tensor, draw: Sample, slots: torch.Tensor) -> torch.Tensor:
     """From `[rows, branches, vocabulary]` to the logits to draw from, `[rows, vocabulary]`. Broken ones stay broken."""
     if draw.soft_cap is not None:
         logits = draw.soft_cap * (logits / draw.soft_cap).tanh()
@@ -48,7 +48,7 @@ def guided(logits: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tenso
     return torch.where((filter_k > 0) & (filter_k < vocabulary), filtered, main)
 
 
-def barred_ids(ids: torch.Tensor, draw: Draw, slots: torch.Tensor) -> torch.Tensor:
+def barred_ids(ids: torch.Tensor, draw: Sample, slots: torch.Tensor) -> torch.Tensor:
     """Which of `ids` the rows may not draw now. It broadcasts to `[rows, ids]`."""
     barred = ids >= draw.open_ids
     if draw.end_ids is None:
@@ -91,7 +91,7 @@ def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor
     return torch.where(top_p < 1, nucleus, kth)
 
 
-def _commit(codes: torch.Tensor, drawable: torch.Tensor, draw: Draw, slots: torch.Tensor) -> None:
+def _commit(codes: torch.Tensor, drawable: torch.Tensor, draw: Sample, slots: torch.Tensor) -> None:
     rows = draw.rows
     halt = rows.halt[slots]
     running = halt == 0

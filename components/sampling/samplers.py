@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import torch
 
-from stepgraph.components.errors import InputError, brief, check_choice, check_integer, check_number
+from ..errors import InputError, brief, check_choice, check_integer, check_number
 
 DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
 OTHER_HEADS = ("depth", "action")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from stepgraph.components.runtime.lane import upload
-from stepgraph.components.runtime.rows import RowState
-from stepgraph.components.sampling.samplers import SamplingValues
+from ..runtime.rows import RowState
+from ..runtime.streams import upload
+from .samplers import SamplingValues
 
 NEVER = -(2**32)  # as a frame number, outside every penalty window
 ALL_FRAMES = 2**31 - 1
@@ -77,7 +77,7 @@ class GuidanceState:
 
 
 @dataclass(frozen=True)
-class Draw:
+class Sample:
     """One draw of a frame. It writes `rows.codes[codebook]`, and halts a row on an end id or on broken logits.
 
     Logits are broken if one is NaN or plus infinity, or if they leave nothing to draw. Minus infinity bars an id.

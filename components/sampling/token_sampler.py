@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from stepgraph.components.errors import InputError, brief, check_integer, check_part
-from stepgraph.components.graph.function_runner import GraphRunner
-from stepgraph.components.kernels.base import KernelChoice
-from stepgraph.components.kernels.choice import standalone_kernels
-from stepgraph.components.runtime.rows import MAX_ROWS, Halt, HostSpan, RowState
-from stepgraph.components.sampling.adjusting import check_same_adjustment, with_adjustment
-from stepgraph.components.sampling.noise import MAX_SEED, MAX_VOCABULARY, noise_key
-from stepgraph.components.sampling.samplers import Sampler, SamplingValues
-from stepgraph.components.sampling.state import ALL_FRAMES, Draw, HeadState
+from ..errors import InputError, brief, check_integer, check_part
+from ..graph.function_runner import GraphRunner
+from ..kernels.base import KernelChoice
+from ..kernels.choice import standalone_kernels
+from ..runtime.rows import MAX_ROWS, Halt, HostBatch, RowState
+from .adjusting import check_same_adjustment, with_adjustment
+from .noise import MAX_SEED, MAX_VOCABULARY, noise_key
+from .samplers import Sampler, SamplingValues
+from .state import ALL_FRAMES, HeadState, Sample
 
 
 class TokenSampler:
@@ -34,8 +34,8 @@ class TokenSampler:
         check_integer("rows", rows, 1, MAX_ROWS)
         chosen, device = standalone_kernels(kernels, device, torch.float32)
         self.kernels, self._kernels, self._sampler = chosen.name, with_adjustment(chosen, sampler), sampler
-        self._rows, self._span = RowState(rows, 1, device), HostSpan(rows, device)
-        self._draw = Draw(self._rows, HeadState(rows, device, vocabulary), 0, vocabulary)
+        self._rows, self._batch = RowState(rows, 1, device), HostBatch(rows, device)
+        self._draw = Sample(self._rows, HeadState(rows, device, vocabulary), 0, vocabulary)
         self._logits = torch.zeros(rows, 1, vocabulary, dtype=torch.float32, device=device)
         self._runner = GraphRunner("sampler", self._sample, state=self._draw)
         self.reset(seed=seed)
@@ -75,7 +75,7 @@ class TokenSampler:
     @torch.inference_mode()
     def _sample(self, logits: torch.Tensor) -> torch.Tensor:
         self._logits[:, 0] = logits
-        self._kernels.sample(self._logits, self._draw, self._span)
+        self._kernels.sample(self._logits, self._draw, self._batch)
         self._rows.advance()
         return self._rows.codes[0].clone()
 

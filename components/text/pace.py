@@ -2,7 +2,7 @@
 
 import re
 
-from stepgraph.components.text.scripts import HAN, HANGUL, KANA
+from .scripts import HAN, HANGUL, KANA
 
 SECONDS = {  # for a character at an ordinary pace; the first pattern that matches counts
     r"\s+": 0.065,

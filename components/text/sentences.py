@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from stepgraph.components.text.scripts import UNSPACED
+from .scripts import UNSPACED
 
 CLOSERS = "\"'”’»›)\\]}）］」』】〉》〕*_"
 _AFTER_MARK = rf"(?=[^\s{CLOSERS}.!?…。！？｡．,，、;；:：])"

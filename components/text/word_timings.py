@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from stepgraph.components.errors import InputError, brief, check_text
-from stepgraph.components.loading.text_file import read_text_file
+from ..errors import InputError, brief, check_text
+from ..loading.text_file import read_text_file
 
 WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]]  # a JSON file, or what it would hold
 FORM = 'a list such as [{"text": "Hello", "start": 0.0, "end": 0.4}], in seconds'

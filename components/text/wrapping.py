@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from stepgraph.components.text.scripts import UNSPACED
-from stepgraph.components.text.sentences import CLOSERS
+from .scripts import UNSPACED
+from .sentences import CLOSERS
 
 IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 BROKEN_WORD = re.compile(r"\w(?:-|--|—)$")

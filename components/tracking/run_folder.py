@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from stepgraph.components.errors import StepgraphError
-from stepgraph.components.files import discard, draft_of, make_durable
+from ..errors import StepgraphError
+from ..files import discard, draft_of, make_durable
 
 FORMAT_VERSION = 1  # of result.json and failure.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from stepgraph.components.errors import check_flag, first_line
-from stepgraph.components.tracking.metrics import METRIC_KEYS
-from stepgraph.components.tracking.run_folder import AUDIO, FRAME_TIMES, TEXT
+from ..errors import check_flag, first_line
+from .metrics import METRIC_KEYS
+from .run_folder import AUDIO, FRAME_TIMES, TEXT
 
 log = logging.getLogger(__name__)
 

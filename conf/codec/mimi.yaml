@@ -5,7 +5,7 @@ dtype: auto # the model's
 chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up to this
 
 # The shapes that random weights take.
-stand_in:
+dummy:
   model_type: mimi
   sliding_window: 250
   upsample_groups: 512

@@ -5,7 +5,7 @@ dtype: auto # the model's
 chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up to this
 
 # The shapes that random weights take when the model comes with no files.
-stand_in:
+dummy:
   model_type: qwen3_tts_tokenizer_12hz
   output_sample_rate: 24000
   decoder_config:

@@ -5,7 +5,7 @@ dtype: float32
 tile_frames: 1024 # fewer take less memory, and give the same sound
 
 # The shapes that random weights take.
-stand_in:
+dummy:
   model_type: yue2_vae
   sample_rate: 48000
   decoder_config:

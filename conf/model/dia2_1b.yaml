@@ -4,7 +4,7 @@ defaults:
 
 checkpoint: nari-labs/Dia2-1B
 
-stand_in:
+dummy:
   checkpoint: nari-labs/Dia2-1B
   config:
     model:

@@ -5,7 +5,7 @@ weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading
 
 # The shapes that random weights take in place of this one checkpoint. Any other gives its own.
-stand_in:
+dummy:
   checkpoint: nari-labs/Dia2-2B
   config:
     data:

@@ -5,7 +5,7 @@ weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading
 
 # The shapes that random weights take in place of this one checkpoint. Any other gives its own.
-stand_in:
+dummy:
   checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice
   config:
     model_type: qwen3_tts

@@ -4,7 +4,7 @@ defaults:
 
 checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-Base
 
-stand_in:
+dummy:
   checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-Base
   config:
     tts_model_type: base

@@ -4,7 +4,7 @@ defaults:
 
 checkpoint: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
 
-stand_in:
+dummy:
   checkpoint: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
   config:
     tts_model_size: "1b7"

@@ -4,7 +4,7 @@ defaults:
 
 checkpoint: Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign
 
-stand_in:
+dummy:
   checkpoint: Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign
   config:
     tts_model_type: voice_design

@@ -14,21 +14,21 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from stepgraph.components.errors import InputError
-from stepgraph.pipelines.dialogue.pipeline import Dialogue
-from stepgraph.pipelines.music.pipeline import Music
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.serving.engine import Engine
-from stepgraph.pipelines.serving.guard import PAGE_PATH, VOICES_PATH, Guard
-from stepgraph.pipelines.serving.music_desk import MusicDesk
-from stepgraph.pipelines.serving.music_socket import MusicSocket
-from stepgraph.pipelines.serving.refusal import Refusal, parse_object
-from stepgraph.pipelines.serving.settings import Settings
-from stepgraph.pipelines.serving.speech_desk import SpeechDesk
-from stepgraph.pipelines.serving.speech_response import OWN_HEADERS, SpeechResponse
-from stepgraph.pipelines.serving.speech_socket import SpeechSocket
-from stepgraph.pipelines.serving.uploads import Uploads
-from stepgraph.pipelines.talker.pipeline import Talker
+from ...components.errors import InputError
+from ..models.dia2.pipeline import Dialogue
+from ..models.magenta.pipeline import Music
+from ..models.qwen3_tts.pipeline import Talker
+from ..pipeline import Pipeline
+from .admission import Admission
+from .errors import APIError, parse_object
+from .middleware import PAGE_PATH, VOICES_PATH, AccessMiddleware
+from .music import MusicParser
+from .music_socket import MusicSocket
+from .settings import Settings
+from .speech import SpeechParser
+from .speech_response import OWN_HEADERS, SpeechResponse
+from .speech_socket import SpeechSocket
+from .uploads import Uploads
 
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 PAGE_HEADERS = {
@@ -51,60 +51,62 @@ class Service:
     ) -> None:
         if not isinstance(pipeline, Talker | Dialogue | Music):
             raise InputError(f"task=serve is for talker, dialogue and music, and this is pipeline={pipeline.name}.")
-        self.engine, self.has_key = Engine(pipeline, settings, rows), settings.api_key is not None
+        self.admission, self.has_key = Admission(pipeline, settings, rows), settings.api_key is not None
         self.app = app = FastAPI(openapi_url=None, lifespan=self._watching, exception_handlers={HTTPException: _refuse})
-        self._desk: SpeechDesk | MusicDesk
+        self._parser: SpeechParser | MusicParser
         if isinstance(pipeline, Music):
-            self._desk = MusicDesk(pipeline, inputs, common)
-            _add_music(app, self.engine, self._desk)
+            self._parser = MusicParser(pipeline, inputs, common)
+            _add_music(app, self.admission, self._parser)
         else:
-            self._desk = SpeechDesk(pipeline, settings, inputs, common)
-            _add_speech(app, self.engine, self._desk)
-            _add_voices(app, self.engine, self._desk)
-        _add_status(app, self.engine, self.has_key)
+            self._parser = SpeechParser(pipeline, settings, inputs, common)
+            _add_speech(app, self.admission, self._parser)
+            _add_voices(app, self.admission, self._parser)
+        _add_status(app, self.admission, self.has_key)
         _add_page(app)
-        app.add_middleware(Guard, settings, self.engine.metrics)
+        app.add_middleware(AccessMiddleware, settings, self.admission.metrics)
         if origins := settings.allowed_origins:  # outside the guard, since a browser's preflight has no key
             app.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=OWN_HEADERS)
 
     def load(self) -> None:
-        self._desk.prepare()
-        self.engine.load(self._desk.sample())
+        self._parser.prepare()
+        self.admission.load(self._parser.sample())
 
     @asynccontextmanager
     async def _watching(self, _: FastAPI) -> AsyncIterator[None]:
-        watch = asyncio.create_task(self.engine.watch())
+        watch = asyncio.create_task(self.admission.watch())
         yield
         watch.cancel()
 
 
 async def _refuse(request: Request, error: Any) -> Response:
     code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
-    response = Refusal(error.status_code, code, f"{error.detail.rstrip('.')}.").response()
+    response = APIError(error.status_code, code, f"{error.detail.rstrip('.')}.").response()
     response.headers.update(error.headers or {})
     return response
 
 
-def _add_speech(app: FastAPI, engine: Engine, desk: SpeechDesk) -> None:
+def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser) -> None:
     @app.post("/v1/audio/speech")
     async def speak(request: Request) -> Response:
         body = parse_object(await request.body(), "The body")
-        engine.check_ready()
-        text = desk.checked_text("input", body.get("input"))
-        speech = await asyncio.to_thread(desk.read, body, "mp3") if desk.voices.are_cloned else desk.read(body, "mp3")
-        return SpeechResponse(engine, speech, text)
+        admission.check_ready()
+        text = parser.checked_text("input", body.get("input"))
+        speech = (
+            await asyncio.to_thread(parser.read, body, "mp3") if parser.voices.are_cloned else parser.read(body, "mp3")
+        )
+        return SpeechResponse(admission, speech, text)
 
     @app.websocket("/v1/audio/speech/stream")
     async def speak_live(socket: WebSocket) -> None:
-        await SpeechSocket(socket, engine, desk).serve()
+        await SpeechSocket(socket, admission, parser).serve()
 
 
-def _add_voices(app: FastAPI, engine: Engine, desk: SpeechDesk) -> None:
-    uploads = Uploads(engine, desk.voices)
+def _add_voices(app: FastAPI, admission: Admission, parser: SpeechParser) -> None:
+    uploads = Uploads(admission, parser.voices)
 
     @app.get(VOICES_PATH)
     def list_voices() -> dict[str, Any]:
-        return {"voices": [{"id": name, "name": name} for name in desk.voices.names()]}
+        return {"voices": [{"id": name, "name": name} for name in parser.voices.names()]}
 
     @app.post(VOICES_PATH)
     async def add_voice(request: Request) -> dict[str, Any]:
@@ -119,37 +121,37 @@ def _add_voices(app: FastAPI, engine: Engine, desk: SpeechDesk) -> None:
 
     @app.delete(VOICES_PATH + "/{name}")
     def delete_voice(name: str) -> dict[str, Any]:
-        desk.voices.delete(name)
+        parser.voices.delete(name)
         return {"id": name, "object": "audio.voice.deleted", "deleted": True}
 
 
-def _add_music(app: FastAPI, engine: Engine, desk: MusicDesk) -> None:
+def _add_music(app: FastAPI, admission: Admission, parser: MusicParser) -> None:
     @app.websocket("/v1/audio/music/stream")
     async def play(socket: WebSocket) -> None:
-        await MusicSocket(socket, engine, desk).serve()
+        await MusicSocket(socket, admission, parser).serve()
 
 
-def _add_status(app: FastAPI, engine: Engine, has_key: bool) -> None:
-    pipeline = engine.pipeline
+def _add_status(app: FastAPI, admission: Admission, has_key: bool) -> None:
+    pipeline = admission.pipeline
     name = PurePath(pipeline._checkpoint).name or pipeline.name  # a folder's path is the server's own business
     model = {"id": name, "name": name, "object": "model", "created": int(time.time()), "owned_by": "stepgraph"}
     model["weights"] = "random" if pipeline._random_weights else "checkpoint"
 
     def status(is_well: bool) -> Response:
-        about = {"status": engine.state, "pipeline": pipeline.name, "needs_key": has_key}
+        about = {"status": admission.state, "pipeline": pipeline.name, "needs_key": has_key}
         return JSONResponse(about, 200 if is_well else 503)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        return status(engine.state != "failed")
+        return status(admission.state != "failed")
 
     @app.api_route("/ready", methods=["GET", "HEAD"])
     async def ready() -> Response:
-        return status(engine.state == "ready")
+        return status(admission.state == "ready")
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(admission.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:

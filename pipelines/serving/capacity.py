@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from stepgraph.components.runtime.rows import buckets
-from stepgraph.pipelines.job import UNBOUNDED
-from stepgraph.pipelines.request import Request
-from stepgraph.pipelines.seating import Shares
-from stepgraph.pipelines.sound import SoundPipeline
+from ...components.runtime.rows import buckets
+from ..engine.scheduler import Limits
+from ..engine.sequence import UNBOUNDED
+from ..request import Request
+from ..sound import SoundPipeline
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ REQUEST_SHARE = 4  # one text takes at most a row in this many
 SEATED_AT_ONCE = 2
 
 
-def measure_shares(pipeline: SoundPipeline, request: Request, max_streams: int | None) -> Shares:
+def measure_limits(pipeline: SoundPipeline, request: Request, max_streams: int | None) -> Limits:
     """`max_streams` is the operator's figure in place of a measured one. Either way the pipeline is warmed up."""
     rows, streams, frame = pipeline.info.rows, max_streams or UNBOUNDED, pipeline.frame_seconds
     usable, first = USABLE_SHARE * frame, _step_seconds(pipeline, request, 1, FIRST_FRAMES)
@@ -37,7 +37,7 @@ def measure_shares(pipeline: SoundPipeline, request: Request, max_streams: int |
         log.warning(
             "%s is too slow for real time. Callers wait in the queue, and hear gaps.", pipeline.info.device_name
         )
-    return Shares(
+    return Limits(
         rows,
         run_ahead=round(RUN_AHEAD_SECONDS / frame),
         request_rows=max(rows // REQUEST_SHARE, 1),

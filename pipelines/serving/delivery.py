@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from stepgraph.components.audio.encoding import Encoder
-from stepgraph.pipelines.serving.engine import Call
-from stepgraph.pipelines.serving.refusal import Refusal
+from ...components.audio.encoding import Encoder
+from .admission import Call
+from .errors import APIError
 
 MessageT = TypeVar("MessageT")
 
@@ -29,7 +29,7 @@ def impatient(send: Callable[[MessageT], Awaitable[None]], seconds: float) -> Ca
             async with asyncio.timeout(seconds):
                 await send(message)
         except TimeoutError:
-            raise Refusal(408, "timeout", f"The caller read nothing for {seconds:g} s.") from None
+            raise APIError(408, "timeout", f"The caller read nothing for {seconds:g} s.") from None
 
     return sending
 

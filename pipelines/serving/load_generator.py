@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 import numpy as np
 
-from stepgraph.components.errors import StepgraphError, first_line
+from ...components.errors import StepgraphError, first_line
 
 FRAME_SECONDS = 0.08  # of both models that speak
 WORDS_PER_FRAME = 0.22  # 165 a minute
@@ -113,13 +113,13 @@ def _figures(rate: float, visits: list[Visit]) -> dict[str, Any]:
     def ms(seconds: list, share: int) -> float | None:
         return round(1e3 * float(np.percentile(seconds, share)), 1) if seconds else None
 
-    firsts, shares = [listener.first_audio for listener in heard], {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+    firsts, limits = [listener.first_audio for listener in heard], {"p50": 50, "p95": 95, "p99": 99, "max": 100}
     return {
         "rate": rate,
         "sent": len(visits),
         "refused": refused,
         "failed": len(visits) - refused - len(heard),
         "underruns": sum(listener.ran_dry for listener in heard),
-        **{f"first_audio_ms_{name}": ms(firsts, share) for name, share in shares.items()},
+        **{f"first_audio_ms_{name}": ms(firsts, share) for name, share in limits.items()},
         "send_delay_ms_p95": ms([visit.send_delay for visit in visits], 95),
     }

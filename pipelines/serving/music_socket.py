@@ -6,22 +6,22 @@ from typing import Any
 
 from starlette.websockets import WebSocket
 
-from stepgraph.components.audio.wav import pcm16
-from stepgraph.components.errors import InputError, check_number
-from stepgraph.pipelines.music.changes import STYLE_KEYS
-from stepgraph.pipelines.music.request import MusicRequest
-from stepgraph.pipelines.serving.engine import Call, Engine
-from stepgraph.pipelines.serving.line import Line
-from stepgraph.pipelines.serving.music_desk import MusicDesk
-from stepgraph.pipelines.serving.refusal import Refusal
-from stepgraph.pipelines.serving.speech_desk import RANDOM_WEIGHTS
+from ...components.audio.wav import pcm16
+from ...components.errors import InputError, check_number
+from ..models.magenta.changes import STYLE_KEYS
+from ..models.magenta.request import MusicRequest
+from .admission import Admission, Call
+from .errors import APIError
+from .music import MusicParser
+from .speech import RANDOM_WEIGHTS
+from .websocket import WebSocketSession
 
 USUAL_LEAD_MS, MOST_LEAD_MS = 120, 10_000
 
 
 class MusicSocket:
-    def __init__(self, socket: WebSocket, engine: Engine, desk: MusicDesk) -> None:
-        self._line, self._engine, self._desk = Line(socket, engine), engine, desk
+    def __init__(self, socket: WebSocket, admission: Admission, parser: MusicParser) -> None:
+        self._session, self._admission, self._parser = WebSocketSession(socket, admission), admission, parser
         self._opening: asyncio.Future[tuple[MusicRequest, float]] = asyncio.Future()  # and the lead in seconds
         self._call: Call | None = None
         self._playing, self._stopped = asyncio.Event(), False
@@ -29,21 +29,23 @@ class MusicSocket:
         self._new_style = asyncio.Event()
 
     async def serve(self) -> None:
-        handlers, line = {"start": self._start, "steer": self._steer, "stop": self._stop}, self._line
-        await line.run(lambda: line.listen(handlers), self._play, self._restyle, lambda: line.until_shutdown(bool))
+        handlers, session = {"start": self._start, "steer": self._steer, "stop": self._stop}, self._session
+        await session.run(
+            lambda: session.listen(handlers), self._play, self._restyle, lambda: session.until_shutdown(bool)
+        )
 
     async def _start(self, body: dict[str, Any]) -> None:
         if self._opening.done():
             raise InputError("The music has started already. Send steer, or open another socket.")
         lead = USUAL_LEAD_MS if body.get("lead_ms") is None else body["lead_ms"]
         check_number("lead_ms", lead, 0, MOST_LEAD_MS)
-        self._opening.set_result((self._desk.read(body), lead / 1000))
+        self._opening.set_result((self._parser.read(body), lead / 1000))
 
     async def _steer(self, change: dict[str, Any]) -> None:
         """Encoding a prompt takes a while, so notes go past it."""
         if not self._opening.done():
             raise InputError("The music has not started. Send start first.")
-        change = self._desk.controls(change)
+        change = self._parser.controls(change)
         await self._playing.wait()
         assert self._call is not None
         style = {key: change.pop(key) for key in STYLE_KEYS if key in change}
@@ -63,30 +65,30 @@ class MusicSocket:
             try:
                 await asyncio.to_thread(self._call.stream.steer, **self._style)
             except Exception as error:
-                await self._line.report(error)
+                await self._session.report(error)
 
     async def _play(self) -> None:
-        engine, idle = self._engine, self._engine.settings.idle_s
+        admission, idle = self._admission, self._admission.settings.idle_s
         try:
             request, lead = await asyncio.wait_for(self._opening, idle)
         except TimeoutError:
-            raise Refusal(408, "timeout", f"No start came for {idle:g} s.") from None
-        async with engine.call(request) as self._call:
+            raise APIError(408, "timeout", f"No start came for {idle:g} s.") from None
+        async with admission.call(request) as self._call:
             played_out = 0.0  # when the caller's sound will have been heard
             async for chunk in self._call:
                 if not self._playing.is_set():
                     self._playing.set()
-                    about = {"sample_rate": chunk.sample_rate, "channels": engine.pipeline.channels, "format": "pcm"}
-                    warnings = [RANDOM_WEIGHTS] * engine.pipeline._random_weights
-                    await self._line.tell("started", seed=request.seed, warnings=warnings, **about)
+                    about = {"sample_rate": chunk.sample_rate, "channels": admission.pipeline.channels, "format": "pcm"}
+                    warnings = [RANDOM_WEIGHTS] * admission.pipeline._random_weights
+                    await self._session.tell("started", seed=request.seed, warnings=warnings, **about)
                 for change in chunk.changes:
-                    await self._line.tell("changed", change=change)
-                await self._line.play(pcm16(chunk.audio))
+                    await self._session.tell("changed", change=change)
+                await self._session.play(pcm16(chunk.audio))
                 if self._stopped:
                     break
                 now = time.perf_counter()
-                played_out = max(played_out, now - engine.pipeline.frame_seconds) if played_out else now
+                played_out = max(played_out, now - admission.pipeline.frame_seconds) if played_out else now
                 played_out += len(chunk.audio) / chunk.sample_rate
                 await asyncio.sleep(played_out - lead - now)
             reason = self._call.stream.finish_reason or "cancelled"
-        await self._line.tell("done", finish_reason=reason, frames=self._call.frames)
+        await self._session.tell("done", finish_reason=reason, frames=self._call.frames)

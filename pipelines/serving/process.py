@@ -11,12 +11,12 @@ from types import FrameType
 
 import uvicorn
 
-from stepgraph.components.errors import InputError
-from stepgraph.components.terminal import say
-from stepgraph.pipelines.serving.app import Service
-from stepgraph.pipelines.serving.engine import WATCH_SECONDS
-from stepgraph.pipelines.serving.refusal import Aborted
-from stepgraph.pipelines.serving.settings import API_KEY_VARIABLE, Settings, is_loopback
+from ...components.errors import InputError
+from ...components.terminal import say
+from .admission import WATCH_SECONDS
+from .app import Service
+from .errors import Aborted
+from .settings import API_KEY_VARIABLE, Settings, is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Server(uvicorn.Server):
     """It answers /health while the model loads. The first signal drains it, and a second cuts that short."""
 
     def __init__(self, service: Service) -> None:
-        settings = service.engine.settings
+        settings = service.admission.settings
         config = uvicorn.Config(
             service.app,
             log_config=None,
@@ -41,7 +41,7 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=CLOSING_SECONDS,
         )
         super().__init__(config)
-        self._service, self._engine, self._signals = service, service.engine, 0
+        self._service, self._admission, self._signals = service, service.admission, 0
         self._socket = _listen(settings)
         host, port = settings.host, self._socket.getsockname()[1]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -59,12 +59,12 @@ class Server(uvicorn.Server):
         """Returns after a drain. A thread that is stuck or still loading can't be joined, so then it exits at once."""
         with self._socket:
             self.run([self._socket])
-        if self._engine.fault is not None:
-            say(f"error: {self._engine.fault}", sys.stderr)
-        if self._engine.fault is not None or not self._has_loaded:
-            self._exit(int(self._engine.fault is not None))
+        if self._admission.fault is not None:
+            say(f"error: {self._admission.fault}", sys.stderr)
+        if self._admission.fault is not None or not self._has_loaded:
+            self._exit(int(self._admission.fault is not None))
             return
-        self._engine.release()
+        self._admission.release()
         if self._load_error is not None:
             raise self._load_error
 
@@ -86,23 +86,25 @@ class Server(uvicorn.Server):
             self._has_loaded, self._load_error = True, error
             return
         self._has_loaded = True
-        shares, info = self._engine.shares, self._engine.pipeline.info
-        streams = f", {shares.streams} streams in real time" if self._engine.keeps_time else ""
-        say(f"ready at {self.url} on {info.device_name}: {shares.rows} rows{streams}")
+        limits, info = self._admission.limits, self._admission.pipeline.info
+        streams = f", {limits.streams} streams in real time" if self._admission.keeps_time else ""
+        say(f"ready at {self.url} on {info.device_name}: {limits.rows} rows{streams}")
 
     async def _end_when_due(self) -> None:
-        engine = self._engine
-        while not (self._signals or engine.fault or self._load_error):
+        admission = self._admission
+        while not (self._signals or admission.fault or self._load_error):
             await asyncio.sleep(WATCH_SECONDS)
-        engine.drain()
-        deadline = time.monotonic() + engine.settings.drain_s
-        while engine.is_busy and engine.fault is None and self._signals < 2 and time.monotonic() < deadline:
+        admission.drain()
+        deadline = time.monotonic() + admission.settings.drain_s
+        while admission.is_busy and admission.fault is None and self._signals < 2 and time.monotonic() < deadline:
             await asyncio.sleep(WATCH_SECONDS)
-        if engine.calls and engine.fault is None:
-            log.warning("%d stream(s) had not ended, and are broken off. serve.drain_s is the wait.", len(engine.calls))
-        engine.abort_all()
-        await asyncio.sleep(FAILED_SECONDS if engine.fault else 5 * WATCH_SECONDS)  # idle sockets say goodbye
-        if engine.fault is None and self._signals < 2:  # a slow reader may not have taken the last bytes yet
+        if admission.calls and admission.fault is None:
+            log.warning(
+                "%d stream(s) had not ended, and are broken off. serve.drain_s is the wait.", len(admission.calls)
+            )
+        admission.abort_all()
+        await asyncio.sleep(FAILED_SECONDS if admission.fault else 5 * WATCH_SECONDS)  # idle sockets say goodbye
+        if admission.fault is None and self._signals < 2:  # a slow reader may not have taken the last bytes yet
             self.config.timeout_graceful_shutdown = max(round(deadline - time.monotonic()), CLOSING_SECONDS)
         self.should_exit = True
 

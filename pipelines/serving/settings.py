@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from stepgraph.components.errors import InputError, brief, check_integer, check_number, check_text
+from ...components.errors import InputError, brief, check_integer, check_number, check_text
 
 API_KEY_VARIABLE = "STEPGRAPH_API_KEY"
 ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+", re.IGNORECASE)

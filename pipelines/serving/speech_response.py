@@ -9,11 +9,11 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from stepgraph.components.audio.encoding import FORMATS, Encoder
-from stepgraph.pipelines.serving.delivery import encoded, first_of, impatient
-from stepgraph.pipelines.serving.engine import Call, Engine
-from stepgraph.pipelines.serving.refusal import Refusal, refusal_for
-from stepgraph.pipelines.serving.speech_desk import Speech
+from ...components.audio.encoding import FORMATS, Encoder
+from .admission import Admission, Call
+from .delivery import encoded, first_of, impatient
+from .errors import APIError, api_error_for
+from .speech import Speech
 
 SEED, WARNING, FINISH_REASON = "X-Stepgraph-Seed", "X-Stepgraph-Warning", "X-Stepgraph-Finish-Reason"
 RATE, REQUEST_ID = "X-Sample-Rate", "X-Request-Id"
@@ -23,9 +23,9 @@ OWN_HEADERS = (SEED, WARNING, FINISH_REASON, RATE, REQUEST_ID)
 class SpeechResponse(Response):
     """Nothing is sent before the first sound, so an early failure has its own status. A hang-up cancels the request."""
 
-    def __init__(self, engine: Engine, speech: Speech, text: str) -> None:
+    def __init__(self, admission: Admission, speech: Speech, text: str) -> None:
         super().__init__()
-        self._engine, self._speech, self._request = engine, speech, speech.saying(text)
+        self._admission, self._speech, self._request = admission, speech, speech.saying(text)
         self._begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -33,22 +33,22 @@ class SpeechResponse(Response):
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        self._send = impatient(send, self._engine.settings.idle_s)
+        self._send = impatient(send, self._admission.settings.idle_s)
         await first_of(self._respond(), hung_up())
 
     async def _respond(self) -> None:
         speech = self._speech
-        async with self._engine.call(self._request) as call:
+        async with self._admission.call(self._request) as call:
             try:
                 ending = await self._stream(
                     call, Encoder(speech.response_format, speech.rate, speech.speed, speech.whole)
                 )
             except Exception as error:
-                refusal = refusal_for(error)
-                if speech.as_events and self._begun and refusal.code != "timeout":
-                    with suppress(Refusal):
-                        await self._write(_event("error", **refusal.body))
-                raise refusal from None
+                api_error = api_error_for(error)
+                if speech.as_events and self._begun and api_error.code != "timeout":
+                    with suppress(APIError):
+                        await self._write(_event("error", **api_error.body))
+                raise api_error from None
         await self._write(ending, last=True)
 
     async def _stream(self, call: Call, encoder: Encoder) -> bytes:

@@ -7,14 +7,14 @@ from typing import Any
 
 from starlette.websockets import WebSocket
 
-from stepgraph.components.audio.encoding import Encoder
-from stepgraph.pipelines.serving.delivery import encoded
-from stepgraph.pipelines.serving.engine import Engine
-from stepgraph.pipelines.serving.line import Line
-from stepgraph.pipelines.serving.refusal import Refusal
-from stepgraph.pipelines.serving.speech_desk import SpeechDesk
+from ...components.audio.encoding import Encoder
+from .admission import Admission
+from .delivery import encoded
+from .errors import APIError
+from .speech import SpeechParser
+from .websocket import WebSocketSession
 
-MOST_UTTERANCES = 32  # that wait on one line
+MOST_UTTERANCES = 32  # that wait on one session
 
 
 class Utterance:
@@ -36,7 +36,7 @@ class Utterance:
                 async with asyncio.timeout(self._idle_seconds):
                     fragment = await self._fragments.get()
             except TimeoutError:
-                raise Refusal(
+                raise APIError(
                     408, "timeout", f"No text came for {self._idle_seconds:g} s. Send end after it."
                 ) from None
             if fragment is None:
@@ -47,8 +47,8 @@ class Utterance:
 
 
 class SpeechSocket:
-    def __init__(self, socket: WebSocket, engine: Engine, desk: SpeechDesk) -> None:
-        self._line, self._engine, self._desk = Line(socket, engine), engine, desk
+    def __init__(self, socket: WebSocket, admission: Admission, parser: SpeechParser) -> None:
+        self._session, self._admission, self._parser = WebSocketSession(socket, admission), admission, parser
         self._options: dict[str, Any] = {}
         self._open: Utterance | None = None  # that takes the next text
         self._discarding = False  # the rest of an utterance that has failed
@@ -57,22 +57,24 @@ class SpeechSocket:
 
     async def serve(self) -> None:
         handlers = {"start": self._start, "text": self._text, "end": self._end, "cancel": self._cancel}
-        line = self._line
+        session = self._session
         try:
-            await line.run(lambda: line.listen(handlers), lambda: line.until_shutdown(lambda: bool(self._queue)))
+            await session.run(
+                lambda: session.listen(handlers), lambda: session.until_shutdown(lambda: bool(self._queue))
+            )
         finally:
             await self._fall_silent()
 
     async def _start(self, options: dict[str, Any]) -> None:
         """They hold for every later utterance."""
-        await asyncio.to_thread(self._desk.read, options, "pcm")
+        await asyncio.to_thread(self._parser.read, options, "pcm")
         self._options = options
 
     async def _text(self, message: dict[str, Any]) -> None:
         if self._discarding:
             return
         try:
-            text = self._desk.checked_text("text", message.get("text"), self._open.characters if self._open else 0)
+            text = self._parser.checked_text("text", message.get("text"), self._open.characters if self._open else 0)
             self._open = self._open or self._new_utterance()
             self._open.add(text)
         except Exception as error:
@@ -88,13 +90,13 @@ class SpeechSocket:
 
     async def _cancel(self, _: dict[str, Any]) -> None:
         await self._fall_silent()
-        await self._line.tell("cancelled")
+        await self._session.tell("cancelled")
 
     def _new_utterance(self) -> Utterance:
-        self._engine.check_ready()
+        self._admission.check_ready()
         if len(self._queue) >= MOST_UTTERANCES:
-            raise Refusal(429, "server_busy", f"{MOST_UTTERANCES} utterances wait on this socket. Wait for a done.")
-        self._queue.append(Utterance(self._options, self._engine.settings.idle_s))
+            raise APIError(429, "server_busy", f"{MOST_UTTERANCES} utterances wait on this socket. Wait for a done.")
+        self._queue.append(Utterance(self._options, self._admission.settings.idle_s))
         if len(self._queue) == 1:
             self._speaking = asyncio.create_task(self._speak_all())
         return self._queue[-1]
@@ -113,17 +115,20 @@ class SpeechSocket:
             except Exception as error:
                 if self._open is self._queue[0]:
                     self._open, self._discarding = None, True
-                await self._line.report(error)
+                await self._session.report(error)
             self._queue.popleft()
 
     async def _speak(self, utterance: Utterance) -> None:
-        speech, live = await asyncio.to_thread(self._desk.read, utterance.options, "pcm"), self._desk.takes_live_text
+        speech, live = (
+            await asyncio.to_thread(self._parser.read, utterance.options, "pcm"),
+            self._parser.takes_live_text,
+        )
         request = speech.saying(utterance.text() if live else "".join([part async for part in utterance.text()]))
         about = {"seed": request.seed, "sample_rate": speech.rate, "channels": 1, "warnings": speech.warnings}
-        async with self._engine.call(request, timed=not live) as call:
+        async with self._admission.call(request, timed=not live) as call:
             async for data in encoded(call, Encoder(speech.response_format, speech.rate, speech.speed)):
                 if about:
-                    await self._line.tell("started", format=speech.response_format, **about)
+                    await self._session.tell("started", format=speech.response_format, **about)
                     about = {}
-                await self._line.play(data)
-            await self._line.tell("done", finish_reason=call.stream.finish_reason, frames=call.frames)
+                await self._session.play(data)
+            await self._session.tell("done", finish_reason=call.stream.finish_reason, frames=call.frames)

@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.audio.recording import decode_recording
-from stepgraph.components.errors import InputError, StepgraphError, brief, check_text
-from stepgraph.components.files import user_path
-from stepgraph.pipelines.serving.refusal import Refusal
-from stepgraph.pipelines.serving.settings import Settings
-from stepgraph.pipelines.sound import SoundPipeline
-from stepgraph.pipelines.talker.cloning import LONGEST_SECONDS
-from stepgraph.pipelines.talker.pipeline import Talker
-from stepgraph.pipelines.talker.voice import Voice
+from ...components.audio.recording import decode_recording
+from ...components.errors import InputError, StepgraphError, brief, check_text
+from ...components.files import user_path
+from ..models.qwen3_tts.cloning import LONGEST_SECONDS
+from ..models.qwen3_tts.pipeline import Talker
+from ..models.qwen3_tts.voice import Voice
+from ..sound import SoundPipeline
+from .errors import APIError
+from .settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Voices:
 
     def __init__(self, pipeline: SoundPipeline, settings: Settings, has_default: bool) -> None:
         talker = pipeline if isinstance(pipeline, Talker) else None
-        self._cloner = talker if talker and talker._model.layout.kind == "base" else None
+        self._cloner = talker if talker and talker._model.config.kind == "base" else None
         self._speakers = {_folded(name): name for name in (talker.speakers if talker else ())}
         self._folder, self._most = user_path("serve.voices_dir", settings.voices_dir), settings.max_voices
         self._has_default, self._writing = has_default, threading.Lock()
@@ -73,12 +73,12 @@ class Voices:
         known = ", ".join(self.names()[:LISTED_NAMES]) or "none yet"
         remedy = CLONER_REMEDY if self.are_cloned else "Choose one of"
         message = f"voice is {brief(name)}, which this server does not have. {remedy}: {known}."
-        raise Refusal(400, "voice_not_found", message, "voice")
+        raise APIError(400, "voice_not_found", message, "voice")
 
     def check_upload(self) -> None:
         if self._cloner is None:
             message = "This server's model can't clone. Serve a Qwen3-TTS Base checkpoint to upload voices."
-            raise Refusal(400, "cannot_clone", message)
+            raise APIError(400, "cannot_clone", message)
 
     def add(self, name: Any, recording: bytes, transcript: Any) -> str:
         """It takes seconds of the CPU. With no transcript, the voice is the speaker's embedding alone."""
@@ -92,9 +92,11 @@ class Voices:
         with self._writing:
             saved = self._saved()
             if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
-                raise Refusal(409, "voice_exists", f"name is {brief(name)}, which is taken. Choose another.", "name")
+                raise APIError(409, "voice_exists", f"name is {brief(name)}, which is taken. Choose another.", "name")
             if len(saved) >= self._most:
-                raise Refusal(409, "too_many_voices", f"The server holds its limit of {self._most} voices. Delete one.")
+                raise APIError(
+                    409, "too_many_voices", f"The server holds its limit of {self._most} voices. Delete one."
+                )
             samples = decode_recording("audio_sample", recording, LONGEST_SECONDS)
             voice = self._cloner.prepare_voice(samples, transcript or None, xvector_only=not transcript)
             try:
@@ -108,7 +110,7 @@ class Voices:
     def delete(self, name: str) -> None:
         path = self._saved().get(_folded(name))
         if path is None:
-            raise Refusal(404, "voice_not_found", f"No uploaded voice is called {brief(name)}.", "voice")
+            raise APIError(404, "voice_not_found", f"No uploaded voice is called {brief(name)}.", "voice")
         path.unlink(missing_ok=True)
 
     def _own_names(self) -> Sequence[str]:
@@ -128,7 +130,7 @@ class Voices:
             return Voice.load(path)
         except InputError:  # its message has a path of the server's
             message = "voice is saved in a file that can't be read. Delete it, and upload it again."
-            raise Refusal(400, "voice_damaged", message, "voice") from None
+            raise APIError(400, "voice_damaged", message, "voice") from None
 
     def _check_aliases(self, aliases: Mapping[str, str]) -> None:
         known = [*self._own_names(), *[DEFAULT] * self._has_default]

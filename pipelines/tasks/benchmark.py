@@ -7,16 +7,16 @@ from itertools import cycle, islice
 
 from tqdm import tqdm
 
-from stepgraph.components.errors import InputError, check_integer, check_text
-from stepgraph.components.loading.text_file import read_text_file
-from stepgraph.components.runtime.device import GIGABYTE
-from stepgraph.components.runtime.memory import measure_bandwidth
-from stepgraph.components.tracking.metrics import Metrics
-from stepgraph.pipelines.job import Chunk
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.request import Request
-from stepgraph.pipelines.tasks.measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
-from stepgraph.pipelines.tasks.take import Take
+from ...components.errors import InputError, check_integer, check_text
+from ...components.loading.text_file import read_text_file
+from ...components.runtime.device import GIGABYTE
+from ...components.runtime.memory import measure_bandwidth
+from ...components.tracking.metrics import Metrics
+from ..engine.sequence import Chunk
+from ..pipeline import Pipeline
+from ..request import Request
+from .measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
+from .writer import OutputWriter
 
 DEFAULT_FRAMES = 125
 MOST_PROMPTS = 10_000
@@ -36,7 +36,7 @@ class Benchmark:
         self.warmup, self.repeats = warmup, repeats
         self.prompts = {} if prompts_file is None else _read_prompts(prompts_file)
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
         typical = [pipeline._plan(request).typical_frames for request in requests]
         in_pieces = any(typical)  # such a text fills the rows by itself
@@ -53,14 +53,14 @@ class Benchmark:
             def on_chunk(row: int, chunk: Chunk) -> None:
                 progress.update(len(chunk.codes))
                 if row == 0 and len(timed) == self.warmup:
-                    take.add(chunk)
+                    writer.add(chunk)
 
             for batch in rounds:
                 timed.append(timed_batch(pipeline, batch, on_chunk))
         timed = timed[self.warmup :]
         metrics = speed_metrics(pipeline, timed, peak) | startup
         if timed[0][0].phases:  # each has a floor of its own
-            bandwidth = measure_bandwidth(pipeline._loaded_loop().lane)
+            bandwidth = measure_bandwidth(pipeline._loaded_loop().cuda_stream)
             metrics["device_gb_per_s"] = bandwidth and bandwidth / GIGABYTE
         elif not in_pieces:
             metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"])
@@ -95,7 +95,7 @@ def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], 
         sum(r.branches * min(r.prompt_positions + r.frames / 2, info.cache_positions) for r in batch) for batch in timed
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
-    bandwidth = measure_bandwidth(pipeline._loaded_loop().lane)
+    bandwidth = measure_bandwidth(pipeline._loaded_loop().cuda_stream)
     floor_ms = bandwidth and 1e3 * frame_bytes / bandwidth
     return {
         "gb_per_frame": frame_bytes / GIGABYTE,

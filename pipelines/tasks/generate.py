@@ -10,21 +10,21 @@ from functools import partial
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from stepgraph.pipelines.job import Chunk
-from stepgraph.pipelines.phases import Phase
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.request import Request
-from stepgraph.pipelines.stream import Stream
-from stepgraph.pipelines.tasks.measure import Outcome, speed_metrics, timed_batch, timed_load
-from stepgraph.pipelines.tasks.phase_figures import show_phase
-from stepgraph.pipelines.tasks.take import Take
+from ..engine.phases import Phase
+from ..engine.sequence import Chunk
+from ..engine.stream import Stream
+from ..pipeline import Pipeline
+from ..request import Request
+from .measure import Outcome, speed_metrics, timed_batch, timed_load
+from .phase_figures import show_phase
+from .writer import OutputWriter
 
 
 class Generate:
     name = "generate"
     prompts: Mapping[str, str] = {}
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         (request,) = requests
         if request.max_frames is None and pipeline.command_frames:
             request = replace(request, max_frames=max(pipeline.command_frames, request.min_frames or 0))
@@ -33,7 +33,7 @@ class Generate:
         phases: list[Phase] = []
 
         def keep(row: int, chunk: Chunk) -> None:
-            take.add(chunk)
+            writer.add(chunk)
             progress.update(0 if phases else len(chunk.codes))
 
         def around(stream: Stream) -> AbstractContextManager[None]:

@@ -6,12 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import InputError, brief, check_integer, check_number, check_text
-from stepgraph.components.files import replacing
-from stepgraph.components.terminal import say
-from stepgraph.components.tracking.tracker import Tracker
-from stepgraph.pipelines.serving.settings import API_KEY_VARIABLE
-from stepgraph.pipelines.tasks.serve import require_extra
+from ...components.errors import InputError, brief, check_integer, check_number, check_text
+from ...components.files import replacing
+from ...components.terminal import say
+from ...components.tracking.tracker import Tracker
+from ..serving.settings import API_KEY_VARIABLE
+from .serve import require_extra
 
 REPORT, FORMAT_VERSION = "load.json", 1
 COLUMNS = {  # the heading, then the key of a rate's figures
@@ -53,7 +53,7 @@ class Load:
         self._url = url.rstrip("/").removesuffix("/v1")
 
     def run_alone(self, folder: Path, tracker: Tracker) -> str:
-        from stepgraph.pipelines.serving.load_generator import LoadGenerator
+        from ..serving.load_generator import LoadGenerator
 
         generator = LoadGenerator(self._url, os.environ.get(API_KEY_VARIABLE, "").strip(), **self._settings)
         report: dict[str, Any] = {"format_version": FORMAT_VERSION, **self._settings, "rates": []}

@@ -10,15 +10,15 @@ import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from stepgraph.components.runtime.device import GIGABYTE, MEGABYTE
-from stepgraph.components.runtime.memory import PeakMemory, measure_link
-from stepgraph.components.tracking.metrics import Metrics
-from stepgraph.pipelines.job import Chunk, FinishReason
-from stepgraph.pipelines.phases import Phase
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.request import Request
-from stepgraph.pipelines.stream import HeardPiece, Stream
-from stepgraph.pipelines.tasks.take import Take
+from ...components.runtime.device import GIGABYTE, MEGABYTE
+from ...components.runtime.memory import PeakMemory, measure_link
+from ...components.tracking.metrics import Metrics
+from ..engine.phases import Phase
+from ..engine.sequence import Chunk, FinishReason
+from ..engine.stream import HeardPiece, Stream
+from ..pipeline import Pipeline
+from ..request import Request
+from .writer import OutputWriter
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Task(Protocol):
     name: str
     prompts: Mapping[str, str]  # texts of its own in place of `input.text`, by where each comes from
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
-        """One request's output goes into `take`. `started` is `time.perf_counter()` when the job began."""
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
+        """One request's output goes into `writer`. `started` is `time.perf_counter()` when the job began."""
 
 
 def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:
@@ -140,7 +140,7 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     if info.streamed_bytes:
         metrics["streamed_mb"] = info.streamed_bytes / MEGABYTE
         metrics["upload_gb_per_s"] = 1e3 * info.uploaded_bytes_per_frame / gaps.mean() / GIGABYTE if len(gaps) else None
-        link = measure_link(pipeline._loaded_loop().lane)
+        link = measure_link(pipeline._loaded_loop().cuda_stream)
         metrics["link_gb_per_s"] = link and link / GIGABYTE
     return metrics
 

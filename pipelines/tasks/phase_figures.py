@@ -6,8 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from stepgraph.components.runtime.device import GIGABYTE
-from stepgraph.pipelines.phases import Phase
+from ...components.runtime.device import GIGABYTE
+from ..engine.phases import Phase
 
 
 def show_phase(bar: tqdm, phases: Sequence[Phase]) -> None:

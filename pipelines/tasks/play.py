@@ -6,18 +6,18 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from stepgraph.components.audio.devices import DeviceLostError, Speaker, listening
-from stepgraph.components.audio.midi import Keyboard
-from stepgraph.components.errors import InputError, check_integer, check_text
-from stepgraph.components.terminal import say
-from stepgraph.pipelines.job import Chunk
-from stepgraph.pipelines.music.request import MusicRequest
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.request import Request
-from stepgraph.pipelines.stream import Stream
-from stepgraph.pipelines.tasks.generate import closing_on_interrupt
-from stepgraph.pipelines.tasks.measure import Outcome, speed_metrics, timed_batch, timed_load
-from stepgraph.pipelines.tasks.take import Take
+from ...components.audio.devices import DeviceLostError, Speaker, listening
+from ...components.audio.midi import Keyboard
+from ...components.errors import InputError, check_integer, check_text
+from ...components.terminal import say
+from ..engine.sequence import Chunk
+from ..engine.stream import Stream
+from ..models.magenta.request import MusicRequest
+from ..pipeline import Pipeline
+from ..request import Request
+from .generate import closing_on_interrupt
+from .measure import Outcome, speed_metrics, timed_batch, timed_load
+from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Play:
             check_text("task.midi_port", midi_port)
         self._device, self._midi_port = device, midi_port
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], take: Take, started: float) -> Outcome:
+    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         (request,) = requests
         if not pipeline.sample_rate:
             raise InputError(f"pipeline={pipeline.name} makes no sound to play. Use task=generate.")
@@ -57,7 +57,7 @@ class Play:
                     yield
 
             def play(row: int, chunk: Chunk) -> None:
-                take.add(chunk)
+                writer.add(chunk)
                 try:
                     if len(chunk.audio):  # a song's score comes long before its sound, and must not start the device
                         speaker.play(chunk.audio)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.request import Request
-from stepgraph.pipelines.tasks.measure import timed_batch
+from ..pipeline import Pipeline
+from ..request import Request
+from .measure import timed_batch
 
 TIMED_FRAMES, TRACED_FRAMES = 64, 8
 

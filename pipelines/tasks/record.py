@@ -11,23 +11,15 @@ import numpy as np
 import torch
 
 import stepgraph
-from stepgraph.components.text.subtitles import subrip
-from stepgraph.components.tracking.metrics import METRIC_KEYS
-from stepgraph.components.tracking.run_folder import (
-    AUDIO,
-    FRAME_TIMES,
-    SCHEDULE,
-    SCORE,
-    SUBTITLES,
-    TEXT,
-    TRACE,
-    encode_array,
-)
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.tasks.measure import Outcome
-from stepgraph.pipelines.tasks.phase_figures import phase_figures, phase_lines
-from stepgraph.pipelines.tasks.profile import stage_lines
-from stepgraph.pipelines.tasks.take import Take
+
+from ...components.text.subtitles import subrip
+from ...components.tracking.metrics import METRIC_KEYS
+from ...components.tracking.run_folder import AUDIO, FRAME_TIMES, SCHEDULE, SCORE, SUBTITLES, TEXT, TRACE, encode_array
+from ..pipeline import Pipeline
+from .measure import Outcome
+from .phase_figures import phase_figures, phase_lines
+from .profile import stage_lines
+from .writer import OutputWriter
 
 RAN_ON = ("checkpoint", "weights", "weights_id", "device", "device_name", "dtype", "graph", "cache", "kernels")
 METRIC_LINES = {  # each part is shown if the run has its figures
@@ -52,19 +44,19 @@ METRIC_LINES = {  # each part is shown if the run has its figures
 SHOWN_CHARACTERS = 2000
 
 
-def files_of(outcome: Outcome, take: Take) -> dict[str, bytes | Path]:
+def files_of(outcome: Outcome, writer: OutputWriter) -> dict[str, bytes | Path]:
     files: dict[str, bytes | Path] = {
-        **take.finish(),
+        **writer.finish(),
         FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
     }
-    if take.timestamps:
-        files[SUBTITLES] = subrip(take.timestamps, outcome.saved.audio_seconds).encode()
-    if take.score:
-        files[SCORE] = take.score.encode()
+    if writer.timestamps:
+        files[SUBTITLES] = subrip(writer.timestamps, outcome.saved.audio_seconds).encode()
+    if writer.score:
+        files[SCORE] = writer.score.encode()
     return files
 
 
-def result_of(pipeline: Pipeline, outcome: Outcome, take: Take) -> dict[str, Any]:
+def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dict[str, Any]:
     """Of the user's text it holds only the words of any timestamps, and the ids of any score."""
     saved, info = outcome.saved, pipeline.info
     metrics = {key: outcome.metrics.get(key) for key in METRIC_KEYS}
@@ -74,8 +66,8 @@ def result_of(pipeline: Pipeline, outcome: Outcome, take: Take) -> dict[str, Any
         "frames": saved.frames,
         "finish_reason": saved.finish_reason,
         "pieces": list(map(asdict, saved.pieces)),
-        **({"timestamps": take.timestamps} if pipeline.times_words else {}),
-        **({"phases": phases, "abc_tokens": take.abc_tokens} if phases else {}),
+        **({"timestamps": writer.timestamps} if pipeline.times_words else {}),
+        **({"phases": phases, "abc_tokens": writer.abc_tokens} if phases else {}),
         "sample_rate": pipeline.rate_of(saved.request) or None,
         "audio_seconds": saved.audio_seconds if pipeline.sample_rate else None,
         "seed": saved.request.seed,

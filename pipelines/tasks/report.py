@@ -4,10 +4,10 @@ import glob
 import os
 from pathlib import Path
 
-from stepgraph.components.errors import InputError, brief, check_text
-from stepgraph.components.tracking.tracker import Tracker
-from stepgraph.pipelines.sweeps.publish import publish
-from stepgraph.pipelines.sweeps.runs import find_runs
+from ...components.errors import InputError, brief, check_text
+from ...components.tracking.tracker import Tracker
+from .sweeps.publish import publish
+from .sweeps.runs import find_runs
 
 
 class Report:

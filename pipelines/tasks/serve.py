@@ -3,10 +3,10 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from stepgraph.components.errors import InputError
+from ...components.errors import InputError
 
 if TYPE_CHECKING:
-    from stepgraph.pipelines.serving.app import Service
+    from ..serving.app import Service
 
 NEEDED = ("fastapi", "uvicorn", "websockets", "python_multipart", "prometheus_client", "av")
 
@@ -25,6 +25,6 @@ class Serve:
         require_extra("serve", NEEDED)
 
     def serve(self, service: "Service") -> None:
-        from stepgraph.pipelines.serving.process import Server
+        from ..serving.process import Server
 
         Server(service).run_to_end()

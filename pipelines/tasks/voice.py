@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import InputError
-from stepgraph.components.files import check_writable
-from stepgraph.components.text.wrapping import unwrap
-from stepgraph.pipelines.pipeline import Pipeline
-from stepgraph.pipelines.request import pop_text
-from stepgraph.pipelines.talker.pipeline import Talker
-from stepgraph.pipelines.talker.request import REFERENCE_KEYS
-from stepgraph.pipelines.tasks.record import summary_line
+from ...components.errors import InputError
+from ...components.files import check_writable
+from ...components.text.wrapping import unwrap
+from ..models.qwen3_tts.pipeline import Talker
+from ..models.qwen3_tts.request import REFERENCE_KEYS
+from ..pipeline import Pipeline
+from ..request import pop_text
+from .record import summary_line
 
 log = logging.getLogger(__name__)
 

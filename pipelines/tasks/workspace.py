@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from stepgraph.components.errors import InputError, StepgraphError, check_text, first_line
-from stepgraph.components.tracking.tracker import Tracker
-from stepgraph.components.tracking.wandb import WandbTracker, choose_mode
+from ...components.errors import InputError, StepgraphError, check_text, first_line
+from ...components.tracking.tracker import Tracker
+from ...components.tracking.wandb import WandbTracker, choose_mode
 
 BAR_CHARTS = {
     "ms a frame": ["ms_per_frame"],

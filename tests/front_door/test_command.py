@@ -161,7 +161,7 @@ def test_nan_is_an_error_and_never_sound(command, checkpoint, tmp_path):
 
 def test_only_the_demo_falls_back_to_random_weights(caplog):
     def build(*overrides):
-        config = composed("model.checkpoint=nobody/nothing", "model.stand_in.checkpoint=nobody/nothing", *overrides)
+        config = composed("model.checkpoint=nobody/nothing", "model.dummy.checkpoint=nobody/nothing", *overrides)
         return assemble.build_pipeline(config, {override.partition("=")[0] for override in overrides}), config
 
     pipeline, config = build("input.speaker=vivian", "device=cpu")

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-import stepgraph.cli  # noqa: F401 (it registers the resolvers)
-from stepgraph.overrides import quote_overrides
+from stepgraph.cli import main  # noqa: F401 (it registers the resolvers)
+from stepgraph.cli.overrides import quote_overrides
 from tests.support import composed
 
 PIECES = [*"\\'\"${}[](),:=?!#@* \n\t~+-é你", "${", "???", "${oc.env:HOME}", "1", "true", "range(3)"]

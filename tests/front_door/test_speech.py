@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 from stepgraph.components.audio.wav import WavWriter
-from stepgraph.pipelines.tasks.take import Take
+from stepgraph.pipelines.tasks.writer import OutputWriter
 from tests.support import CASES, DATA, QUICK, TINY_BASE, TINY_CODEC, TINY_DESIGN, case_output, results
 
 BASE = [*QUICK, f"model.checkpoint={TINY_BASE}", f"codec.checkpoint={TINY_CODEC}"]
@@ -102,7 +102,7 @@ def test_bad_input_gets_one_message_and_costs_no_file(command, tmp_path, argumen
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path, monkeypatch, number):
-    add = Take.add
+    add = OutputWriter.add
 
     def interrupted(take, chunk):
         if len(chunk.codes) == 4:
@@ -110,7 +110,7 @@ def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path,
             signal.raise_signal(number)
         add(take, chunk)
 
-    monkeypatch.setattr(Take, "add", interrupted)
+    monkeypatch.setattr(OutputWriter, "add", interrupted)
     status, _, _ = command("-m", *QUICK, "seed=1,2", "min_frames=90", "max_frames=90", "output.path=a.flac")
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     ((folder, result),) = results(tmp_path).items()

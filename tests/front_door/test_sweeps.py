@@ -118,7 +118,8 @@ def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_pat
 
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "conf" / "experiment").iterdir()])
 def test_every_preset_is_a_sweep_of_benchmarks_that_can_be_built(command, monkeypatch, name):
-    from stepgraph import assemble, cli
+    from stepgraph.cli import assemble
+    from stepgraph.cli import main as cli
 
     def build_only(config, identity, _):
         identity.drop_unused_keys(config)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepgraph import Eager, PerLayer
-from stepgraph.assemble import build_pipeline, build_requests
+from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.loading.weights import WeightReader
 from tests import dialogues, music, songs
 from tests.pipelines.lm import int8_quality

@@ -7,9 +7,9 @@ Its loops run to the row's real length.
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.attention_parts import (
+from .attention_parts import (
+    BATCH_ARGUMENTS,
     HIDDEN,
-    SPAN_ARGUMENTS,
     first_index,
     load_pairs,
     load_past,
@@ -24,13 +24,13 @@ from stepgraph.components.kernels.fused.attention_parts import (
     rotated,
     sink_of,
 )
-from stepgraph.components.kernels.fused.ordering import keep_above, release_next, wait_for_inputs
+from .ordering import keep_above, release_next, wait_for_inputs
 
 
-@triton.jit(do_not_specialize=SPAN_ARGUMENTS)
-def attend_one(
+@triton.jit(do_not_specialize=BATCH_ARGUMENTS)
+def attend_decode(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, origins, pins, capacity, window, reach, scale, eps,
+    slots, starts, counts, rope_starts, origins, pins, capacity, window, sliding, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -43,7 +43,7 @@ def attend_one(
     own_d, is_first = tl.broadcast_to(d, (COPIES, BLOCK_D)), tl.arange(0, COPIES)[:, None] == 0
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
     position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
-    seen, past = past_of(position, position, pinned, capacity, window, reach)
+    seen, past = past_of(position, position, pinned, capacity, window, sliding)
     base = first_index(slot, kv_head, origins, capacity, KV_HEADS) * D
     keys, values = keys + base, values + base
     first_keys, first_values = load_past(keys, values, t, seen, past, d, D)
@@ -87,15 +87,15 @@ def attend_one(
 
 
 @triton.jit
-def _sees(position, other, pinned, window, reach):
+def _sees(position, other, pinned, window, sliding):
     age = position - other
-    return (age >= 0) & (age < reach) & ((other < pinned) | (age < window - pinned))
+    return (age >= 0) & (age < sliding) & ((other < pinned) | (age < window - pinned))
 
 
-@triton.jit(do_not_specialize=[*SPAN_ARGUMENTS, "steps"])
-def attend_many(
+@triton.jit(do_not_specialize=[*BATCH_ARGUMENTS, "steps"])
+def attend_prefill(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, origins, pins, capacity, window, reach, scale, eps,
+    slots, starts, counts, rope_starts, origins, pins, capacity, window, sliding, scale, eps,
     steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -131,7 +131,7 @@ def attend_many(
     if sink is not None:
         best, sink_value = sink_of(query, load_sink(sink, kv_head, d, KV_HEADS, D))
         total, mixed = total + 1, mixed + sink_value
-    visible = _sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, reach)
+    visible = _sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, sliding)
     best, total, mixed = mix(query, key, value, visible, best, total, mixed)
     for block in range(0, own_block, BLOCK_Q):  # this pass's earlier tokens
         j = block + tl.arange(0, BLOCK_Q)
@@ -140,14 +140,14 @@ def attend_many(
         pairs = load_pairs(new_keys + j[:, None] * TOKEN, mask, d, D)
         earlier = rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
-        near = _sees(start + q, start + j[None, :], pinned, window, reach)
+        near = _sees(start + q, start + j[None, :], pinned, window, sliding)
         best, total, mixed = mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)
-    seen, past = past_of(start + own_block, start, pinned, capacity, window, reach)  # the block's first sees furthest
+    seen, past = past_of(start + own_block, start, pinned, capacity, window, sliding)  # the block's first sees furthest
     first_pin, pins_seen = past[0], past[1]
     for block in range(0, seen, BLOCK_T):
         t = block + tl.arange(0, BLOCK_T)
         past_keys, past_values = load_past(keys, values, t[:, None], seen, past, d, D)
         others = tl.where(t < pins_seen, first_pin + t, start - seen + t)[None, :]
-        in_view = (t[None, :] < seen) & _sees(start + q, others, pinned, window, reach)
+        in_view = (t[None, :] < seen) & _sees(start + q, others, pinned, window, sliding)
         best, total, mixed = mix(query, past_keys, past_values, in_view, best, total, mixed)
     tl.store(out + ((row * steps + q) * HEADS + head) * D + d, mixed / total, (q < steps) & (d < D))

@@ -1,14 +1,14 @@
 """What the attention kernels share: RoPE, finding positions in the cache, and the running softmax.
 
-`window` is the cache's, pinned positions included, and `reach` the model's own sliding window.
+`window` is the cache's, pinned positions included, and `sliding` the model's own sliding window.
 """
 
 import triton
 import triton.language as tl
 
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
-SPAN_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "reach"]
-ANY_REACH = 2**30
+BATCH_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "sliding"]
+NO_WINDOW = 2**30
 
 
 @triton.jit
@@ -91,9 +91,9 @@ def ring_index(position, pinned, capacity):
 
 
 @triton.jit
-def past_of(position, end, pinned, capacity, window, reach):
+def past_of(position, end, pinned, capacity, window, sliding):
     """How many positions below `end` a token sees, and where they are: a run of pinned ones, then the newest."""
-    first_pin = tl.maximum(position - reach + 1, 0)
+    first_pin = tl.maximum(position - sliding + 1, 0)
     pins_seen = tl.maximum(tl.minimum(pinned, end) - first_pin, 0)
     oldest = tl.maximum(pinned + tl.maximum(position - window + 1, 0), first_pin)
     shift = ring_index(oldest, pinned, capacity) - pins_seen

@@ -8,28 +8,18 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton import cdiv
 
-from stepgraph.components.cache.storage import LayerCache
-from stepgraph.components.graph.recording import launch
-from stepgraph.components.kernels.base import Activation
-from stepgraph.components.kernels.fused import attention as attention_kernels
-from stepgraph.components.kernels.fused import (
-    few_tokens,
-    long_pass,
-    projection,
-    projection_tiles,
-    sampling,
-    split_attention,
-    streaming,
-    tiles,
-    wide_sampling,
-)
-from stepgraph.components.kernels.fused import norm as norm_kernels
-from stepgraph.components.kernels.fused.attention_parts import ANY_REACH
-from stepgraph.components.kernels.operands import Attention, ConvActivation, Linear, Norm, Snake
-from stepgraph.components.kernels.plain_attention import attend_unmasked, with_room
-from stepgraph.components.runtime.rows import Span
-from stepgraph.components.sampling.plain import guided
-from stepgraph.components.sampling.state import Draw
+from ...cache.storage import LayerCache
+from ...graph.recording import launch
+from ...runtime.rows import Batch
+from ...sampling.plain import guided
+from ...sampling.state import Sample
+from ..base import Activation
+from ..operands import Attention, ConvActivation, Linear, Norm, Snake
+from ..plain_attention import attend_unmasked, with_room
+from . import attention as attention_kernels
+from . import gemm, gemv, long_pass, projection_tiles, sampling, split_attention, streaming, tiles, wide_sampling
+from . import norm as norm_kernels
+from .attention_parts import NO_WINDOW
 
 HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wider instructions
     SDPBackend.CUDNN_ATTENTION,
@@ -66,7 +56,7 @@ class FusedKernels:
         if x.shape[1] > tiles.LONG_PASS and bare and (out is None or (accumulate and activation is None)):
             return self._project_long(x if norm is None else self.normalize(x, norm), linear, bool(activation), out)
         gated = activation == "swiglu"
-        rows, steps = len(x), x.shape[1] - linear.reach
+        rows, steps = len(x), x.shape[1] - linear.left_context
         tokens, outputs, inputs = rows * steps, linear.outputs // (1 + gated), linear.inputs
         choice = projection_tiles.choose(tokens, x, linear, gated)
         kind, tile = choice.kernel, choice.tile
@@ -77,17 +67,17 @@ class FusedKernels:
         gain, eps = (None, 0.0) if norm is None else (norm.gain, norm.eps)
         operands = (x, linear.weight, linear.scale, linear.bias, gain, out, eps, *x.stride()[:2], *out.stride()[:2])
         columns = cdiv(outputs, tile["BLOCK_N"])
-        if kind == "few":
+        if kind == "gemv":
             early, sizes = int(settled or accumulate or activation is not None), (rows, steps, outputs, inputs)
-            self._launch(few_tokens.project_few, (columns,), *operands, early, *sizes, activation, accumulate, **tile)
+            self._launch(gemv.gemv, (columns,), *operands, early, *sizes, activation, accumulate, **tile)
             return out
         extent, blocks = (tokens, steps, outputs, inputs), cdiv(tokens, tile["BLOCK_M"])
         kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")
-        if kind == "batch":
-            self._launch(projection.project_batch, (columns, blocks), *operands, *extent, *kinds, **tile)
+        if kind == "split_k":
+            self._launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
         else:
             taps = (linear.taps, linear.dilation)
-            self._launch(projection.project_many, (blocks, columns), *operands, *extent, *taps, *kinds, **tile)
+            self._launch(gemm.gemm, (blocks, columns), *operands, *extent, *taps, *kinds, **tile)
         return out
 
     def _project_long(self, x: torch.Tensor, linear: Linear, gated: bool, add_to: torch.Tensor | None) -> torch.Tensor:
@@ -109,24 +99,24 @@ class FusedKernels:
         self._launch(norm_kernels.normalize, (rows * steps,), *operands, add_to is not None, **tiles.norm(width))
         return out
 
-    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, span: Span) -> torch.Tensor:
+    def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
         rows, steps, _ = qkv.shape
         heads, head_dim = attention.heads, attention.head_dim
         out = qkv.new_empty(rows, steps, heads * head_dim)
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, cache.keys, cache.values, out)
-        places = (span.slots, span.start, span.count, span.rope_start, cache.origins)
-        capacity, reach = cache.keys.shape[2], min(attention.window or ANY_REACH, ANY_REACH)
-        view = (*places, cache.pinned, capacity, cache.window, reach)
+        places = (batch.slots, batch.start, batch.count, batch.rope_start, cache.origins)
+        capacity, sliding = cache.keys.shape[2], min(attention.window or NO_WINDOW, NO_WINDOW)
+        view = (*places, cache.pinned, capacity, cache.window, sliding)
         factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
         sizes = (heads, attention.kv_heads, head_dim)
         if steps > 1:
-            tile = tiles.many_queries(head_dim)
+            tile = tiles.prefill_attention(head_dim)
             grid = (heads, rows, cdiv(steps, tile["BLOCK_Q"]))
-            self._launch(attention_kernels.attend_many, grid, *operands, *view, *factors, steps, *sizes, **tile)
+            self._launch(attention_kernels.attend_prefill, grid, *operands, *view, *factors, steps, *sizes, **tile)
         elif not cache.split_keys:
-            tile = tiles.one_query(head_dim, min(cache.window, reach), rows, qkv.element_size())
-            self._launch(attention_kernels.attend_one, (heads, rows), *operands, *view, *factors, *sizes, **tile)
+            tile = tiles.decode_attention(head_dim, min(cache.window, sliding), rows, qkv.element_size())
+            self._launch(attention_kernels.attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
@@ -135,14 +125,14 @@ class FusedKernels:
                 split_attention.attend_part,
                 (parts, attention.kv_heads, rows),
                 *(qkv, query_gain, attention.frequencies, cache.keys, cache.values, *results),
-                *(*places, capacity, reach, *factors, *sizes),
+                *(*places, capacity, sliding, *factors, *sizes),
                 **tile,
             )
             merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
             self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
 
-    def attend_both_ways(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
+    def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         steps, heads, head_dim = qkv.shape[1], attention.heads, attention.head_dim
         queries, keys_values = qkv.new_empty(heads, steps, head_dim), with_room(known, steps)
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
@@ -155,26 +145,26 @@ class FusedKernels:
             return attend_unmasked(queries, keys_values, attention.scale)
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, span: Span, steps_per_token: int, before: ConvActivation
+        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
         rows, steps, channels = x.shape
-        reach = 0 if history is None else history.shape[1]
-        out = x.new_empty(rows, reach + steps, channels)
-        tile, snake = tiles.history(reach, steps, channels), before if isinstance(before, Snake) else None
+        context = 0 if history is None else history.shape[1]
+        out = x.new_empty(rows, context + steps, channels)
+        tile, snake = tiles.history(context, steps, channels), before if isinstance(before, Snake) else None
         self._launch(
             streaming.extend,
-            (cdiv(reach + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
+            (cdiv(context + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
             *(x.contiguous(), history, snake and snake.frequency, snake and snake.amplitude, out),
-            *(span.slots, span.count, steps, steps_per_token, reach, channels, before == "elu"),
+            *(batch.slots, batch.count, steps, steps_per_token, context, channels, before == "elu"),
             **tile,
         )
         return out
 
-    def sample(self, logits: torch.Tensor, draw: Draw, span: Span, out: torch.Tensor | None = None) -> None:
-        rows, head, (batch, branches, vocabulary) = draw.rows, draw.head, logits.shape
+    def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
+        rows, head, (size, branches, vocabulary) = draw.rows, draw.head, logits.shape
         out = logits if out is None else out  # not written without a table
         width, ends = 1 if draw.table is None else out.shape[2], 0 if draw.end_ids is None else len(draw.end_ids)
-        outputs = (draw.table, out, *out.stride()[:2], span.slots, rows.codes[draw.codebook], rows.halt, rows.frames)
+        outputs = (draw.table, out, *out.stride()[:2], batch.slots, rows.codes[draw.codebook], rows.halt, rows.frames)
         noise = (rows.min_frames, rows.noise_key, head.temperature)
         barring = (head.penalty, head.penalty_window, head.tally, draw.end_ids, draw.codebook, draw.open_ids)
         history = 0 if head.history is None else head.history.shape[1]
@@ -182,11 +172,11 @@ class FusedKernels:
         if vocabulary <= tile["BLOCK_V"]:
             guidance = (None, None) if draw.guidance is None else (draw.guidance.weights, draw.guidance.filter_k)
             arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, head.history, *guidance)
-            self._launch(sampling.sample, (batch,), *arguments, rows.slots, branches, draw.soft_cap, *sizes, **tile)
+            self._launch(sampling.sample, (size,), *arguments, rows.slots, branches, draw.soft_cap, *sizes, **tile)
             return
-        work, block = logits.new_empty(batch, 2, vocabulary), tiles.SCORING_BLOCK
-        logits = guided(logits, draw, span.slots).contiguous()
-        scoring = (logits, work, span.slots, rows.frames, *noise, *barring, history, ends, vocabulary, block)
-        self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), batch), *scoring)
+        work, block = logits.new_empty(size, 2, vocabulary), tiles.SCORING_BLOCK
+        logits = guided(logits, draw, batch.slots).contiguous()
+        scoring = (logits, work, batch.slots, rows.frames, *noise, *barring, history, ends, vocabulary, block)
+        self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
-        self._launch(wide_sampling.draw_scored, (batch,), work, *outputs, *values, *sizes, **tile)
+        self._launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)

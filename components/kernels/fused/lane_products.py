@@ -6,7 +6,7 @@ Every tensor is `[groups, lanes]`. What a lane holds several of is a tuple.
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import INTERPRETED
+from .ordering import INTERPRETED
 
 FIXED_STEPS = tl.constexpr(32767.0)
 ROUNDER = tl.constexpr(1.5 * 2**23)  # adding it leaves the nearest integer in a float's low bits

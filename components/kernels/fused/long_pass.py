@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.attention_parts import load_pairs, rope_factors, rotated
-from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+from .attention_parts import load_pairs, rope_factors, rotated
+from .ordering import wait_for_inputs
 
 
 @triton.jit

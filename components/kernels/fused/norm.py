@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import keep_above, release_next, wait_for_inputs
+from .ordering import keep_above, release_next, wait_for_inputs
 
 
 @triton.jit(do_not_specialize=["steps"])

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 from triton import cdiv, next_power_of_2
 
-from stepgraph.components.kernels.fused.tiles import DOT_MINIMUM, ENOUGH_PROGRAMS, SHARED_BYTES, Tiles, clamped
-from stepgraph.components.kernels.operands import Linear
+from ..operands import Linear
+from .tiles import DOT_MINIMUM, ENOUGH_PROGRAMS, SHARED_BYTES, Tiles, clamped
 
 Shape = tuple[int, int, bool]
 
@@ -109,7 +109,7 @@ BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, an
 
 @dataclass(frozen=True)
 class Choice:
-    kernel: Literal["few", "batch", "many"]
+    kernel: Literal["gemv", "split_k", "gemm"]
     tile: Tiles
     norm_first: bool = False  # a kernel of its own is quicker than folding it into the loop
 
@@ -123,7 +123,7 @@ def choose(tokens: int, x: torch.Tensor, linear: Linear, gated: bool) -> Choice:
     if linear.taps == 1 and element_bytes == 2 and tokens <= PROMPT:
         if tokens > BATCH and not int8:  # the wide instructions that this takes can't convert on the way
             tile = {"BLOCK_M": 64, "BLOCK_N": 16, "BLOCK_K": 128, "num_stages": 4 - gated, "num_warps": 4}
-            return Choice("many", tile, norm_first=True)
+            return Choice("gemm", tile, norm_first=True)
         measured = next((table.get(shape) for most, table in BATCHES.items() if tokens <= most), None)
         return _batch(tokens, shape, measured)
     return _many(tokens, shape, element_bytes)
@@ -142,7 +142,7 @@ def _few(shape: Shape, element_bytes: int, measured: tuple[int, int, int] | None
     depth = _floor_power_of_2(LANE_LOADS // (cdiv(loads, warps) * (1 + gated)))
     depth, warps, groups = measured or (depth, warps, max(2 // warps, 1))
     tile = {"BLOCK_N": depth * groups, "BLOCK_K": warps * warp_values, "GROUPS": groups, "num_warps": warps * groups}
-    return Choice("few", tile)
+    return Choice("gemv", tile)
 
 
 def _floor_power_of_2(size: int) -> int:
@@ -161,7 +161,7 @@ def _batch(tokens: int, shape: Shape, measured: tuple[int, int, int, int, bool, 
     stage_bytes = 2 * (block_m + block_n * (1 + gated)) * parts * block_k
     stages = min(4 - (gated and large), SHARED_BYTES // stage_bytes + 1)  # the last is in registers
     tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "PARTS": parts, "HELD": held}
-    return Choice("batch", tile | {"num_warps": parts, "num_stages": stages}, norm_first=norm_first)
+    return Choice("split_k", tile | {"num_warps": parts, "num_stages": stages}, norm_first=norm_first)
 
 
 def _many(tokens: int, shape: Shape, element_bytes: int) -> Choice:
@@ -173,4 +173,4 @@ def _many(tokens: int, shape: Shape, element_bytes: int) -> Choice:
     while stages * (block_m + block_n * (1 + gated)) * block_k * element_bytes > SHARED_BYTES:
         block_k //= 2
     tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "num_stages": stages, "num_warps": 4}
-    return Choice("many", tile)
+    return Choice("gemm", tile)

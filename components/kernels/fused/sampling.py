@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import release_next, wait_for_inputs
-from stepgraph.components.kernels.fused.sampling_parts import (
+from .ordering import release_next, wait_for_inputs
+from .sampling_parts import (
     DRAW_ARGUMENTS,
     INFINITY,
     commit,

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.runtime.rows import Halt
-from stepgraph.components.sampling import noise, state
+from ...runtime.rows import Halt
+from ...sampling import noise, state
 
 INCREMENT = tl.constexpr(noise.INCREMENT)
 FIRST_MULTIPLIER, SECOND_MULTIPLIER = map(tl.constexpr, noise.MULTIPLIERS)

@@ -7,9 +7,9 @@ The shares follow the row's length, which is read on the device. `partial` is `[
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.attention_parts import (
+from .attention_parts import (
+    BATCH_ARGUMENTS,
     HIDDEN,
-    SPAN_ARGUMENTS,
     first_index,
     load_pairs,
     load_past,
@@ -21,13 +21,13 @@ from stepgraph.components.kernels.fused.attention_parts import (
     rope_start_of,
     rotated,
 )
-from stepgraph.components.kernels.fused.ordering import keep_above, release_next, wait_for_inputs
+from .ordering import keep_above, release_next, wait_for_inputs
 
 
-@triton.jit(do_not_specialize=SPAN_ARGUMENTS)
+@triton.jit(do_not_specialize=BATCH_ARGUMENTS)
 def attend_part(
     qkv, query_gain, frequencies, keys, values, partial, sums,
-    slots, starts, counts, rope_starts, origins, capacity, reach, scale, eps,
+    slots, starts, counts, rope_starts, origins, capacity, sliding, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -36,7 +36,7 @@ def attend_part(
     part, kv_head, row = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     d, g, t = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, BLOCK_G)[:, None], tl.arange(0, BLOCK_T)
     position = tl.where(tl.load(counts + row) > 0, tl.load(starts + row), 0).to(tl.int32)
-    seen, past = past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, reach)
+    seen, past = past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, sliding)
     share = tl.cdiv(seen, PARTS * BLOCK_T) * BLOCK_T
     begin, end = part * share, tl.minimum((part + 1) * share, seen)
     base = first_index(tl.load(slots + row), kv_head, origins, capacity, KV_HEADS) * D
@@ -61,7 +61,7 @@ def attend_part(
     tl.store(sums + PARTS, total, g < GROUP)
 
 
-@triton.jit(do_not_specialize=SPAN_ARGUMENTS)
+@triton.jit(do_not_specialize=BATCH_ARGUMENTS)
 def merge_parts(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out, partial, sums,
     slots, starts, counts, rope_starts, origins, capacity, scale, eps,

@@ -3,13 +3,13 @@
 import triton
 import triton.language as tl
 
-from stepgraph.components.kernels.fused.ordering import wait_for_inputs
+from .ordering import wait_for_inputs
 
 
 @triton.jit
-def _extended_at(t, mask, x, history, frequency, amplitude, reach, channels, c, ELU: tl.constexpr):
+def _extended_at(t, mask, x, history, frequency, amplitude, context, channels, c, ELU: tl.constexpr):
     """Step `t` of the history followed by the activated input."""
-    new = tl.load(x + (t - reach) * channels + c, mask & (t >= reach), other=0.0)
+    new = tl.load(x + (t - context) * channels + c, mask & (t >= context), other=0.0)
     if frequency is not None:
         wide = new.to(tl.float32)
         sine = tl.sin(wide * tl.load(frequency + c, c < channels, other=0.0))
@@ -17,16 +17,16 @@ def _extended_at(t, mask, x, history, frequency, amplitude, reach, channels, c, 
     if ELU:
         new = tl.where(new > 0, new, (tl.exp(new.to(tl.float32)) - 1).to(new.dtype))
     if history is not None:
-        new = tl.where(t < reach, tl.load(history + t * channels + c, mask & (t < reach), other=0.0), new)
+        new = tl.where(t < context, tl.load(history + t * channels + c, mask & (t < context), other=0.0), new)
     return new
 
 
-@triton.jit(do_not_specialize=["slots", "counts", "steps", "steps_per_token", "reach"])
+@triton.jit(do_not_specialize=["slots", "counts", "steps", "steps_per_token", "context"])
 def extend(
-    x, history, frequency, amplitude, out, slots, counts, steps, steps_per_token, reach, channels,
+    x, history, frequency, amplitude, out, slots, counts, steps, steps_per_token, context, channels,
     ELU: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_C: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """`BLOCK_T` is at least `reach`, so a channel's history belongs to its first program alone."""
+    """`BLOCK_T` is at least `context`, so a channel's history belongs to its first program alone."""
     row = tl.program_id(2).to(tl.int64)
     t = tl.program_id(0) * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)[None, :]
@@ -34,14 +34,14 @@ def extend(
 
     x += row * steps * channels
     if history is not None:
-        history += tl.load(slots + row) * reach * channels
-    inside = (t < reach + steps) & (c < channels)
-    extended = _extended_at(t, inside, x, history, frequency, amplitude, reach, channels, c, ELU)
-    tl.store(out + (row * (reach + steps) + t) * channels + c, extended, inside)
+        history += tl.load(slots + row) * context * channels
+    inside = (t < context + steps) & (c < channels)
+    extended = _extended_at(t, inside, x, history, frequency, amplitude, context, channels, c, ELU)
+    tl.store(out + (row * (context + steps) + t) * channels + c, extended, inside)
     if history is not None:  # noqa: SIM102 (the outer test is made when compiling)
         if tl.program_id(0) == 0:
-            kept = (t < reach) & (c < channels)
+            kept = (t < context) & (c < channels)
             moved = t + tl.load(counts + row).to(tl.int32) * steps_per_token
-            newest = _extended_at(moved, kept, x, history, frequency, amplitude, reach, channels, c, ELU)
+            newest = _extended_at(moved, kept, x, history, frequency, amplitude, context, channels, c, ELU)
             tl.debug_barrier()  # every thread has read the old history
             tl.store(history + t * channels + c, newest, kept)

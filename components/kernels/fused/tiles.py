@@ -18,7 +18,7 @@ WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
 
 
-def one_query(head_dim: int, window: int, rows: int, element_bytes: int) -> Tiles:
+def decode_attention(head_dim: int, window: int, rows: int, element_bytes: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     if window <= ONE_BLOCK_WINDOW:
         block_t = next_power_of_2(window)
@@ -39,7 +39,7 @@ def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int
     return {"PARTS": parts, "BLOCK_G": block_g, "BLOCK_D": block_d, "BLOCK_T": block_t, "num_warps": 4, "num_stages": 1}
 
 
-def many_queries(head_dim: int) -> Tiles:
+def prefill_attention(head_dim: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     return {"BLOCK_D": block_d, "BLOCK_Q": 16, "BLOCK_T": 32, "num_warps": 8, "num_stages": 2}
 
@@ -52,10 +52,10 @@ def norm(width: int) -> Tiles:
     return {"BLOCK_W": next_power_of_2(width), "num_warps": 4}
 
 
-def history(reach: int, steps: int, channels: int) -> Tiles:
+def history(context: int, steps: int, channels: int) -> Tiles:
     if channels > WIDE_STEP:  # a spectrogram's, with few steps
-        return {"BLOCK_T": clamped(reach + steps, max(16, next_power_of_2(reach))), "BLOCK_C": 256, "num_warps": 8}
-    return {"BLOCK_T": max(64, next_power_of_2(reach)), "BLOCK_C": 32, "num_warps": 8}
+        return {"BLOCK_T": clamped(context + steps, max(16, next_power_of_2(context))), "BLOCK_C": 256, "num_warps": 8}
+    return {"BLOCK_T": max(64, next_power_of_2(context)), "BLOCK_C": 32, "num_warps": 8}
 
 
 def draw(vocabulary: int, width: int) -> Tiles:

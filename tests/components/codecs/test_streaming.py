@@ -9,7 +9,7 @@ from stepgraph.components.codecs.decoder import TransformerCodecDecoder
 from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
 from stepgraph.components.codecs.streaming import StreamingCodec
 from stepgraph.components.loading.weights import WeightReader
-from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.streams import CudaStream
 from tests.support import TINY, case_output
 
 CODES, ORIGINAL = case_output("long")  # 48 frames: four attention windows
@@ -17,13 +17,13 @@ CODES, ORIGINAL = case_output("long")  # 48 frames: four attention windows
 
 def streaming_codec(device, chunk_frames, slots=1, takes_context=False):
     layout, source = Qwen3TTSCodec().open(Qwen3TTS(TINY))
-    lane = Lane(device)
-    with lane.active():
+    stream = CudaStream(device)
+    with stream.active():
         kernels, _ = AutoKernels().select(device, torch.float32)
         decoder = TransformerCodecDecoder(
             read_decoder(layout, WeightReader(source, device, torch.float32)), slots, chunk_frames
         )
-    return StreamingCodec(decoder, kernels, WholeStep(), lane, slots, chunk_frames, takes_context)
+    return StreamingCodec(decoder, kernels, WholeStep(), stream, slots, chunk_frames, takes_context)
 
 
 def decode(codec, lengths):

@@ -6,37 +6,40 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepgraph import PerLayer, WholeStep
-from stepgraph.components.graph.placement import ALIGNMENT, SLOTS, Placement, _Slot
+from stepgraph.components.graph.placement import ALIGNMENT, BUFFERS, Placement, _Buffer
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.graph.step import Stage, Step
 from stepgraph.components.kernels.choice import AutoKernels
 from stepgraph.components.kernels.operands import bytes_of
-from stepgraph.components.loading.config import Config
+from stepgraph.components.loading.config import RawConfig
 from stepgraph.components.loading.weights import RandomWeights, WeightReader
-from stepgraph.components.models.causal_lm_layout import CausalLMLayout
-from stepgraph.components.runtime.lane import Lane
-from tests.support import span_of
+from stepgraph.components.runtime.streams import CudaStream
+from stepgraph.pipelines.models.lm.config import CausalLMConfig
+from tests.support import batch_of
 
 CONFIG = {"model_type": "qwen2", "num_hidden_layers": 7, "hidden_size": 56, "intermediate_size": 72, "vocab_size": 9}
-LAYOUT = CausalLMLayout(Config(CONFIG | {"num_attention_heads": 4}, "test")).decoder
+LAYOUT = CausalLMConfig(RawConfig(CONFIG | {"num_attention_heads": 4}, "test")).decoder
 
 
 class Backbone:
     def __init__(self, device, resident_gb):
         dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
-        self.lane, self.placement = Lane(device), Placement(device, resident_gb and resident_gb * dtype.itemsize)
-        with self.lane.active():
+        self.stream, self.placement = (
+            CudaStream(device),
+            Placement(device, resident_gb and resident_gb * dtype.itemsize),
+        )
+        with self.stream.active():
             self.decoder = LAYOUT.load(WeightReader(RandomWeights(LAYOUT.shapes()), device, dtype), self.placement)
             self.hidden, kernels = self.decoder.new_hidden(1, 3), AutoKernels().select(device, dtype)[0]
             segments = self.decoder.segments(
-                kernels, self.hidden, self.decoder.new_cache(1, 4), span_of([0], [0], [3], device)
+                kernels, self.hidden, self.decoder.new_cache(1, 4), batch_of([0], [0], [3], device)
             )
             policy = WholeStep() if resident_gb is None else PerLayer()
-            self.runner = Runner(Step("backbone", [Stage("layers", segments)]), policy, self.lane)
+            self.runner = Runner(Step("backbone", [Stage("layers", segments)]), policy, self.stream)
 
     def outputs(self):
         outputs = []
-        with self.lane.active():
+        with self.stream.active():
             for number in range(4):  # with no wait between them
                 self.hidden.copy_(torch.arange(56, device=self.hidden.device).sin() + number)
                 self.runner()
@@ -63,16 +66,16 @@ def test_a_streamed_matrix_is_read_straight_into_its_slot():
 
 def test_a_pass_that_was_broken_off_spoils_no_later_one(device):
     backbone = Backbone(device, 0)
-    with backbone.lane.active():
+    with backbone.stream.active():
         for call in backbone.runner._calls[:3]:
             call()
     assert torch.equal(backbone.outputs(), Backbone(device, None).outputs())
 
 
 def test_each_layer_is_uploaded_once_a_pass_and_ahead_of_its_turn(monkeypatch):
-    backbone, fill, events = Backbone(torch.device("cpu"), 0), _Slot.fill, []
+    backbone, fill, events = Backbone(torch.device("cpu"), 0), _Buffer.fill, []
     backbone.outputs()
-    monkeypatch.setattr(_Slot, "fill", lambda slot, turn: (events.append(slot.holds != turn), fill(slot, turn)))
+    monkeypatch.setattr(_Buffer, "fill", lambda slot, turn: (events.append(slot.holds != turn), fill(slot, turn)))
     backbone.outputs()
     assert events == [False, True] * 7 * 4  # it is there when needed, and the next sets out when it is done
 
@@ -80,15 +83,15 @@ def test_each_layer_is_uploaded_once_a_pass_and_ahead_of_its_turn(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("slow", ["uploads", "layers"])
 def test_neither_stream_overtakes_the_other(monkeypatch, slow):
-    device, fill = torch.device("cuda", 0), _Slot.fill
+    device, fill = torch.device("cuda", 0), _Buffer.fill
     expected, backbone = Backbone(device, None).outputs(), Backbone(device, 0)
 
     def delayed(slot, turn):
-        with torch.cuda.stream(slot.lane.stream if slow == "uploads" else backbone.lane.stream):
+        with torch.cuda.stream(slot.stream.handle if slow == "uploads" else backbone.stream.handle):
             torch.cuda._sleep(2_000_000)
         fill(slot, turn)
 
-    monkeypatch.setattr(_Slot, "fill", delayed)
+    monkeypatch.setattr(_Buffer, "fill", delayed)
     assert torch.equal(backbone.outputs(), expected)
     assert all(layer.streamed._host.is_pinned() for layer in backbone.decoder.layers)
 
@@ -99,7 +102,7 @@ def test_a_budget_is_met_with_as_few_streamed_layers_as_can_be_or_there_is_a_not
     placement = Placement(torch.device("cpu"), budget / 1e9)
     placement.keep(fixed)
     streamed = layers - placement.place([[size]] * layers).count(None)
-    least = fixed + size * max(1, min(SLOTS, layers - 1))
+    least = fixed + size * max(1, min(BUFFERS, layers - 1))
     assert bool(placement.notices) == (least > budget)
     assert placement.resident_bytes <= max(budget, least)
     assert not streamed or placement.resident_bytes + size > budget

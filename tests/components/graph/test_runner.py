@@ -9,22 +9,22 @@ from stepgraph import CaptureError, Eager, WholeStep
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.graph.step import Segment, Stage, Step
 from stepgraph.components.kernels.operands import Linear
-from stepgraph.components.runtime.lane import Lane
+from stepgraph.components.runtime.streams import CudaStream
 
 
 @pytest.fixture
-def lane(device):
-    lane = Lane(device)
-    with lane.active():
-        yield lane
+def stream(device):
+    stream = CudaStream(device)
+    with stream.active():
+        yield stream
 
 
-def runner(run, lane, policy=None):
-    return Runner(Step("example", [Stage("only", [Segment(run)])]), policy or WholeStep(), lane)
+def runner(run, stream, policy=None):
+    return Runner(Step("example", [Stage("only", [Segment(run)])]), policy or WholeStep(), stream)
 
 
-def test_a_replay_reads_new_tensor_values_and_runs_no_python(lane):
-    x, out, calls = torch.zeros(4, device=lane.device), torch.zeros(2, device=lane.device), []
+def test_a_replay_reads_new_tensor_values_and_runs_no_python(stream):
+    x, out, calls = torch.zeros(4, device=stream.device), torch.zeros(2, device=stream.device), []
 
     def step():
         calls.append(None)
@@ -32,7 +32,7 @@ def test_a_replay_reads_new_tensor_values_and_runs_no_python(lane):
         first += 1  # in place, through a view of a temporary
         out.copy_(torch.cat([first, second]).view(2, 2).sum(1))
 
-    run = runner(step, lane)
+    run = runner(step, stream)
     calls.clear()
     x.copy_(torch.arange(4))
     run()
@@ -41,10 +41,10 @@ def test_a_replay_reads_new_tensor_values_and_runs_no_python(lane):
 
 
 @pytest.mark.parametrize(("policy", "expected"), [(Eager(), 15), (WholeStep(), 2)])
-def test_python_values_and_rebound_tensors_freeze_in_a_capture(lane, policy, expected):
-    state, out = SimpleNamespace(factor=2, x=torch.ones(1, device=lane.device)), torch.zeros(1, device=lane.device)
+def test_python_values_and_rebound_tensors_freeze_in_a_capture(stream, policy, expected):
+    state, out = SimpleNamespace(factor=2, x=torch.ones(1, device=stream.device)), torch.zeros(1, device=stream.device)
     captured = state.x
-    run = runner(lambda: out.copy_(state.x * state.factor), lane, policy)
+    run = runner(lambda: out.copy_(state.x * state.factor), stream, policy)
     state.factor, state.x = 5, captured * 3
     run()
     assert out.item() == expected
@@ -63,20 +63,20 @@ def test_python_values_and_rebound_tensors_freeze_in_a_capture(lane, policy, exp
     ],
 )
 def test_a_host_sync_can_not_be_recorded(sync):
-    lane, x = Lane(torch.device("cpu")), torch.ones(1, dtype=torch.int64)
-    with lane.active(), pytest.raises(CaptureError, match=r"'example'.*host wait"):
-        runner(lambda: sync(x + 1), lane)
+    stream, x = CudaStream(torch.device("cpu")), torch.ones(1, dtype=torch.int64)
+    with stream.active(), pytest.raises(CaptureError, match=r"'example'.*host wait"):
+        runner(lambda: sync(x + 1), stream)
 
 
-def test_an_empty_capture_is_an_error(lane):
+def test_an_empty_capture_is_an_error(stream):
     with pytest.raises(CaptureError, match="'example'"):
-        runner(lambda: None, lane)
+        runner(lambda: None, stream)
 
 
-def test_a_triton_launch_is_captured(fused, lane):
-    x, out = torch.zeros(2, 1, 1, 8, device=lane.device)
-    double = Linear(2 * torch.eye(8, device=lane.device))
-    run = runner(lambda: out.copy_(fused.project(x + 1, double)), lane)
+def test_a_triton_launch_is_captured(fused, stream):
+    x, out = torch.zeros(2, 1, 1, 8, device=stream.device)
+    double = Linear(2 * torch.eye(8, device=stream.device))
+    run = runner(lambda: out.copy_(fused.project(x + 1, double)), stream)
     x.fill_(2)
     run()
     assert out.unique().tolist() == [6]

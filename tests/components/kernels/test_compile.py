@@ -12,7 +12,7 @@ def report_for(card, *setups):
     """The script checks the card's shared memory, and that every kernel waits if the card has PDL."""
     pytest.importorskip("triton")
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.components.kernels.compile_real_shapes", card, *setups]
+    command = [sys.executable, "-m", "benchmarks.compile_real_shapes", card, *setups]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
@@ -23,7 +23,7 @@ def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared
     setups = ("cache=windowed", "pipeline=song")
     kib, names = re.search(r"at most (\S+) of .*: (.*)", report_for("90", *setups)).groups()
     assert set(names.split()) == {
-        *("project_few", "project_batch", "project_many", "attend_one", "attend_many", "attend_part", "merge_parts"),
+        *("gemv", "split_k", "gemm", "attend_decode", "attend_prefill", "attend_part", "merge_parts"),
         *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),
     }
     assert float(kib) <= 99
@@ -35,9 +35,9 @@ def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared
         (
             "86",
             "pipeline=lm model.quantize=int8",
-            "attend_many attend_one draw_scored normalize project_batch project_few",
+            "attend_prefill attend_decode draw_scored normalize split_k gemv",
         ),
-        ("120", "pipeline=lm cache=flash", "attend_part draw_scored merge_parts normalize project_batch project_few"),
+        ("120", "pipeline=lm cache=flash", "attend_part draw_scored merge_parts normalize split_k gemv"),
     ],
 )
 def test_real_shapes_compile_for_a_small_card_within_its_shared_memory(card, setup, kernels):

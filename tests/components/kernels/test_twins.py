@@ -7,7 +7,7 @@ from stepgraph.components.cache.storage import CacheShape, KVCache, PooledKVCach
 from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.loading.weights import WeightReader
-from tests.support import span_of
+from tests.support import batch_of
 
 plain = PlainKernels()
 
@@ -55,10 +55,10 @@ def quantized(weight, bias=None):
 @pytest.mark.parametrize(
     ("rows", "kernel", "tile"),
     [
-        (2, "few", {"BLOCK_N": 8, "BLOCK_K": 64, "GROUPS": 2}),
-        (3, "batch", {"BLOCK_M": 8, "BLOCK_N": 16, "BLOCK_K": 16, "PARTS": 4, "HELD": True}),
-        (19, "batch", {"BLOCK_M": 16, "BLOCK_N": 8, "BLOCK_K": 16, "PARTS": 4, "HELD": False}),
-        (19, "many", {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 64}),
+        (2, "gemv", {"BLOCK_N": 8, "BLOCK_K": 64, "GROUPS": 2}),
+        (3, "split_k", {"BLOCK_M": 8, "BLOCK_N": 16, "BLOCK_K": 16, "PARTS": 4, "HELD": True}),
+        (19, "split_k", {"BLOCK_M": 16, "BLOCK_N": 8, "BLOCK_K": 16, "PARTS": 4, "HELD": False}),
+        (19, "gemm", {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 64}),
     ],
 )
 def test_each_projection_kernel(fused, random, monkeypatch, rows, kernel, tile, activation, accumulate, int8):
@@ -149,7 +149,7 @@ def test_attend_both_ways(fused, random, device, head_dim, normed):
     norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
     attention = Attention(6, 2, head_dim, 0.3, frequencies, *norms)
     qkv, known = random(1, 7, 10 * head_dim), random(2, 2, 40, head_dim)[:, :, :19]
-    assert_close(fused.attend_both_ways(qkv, attention, known), plain.attend_both_ways(qkv, attention, known))
+    assert_close(fused.attend_bidirectional(qkv, attention, known), plain.attend_bidirectional(qkv, attention, known))
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -173,7 +173,7 @@ def test_project_after_a_layer_norm(fused, random):
 def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps, outputs):
     weight, bias = random(outputs, 20, taps) / 10, random(outputs)
     linear = Linear(weight.transpose(1, 2).flatten(1).contiguous(), bias, taps, dilation)
-    x = random(2, steps + linear.reach, 20)
+    x = random(2, steps + linear.left_context, 20)
     expected = torch.conv1d(x.mT.double(), weight.double(), bias.double(), dilation=dilation).mT.float()
     assert_close(plain.project(x, linear), expected)
     assert_close(fused.project(x, linear), expected)
@@ -222,15 +222,15 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
         random(2, 2, head_dim) if "sink" in options else None,
     )
     before, qkv = random(1, 2, 3, 2, capacity, head_dim), random(2, steps, 8 * head_dim)
-    span = span_of([2, 0], start, count, device)
-    span.rope_start = torch.tensor(options["rope_start"], device=device) if "rope_start" in options else None
+    batch = batch_of([2, 0], start, count, device)
+    batch.rope_start = torch.tensor(options["rope_start"], device=device) if "rope_start" in options else None
     layout = {"pins": "pinned" in options, "split_keys": "split_keys" in options}
     fused_cache, plain_cache = (KVCache(before.clone(), options.get("window"), **layout) for _ in range(2))
     for cache in (fused_cache, plain_cache) if "pinned" in options else ():
         cache.pinned.copy_(torch.tensor(options["pinned"]))
 
-    got = fused.attend(qkv, attention, fused_cache.layers[0], span)
-    expected = plain.attend(qkv, attention, plain_cache.layers[0], span)
+    got = fused.attend(qkv, attention, fused_cache.layers[0], batch)
+    expected = plain.attend(qkv, attention, plain_cache.layers[0], batch)
 
     for row, tokens in enumerate(count):
         assert_close(got[row, :tokens], expected[row, :tokens])
@@ -244,16 +244,16 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
 def test_attend_in_a_pool_is_as_in_slots_of_their_own(fused, random, device, steps, split_keys):
     attention = Attention(4, 2, 16, 0.25, torch.ones(16, device=device))
     own, qkv = KVCache(random(1, 2, 3, 2, 40, 16)), random(3, steps, 8 * 16)
-    span, origins = span_of([2, 0, 1], [33, 4, 9], [steps, steps, 0], device), {2: 11, 0: 2, 1: 5}
+    batch, origins = batch_of([2, 0, 1], [33, 4, 9], [steps, steps, 0], device), {2: 11, 0: 2, 1: 5}
     pools = [PooledKVCache(CacheShape(1, 2, 16, device, torch.float32), 3, 40, 50, split_keys) for _ in range(2)]
     for pool in pools:
         pool.storage[:, :, :, :, :-1] = torch.nan
         for slot, length in ((2, 33), (0, 4), (1, 0)):
             pool.place(slot, origins[slot])
             pool.storage[:, :, 0, :, origins[slot] : origins[slot] + length] = own.storage[:, :, slot, :, :length]
-    expected = plain.attend(qkv, attention, own.layers[0], span)
+    expected = plain.attend(qkv, attention, own.layers[0], batch)
     for kernels, pool in zip((fused, plain), pools, strict=True):
-        assert_close(kernels.attend(qkv, attention, pool.layers[0], span)[:2], expected[:2])
+        assert_close(kernels.attend(qkv, attention, pool.layers[0], batch)[:2], expected[:2])
         assert_close(pool.storage[:, :, 0, :, 11 : 44 + steps], own.storage[:, :, 2, :, : 33 + steps])
         assert (~pool.storage[0, 0, 0, 0, :-1, 0].isnan()).sum() == 37 + 2 * steps
 
@@ -265,12 +265,12 @@ def test_attend_in_a_pool_is_as_in_slots_of_their_own(fused, random, device, ste
 def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, rows, steps, split_keys):
     frequencies = (1e6 ** -(torch.arange(0, 128, 2, device=device) / 128)).repeat(2)
     tensors = [random(128), random(1, 2, rows, 8, 2048, 128), random(rows, steps, 32 * 128)]
-    span = span_of(list(reversed(range(rows))), [1900 - 250 * row for row in range(rows)], [steps] * rows, device)
+    batch = batch_of(list(reversed(range(rows))), [1900 - 250 * row for row in range(rows)], [steps] * rows, device)
 
     def attend(kernels, dtype, split_keys=False):
         gain, storage, qkv = (tensor.bfloat16().to(dtype) for tensor in tensors)
         attention = Attention(16, 8, 128, 128**-0.5, frequencies, Norm(gain, 1e-6), Norm(gain, 1e-6))
-        return kernels.attend(qkv, attention, KVCache(storage, split_keys=split_keys).layers[0], span).float()
+        return kernels.attend(qkv, attention, KVCache(storage, split_keys=split_keys).layers[0], batch).float()
 
     exact = attend(plain, torch.float32)
     stock_error = (attend(plain, torch.bfloat16) - exact).norm()
@@ -285,11 +285,11 @@ def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, ro
 def test_extend(fused, random, device, reach, steps_per_token, activation):
     activation = Snake(random(36).exp(), random(36).exp()) if activation == "snake" else activation
     x, before = random(3, 4 * steps_per_token, 36), random(4, reach, 36)
-    span = span_of([3, 0, 1], [0, 0, 0], [4, 1, 0], device)
+    batch = batch_of([3, 0, 1], [0, 0, 0], [4, 1, 0], device)
     fused_history, plain_history = before.clone(), before.clone()
 
-    got = fused.extend(x, fused_history if reach else None, span, steps_per_token, activation)
-    expected = plain.extend(x, plain_history if reach else None, span, steps_per_token, activation)
+    got = fused.extend(x, fused_history if reach else None, batch, steps_per_token, activation)
+    expected = plain.extend(x, plain_history if reach else None, batch, steps_per_token, activation)
 
     assert_close(got, expected)
     assert_close(fused_history, plain_history)

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, Talker
-from stepgraph.assemble import build
-from stepgraph.components.codecs import qwen3_tts_layout as codec_layout
+from stepgraph.cli.assemble import build
+from stepgraph.components.codecs import qwen3_tts_config as codec_layout
 from stepgraph.components.codecs.mimi_encoder import MimiEncoder
 from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import WeightReader
-from stepgraph.components.models.speaker_encoder import SpeakerEncoder
+from stepgraph.pipelines.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from tests.support import DATA, TINY, TINY_WIDE, MetaWeights, composed, edit_json, edit_tensors, real_tensors
 
 META = torch.device("meta")

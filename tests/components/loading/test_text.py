@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from stepgraph import InputError
 from stepgraph.components.loading.text_file import MAX_BYTES, read_text_file
-from stepgraph.components.loading.tokenizer import Qwen2Tokenizer, StandInTokenizer
+from stepgraph.components.loading.tokenizer import DummyTokenizer, Qwen2Tokenizer
 from tests.support import TINY
 
 TEXT = "It's 早上,\nand the café is open."
@@ -27,13 +27,13 @@ def test_ids_equal_those_of_transformers(tokenizers, text):
 @settings(max_examples=300)
 @given(*[st.text() | st.text(" \n\r\t\x1c'relsthe1.,，好e\u0301")] * 2)
 def test_the_ids_of_settled_text_never_change(tokenizers, text, more):
-    for tokenizer in (tokenizers[0], StandInTokenizer(10**6)):
-        ids = tokenizer.encode(text[: tokenizer.settled(text)])
+    for tokenizer in (tokenizers[0], DummyTokenizer(10**6)):
+        ids = tokenizer.encode(text[: tokenizer.stable_length(text)])
         assert tokenizer.encode(text + more)[: len(ids)] == ids
 
 
 def test_a_word_is_settled_by_the_character_after_it(tokenizers):
-    settled = [text[: tokenizers[0].settled(text)] for text in ("Hello wor", "Hello world.", "Hi! ", "你好，世")]
+    settled = [text[: tokenizers[0].stable_length(text)] for text in ("Hello wor", "Hello world.", "Hi! ", "你好，世")]
     assert settled == ["Hello", "Hello world", "Hi!", "你好"]
 
 
@@ -45,8 +45,8 @@ def test_special_spellings_stay_plain_text(tokenizers, spelling):
     assert theirs.decode(ids) == f"Say {spelling} now"
 
 
-def test_the_stand_in_makes_about_a_token_a_word():
-    assert len(StandInTokenizer(100).encode("assistant\nHello there, 你好")) == 6
+def test_the_dummy_makes_about_a_token_a_word():
+    assert len(DummyTokenizer(100).encode("assistant\nHello there, 你好")) == 6
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])

@@ -11,8 +11,8 @@ from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.rows import Halt, RowState
 from stepgraph.components.sampling.noise import gumbel_noise, noise_key
 from stepgraph.components.sampling.samplers import SamplingValues
-from stepgraph.components.sampling.state import Draw, GuidanceState, HeadState
-from tests.support import span_of
+from stepgraph.components.sampling.state import GuidanceState, HeadState, Sample
+from tests.support import batch_of
 
 GREEDY = SamplingValues(temperature=0)
 
@@ -42,13 +42,13 @@ class Drawer:
             head.start(slot, slot_values)
         table = torch.arange(vocabulary, device=device).float()[:, None].repeat(1, 5)
         ends = end_ids and torch.tensor(end_ids, device=device)
-        self.draw = Draw(self.rows, head, 1, open_ids or vocabulary, ends, table)
-        self.span = span_of(list(reversed(range(slots))), [0] * slots, [1] * slots, device)
+        self.draw = Sample(self.rows, head, 1, open_ids or vocabulary, ends, table)
+        self.batch = batch_of(list(reversed(range(slots))), [0] * slots, [1] * slots, device)
         self.embedded = torch.zeros(slots, 1, 5, device=device)
 
     def __call__(self, logits):
         logits = torch.as_tensor(logits, device=self.device).float().expand(self.rows.slots, -1)[:, None].contiguous()
-        self.kernels.sample(logits, self.draw, self.span, self.embedded)
+        self.kernels.sample(logits, self.draw, self.batch, self.embedded)
         self.rows.advance()
         return self.rows.codes[1].tolist()
 
@@ -178,7 +178,7 @@ def guided_drawer(kernels, device, values, guidances, vocabulary, open_ids):
 
     def sample(logits):
         logits = torch.as_tensor(logits, device=device).float().expand(len(values), 2, -1).contiguous()
-        kernels.sample(logits, draw, drawer.span, drawer.embedded)
+        kernels.sample(logits, draw, drawer.batch, drawer.embedded)
         drawer.rows.advance()
         return drawer.rows.codes[1].tolist()
 
@@ -221,7 +221,7 @@ def test_guidance_that_mixes_sums_its_branches_after_the_soft_cap(kernels, devic
     for slot, own in enumerate(weights):
         state.set(slot, own)
     kernels.sample(
-        logits.flip(0).to(device), replace(drawer.draw, guidance=state, soft_cap=30.0), drawer.span, drawer.embedded
+        logits.flip(0).to(device), replace(drawer.draw, guidance=state, soft_cap=30.0), drawer.batch, drawer.embedded
     )
 
     def best(logits):

@@ -8,8 +8,8 @@ import torch
 from websockets.exceptions import InvalidStatus
 
 from stepgraph import InputError
-from stepgraph.assemble import build_service
-from stepgraph.pipelines.serving import budget
+from stepgraph.cli.assemble import build_service
+from stepgraph.pipelines.engine import memory as budget
 from stepgraph.pipelines.serving.settings import Settings
 from tests.serving import TALKER, hear, serving, tell
 from tests.support import composed, tiny_talker
@@ -144,7 +144,7 @@ def test_a_load_that_does_not_fit_is_tried_again_with_fewer_rows_and_a_warning(m
 def test_the_large_talker_gets_many_rows_in_8_gb_by_pooling_and_is_refused_in_4():
     def planned(gigabytes):
         real = ["task=serve", "model=qwen3_tts_1.7b", "model.weights=random", "device=cpu", "dtype=bfloat16"]
-        return build_service(composed(*real, "batch.rows=20", f"serve.memory_gb={gigabytes}")).engine.pipeline
+        return build_service(composed(*real, "batch.rows=20", f"serve.memory_gb={gigabytes}")).admission.pipeline
 
     room = 8e9 - budget.CONTEXT_BYTES - budget.WORKING_BYTES
     talker = planned(room / 1e9)

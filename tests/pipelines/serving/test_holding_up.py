@@ -13,11 +13,11 @@ import httpx
 import pytest
 import torch
 
-from stepgraph.pipelines.job import UNBOUNDED
+from benchmarks.serving_soak import soak
+from stepgraph.pipelines.engine.sequence import UNBOUNDED
 from stepgraph.pipelines.serving import capacity
 from stepgraph.pipelines.serving.load_generator import Listener
 from tests.serving import FRAME_BYTES, TALKER, serving
-from tests.serving_soak import soak
 from tests.support import wait_until
 
 
@@ -32,17 +32,17 @@ def two_rows(device):
 @pytest.fixture
 def server(two_rows):
     """Whatever a test does, the next request is whole, and sounds as it did before."""
-    before, shares, limits = two_rows.post(seed=1).content, two_rows.engine.shares, two_rows.engine.settings
+    before, shares, limits = two_rows.post(seed=1).content, two_rows.admission.shares, two_rows.admission.settings
     yield two_rows
-    two_rows.engine.settings = limits
+    two_rows.admission.settings = limits
     share(two_rows, **vars(shares))
     two_rows.wait_until_idle()
     assert (two_rows.post(seed=1).content, two_rows.http.get("/health").status_code) == (before, 200)
 
 
 def share(server, **changes):
-    server.engine.shares = replace(server.engine.shares, **changes)
-    server.loop.share(server.engine.shares)
+    server.admission.shares = replace(server.admission.shares, **changes)
+    server.loop.share(server.admission.shares)
 
 
 def jobs_of(server):
@@ -65,7 +65,7 @@ def test_a_hang_up_before_the_first_byte_frees_its_row(server):
         with server.raw(2000):
             wait_until(lambda: jobs_of(server))
             (job,) = jobs_of(server)
-        wait_until(lambda: not server.engine.calls)
+        wait_until(lambda: not server.admission.calls)
         held.set()
         server.wait_until_idle()
     assert job.queued <= 3
@@ -76,7 +76,7 @@ def test_a_full_queue_is_refused_at_once_and_a_hang_up_in_it_makes_room(server):
     with server.slowed(), ExitStack() as stack:
         for number in range(1, 5):
             last = stack.enter_context(server.raw(2000))
-            wait_until(lambda n=number: (len(server.engine.calls), server.loop.rows_in_use) == (n, min(n, 2)))
+            wait_until(lambda n=number: (len(server.admission.calls), server.loop.rows_in_use) == (n, min(n, 2)))
         began, response = time.monotonic(), server.post()
         assert (response.status_code, response.headers["retry-after"], time.monotonic() - began < 2) == (429, "1", True)
         assert response.json()["error"]["type"] == "rate_limit_error"
@@ -88,7 +88,7 @@ def test_a_full_queue_is_refused_at_once_and_a_hang_up_in_it_makes_room(server):
 
 def test_past_real_time_a_newcomer_is_refused_and_the_running_stream_has_the_device_alone(server):
     share(server, streams=1)
-    server.engine.settings, sizes = replace(server.engine.settings, max_wait_s=0.2), set()
+    server.admission.settings, sizes = replace(server.admission.settings, max_wait_s=0.2), set()
     with server.before_frames(lambda: sizes.add(server.loop.rows_in_use)), server.raw(15000) as running:
         running.recv(1)
         assert server.post().json()["error"]["code"] == "server_busy"
@@ -107,13 +107,13 @@ def test_the_limits_follow_the_devices_timing(two_rows, monkeypatch, caplog, ste
 
 def test_the_timing_is_of_real_steps(two_rows):
     with two_rows.slowed(0.1):
-        seconds = capacity._step_seconds(two_rows.pipeline, two_rows.server._service._desk.sample(), 2, 8)
+        seconds = capacity._step_seconds(two_rows.pipeline, two_rows.server._service._parser.sample(), 2, 8)
     assert 0.07 < seconds < 0.5
 
 
 def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dropped(server):
     share(server, run_ahead=8)
-    server.engine.settings = replace(server.engine.settings, idle_s=1.5)
+    server.admission.settings = replace(server.admission.settings, idle_s=1.5)
     timeouts = server.metric("errors_total", code="timeout")
     server.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     with server.raw(5000, sample_rate=192000):
@@ -140,7 +140,7 @@ def test_a_later_failure_breaks_off_the_stream(server, fields, caplog):
     heard = b""
     with server.slowed(), server.streaming(2000, **fields) as response:
         assert response.status_code == 200
-        with server.loop._turn, server.loop.lane.active():
+        with server.loop._turn, server.loop.cuda_stream.active():
             server.loop._maker.cache.storage.fill_(torch.nan)
         with pytest.raises(httpx.RemoteProtocolError, match="incomplete"):  # noqa: PT012
             for data in response.iter_bytes():

@@ -19,8 +19,8 @@ from tests.support import ROOT, wait_until
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 STUCK_AT_ITS_TENTH_FRAME = """
 import threading
-from stepgraph import cli
-from stepgraph.pipelines.steps import FrameSteps
+from stepgraph.cli import main as cli
+from stepgraph.pipelines.engine.runner import FrameSteps
 
 def run(steps, jobs, run=FrameSteps.run):
     if any(job.queued == 9 for job in jobs.values()):
@@ -91,7 +91,7 @@ def test_a_dead_thread_or_a_device_that_keeps_failing_ends_the_process(monkeypat
         wait_until(lambda: server.http.get("/health").status_code == 503)
         server.thread.join(30)
     assert server.exits == [1]
-    server.engine.release()
+    server.admission.release()
 
 
 def test_it_is_well_but_not_ready_while_it_loads_and_a_drain_has_an_end(monkeypatch):

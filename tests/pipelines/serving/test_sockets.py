@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosed
 
 from stepgraph import MusicRequest, SpeechRequest
-from stepgraph.pipelines.serving.music_desk import CONTROLS
+from stepgraph.pipelines.serving.music import CONTROLS
 from tests import music
 from tests.serving import ANY_JSON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, hear, serving, tell
 from tests.support import wait_until

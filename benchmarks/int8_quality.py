@@ -1,0 +1,43 @@
+"""What `model.quantize=int8` costs the trained SmolLM2, through the decoder core in float32.
+
+python -m benchmarks.int8_quality
+"""
+
+from pydoc_data.topics import topics
+
+import torch
+import torch.nn.functional as F
+
+from stepgraph import CausalLM
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.kernels.plain import PlainKernels
+from tests.support import batch_of
+
+CPU, KERNELS = torch.device("cpu"), PlainKernels()
+TEXT = "\n".join(text for _, text in sorted(topics.items()))  # Python's language reference, as Python ships it
+
+
+def logits_of(network, ids):
+    span, hidden = batch_of([0], [0], [len(ids)], CPU), network.embed(ids[None], None)
+    for segment in network.segments(KERNELS, hidden, network.decoder.new_cache(1, len(ids)), span):
+        segment.run()
+    return KERNELS.project(hidden, network.head, norm=network.decoder.norm)[0]
+
+
+@torch.inference_mode()
+def compare(windows, tokens):
+    """The perplexity without int8 and with it, and the share of tokens at which both would pick the same."""
+    models = [CausalLM(), CausalLM(quantize="int8")]
+    networks = [model.load(CPU, torch.float32, Placement(CPU)) for model in models]
+    ids = torch.tensor(models[0].encode(TEXT[: 8 * windows * tokens], False))[: windows * tokens].view(windows, tokens)
+    losses, agreement = torch.zeros(2), 0.0
+    for window in ids:
+        own, rounded = (logits_of(network, window[:-1]) for network in networks)
+        losses += torch.stack([F.cross_entropy(logits, window[1:]) for logits in (own, rounded)]) / windows
+        agreement += (own.argmax(1) == rounded.argmax(1)).float().mean().item() / windows
+    return *losses.exp().tolist(), agreement
+
+
+if __name__ == "__main__":
+    own, rounded, agreement = compare(windows=32, tokens=1024)
+    print(f"perplexity {own:.3f}, with int8 {rounded:.3f} ({rounded / own - 1:+.2%}); top-1 agreement {agreement:.1%}")

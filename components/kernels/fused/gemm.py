@@ -1,0 +1,139 @@
+"""Norm, projection or convolution, activation and residual in one kernel, on tensor cores. Sums are float32.
+
+Neither lets the next kernel start before it has its inputs: large ones would only crowd the card.
+"""
+
+import triton
+import triton.language as tl
+
+from .ordering import wait_for_inputs
+from .projection_parts import finish, per_output
+
+
+@triton.jit
+def _weight_tile(tile, mask, gain, k, dtype: tl.constexpr, INPUTS: tl.constexpr):
+    """With the norm's gain folded in, so that the tokens go to the tensor cores as they are."""
+    w = tl.load(tile + k, mask & (k < INPUTS), other=0).to(dtype)
+    if gain is not None:
+        w *= tl.load(gain + k, k < INPUTS, other=0.0)
+    return w
+
+
+@triton.jit(do_not_specialize=["tokens", "steps"])
+def split_k(
+    x, weight, scale, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride,
+    tokens, steps, outputs, INPUTS: tl.constexpr, ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr,
+    PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    PARTS: tl.constexpr, HELD: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """For a batch of rows, on tensor cores. The outputs are too few to go round, so the warps part the inputs.
+
+    If `HELD`, the weights are fetched before the wait; otherwise a loop streams them.
+    """
+    GATED: tl.constexpr = ACTIVATION == "swiglu"
+    TILE: tl.constexpr = PARTS * BLOCK_K
+    TILES: tl.constexpr = (INPUTS + TILE - 1) // TILE
+    dtype: tl.constexpr = x.dtype.element_ty
+    m = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)
+    n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    part = tl.arange(0, PARTS)[:, None, None] * BLOCK_K
+    along, down = part + tl.arange(0, BLOCK_K)[None, None, :], part + tl.arange(0, BLOCK_K)[None, :, None]
+    source = x + (m // steps * x_row_stride + m % steps * x_step_stride)[None, :, None]
+    columns, real, wanted = (
+        weight + n[None, None, :] * INPUTS,
+        (m < tokens)[None, :, None],
+        (n < outputs)[None, None, :],
+    )
+    tiles, up_tiles = (), ()
+    if HELD:
+        for i in tl.static_range(TILES):
+            tiles += (_weight_tile(columns, wanted, gain, i * TILE + down, dtype, INPUTS),)
+            if GATED:
+                up_tiles += (_weight_tile(columns + outputs * INPUTS, wanted, gain, i * TILE + down, dtype, INPUTS),)
+    scales = per_output(scale, n[None, :], n[None, :] < outputs, outputs, GATED)
+    biases = per_output(bias, n[None, :], n[None, :] < outputs, outputs, GATED)
+    wait_for_inputs(PDL)
+
+    target = out + (m // steps * out_row_stride + m % steps * out_step_stride)[:, None] + n[None, :]
+    mask = (m < tokens)[:, None] & (n < outputs)[None, :]
+    if ACCUMULATE:
+        residual = tl.load(target, mask, other=0.0)
+    y = tl.zeros((PARTS, BLOCK_M, BLOCK_N), tl.float32)
+    up = tl.zeros((PARTS, BLOCK_M, BLOCK_N), tl.float32)
+    squares = tl.zeros((PARTS, BLOCK_M, BLOCK_M), tl.float32)  # on its diagonal
+    if HELD:
+        inputs = ()
+        for i in tl.static_range(TILES):
+            inputs += (tl.load(source + i * TILE + along, real & (along < INPUTS - i * TILE), other=0.0),)
+        for i in tl.static_range(TILES):
+            if gain is not None:
+                squares = tl.dot(inputs[i], tl.trans(inputs[i], 0, 2, 1), squares, input_precision=PRECISION)
+            y = tl.dot(inputs[i], tiles[i], y, input_precision=PRECISION)
+            if GATED:
+                up = tl.dot(inputs[i], up_tiles[i], up, input_precision=PRECISION)
+    else:
+        for start in range(0, INPUTS, TILE):
+            v = tl.load(source + start + along, real & (start + along < INPUTS), other=0.0)
+            if gain is not None:
+                squares = tl.dot(v, tl.trans(v, 0, 2, 1), squares, input_precision=PRECISION)
+                v *= tl.load(gain + start + along, start + along < INPUTS, other=0.0)
+            w = _weight_tile(columns, wanted, None, start + down, dtype, INPUTS)
+            y = tl.dot(v, w, y, input_precision=PRECISION)
+            if GATED:
+                w = _weight_tile(columns + outputs * INPUTS, wanted, None, start + down, dtype, INPUTS)
+                up = tl.dot(v, w, up, input_precision=PRECISION)
+    total = tl.sum(y, 0)
+    up_total = tl.sum(up, 0) if GATED else total
+    if gain is not None:
+        own = tl.where((m[:, None] == m[None, :])[None, :, :], squares, 0.0)
+        factor = tl.rsqrt(tl.sum(tl.sum(own, 2), 0) / INPUTS + eps)[:, None]
+        total, up_total = total * factor, up_total * factor
+    total = finish(total, up_total, scales, biases, scale is not None, bias is not None, ACTIVATION)
+    if ACCUMULATE:
+        total += residual.to(tl.float32)
+    tl.store(target, total, mask)
+
+
+@triton.jit(do_not_specialize=["tokens", "steps", "taps", "dilation"])
+def gemm(
+    x, weight, scale, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride,
+    tokens, steps, outputs, inputs, taps, dilation,
+    ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr, PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """For blocks of tokens, on tensor cores. The norm's factor is applied after the product."""
+    GATED: tl.constexpr = ACTIVATION == "swiglu"
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    n = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    row, step = (m // steps).to(tl.int64), m % steps
+    source = x + row * x_row_stride + step * x_step_stride
+    columns = weight + n * (taps * inputs)
+    tiles_per_tap = tl.cdiv(inputs, BLOCK_K)
+    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    up = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    squares = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    wait_for_inputs(PDL)
+
+    for i in range(taps * tiles_per_tap):
+        tap = i // tiles_per_tap
+        k = i % tiles_per_tap * BLOCK_K + tl.arange(0, BLOCK_K)
+        inside = k < inputs
+        v = tl.load(source + tap * dilation * x_step_stride + k[None, :], (m < tokens) & inside[None, :], other=0.0)
+        if gain is not None:
+            squares += v.to(tl.float32) * v.to(tl.float32)
+            v = (v * tl.load(gain + k, inside, other=0.0)[None, :]).to(v.dtype)
+        tile, mask = columns + tap * inputs + k[:, None], inside[:, None] & (n < outputs)
+        y = tl.dot(v, tl.load(tile, mask, other=0).to(v.dtype), y, input_precision=PRECISION)
+        if GATED:
+            up_tile = tl.load(tile + outputs * taps * inputs, mask, other=0)
+            up = tl.dot(v, up_tile.to(v.dtype), up, input_precision=PRECISION)
+
+    if gain is not None:
+        factor = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) / inputs + eps)
+        y, up = y * factor, up * factor
+    scales, biases = per_output(scale, n, n < outputs, outputs, GATED), per_output(bias, n, n < outputs, outputs, GATED)
+    y = finish(y, up, scales, biases, scale is not None, bias is not None, ACTIVATION)
+    target, mask = out + row * out_row_stride + step * out_step_stride + n, (m < tokens) & (n < outputs)
+    if ACCUMULATE:
+        y += tl.load(target, mask, other=0.0).to(tl.float32)
+    tl.store(target, y, mask)

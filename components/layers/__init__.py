@@ -1,0 +1,1 @@
+"""The decoder core that every model is built from."""

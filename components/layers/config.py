@@ -1,0 +1,181 @@
+"""Filling the decoder core from a checkpoint. Names and config keys are those of `transformers` by default."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ..graph.placement import Placement, StreamedLayer, load_layers
+from ..kernels.operands import Attention, Linear, Norm
+from ..loading.config import RawConfig
+from ..loading.weights import Shapes, WeightReader, biased_shapes
+from .decoder import Decoder, Layer
+from .rope import rope_frequencies
+
+
+def attention_sizes(raw: RawConfig, *keys: str) -> tuple[int, int, int]:
+    """From the keys for the heads, the KV heads and the head size."""
+    heads, kv_heads, head_dim = map(raw.size, keys)
+    if heads % kv_heads:
+        raise raw.fault(keys[1], f"a divisor of the {heads} heads")
+    if head_dim % 2:
+        raise raw.fault(keys[2], "an even number")
+    return heads, kv_heads, head_dim
+
+
+@dataclass(frozen=True)
+class LayerNames:
+    """Of a layer's tensors. Where one name stands for several projections, they are stored stacked."""
+
+    attention_norm: str = "input_layernorm"
+    attention: str = "self_attn"
+    qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
+    attention_out: str = "o_proj"
+    mlp_norm: str = "post_attention_layernorm"
+    mlp: str = "mlp"
+    up: tuple[str, ...] = ("gate_proj", "up_proj")
+    down: str = "down_proj"
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    prefix: str  # of the tensors' names
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    mlp: int
+    eps: float
+    frequencies: tuple[float, ...]
+    attention_biases: str  # the letters of the projections that have one
+    head_norms: bool
+    layer_scales: bool  # a vector on each branch, before it is added
+    windows: tuple[int | None, ...]  # each layer's sliding window
+    mlp_bias: bool = False
+    gated: bool = True  # else the MLP is plain GELU
+    layer_norms: bool = False  # in place of RMS norms
+    final_norm: bool = True
+    scale: float | None = None  # of attention's scores; None is one over the root of the head size
+    names: LayerNames = LayerNames()
+
+    @classmethod
+    def from_config(
+        cls,
+        raw: RawConfig,
+        prefix: str,
+        *,
+        head_norms: bool,
+        layer_scales: bool = False,
+        window: int | None = None,
+        gated: bool = True,
+        layer_norms: bool = False,
+        final_norm: bool = True,
+    ) -> "DecoderConfig":
+        raw.expect("hidden_act", "silu" if gated else "gelu")
+        heads, kv_heads, head_dim = attention_sizes(raw, "num_attention_heads", "num_key_value_heads", "head_dim")
+        layers = raw.size("num_hidden_layers")
+        return cls(
+            prefix=prefix,
+            layers=layers,
+            width=raw.size("hidden_size"),
+            heads=heads,
+            kv_heads=kv_heads,
+            head_dim=head_dim,
+            mlp=raw.size("intermediate_size"),
+            eps=raw.number("norm_eps" if layer_norms else "rms_norm_eps"),
+            frequencies=rope_frequencies(raw, head_dim),
+            attention_biases="qkvo" if raw.get("attention_bias") else "",
+            head_norms=head_norms,
+            layer_scales=layer_scales,
+            windows=(window,) * layers,
+            gated=gated,
+            layer_norms=layer_norms,
+            final_norm=final_norm,
+            names=LayerNames() if gated else LayerNames(up=("fc1",), down="fc2"),
+        )
+
+    def shapes(self) -> Shapes:
+        layer = self._layer_shapes()
+        shapes = {
+            f"{self.prefix}.layers.{n}.{name}": shape for n in range(self.layers) for name, shape in layer.items()
+        }
+        return shapes | (self._norm_shapes(f"{self.prefix}.norm") if self.final_norm else {})
+
+    def _norm_shapes(self, name: str) -> Shapes:
+        return biased_shapes(name, self.width) if self.layer_norms else {f"{name}.weight": (self.width,)}
+
+    def _layer_shapes(self) -> Shapes:
+        width, queries, keys = self.width, self.heads * self.head_dim, self.kv_heads * self.head_dim
+        names = self.names
+        layer = self._norm_shapes(names.attention_norm) | self._norm_shapes(names.mlp_norm)
+        for branch, parts, outputs, inputs in [
+            (names.attention, names.qkv, [queries, keys, keys], width),
+            (names.attention, [names.attention_out], [width], queries),
+            (names.mlp, names.up, [self.mlp] * (1 + self.gated), width),
+            (names.mlp, [names.down], [width], self.mlp),
+        ]:
+            for part, size in zip(parts, outputs if len(parts) > 1 else [sum(outputs)], strict=True):
+                name, biased = (
+                    f"{branch}.{part}",
+                    self.mlp_bias if branch == names.mlp else part[0] in self.attention_biases,
+                )
+                layer |= biased_shapes(name, size, inputs) if biased else {f"{name}.weight": (size, inputs)}
+        if self.head_norms:
+            layer |= {f"{names.attention}.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}
+        if self.layer_scales:
+            layer |= {f"{branch}_layer_scale.scale": (width,) for branch in (names.attention, names.mlp)}
+        return layer
+
+    def load(self, reader: WeightReader, placement: Placement | None = None) -> Decoder:
+        """With a `placement` this is the pipeline's backbone: load it last, once all else has been counted."""
+        frequencies = torch.tensor(self.frequencies * 2, dtype=torch.float32, device="cpu").to(reader.device)
+        homes: list[StreamedLayer | None] = [None] * self.layers
+        if placement is not None:
+            vectors, matrices = reader.layer_bytes(self._layer_shapes().values())
+            final = reader.layer_bytes(self._norm_shapes("norm").values())[0] if self.final_norm else 0
+            placement.keep(self.layers * vectors + final)
+            homes = placement.place([matrices] * self.layers)
+
+        def read(n: int, home: StreamedLayer | None) -> Layer:
+            into = reader if home is None else replace(reader, allocate=home.allocate)
+            return self._load_layer(into, n, frequencies, home)
+
+        layers = load_layers(homes, read)
+        return Decoder(layers, reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None)
+
+    def with_own_attention(self, other: Decoder, reader: WeightReader) -> Decoder:
+        """A stack that shares all of `other` but the attention's projections, which are this config's."""
+        layers = [replace(layer, **self._attention_projections(reader, n)) for n, layer in enumerate(other.layers)]
+        return replace(other, layers=layers)
+
+    def _load_layer(self, reader: WeightReader, n: int, frequencies: torch.Tensor, home: StreamedLayer | None) -> Layer:
+        prefix, names = f"{self.prefix}.layers.{n}", self.names
+
+        def norm(name: str) -> Norm:
+            return reader.norm(f"{prefix}.{name}", self.eps)
+
+        query_norm, key_norm = (
+            norm(f"{names.attention}.{letter}_norm") if self.head_norms else None for letter in "qk"
+        )
+        sizes, scale = (self.heads, self.kv_heads, self.head_dim), self.scale or self.head_dim**-0.5
+        return Layer(
+            attention_norm=norm(names.attention_norm),
+            **self._attention_projections(reader, n),
+            attention=Attention(*sizes, scale, frequencies, query_norm, key_norm, self.windows[n]),
+            mlp_norm=norm(names.mlp_norm),
+            up=reader.linear(*(f"{prefix}.{names.mlp}.{name}" for name in names.up)),
+            activation="swiglu" if self.gated else "gelu",
+            down=self._branch_end(reader, f"{prefix}.{names.mlp}", names.down),
+            streamed=home,
+        )
+
+    def _attention_projections(self, reader: WeightReader, n: int) -> dict[str, Any]:
+        branch = f"{self.prefix}.layers.{n}.{self.names.attention}"
+        return {
+            "qkv": reader.linear(*(f"{branch}.{name}" for name in self.names.qkv)),
+            "attention_out": self._branch_end(reader, branch, self.names.attention_out),
+        }
+
+    def _branch_end(self, reader: WeightReader, branch: str, name: str) -> Linear:
+        return reader.linear(f"{branch}.{name}", scale=f"{branch}_layer_scale.scale" if self.layer_scales else None)

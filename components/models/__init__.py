@@ -1,1 +1,0 @@
-"""The decoder core, and the model families built on it."""

@@ -1,0 +1,105 @@
+"""An ordered queue of device work, and transfers that don't stall it."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+# cuBLAS keeps a workspace for every stream it has seen, so a finished stream hands its stream on.
+_idle_streams: dict[tuple[torch.device, bool], list[torch.cuda.Stream]] = defaultdict(list)
+
+
+class CudaStream:
+    """A CUDA stream with the memory pool of the graphs that run on it. On a CPU, work simply runs at once.
+
+    Graphs of one stream never overlap in time, so they can share scratch memory; graphs of two streams can't.
+    """
+
+    def __init__(self, device: torch.device, *, urgent: bool = False) -> None:
+        self.device = device
+        self.handle: torch.cuda.Stream | None = None
+        self.pool = None
+        if device.type == "cuda":
+            idle = _idle_streams[device, urgent]
+            try:
+                self.handle = idle.pop()
+            except IndexError:
+                self.handle = torch.cuda.Stream(device, priority=-1 if urgent else 0)
+            weakref.finalize(self, idle.append, self.handle)
+            self.pool = torch.cuda.graph_pool_handle()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Queue work here. Device, stream and inference mode are per thread, so every entry sets them."""
+        with torch.inference_mode():
+            if self.handle is None:
+                yield
+            else:
+                with torch.cuda.device(self.device), torch.cuda.stream(self.handle), _without_tf32():
+                    yield
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Queue work here as if on the caller's own stream, in order with it and under the caller's precision."""
+        with torch.inference_mode():
+            if self.handle is None:
+                yield
+                return
+            callers = torch.cuda.current_stream(self.device)
+            self.handle.wait_stream(callers)
+            try:
+                with torch.cuda.device(self.device), torch.cuda.stream(self.handle):
+                    yield
+            finally:
+                callers.wait_stream(self.handle)
+
+    def renew_pool(self) -> None:
+        """Call once all its graphs are released: torch can't capture into a pool that has been left empty."""
+        if self.handle is not None:
+            self.pool = torch.cuda.graph_pool_handle()
+
+    def synchronize(self) -> None:
+        if self.handle is not None:
+            self.handle.synchronize()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Keep float32 products exact, whatever the host program chose for its own."""
+    matmul = torch.backends.cuda.matmul
+    if matmul.fp32_precision != "tf32":
+        yield
+        return
+    matmul.allow_tf32 = False
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = True
+
+
+def upload(target: torch.Tensor, values: np.ndarray) -> None:
+    """Queue a small copy to the device. CUDA stages unpinned memory at once, so `values` may be reused."""
+    target.copy_(torch.from_numpy(values), non_blocking=True)
+
+
+class Readback:
+    """A pinned copy of a device tensor, as it stood when `request` was queued."""
+
+    def __init__(self, source: torch.Tensor) -> None:
+        self._source = source
+        self._host = torch.empty(source.shape, dtype=source.dtype, pin_memory=source.is_cuda)
+        self._copied = torch.cuda.Event() if source.is_cuda else None
+
+    def request(self) -> None:
+        self._host.copy_(self._source, non_blocking=True)
+        if self._copied is not None:
+            self._copied.record()
+
+    def wait(self) -> np.ndarray:
+        """The values, valid until the next `request`."""
+        if self._copied is not None:
+            self._copied.synchronize()
+        return self._host.numpy()

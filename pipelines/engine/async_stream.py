@@ -1,0 +1,120 @@
+"""A `Stream` for asyncio."""
+
+import asyncio
+from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+from ...components.errors import InputError
+from .live_text import LiveText
+from .phases import Phase
+from .request_state import RequestState
+from .sequence import Chunk, FinishReason
+from .stream import Stream
+
+
+class AsyncStream:
+    """An async iterator of `Chunk`s. It starts when it is first read, and stops when the reading task is cancelled.
+
+    `start` checks the request and may load the model, so it runs in a thread.
+    """
+
+    def __init__(self, start: Callable[[], tuple[Stream, LiveText | None]]) -> None:
+        self._start, self._closed = start, False
+        self._stream: Stream | None = None
+        self._changed = asyncio.Event()
+        self._clean_ups: list[Callable[[], object]] = []
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        if self._stream is not None:
+            return self._stream.finish_reason
+        return "cancelled" if self._closed else None
+
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        return () if self._stream is None else self._stream.phases
+
+    @property
+    def _order(self) -> RequestState | None:
+        return None if self._stream is None else self._stream._order
+
+    @property
+    def _prompt_positions(self) -> int:
+        return 0 if self._stream is None else self._stream._prompt_positions
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        try:
+            if self._stream is None and not self._closed:
+                await self._begin()
+            else:
+                await asyncio.sleep(0)  # a run of ready chunks must not hold the event loop
+            while self._stream is not None and not self._closed:
+                self._changed.clear()
+                if chunk := self._stream._poll():
+                    return chunk
+                if self._stream._order.cancelled:
+                    break
+                await self._changed.wait()
+        except BaseException:
+            self._close()
+            raise
+        self._close()
+        raise StopAsyncIteration
+
+    def steer(self, **changes: Any) -> None:
+        """As a `Stream`'s. With a prompt it takes a while, so call it through `asyncio.to_thread`."""
+        if self._stream is None:
+            raise InputError("The stream has not started. Read its first chunk, or put the change in its request.")
+        self._stream.steer(**changes)
+
+    async def aclose(self) -> None:
+        self._close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._close()
+
+    def __del__(self) -> None:
+        self._close()
+
+    async def _begin(self) -> None:
+        self._stream, text = await asyncio.to_thread(self._start)  # if we are cancelled, the dropped stream stops
+        loop, order = asyncio.get_running_loop(), self._stream._order
+        order.wake_reader = partial(_call_in, loop, self._changed.set)
+        if text is not None and isinstance(text.source, AsyncIterable):
+            self._clean_ups.append(partial(_call_in, loop, loop.create_task(text.read(order)).cancel))
+        elif text is not None:
+            text.read_in_thread(order)
+        if reader := asyncio.current_task():  # it may be cancelled while it plays a chunk, outside `__anext__`
+            on_done = partial(_stop_if_cancelled, order, self._clean_ups)
+            reader.add_done_callback(on_done)
+            self._clean_ups.append(partial(_call_in, loop, partial(reader.remove_done_callback, on_done)))
+
+    def _close(self) -> None:
+        self._closed = True
+        if self._stream is not None:
+            self._stream.close()
+        _run_all(self._clean_ups)
+
+
+def _stop_if_cancelled(order: RequestState, clean_ups: list[Callable[[], object]], task: asyncio.Task) -> None:
+    if task.cancelled():
+        order.cancel()
+        _run_all(clean_ups)
+
+
+def _run_all(clean_ups: list[Callable[[], object]]) -> None:
+    while clean_ups:
+        clean_ups.pop()()
+
+
+def _call_in(loop: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
+    with suppress(RuntimeError):  # the event loop is closed, so nobody waits
+        loop.call_soon_threadsafe(call)

@@ -1,0 +1,109 @@
+"""From a script to entries, which the word machine takes one at a time, and to pieces that fit the model's context."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ....components.errors import InputError, brief
+from ....components.loading.word_tokenizer import DummyWordTokenizer, WordTokenizer
+from ....components.text.sentences import sentence_breaks
+from .model import SPEAKER_TAGS
+
+Tokenizer = WordTokenizer | DummyWordTokenizer
+
+BREAK = re.compile(r'<break\s+time="([0-9]{1,9}(?:\.[0-9]*)?)s"\s*/?>')
+LIKE_BREAK = re.compile(r"<\s*/?\s*break\b[^>]{0,40}>?", re.IGNORECASE)
+LIKE_TAG = re.compile(r"\[\s*(?:s|spk|speaker)[\s_]*\d+\s*\]", re.IGNORECASE)
+WORD_STEPS = 5  # 0.4 s: an ordinary word
+PIECE_SHARE = 0.75  # of the room, so that slow speech fits too
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A word, or with no tokens a break. No other is taken for `hold` steps after it."""
+
+    word: str
+    tokens: tuple[int, ...]
+    hold: int
+    speaker: str = SPEAKER_TAGS[0]
+    opens_turn: bool = False
+
+    @property
+    def usual_steps(self) -> int:
+        return max(self.hold + 1, WORD_STEPS) if self.tokens else self.hold
+
+
+def parse_script(text: str, tokenizer: Tokenizer, frames_per_second: float) -> list[Entry]:
+    entries, speaker, tagged = [], SPEAKER_TAGS[0], False
+    for index, part in enumerate(BREAK.split(text.replace("’", "'").replace(":", " "))):
+        if index % 2:
+            hold = round(float(part) * frames_per_second)
+            entries += [Entry("", (), hold, speaker)] if hold else []
+            continue
+        _check_markup(part)
+        for word in part.split():
+            if word in SPEAKER_TAGS:
+                speaker, tagged = word, True
+                continue
+            glued = word.startswith(SPEAKER_TAGS)
+            tokens = tuple(tokenizer.encode(f"{speaker} {word}" if tagged else word))
+            speaker = next((tag for tag in LIKE_TAG.findall(word)[-1:]), speaker)
+            entries.append(Entry(word, tokens, len(tokens), speaker, tagged or glued))
+            tagged = False
+    if not any(entry.tokens and LIKE_TAG.sub("", entry.word) for entry in entries):
+        raise InputError("The script has no word to say, only tags and breaks. Give one, as in '[S1] Hello.'")
+    return entries
+
+
+def _check_markup(text: str) -> None:
+    if found := LIKE_BREAK.search(text):
+        raise InputError(f'The script has a malformed break, {brief(found[0])}. Write it as <break time="0.7s"/>.')
+    for tag in LIKE_TAG.findall(text):
+        if tag not in SPEAKER_TAGS:
+            raise InputError(f"The script has the unknown speaker tag {brief(tag)}. Use {' or '.join(SPEAKER_TAGS)}.")
+
+
+def split_script(entries: Sequence[Entry], room: int | None, tokenizer: Tokenizer) -> list[list[Entry]]:
+    """One piece if it should fit in `room` steps. Otherwise it is cut at turns or, failing that, sentences."""
+    if room is None or sum(entry.usual_steps for entry in entries) <= room:
+        return [_opened(entries, tokenizer)]
+    pieces, start = [], 0
+    while start < len(entries):
+        end, steps = start, 0
+        while end < len(entries) and (steps := steps + entries[end].usual_steps) <= PIECE_SHARE * room:
+            end += 1
+        if end == start:
+            what = f"word {brief(entries[start].word)}" if entries[start].tokens else "break"
+            raise InputError(
+                f"The script's {what} takes {steps} frames, and the model's context has room for "
+                f"{int(PIECE_SHARE * room)} beside any voice prefix. Shorten one or the other."
+            )
+        cut = (
+            end
+            if end == len(entries)
+            else max(range(start + 1, end + 1), key=lambda at: _merit(entries, start, at, end))
+        )
+        pieces.append(_opened(entries[start:cut], tokenizer))
+        start = cut
+    return pieces
+
+
+def _merit(entries: Sequence[Entry], start: int, at: int, end: int) -> tuple[int, ...]:
+    """Of a cut before `entries[at]`. The model expects the first speaker to begin, so a late turn of theirs is best."""
+    entry = entries[at]
+    begins_well = entry.opens_turn and entry.speaker == SPEAKER_TAGS[0] and 2 * at >= start + end
+    return begins_well, entry.opens_turn, any(sentence_breaks(f"{entries[at - 1].word} {entry.word}")), at
+
+
+def _opened(entries: Sequence[Entry], tokenizer: Tokenizer) -> list[Entry]:
+    """A piece's first word says whose it is. As in the original, it begins with the first speaker's token even so."""
+    piece, first_tag = list(entries), tokenizer.tag_ids[SPEAKER_TAGS[0]]
+    for index, entry in enumerate(piece):
+        if entry.tokens:
+            tokens = entry.tokens
+            if not entry.opens_turn and entry.speaker != SPEAKER_TAGS[0] and not LIKE_TAG.search(entry.word):
+                tokens = tuple(tokenizer.encode(f"{entry.speaker} {entry.word}"))
+            tokens = tokens if tokens[0] == first_tag else (first_tag, *tokens)
+            piece[index] = replace(entry, tokens=tokens, hold=len(tokens))
+            break
+    return piece

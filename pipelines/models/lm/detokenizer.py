@@ -1,0 +1,46 @@
+"""Tokens to text as they come."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from ....components.runtime.streams import CudaStream
+
+UNFINISHED = "\ufffd"  # what a character's first bytes decode to
+MOST_HELD = 16  # tokens; no character takes as many, so by then the bytes are simply invalid
+
+
+class Detokenizer:
+    """A `Renderer` for text. A token's text depends on the one before, and a character may take several."""
+
+    chunk_frames, bytes_per_frame = 1, 0.0
+
+    def __init__(self, decode: Callable[[Sequence[int]], str], cuda_stream: CudaStream) -> None:
+        self._decode, self.stream = decode, cuda_stream
+        self._context: dict[int, list[int]] = {}  # by slot: the last tokens that gave text
+        self._held: dict[int, list[int]] = {}
+        self._texts: dict[int, str] = {}
+
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
+        self._context[slot], self._held[slot] = [] if context is None else context[:, 0].tolist(), []
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        self._texts = {slot: self._extend(slot, codes[:, 0].tolist()) for slot, codes in chunks.items()}
+
+    def collect(self) -> dict[int, str]:
+        texts, self._texts = self._texts, {}
+        return texts
+
+    def release(self) -> None:
+        self._context, self._held, self._texts = {}, {}, {}
+
+    def _extend(self, slot: int, ids: list[int]) -> str:
+        context, held = self._context[slot], self._held[slot]
+        held += ids
+        text = self._decode(context + held)[len(self._decode(context)) :]
+        if text.endswith(UNFINISHED) and len(held) < MOST_HELD:
+            return ""
+        if text or len(context) < MOST_HELD:  # a special token has no text, and so is no context by itself
+            self._context[slot] = held if text else context + held
+        self._held[slot] = []
+        return text

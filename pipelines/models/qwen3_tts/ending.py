@@ -1,0 +1,34 @@
+"""Stopping speech whose end token never comes."""
+
+from collections import deque
+
+import numpy as np
+
+from ...engine.sequence import Job
+
+SLOWEST_PACE = 2.5  # times as long as ordinary speech
+SPARE_SECONDS = 3.0  # for the silence before and after
+LOOP_FRAMES, LONGEST_CYCLE = 50, 8  # 4 s: longer than any pause, in which one code may rightly repeat
+
+
+def budget_seconds(ordinary_seconds: float) -> float:
+    return SLOWEST_PACE * ordinary_seconds + SPARE_SECONDS
+
+
+class LoopGuard:
+    """Is given each frame's first code, and says whether the newest `LOOP_FRAMES` are one short cycle."""
+
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque(maxlen=LONGEST_CYCLE)  # newest first
+        self._repeats = [0] * LONGEST_CYCLE  # how many codes running equal the one 1, 2, ... frames before
+
+    def collate(self, job: Job, codes: np.ndarray) -> list[np.ndarray]:
+        if self(int(codes[0])) and job.steps >= job.min_frames:
+            job.halt_reason = "loop"
+        return [codes]
+
+    def __call__(self, code: int) -> bool:
+        for age, earlier in enumerate(self._recent):
+            self._repeats[age] = self._repeats[age] + 1 if code == earlier else 0
+        self._recent.appendleft(code)
+        return any(repeats + cycle >= LOOP_FRAMES for cycle, repeats in enumerate(self._repeats, 1))

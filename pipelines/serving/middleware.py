@@ -1,0 +1,134 @@
+"""What every request passes first: its host, its origin, its key and its size."""
+
+import asyncio
+import base64
+import hmac
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...components.errors import brief
+from .errors import Aborted, APIError, api_error_for
+from .metrics import ServerMetrics
+from .settings import Settings, is_loopback
+from .websocket import POLICY_VIOLATION
+
+OPEN_PATHS = ("/", "/health", "/ready")  # and the page's files
+PAGE_PATH, VOICES_PATH = "/page/", "/v1/audio/voices"
+KEY_PROTOCOL = "key."  # then the key in base64url: a browser's WebSocket can set no header, and a URL gets logged
+DOCKER_HOST = "host.docker.internal"
+
+
+class AccessMiddleware:
+    """ASGI middleware. It also turns what a route raises into an error response, or breaks off one that has begun."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: ServerMetrics) -> None:
+        self._app, self._settings, self._metrics, self._key = app, settings, metrics, settings.api_key
+        self._origins = {origin.lower() for origin in settings.allowed_origins}
+        self._hosts = {DOCKER_HOST, *(_name_of(host) for host in settings.allowed_hosts)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._serve_http(scope, receive, send)
+            return
+        if scope["type"] == "websocket":
+            try:
+                self._admit(scope)
+            except APIError as api_error:
+                self._metrics.errors.labels(api_error.code).inc()
+                await send({"type": "websocket.close", "code": POLICY_VIOLATION})  # the handshake fails with 403
+                return
+        await self._app(scope, receive, send)
+
+    async def _serve_http(self, scope: Scope, receive: Receive, send: Send) -> None:
+        begun = False
+
+        async def noting(message: Message) -> None:
+            nonlocal begun
+            begun = True
+            await send(message)
+
+        try:
+            self._admit(scope)
+            await self._app(scope, self._limited(scope, receive), noting)
+            return
+        except ClientDisconnect:
+            api_error = APIError(400, "hung_up", "The connection closed before the body was whole.")
+        except Exception as error:
+            api_error = api_error_for(error)
+        self._metrics.errors.labels(api_error.code).inc()
+        if begun:
+            raise Aborted
+        await api_error.response()(scope, receive, send)
+
+    def _admit(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        # A page elsewhere can point its own name at 127.0.0.1, and is then its own origin.
+        trusted = not host or is_loopback(_name_of(host)) or self._hosts & {"*", _name_of(host)}
+        if (is_loopback(self._settings.host) or self._settings.allowed_hosts) and not trusted:
+            raise APIError(403, "host_not_allowed", f"The host is {brief(host)}. Add it to serve.allowed_hosts.")
+        if (
+            origin is not None
+            and origin.lower().partition("://")[2] != host
+            and not self._origins & {"*", origin.lower()}
+        ):
+            raise APIError(
+                403, "origin_not_allowed", f"The origin is {brief(origin)}. Add it to serve.allowed_origins."
+            )
+        path = _route_of(scope)
+        if self._key and path not in OPEN_PATHS and not path.startswith(PAGE_PATH):
+            offered = _offered_keys(headers, scope.get("subprotocols") or ())
+            if not any(hmac.compare_digest(key, self._key.encode()) for key in offered):
+                raise APIError(
+                    401, "invalid_api_key", "The API key is missing or wrong. Send Authorization: Bearer KEY."
+                )
+
+    def _limited(self, scope: Scope, receive: Receive) -> Receive:
+        """The body's size is checked as stated, and again as it comes."""
+        settings, is_upload = self._settings, _route_of(scope) == VOICES_PATH
+        most = settings.max_upload_mb * 2**20 if is_upload else settings.max_body_kb * 2**10
+        too_large = (
+            f"The body is over the limit of {most} bytes. Send a shorter {'recording' if is_upload else 'text'}."
+        )
+        stated, size, whole = Headers(scope=scope).get("content-length", ""), 0, False
+        if stated.isdecimal() and int(stated) > most:
+            raise APIError(413, "body_too_large", too_large)
+
+        async def limited() -> Message:
+            nonlocal size, whole
+            try:
+                async with asyncio.timeout(None if whole else settings.idle_s):
+                    message = await receive()
+            except TimeoutError:
+                raise APIError(408, "timeout", f"The body stopped for {settings.idle_s:g} s. Send it again.") from None
+            size, whole = size + len(message.get("body", b"")), not message.get("more_body")
+            if size > most:
+                raise APIError(413, "body_too_large", too_large)
+            return message
+
+        return limited
+
+
+def _route_of(scope: Scope) -> str:
+    return scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) or "/"
+
+
+def _name_of(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _offered_keys(headers: Headers, protocols: list[str] | tuple[str, ...]) -> list[bytes]:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    keys = [token.strip().encode("latin-1")] if scheme.lower() == "bearer" else []
+    for protocol in map(str.strip, protocols):
+        if protocol.startswith(KEY_PROTOCOL):
+            with suppress(ValueError):
+                keys.append(base64.urlsafe_b64decode(protocol.removeprefix(KEY_PROTOCOL) + "=="))
+    return keys

@@ -1,0 +1,181 @@
+"""Which run wins, by how much, and what a reader should distrust."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .runs import Run
+
+LEAST_NOISE = 0.01  # of a run's time, either way: two processes differ by this much, however steady each is
+NOT_FOR_SHIPPING = (
+    *("task", "logger", "experiment", "hydra", "profile", "input", "seed", "min_frames", "max_frames"),
+    *("model.weights", "graph", "cache", "kernels"),  # the last three groups are named as they really ran
+)
+WINNER, WITHIN_NOISE, POLICY_FAULT = "winner", "within noise", "TOKENS DIFFER ACROSS POLICIES"
+
+
+@dataclass
+class Entry:
+    run: Run
+    name: str
+    marks: list[str] = field(default_factory=list)
+    speedup: float | None = None  # over the baseline
+    parts_at: int | None = None  # the first frame whose tokens are not the baseline's
+    tokens: str = ""  # the same, in words
+
+    @property
+    def conditions(self) -> str:
+        return f"{self.run.checkpoint} on {self.run.device_name}" + " with other input" * ("other input" in self.marks)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    entries: list[Entry]  # fastest first, and failed ones last
+    baseline: Entry | None
+    winners: list[Entry]  # of the baseline's card, weights and input, then of any others that had a race
+
+
+def compare(runs: Sequence[Run]) -> Comparison:
+    """The first run that finished is the baseline."""
+    entries = [Entry(run, name) for run, name in zip(runs, _names(runs), strict=True)]
+    finished = [entry for entry in entries if entry.run.error is None]
+    base = finished[0] if finished else None
+    for entry in entries:
+        if base is None or entry.run.error is not None:
+            entry.marks.append("failed")
+            continue
+        entry.marks += [f"other {aspect}" for aspect in _differences(_conditions(entry.run), _conditions(base.run))]
+        if entry.run.metrics.get("ms_per_frame") and base.run.metrics.get("ms_per_frame"):
+            entry.speedup = _cost(base.run) / _cost(entry.run)
+        _compare_tokens(entry, base)
+    _mark_policy_faults(finished)
+    entries.sort(key=lambda entry: _cost(entry.run))
+    races: dict[str, list[Entry]] = {repr(_conditions(base.run)): []} if base else {}
+    for entry in entries:
+        if "ms_per_frame" in entry.run.metrics and POLICY_FAULT not in entry.marks:
+            races.setdefault(repr(_conditions(entry.run)), []).append(entry)
+    return Comparison(entries, base, [_mark_winner(race) for race in races.values() if len(race) > 1 or base in race])
+
+
+def shipping_overrides(run: Run) -> str:
+    """What to type for this run's engine, without what only the comparison needed."""
+    chosen = [f"{group}={getattr(run, group)}" for group in ("graph", "cache", "kernels") if getattr(run, group)]
+    for override in run.overrides:
+        key = override.partition("=")[0].lstrip("+~")
+        group = key.replace("/", ".").partition(".")[0]
+        tunes_engine = group in ("graph", "cache", "kernels") and key != group
+        if tunes_engine and group == "kernels" and run.kernels == "torch":
+            continue  # the keys of kernels that fell back
+        if tunes_engine or not {key, group} & set(NOT_FOR_SHIPPING):
+            chosen.append(override)
+    return shlex.join(chosen)
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """Each by what sets it apart: as its sweep named it, or else by the overrides that not all runs have."""
+    if len({run.sweep for run in runs}) == 1 and all(run.sweep and run.name for run in runs):
+        names = [run.name for run in runs]
+    else:
+        described = [[*run.overrides, *shlex.split(shipping_overrides(run))] for run in runs]
+        shared = {item for items in described for item in items if all(item in other for other in described if other)}
+        names = [" ".join(item for item in dict.fromkeys(items) if item not in shared) for items in described]
+    counts = Counter(names)
+    return [
+        name if name and counts[name] == 1 else f"{name} ({run.folder.resolve().parent.name}/{run.folder.name})".strip()
+        for name, run in zip(names, runs, strict=True)
+    ]
+
+
+def _cost(run: Run) -> float:
+    """Milliseconds for a frame of one row, so that batches of any size rank by throughput."""
+    return run.metrics.get("ms_per_frame", np.inf) / run.rows
+
+
+def _conditions(run: Run) -> dict[str, object]:
+    """What must be the same for two timings to be a fair race."""
+    weights = run.weights_id or (run.checkpoint, run.weights)
+    return {"card": run.device_name, "weights": weights, "input": run.input_id}
+
+
+def _draws(run: Run) -> dict[str, object]:
+    """What changes the tokens on purpose."""
+    return _conditions(run) | {
+        "seed": run.seed,
+        "sampler": _settings_of(run, "sampler", "guidance", "score"),
+        "dtype": run.dtype,
+    }
+
+
+def _settings_of(run: Run, *groups: str) -> dict[str, object]:
+    return {key: value for key, value in run.settings.items() if key.partition(".")[0] in groups}
+
+
+def _differences(one: dict[str, object], other: dict[str, object]) -> list[str]:
+    return [key for key in one if one[key] != other[key]]
+
+
+def _parting_frame(one: np.ndarray, other: np.ndarray) -> int | None:
+    if one.shape[1] != other.shape[1]:
+        return 0
+    frames = min(len(one), len(other))
+    unequal = np.flatnonzero((one[:frames] != other[:frames]).any(1))
+    if len(unequal):
+        return int(unequal[0])
+    return None if len(one) == len(other) else frames
+
+
+def _compare_tokens(entry: Entry, base: Entry) -> None:
+    run = entry.run
+    if entry is base or run.codes is None or base.run.codes is None:
+        entry.tokens = "baseline" if entry is base else "unknown"
+        return
+    entry.parts_at = _parting_frame(run.codes, base.run.codes)
+    if entry.parts_at is None:
+        entry.tokens = "same"
+        return
+    windows = [r.settings.get("cache.window") for r in (run, base.run)]
+    if differences := _differences(_draws(run), _draws(base.run)):
+        cause = f" (other {differences[0]})"
+    elif any(isinstance(window, int) and run.prompt_positions + entry.parts_at > window for window in windows):
+        cause = " (past the window)"
+    elif run.dtype == "bfloat16" and _arithmetic(run) != _arithmetic(base.run):
+        cause = " (rounding)"
+    else:
+        cause = ""
+    entry.tokens = f"part at frame {entry.parts_at}{cause}"
+
+
+def _arithmetic(run: Run) -> tuple[object, ...]:
+    return run.cache, run.kernels, run.rows, run.versions, _settings_of(run, "cache", "model", "batch")
+
+
+def _mark_policy_faults(entries: Sequence[Entry]) -> None:
+    """Runs that differ only in their policy must have the same tokens, in any dtype."""
+    twins = defaultdict(list)
+    for entry in entries:
+        if entry.run.codes is not None and entry.run.input_id:
+            twins[repr((_draws(entry.run), _arithmetic(entry.run)))].append(entry)
+    for group in twins.values():
+        first = next((entry.run for entry in group if entry.run.graph == "eager"), group[0].run)
+        for entry in group:
+            if _parting_frame(entry.run.codes, first.codes) is not None:  # type: ignore[arg-type]
+                entry.marks.append(POLICY_FAULT)
+
+
+def _noise_band(run: Run) -> tuple[float, float]:
+    """The middle 80% of its repeats."""
+    cost = _cost(run)
+    low, high = np.percentile(run.repeats, [10, 90]) / run.rows if run.repeats else (cost, cost)
+    return min(low, cost * (1 - LEAST_NOISE)), max(high, cost * (1 + LEAST_NOISE))
+
+
+def _mark_winner(fastest_first: Sequence[Entry]) -> Entry:
+    winner, *others = fastest_first
+    winner.marks.insert(0, WINNER)
+    for entry in others:
+        if _noise_band(entry.run)[0] <= _noise_band(winner.run)[1]:
+            entry.marks.insert(0, WITHIN_NOISE)
+    return winner

@@ -1,0 +1,1 @@
+"""The command. Only this folder and `conf/` know Hydra."""

@@ -1,0 +1,71 @@
+"""What sets a job apart, for its record. The user's words are kept aside."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from .overrides import CONTENT_KEYS, LIST_KEYS, OPTION_KEYS, TEXT_KEYS, as_typed, key_of
+
+UNRECORDED_KEYS = ("_target_", "dummy")  # the option's name says the first, and the second nothing about a run
+
+
+class Identity:
+    """Of the job that Hydra's node `job` describes."""
+
+    def __init__(self, job: Any) -> None:
+        self.in_sweep = job.mode is not None and job.mode.name == "MULTIRUN"
+        sweep = job.callbacks.get("sweep") if self.in_sweep else None
+        self._sweep: str | None = sweep.name if sweep else None
+        self._varies = list(sweep.varies if sweep else ())
+        self._choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra")}
+        self._unused = [
+            key for key in (sweep.spared if sweep else ()) if self._choices[key.split(".")[0]] != OPTION_KEYS[key][0]
+        ]
+        typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
+        self._overrides = [as_typed(override) for override in typed if key_of(override) not in self._unused]
+        self.typed_keys = set(map(key_of, self._overrides))
+
+    def drop_unused_keys(self, config: dict[str, Any]) -> None:
+        """In a sweep over a group, a key of one of its options is for the jobs with that option."""
+        for key in self._unused:
+            group, name = key.split(".")
+            config[group].pop(name, None)
+
+    def record(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        named = [_without_text(override) for override in self._overrides if key_of(override) in self._varies]
+        settings = {key: value for key, value in _flatten(config) if key not in CONTENT_KEYS}
+        return {
+            "task": self._choices.get("task"),
+            "name": " ".join(named) or None,
+            "sweep": self._sweep,
+            "overrides": [override for override in self._overrides if key_of(override) not in CONTENT_KEYS],
+            "settings": self._choices | settings,
+        }
+
+
+def content_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in _flatten(config) if key in CONTENT_KEYS}
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:12]
+
+
+def _without_text(override: str) -> str:
+    key, _, value = override.partition("=")
+    return f"{key}=#{digest_of(value)[:6]}" if key_of(override) in TEXT_KEYS | LIST_KEYS else override
+
+
+def _flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        if key in UNRECORDED_KEYS:
+            continue
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
+            yield f"{prefix}{key}", value if plain else str(value)

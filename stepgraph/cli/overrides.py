@@ -1,0 +1,138 @@
+"""Free text is text: quoting the command line's text and paths before Hydra's grammar reads them."""
+
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from ..components.errors import InputError, brief, check_text
+from ..pipelines.serving.settings import API_KEY_VARIABLE
+
+TEXT_KEYS = {  # a comma in these never makes a sweep
+    *("input.text", "input.instruct", "input.ref_text", "input.prompt", "input.style", "input.lyrics", "input.abc"),
+}
+FILE_KEYS = {
+    *("input.text_file", "input.ref_audio", "input.ref_text_file", "input.voice", "output.path"),
+    *("input.prompt_audio", "input.midi_file", "input.schedule_file"),
+    *("input.lyrics_file", "input.abc_file", "input.noise"),
+    *(f"input.prefix_{kind}_{speaker}" for kind in ("audio", "words") for speaker in (1, 2)),
+}
+LIST_KEYS = {"input.blend", "input.schedule"}  # with text and paths inside
+# The user's own: they stay out of a run's record.
+CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | {"input.style_tokens", "input.notes"}
+NAME_KEYS = {  # paths and names; under -m a comma sweeps them
+    *FILE_KEYS,
+    "input.whisper",
+    "input.speaker",
+    "input.language",
+    "model.checkpoint",
+    "model.revision",
+    "codec.checkpoint",
+    "codec.revision",
+    "logger.project",
+    "logger.entity",
+    "task.prompts_file",
+    "task.runs",
+    "task.baseline",
+    "task.title",
+    "task.device",
+    "task.midi_port",
+    "task.url",
+    "task.voice",
+    "serve.host",
+    "serve.voices_dir",
+}
+FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # these keep their interpolations, such as ${now:%H}
+OPTION_KEYS = {  # keys that one option of a group has: the option, and why no other can use the key
+    "graph.resident_gb": ("per_layer", "weights are uploaded between one layer's graph and the next"),
+    "cache.window": ("windowed", "the other caches keep every position"),
+    "cache.pin_prompt": ("windowed", "the other caches keep every position"),
+}
+MISSING_RESOLVER = "question_marks"  # OmegaConf has no escape for its "???"
+
+
+def quote_overrides(arguments: Sequence[str]) -> list[str]:
+    multirun = any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
+    multirun |= any(key_of(argument) == "experiment" and argument != "experiment=null" for argument in arguments)
+    return [_quote_override(argument, multirun) for argument in arguments]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def as_typed(override: str) -> str:
+    """Without the quoting and the prefix that the command added, where it would add just those again."""
+    key, _, value = override.partition("=")
+    plain = "=".join([key.lstrip("+") if key_of(override) in OPTION_KEYS else key, value.strip("'")])
+    return plain if _quote_override(plain, multirun=False) == override else override
+
+
+def _quote_override(argument: str, multirun: bool) -> str:
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    if name in ("serve.api_key", "task.api_key"):  # before Hydra saves the command line
+        raise InputError(f"{name} would be saved with the run. Put the key in the variable {API_KEY_VARIABLE}.")
+    check_text(name if equals else "An argument", value if equals else argument)
+    if name in OPTION_KEYS and equals:  # past Hydra, which would not say why another option lacks the key
+        return f"++{name}={value}"
+    if name == "task.runs" and value.startswith("[") and value.endswith("]"):
+        return argument
+    if name in LIST_KEYS and equals:
+        return f"{key}={_quote_lists(name, value)}"
+    if name not in TEXT_KEYS | NAME_KEYS | FOLDER_KEYS or not equals or _is_quoted(value, multirun):
+        return argument
+    if name in FOLDER_KEYS:
+        return f"{key}={_in_quotes(value)}"
+    values = value.split(",") if multirun and name in NAME_KEYS else [value]
+    return f"{key}={','.join(map(literal, values))}"
+
+
+def _quote_lists(key: str, value: str) -> str:
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        raise InputError(
+            f"{key} is {brief(value)}, which is not in Hydra's list syntax. "
+            """Leave its keys bare and quote its text, as in [{frame:50,prompt:"slow piano"}]."""
+        ) from None
+    return ",".join(map(_spelled, parsed.sweep_iterator() if parsed.is_sweep_override() else [parsed.value()]))
+
+
+def _spelled(value: object) -> str:
+    value = value.text if isinstance(value, QuotedString) else value
+    if isinstance(value, list):
+        return f"[{','.join(map(_spelled, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_spelled(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str):
+        return _in_quotes(value) if value == "null" else literal(value)
+    return "null" if value is None else str(value)
+
+
+def _is_quoted(value: str, multirun: bool) -> bool:
+    """Whether Hydra reads all of `value` as one quoted string or, in a sweep, as several."""
+    if not value.startswith(("'", '"')):
+        return False
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return False
+    if parsed.is_sweep_override():
+        return multirun and all(isinstance(choice, QuotedString) for choice in parsed.sweep_iterator())
+    return True
+
+
+def literal(text: str) -> str:
+    if text == "null":
+        return text
+    if text == "???":
+        return f"${{{MISSING_RESOLVER}:}}"
+    # Before "${" backslashes are escapes: double them, and add one for the "${" itself.
+    return _in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text=text, quote=Quote.single).with_quotes()

@@ -1,0 +1,82 @@
+"""What Hydra leaves to us in a multirun: telling each job what varies, and the report at the end."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from ..components.errors import StepgraphError
+from ..components.terminal import say
+from .overrides import OPTION_KEYS, literal
+
+log = logging.getLogger(__name__)
+
+
+class SweepCallback(Callback):
+    """It hands its findings to the jobs as overrides of its own node, which every launcher passes on.
+
+    Hydra calls nothing at the end of a sweep that had a failure or an interrupt, so the command calls `finish`.
+    """
+
+    _running: ClassVar[list[tuple[Path, str, int]]] = []  # folder, name, number of jobs
+
+    def __init__(self, *, name: str | None = None, varies: object = (), spared: object = ()) -> None:
+        """The sweep's name; the keys that it varies; the `OPTION_KEYS` whose option is among those it sweeps."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            choices = _choices(config)
+        except HydraException:
+            return  # the sweeper is about to report it
+        folder = Path(config.hydra.sweep.dir).absolute()
+        unique = OmegaConf.select(config, "hydra.callbacks.sweep.name")
+        name = folder.name if unique in folder.name else f"{folder.name}-{unique}"
+        varies = [key for key, values in choices.items() if len(values) != 1]
+        spared = [key for key, (option, _) in OPTION_KEYS.items() if option in choices.get(key.split(".")[0], ())]
+        told = {"name": literal(name), "varies": _listed(varies), "spared": _listed(spared)}
+        with read_write(config.hydra):
+            config.hydra.overrides.hydra.extend([f"hydra.callbacks.sweep.{key}={value}" for key, value in told.items()])
+        self._running[:] = [(folder, name, math.prod(map(len, choices.values())))]
+
+    @classmethod
+    def finish(cls) -> None:
+        """Report on the sweep that this process began, if any. Runs of an earlier one in its folder are left out."""
+        if not cls._running:
+            return
+        from ..pipelines.tasks.sweeps.publish import publish
+        from ..pipelines.tasks.sweeps.runs import find_runs
+
+        folder, name, planned = cls._running.pop()
+        try:
+            if runs := [run for run in find_runs([folder]) if run.sweep == name]:
+                say("\n" + publish(runs, folder, planned=planned))
+        except StepgraphError as error:
+            log.warning("The sweep has no report: %s task=report rebuilds it.", error)
+
+
+def _listed(keys: list[str]) -> str:
+    return f"[{','.join(map(literal, keys))}]"
+
+
+def _choices(config: DictConfig) -> dict[str, list[str]]:
+    """The values of each key, from a preset and from the command line. A continuous range lists none."""
+    sweeper: Any = OmegaConf.to_container(config.hydra.sweeper, resolve=False)
+    typed: Any = OmegaConf.to_container(config.hydra.overrides.task, resolve=False)
+    lines = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()] + typed
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())  # for glob(*)
+    return {override.key_or_group: _values(override) for override in parser.parse_overrides(lines)}
+
+
+def _values(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [str(override.value())]
+    if override.is_choice_sweep() or override.is_range_sweep():
+        return list(override.sweep_string_iterator())
+    return []

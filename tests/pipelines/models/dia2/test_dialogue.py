@@ -1,0 +1,105 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from stepgraph import DialogueRequest, Eager, Generation, StaticCache, TopK, WindowedCache
+from stepgraph.components.graph.runner import Runner
+from tests.dialogues import CASES, assert_as_original, case_output, case_request, tiny_dialogue
+from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest
+
+SAMPLED = DialogueRequest("[S1] Yes here [S2] today", seed=3, max_frames=8, guidance_filter_k=9)
+
+
+@pytest.fixture(scope="module")
+def dialogue(device):
+    with tiny_dialogue(device=device, rows=3) as dialogue:
+        dialogue.load()._loop.frames_ahead = 2
+        yield dialogue
+
+
+def test_requests_with_and_without_guidance_share_a_batch_and_equal_the_original(dialogue):
+    for name, speech in zip(CASES, dialogue.generate(list(map(case_request, CASES))), strict=True):
+        assert_as_original(speech, name)
+
+
+@pytest.mark.parametrize(("policy", "cache"), STRATEGIES)
+@pytest.mark.parametrize(("place", "kernels"), ENGINES)
+def test_two_prefixes_with_guidance_under_every_strategy(place, kernels, policy, cache):
+    with tiny_dialogue(device=place, graph=policy, cache=cache, kernels=kernels) as dialogue:
+        assert_as_original(dialogue.generate(case_request("prefix_two")), "prefix_two")
+
+
+def test_a_step_is_one_replay_and_a_scale_of_one_runs_one_row(dialogue, monkeypatch):
+    replays, call = [], Runner.__call__
+    monkeypatch.setattr(Runner, "__call__", lambda runner: (replays.append(runner), call(runner)))
+    monkeypatch.setattr(Runner, "__init__", None)
+    for scale, branches in [(1, 1), (4, 2)]:
+        replays.clear()
+        dialogue.generate(replace(SAMPLED, guidance_scale=scale))
+        step = dialogue._loop.steps.runners[1, branches]
+        assert [runner for runner in replays if runner.step.name == "frame"] == [step] * (8 + 5)  # and the delay
+        assert len(step.graphs) == 1
+
+
+def test_a_paused_request_keeps_its_place_in_the_script_and_words_come_with_their_sound(dialogue):
+    slow = dialogue.stream(case_request("prefix_included"))
+    assert len(at_rest(dialogue)) == 1
+    assert_as_original(dialogue.generate(case_request("guided_k1")), "guided_k1")
+    chunks, start = list(slow), 0
+    assert_as_original(Generation.join(chunks, 24000, 8, slow.finish_reason), "prefix_included")
+    for chunk in chunks:
+        assert all(start <= round(seconds * 12.5) < start + len(chunk.codes) for _, seconds in chunk.timestamps)
+        start += len(chunk.codes)
+
+
+def test_a_seed_holds_across_policies_and_each_head_has_its_own_values(dialogue, device):
+    def speech(**values):
+        return dialogue.generate(replace(SAMPLED, max_frames=12, sampler=TopK(**values)))
+
+    sampled, coldest = speech(), speech(temperature=0, action={"temperature": 0})
+    with tiny_dialogue(device=device, graph=Eager()) as eager:
+        assert_same_speech([eager.generate(SAMPLED)], sampled.codes[:8], sampled.audio[: 8 * 1920])
+    assert_same_speech([speech(top_k=1, action={"top_k": 1})], coldest.codes, coldest.audio)
+    assert not np.array_equal(speech(temperature=0, depth={"temperature": 1}, action={"top_k": 1}).codes, coldest.codes)
+    paces = {
+        dialogue.generate(replace(SAMPLED, seed=seed, max_frames=16, sampler=sampler)).timestamps
+        for sampler in [TopK(temperature=0, action={"temperature": 50})]
+        for seed in range(3)
+    }
+    assert len(paces) > 1
+
+
+def test_min_frames_lets_the_sound_run_on(dialogue):
+    codes, _ = case_output("plain")
+    speech = dialogue.generate(replace(case_request("plain"), min_frames=len(codes) + 4))
+    assert (len(speech.codes), speech.finish_reason) == (len(codes) + 4, "end")
+    np.testing.assert_array_equal(speech.codes[:-4], codes)
+
+
+def test_a_full_cache_and_the_end_of_the_context_are_reported(caplog):
+    request = case_request("two_speakers")
+    with tiny_dialogue(cache=StaticCache(capacity=20)) as small:
+        speech = small.generate(request)
+    np.testing.assert_array_equal(speech.codes, case_output("two_speakers")[0][:15])
+    assert (speech.finish_reason, "cache of 20 positions" in caplog.text) == ("cache_full", True)
+    ring = tiny_dialogue(cache=WindowedCache(window=8))
+    ring._model.config.context = 30
+    with ring:
+        speech = ring.generate(DialogueRequest("Hi", min_frames=99))
+    assert (len(speech.codes), speech.finish_reason, "model's context" in caplog.text) == (25, "budget", True)
+
+
+def test_a_long_script_is_spoken_in_pieces_with_every_word_timed(caplog):
+    dialogue, turn = tiny_dialogue(rows=3), "[S1] Yes here [S2] today here "
+    dialogue._model.config.context = 52
+    with dialogue:
+        stream = dialogue.stream(DialogueRequest(turn * 3, guidance_scale=1, seed=1))
+        speech = Generation.join(list(stream), 24000, 8, stream.finish_reason)
+        second = dialogue.generate(DialogueRequest(turn, guidance_scale=1, seed=stream._heard[1].seed))
+    words, seconds = zip(*speech.timestamps, strict=True)
+    assert (words, speech.finish_reason) == (("Yes", "here", "today", "here") * 3, "end")
+    assert "3 pieces, and the voice of [S1] and [S2] will change" in caplog.text
+    start = stream._heard[0].frames
+    np.testing.assert_array_equal(speech.codes[start:][: len(second.codes)], second.codes)
+    np.testing.assert_allclose(seconds[4:8], [start / 12.5 + time for _, time in second.timestamps])

@@ -1,0 +1,142 @@
+"""Scripts, word timings and the word machine."""
+
+import json
+from collections import deque
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepgraph import Dia2, DialogueRequest, InputError
+from stepgraph.components.text.subtitles import subrip
+from stepgraph.components.text.word_timings import read_word_timings
+from stepgraph.pipelines.models.dia2 import machine
+from stepgraph.pipelines.models.dia2.script import Entry, parse_script, split_script
+from tests.dialogues import DATA, MODEL, tiny_dialogue
+
+VOICE = {"prefix_audio_1": DATA / "voice_1.wav", "prefix_words_1": DATA / "voice_1.words.json"}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Dia2(MODEL)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"text": " \n"}, "empty"),
+        ({"text": '[S1] <break time="1s"/> [S2][S1] :'}, "no word to say"),
+        *(({"text": f"[S1] Hi {tag} there"}, "unknown speaker tag") for tag in ("[S3]", "[s1]", "x[Speaker 2]")),
+        *(
+            ({"text": f"Hi {tag} there"}, 'malformed break.*time="0.7s"')
+            for tag in (
+                "<break>",
+                "<break time=1s/>",
+                '<break time="500ms"/>',
+                '<break time="-1s">',
+                "<BREAK time=“1s”",
+            )
+        ),
+        ({"text": 'Hi <break time="60s"/> there'}, "break takes 750 frames.*room for 141"),
+        ({"text": "Hi " + "龘" * 99}, "word '龘.* takes 298 frames"),
+        ({"text": "a " * 10**6}, "over the limit of 1000000"),
+        ({"text": iter("Hi")}, "Give text"),
+        ({"guidance_scale": float("nan")}, "guidance.scale is nan"),
+        ({"guidance_filter_k": -1}, "guidance.filter_k is -1"),
+        ({"prefix_audio_2": "a.wav"}, "prefix_audio_2 is set, and input.prefix_audio_1 is not"),
+        ({"prefix_words_1": "a.json"}, "prefix_audio_1 is not"),
+        ({"include_prefix": True}, "prefix_audio_1 is not"),
+        (VOICE | {"prefix_audio_1": (np.zeros(9999, np.float32), 24000)}, "prefix_audio_1 is silent"),
+        (VOICE | {"prefix_audio_1": (np.sin(np.arange(384000.0)), 24000)}, "take 200 frames.*context of 200"),
+        (VOICE | {"prefix_words_1": None, "whisper": "nobody/nothing"}, "prefix_words_1 is not set.*hf download"),
+        (VOICE | {"prefix_words_1": DATA / "README.md"}, "not valid JSON"),
+        (VOICE | {"prefix_words_1": []}, "Give 1 to 2000 words"),
+        (VOICE | {"prefix_words_1": [{"text": "Hi", "start": 0}]}, "Word 1 of input.prefix_words_1"),
+        (VOICE | {"prefix_words_1": [{"text": "Hi", "start": 200, "end": 900}]}, "in seconds, within .* 1.93"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_is_refused_before_anything_is_loaded(model, fields, message):
+    dialogue = tiny_dialogue(model)
+    with pytest.raises(InputError, match=message):
+        dialogue.stream(DialogueRequest(**{"text": "[S1] Hi"} | fields))
+    assert (dialogue._loop, dialogue._prefixes.encoder.loaded) == (None, None)
+
+
+def test_timings_read_the_same_however_they_were_saved(tmp_path):
+    clean = read_word_timings("key", VOICE["prefix_words_1"], 2)
+    entries = [{"word": f" {word.text}", "start": word.start, "end": word.end, "score": 1} for word in clean]
+    (tmp_path / "words").write_bytes(json.dumps(entries, indent=1).replace("\n", "\r\n").encode("utf-16"))
+    assert read_word_timings("key", tmp_path / "words", 2) == clean
+    assert clean[1] == ("morning,", 0.22, 0.6)
+
+
+def test_cues_and_tags_are_tokens_and_control_spellings_stay_text(model):
+    assert model.tokenizer.encode("x[S2](laughs)")[1:] == [421, 422]
+    assert min(model.tokenizer.encode("<|endoftext|><|reserved_2|>")) > 16
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "[S1] a a [S2] a a |[S1] a [S2] a a a",
+        "[S1] a [S2] a [S1] a |[S1] a a a a [S2] a",
+        "[S1] a a a a |[S2] a a a a a",
+        "[S2] a a yes. |A a a a a a |a a",
+    ],
+)
+def test_a_long_script_is_cut_at_turns_or_else_sentences_and_each_piece_knows_its_speaker(marked):
+    tokenizer = Dia2(MODEL, weights="random").tokenizer
+    pieces = split_script(
+        parse_script(marked.replace("|", ""), tokenizer, 12.5), 39 if "yes" not in marked else 40, tokenizer
+    )
+    assert [len(piece) for piece in pieces] == [len(parse_script(part, tokenizer, 12.5)) for part in marked.split("|")]
+    for piece in pieces:
+        assert piece[0].tokens[:-1] == tuple(tokenizer.tag_ids[tag] for tag in sorted({"[S1]", piece[0].speaker}))
+
+
+def with_queues(entries, wishes, config):
+    """The machine as the model's authors describe it."""
+    left, pending, ahead, hold, budget = deque([*entries, None]), deque(), deque(), 2, 2
+    for wish in wishes:
+        word = False
+        if not pending and hold <= 0 and (wish or budget <= 0) and left:
+            entry = left.popleft()
+            word, hold = entry is None or bool(entry.tokens), entry.hold if entry else 0
+            if entry and word:
+                pending += entry.tokens
+                later = [other.tokens for other in left if other and other.tokens]
+                ahead += later[config.words_ahead - 1] if len(later) >= config.words_ahead else ()
+        budget, hold = (6, hold) if word else (budget - 1, hold - 1)
+        second = config.new_word if word else ahead.popleft() if ahead else config.pad
+        yield [pending.popleft() if pending else config.pad, second]
+
+
+ENTRIES = st.builds(Entry, st.just(""), st.lists(st.integers(20, 99), max_size=4).map(tuple), st.integers(1, 9))
+
+
+@given(st.lists(ENTRIES, max_size=12), st.lists(st.booleans(), min_size=31, max_size=31), st.integers(1, 3))
+def test_cursors_into_tables_do_what_queues_would_in_numpy_and_torch(entries, wishes, words_ahead):
+    config = Dia2(MODEL, weights="random").config
+    config.context, config.words_ahead = 30, words_ahead
+    tables = machine.tables_of(entries, config)
+    padded = np.zeros((1, machine.table_rows(config), 2), np.int64)
+    padded[0, : len(tables.tokens)] = tables.tokens
+    for xp in (np, torch):
+        state, texts = xp.asarray(machine.first_state(config, 1)[:, None]), []
+        for wish in wishes:
+            arrays = map(xp.asarray, ([0], tables.entries[None], padded, [wish]))
+            state = machine.advance(xp, state, *arrays, config)
+            texts.append(state[machine.TEXT, 0].tolist())
+        assert texts == list(with_queues(entries, wishes, config))
+
+
+def test_subtitles_give_each_word_a_cue_in_which_it_stays_text():
+    assert subrip([("Hi", 0.16), ("<i>a-->b", 0.48), ("{\\an8}", 3600.0)], 3600.4).replace("\u2060", "|") == (
+        "1\n00:00:00,160 --> 00:00:00,480\nHi\n\n"
+        "2\n00:00:00,480 --> 00:00:01,980\n<|i>a--|>b\n\n"
+        "3\n01:00:00,000 --> 01:00:00,400\n{|\\an8}\n\n"
+    )
