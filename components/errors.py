@@ -1,6 +1,5 @@
-"""The errors that users can act on, and the checks that raise them."""
+"""The errors that users can act on."""
 
-import numbers
 from collections.abc import Collection
 
 
@@ -39,36 +38,6 @@ def first_line(error: Exception) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
-def check_integer(key: str, value: object, low: int, high: int = 2**31 - 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise InputError(f"{key} is {brief(value)}. Give a whole number from {low} to {high}.")
-
-
-def check_number(key: str, value: object, low: float, high: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= value <= high:  # type: ignore[operator]
-        raise InputError(f"{key} is {brief(value)}. Give a number from {low:g} to {high:g}.")
-
-
-def check_flag(key: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise InputError(f"{key} is {brief(value)}. Give true or false.")
-
-
-def check_choice(key: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{key} is {brief(value)}. Choose one of: {', '.join(choices)}.")
-
-
-def check_text(key: str, value: object) -> None:
-    if not isinstance(value, str):
-        raise InputError(f"{key} is {brief(value)}. Give text.")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{key} is not valid Unicode at character {error.start + 1}. Give it as UTF-8.") from None
-
-
-def check_part(key: str, part: object, method: str, example: str) -> None:
-    """From Python, a part is an object and not its option's name. None is the default one."""
-    if part is not None and (isinstance(part, type) or not hasattr(part, method)):
-        raise InputError(f"{key} is {brief(part)}. Give an object such as {example}.")
+def unknown_choice(key: str, value: object, choices: Collection[str]) -> InputError:
+    """For choices that are known only once a checkpoint is open."""
+    return InputError(f"{key} is {brief(value)}. Choose one of: {', '.join(choices)}.")

@@ -1,43 +1,118 @@
-"""What requests have in common."""
+"""What requests have in common, and what comes back. Nothing here imports torch, since the command reads it first."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+import enum
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
-from ..components.cache.options import Cache
-from ..components.errors import InputError, check_flag, check_integer, check_part, check_text
-from ..components.loading.text_file import read_exact_text, read_text_file
-from ..components.sampling.noise import MAX_SEED
-from ..components.sampling.samplers import Sampler
-from ..components.text.sentences import has_speech
+import numpy as np
 
-MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
+from ..components.audio.recording import Recording
+from ..components.errors import InputError
+from ..components.loading.text_file import read_text_file
+from ..components.sampling.samplers import SamplerOption, Seed
+from ..components.text.wrapping import unwrap
+from ..components.validation import UNCHECKED, Count, Positive, Text, Validated, between, longest, parts_of, validate
+
 MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English
 EMPTY_TEXT = "The text is empty. Give at least one character to say."
-LOWEST_RATE, HIGHEST_RATE = 8000, 192_000
+OUTPUT_FIELDS = ("sample_rate", "trim_silence")
+
+FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
+Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
+Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
+
+
+class Mark(enum.Enum):
+    """In a field's annotation, it tells the command and the server how to treat the field."""
+
+    TEXT = "free text: private, and never read as a sweep"
+    FILE = "a path to the user's data: private"
+    NESTED = "a list with text and paths inside: private"
+    PRIVATE = "any other value that stays out of a run's record"
+    NAME = "a name or a path that is recorded"
+    REMOTE = "a server's callers may set it"
+
+
+@dataclass(frozen=True)
+class FromFile:
+    """In an annotation: the command also takes the field as `NAME_file`, which `read(key, path)` reads."""
+
+    read: Callable[[str, Any], str]
+
+
+def read_prose(key: str, path: str) -> str:
+    return unwrap(read_text_file(key, path))
+
+
+SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.TEXT, FromFile(read_prose)]
+RecordingField = Annotated[Recording | None, Mark.FILE, UNCHECKED]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """What any request can set. None is the pipeline's own."""
+class Request(Validated):
+    """What any request can set. None is the pipeline's own.
 
-    seed: int = 0
-    min_frames: int | None = None
-    max_frames: int | None = None
-    sampler: Sampler | None = None
-    _maximum_wins: ClassVar[bool] = False  # over a higher minimum, which is otherwise an error
+    A subclass's field `NAME` is the command's `input.NAME`, and `GROUP_NAME` is `GROUP.NAME` for its `groups`.
+    """
+
+    groups: ClassVar[tuple[str, ...]] = ()
+    maximum_wins: ClassVar[bool] = False  # over a higher minimum, which is otherwise an error
+    example: ClassVar[str] = ""  # of its arguments, for messages
+
+    seed: Seed = 0
+    min_frames: Count | None = None
+    max_frames: Positive | None = None
+    sampler: SamplerOption | None = None
 
     def __post_init__(self) -> None:
-        check_integer("seed", self.seed, 0, MAX_SEED)
-        if self.min_frames is not None:
-            check_integer("min_frames", self.min_frames, 0)
-        if self.max_frames is not None:
-            check_integer("max_frames", self.max_frames, 1)
-            if (self.min_frames or 0) > self.max_frames and not self._maximum_wins:
-                raise InputError(f"min_frames is {self.min_frames}, above max_frames of {self.max_frames}. Lower it.")
-        check_part("sampler", self.sampler, "first_values", "stepgraph.TopK()")
+        super().__post_init__()
+        if self.max_frames is not None and (self.min_frames or 0) > self.max_frames and not self.maximum_wins:
+            raise InputError(f"min_frames is {self.min_frames}, above max_frames of {self.max_frames}. Lower it.")
 
-    def _cut_short(self, most_frames: int) -> Self:
+    @classmethod
+    def key_of(cls, name: str) -> str:
+        group, _, rest = name.partition("_")
+        if name in Request.__dataclass_fields__:
+            return name
+        return f"{group}.{rest}" if group in cls.groups else f"{'output' if name in OUTPUT_FIELDS else 'input'}.{name}"
+
+    @classmethod
+    @cache
+    def marks(cls) -> dict[str, list[Any]]:
+        """The parts of each field's annotation."""
+        hints = get_type_hints(cls, include_extras=True)
+        return {field.name: list(parts_of(hints[field.name])) for field in fields(cls)}
+
+    @classmethod
+    def command_keys(cls) -> dict[str, list[Any]]:
+        """The keys that the command takes for it, each with its marks."""
+        keys = {}
+        for name, marks in cls.marks().items():
+            keys[cls.key_of(name)] = marks
+            if any(isinstance(mark, FromFile) for mark in marks):
+                keys[f"{cls.key_of(name)}_file"] = [Mark.FILE]
+        return keys
+
+    @classmethod
+    def read_files(cls, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The command's `input.*` keys as fields."""
+        values = dict(inputs)
+        for name, marks in cls.marks().items():
+            for mark in marks:
+                if isinstance(mark, FromFile) and (path := values.pop(f"{name}_file", None)) is not None:
+                    if values.get(name) is not None:
+                        raise InputError(f"Both input.{name} and input.{name}_file are set. Give one of them.")
+                    values[name] = mark.read(f"input.{name}_file", validate(f"input.{name}_file", path, Text))
+        return values
+
+    def is_set(self, name: str) -> bool:
+        return getattr(self, name) is not None and getattr(self, name) is not False
+
+    def cut_short(self, most_frames: int) -> Self:
+        """For timing."""
         frames = min(self.max_frames or most_frames, most_frames)
         return replace(self, min_frames=frames, max_frames=frames)
 
@@ -46,28 +121,8 @@ class Request:
 class SoundRequest(Request):
     """What any request for sound can set. Neither changes the codes."""
 
-    sample_rate: int | None = None
+    sample_rate: Annotated[int, between(8000, 192_000)] | None = None
     trim_silence: bool = False  # withhold silent opening frames
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.sample_rate is not None:
-            check_integer("output.sample_rate", self.sample_rate, LOWEST_RATE, HIGHEST_RATE)
-        check_flag("output.trim_silence", self.trim_silence)
-
-
-def pop_text(
-    inputs: Mapping[str, Any], key: str = "text", tidy: Callable[[str], str] = str, exact: bool = False
-) -> tuple[Any, dict[str, Any]]:
-    """The text of `input.KEY` or `input.KEY_file`, if any, and the other keys. A file's goes through `tidy`."""
-    others = dict(inputs)
-    text, text_file = others.pop(key, None), others.pop(f"{key}_file", None)
-    if text_file is None:
-        return text, others
-    if text is not None:
-        raise InputError(f"Both input.{key} and input.{key}_file are set. Give one of them.")
-    check_text(f"input.{key}_file", text_file)
-    return tidy((read_exact_text if exact else read_text_file)(f"input.{key}_file", text_file)), others
 
 
 def refuse_beside_demo(inputs: Mapping[str, Any], keys: Iterable[str]) -> None:
@@ -76,18 +131,64 @@ def refuse_beside_demo(inputs: Mapping[str, Any], keys: Iterable[str]) -> None:
             raise InputError(f"input.{key} is set, but there is nothing to say. Give input.text or input.text_file.")
 
 
-def check_spoken_text(text: str) -> None:
-    if isinstance(text, str) and len(text) > MAX_SPOKEN_CHARACTERS:
-        raise InputError(f"The text has {len(text)} characters, over the limit of {MAX_SPOKEN_CHARACTERS}. Split it.")
-    check_text("input.text", text)
-    if not has_speech(text):
-        raise InputError(EMPTY_TEXT)
+@dataclass(eq=False)
+class Phase:
+    """The progress of a request that works in phases. The engine's thread writes to it, and any may read it."""
+
+    name: str
+    unit: str
+    total: int  # the most there will be, as far as is known
+    done: int = 0
+    seconds: float = 0.0
+    finish_reason: str | None = None
+    bytes_read: float | None = field(default=None, repr=False)  # in all, where bandwidth bounds it
+    operations: float | None = field(default=None, repr=False)  # multiplications and additions, where those do
+    _began: float = field(default=0.0, repr=False)
+
+    def begin(self) -> None:
+        self._began = time.perf_counter()
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+        self.seconds = time.perf_counter() - self._began
+
+    def end(self, reason: str = "end") -> None:
+        self.advance(0)
+        self.finish_reason = reason
 
 
-def check_characters(name: str, characters: int, cache: Cache) -> None:
-    """Refuse a text that can't possibly fit, without tokenizing it."""
-    if characters > MAX_CHARACTERS_PER_POSITION * max(cache.capacity, Cache.capacity):
-        raise InputError(
-            f"{name} has {characters} characters, far more than fit in the cache's {cache.capacity} positions. "
-            "Shorten it, or raise cache.capacity."
-        )
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A part of a stream. A language model's has `text`, no samples, and a rate of 0."""
+
+    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
+    codes: np.ndarray  # int64 [frames, codebooks]
+    sample_rate: int
+    text: str = ""
+    timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
+    changes: Schedule = ()  # those that took effect in it, where the model can be steered
+    abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
+
+
+@dataclass(frozen=True, eq=False)
+class Generation:
+    """The whole output of a request."""
+
+    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
+    codes: np.ndarray  # int64 [frames, codebooks]
+    sample_rate: int
+    finish_reason: FinishReason
+    text: str = ""
+    timestamps: Timestamps = ()
+    changes: Schedule = ()
+    abc_tokens: tuple[int, ...] = ()
+    phases: tuple[Phase, ...] = ()
+
+    @classmethod
+    def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
+        audio = np.concatenate([chunk.audio for chunk in chunks] or [np.zeros(0, np.float32)])
+        codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
+        timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
+        changes = tuple(change for chunk in chunks for change in chunk.changes)
+        text, abc_tokens = "".join(chunk.text for chunk in chunks), sum((chunk.abc_tokens for chunk in chunks), ())
+        return cls(audio, codes, sample_rate, reason, text, timestamps, changes, abc_tokens)

@@ -4,7 +4,7 @@ import asyncio
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
@@ -13,7 +13,8 @@ from ray import serve
 from .cli import main  # noqa: F401 (registers the config's resolvers)
 from .cli.assemble import build_service
 from .cli.overrides import quote_overrides
-from .components.errors import InputError, StepgraphError, brief, check_integer
+from .components.errors import InputError, StepgraphError, brief
+from .components.validation import between, validate
 
 __all__ = ["app"]
 
@@ -40,7 +41,7 @@ def app(arguments: Mapping[str, Any]) -> Any:
         raise InputError(f"The deployment takes overrides and replicas, and not {brief(min(unknown))}.")
     overrides, replicas = arguments.get("overrides", []), arguments.get("replicas", 1)
     replicas = int(replicas) if isinstance(replicas, str) and replicas.isdecimal() else replicas
-    check_integer("replicas", replicas, 1, 1024)
+    validate("replicas", replicas, Annotated[int, between(1, 1024)])
     typed = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
     with initialize_config_module("stepgraph.conf", version_base="1.3"):
         config: Any = OmegaConf.to_container(compose("config", ["task=serve", *quote_overrides(typed)]), resolve=True)

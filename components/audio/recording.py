@@ -2,12 +2,13 @@
 
 import io
 import os
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import numpy as np
 
-from ..errors import InputError, brief, check_integer
+from ..errors import InputError, brief
 from ..files import unreadable, user_path
+from ..validation import between, validate
 from .resampling import resample
 
 Recording = str | os.PathLike | tuple[np.ndarray, int]  # a file, or samples and their rate
@@ -56,7 +57,7 @@ def _from_samples(key: str, recording: tuple) -> tuple[np.ndarray, int]:
         raise InputError(f"{key} is {brief(recording)}. Give a path, or a NumPy array of samples and their rate.")
     if audio.ndim == 2 and not 1 <= audio.shape[1] <= MOST_CHANNELS:
         raise InputError(f"{key} has the shape {audio.shape}. Give [samples] or [samples, channels].")
-    check_integer(f"The rate of {key}", recording[1], LOWEST_RATE, HIGHEST_RATE)
+    validate(f"The rate of {key}", recording[1], Annotated[int, between(LOWEST_RATE, HIGHEST_RATE)])
     scaled = audio.astype(np.float32) / (2 ** (8 * audio.itemsize - 1) if audio.dtype.kind == "i" else 1)
     return scaled if audio.ndim == 1 else scaled.mean(1), int(recording[1])
 

@@ -13,21 +13,18 @@ import torch
 
 from ..errors import CheckpointError, first_line
 from ..loading.chat_tokenizer import TOKENIZER_FILES
-from ..loading.checkpoint import find_checkpoint, find_weight_files
-from ..loading.config import RawConfig
+from ..loading.checkpoint import Checkpoint
 from ..text.word_timings import TimedWord
 from .resampling import resample
 
-DEFAULT_WHISPER = "openai/whisper-large-v3"  # as in the original Dia2
 SAMPLE_RATE = 16000
 FILES = (*TOKENIZER_FILES, "generation_config.json", "preprocessor_config.json", "normalizer.json")
 
 
 def find_whisper(key: str, checkpoint: str | os.PathLike) -> Path:
-    RawConfig.read(find_checkpoint(key, checkpoint, None, ["config.json"]) / "config.json").expect(
-        "model_type", "whisper"
-    )
-    return find_weight_files(key, checkpoint, None, FILES)[0]
+    whisper = Checkpoint(key, checkpoint)
+    whisper.config().expect("model_type", "whisper")
+    return whisper.find_weights(optional=FILES)[0].parent
 
 
 class Transcriber:

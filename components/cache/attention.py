@@ -1,17 +1,19 @@
 """The caches for someone else's attention module, which brings its own projections, norms and positions."""
 
 from functools import partial
+from typing import Annotated
 
 import torch
 
-from ..errors import InputError, check_integer, check_part
+from ..errors import InputError
 from ..graph.trace import note_state, on_each_run
-from ..kernels.base import KernelChoice, Kernels
-from ..kernels.choice import standalone_kernels
+from ..kernels.base import Kernels
+from ..kernels.choice import KernelsOption, standalone_kernels
 from ..kernels.operands import Attention
 from ..runtime.device import dtype_name
-from ..runtime.rows import MAX_ROWS, Batch
-from .options import Cache
+from ..runtime.rows import Batch, Rows
+from ..validation import Count, Positive, between, validate, validated
+from .options import CacheOption
 from .storage import CacheShape, LayerCache
 
 LONGEST_PASS = 64  # tokens; a longer one goes in pieces, so that a ring needs little room to spare
@@ -21,22 +23,19 @@ class AttentionCache:
     """Keys and values for every layer of a model, and causal attention over them. Its rows move on together."""
 
     @torch.inference_mode(False)  # so that it can be used in that mode and outside it
+    @validated()
     def __init__(
         self,
-        cache: Cache,
+        cache: CacheOption,
         *,
-        layers: int,
-        kv_heads: int,
-        head_dim: int,
-        rows: int = 1,
+        layers: Positive,
+        kv_heads: Positive,
+        head_dim: Positive,
+        rows: Rows = 1,
         device: str | torch.device = "auto",
         dtype: torch.dtype = torch.float32,
-        kernels: KernelChoice | None = None,
+        kernels: KernelsOption | None = None,
     ) -> None:
-        check_part("cache", cache or "nothing", "allocate", "stepgraph.StaticCache()")
-        for key, size in (("layers", layers), ("kv_heads", kv_heads), ("head_dim", head_dim)):
-            check_integer(key, size, 1)
-        check_integer("rows", rows, 1, MAX_ROWS)
         if dtype not in (torch.float32, torch.bfloat16, torch.float16):
             raise InputError(f"dtype is {dtype!r}. Give torch.float32, torch.bfloat16 or torch.float16.")
         self._kernels, device = standalone_kernels(kernels, device, dtype)
@@ -49,9 +48,9 @@ class AttentionCache:
         self._knows_prompt = self._cache.pinned is None
 
     @torch.inference_mode()
-    def reset(self, prompt_length: int) -> None:
+    @validated()
+    def reset(self, prompt_length: Count) -> None:
         """Empty the cache for a prompt of this many tokens, which a `WindowedCache` pins."""
-        check_integer("prompt_length", prompt_length, 0)
         self._option.check_fits(prompt_length)
         for slot in range(len(self._slots)):
             self._cache.clear(slot, prompt_length)
@@ -67,7 +66,7 @@ class AttentionCache:
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *, scale: float | None = None
     ) -> torch.Tensor:
         """Store the new keys and values, and attend. Shapes are `scaled_dot_product_attention`'s, heads grouped."""
-        check_integer("layer", layer, 0, len(self._cache.layers) - 1)
+        validate("layer", layer, Annotated[int, between(0, len(self._cache.layers) - 1)])
         cache, tokens = self._cache.layers[layer], query.shape[-2]
         _check_heads(cache, len(self._slots), query, key, value)
         if not self._knows_prompt:
@@ -84,7 +83,7 @@ class AttentionCache:
     @torch.inference_mode()
     def advance(self, tokens: int) -> None:
         """Call once a pass, after its last layer."""
-        check_integer("tokens", tokens, 1)
+        validate("tokens", tokens, Positive)
         on_each_run(partial(self._count, tokens))
         self._start += tokens
 
@@ -113,7 +112,7 @@ def attend_heads(
     scale: float | None = None,
 ) -> torch.Tensor:
     """`Kernels.attend` for finished heads, `[rows, heads, tokens, head_dim]`. RoPE at zero frequency does nothing."""
-    _check_heads(cache, len(batch.slots), query, key, value)
+    _check_heads(cache, 1 if batch.packing else len(batch.slots), query, key, value)
     _, heads, _, head_dim = query.shape
     attention = Attention(heads, key.shape[1], head_dim, head_dim**-0.5 if scale is None else scale, no_rotation)
     qkv = torch.cat([x.transpose(1, 2) for x in (query, key, value)], 2).flatten(2).contiguous()

@@ -1,22 +1,22 @@
 """The options of the `cache` group."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from ..errors import InputError, check_flag, check_integer
+from ..errors import InputError
+from ..validation import Validated, between, part
 from .storage import CacheShape, KVCache
 
 MAX_CAPACITY = 2**20
+MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cache:
+class Cache(Validated):
     name: ClassVar[str]
     split_keys: ClassVar[bool] = False
-    capacity: int = 2048
-
-    def __post_init__(self) -> None:
-        check_integer("cache.capacity", self.capacity, 1, MAX_CAPACITY)
+    key_prefix = "cache."
+    capacity: Annotated[int, between(1, MAX_CAPACITY)] = 2048
 
     @property
     def limit(self) -> int | None:
@@ -43,6 +43,14 @@ class Cache:
                 + (": each frame of output takes one more position." if self.limit else ".")
             )
 
+    def check_could_fit(self, name: str, text: str) -> None:
+        """Refuse a text that can't possibly fit, without tokenizing it."""
+        if len(text) > MAX_CHARACTERS_PER_POSITION * max(self.capacity, Cache.capacity):
+            raise InputError(
+                f"{name} has {len(text)} characters, far more than fit in the cache's {self.capacity} positions. "
+                "Shorten it, or raise cache.capacity."
+            )
+
     def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
         """`prompt_pass` and `later_pass` are the most tokens in one pass, within the prompt and after it."""
         return KVCache(shape.zeros(slots, self.capacity), split_keys=self.split_keys)
@@ -50,6 +58,9 @@ class Cache:
     def allocate_ring(self, shape: CacheShape, slots: int, window: int) -> KVCache:
         """For a model that sees only its own `window`, a token a pass. It needs no more, and so it never fills."""
         return KVCache(shape.zeros(slots, window), split_keys=self.split_keys)
+
+
+CacheOption = Annotated[Cache, part("allocate", "stepgraph.StaticCache()")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,13 +85,8 @@ class WindowedCache(Cache):
     """
 
     name = "windowed"
-    window: int = 1024
+    window: Annotated[int, between(2, MAX_CAPACITY)] = 1024
     pin_prompt: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_integer("cache.window", self.window, 2, MAX_CAPACITY)
-        check_flag("cache.pin_prompt", self.pin_prompt)
 
     @property
     def limit(self) -> None:

@@ -1,8 +1,14 @@
 """Keys and values as the attention kernels see them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+
+from ..runtime.streams import upload
+
+BLOCK_POSITIONS = 16  # of a paged cache
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class LayerCache:
     window: int  # a token sees this many positions: the pinned ones, and the newest up to its own
     pinned: torch.Tensor | None  # int64 [slots], each below `window`
     split_keys: bool  # a lone token attends to parts of the keys side by side, and merges the results
-    origins: torch.Tensor | None = None  # int64 [slots], in a pool: where each slot's positions begin
+    block_table: torch.Tensor | None = None  # of a paged cache, int32 [slots, blocks]
 
 
 class KVCache:
@@ -48,13 +54,6 @@ class KVCache:
         self.layers = [LayerCache(keys, values, self.window, self.pinned, split_keys) for keys, values in storage]
 
     @property
-    def pool_positions(self) -> int | None:
-        return None
-
-    def place(self, slot: int, origin: int) -> None:
-        """Only a pool's slots move."""
-
-    @property
     def bytes_per_position(self) -> int:
         return self.storage[:, :, 0, :, 0].nbytes
 
@@ -65,23 +64,24 @@ class KVCache:
             self.pinned[slot].fill_(prompt)
 
 
-class PooledKVCache(KVCache):
-    """All slots share one run of positions, of which a request takes only what it can reach. It never wraps.
+class PagedKVCache(KVCache):
+    """All slots share one pool of blocks, of which a request takes only what it can reach. It never wraps.
 
-    The storage has one slot. Its last position belongs to nobody and stays zero, for padding.
+    The storage has one slot. Its last position is in no block and stays zero, for padding.
     """
 
-    def __init__(self, shape: CacheShape, slots: int, capacity: int, positions: int, split_keys: bool) -> None:
-        super().__init__(shape.zeros(1, positions + 1), capacity, split_keys=split_keys)
-        self.capacity, self._origins = capacity, torch.zeros(slots, dtype=torch.int64, device=shape.device)
-        self.layers = [replace(layer, origins=self._origins) for layer in self.layers]
+    def __init__(self, shape: CacheShape, slots: int, capacity: int, blocks: int, split_keys: bool) -> None:
+        super().__init__(shape.zeros(1, blocks * BLOCK_POSITIONS + 1), capacity, split_keys=split_keys)
+        self.capacity = capacity
+        self.block_table = torch.zeros(slots, blocks_for(capacity), dtype=torch.int32, device=shape.device)
+        self.layers = [replace(layer, block_table=self.block_table) for layer in self.layers]
 
-    @property
-    def pool_positions(self) -> int:
-        return self.storage.shape[4] - 1
-
-    def place(self, slot: int, origin: int) -> None:
-        self._origins[slot].fill_(origin)
+    def assign(self, slot: int, blocks: Sequence[int]) -> None:
+        upload(self.block_table[slot, : len(blocks)], np.array(blocks, np.int32))
 
     def clear(self, slot: int | slice, prompt: int = 0) -> None:
         """Attention here reads only what the request itself has written."""
+
+
+def blocks_for(positions: int) -> int:
+    return -(-positions // BLOCK_POSITIONS)

@@ -1,19 +1,45 @@
-"""What the streaming machinery needs of a codec."""
+"""What a model asks of its codec, and what the engine gets. Codecs import no model."""
 
-from typing import Protocol
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Protocol
 
 import torch
 
 from ..graph.step import Step
 from ..kernels.base import Kernels
+from ..loading.checkpoint import CONFIG, WEIGHTS, Checkpoint
+from ..loading.config import RawConfig
+from ..loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
+from ..runtime.device import DTYPES, checked_dtype
 from ..runtime.rows import Batch
+from ..validation import between, validated
 
 WARM_UP_FRAMES = 32  # in one pass that makes no sound
+
+
+@dataclass(frozen=True)
+class CodecSpec:
+    """The codes that a model makes, and where its own codec is."""
+
+    codebooks: int
+    codebook_size: int  # for a VAE, the width of its latents
+    checkpoint: Checkpoint
+    random: bool  # the model's weights are, and so are the codec's unless the user names one
+    encodes: bool = False  # the model takes recordings
+    takes_context: bool = False  # a stream may go on from a recording's codes
+    subfolder: str = ""
+    raw: RawConfig | None = None  # of a codec that is stored with the model's own tensors
+    open_weights: Callable[[Shapes, str], WeightSource] | None = None  # for that one, as `FileWeights` takes them
 
 
 class CodecDecoder(Protocol):
     """A causal decoder on a device, with the carried state of every slot."""
 
+    weights: Any
     codebooks: int
     channels: int
     samples_per_frame: int
@@ -22,8 +48,83 @@ class CodecDecoder(Protocol):
     def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         """From `codes`, `[rows, frames, codebooks]`, to float32 `audio`, `[rows, samples, channels]`.
 
-        With no `audio` it warms_up: it stops after the transformer.
+        With no `audio` it only warms up: it stops after the transformer.
         """
 
     def reset(self, slot: int) -> None:
         """Make a slot's state blank."""
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    """A codec whose files have been checked. It holds nothing on a device."""
+
+    option: "CodecOption"
+    source: WeightSource
+    shapes: Shapes  # of its own tensors in `source`
+    sample_rate: int
+    samples_per_frame: int
+    read_decoder: Callable[[WeightReader, int], Any]  # for this many slots; a `CodecDecoder`, if it streams
+    read_encoder: Callable[[WeightReader], Any] | None = None  # it has `encode(samples)`
+    channels: int = 1
+    lookahead: int = 0  # frames; as many silent ones open every stream
+    scratch_values: int = 3_500_000  # that its graphs keep for each frame of a row's chunk, as measured
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.sample_rate / self.samples_per_frame
+
+    def reader(self, device: torch.device, model_dtype: torch.dtype) -> WeightReader:
+        return WeightReader(self.source, device, DTYPES.get(self.option.dtype, model_dtype))
+
+    def load_encoder(self, device: torch.device) -> Any:
+        """In float32: a code is the nearest of many vectors, and rounding would pick another."""
+        assert self.read_encoder is not None
+        return self.read_encoder(WeightReader(self.source, device, torch.float32))
+
+
+class CodecOption(ABC):
+    """An option of the `codec` group: a hub id or a folder, or by default the model's own.
+
+    A stream's first chunk is one frame, and later ones double up to `chunk_frames`. `dtype="auto"` is the model's.
+    `dummy` is the config to use beside random weights that come with no files.
+    """
+
+    @validated("codec.")
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike | None = None,
+        *,
+        revision: str | None = None,
+        dtype: str | torch.dtype = "auto",
+        chunk_frames: Annotated[int, between(1, 256)] = 4,
+        dummy: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.revision = revision
+        self.dtype = checked_dtype("codec.dtype", dtype)
+        self.chunk_frames = chunk_frames
+        self._dummy = dummy
+
+    @abstractmethod
+    def open(self, spec: CodecSpec) -> Codec:
+        """Check the files, and that they can decode what the model makes. No GPU is touched."""
+
+    def locate(self, spec: CodecSpec) -> tuple[RawConfig, Callable[[Shapes, str], WeightSource]]:
+        """Its config, and what opens its weights, given their shapes and a pattern for the unused ones."""
+        own, random = self.checkpoint is None, self.checkpoint is None and spec.random
+        checkpoint, subfolder, remedy = spec.checkpoint, spec.subfolder, None
+        if own and spec.raw is not None and spec.open_weights is not None:
+            return spec.raw, spec.open_weights
+        if random and self._dummy and not (subfolder and checkpoint.local_folder):
+            return RawConfig(self._dummy, "codec.dummy"), lambda shapes, _: RandomWeights(shapes)
+        if own and subfolder:
+            remedy = f"set codec.checkpoint to a {subfolder.rstrip('/')} folder"
+        else:
+            name = checkpoint.name if self.checkpoint is None else self.checkpoint
+            checkpoint, subfolder = Checkpoint("codec.checkpoint", name, self.revision), ""
+        files = [subfolder + name for name in ([CONFIG] if random else [CONFIG, WEIGHTS])]
+        folder = checkpoint.find(*files, remedy=remedy) / subfolder
+        if random:
+            return RawConfig.read(folder / CONFIG), lambda shapes, _: RandomWeights(shapes)
+        return RawConfig.read(folder / CONFIG), partial(FileWeights, [folder / WEIGHTS])

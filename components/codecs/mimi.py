@@ -1,24 +1,52 @@
-"""Kyutai's Mimi as an option of the `codec` group."""
+"""Kyutai's Mimi as an option of the `codec` group, and reading its decoder."""
 
-from ...pipelines.models.dia2.model import Dia2
+from functools import partial
+
 from ..errors import CheckpointError
-from ..loading.weights import FileWeights, RandomWeights, WeightSource
-from .mimi_config import UNUSED_TENSORS, MimiConfig
-from .option import CodecOption, find_codec
+from ..loading.weights import WeightReader
+from .base import Codec, CodecOption, CodecSpec
+from .codebook import read_output_table
+from .convolution import CausalConv, read_conv, read_transposed_conv
+from .decoder import CodecWeights, ResidualBlock, TransformerCodecDecoder
+from .mimi_config import STEPS_PER_FRAME, UNUSED_TENSORS, UPSAMPLE, ConvConfig, MimiConfig
+from .mimi_encoder import MimiEncoder
+
+PUBLISHED_MIMI = "kyutai/mimi"
 
 
 class Mimi(CodecOption):
-    """The codec in a folder or on the hub; by default, the one that the model's checkpoint names."""
-
-    def open(self, model: Dia2) -> tuple[MimiConfig, WeightSource]:
-        """Check the files, and that they can decode what `model` makes. No GPU is touched."""
-        raw, file = find_codec(self.checkpoint, self.revision, model.codec_checkpoint, model.weights, self._dummy)
-        config = MimiConfig(raw, model.config.codebooks)
-        if config.codebook_size != model.config.codes:
+    def open(self, spec: CodecSpec) -> Codec:
+        raw, open_weights = self.locate(spec)
+        config = MimiConfig(raw, spec.codebooks)
+        if config.codebook_size != spec.codebook_size:
             raise CheckpointError(
                 f"The codec of {raw.origin} has codebooks of {config.codebook_size} codes, and the model's have "
-                f"{model.config.codes}. Set codec.checkpoint to the model's own."
+                f"{spec.codebook_size}. Set codec.checkpoint to the model's own."
             )
-        if file is None:
-            return config, RandomWeights(config.shapes())
-        return config, FileWeights([file], config.shapes(), UNUSED_TENSORS)
+        return Codec(
+            self,
+            open_weights(config.shapes(), UNUSED_TENSORS),
+            config.shapes(),
+            config.sample_rate,
+            config.samples_per_frame,
+            lambda reader, slots: TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames),
+            partial(MimiEncoder, config.encoder),
+        )
+
+
+def read_decoder(config: MimiConfig, reader: WeightReader) -> CodecWeights:
+    def after_elu(conv: ConvConfig) -> CausalConv:
+        return read_conv(reader, conv.name, "elu", conv.dilation)
+
+    blocks = [ResidualBlock(read_conv(reader, config.entry.name))]
+    for upsample, units in config.stages:
+        entry = read_transposed_conv(reader, upsample.name, upsample.stride, "elu")
+        blocks.append(ResidualBlock(entry, [(after_elu(first), after_elu(second)) for first, second in units]))
+    return CodecWeights(
+        table=read_output_table(reader, config.encoder.codebook_names(), "embed_sum"),
+        pre_conv=read_transposed_conv(reader, UPSAMPLE, STEPS_PER_FRAME, groups=config.upsample_groups),
+        transformer=config.transformer.load(reader),
+        projections=None,
+        blocks=blocks,
+        to_audio=after_elu(config.exit),
+    )

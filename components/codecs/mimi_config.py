@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..layers.config import DecoderConfig
 from ..loading.config import RawConfig
@@ -13,6 +13,15 @@ STEPS_PER_FRAME = 2  # of the transformer
 UPSAMPLE = "upsample.conv"
 UNUSED_TENSORS = r"quantizer\."  # a flag for each table, and codebooks beyond the model's
 FIXED = {"audio_channels": 1, "use_causal_conv": True, "use_conv_shortcut": False, "pad_mode": "constant"}
+DEFAULTS: dict[str, Any] = {  # those of `transformers`, which are the published model's
+    **FIXED,
+    **{"sampling_rate": 24000, "upsampling_ratios": [8, 6, 5, 4], "upsample_groups": 512, "trim_right_ratio": 1},
+    **{"num_filters": 64, "kernel_size": 7, "last_kernel_size": 3, "residual_kernel_size": 3, "compress": 2},
+    **{"num_residual_layers": 1, "dilation_growth_rate": 2, "vector_quantization_hidden_dimension": 256},
+    **{"codebook_size": 2048, "num_quantizers": 32, "num_semantic_quantizers": 1, "sliding_window": 250},
+    **{"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8, "num_attention_heads": 8},
+    **{"num_key_value_heads": 8, "hidden_act": "gelu", "norm_eps": 1e-5, "rope_theta": 10_000},
+}
 
 
 class ConvConfig(NamedTuple):
@@ -28,8 +37,9 @@ class MimiEncoderConfig:
     """For the first `codebooks` codebooks of an encoder whose tensors' names begin with `prefix`."""
 
     def __init__(self, raw: RawConfig, prefix: str, codebooks: int, window: int | None) -> None:
+        raw = raw.with_defaults(**DEFAULTS)
         for key, value in FIXED.items():
-            raw.with_defaults(**FIXED).expect(key, value)
+            raw.expect(key, value)
         self.sample_rate, self.codebook_size = raw.size("sampling_rate"), raw.size("codebook_size")
         self.code_width = raw.size("vector_quantization_hidden_dimension")
         self.samples_per_frame = math.prod(raw.sizes("upsampling_ratios")) * STEPS_PER_FRAME
@@ -73,10 +83,11 @@ class MimiConfig:
 
     def __init__(self, raw: RawConfig, codebooks: int) -> None:
         raw.expect("model_type", "mimi")
-        raw.with_defaults(trim_right_ratio=1).expect("trim_right_ratio", 1)
+        raw = raw.with_defaults(**DEFAULTS)
+        raw.expect("trim_right_ratio", 1)
         self.encoder = encoder = MimiEncoderConfig(raw, "", codebooks, raw.size("sliding_window"))
         self.sample_rate, self.samples_per_frame = encoder.sample_rate, encoder.samples_per_frame
-        self.codebook_size, self.frames_per_second = encoder.codebook_size, self.sample_rate / self.samples_per_frame
+        self.codebook_size = encoder.codebook_size
         self.transformer = replace(encoder.transformer, prefix="decoder_transformer")
         self.upsample_groups = raw.size("upsample_groups")
         strides, layers = raw.sizes("upsampling_ratios"), "decoder.layers"

@@ -1,5 +1,6 @@
 """Mimi's encoder: a whole clip to codes. It runs once for a voice, so it is plain PyTorch and never captured."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -13,8 +14,6 @@ from .mimi_config import STEPS_PER_FRAME, MimiEncoderConfig
 
 
 class MimiEncoder:
-    """Give it a float32 reader: a code is the nearest of many vectors, and rounding would pick another."""
-
     def __init__(self, config: MimiEncoderConfig, reader: WeightReader) -> None:
         self._blocks = [
             [(read_taps(reader, conv.name, conv.dilation), conv.stride) for conv in block] for block in config.blocks
@@ -33,15 +32,15 @@ class MimiEncoder:
             for quantizer in config.quantizers
         ]
 
-    def encode(self, audio: torch.Tensor) -> torch.Tensor:
+    def encode(self, audio: np.ndarray) -> np.ndarray:
         """From `[samples]` to `[frames, codebooks]`. A part of a frame at the end counts as one."""
-        latent, codes = self._latent(audio), []
+        latent, codes = self._latent(torch.from_numpy(audio).to(self._downsample.weight.device)), []
         for projection, tables in self._quantizers:
             residual = convolve_clip(latent, projection)
             for table in tables:
                 codes.append(torch.cdist(residual, table).argmin(1))
                 residual = residual - table[codes[-1]]
-        return torch.stack(codes, 1)
+        return torch.stack(codes, 1).cpu().numpy()
 
     def _latent(self, audio: torch.Tensor) -> torch.Tensor:
         (entry,), *blocks = self._blocks

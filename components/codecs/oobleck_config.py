@@ -8,13 +8,15 @@ from .convolution import snake_shapes
 
 LAYERS, UNUSED_TENSORS = "decoder.layers", r"encoder\."
 SIDES, TAPS, DILATIONS = 2, 7, (1, 3, 9)
+DECODER_DEFAULTS = {"latent_dim": 64, "channels": 64, "c_mults": [1, 2, 4, 8, 16, 32], "strides": [2, 2, 4, 4, 5, 6]}
 
 
 class OobleckConfig:
     def __init__(self, raw: RawConfig) -> None:
         raw.expect("model_type", "yue2_vae")
         supported = {"out_channels": SIDES, "use_snake": True, "snake_type": "vanilla", "use_filter": False}
-        decoder = raw.section("decoder_config").with_defaults(**supported)
+        raw = raw.with_defaults(sample_rate=48000, decoder_config={"final_tanh": False})
+        decoder = raw.section("decoder_config").with_defaults(**supported, **DECODER_DEFAULTS)
         for key, value in supported.items():
             decoder.expect(key, value)
         self.sample_rate, self.latent_width = raw.size("sample_rate"), decoder.size("latent_dim")

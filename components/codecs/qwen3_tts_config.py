@@ -1,6 +1,7 @@
 """The sizes and tensors that the config of Qwen3-TTS's 12 Hz codec describes."""
 
 import math
+from typing import Any
 
 from ..layers.config import DecoderConfig
 from ..loading.config import RawConfig
@@ -13,13 +14,19 @@ UNUSED_WHEN_CLONING = r"decoder\.quantizer\.rvq_\w+\.input_proj\.|encoder\.quant
 UNUSED_TENSORS = rf"{UNUSED_WHEN_CLONING}|encoder\."
 DILATIONS = (1, 3, 9)  # of the three residual units after each upsampling
 TRANSFORMER = "decoder.pre_transformer"
+DECODER_DEFAULTS: dict[str, Any] = {  # the original's
+    **{"codebook_size": 2048, "num_quantizers": 16, "latent_dim": 1024, "decoder_dim": 1536, "sliding_window": 72},
+    **{"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 8, "num_attention_heads": 16},
+    **{"num_key_value_heads": 16, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 10_000},
+    **{"upsample_rates": [8, 5, 4, 3], "upsampling_ratios": [2, 2]},
+}
 
 
 class Qwen3TTSCodecConfig:
     def __init__(self, raw: RawConfig) -> None:
         raw.expect("model_type", "qwen3_tts_tokenizer_12hz")
-        self._raw, decoder = raw, raw.section("decoder_config")
-        self.sample_rate = raw.size("output_sample_rate")
+        self._raw, decoder = raw, raw.section("decoder_config").with_defaults(**DECODER_DEFAULTS)
+        self.sample_rate = raw.with_defaults(output_sample_rate=24000).size("output_sample_rate")
         self.codebooks = decoder.size("num_quantizers", 2)
         self.codebook_size = decoder.size("codebook_size")
         self.code_width = decoder.size("codebook_dim", 2)
@@ -28,7 +35,6 @@ class Qwen3TTSCodecConfig:
         self.strides = decoder.sizes("upsample_rates")
         self.widths = [decoder.size("decoder_dim") // 2**n for n in range(len(self.strides) + 1)]
         self.samples_per_frame = math.prod(self.first_strides + self.strides)
-        self.frames_per_second = self.sample_rate / self.samples_per_frame
         self.window = decoder.size("sliding_window")  # frames
         self.transformer = DecoderConfig.from_config(
             decoder, TRANSFORMER, head_norms=False, layer_scales=True, window=self.window

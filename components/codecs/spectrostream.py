@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from ...pipelines.models.magenta.config import QUANTIZER
 from ..graph.step import Segment, Stage, Step
 from ..kernels.base import Kernels
 from ..kernels.operands import Linear, tensors_of
 from ..loading.weights import WeightReader
 from ..runtime.rows import Batch
+from .base import Codec, CodecOption, CodecSpec
 from .convolution import CausalConv, ConvHistory, ConvPass
-from .option import CodecOption
 from .spectrogram_conv import SpectrogramConv, read_spectrogram_conv
 from .spectrostream_config import (
     BINS,
@@ -21,6 +20,7 @@ from .spectrostream_config import (
     FRAMES_PER_SECOND,
     INPUT,
     OUTPUT,
+    QUANTIZER,
     SAMPLE_RATE,
     SIDES,
     SPLIT_BEFORE,
@@ -36,6 +36,21 @@ class SpectroStream(CodecOption):
 
     def __init__(self, *, dtype: str | torch.dtype = "float32", chunk_frames: int = 1) -> None:
         super().__init__(dtype=dtype, chunk_frames=chunk_frames)
+
+    def open(self, spec: CodecSpec) -> Codec:
+        raw, open_weights = self.locate(spec)
+        config = SpectroStreamConfig(raw)
+        return Codec(
+            self,
+            open_weights(config.shapes(), ""),
+            config.shapes(),
+            SAMPLE_RATE,
+            SpectroStreamDecoder.samples_per_frame,
+            lambda reader, slots: SpectroStreamDecoder(read_decoder(config, reader), slots),
+            channels=SIDES,
+            lookahead=1,
+            scratch_values=15_000_000,
+        )
 
 
 @dataclass(frozen=True)
@@ -66,9 +81,9 @@ class SpectroStreamDecoder:
     """A `CodecDecoder`. It looks a frame ahead, so a stream's first frame is silence."""
 
     channels, samples_per_frame = SIDES, SAMPLE_RATE // FRAMES_PER_SECOND
-    upsampling_context = 2**31  # it has no transformer to skim with
+    upsampling_context = 2**31  # it has no transformer to warm up with
 
-    def __init__(self, weights: SpectroStreamWeights, slots: int, chunk_frames: int) -> None:
+    def __init__(self, weights: SpectroStreamWeights, slots: int) -> None:
         self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
         self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
         convs = [conv for unit in weights.units for conv in (unit.first, unit.second)]

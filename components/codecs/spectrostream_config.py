@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from ...pipelines.models.magenta.config import QUANTIZER, FoundShapes
 from ..loading.config import RawConfig
-from ..loading.weights import Shapes
+from ..loading.weights import FoundShapes, Shapes
 
-DECODER = "params/soundstream/decoder"
+DECODER, QUANTIZER = "params/soundstream/decoder", "params/soundstream/quantizer/embedding"
 INPUT, OUTPUT = f"{DECODER}/input_layer", f"{DECODER}/output_layer/base_conv_last"
 SAMPLE_RATE, FRAMES_PER_SECOND, SIDES = 48000, 25, 2
 FIRST_BINS, BINS = 5, 480  # a hop is as many samples as there are bins, and a window twice as many

@@ -8,9 +8,10 @@ from typing import Any, Self
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ..errors import CaptureError, InputError, brief, check_text
+from ..errors import CaptureError, InputError, brief
 from ..runtime.device import dtype_name, synchronize
 from ..runtime.streams import CudaStream
+from ..validation import Text, validate
 from .capture import CAPTURING, capture
 from .holders import Holders
 from .recording import is_recording
@@ -25,7 +26,7 @@ class GraphRunner:
     """
 
     def __init__(self, name: str, function: Callable[..., Any], *, state: object = (), weights: object = ()) -> None:
-        check_text("A runner's name", name)
+        validate("A runner's name", name, Text)
         if not callable(function):
             raise InputError(f"Runner {name!r} was given {brief(function)}. Give a function of tensors.")
         self.name, self._function, self._state, self._weights = name, function, state, weights

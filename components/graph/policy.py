@@ -1,9 +1,9 @@
 """Capture policies. A policy only says where to cut a step; all give the same tokens."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Annotated, Protocol
 
-from ..errors import check_number
+from ..validation import between, part, validated
 from .step import Segment, Step
 
 MAX_RESIDENT_GB = 100_000
@@ -14,6 +14,9 @@ class GraphPolicy(Protocol):
 
     def cut(self, step: Step) -> Sequence[Sequence[Segment]] | None:
         """The segments of each graph, in order, or None to capture nothing."""
+
+
+GraphOption = Annotated[GraphPolicy, part("cut", "stepgraph.WholeStep()")]
 
 
 class Eager:
@@ -48,9 +51,8 @@ class PerLayer:
 
     name = "per_layer"
 
-    def __init__(self, *, resident_gb: float | None = None) -> None:
-        if resident_gb is not None:
-            check_number("graph.resident_gb", resident_gb, 0, MAX_RESIDENT_GB)
+    @validated("graph.")
+    def __init__(self, *, resident_gb: Annotated[float, between(0, MAX_RESIDENT_GB)] | None = None) -> None:
         self.resident_gb = resident_gb
 
     def cut(self, step: Step) -> list[list[Segment]]:

@@ -39,7 +39,7 @@ class Kernels(Protocol):
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
         """Head norms, RoPE, the cache write and attention.
 
-        `qkv` must come straight from a plain `project`, or from a torch operation.
+        `qkv` must come straight from a plain `project`, or from a torch operation. Padding's output is undefined.
         """
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:

@@ -4,16 +4,20 @@ import logging
 import os
 import shutil
 import subprocess
+from typing import Annotated
 
 import torch
 
-from ..errors import InputError, check_flag, check_part
+from ..errors import InputError
 from ..runtime.device import choose_device
+from ..validation import part, validated
 from .base import KernelChoice, Kernels
 from .operands import Linear
 from .plain import PlainKernels
 
 log = logging.getLogger(__name__)
+
+KernelsOption = Annotated[KernelChoice, part("select", "stepgraph.AutoKernels()")]
 
 
 class TorchKernels:
@@ -26,8 +30,8 @@ class TorchKernels:
 class TritonKernels:
     """The fused kernels, or an error. `pdl` lets a kernel start while the last one runs, on Hopper and later."""
 
+    @validated("kernels.")
     def __init__(self, *, pdl: bool = True) -> None:
-        check_flag("kernels.pdl", pdl)
         self.pdl = pdl
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
@@ -58,7 +62,6 @@ def standalone_kernels(
     choice: KernelChoice | None, device: str | torch.device, dtype: torch.dtype
 ) -> tuple[Kernels, torch.device]:
     """For a part that is used outside a pipeline. Each fallback is a warning."""
-    check_part("kernels", choice, "select", "stepgraph.AutoKernels()")
     device, device_notices = choose_device(device)
     kernels, notices = (choice or AutoKernels()).select(device, dtype)
     for notice in (*device_notices, *notices):

@@ -46,8 +46,17 @@ class PlainKernels:
         return normalize(x, norm) if add_to is None else add_to.add_(normalize(x, norm))
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
+        packing, tokens = batch.packing, qkv.shape[1]
+        if packing is not None:
+            steps = torch.arange(packing.longest, device=qkv.device)
+            real = steps < batch.count[:, None]
+            places = torch.where(real, packing.offsets[:, None] + steps, tokens)  # padding is one more token
+            qkv = F.pad(qkv[0], (0, 0, 0, 1))[places]
         start = batch.start if batch.rope_start is None else batch.rope_start
-        return store_and_attend(*_heads_of(qkv, attention, start[:, None]), attention, cache, batch)
+        mixed = store_and_attend(*_heads_of(qkv, attention, start[:, None]), attention, cache, batch)
+        if packing is None:
+            return mixed
+        return mixed.new_zeros(tokens + 1, mixed.shape[2]).index_put_((places,), mixed)[None, :tokens]
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         query, *new = (heads[0].transpose(0, 1) for heads in _heads_of(qkv, attention, known.shape[2]))

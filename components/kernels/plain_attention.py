@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from ..cache.storage import LayerCache
+from ..cache.storage import BLOCK_POSITIONS, LayerCache
 from ..runtime.rows import Batch
 from .operands import Attention
 
@@ -19,10 +19,10 @@ def store_and_attend(
     offsets = torch.arange(steps, device=query.device)
     positions, real = batch.start[:, None] + offsets, offsets < batch.count[:, None]  # [rows, steps]
     pinned = None if cache.pinned is None else cache.pinned[batch.slots, None]
-    if cache.origins is None:
+    if cache.block_table is None:
         place = (batch.slots[:, None], _ring_index(positions, pinned, cache.keys.shape[2]))
     else:
-        place = (torch.zeros_like(positions), _pool_index(positions, real, cache, batch))
+        place = (torch.zeros_like(positions), _paged_index(positions, real, cache, batch))
     for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
         stored[place] = torch.where(real[:, :, None, None], new, stored[place])
 
@@ -33,7 +33,7 @@ def store_and_attend(
         split
         and attention.window is None
         and attention.sink is None
-        and cache.origins is None
+        and cache.block_table is None
         and _has_flash_kernel(query)
     ):
         mixed = _flash_decode(grouped, cache, batch, attention.scale)
@@ -72,17 +72,18 @@ def _ring_index(positions: torch.Tensor, pinned: torch.Tensor | None, capacity: 
     return torch.where(positions < pinned, positions, pinned + (positions - pinned) % (capacity - pinned))
 
 
-def _pool_index(positions: torch.Tensor, own: torch.Tensor, cache: LayerCache, batch: Batch) -> torch.Tensor:
-    assert cache.origins is not None
-    return torch.where(own, cache.origins[batch.slots, None] + positions, cache.keys.shape[2] - 1)
+def _paged_index(positions: torch.Tensor, own: torch.Tensor, cache: LayerCache, batch: Batch) -> torch.Tensor:
+    assert cache.block_table is not None
+    blocks = cache.block_table[batch.slots[:, None], positions * own // BLOCK_POSITIONS]
+    return torch.where(own, blocks * BLOCK_POSITIONS + positions % BLOCK_POSITIONS, cache.keys.shape[2] - 1)
 
 
 def _rows_of(cache: LayerCache, batch: Batch) -> tuple[torch.Tensor, ...]:
     """Each row's keys and values, `[rows, kv_heads, positions, head_dim]`."""
-    if cache.origins is None:
+    if cache.block_table is None:
         return tuple(x if len(x) == 1 else x.index_select(0, batch.slots) for x in (cache.keys, cache.values))
     positions = torch.arange(cache.window, device=batch.slots.device)
-    index = _pool_index(positions, positions < (batch.start + batch.count)[:, None], cache, batch)
+    index = _paged_index(positions, positions < (batch.start + batch.count)[:, None], cache, batch)
     return tuple(x[0][:, index].transpose(0, 1) for x in (cache.keys, cache.values))
 
 

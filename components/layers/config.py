@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 
+from ..cache.storage import CacheShape
 from ..graph.placement import Placement, StreamedLayer, load_layers
 from ..kernels.operands import Attention, Linear, Norm
 from ..loading.config import RawConfig
 from ..loading.weights import Shapes, WeightReader, biased_shapes
 from .decoder import Decoder, Layer
 from .rope import rope_frequencies
+
+TABLE, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 def attention_sizes(raw: RawConfig, *keys: str) -> tuple[int, int, int]:
@@ -73,6 +76,8 @@ class DecoderConfig:
         final_norm: bool = True,
     ) -> "DecoderConfig":
         raw.expect("hidden_act", "silu" if gated else "gelu")
+        heads = raw.size("num_attention_heads")
+        raw = raw.with_defaults(head_dim=raw.size("hidden_size") // heads, num_key_value_heads=heads)
         heads, kv_heads, head_dim = attention_sizes(raw, "num_attention_heads", "num_key_value_heads", "head_dim")
         layers = raw.size("num_hidden_layers")
         return cls(
@@ -89,11 +94,15 @@ class DecoderConfig:
             head_norms=head_norms,
             layer_scales=layer_scales,
             windows=(window,) * layers,
+            mlp_bias=bool(raw.get("mlp_bias")),
             gated=gated,
             layer_norms=layer_norms,
             final_norm=final_norm,
             names=LayerNames() if gated else LayerNames(up=("fc1",), down="fc2"),
         )
+
+    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
+        return CacheShape(self.layers, self.kv_heads, self.head_dim, device, dtype)
 
     def shapes(self) -> Shapes:
         layer = self._layer_shapes()

@@ -27,6 +27,7 @@ def rope_frequencies(raw: RawConfig, head_dim: int) -> tuple[float, ...]:
         case "linear":
             frequencies /= rope.number("factor")
         case "llama3":
+            rope = rope.with_defaults(original_max_position_embeddings=raw.get("max_position_embeddings"))
             frequencies = _slow_the_long_waves(frequencies, rope)
         case _:
             raise rope.fault(type_key, f"one of {', '.join(ROPE_TYPES)}")

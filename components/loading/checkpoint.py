@@ -2,108 +2,73 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ..errors import CheckpointError, CheckpointUnavailableError, InputError, brief, check_choice, first_line
+from ..errors import CheckpointError, CheckpointUnavailableError, InputError, brief
 from .config import RawConfig, read_json
+from .hub import fetch
 
-WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+CONFIG, WEIGHTS, SHARD_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
-def find_checkpoint(
-    key: str,
-    checkpoint: str | os.PathLike,
-    revision: str | None,
-    files: Sequence[str],
-    remedy: str | None = None,
-    optional: Sequence[str] = (),
-) -> Path:
-    """The folder that holds `files`, downloaded first if `checkpoint` is a hub id. `key` names it in messages."""
-    if not isinstance(checkpoint, str | os.PathLike) or not str(checkpoint):
-        raise InputError(f"{key} is {brief(checkpoint)}. Give a hub id or a folder.")
-    folder = Path(os.path.expanduser(checkpoint))  # noqa: PTH111 (pathlib's raises on an unknown user)
-    failure = CheckpointError
-    if not folder.is_dir():
-        if folder.exists() or not isinstance(checkpoint, str) or not HUB_ID.fullmatch(checkpoint):
-            raise CheckpointError(
-                f"{key} is '{checkpoint}', which is no folder. "
-                f"Give the folder that holds {files[0]}, or a hub id in the form owner/name."
+@dataclass(frozen=True)
+class Checkpoint:
+    key: str  # names it in messages
+    name: str | os.PathLike  # a hub id or a folder
+    revision: str | None = None
+
+    @property
+    def local_folder(self) -> Path | None:
+        if not isinstance(self.name, str | os.PathLike) or not str(self.name):
+            raise InputError(f"{self.key} is {brief(self.name)}. Give a hub id or a folder.")
+        folder = Path(os.path.expanduser(self.name))  # noqa: PTH111 (pathlib's raises on an unknown user)
+        return folder if folder.is_dir() else None
+
+    def find(self, *files: str, optional: Sequence[str] = (), remedy: str | None = None) -> Path:
+        """The folder that holds `files`, downloaded first if need be. Ask at once for those that must match."""
+        folder, failure = self.local_folder, CheckpointError
+        if folder is None:
+            if not isinstance(self.name, str) or Path(self.name).exists() or not HUB_ID.fullmatch(self.name):
+                raise CheckpointError(
+                    f"{self.key} is '{self.name}', which is no folder. "
+                    f"Give the folder that holds {files[0]}, or a hub id in the form owner/name."
+                )
+            revision = None if self.revision is None else str(self.revision)
+            folder, failure = fetch(self.key, self.name, revision, files, optional), CheckpointUnavailableError
+        if missing := [name for name in files if not (folder / name).is_file()]:
+            raise failure(
+                f"The checkpoint '{self.name}' has no {', '.join(missing)}. "
+                f"Download all of it again, or {remedy or f'point {self.key} at a complete one'}."
             )
-        folder = _cached(checkpoint, revision, files, optional) or _download(
-            key, checkpoint, revision, [*files, *optional]
-        )
-        failure = CheckpointUnavailableError
-    missing = [name for name in files if not (folder / name).is_file()]
-    if missing:
-        raise failure(
-            f"The checkpoint '{checkpoint}' has no {', '.join(missing)}. "
-            f"Download all of it again, or {remedy or f'point {key} at a complete one'}."
-        )
-    return folder
+        return folder
 
+    def config(self) -> RawConfig:
+        return RawConfig.read(self.find(CONFIG) / CONFIG)
 
-def find_model_config(
-    checkpoint: str | os.PathLike, revision: str | None, weights: str, dummy: Mapping[str, Any] | None
-) -> tuple[RawConfig, Path | None]:
-    """A model's config and its folder. Random weights need no files where `dummy` holds this checkpoint's config."""
-    check_choice("model.weights", weights, ("checkpoint", "random"))
-    if weights == "random" and dummy and dummy["checkpoint"] == checkpoint:
-        return RawConfig(dummy["config"], "model.dummy.config"), None
-    folder = find_checkpoint("model.checkpoint", checkpoint, revision, ["config.json"])
-    return RawConfig.read(folder / "config.json"), folder
+    def find_weights(self, *files: str, optional: Sequence[str] = ()) -> list[Path]:
+        """Its safetensors file or shards, in a folder with the config and the other files.
 
-
-def find_weight_files(
-    key: str, checkpoint: str | os.PathLike, revision: str | None, optional: Sequence[str]
-) -> tuple[Path, list[Path]]:
-    """The folder, with whichever it has of `optional`, and its safetensors file or shards."""
-    folder = find_checkpoint(key, checkpoint, revision, ["config.json"], optional=[WEIGHTS, SHARD_INDEX, *optional])
-    names = [WEIGHTS]
-    if not (folder / WEIGHTS).is_file() and (folder / SHARD_INDEX).is_file():
-        shards = read_json(folder / SHARD_INDEX).get("weight_map")
-        if not shards or not isinstance(shards, dict) or not all(map(is_file_name, shards.values())):
-            raise CheckpointError(f"{folder / SHARD_INDEX} does not map tensors to files beside it. Download it again.")
-        names = sorted(set(shards.values()))
-    if not all((folder / name).is_file() for name in names):
-        remedy = "convert its weights to safetensors if they are in another format"
-        folder = find_checkpoint(key, checkpoint, revision, names, remedy, optional)
-    return folder, [folder / name for name in names]
+        Where the config names its weights, as `transformers_weights`, no others are fetched or read.
+        """
+        raw, remedy = self.config(), "convert its weights to safetensors if they are in another format"
+        named = raw.get("transformers_weights")
+        if named is not None and not is_file_name(named):
+            raise raw.fault("transformers_weights", "the name of a file beside it")
+        entries = [WEIGHTS, SHARD_INDEX] if named is None else [named]
+        folder = self.find(CONFIG, *files, optional=[*entries, *optional])
+        names = entries = [next((name for name in entries if (folder / name).is_file()), entries[0])]
+        if (index := folder / entries[0]).suffix == ".json" and index.is_file():
+            shards = read_json(index).get("weight_map")
+            if not shards or not isinstance(shards, dict) or not all(map(is_file_name, shards.values())):
+                raise CheckpointError(f"{index} does not map tensors to files beside it. Download it again.")
+            names = sorted(set(shards.values()))
+        if not all((folder / name).is_file() for name in names):
+            folder = self.find(*dict.fromkeys([*entries, *names]), CONFIG, *files, optional=optional, remedy=remedy)
+        return [folder / name for name in names]
 
 
 def is_file_name(name: object) -> bool:
     return isinstance(name, str) and bool(name) and Path(name).name == name
-
-
-def _cached(hub_id: str, revision: str | None, files: Sequence[str], optional: Sequence[str]) -> Path | None:
-    """The hub's cache, if it has all the files, so that a restart never waits for a network."""
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        found = try_to_load_from_cache(hub_id, files[0], revision=None if revision is None else str(revision))
-    except (OSError, ValueError):  # downloading says what is wrong
-        return None
-    if not isinstance(found, str):
-        return None
-    folder = Path(found).parents[len(Path(files[0]).parts) - 1]
-    whole = all((folder / name).is_file() for name in files)
-    # Optional files come in one download, so with weights here the rest are not on the hub.
-    asked = all((folder / name).is_file() for name in optional) or any(folder.glob("*.safetensors"))
-    return folder if whole and asked else None
-
-
-def _download(key: str, hub_id: str, revision: str | None, files: Sequence[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        pinned = None if revision is None else str(revision)
-        return Path(snapshot_download(hub_id, revision=pinned, allow_patterns=list(files)))
-    except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
-        reason = first_line(error).rstrip(".")
-        raise CheckpointUnavailableError(
-            f"'{hub_id}' is no folder and could not be fetched from the Hugging Face hub ({reason}). "
-            f"Check the name, the network and `hf auth login`, or run `hf download {hub_id} --local-dir DIR` "
-            f"elsewhere and set {key}=DIR."
-        ) from error

@@ -35,9 +35,16 @@ class RawConfig:
     def get(self, key: str, default: Any = None) -> Any:
         return self._values[key] if key in self else default
 
+    def is_null(self, key: str) -> bool:
+        """For the few keys where upstream takes null otherwise than a key that is left out."""
+        return key in self._values and key not in self
+
     def with_defaults(self, **defaults: Any) -> "RawConfig":
-        given = {key: value for key, value in self._values.items() if value is not None}
-        return RawConfig(defaults | given, self.origin, self._path)
+        """For keys that are left out or null. But `num_key_value_heads: null` means one for each head."""
+        if self.is_null("num_key_value_heads"):
+            defaults["num_key_value_heads"] = self.get("num_attention_heads", defaults.get("num_attention_heads"))
+        missing = {key: value for key, value in defaults.items() if key not in self}
+        return RawConfig({**self._values, **missing}, self.origin, self._path)
 
     def fault(self, key: str, wanted: str) -> CheckpointError:
         found = brief(self._values[key]) if key in self._values else "missing"
@@ -51,9 +58,10 @@ class RawConfig:
             raise self.fault(key, repr(value))
 
     def section(self, key: str) -> "RawConfig":
-        if not isinstance(self.get(key), Mapping):
+        """One that is left out is empty."""
+        if not isinstance(self.get(key, {}), Mapping):
             raise self.fault(key, "a mapping")
-        return RawConfig(self._values[key], self.origin, f"{self._path}{key}.")
+        return RawConfig(self.get(key, {}), self.origin, f"{self._path}{key}.")
 
     def size(self, key: str, at_least: int = 1) -> int:
         if type(self.get(key)) is not int or self._values[key] < at_least:

@@ -12,7 +12,7 @@ from typing import Protocol
 import torch
 from safetensors import SafetensorError, safe_open
 
-from ..errors import CheckpointError, InputError, brief
+from ..errors import CheckpointError
 from ..kernels.operands import Linear, Norm
 
 Shapes = dict[str, tuple[int, ...]]
@@ -33,19 +33,36 @@ class WeightSource(Protocol):
 
 
 class FileWeights:
-    """Files that hold exactly `shapes`, and perhaps tensors that match `unused`. Only their headers are read here."""
+    """Files that hold exactly `shapes`, and perhaps tensors that match `unused`. Only their headers are read here.
+
+    Of two `tied` tensors they may hold either, or both. With a `prefix`, only the tensors under it are seen.
+    """
 
     def __init__(
-        self, paths: Sequence[Path], shapes: Shapes, unused: str, described_by: str = "its config.json"
+        self,
+        paths: Sequence[Path],
+        shapes: Shapes,
+        unused: str = "(?!)",
+        described_by: str = "its config.json",
+        *,
+        tied: Sequence[str] = (),
+        prefix: str = "",
     ) -> None:
-        self._paths, self.shapes = paths, shapes
-        self._homes: dict[str, Path] = {}
+        self._paths = paths
+        self._homes: dict[str, tuple[Path, str]] = {}  # the file, and the name in it
         found = {}
         for path in paths:
             with _open(path) as file:
-                for name in file.keys():  # noqa: SIM118 (it is no mapping)
-                    part = file.get_slice(name)
-                    found[name], self._homes[name] = (tuple(part.get_shape()), part.get_dtype()), path
+                for stored in file.keys():  # noqa: SIM118 (it is no mapping)
+                    if stored.startswith(prefix):
+                        name, part = stored.removeprefix(prefix), file.get_slice(stored)
+                        found[name], self._homes[name] = (tuple(part.get_shape()), part.get_dtype()), (path, stored)
+        if tied and tied[1] in found:
+            if tied[0] in found:
+                shapes = shapes | {tied[1]: shapes[tied[0]]}
+            else:
+                found[tied[0]], self._homes[tied[0]] = found.pop(tied[1]), self._homes[tied[1]]
+        self.shapes = shapes
         self.unused = sorted(found.keys() - shapes.keys())
         faults = [f"{name} is missing" for name in shapes if name not in found]
         for name, (shape, dtype) in found.items():
@@ -63,8 +80,9 @@ class FileWeights:
             )
 
     def fill(self, name: str, target: torch.Tensor) -> None:
-        with _open(self._homes[name]) as file:
-            target.copy_(file.get_tensor(name))
+        path, stored = self._homes[name]
+        with _open(path) as file:
+            target.copy_(file.get_tensor(stored))
 
     def fingerprint(self) -> str:
         """Of evenly spaced samples, since hashing gigabytes would take longer than loading them."""
@@ -78,9 +96,20 @@ class FileWeights:
         return digest.hexdigest()[:12]
 
 
-def shapes_in(path: Path) -> Shapes:
-    with _open(path) as file:
-        return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118 (it is no mapping)
+class FoundShapes:
+    """A file's shapes, for a checkpoint with no config."""
+
+    def __init__(self, path: Path) -> None:
+        self.origin = str(path)
+        with _open(path) as file:
+            self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+
+    def __call__(self, name: str, axes: int) -> tuple[int, ...]:
+        if len(self.shapes.get(name, ())) != axes:
+            raise CheckpointError(
+                f"{self.origin} has no tensor {name} with {axes} axes. Check that it is this model's."
+            )
+        return self.shapes[name]
 
 
 def _open(path: Path) -> safe_open:
@@ -127,13 +156,6 @@ class WeightNormed:
         target.copy_(direction * (reader.read(f"{name}_g") / direction.norm(dim=(1, 2), keepdim=True)))
 
 
-def is_int8(quantize: str | None) -> bool:
-    """Checks a model's `quantize`."""
-    if quantize not in (None, "none", "int8"):
-        raise InputError(f"model.quantize is {brief(quantize)}. Choose int8, or null for the checkpoint's own weights.")
-    return quantize == "int8"
-
-
 @dataclass(frozen=True)
 class WeightReader:
     """Brings a source's tensors to a device and a dtype, and with `int8` rounds each projection.
@@ -158,6 +180,11 @@ class WeightReader:
         for name, part in zip(names, joined.split(lengths), strict=True):
             self.source.fill(name, part)
         return joined
+
+    def tied(self, name: str, other: torch.Tensor) -> torch.Tensor:
+        """`other`, unless the source has other values as `name`. Then those are used, as in `transformers`."""
+        own = self.read(name) if name in self.source.shapes else other
+        return other if own is other or torch.equal(own, other) else own
 
     def exact(self, name: str) -> torch.Tensor:
         """In float32, for tensors that are combined before they are rounded."""

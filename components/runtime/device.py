@@ -3,10 +3,12 @@
 import re
 import shutil
 from pathlib import Path
+from typing import Literal
 
 import torch
 
-from ..errors import InputError, brief, check_choice
+from ..errors import InputError, brief
+from ..validation import validate
 
 DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
 MEGABYTE, GIGABYTE = 1e6, 1e9
@@ -53,8 +55,7 @@ def checked_dtype(key: str, dtype: str | torch.dtype) -> str:
     name = dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype
     if name in ("float16", "fp16"):
         raise InputError(f"{key} is {name!r}, in which these models overflow. Choose bfloat16 or float32.")
-    check_choice(key, name, ["auto", *DTYPES])
-    return name
+    return validate(key, name, Literal["auto", "bfloat16", "bf16", "float32", "fp32"])
 
 
 def choose_dtype(name: str, device: torch.device) -> tuple[torch.dtype, list[str]]:

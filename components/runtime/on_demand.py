@@ -1,32 +1,33 @@
-"""A model that only some requests need."""
+"""Models that only some requests need."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Any
 
 import torch
 
 from .streams import CudaStream
 
-ModelT = TypeVar("ModelT")
 
+class OnDemand:
+    """Each loads with its first use and stays. They run in their caller's thread, one at a time, on one stream."""
 
-class OnDemand(Generic[ModelT]):
-    """It loads with its first use and stays. It runs in its caller's thread, one at a time, on a stream of its own."""
-
-    def __init__(self, device: torch.device, load: Callable[[], ModelT]) -> None:
-        self._device, self._load, self._lock = device, load, threading.Lock()
-        self.loaded: tuple[CudaStream, ModelT] | None = None
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.loaded: dict[Callable, Any] = {}  # by what loads them
+        self._stream: CudaStream | None = None
+        self._lock = threading.Lock()
 
     @contextmanager
-    def use(self) -> Iterator[ModelT]:
+    def use(self, load: Callable[[torch.device], Any]) -> Iterator[Any]:
         with self._lock:
-            stream = CudaStream(self._device) if self.loaded is None else self.loaded[0]
-            with stream.active():
-                self.loaded = self.loaded or (stream, self._load())
-                yield self.loaded[1]
+            self._stream = self._stream or CudaStream(self.device)
+            with self._stream.active():
+                if load not in self.loaded:
+                    self.loaded[load] = load(self.device)
+                yield self.loaded[load]
 
     def release(self) -> None:
         with self._lock:
-            self.loaded = None
+            self.loaded, self._stream = {}, None

@@ -6,13 +6,19 @@ size moves no state.
 
 import enum
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from .streams import upload
+from ..validation import between
+from .streams import scatter, upload
 
 MAX_ROWS = 256
+
+Rows = Annotated[int, between(1, MAX_ROWS)]
 
 
 class Halt(enum.IntFlag):
@@ -27,28 +33,33 @@ class Halt(enum.IntFlag):
 class RowState:
     """What the generation loop and the sampler know of each slot. Fields are int64 `[slots]`."""
 
-    def __init__(self, slots: int, codebooks: int, device: torch.device) -> None:
+    def __init__(self, slots: int, outputs: int, device: torch.device) -> None:
         self.slots = slots
-        # One tensor, so that the host reads a frame's outcome with one copy.
-        self.report = torch.zeros(2 + codebooks, slots, dtype=torch.int64, device=device)
-        self.halt, self.frames = self.report[:2]
-        self.codes = self.report[2:]  # [codebooks, slots]: the newest step's draws, and what else it reports
-        self.position, self.min_frames, self.max_frames, self.noise_key = torch.zeros(
-            4, slots, dtype=torch.int64, device=device
-        )
+        self._table = torch.zeros(6 + outputs, slots, dtype=torch.int64, device=device)
+        self.position, self.min_frames, self.max_frames, self.noise_key, self.halt, self.frames = self._table[:6]
+        self.codes = self._table[6:]  # [outputs, slots]: the newest step's draws, and what else it reports
+        self.report = self._table[4:]  # one tensor, so that the host reads a step's outcome with one copy
         self.halt.fill_(Halt.LIMIT)
 
-    def start(self, slot: int, *, position: int, min_frames: int, max_frames: int, noise_key: int) -> None:
-        # `fill_` is queued like a kernel, where assigning a number would wait for the device.
-        self.report[:2, slot].fill_(0)
-        self.position[slot].fill_(position)
-        self.min_frames[slot].fill_(min_frames)
-        self.limit(slot, max_frames)
-        self.noise_key[slot].fill_(noise_key)
+    def start(
+        self,
+        slots: Sequence[int],
+        *,
+        position: ArrayLike,
+        min_frames: ArrayLike,
+        max_frames: ArrayLike,
+        noise_key: ArrayLike,
+        codes: ArrayLike = 0,
+    ) -> None:
+        """Each value is one for all of `slots`, or one for each."""
+        values = np.zeros((len(slots), len(self._table)), np.int64)
+        values[:, 0], values[:, 1], values[:, 2], values[:, 3] = position, min_frames, max_frames, noise_key
+        values[:, 6:] = codes
+        scatter(self._table, slots, values)
 
     def limit(self, slot: int, max_frames: int) -> None:
         """It must be above the frames that the slot has."""
-        self.max_frames[slot].fill_(max_frames)
+        self.max_frames[slot].fill_(max_frames)  # queued like a kernel, where assigning a number would wait
 
     def stop(self, slot: int) -> None:
         self.halt[slot].fill_(int(Halt.LIMIT))
@@ -72,37 +83,57 @@ class RowState:
         self.halt |= self.frames >= self.max_frames  # true is Halt.LIMIT
 
 
+@dataclass
 class Batch:
-    """The tokens of one pass: row `i` of the batch adds `count[i]` tokens to slot `slots[i]`, from position `start[i]`.
+    """The tokens of one pass: row `i` adds `count[i]` tokens to the cache of `slots[i]`, from position `start[i]`.
 
-    Slots are distinct. Tokens past a row's count are padding and change no state. RoPE counts from `rope_start`, if a
-    model's differs from the place in the cache.
+    Slots are distinct. Tokens past a row's count are padding and change no state.
     """
 
-    def __init__(
-        self, slots: torch.Tensor, start: torch.Tensor, count: torch.Tensor, rope_start: torch.Tensor | None = None
-    ) -> None:
-        self.slots, self.start, self.count, self.rope_start = slots, start, count, rope_start
+    slots: torch.Tensor
+    start: torch.Tensor
+    count: torch.Tensor
+    rope_start: torch.Tensor | None = None  # where RoPE counts from, if not from the place in the cache
+    packing: "Packing | None" = None
 
     def at(self, position: int, tokens: int = 1) -> "Batch":
         """The same slots at a fixed place, for a depth stack's cache. That is scratch, so no row is padding there."""
         return Batch(self.slots, torch.full_like(self.slots, position), torch.full_like(self.slots, tokens))
+
+    def positions(self, steps: int) -> torch.Tensor:
+        """Of each token of activations with this many `steps`. Padding takes 0, which any table of positions has."""
+        if self.packing is not None:
+            return self.packing.positions[None]
+        offsets = torch.arange(steps, device=self.start.device)
+        return (self.start[:, None] + offsets) * (offsets < self.count[:, None])
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The rows' tokens lie one after another, so that activations are `[1, tokens, width]`."""
+
+    offsets: torch.Tensor  # [rows]: where each row's begin
+    positions: torch.Tensor  # [tokens]
+    longest: int  # no row has more
 
 
 class HostBatch(Batch):
     """A batch that the host fills in between replays. It begins as all padding."""
 
     def __init__(self, rows: int, device: torch.device) -> None:
-        self._table = torch.zeros(3, rows, dtype=torch.int64, device=device)
-        super().__init__(*self._table)
+        self._table = torch.zeros(4, rows, dtype=torch.int64, device=device)
+        slots, start, count, self.offsets = self._table  # the last is for a `Packing`
+        super().__init__(slots, start, count)
         self.assign({})
 
     def assign(self, ranges: Mapping[int, tuple[int, int]]) -> None:
         """Give the first rows these `slot: (start, count)`, and pad the batch with other slots."""
         rows = len(self.slots)
-        table = [(slot, start, count) for slot, (start, count) in ranges.items()]
-        table += [(slot, 0, 0) for slot in range(rows) if slot not in ranges]
-        upload(self._table, np.array(table[:rows], dtype=np.int64).T.copy())
+        table = [(slot, start, count, 0) for slot, (start, count) in ranges.items()]
+        table += [(slot, 0, 0, 0) for slot in range(rows) if slot not in ranges]
+        values = np.array(table[:rows], dtype=np.int64).T.copy()
+        values[3] = values[2].cumsum() - values[2]
+        upload(self._table, values)
 
 
 def buckets(smallest: int, largest: int) -> list[int]:

@@ -2,11 +2,12 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 # cuBLAS keeps a workspace for every stream it has seen, so a finished stream hands its stream on.
 _idle_streams: dict[tuple[torch.device, bool], list[torch.cuda.Stream]] = defaultdict(list)
@@ -83,6 +84,16 @@ def _without_tf32() -> Iterator[None]:
 def upload(target: torch.Tensor, values: np.ndarray) -> None:
     """Queue a small copy to the device. CUDA stages unpinned memory at once, so `values` may be reused."""
     target.copy_(torch.from_numpy(values), non_blocking=True)
+
+
+def to_device(values: ArrayLike, device: torch.device, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    """As `upload`, into a new tensor."""
+    return torch.tensor(np.asarray(values), dtype=dtype, device="cpu").to(device, non_blocking=True)
+
+
+def scatter(table: torch.Tensor, slots: Iterable[int], values: ArrayLike) -> None:
+    """Queue `values`, `[slots, fields]`, into those columns of `table`, `[fields, all slots]`."""
+    table.index_copy_(1, to_device(list(slots), table.device), to_device(values, table.device, table.dtype).T)
 
 
 class Readback:

@@ -30,7 +30,7 @@ def _adjustment(sampler: Sampler) -> tuple[object, dict[str, Any]] | None:
     """What a capture freezes of a sampler: its code, and the values that are not device tensors."""
     if type(sampler).adjust is Sampler.adjust:
         return None
-    built_in = {*sampler._head_keys, *Sampler.__dataclass_fields__}
+    built_in = {*sampler.head_keys, *Sampler.__dataclass_fields__}
     return type(sampler).adjust, {key: value for key, value in vars(sampler).items() if key not in built_in}
 
 

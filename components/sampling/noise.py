@@ -3,13 +3,19 @@
 The four pick one output of a SplitMix64 sequence, so a draw depends on no generator, policy, warm-up or neighbour.
 """
 
+from typing import Annotated
+
 import torch
+
+from ..validation import between
 
 INCREMENT = 0x9E3779B97F4A7C15
 MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 FRAME_SHIFT, CODEBOOK_SHIFT = 32, 24  # an output's index is frame, codebook and token id, side by side
 UNIFORM_BITS = 23  # with a half added they still fit a float32, so the uniform is never 0 or 1
-MAX_SEED, MAX_VOCABULARY = 2**64 - 1, 2**CODEBOOK_SHIFT
+MAX_VOCABULARY = 2**CODEBOOK_SHIFT
+
+Vocabulary = Annotated[int, between(1, MAX_VOCABULARY)]
 
 
 def noise_key(seed: int) -> int:

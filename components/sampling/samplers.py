@@ -2,40 +2,39 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-import torch
+from ..errors import InputError, brief, unknown_choice
+from ..validation import Count, Positive, between, part, validate
 
-from ..errors import InputError, brief, check_choice, check_integer, check_number
+if TYPE_CHECKING:  # requests hold samplers, and the command reads their declarations before it imports torch
+    import torch
 
 DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
+MAX_SEED = 2**64 - 1
 OTHER_HEADS = ("depth", "action")
+
+
+Seed = Annotated[int, between(0, MAX_SEED)]
+Temperature = Annotated[float, between(0, 100)]
+Nucleus = Annotated[float, between(1e-6, 1)]
+Penalty = Annotated[float, between(0.01, 100)]
 
 
 @dataclass(frozen=True)
 class SamplingValues:
     """How one head draws."""
 
-    temperature: float = 1.0  # 0 is greedy
-    top_k: int = 0  # 0 keeps all
-    top_p: float = 1.0
-    repetition_penalty: float = 1.0
-    penalty_window: int | None = None  # frames; None is all
+    temperature: Temperature = 1.0  # 0 is greedy
+    top_k: Count = 0  # 0 keeps all
+    top_p: Nucleus = 1.0
+    repetition_penalty: Penalty = 1.0
+    penalty_window: Positive | None = None  # frames; None is all
 
 
-def check_sampling_value(key: str, value: object) -> None:
+def validate_sampling_value(key: str, value: object) -> Any:
     """`key` ends in a field of `SamplingValues`."""
-    match key.rpartition(".")[2]:
-        case "temperature":
-            check_number(key, value, 0, 100)
-        case "top_k":
-            check_integer(key, value, 0)
-        case "top_p":
-            check_number(key, value, 1e-6, 1)
-        case "repetition_penalty":
-            check_number(key, value, 0.01, 100)
-        case "penalty_window":
-            check_integer(key, value, 1)
+    return validate(key, value, SamplingValues.__annotations__[key.rpartition(".")[2]])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +45,7 @@ class Sampler:
     """
 
     name: ClassVar[str]
-    _head_keys: ClassVar[tuple[str, ...]] = ()
+    head_keys: ClassVar[tuple[str, ...]] = ()
 
     repetition_penalty: float | None = None
     penalty_window: int | None = None
@@ -55,19 +54,20 @@ class Sampler:
 
     def __post_init__(self) -> None:
         for key, value in self._first_head().items():
-            check_sampling_value(f"sampler.{key}", value)
+            validate_sampling_value(f"sampler.{key}", value)
         for head in OTHER_HEADS:
             values = getattr(self, head)
             if not isinstance(values, Mapping):
                 raise InputError(f"sampler.{head} is {brief(values)}. Set its keys, as in sampler.{head}.top_k=20.")
             for key in values:
-                if not self._head_keys:
+                if not self.head_keys:
                     raise InputError(f"sampler={self.name} takes no sampler.{head}.{key}. Use sampler=top_k or top_p.")
-                check_choice(f"A key of sampler.{head}", key, self._head_keys)
+                if key not in self.head_keys:
+                    raise unknown_choice(f"A key of sampler.{head}", key, self.head_keys)
             for key, value in _given(values).items():
-                check_sampling_value(f"sampler.{head}.{key}", value)
+                validate_sampling_value(f"sampler.{head}.{key}", value)
 
-    def adjust(self, logits: torch.Tensor) -> torch.Tensor:
+    def adjust(self, logits: "torch.Tensor") -> "torch.Tensor":
         """For a subclass: change float32 `[rows, vocabulary]` before each draw. It is captured with the step."""
         return logits
 
@@ -79,10 +79,13 @@ class Sampler:
         return replace(self._defaults(own), **_given(getattr(self, head)))
 
     def _first_head(self) -> dict:
-        return _given({key: getattr(self, key) for key in (*self._head_keys, "repetition_penalty", "penalty_window")})
+        return _given({key: getattr(self, key) for key in (*self.head_keys, "repetition_penalty", "penalty_window")})
 
     def _defaults(self, own: SamplingValues) -> SamplingValues:
         raise NotImplementedError
+
+
+SamplerOption = Annotated[Sampler, part("first_values", "stepgraph.TopK()")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +103,7 @@ class TopK(Sampler):
     """Temperature, then the `top_k` likeliest codes and any that tie with the last of them."""
 
     name = "top_k"
-    _head_keys: ClassVar[tuple[str, ...]] = ("temperature", "top_k")
+    head_keys: ClassVar[tuple[str, ...]] = ("temperature", "top_k")
 
     temperature: float | None = None
     top_k: int | None = None
@@ -114,7 +117,7 @@ class TopP(TopK):
     """As `TopK`, then the smallest set of those codes whose probability reaches `top_p`."""
 
     name = "top_p"
-    _head_keys = ("temperature", "top_k", "top_p")
+    head_keys = ("temperature", "top_k", "top_p")
 
     top_p: float | None = None
 

@@ -1,13 +1,13 @@
 """Sampling values as device tensors, so that changing one never recaptures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from ..runtime.rows import RowState
-from ..runtime.streams import upload
+from ..runtime.streams import scatter, to_device
 from .samplers import SamplingValues
 
 NEVER = -(2**32)  # as a frame number, outside every penalty window
@@ -24,8 +24,10 @@ class HeadState:
     def __init__(
         self, slots: int, device: torch.device, penalized_vocabulary: int | None = None, most_frames: int | None = None
     ) -> None:
-        self.temperature, self.top_p, self.penalty = torch.ones(3, slots, dtype=torch.float32, device=device)
-        self.top_k, self.penalty_window = torch.zeros(2, slots, dtype=torch.int64, device=device)
+        self._floats = torch.ones(3, slots, dtype=torch.float32, device=device)
+        self._integers = torch.zeros(2, slots, dtype=torch.int64, device=device)
+        self.temperature, self.top_p, self.penalty = self._floats
+        self.top_k, self.penalty_window = self._integers
         # [slots, vocabulary]: the frame in which each id was last drawn or, with a history, its count in the window.
         self.tally = None
         self.history = None  # [slots, frames]: the ids drawn
@@ -35,26 +37,31 @@ class HeadState:
         if penalized_vocabulary is not None:
             self.tally = torch.full((slots, penalized_vocabulary), self._blank, dtype=torch.int64, device=device)
 
-    def steer(self, slot: int, values: SamplingValues) -> None:
-        """Change how a running slot draws. Its penalty stays."""
-        self.temperature[slot].fill_(float(values.temperature))
-        self.top_k[slot].fill_(int(values.top_k))
-        self.top_p[slot].fill_(float(values.top_p))
+    def set(self, values: Mapping[int, SamplingValues]) -> None:
+        """Change how these slots draw. What they have drawn still counts."""
+        each = values.values()
+        scatter(self._floats, values, [(v.temperature, v.top_p, v.repetition_penalty) for v in each])
+        scatter(self._integers, values, [(v.top_k, v.penalty_window or ALL_FRAMES) for v in each])
 
-    def start(self, slot: int, values: SamplingValues) -> None:
-        self.steer(slot, values)
+    def start(self, values: Mapping[int, SamplingValues]) -> None:
+        self.set(values)
         if self.tally is not None:
-            self.penalty[slot].fill_(float(values.repetition_penalty))
-            self.penalty_window[slot].fill_(int(values.penalty_window or ALL_FRAMES))
-            self.tally[slot].fill_(self._blank)
+            self.tally.index_fill_(0, to_device(list(values), self.tally.device), self._blank)
 
     def count_as_drawn(self, slot: int, prompt: np.ndarray) -> None:
         """After `start`: penalise a prompt's ids too, as if they were the frames before the first."""
         assert self.tally is not None
         ids, from_end = np.unique(prompt[::-1], return_index=True)
-        table = self.tally.new_empty(2, len(ids))
-        upload(table, np.stack([ids, -1 - from_end]).astype(np.int64))
+        table = to_device(np.stack([ids, -1 - from_end]), self.tally.device)
         self.tally[slot].index_copy_(0, table[0], table[1])
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """One request's values of a `GuidanceState`."""
+
+    weights: Sequence[float] = ()  # of each branch but the main one
+    filter_k: int = 0
 
 
 class GuidanceState:
@@ -68,12 +75,12 @@ class GuidanceState:
         self.weights = torch.zeros(others, slots, dtype=torch.float32, device=device)
         self.filter_k = torch.zeros(slots, dtype=torch.int64, device=device) if picks_candidates else None
 
-    def set(self, slot: int, weights: Sequence[float], filter_k: int = 0) -> None:
-        """Branches beyond `weights` have no effect."""
-        for branch, target in enumerate(self.weights):
-            target[slot].fill_(float(weights[branch]) if branch < len(weights) else 0.0)
+    def set(self, guidance: Mapping[int, Guidance]) -> None:
+        """By slot. Branches beyond a slot's weights have no effect."""
+        others = len(self.weights)
+        scatter(self.weights, guidance, [(*each.weights, *[0] * others)[:others] for each in guidance.values()])
         if self.filter_k is not None:
-            self.filter_k[slot].fill_(int(filter_k))
+            scatter(self.filter_k[None], guidance, [[each.filter_k] for each in guidance.values()])
 
 
 @dataclass(frozen=True)

@@ -5,33 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..errors import InputError, brief, check_integer, check_part
+from ..errors import InputError, brief
 from ..graph.function_runner import GraphRunner
-from ..kernels.base import KernelChoice
-from ..kernels.choice import standalone_kernels
-from ..runtime.rows import MAX_ROWS, Halt, HostBatch, RowState
+from ..kernels.choice import KernelsOption, standalone_kernels
+from ..runtime.rows import Halt, HostBatch, Rows, RowState
+from ..validation import validated
 from .adjusting import check_same_adjustment, with_adjustment
-from .noise import MAX_SEED, MAX_VOCABULARY, noise_key
-from .samplers import Sampler, SamplingValues
+from .noise import Vocabulary, noise_key
+from .samplers import SamplerOption, SamplingValues, Seed
 from .state import ALL_FRAMES, HeadState, Sample
 
 
 class TokenSampler:
     """Logits `[rows, vocabulary]` to ids `[rows]`, in one replay. A value that the sampler leaves out has no effect."""
 
+    @validated()
     def __init__(
         self,
-        sampler: Sampler,
+        sampler: SamplerOption,
         *,
-        vocabulary: int,
-        rows: int = 1,
-        seed: int = 0,
+        vocabulary: Vocabulary,
+        rows: Rows = 1,
+        seed: Seed = 0,
         device: str | torch.device = "auto",
-        kernels: KernelChoice | None = None,
+        kernels: KernelsOption | None = None,
     ) -> None:
-        check_part("sampler", sampler or "nothing", "first_values", "stepgraph.TopK()")
-        check_integer("vocabulary", vocabulary, 1, MAX_VOCABULARY)
-        check_integer("rows", rows, 1, MAX_ROWS)
         chosen, device = standalone_kernels(kernels, device, torch.float32)
         self.kernels, self._kernels, self._sampler = chosen.name, with_adjustment(chosen, sampler), sampler
         self._rows, self._batch = RowState(rows, 1, device), HostBatch(rows, device)
@@ -41,21 +39,22 @@ class TokenSampler:
         self.reset(seed=seed)
 
     @torch.inference_mode()
-    def reset(self, *, seed: int = 0, sampler: Sampler | None = None, prompt: Sequence[Sequence[int]] = ()) -> None:
+    @validated()
+    def reset(
+        self, *, seed: Seed = 0, sampler: SamplerOption | None = None, prompt: Sequence[Sequence[int]] = ()
+    ) -> None:
         """Start anew, with no new capture. Row `i` draws from `seed + i`, and penalises the ids of `prompt[i]` too."""
         rows, _, vocabulary = self._logits.shape
-        check_integer("seed", seed, 0, MAX_SEED)
-        check_part("sampler", sampler, "first_values", "stepgraph.TopK()")
         check_same_adjustment(sampler or self._sampler, self._sampler)
         prompts = [np.array(ids.tolist() if torch.is_tensor(ids) else ids) for ids in prompt]
         if len(prompts) not in (0, rows) or not all(_are_ids(ids, vocabulary) for ids in prompts):
             raise InputError(f"prompt is {brief(prompt)}. Give {rows} list(s) of ids from 0 to {vocabulary - 1}.")
         self._sampler = sampler or self._sampler
-        for row in range(rows):
-            self._rows.start(row, position=0, min_frames=0, max_frames=ALL_FRAMES, noise_key=noise_key(seed + row))
-            self._draw.head.start(row, self._sampler.first_values(SamplingValues()))
-            if prompts:
-                self._draw.head.count_as_drawn(row, prompts[row])
+        slots, keys = range(rows), [noise_key(seed + row) for row in range(rows)]
+        self._rows.start(slots, position=0, min_frames=0, max_frames=ALL_FRAMES, noise_key=keys)
+        self._draw.head.start(dict.fromkeys(slots, self._sampler.first_values(SamplingValues())))
+        for row, ids in enumerate(prompts):
+            self._draw.head.count_as_drawn(row, ids)
 
     def __call__(self, logits: torch.Tensor) -> torch.Tensor:
         rows, _, vocabulary = self._logits.shape

@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import InputError, brief, check_text
+from ..errors import InputError, brief
 from ..loading.text_file import read_text_file
+from ..validation import Text, validate
 
 WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]]  # a JSON file, or what it would hold
 FORM = 'a list such as [{"text": "Hello", "start": 0.0, "end": 0.4}], in seconds'
@@ -39,7 +40,7 @@ def read_word_timings(key: str, timings: WordTimings, seconds: float) -> list[Ti
         text, start, end = fields.get("text", fields.get("word")), fields.get("start"), fields.get("end")
         if not (isinstance(text, str) and 0 < len(text.strip()) <= LONGEST_WORD and _is_time(start) and _is_time(end)):
             raise InputError(f"{name} is {brief(entry)}. Give {FORM}.")
-        check_text(name, text)
+        validate(name, text, Text)
         word = TimedWord(text.strip(), float(start), float(end))  # type: ignore[arg-type]
         if not (words[-1].start if words else 0) <= word.start <= word.end <= seconds + OVERHANG_SECONDS:
             raise InputError(

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import check_flag, first_line
+from ..errors import first_line
+from ..validation import validated
 from .metrics import METRIC_KEYS
 from .run_folder import AUDIO, FRAME_TIMES, TEXT
 
@@ -32,8 +33,8 @@ def _column_of(key: str) -> str:
 
 
 class WandbTracker:
+    @validated("logger.")
     def __init__(self, *, project: str = "stepgraph", entity: str | None = None, upload_content: bool = True) -> None:
-        check_flag("logger.upload_content", upload_content)
         self.project, self.entity, self.upload_content = project, entity, upload_content
 
     def log(self, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> str:
@@ -112,8 +113,10 @@ class WandbTracker:
 def _content(folder: Path) -> dict[str, Any]:
     import wandb
 
-    if not (folder / AUDIO).is_file():
+    if (folder / TEXT).is_file():
         return {"text": wandb.Html(f"<pre>{html.escape((folder / TEXT).read_text(encoding='utf-8'))}</pre>")}
+    if not (folder / AUDIO).is_file():
+        return {}
     if (folder / AUDIO).stat().st_size > MOST_AUDIO_BYTES:
         log.warning("The sound is over %d MB, so W&B gets only the figures.", MOST_AUDIO_BYTES // 10**6)
         return {}

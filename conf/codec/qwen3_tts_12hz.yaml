@@ -7,45 +7,4 @@ chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up 
 # The shapes that random weights take when the model comes with no files.
 dummy:
   model_type: qwen3_tts_tokenizer_12hz
-  output_sample_rate: 24000
-  decoder_config:
-    num_quantizers: 16
-    codebook_size: 2048
-    codebook_dim: 512
-    latent_dim: 1024
-    num_hidden_layers: 8
-    hidden_size: 512
-    intermediate_size: 1024
-    num_attention_heads: 16
-    num_key_value_heads: 16
-    head_dim: 64
-    hidden_act: silu
-    rms_norm_eps: 1.0e-5
-    rope_theta: 10000
-    sliding_window: 72
-    upsampling_ratios: [2, 2]
-    decoder_dim: 1536
-    upsample_rates: [8, 5, 4, 3]
-  encoder_config:
-    sampling_rate: 24000
-    num_filters: 64
-    kernel_size: 7
-    residual_kernel_size: 3
-    last_kernel_size: 3
-    num_residual_layers: 1
-    dilation_growth_rate: 2
-    compress: 2
-    upsampling_ratios: [8, 6, 5, 4]
-    num_hidden_layers: 8
-    hidden_size: 512
-    intermediate_size: 2048
-    num_attention_heads: 8
-    num_key_value_heads: 8
-    head_dim: 64
-    hidden_act: gelu
-    norm_eps: 1.0e-5
-    rope_theta: 10000
-    num_quantizers: 32
-    num_semantic_quantizers: 1
-    codebook_size: 2048
-    vector_quantization_hidden_dimension: 256
+  decoder_config: {codebook_dim: 512, hidden_size: 512, intermediate_size: 1024, head_dim: 64}

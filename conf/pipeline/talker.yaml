@@ -1,22 +1,26 @@
 # @package _global_
 defaults:
+  - /codec: qwen3_tts_12hz # before the model, which may bring another
   - /model: qwen3_tts_0.6b
-  - /codec: qwen3_tts_12hz
   - /output: sound
   - _self_
 
 pipeline:
   _target_: stepgraph.Talker
 
+demo: # what speaks if you name nothing, and the model can't be fetched
+  model: small_voice
+  codec: mimi
+
 input:
   text: null # with neither text nor a file, a demo sentence
   text_file: null
   language: auto # a name or an ISO code
   stream_text: null # true: one text token a frame; false: all text first; null: true for Base
-  speaker: null # CustomVoice: ryan, or else the checkpoint's first
+  speaker: null # CustomVoice: ryan, or else the checkpoint's first; CSM: a number
   instruct: null # the 1.7B CustomVoice: a style; VoiceDesign: the voice
-  voice: null # Base: a voice that task=voice saved
-  ref_audio: null # Base: a recording to clone
+  voice: null # Base, CSM: a voice that task=voice saved
+  ref_audio: null # Base, CSM: a recording to clone
   ref_text: null # what it says
   ref_text_file: null
   xvector_only: false # true: clone from the speaker embedding alone, with no transcript

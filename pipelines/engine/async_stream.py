@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any, Self
 
 from ...components.errors import InputError
+from ..request import Chunk, FinishReason, Phase
 from .live_text import LiveText
-from .phases import Phase
 from .request_state import RequestState
-from .sequence import Chunk, FinishReason
 from .stream import Stream
 
 
@@ -21,7 +20,8 @@ class AsyncStream:
     """
 
     def __init__(self, start: Callable[[], tuple[Stream, LiveText | None]]) -> None:
-        self._start, self._closed = start, False
+        self._start = start
+        self._closed = False
         self._stream: Stream | None = None
         self._changed = asyncio.Event()
         self._clean_ups: list[Callable[[], object]] = []
@@ -37,12 +37,12 @@ class AsyncStream:
         return () if self._stream is None else self._stream.phases
 
     @property
-    def _order(self) -> RequestState | None:
-        return None if self._stream is None else self._stream._order
+    def state(self) -> RequestState | None:
+        return None if self._stream is None else self._stream.state
 
     @property
-    def _prompt_positions(self) -> int:
-        return 0 if self._stream is None else self._stream._prompt_positions
+    def prompt_positions(self) -> int:
+        return 0 if self._stream is None else self._stream.prompt_positions
 
     def __aiter__(self) -> Self:
         return self
@@ -55,15 +55,15 @@ class AsyncStream:
                 await asyncio.sleep(0)  # a run of ready chunks must not hold the event loop
             while self._stream is not None and not self._closed:
                 self._changed.clear()
-                if chunk := self._stream._poll():
+                if chunk := self._stream.poll():
                     return chunk
-                if self._stream._order.cancelled:
+                if self._stream.state.cancelled:
                     break
                 await self._changed.wait()
         except BaseException:
-            self._close()
+            self.close()
             raise
-        self._close()
+        self.close()
         raise StopAsyncIteration
 
     def steer(self, **changes: Any) -> None:
@@ -73,40 +73,40 @@ class AsyncStream:
         self._stream.steer(**changes)
 
     async def aclose(self) -> None:
-        self._close()
+        self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._close()
+        self.close()
 
     def __del__(self) -> None:
-        self._close()
+        self.close()
 
     async def _begin(self) -> None:
         self._stream, text = await asyncio.to_thread(self._start)  # if we are cancelled, the dropped stream stops
-        loop, order = asyncio.get_running_loop(), self._stream._order
-        order.wake_reader = partial(_call_in, loop, self._changed.set)
+        loop, request = asyncio.get_running_loop(), self._stream.state
+        request.wake_reader = partial(_call_in, loop, self._changed.set)
         if text is not None and isinstance(text.source, AsyncIterable):
-            self._clean_ups.append(partial(_call_in, loop, loop.create_task(text.read(order)).cancel))
+            self._clean_ups.append(partial(_call_in, loop, loop.create_task(text.read(request)).cancel))
         elif text is not None:
-            text.read_in_thread(order)
+            text.read_in_thread(request)
         if reader := asyncio.current_task():  # it may be cancelled while it plays a chunk, outside `__anext__`
-            on_done = partial(_stop_if_cancelled, order, self._clean_ups)
+            on_done = partial(_stop_if_cancelled, request, self._clean_ups)
             reader.add_done_callback(on_done)
             self._clean_ups.append(partial(_call_in, loop, partial(reader.remove_done_callback, on_done)))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._closed = True
         if self._stream is not None:
             self._stream.close()
         _run_all(self._clean_ups)
 
 
-def _stop_if_cancelled(order: RequestState, clean_ups: list[Callable[[], object]], task: asyncio.Task) -> None:
+def _stop_if_cancelled(request: RequestState, clean_ups: list[Callable[[], object]], task: asyncio.Task) -> None:
     if task.cancelled():
-        order.cancel()
+        request.cancel()
         _run_all(clean_ups)
 
 

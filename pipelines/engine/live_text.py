@@ -1,4 +1,4 @@
-"""Text that is still being written. It is read apart from the loop, which never waits for it."""
+"""Text that is still being written. It is read apart from the engine, which never waits for it."""
 
 import asyncio
 import threading
@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterable, Iterable
 
-from ...components.errors import check_text
+from ...components.validation import Text, validate
 from .request_state import RequestState
 
 READ_AHEAD = 4000  # characters: minutes of speech
@@ -28,46 +28,46 @@ class LiveText:
         self._taken += len(text)
         return text, ended
 
-    def read_in_thread(self, order: RequestState) -> None:
-        threading.Thread(target=self._read, args=[order], name="stepgraph text", daemon=True).start()
+    def read_in_thread(self, request: RequestState) -> None:
+        threading.Thread(target=self._read, args=[request], name="stepgraph text", daemon=True).start()
 
-    def _read(self, order: RequestState) -> None:
+    def _read(self, request: RequestState) -> None:
         assert isinstance(self.source, Iterable)
         try:
             for fragment in self.source:
-                self._add(fragment, order)
-                while self._is_full(order):
+                self._add(fragment, request)
+                while self._is_full(request):
                     time.sleep(FULL_SECONDS)
-                if order.cancelled:
+                if request.cancelled:
                     break
         except Exception as error:
             self.error = error
         finally:
-            self._end(order)
+            self._end(request)
 
-    async def read(self, order: RequestState) -> None:
+    async def read(self, request: RequestState) -> None:
         assert isinstance(self.source, AsyncIterable)
         try:
             async for fragment in self.source:
-                self._add(fragment, order)
+                self._add(fragment, request)
                 await asyncio.sleep(0)  # a source that never waits must not hold the event loop
-                while self._is_full(order):
+                while self._is_full(request):
                     await asyncio.sleep(FULL_SECONDS)
         except Exception as error:
             self.error = error
         finally:
-            self._end(order)
+            self._end(request)
 
-    def _add(self, fragment: str, order: RequestState) -> None:
-        check_text("An item of the text", fragment)
+    def _add(self, fragment: str, request: RequestState) -> None:
+        validate("An item of the text", fragment, Text)
         if fragment:
             self._fragments.append(fragment)
             self._added += len(fragment)
-            order.wake_loop()
+            request.wake_engine()
 
-    def _is_full(self, order: RequestState) -> bool:
-        return self._added - self._taken >= READ_AHEAD and not (order.cancelled or order.exhausted)
+    def _is_full(self, request: RequestState) -> bool:
+        return self._added - self._taken >= READ_AHEAD and not (request.cancelled or request.exhausted)
 
-    def _end(self, order: RequestState) -> None:
+    def _end(self, request: RequestState) -> None:
         self._ended = True
-        order.wake_loop()
+        request.wake_engine()

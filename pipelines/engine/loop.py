@@ -1,79 +1,75 @@
-"""The generation loop that every pipeline shares.
+"""The engine's loop: schedule, run, collect.
 
 It has a thread of its own, so it works while a caller plays a chunk, and nothing that befalls a caller lands in the
-middle of a turn. Each turn moves every running job on by a frame. The host stays ahead of the device, so the next frame
-is already queued when a frame's codes are read and sent to the codec.
+middle of a turn. Each turn moves every running sequence on by a step. The host stays ahead of the device, so the next
+step is already queued when a step's codes are read and sent to the codec.
 """
 
 import threading
 import time
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import abc, deque
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
 from ...components.errors import GenerationError, StepgraphError
-from ...components.graph.policy import GraphPolicy
 from ...components.graph.timing import StageTimer
 from ...components.runtime.rows import Halt
 from ...components.runtime.streams import CudaStream, Readback
-from ...components.sampling.noise import noise_key
-from ..parts import Parts
+from ..request import Chunk
+from .output import Output
 from .request_state import RequestState, WakeUp
-from .runner import FrameSteps
-from .scheduler import Limits, Scheduler, Seat
-from .sequence import UNBOUNDED, Chunk, Job
+from .runner import ModelRunner
+from .scheduler import Limits, Scheduler, Slot
+from .sequence import UNBOUNDED, Sequence
+from .setup import Setup
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
 CLOSED = "The pipeline was closed before this request finished."
 
 
-class GenerationLoop:
-    """`explain` turns what a turn raised into the error that its requests get. `silent_frames` open every stream."""
+class Engine:
+    """`explain` turns what a turn raised into the error that its requests get."""
 
     def __init__(
-        self,
-        parts: Parts,
-        policy: GraphPolicy,
-        cuda_stream: CudaStream,
-        sample_rate: int,
-        silent_frames: int,
-        explain: Callable[[Exception], Exception],
+        self, setup: Setup, runner: ModelRunner, output: Output, explain: Callable[[Exception], Exception]
     ) -> None:
-        self._maker, self._renderer, self._rows = parts.maker, parts.renderer, parts.maker.rows
-        self.parts, self.cuda_stream, self._sample_rate, self._explain = parts, cuda_stream, sample_rate, explain
-        self._frames_to_sound = silent_frames + 1
-        shares = Limits(self._rows.slots, max(RUN_AHEAD_FRAMES, 2 * self._renderer.chunk_frames))
-        self._seating = Scheduler(shares, self._maker.cache.pool_positions)
-        self._seats = self._seating.seats
-        self._in_flight: deque[tuple[Readback, dict[int, Seat]]] = deque()
-        with cuda_stream.active():
-            self._readbacks = deque(Readback(self._rows.report) for _ in range(2))
-            self.steps = FrameSteps(self._maker, policy, cuda_stream)
+        self.runner = runner
+        self.output = output
+        self.stream = runner.stream
+        limits = Limits(runner.slots, max(RUN_AHEAD_FRAMES, 2 * output.chunk_frames))
+        self.scheduler = Scheduler(limits, setup.pool_blocks)
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
-        self.frames_ahead = 2 if self.steps.are_graphs else 1
-        self.bell, self._turn, self._stopping = WakeUp(), threading.Lock(), False
+        self.frames_ahead = 2 if runner.are_graphs else 1
+        self.wake_up = WakeUp()
+        self._slots = self.scheduler.slots
+        self._codebooks = setup.model.codebooks
+        self._sample_rate = setup.codec.sample_rate if setup.opened_codec else 0
+        self._frames_to_sound = 1 + (setup.codec.lookahead if setup.opened_codec else 0)
+        self._explain = explain
+        self._in_flight: deque[tuple[Readback, dict[int, Slot]]] = deque()
+        self._readbacks = deque(Readback(runner.rows.report) for _ in range(2))
+        self._turn = threading.Lock()
         self._turn_began: float | None = None  # None between turns
-        self._failures, self._lost_device = 0, False
+        self._failures = 0
+        self._lost_device = self._stopping = False
         self._thread = threading.Thread(target=self._run, name="stepgraph loop", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
-    def submit(self, orders: Sequence[RequestState]) -> None:
+    def submit(self, requests: abc.Sequence[RequestState]) -> None:
         """From any thread, but not beside `release`."""
-        self._seating.submit(orders)
-        self.bell.ring()
+        self.scheduler.submit(requests)
+        self.wake_up.set()
 
-    def share(self, shares: Limits) -> None:
-        self._seating.shares = shares
-
-    @property
-    def rows_in_use(self) -> int:
-        return len(self._seats)
+    def settle(self) -> None:
+        """From any other thread: return once a turn has found nothing to do without news from a caller."""
+        while self._take_turn():
+            pass
 
     def fault(self, stall_seconds: float) -> str | None:
         """Why no request can count on it, if that is so. For any thread."""
@@ -89,47 +85,50 @@ class GenerationLoop:
     def stop(self) -> None:
         """End the thread, and with it every request. Safe to repeat, and from the garbage collector."""
         self._stopping = True
-        self.bell.ring()
+        self.wake_up.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
 
     def release(self) -> None:
         self.stop()
-        self.steps.release()
-        self._maker.release()
-        self._renderer.release()
+        self.runner.release()
+        self.output.release()
 
     @contextmanager
     def timing_stages(self) -> Iterator[StageTimer]:
         """Time the prefill, each stage of a frame and the codec. Enter it and leave it with no request open."""
         timer = StageTimer()
-        with self._turn, self.cuda_stream.active():
-            self._retire_finished()
-            self.steps.time_with(timer)
+        self.settle()
+        with self._turn, self.stream.active():
+            self.runner.time_with(timer)
         try:
             yield timer
         finally:
             with self._turn:
-                self.cuda_stream.synchronize()
-                self.steps.time_with(None)
+                self.stream.synchronize()
+                self.runner.time_with(None)
 
-    def _timing(self, name: str, cuda_stream: CudaStream) -> AbstractContextManager[None]:
-        return nullcontext() if self.steps.timer is None else self.steps.timer.timing(name, cuda_stream)
+    def _timing(self, name: str, stream: CudaStream) -> AbstractContextManager[None]:
+        return nullcontext() if self.runner.timer is None else self.runner.timer.timing(name, stream)
 
     def _run(self) -> None:
         while not self._stopping:
-            with self._turn:
-                self._turn_began = time.perf_counter()
-                try:
-                    with self.cuda_stream.active():
-                        busy = self._advance()
-                except Exception as error:
-                    self._abandon_all(self._noted(error))
-                    busy = False
-                self._turn_began = None
-            if not busy:
-                self.bell.wait()
-        self._abandon_all(GenerationError(CLOSED))
+            if not self._take_turn():
+                self.wake_up.wait()
+        with self._turn:
+            self._abandon_all(GenerationError(CLOSED))
+
+    def _take_turn(self) -> bool:
+        with self._turn:
+            self._turn_began = time.perf_counter()
+            try:
+                with self.stream.active():
+                    busy = self._advance()
+            except Exception as error:
+                self._abandon_all(self._noted(error))
+                busy = False
+            self._turn_began = None
+        return busy
 
     def _noted(self, error: Exception) -> Exception:
         """Count a failure, and return the error that its requests get."""
@@ -140,177 +139,186 @@ class GenerationLoop:
     def _advance(self) -> bool:
         """One turn. Returns whether another may have work without news from a caller."""
         self._retire_finished()
-        busy = self._admit_and_amend()
+        busy = self._admit_and_update()
         self._queue_frames()
         if self._in_flight:
             busy = True
             self._read_frame()
-        due = {slot: np.stack(frames) for slot, seat in self._seats.items() if (frames := self._due_frames(seat.job))}
+        due = {
+            number: np.stack(frames)
+            for number, slot in self._slots.items()
+            if (frames := self._due_frames(slot.sequence))
+        }
         if due:
-            with self._timing("codec", self._renderer.stream) if self._sample_rate else nullcontext():
-                self._renderer.launch(due)
+            with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
+                self.output.launch(due)
         if self._depth() > 1:
-            if self._seating.has_arrivals:  # so that they wait behind one frame, not two
-                self._admit_and_amend()
+            if self.scheduler.has_arrivals:  # so that they wait behind one frame, not two
+                self._admit_and_update()
             self._queue_frames()
-        for slot, output in self._renderer.collect().items():
-            self._deliver(self._seats[slot], due[slot], output)
+        for number, output in self.output.collect().items():
+            self._deliver(self._slots[number], due[number], output)
         busy |= self._render_halted()
         return self._retire_finished() or busy or bool(self._in_flight or due)
 
-    def _admit_and_amend(self) -> bool:
-        """Returns whether a job was given a row."""
-        seated = self._seating.newly_seated()
-        for slot in seated:
-            job = self._seats[slot].job
-            try:
-                self._admit(slot, job)
-            except Exception as error:  # if the device is at fault, the rest of the turn fails too
-                job.error = self._noted(error)
-                self._retire(slot)
-        for slot, seat in self._seats.items():
-            if seat.prompt is not seat.job.prompt:
-                seat.prompt = seat.job.prompt
-                self._maker.amend(slot, seat.prompt)
-            if seat.max_steps != seat.job.max_steps:
-                seat.max_steps = seat.job.max_steps
-                self._rows.limit(slot, seat.max_steps)
-        return bool(seated)
+    def _admit_and_update(self) -> bool:
+        """Returns whether a sequence was given a slot."""
+        admitted = {number: self._slots[number] for number in self.scheduler.admit()}
+        try:
+            if admitted:
+                self._start(admitted)
+        except Exception as error:  # if the device is at fault, the rest of the turn fails too
+            explained = self._noted(error)
+            for number, slot in admitted.items():
+                slot.sequence.error = explained
+                self._retire(number)
+        for number, slot in self._slots.items():
+            if slot.prompt is not slot.sequence.prompt:
+                slot.prompt = slot.sequence.prompt
+                self.runner.state.feed(number, slot.prompt)
+            if slot.max_steps != slot.sequence.max_steps:
+                slot.max_steps = slot.sequence.max_steps
+                self.runner.rows.limit(number, slot.max_steps)
+        return bool(admitted)
 
-    def _admit(self, slot: int, job: Job) -> None:
-        if extent := self._seats[slot].extent:
-            self._maker.cache.place(slot, extent.start)
-        with self._timing("prefill", self.cuda_stream):
-            position = self._maker.admit(slot, job.prompt)
-        self.steps.capture()  # a maker that moves its weights has released them
-        self._rows.start(
-            slot,
-            position=position,
-            min_frames=job.min_frames + job.lag,
-            max_frames=job.max_steps,
-            noise_key=noise_key(job.seed),
-        )
-        self._renderer.reset(slot, job.context)
+    def _start(self, admitted: dict[int, Slot]) -> None:
+        sequences = {number: slot.sequence for number, slot in admitted.items()}
+        for sequence in sequences.values():
+            sequence.hooks.on_start(sequence, self)
+        self.runner.capture_steps()  # a model that moves its weights has released them
+        with self._timing("prefill", self.stream):
+            self.runner.start(sequences, {number: slot.blocks for number, slot in admitted.items()})
+        for number, sequence in sequences.items():
+            self.output.reset(number, sequence.prompt.codec_context)
 
     def _depth(self) -> int:
         """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
-        if len(self._seats) == 1:
-            (seat,) = self._seats.values()
-            if seat.order.sounded_frames < self._frames_to_sound == seat.job.queued - seat.job.lag:
+        if len(self._slots) == 1:
+            (slot,) = self._slots.values()
+            if (
+                slot.request.sounded_frames
+                < self._frames_to_sound
+                == slot.sequence.queued - slot.sequence.pattern.delay
+            ):
                 return 1
         return self.frames_ahead
 
     def _queue_frames(self) -> None:
         while len(self._in_flight) < self._depth():
             batch = {}
-            for slot, seat in self._seats.items():
-                job, paused = seat.job, not self._seating.may_run(seat)
-                if paused != seat.paused:
-                    seat.paused = paused
-                    self._rows.pause(slot, paused)
-                if not (paused or job.halt_reason) and job.queued < job.max_steps:
-                    batch[slot] = seat
+            for number, slot in self._slots.items():
+                sequence, paused = slot.sequence, not self.scheduler.may_run(slot)
+                if paused != slot.paused:
+                    slot.paused = paused
+                    self.runner.rows.pause(number, paused)
+                if not (paused or sequence.halt_reason) and sequence.queued < sequence.max_steps:
+                    batch[number] = slot
             if not batch:
                 return
-            for slot, seat in batch.items():
-                if seat.job.conduct is not None and (prompt := seat.job.conduct(seat.job)) is not None:
-                    self._maker.amend(slot, prompt)
-            self.steps.run({slot: seat.job for slot, seat in batch.items()})
+            for number, slot in batch.items():
+                if (update := slot.sequence.hooks.before_step(slot.sequence)) is not None:
+                    self.runner.update(number, update)
+            self.runner.decode({number: slot.sequence for number, slot in batch.items()})
             self._readbacks.rotate()
             self._readbacks[0].request()
             self._in_flight.append((self._readbacks[0], batch))
-            for seat in batch.values():
-                seat.job.queued += 1
+            for slot in batch.values():
+                slot.sequence.queued += 1
 
     def _read_frame(self) -> None:
         readback, batch = self._in_flight.popleft()
         report = readback.wait()
         now, moved = time.perf_counter(), set()
-        for slot, seat in batch.items():
-            job = seat.job
-            if job.done or job.halt_reason:  # the step was queued past its stop
+        for number, slot in batch.items():
+            sequence = slot.sequence
+            if sequence.done or sequence.halt_reason:  # the step was queued past its stop
                 continue
-            halt, steps = report[:2, slot].tolist()
-            if steps > job.steps:
-                job.steps = steps
-                if frames := job.collate(job, report[2:, slot].copy()):
-                    job.frames += len(frames)
-                    job.undecoded += frames
-                    moved.add(seat.order)
+            halt, steps = report[:2, number].tolist()
+            if steps > sequence.steps:
+                sequence.steps = steps
+                outputs = report[2:, number].copy()
+                sequence.hooks.after_step(sequence, outputs)
+                if not sequence.is_first_stage and (frames := sequence.pattern.frames(outputs[: self._codebooks])):
+                    sequence.frames += len(frames)
+                    sequence.undecoded += frames
+                    moved.add(slot.request)
             if halt & Halt.FAULT:
-                job.error = _not_finite("model", job.frames)
+                sequence.error = _not_finite("model", sequence.frames)
             elif halt & (Halt.END | Halt.LIMIT):
-                job.halt_reason = "end" if halt & Halt.END else job.limit_reason
-        for order in moved:
-            order.frame_times.append(now)
+                sequence.halt_reason = "end" if halt & Halt.END else sequence.limit.reason
+        for request in moved:
+            request.frame_times.append(now)
 
-    def _due_frames(self, job: Job) -> list[np.ndarray]:
+    def _due_frames(self, sequence: Sequence) -> list[np.ndarray]:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
-        if job.rendering is not None:
+        if sequence.rendering is not None:
             return []
-        decoded = job.frames - len(job.undecoded)
-        at_rest = job.halt_reason or (job.lacks_text and job.steps == job.queued)
-        length = 1 if at_rest else min(max(decoded, 1), self._renderer.chunk_frames, job.run_ahead or UNBOUNDED)
+        decoded = sequence.frames - len(sequence.undecoded)
+        at_rest = sequence.halt_reason or (sequence.lacks_text and sequence.steps == sequence.queued)
+        length = 1 if at_rest else min(max(decoded, 1), self.output.chunk_frames, sequence.run_ahead or UNBOUNDED)
         return (
-            job.undecoded[: self._renderer.chunk_frames] if job.error is None and len(job.undecoded) >= length else []
+            sequence.undecoded[: self.output.chunk_frames]
+            if sequence.error is None and len(sequence.undecoded) >= length
+            else []
         )
 
     def _render_halted(self) -> bool:
-        """A slice of each job that renders itself, so that a cancel is seen soon. Returns whether there was any."""
+        """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
         halted = [
-            (seat, seat.job.rendering)
-            for seat in self._seats.values()
-            if seat.job.halt_reason and seat.job.rendering is not None
+            (slot, slot.sequence.rendering)
+            for slot in self._slots.values()
+            if slot.sequence.halt_reason and slot.sequence.rendering is not None
         ]
-        for seat, rendering in halted:
-            if not seat.job.undecoded:
+        for slot, rendering in halted:
+            if not slot.sequence.undecoded:
                 continue
             try:
                 if made := next(rendering):
-                    self._deliver(seat, *made)
+                    self._deliver(slot, *made)
             except StepgraphError as error:
                 traceback.clear_frames(error.__traceback__)
-                seat.job.error = error
+                slot.sequence.error = error
         return bool(halted)
 
-    def _deliver(self, seat: Seat, codes: np.ndarray, output: np.ndarray | str) -> None:
-        job = seat.job
+    def _deliver(self, slot: Slot, codes: np.ndarray, output: np.ndarray | str) -> None:
+        sequence = slot.sequence
         if isinstance(output, str):
-            job.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
+            sequence.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
         elif np.isfinite(output).all():
-            job.chunks.append(Chunk(output.clip(-1, 1), codes, self._sample_rate))
+            sequence.chunks.append(Chunk(output.clip(-1, 1), codes, self._sample_rate))
         else:
-            job.error = _not_finite("codec", job.frames - len(job.undecoded))
-        del job.undecoded[: len(codes)]
+            sequence.error = _not_finite("codec", sequence.frames - len(sequence.undecoded))
+        del sequence.undecoded[: len(codes)]
         self._failures = 0
-        seat.order.note_sound(len(codes))
+        slot.request.note_sound(len(codes))
 
     def _retire_finished(self) -> bool:
         """Returns whether a row came free."""
-        before = len(self._seats)
-        for slot, seat in list(self._seats.items()):
-            if (seat.job.halt_reason and not seat.job.undecoded) or seat.job.error or seat.order.cancelled:
-                self._retire(slot)
-        return len(self._seats) < before
+        before = len(self._slots)
+        for number, slot in list(self._slots.items()):
+            if (
+                (slot.sequence.halt_reason and not slot.sequence.undecoded)
+                or slot.sequence.error
+                or slot.request.cancelled
+            ):
+                self._retire(number)
+        return len(self._slots) < before
 
-    def _retire(self, slot: int) -> None:
-        self._rows.stop(slot)
-        seat = self._seats.pop(slot)
-        seat.job.end()
-        seat.order.wake_reader()
+    def _retire(self, number: int) -> None:
+        self.runner.rows.stop(number)
+        self.scheduler.release(number).request.wake_reader()
 
     def _abandon_all(self, error: Exception) -> None:
         """Fail every request and go back to idle, from any state."""
-        self._seating.fail_all(error)
+        self.scheduler.fail_all(error)
         self._in_flight.clear()
-        self.steps.batch = []
         try:
-            self._renderer.collect()
-            with self.cuda_stream.active():
-                for slot in range(self._rows.slots):
-                    self._rows.stop(slot)
-            self.cuda_stream.synchronize()
-            self._renderer.stream.synchronize()
+            self.output.collect()
+            with self.stream.active():
+                for number in range(self.runner.rows.slots):
+                    self.runner.rows.stop(number)
+            self.stream.synchronize()
+            self.output.stream.synchronize()
         except RuntimeError:  # a fault on the device fails every later call, and has been reported
             self._lost_device = True
 

@@ -1,7 +1,7 @@
-"""A request on its way through the loop: the jobs of its pieces, in order.
+"""A request on its way through the engine: the sequences of its pieces, in order.
 
-The loop's thread and the reader's share an order without a lock. Each field has one writer, and whoever changes one
-rings the other's bell afterwards.
+The engine's thread and the reader's share a request without a lock. Each field has one writer, and whoever changes one
+wakes the other afterwards.
 """
 
 import time
@@ -10,43 +10,44 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from .sequence import Job
+from .sequence import Sequence
 
 TIMED_FRAMES = 2**16  # only the newest frames' times are kept, so that a stream of any length stays flat
 
 
 class WakeUp:
-    """Wakes one waiter. Unlike an `Event` it can be rung from a signal handler and from the garbage collector."""
+    """Wakes one waiter. Unlike an `Event` it can be set from a signal handler and from the garbage collector."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._calls: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+    def set(self) -> None:
+        if self._calls.empty():
+            self._calls.put(None)
 
     def wait(self, seconds: float | None = None) -> None:
         with suppress(Empty):
-            self._rings.get(timeout=seconds)
+            self._calls.get(timeout=seconds)
 
 
 class RequestState:
-    """`source` yields each piece's job, or None while it waits for text. A `paced` order waits for a slow reader."""
+    """`source` yields each sequence, or None while it waits. A `paced` request waits for a slow reader."""
 
-    def __init__(self, source: Iterator[Job | None], wake_loop: Callable[[], None], paced: bool) -> None:
-        self.wake_loop, self.paced = wake_loop, paced
+    def __init__(self, source: Iterator[Sequence | None], wake_engine: Callable[[], None], paced: bool) -> None:
+        self.wake_engine = wake_engine
+        self.paced = paced
         self.wake_reader: Callable[[], None] = lambda: None
-        self.cancelled = False  # the reader's; it also pops `jobs` and their chunks
-        self.jobs: deque[Job] = deque()  # those that have had a row, and are not read to their end
-        self.upcoming: Job | None = None
-        self.exhausted = False  # no job will be added to `jobs`
-        self.error: Exception | None = None  # for after the last job
+        self.cancelled = False  # the reader's; it also pops `sequences` and their chunks
+        self.sequences: deque[Sequence] = deque()  # those that have had a row, and are not read to their end
+        self.upcoming: Sequence | None = None
+        self.exhausted = False  # no sequence will be added to `sequences`
+        self.error: Exception | None = None  # for after the last sequence
         self.frame_times: deque[float] = deque(maxlen=TIMED_FRAMES)  # by perf_counter
-        self.ready_since: float | None = None  # when its first job could have had a row, by the same clock
+        self.ready_since: float | None = None  # when its first sequence could have had a row, by the same clock
         self.first_sound: float | None = None
         self.sounded_frames = 0
         self._source = source
-        self._newest: Job | None = None
+        self._newest: Sequence | None = None
 
     @property
     def begun(self) -> bool:
@@ -54,11 +55,11 @@ class RequestState:
 
     def cancel(self) -> None:
         self.cancelled = True
-        self.wake_loop()
+        self.wake_engine()
         self.wake_reader()
 
     def poll(self) -> None:
-        """Let the source plan its next job, or add text to its open one."""
+        """Let the source plan its next sequence, or add text to its open one."""
         if self.upcoming is not None or self.exhausted:
             return
         try:
@@ -72,15 +73,15 @@ class RequestState:
         if self.upcoming is None and (self._newest is None or self._newest.done):
             self.wake_reader()
 
-    def take_upcoming(self) -> Job:
-        job, self.upcoming = self.upcoming, None
-        assert job is not None
-        self._newest = job
-        if not job.is_prelude:
-            self.jobs.append(job)
-        if job.chunks:
+    def take_upcoming(self) -> Sequence:
+        sequence, self.upcoming = self.upcoming, None
+        assert sequence is not None
+        self._newest = sequence
+        if not sequence.is_first_stage:
+            self.sequences.append(sequence)
+        if sequence.chunks:
             self.wake_reader()
-        return job
+        return sequence
 
     def note_sound(self, frames: int) -> None:
         self.first_sound = self.first_sound or time.perf_counter()

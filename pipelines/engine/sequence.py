@@ -1,117 +1,131 @@
-"""A piece of a request as the generation loop sees it, and what comes out."""
+"""A sequence is what one slot generates from one prompt. A request has one for each piece of its text."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...components.cache.options import Cache
-from .phases import Phase
+from ...components.sampling.samplers import SamplingValues
+from ...components.sampling.state import Guidance
+from ..request import Chunk, FinishReason
+from .patterns import CodePattern, Parallel
 
-FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
-Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
-Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
+if TYPE_CHECKING:
+    from .loop import Engine
+
 Rendering = Generator[tuple[np.ndarray, np.ndarray] | None, None, None]  # after a slice of work: any codes and sound
 UNBOUNDED = 2**31 - 1  # frames
+NOTHING = -1  # as an id
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """A part of a stream. A language model's has `text`, no samples, and a rate of 0."""
+@dataclass(frozen=True)
+class Prompt:
+    """Host data. A position has an id for each of the network's streams: its outputs, then its feed.
 
-    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks]
-    sample_rate: int
-    text: str = ""
-    timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
-    changes: Schedule = ()  # those that took effect in it, where the model can be steered
-    abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
+    The prefill reads all positions but the last, which is the first step's input.
+    """
+
+    ids: list[np.ndarray]  # int64 [positions, streams] for each branch; none is longer than the first
+    feed: np.ndarray | None = None  # [steps, feed streams], from the second step on: text, then its end mark
+    vectors: Mapping[int, np.ndarray] = field(default_factory=dict)  # added to the prefill's input, by position
+    codec_context: np.ndarray | None = None  # codes that the codec goes on from
+    rope_offset: int = 0  # of the steps, from their place in the cache
+    penalized: np.ndarray | None = None  # ids that the repetition penalty counts as drawn
+    extra: Any = None  # for the network's `start`
+
+    @property
+    def positions(self) -> int:
+        return len(self.ids[0])
+
+    @property
+    def fed_steps(self) -> int:
+        return 0 if self.feed is None else len(self.feed)
 
 
-@dataclass(frozen=True, eq=False)
-class Generation:
-    """The whole output of a request."""
+@dataclass(frozen=True)
+class Update:
+    """A change to a running sequence. A part that is None stays as it was."""
 
-    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks]
-    sample_rate: int
-    finish_reason: FinishReason
-    text: str = ""
-    timestamps: Timestamps = ()
-    changes: Schedule = ()
-    abc_tokens: tuple[int, ...] = ()
-    phases: tuple[Phase, ...] = ()
+    sampling: Mapping[str, SamplingValues] | None = None
+    guidance: Guidance | None = None
+    extra: Any = None  # for the network's `update`
 
-    @classmethod
-    def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
-        audio = np.concatenate([chunk.audio for chunk in chunks] or [np.zeros(0, np.float32)])
-        codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
-        timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
-        changes = tuple(change for chunk in chunks for change in chunk.changes)
-        text, abc_tokens = "".join(chunk.text for chunk in chunks), sum((chunk.abc_tokens for chunk in chunks), ())
-        return cls(audio, codes, sample_rate, reason, text, timestamps, changes, abc_tokens)
+
+@dataclass(frozen=True)
+class Limit:
+    frames: int = UNBOUNDED
+    reason: FinishReason = "max_frames"  # what reaching it means
+    warning: str | None = None  # said then, unless the user chose it
+
+
+class Hooks:
+    """A model's part in one sequence, on the host. The engine's thread calls them."""
+
+    def on_start(self, sequence: "Sequence", engine: "Engine") -> None:
+        """It has a slot, and is about to be prefilled."""
+
+    def before_step(self, sequence: "Sequence") -> Update | None:
+        return None
+
+    def after_step(self, sequence: "Sequence", outputs: np.ndarray) -> None:
+        """It may halt the sequence, or lower its limit."""
 
 
 @dataclass(eq=False)
-class Job:
-    """What one row generates, and its progress. Only the loop's thread writes to it, but for reading `chunks`."""
+class Sequence:
+    """Only the engine's thread writes to it, but for the reader, who takes its chunks, words and changes."""
 
-    prompt: Any  # whatever the pipeline's frame maker admits; a longer one replaces it while the job is `open`
-    prompt_positions: int
-    seed: int
-    min_frames: int
-    max_frames: int = UNBOUNDED
-    limit_reason: FinishReason = "max_frames"  # what reaching `max_frames` means
-    limit_warning: str | None = None  # said then, unless the user chose the limit
-    context: np.ndarray | None = None  # codes that the renderer goes on from
-    text_frames: int = 0  # frames after the first that each read a token of text
-    open: bool = False  # more text may come, so the row waits after those frames
-    is_last: bool = True  # of its request's pieces
+    prompt: Prompt  # one with a longer feed replaces it while the sequence is `open`
+    sampling: Mapping[str, SamplingValues]  # by the heads' names for them
+    seed: int = 0
+    min_frames: int = 0
+    limit: Limit = field(default_factory=Limit)
+    guidance: Guidance = field(default_factory=Guidance)
+    pattern: CodePattern = field(default_factory=Parallel)
+    hooks: Hooks = field(default_factory=Hooks)
+    open: bool = False  # more may be fed, so it waits at the end of its feed
+    is_last: bool = True  # of its request's
     is_paced: bool = True  # waits for a slow reader; a long text's pieces are bounded by their number instead
-    run_ahead: int | None = None  # unread frames at which it waits, even while others wait for its row
-    conduct: Callable[["Job"], Any] | None = None  # before each step is launched: a prompt to amend it with, or None
-    branches: int = 1  # rows of the decoder: one more for each branch of guidance
-    lag: int = 0  # steps less frames, once frames come
-    # From what a step reports to the frames that it completes. It may also halt the job, or lower its limit.
-    collate: Callable[["Job", np.ndarray], Sequence[np.ndarray]] = lambda job, codes: [codes]
-    is_prelude: bool = False  # it only prepares the next job: it has a step of its own, and no reader sees it
-    rendering: Rendering | None = None  # in place of the renderer, once it halts and until no code is `undecoded`
+    run_ahead: int | None = None  # unread frames at which it waits, even while others wait for its slot
+    is_first_stage: bool = False  # it only prepares the next one: it draws by other heads, and no reader sees it
+    rendering: Rendering | None = None  # in place of the codec, once it halts and until no code is `undecoded`
 
-    queued: int = 0  # steps launched
-    steps: int = 0  # those whose codes have reached the host
-    frames: int = 0
-    words: deque[tuple[str, int]] = field(default_factory=deque)  # not yet read, each with its first frame
-    frames_read: int = 0
-    changes: deque[dict[str, Any]] = field(default_factory=deque)  # not yet read
-    undecoded: list[np.ndarray] = field(default_factory=list)
-    halt_reason: FinishReason | None = None  # the model has stopped, though sound may be to come
-    chunks: deque[Chunk] = field(default_factory=deque)
-    error: Exception | None = None
-    done: bool = False  # no more chunks will come
+    queued: int = field(default=0, init=False)  # steps launched
+    steps: int = field(default=0, init=False)  # those whose codes have reached the host
+    frames: int = field(default=0, init=False)
+    frames_read: int = field(default=0, init=False)
+    undecoded: list[np.ndarray] = field(default_factory=list, init=False)
+    chunks: deque[Chunk] = field(default_factory=deque, init=False)
+    words: deque[tuple[str, int]] = field(default_factory=deque, init=False)  # each with its first frame
+    changes: deque[dict[str, Any]] = field(default_factory=deque, init=False)
+    halt_reason: FinishReason | None = field(default=None, init=False)  # the model has stopped; sound may yet come
+    error: Exception | None = field(default=None, init=False)
+    done: bool = field(default=False, init=False)  # no more chunks will come
 
     @property
     def lacks_text(self) -> bool:
-        return self.open and self.queued > self.text_frames
+        return self.open and self.queued > self.prompt.fed_steps
 
     @property
     def max_steps(self) -> int:
-        return self.max_frames + self.lag
+        return self.limit.frames + self.pattern.delay
 
     def end(self) -> None:
         if self.rendering is not None:
-            self.rendering.close()  # so that whoever keeps the job keeps no device memory
+            self.rendering.close()  # so that whoever keeps the sequence keeps no device memory
         self.done = True
 
     def stop_at(self, frames: int, reason: FinishReason, warning: str | None) -> None:
         """Lower the limit, if `frames` is lower."""
-        if frames < self.max_frames:
-            self.max_frames, self.limit_reason, self.limit_warning = frames, reason, warning
+        if frames < self.limit.frames:
+            self.limit = Limit(frames, reason, warning)
 
     def stop_within(self, positions: int, output: str, room: str, remedy: str) -> None:
         """Lower the limit to what fits in `positions`. The words are for the warning."""
-        frames = positions - self.prompt_positions + 1 - self.lag  # the last step is never fed back
+        frames = positions - self.prompt.positions + 1 - self.pattern.delay  # the last step is never fed back
         warning = f"The {output} was cut after {frames} frames, when {room} of {positions} positions was full. {remedy}"
         self.stop_at(frames, "cache_full", warning)
 
@@ -121,12 +135,10 @@ class Job:
             self.stop_within(cache.limit, output, "the cache", remedy)
 
     def warning(self) -> str | None:
-        """About how the job ended."""
+        """About how it ended."""
         if self.halt_reason == "loop":
             return f"The model was stuck in a loop, and was stopped after {self.frames} frames. Try another seed."
-        if self.halt_reason == "end" and self.frames < self.text_frames:
-            return (
-                f"The model ended with {self.text_frames - self.frames} tokens of its text unread. "
-                "Try another seed, or input.stream_text=false."
-            )
-        return self.limit_warning if self.halt_reason == self.limit_reason else None
+        if self.halt_reason == "end" and (unread := self.prompt.fed_steps - 1 - self.frames) > 0:
+            remedy = "Try another seed, or input.stream_text=false."
+            return f"The model ended with {unread} tokens of its text unread. {remedy}"
+        return self.limit.warning if self.halt_reason == self.limit.reason else None

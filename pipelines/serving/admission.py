@@ -12,12 +12,12 @@ import torch
 
 from ...components.runtime.memory import free_unused_memory
 from ..engine.async_stream import AsyncStream
-from ..engine.loop import GenerationLoop
+from ..engine.loop import Engine
 from ..engine.memory import Budget
 from ..engine.scheduler import Limits
-from ..engine.sequence import UNBOUNDED, Chunk
-from ..request import Request
-from ..sound import SoundPipeline
+from ..engine.sequence import UNBOUNDED
+from ..pipeline import Pipeline
+from ..request import Chunk, Request
 from .capacity import measure_limits
 from .errors import APIError
 from .metrics import ServerMetrics
@@ -45,12 +45,12 @@ class Call:
 
     @property
     def is_waiting(self) -> bool:
-        order = self.stream._order
-        return order is None or not (order.begun or order.cancelled)
+        state = self.stream.state
+        return state is None or not (state.begun or state.cancelled)
 
     def abort(self, api_error: APIError) -> None:
         self.api_error = self.api_error or api_error
-        self.stream._close()
+        self.stream.close()
 
     def __aiter__(self) -> Self:
         return self
@@ -74,15 +74,15 @@ class Call:
 class Admission:
     """`load` blocks, so give it a thread. All else is for the event loop's."""
 
-    def __init__(self, pipeline: SoundPipeline, settings: Settings, rows: int | None) -> None:
+    def __init__(self, pipeline: Pipeline, settings: Settings, rows: int | None) -> None:
         self.pipeline, self.settings, self.metrics = pipeline, settings, ServerMetrics()
-        self.budget = Budget(pipeline, rows, settings.memory_gb)
+        self.budget = Budget(pipeline.setup, rows, settings.memory_gb)
         self.state: State = "loading"
         self.fault: str | None = None
         self.limits = Limits(0, 0, streams=0)
         self.calls: set[Call] = set()
         self.uploads = 0  # being received or encoded
-        self._loop: GenerationLoop | None = None
+        self._engine: Engine | None = None
         self._usual_switch = sys.getswitchinterval()
         watch = self.metrics.watch
         watch("ready", "1 while requests are taken", lambda: self.state == "ready")
@@ -90,7 +90,9 @@ class Admission:
         watch("streams_waiting", "Those that have had no row yet", self._waiting)
         watch("streams_limit", "What plays in real time", lambda: self.limits.streams * self.keeps_time)
         watch("rows", "Rows of the batch", lambda: self.limits.rows)
-        watch("rows_in_use", "Those that hold a request", lambda: self._loop.rows_in_use if self._loop else 0)
+        watch(
+            "rows_in_use", "Those that hold a request", lambda: len(self._engine.scheduler.slots) if self._engine else 0
+        )
         if pipeline.device.type == "cuda":
             watch("gpu_memory_bytes", "All that torch holds", lambda: torch.cuda.memory_reserved(pipeline.device))
 
@@ -104,14 +106,14 @@ class Admission:
 
     def load(self, sample: Request) -> None:
         """Capture every graph, and time `sample` in every batch size."""
-        self.budget.load()
-        loop = self.pipeline._loaded_loop()
+        self.budget.load(self.pipeline.load)
+        engine = self.pipeline.engine
         free_unused_memory()
         self.limits = measure_limits(self.pipeline, sample, self.settings.max_streams)
-        loop.share(self.limits)
+        engine.scheduler.limits = self.limits
         gc.freeze()  # a full collection over torch's modules would hold up every stream
         sys.setswitchinterval(SWITCH_SECONDS)
-        self._loop = loop
+        self._engine = engine
         if self.state == "loading":
             self.state = "ready"
 
@@ -140,7 +142,7 @@ class Admission:
             raise
         finally:
             self.calls.discard(call)
-            call.stream._close()
+            call.stream.close()
             self.metrics.requests.labels(outcome).inc()
             self.metrics.underruns.inc(call.was_late)
 
@@ -148,7 +150,7 @@ class Admission:
         """Take no more requests. Music has no end to wait for, so it stops now."""
         if self.state != "failed":
             self.state = "draining"
-        if self.pipeline.command_frames:
+        if self.pipeline.model.is_endless:
             self.abort_all()
 
     def abort_all(self) -> None:
@@ -159,9 +161,9 @@ class Admission:
         """Runs for as long as the server does."""
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            if self._loop is None or self.fault is not None:
+            if self._engine is None or self.fault is not None:
                 continue
-            if fault := self._loop.fault(self.settings.stall_s):
+            if fault := self._engine.fault(self.settings.stall_s):
                 self.state, self.fault = "failed", f"The generation loop has failed: {fault}."
                 self.abort_all()
             elif self.keeps_time:
@@ -171,12 +173,12 @@ class Admission:
         return sum(call.is_waiting for call in list(self.calls))
 
     def _check_room(self) -> None:
-        assert self._loop is not None
+        assert self._engine is not None
         limits, waiting = self.limits, self._waiting()
-        if self.pipeline.command_frames:
+        if self.pipeline.model.is_endless:
             full = len(self.calls) >= min(limits.rows, limits.streams)
         else:
-            free = min(limits.rows - self._loop.rows_in_use, limits.streams - (len(self.calls) - waiting))
+            free = min(limits.rows - len(self._engine.scheduler.slots), limits.streams - (len(self.calls) - waiting))
             full = waiting >= self.settings.max_queue + max(free, 0)
         if full:
             busy = f"The server is full, with {len(self.calls)} streams, of which {waiting} wait. Try again shortly."
@@ -185,7 +187,7 @@ class Admission:
     def _refuse_overdue(self) -> None:
         longest = self.settings.max_wait_s
         for call in list(self.calls):
-            order = call.stream._order
-            if call.is_waiting and order and order.ready_since and time.perf_counter() - order.ready_since > longest:
+            state = call.stream.state
+            if call.is_waiting and state and state.ready_since and time.perf_counter() - state.ready_since > longest:
                 busy = f"The server plays all that it can in real time, and had no room for {longest:g} s. Try again."
                 call.abort(APIError(429, "server_busy", busy))

@@ -15,9 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from ...components.errors import InputError
-from ..models.dia2.pipeline import Dialogue
-from ..models.magenta.pipeline import Music
-from ..models.qwen3_tts.pipeline import Talker
+from ..model import AudioModel, Steerable
 from ..pipeline import Pipeline
 from .admission import Admission
 from .errors import APIError, parse_object
@@ -49,12 +47,17 @@ class Service:
         common: Mapping[str, Any],
         rows: int | None,
     ) -> None:
-        if not isinstance(pipeline, Talker | Dialogue | Music):
-            raise InputError(f"task=serve is for talker, dialogue and music, and this is pipeline={pipeline.name}.")
-        self.admission, self.has_key = Admission(pipeline, settings, rows), settings.api_key is not None
+        model = pipeline.model
+        speaks = isinstance(model, AudioModel) and "text" in model.request_type.marks()
+        if not speaks and not isinstance(model, Steerable):
+            raise InputError(
+                f"task=serve is for speech and for music that can be steered, not pipeline={pipeline.name}."
+            )
+        self.admission = Admission(pipeline, settings, rows)
+        self.has_key = settings.api_key is not None
         self.app = app = FastAPI(openapi_url=None, lifespan=self._watching, exception_handlers={HTTPException: _refuse})
         self._parser: SpeechParser | MusicParser
-        if isinstance(pipeline, Music):
+        if isinstance(model, Steerable):
             self._parser = MusicParser(pipeline, inputs, common)
             _add_music(app, self.admission, self._parser)
         else:
@@ -133,9 +136,9 @@ def _add_music(app: FastAPI, admission: Admission, parser: MusicParser) -> None:
 
 def _add_status(app: FastAPI, admission: Admission, has_key: bool) -> None:
     pipeline = admission.pipeline
-    name = PurePath(pipeline._checkpoint).name or pipeline.name  # a folder's path is the server's own business
+    name = PurePath(pipeline.model.record_name()).name or pipeline.name  # a folder's path is the server's own business
     model = {"id": name, "name": name, "object": "model", "created": int(time.time()), "owned_by": "stepgraph"}
-    model["weights"] = "random" if pipeline._random_weights else "checkpoint"
+    model["weights"] = pipeline.model.weights
 
     def status(is_well: bool) -> Response:
         about = {"status": admission.state, "pipeline": pipeline.name, "needs_key": has_key}

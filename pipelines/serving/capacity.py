@@ -9,8 +9,8 @@ import numpy as np
 from ...components.runtime.rows import buckets
 from ..engine.scheduler import Limits
 from ..engine.sequence import UNBOUNDED
+from ..pipeline import Pipeline
 from ..request import Request
-from ..sound import SoundPipeline
 
 log = logging.getLogger(__name__)
 
@@ -18,12 +18,12 @@ USABLE_SHARE = 0.7  # of the device's time; the rest is for prompts, longer cont
 TIMED_FRAMES, FIRST_FRAMES = 12, 3
 RUN_AHEAD_SECONDS = 30  # of a reader: most pieces end sooner, and free their row
 REQUEST_SHARE = 4  # one text takes at most a row in this many
-SEATED_AT_ONCE = 2
+ADMITTED_AT_ONCE = 2
 
 
-def measure_limits(pipeline: SoundPipeline, request: Request, max_streams: int | None) -> Limits:
+def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None) -> Limits:
     """`max_streams` is the operator's figure in place of a measured one. Either way the pipeline is warmed up."""
-    rows, streams, frame = pipeline.info.rows, max_streams or UNBOUNDED, pipeline.frame_seconds
+    rows, streams, frame = pipeline.info.rows, max_streams or UNBOUNDED, 1 / pipeline.setup.codec.frames_per_second
     usable, first = USABLE_SHARE * frame, _step_seconds(pipeline, request, 1, FIRST_FRAMES)
     if max_streams is None and first < 2 * frame:  # else there is no doubt, and timing would take long
         for size in buckets(1, pipeline.info.rows):
@@ -42,17 +42,17 @@ def measure_limits(pipeline: SoundPipeline, request: Request, max_streams: int |
         run_ahead=round(RUN_AHEAD_SECONDS / frame),
         request_rows=max(rows // REQUEST_SHARE, 1),
         spare_rows=rows // 2,
-        streams=min(streams, rows) if pipeline.command_frames else streams,  # endless music never gives up its row
-        seated_at_once=SEATED_AT_ONCE,
+        streams=min(streams, rows) if pipeline.model.is_endless else streams,  # endless music never gives up its row
+        admitted_at_once=ADMITTED_AT_ONCE,
         frame_seconds=frame,
     )
 
 
-def _step_seconds(pipeline: SoundPipeline, request: Request, rows: int, frames: int) -> float:
+def _step_seconds(pipeline: Pipeline, request: Request, rows: int, frames: int) -> float:
     """For a batch of `rows`, the codec included and the prompts not."""
     with ExitStack() as stack:
-        streams = list(map(stack.enter_context, pipeline._streams([request._cut_short(frames)] * rows, paced=False)))
+        streams = list(map(stack.enter_context, pipeline.streams([request.cut_short(frames)] * rows, paced=False)))
         for stream in streams:
             list(stream)
-        end, times = time.perf_counter(), streams[-1]._order.frame_times
+        end, times = time.perf_counter(), streams[-1].state.frame_times
     return float(np.diff([*times, end]).sum() / max(len(times) - 1, 1))

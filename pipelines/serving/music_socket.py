@@ -7,22 +7,19 @@ from typing import Any
 from starlette.websockets import WebSocket
 
 from ...components.audio.wav import pcm16
-from ...components.errors import InputError, check_number
-from ..models.magenta.changes import STYLE_KEYS
-from ..models.magenta.request import MusicRequest
+from ...components.errors import InputError
 from .admission import Admission, Call
 from .errors import APIError
 from .music import MusicParser
+from .schemas import MusicBody
 from .speech import RANDOM_WEIGHTS
 from .websocket import WebSocketSession
-
-USUAL_LEAD_MS, MOST_LEAD_MS = 120, 10_000
 
 
 class MusicSocket:
     def __init__(self, socket: WebSocket, admission: Admission, parser: MusicParser) -> None:
         self._session, self._admission, self._parser = WebSocketSession(socket, admission), admission, parser
-        self._opening: asyncio.Future[tuple[MusicRequest, float]] = asyncio.Future()  # and the lead in seconds
+        self._opening: asyncio.Future[tuple[Any, float]] = asyncio.Future()  # and the lead in seconds
         self._call: Call | None = None
         self._playing, self._stopped = asyncio.Event(), False
         self._style: dict[str, Any] = {}  # the newest that is not yet encoded
@@ -37,18 +34,17 @@ class MusicSocket:
     async def _start(self, body: dict[str, Any]) -> None:
         if self._opening.done():
             raise InputError("The music has started already. Send steer, or open another socket.")
-        lead = USUAL_LEAD_MS if body.get("lead_ms") is None else body["lead_ms"]
-        check_number("lead_ms", lead, 0, MOST_LEAD_MS)
+        lead = MusicBody.parse(body).lead_ms
         self._opening.set_result((self._parser.read(body), lead / 1000))
 
     async def _steer(self, change: dict[str, Any]) -> None:
         """Encoding a prompt takes a while, so notes go past it."""
         if not self._opening.done():
             raise InputError("The music has not started. Send start first.")
-        change = self._parser.controls(change)
+        self._parser.controls.check_remote(change)
         await self._playing.wait()
         assert self._call is not None
-        style = {key: change.pop(key) for key in STYLE_KEYS if key in change}
+        style = {key: change.pop(key) for key in self._parser.controls.style_controls if key in change}
         if change:
             self._call.stream.steer(**change)
         if style:
@@ -79,7 +75,7 @@ class MusicSocket:
                 if not self._playing.is_set():
                     self._playing.set()
                     about = {"sample_rate": chunk.sample_rate, "channels": admission.pipeline.channels, "format": "pcm"}
-                    warnings = [RANDOM_WEIGHTS] * admission.pipeline._random_weights
+                    warnings = [RANDOM_WEIGHTS] * (admission.pipeline.model.weights == "random")
                     await self._session.tell("started", seed=request.seed, warnings=warnings, **about)
                 for change in chunk.changes:
                     await self._session.tell("changed", change=change)
@@ -87,7 +83,9 @@ class MusicSocket:
                 if self._stopped:
                     break
                 now = time.perf_counter()
-                played_out = max(played_out, now - admission.pipeline.frame_seconds) if played_out else now
+                played_out = (
+                    max(played_out, now - 1 / admission.pipeline.setup.codec.frames_per_second) if played_out else now
+                )
                 played_out += len(chunk.audio) / chunk.sample_rate
                 await asyncio.sleep(played_out - lead - now)
             reason = self._call.stream.finish_reason or "cancelled"

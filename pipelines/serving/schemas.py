@@ -1,15 +1,44 @@
-"""The fields that every route's request can have. A caller's values go from JSON straight into a request's own."""
+"""The bodies that callers send. A model's own fields go straight into its request, which validates them."""
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, Literal, Self
 
-from ...components.errors import InputError, check_integer
-from ...components.sampling.samplers import OTHER_HEADS, Greedy, Sampler, TopK, TopP
+from ...components.errors import InputError
+from ...components.sampling.samplers import OTHER_HEADS, Greedy, Sampler, SamplingValues, TopK, TopP
+from ...components.validation import Validated, between
+from ..pipeline import Pipeline
+from ..request import Mark, Request
 
 MOST_FRAMES = 15_000  # that a caller can ask for
-SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "repetition_penalty", "penalty_window", *OTHER_HEADS)
+SLOWEST, FASTEST = 0.25, 4.0
+SAMPLING_FIELDS = (*SamplingValues.__annotations__, *OTHER_HEADS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Body(Validated):
+    """What every route's request can have. Unknown fields are passed over, as clients send those of other servers."""
+
+    min_frames: Annotated[int, between(0, MOST_FRAMES)] | None = None
+    max_frames: Annotated[int, between(1, MOST_FRAMES)] | None = None
+
+    @classmethod
+    def parse(cls, body: Mapping[str, Any]) -> Self:
+        return cls(**given(body, *(field.name for field in fields(cls))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechBody(Body):
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] | None = None
+    stream_format: Literal["audio", "sse"] = "audio"
+    speed: Annotated[float, between(SLOWEST, FASTEST)] = 1.0
+    stream: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class MusicBody(Body):
+    lead_ms: Annotated[float, between(0, 10_000)] = 120
 
 
 def given(body: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -17,15 +46,17 @@ def given(body: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: body[key] for key in keys if body.get(key) is not None}
 
 
-def common_fields(body: Mapping[str, Any], sampler: Sampler) -> dict[str, Any]:
-    """`sampler` is the server's."""
-    common = {"seed": secrets.randbits(32)} | given(body, "seed", "sample_rate", "trim_silence")
-    for key, value in given(body, "min_frames", "max_frames").items():
-        check_integer(key, value, int(key == "max_frames"), MOST_FRAMES)
-        common[key] = value
-    if values := given(body, *SAMPLING_FIELDS):
-        common["sampler"] = _with_values(sampler, values)
-    return common
+def request_fields(body: Mapping[str, Any], pipeline: Pipeline) -> dict[str, Any]:
+    """Those of a parsed body that are the request's: the common ones, and the model's `REMOTE` ones."""
+    common = ("seed", "sample_rate", "trim_silence", "min_frames", "max_frames")
+    values = {"seed": secrets.randbits(32)} | given(body, *common, *remote_fields(pipeline.model.request_type))
+    if sampling := given(body, *SAMPLING_FIELDS):
+        values["sampler"] = _with_values(pipeline.setup.sampler, sampling)
+    return values
+
+
+def remote_fields(kind: type[Request]) -> list[str]:
+    return [name for name, marks in kind.marks().items() if Mark.REMOTE in marks]
 
 
 def _with_values(sampler: Sampler, values: dict[str, Any]) -> Sampler:
@@ -34,7 +65,7 @@ def _with_values(sampler: Sampler, values: dict[str, Any]) -> Sampler:
     for head in OTHER_HEADS:
         if isinstance(values.get(head), Mapping):
             keys, values[head] = keys | set(values[head]), {**getattr(sampler, head), **values[head]}
-    lacking = keys.intersection(TopP._head_keys) - set(sampler._head_keys)
+    lacking = keys.intersection(TopP.head_keys) - set(sampler.head_keys)
     if not lacking:
         return replace(sampler, **values)
     if type(sampler) not in (Greedy, TopK):

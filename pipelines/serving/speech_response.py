@@ -67,7 +67,7 @@ class SpeechResponse(Response):
         if speech.whole:
             await self._begin({"Content-Length": str(len(data)), FINISH_REASON: reason})
             return data
-        prompt = call.stream._prompt_positions
+        prompt = call.stream.prompt_positions
         usage = {"input_tokens": prompt, "output_tokens": call.frames, "total_tokens": prompt + call.frames}
         return _event("speech.audio.done", usage=usage, finish_reason=reason) if speech.as_events else b""
 

@@ -6,16 +6,18 @@ import re
 import threading
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...components.audio.recording import decode_recording
-from ...components.errors import InputError, StepgraphError, brief, check_text
+from ...components.errors import InputError, StepgraphError, brief
 from ...components.files import user_path
-from ..models.qwen3_tts.cloning import LONGEST_SECONDS
-from ..models.qwen3_tts.pipeline import Talker
-from ..models.qwen3_tts.voice import Voice
-from ..sound import SoundPipeline
+from ...components.validation import Text, validate
+from ..pipeline import Pipeline
+from ..speech.model import SpeechModel
+from ..speech.reference import LONGEST_SECONDS
+from ..speech.voice import Voice
 from .errors import APIError
 from .settings import Settings
 
@@ -40,12 +42,17 @@ def _folded(name: str) -> str:
 class Voices:
     """The folder is read anew for each request, so that replicas can share it, and the operator can add a file."""
 
-    def __init__(self, pipeline: SoundPipeline, settings: Settings, has_default: bool) -> None:
-        talker = pipeline if isinstance(pipeline, Talker) else None
-        self._cloner = talker if talker and talker._model.config.kind == "base" else None
-        self._speakers = {_folded(name): name for name in (talker.speakers if talker else ())}
-        self._folder, self._most = user_path("serve.voices_dir", settings.voices_dir), settings.max_voices
-        self._has_default, self._writing = has_default, threading.Lock()
+    def __init__(self, pipeline: Pipeline, settings: Settings, defaults: Any) -> None:
+        model = pipeline.model if isinstance(pipeline.model, SpeechModel) else None
+        self._pipeline = pipeline
+        self._cloner = model if model and model.clones else None
+        self._speakers = {_folded(name): name for name in (model.speakers if model else ())}
+        self._folder = user_path("serve.voices_dir", settings.voices_dir)
+        self._most = settings.max_voices
+        self._has_default = (
+            not (model and model.needs_voice) or defaults.is_set("voice") or defaults.is_set("ref_audio")
+        )
+        self._writing = threading.Lock()
         self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
         if self._cloner and self._folder.exists() and not self._folder.is_dir():
             raise InputError(f"serve.voices_dir is '{settings.voices_dir}', which is a file. Give a folder.")
@@ -65,7 +72,7 @@ class Voices:
             wanted = DEFAULT
         wanted = _folded(self._aliases.get(wanted, wanted))
         if wanted in self._speakers:
-            return {"speaker": self._speakers[wanted]}
+            return {"speaker": self._speakers[wanted], "voice": None}
         if wanted in saved:
             return {"voice": self._load(saved[wanted])}
         if wanted == DEFAULT and self._has_default:
@@ -77,18 +84,19 @@ class Voices:
 
     def check_upload(self) -> None:
         if self._cloner is None:
-            message = "This server's model can't clone. Serve a Qwen3-TTS Base checkpoint to upload voices."
+            message = (
+                "This server's model can't clone. Serve one that can, such as a Base checkpoint, to upload voices."
+            )
             raise APIError(400, "cannot_clone", message)
 
     def add(self, name: Any, recording: bytes, transcript: Any) -> str:
-        """It takes seconds of the CPU. With no transcript, the voice is the speaker's embedding alone."""
+        """It takes seconds of the CPU. With no transcript, the voice is any speaker's embedding alone."""
         assert self._cloner is not None
-        check_text("name", name)
+        validate("name", name, Text)
         name = unicodedata.normalize("NFC", name.strip())
         if not NAME.fullmatch(name) or _folded(name) == DEFAULT:
             raise InputError(f"name is {brief(name)}. Give up to 60 letters and digits, with spaces or .-_ between.")
-        if transcript is not None:
-            check_text("ref_text", transcript)
+        validate("ref_text", transcript, Text | None)
         with self._writing:
             saved = self._saved()
             if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
@@ -98,7 +106,9 @@ class Voices:
                     409, "too_many_voices", f"The server holds its limit of {self._most} voices. Delete one."
                 )
             samples = decode_recording("audio_sample", recording, LONGEST_SECONDS)
-            voice = self._cloner.prepare_voice(samples, transcript or None, xvector_only=not transcript)
+            reference = {"ref_audio": samples, "ref_text": transcript or None}
+            reference["xvector_only"] = not transcript and self._cloner.embedding_width is not None
+            voice = self._pipeline.run_explained(partial(self._cloner.prepare_voice, self._pipeline.setup, **reference))
             try:
                 voice.save(self._folder / f"{name}{SUFFIX}")
             except StepgraphError:  # its message has the caller's name for the voice
@@ -115,7 +125,11 @@ class Voices:
 
     def _own_names(self) -> Sequence[str]:
         saved = sorted(path.name.removesuffix(SUFFIX) for path in self._saved().values())
-        return [*[DEFAULT] * (self._has_default and not self._speakers), *self._speakers.values(), *saved]
+        return [
+            *[DEFAULT] * (self._has_default and (self.are_cloned or not self._speakers)),
+            *self._speakers.values(),
+            *saved,
+        ]
 
     def _saved(self) -> dict[str, Path]:
         try:

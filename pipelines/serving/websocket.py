@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from ...components.errors import check_choice
+from ...components.errors import unknown_choice
 from .admission import WATCH_SECONDS, Admission
 from .delivery import first_of, impatient
 from .errors import APIError, api_error_for, parse_object
@@ -49,7 +49,8 @@ class WebSocketSession:
                 raise APIError(413, "body_too_large", f"The message is over the limit of {most} bytes. Split it.")
             try:
                 message = parse_object(data, "The message")
-                check_choice("type", message.get("type"), handlers)
+                if str(message.get("type")) not in handlers:
+                    raise unknown_choice("type", message.get("type"), handlers)
                 await handlers[message.pop("type")](message)
             except Exception as error:
                 await self.report(error)

@@ -4,41 +4,50 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice
+from typing import Annotated, ClassVar
 
 from tqdm import tqdm
 
-from ...components.errors import InputError, check_integer, check_text
+from ...components.errors import InputError
 from ...components.loading.text_file import read_text_file
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import measure_bandwidth
 from ...components.tracking.metrics import Metrics
-from ..engine.sequence import Chunk
+from ...components.validation import Text, between, validated
 from ..pipeline import Pipeline
-from ..request import Request
+from ..request import Chunk, Request
 from .measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
+from .recorded import RecordedTask
 from .writer import OutputWriter
 
 DEFAULT_FRAMES = 125
 MOST_PROMPTS = 10_000
 
 
-class Benchmark:
+class Benchmark(RecordedTask):
     """Times the `stream` call that users make, on full batches, with nothing kept from one request to the next.
 
     Unless `min_frames` is given, the end of speech is barred, so that every configuration makes as many frames.
     """
 
     name = "benchmark"
+    fallbacks: ClassVar = {"random_weights": True}  # another model's speed would mislead
 
-    def __init__(self, *, warmup: int = 1, repeats: int = 10, prompts_file: str | None = None) -> None:
-        check_integer("task.warmup", warmup, 0, 10_000)
-        check_integer("task.repeats", repeats, 1, 10_000)
-        self.warmup, self.repeats = warmup, repeats
+    @validated("task.")
+    def __init__(
+        self,
+        *,
+        warmup: Annotated[int, between(0, 10_000)] = 1,
+        repeats: Annotated[int, between(1, 10_000)] = 10,
+        prompts_file: Text | None = None,
+    ) -> None:
+        self.warmup = warmup
+        self.repeats = repeats
         self.prompts = {} if prompts_file is None else _read_prompts(prompts_file)
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
+    def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
-        typical = [pipeline._plan(request).typical_frames for request in requests]
+        typical = [pipeline.plan(request).typical_frames for request in requests]
         in_pieces = any(typical)  # such a text fills the rows by itself
         requests, rows = list(map(_at_fixed_length, requests, typical)), 1 if in_pieces else pipeline.info.rows
         # The last batch is filled up from the first prompts, so that all are as large.
@@ -60,7 +69,7 @@ class Benchmark:
         timed = timed[self.warmup :]
         metrics = speed_metrics(pipeline, timed, peak) | startup
         if timed[0][0].phases:  # each has a floor of its own
-            bandwidth = measure_bandwidth(pipeline._loaded_loop().cuda_stream)
+            bandwidth = measure_bandwidth(pipeline.engine.stream)
             metrics["device_gb_per_s"] = bandwidth and bandwidth / GIGABYTE
         elif not in_pieces:
             metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"])
@@ -73,7 +82,6 @@ class Benchmark:
 
 
 def _read_prompts(path: str) -> dict[str, str]:
-    check_text("task.prompts_file", path)
     lines = enumerate(read_text_file("task.prompts_file", path, margins=True).split("\n"), 1)
     prompts = {f"line {number} of '{path}'": line.strip() for number, line in lines if line.strip()}
     if not 1 <= len(prompts) <= MOST_PROMPTS:
@@ -95,7 +103,7 @@ def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], 
         sum(r.branches * min(r.prompt_positions + r.frames / 2, info.cache_positions) for r in batch) for batch in timed
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
-    bandwidth = measure_bandwidth(pipeline._loaded_loop().cuda_stream)
+    bandwidth = measure_bandwidth(pipeline.engine.stream)
     floor_ms = bandwidth and 1e3 * frame_bytes / bandwidth
     return {
         "gb_per_frame": frame_bytes / GIGABYTE,

@@ -2,32 +2,35 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ..engine.phases import Phase
-from ..engine.sequence import Chunk
 from ..engine.stream import Stream
 from ..pipeline import Pipeline
-from ..request import Request
+from ..request import Chunk, Phase, Request
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
 from .phase_figures import show_phase
+from .recorded import RecordedTask
 from .writer import OutputWriter
 
+ENDLESS_SECONDS = 10  # of a model that never ends, unless `max_frames` is set
 
-class Generate:
+
+class Generate(RecordedTask):
     name = "generate"
-    prompts: Mapping[str, str] = {}
+    fallbacks: ClassVar = {"small_model": True, "random_weights": True}
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
+    def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         (request,) = requests
-        if request.max_frames is None and pipeline.command_frames:
-            request = replace(request, max_frames=max(pipeline.command_frames, request.min_frames or 0))
+        if request.max_frames is None and pipeline.model.is_endless:
+            frames = round(ENDLESS_SECONDS * pipeline.setup.codec.frames_per_second)
+            request = replace(request, max_frames=max(frames, request.min_frames or 0))
         startup, peak = timed_load(pipeline, started)
         progress = tqdm(desc="generating", total=request.max_frames, unit=" frames", leave=False, disable=None)
         phases: list[Phase] = []
@@ -38,7 +41,7 @@ class Generate:
 
         def around(stream: Stream) -> AbstractContextManager[None]:
             phases.extend(stream.phases)
-            stream._on_wait = partial(show_phase, progress, phases)
+            stream.on_wait = partial(show_phase, progress, phases)
             return closing_on_interrupt(stream)
 
         with progress, logging_redirect_tqdm():

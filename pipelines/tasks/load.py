@@ -3,14 +3,14 @@
 import asyncio
 import json
 import os
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ...components.errors import InputError, brief, check_integer, check_number, check_text
+from ...components.errors import InputError, brief
 from ...components.files import replacing
 from ...components.terminal import say
-from ...components.tracking.tracker import Tracker
+from ...components.validation import Count, Text, between, validate, validated
 from ..serving.settings import API_KEY_VARIABLE
+from .base import Job
 from .serve import require_extra
 
 REPORT, FORMAT_VERSION = "load.json", 1
@@ -28,40 +28,35 @@ COLUMNS = {  # the heading, then the key of a rate's figures
 class Load:
     """Sends Poisson arrivals to a running server, one rate after another, and times their first audio."""
 
+    @validated("task.")
     def __init__(
         self,
         *,
-        url: str = "http://127.0.0.1:8000",
+        url: Text = "http://127.0.0.1:8000",
         rates: list[float] | float = 10,
-        seconds: float = 60,
-        frames: int = 75,
-        voice: str = "alloy",
-        seed: int = 0,
+        seconds: Annotated[float, between(0.1, 3600)] = 60,
+        frames: Annotated[int, between(1, 1000)] = 75,
+        voice: Text = "alloy",
+        seed: Count = 0,
     ) -> None:
         require_extra("load", ("aiohttp",))
-        check_text("task.url", url)
         if not url.startswith(("http://", "https://")):
             raise InputError(f"task.url is {brief(url)}. Give the server's, as in http://127.0.0.1:8000.")
-        self._rates = rates if isinstance(rates, list) and rates else [rates]
-        for rate in self._rates:
-            check_number("task.rates", rate, 0.01, 1000)
-        check_number("task.seconds", seconds, 0.1, 3600)
-        check_integer("task.frames", frames, 1, 1000)
-        check_text("task.voice", voice)
-        check_integer("task.seed", seed, 0)
+        listed = rates if isinstance(rates, list) and rates else [rates]
+        self._rates = [validate("task.rates", rate, Annotated[float, between(0.01, 1000)]) for rate in listed]
         self._settings: dict[str, Any] = {"seconds": seconds, "frames": frames, "voice": voice, "seed": seed}
         self._url = url.rstrip("/").removesuffix("/v1")
 
-    def run_alone(self, folder: Path, tracker: Tracker) -> str:
+    def run(self, job: Job) -> None:
         from ..serving.load_generator import LoadGenerator
 
         generator = LoadGenerator(self._url, os.environ.get(API_KEY_VARIABLE, "").strip(), **self._settings)
         report: dict[str, Any] = {"format_version": FORMAT_VERSION, **self._settings, "rates": []}
         say("  ".join(heading.rjust(7) for heading in COLUMNS))
         for rate in self._rates:
-            report["rates"].append(figures := asyncio.run(generator.run(rate)))  # type: ignore[arg-type]
+            report["rates"].append(figures := asyncio.run(generator.run(rate)))
             cells = {heading: "-" if figures[key] is None else f"{figures[key]:g}" for heading, key in COLUMNS.items()}
             say("  ".join(cell.rjust(max(len(heading), 7)) for heading, cell in cells.items()))
-            with replacing(folder / REPORT) as draft:
+            with replacing(job.folder / REPORT) as draft:
                 draft.write_text(json.dumps(report, indent=2))
-        return f"The ms are to first audio. Saved in {folder / REPORT}"
+        say(f"The ms are to first audio. Saved in {job.folder / REPORT}")

@@ -1,10 +1,9 @@
 """Timing requests as their caller sees them: from the text to the last sample on the host."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from tqdm import tqdm
@@ -13,19 +12,16 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from ...components.runtime.device import GIGABYTE, MEGABYTE
 from ...components.runtime.memory import PeakMemory, measure_link
 from ...components.tracking.metrics import Metrics
-from ..engine.phases import Phase
-from ..engine.sequence import Chunk, FinishReason
-from ..engine.stream import HeardPiece, Stream
+from ..engine.stream import FinishedPiece, Stream
 from ..pipeline import Pipeline
-from ..request import Request
-from .writer import OutputWriter
+from ..request import Chunk, FinishReason, Phase, Request
 
 
 @dataclass(frozen=True)
 class TimedRequest:
     request: Request
     finish_reason: FinishReason
-    pieces: Sequence[HeardPiece]
+    pieces: Sequence[FinishedPiece]
     frames: int
     audio_seconds: float
     seconds: float
@@ -49,16 +45,6 @@ class Outcome:
     repeated_phases: Sequence[Sequence[Phase]] = ()  # those of each repeat of `saved`
 
 
-class Task(Protocol):
-    """An option of the `task` group that drives a pipeline."""
-
-    name: str
-    prompts: Mapping[str, str]  # texts of its own in place of `input.text`, by where each comes from
-
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
-        """One request's output goes into `writer`. `started` is `time.perf_counter()` when the job began."""
-
-
 def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:
     peak = PeakMemory(pipeline.device)
     begin = time.perf_counter()
@@ -77,11 +63,12 @@ def timed_batch(
 ) -> list[TimedRequest]:
     """Send the requests at one instant, and read them in turn. `on_chunk` is given each one's number and chunks."""
     frames, samples = [0] * len(requests), [0] * len(requests)
+    silent_frames = pipeline.setup.codec.lookahead if pipeline.sample_rate else 0
     firsts: dict[int, float] = {}  # seconds, by row
     ends: dict[int, float] = {}
     with ExitStack() as stack:
         begin = time.perf_counter()
-        streams = [stack.enter_context(stream) for stream in pipeline._streams(requests)]
+        streams = [stack.enter_context(stream) for stream in pipeline.streams(requests)]
         for stream in streams:
             stack.enter_context(around(stream))
         while len(ends) < len(streams):
@@ -91,22 +78,22 @@ def timed_batch(
                     ends[row] = time.perf_counter() - begin
                     continue
                 frames[row] += len(chunk.codes)
-                if frames[row] > pipeline.silent_frames:
+                if frames[row] > silent_frames:
                     firsts.setdefault(row, time.perf_counter() - begin)
                 samples[row] += len(chunk.audio)
                 if on_chunk is not None:
                     on_chunk(row, chunk)
     timed = []
     for row, (request, stream) in enumerate(zip(requests, streams, strict=True)):
-        times = stream._order.frame_times.copy()
+        times = stream.state.frame_times.copy()
         if len(times) != times.maxlen:
             times.appendleft(begin)
-        positions, branches = stream._first_job_shape or (0, 1)
+        positions, branches = stream.first_prompt or (0, 1)
         timed.append(
             TimedRequest(
                 request,
                 stream.finish_reason or "cancelled",
-                stream._heard,
+                stream.pieces,
                 frames[row],
                 audio_seconds=samples[row] / (stream.sample_rate or 1),
                 seconds=ends[row],
@@ -140,7 +127,7 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     if info.streamed_bytes:
         metrics["streamed_mb"] = info.streamed_bytes / MEGABYTE
         metrics["upload_gb_per_s"] = 1e3 * info.uploaded_bytes_per_frame / gaps.mean() / GIGABYTE if len(gaps) else None
-        link = measure_link(pipeline._loaded_loop().cuda_stream)
+        link = measure_link(pipeline.engine.stream)
         metrics["link_gb_per_s"] = link and link / GIGABYTE
     return metrics
 

@@ -7,7 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ...components.runtime.device import GIGABYTE
-from ..engine.phases import Phase
+from ..request import Phase
 
 
 def show_phase(bar: tqdm, phases: Sequence[Phase]) -> None:
@@ -27,12 +27,12 @@ def phase_figures(runs: Sequence[Sequence[Phase]], gb_per_s: float | None) -> di
     figures = {}
     for same in zip(*runs, strict=True):
         phase, seconds = same[0], statistics.median(phase.seconds for phase in same)
-        gigabytes = phase._bytes and phase._bytes / GIGABYTE
+        gigabytes = phase.bytes_read and phase.bytes_read / GIGABYTE
         numbers = {
             "seconds": seconds,
             "gb_read": gigabytes,
             "times_floor": gigabytes and gb_per_s and seconds * gb_per_s / gigabytes,
-            "tflop_per_s": phase._operations / seconds / 1e12 if phase._operations and phase.finish_reason else None,
+            "tflop_per_s": phase.operations / seconds / 1e12 if phase.operations and phase.finish_reason else None,
         }
         figures[phase.name] = {
             "done": phase.done,

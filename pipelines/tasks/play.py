@@ -1,41 +1,40 @@
 """`task=play`."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from ...components.audio.devices import DeviceLostError, Speaker, listening
 from ...components.audio.midi import Keyboard
-from ...components.errors import InputError, check_integer, check_text
+from ...components.errors import InputError
 from ...components.terminal import say
-from ..engine.sequence import Chunk
+from ...components.validation import Count, Text, validated
 from ..engine.stream import Stream
-from ..models.magenta.request import MusicRequest
+from ..model import Steerable
 from ..pipeline import Pipeline
-from ..request import Request
+from ..request import Chunk, Request
 from .generate import closing_on_interrupt
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
+from .recorded import RecordedTask
 from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
 
 
-class Play:
+class Play(RecordedTask):
     """As `Generate`, through a sound device and at its pace. Music goes on until Ctrl-C."""
 
-    name, ends_by_interrupt = "play", True
-    prompts: Mapping[str, str] = {}
+    name = "play"
+    ends_by_interrupt = True
+    fallbacks: ClassVar = {"small_model": True}
 
-    def __init__(self, *, device: str | int | None = None, midi_port: str | None = None) -> None:
-        if device is not None and not isinstance(device, str):
-            check_integer("task.device", device, 0)
-        if midi_port is not None:
-            check_text("task.midi_port", midi_port)
-        self._device, self._midi_port = device, midi_port
+    @validated("task.")
+    def __init__(self, *, device: Count | Text | None = None, midi_port: Text | None = None) -> None:
+        self._device = device
+        self._midi_port = midi_port
 
-    def run(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
+    def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         (request,) = requests
         if not pipeline.sample_rate:
             raise InputError(f"pipeline={pipeline.name} makes no sound to play. Use task=generate.")
@@ -45,7 +44,9 @@ class Play:
                 closing(Speaker(self._device, pipeline.rate_of(request), pipeline.channels))
             )
             if self._midi_port is not None:
-                request = _for_keyboard(request)
+                if not isinstance(pipeline.model, Steerable):
+                    raise InputError("task.midi_port is for pipeline=music, which can be steered. Leave it out.")
+                request = pipeline.model.for_keyboard(request)
                 devices.enter_context(listening(self._midi_port, _steering(playing)))
             startup, peak = timed_load(pipeline, started)
 
@@ -73,12 +74,6 @@ class Play:
                 speaker.gaps,
             )
         return Outcome(batch[0], speed_metrics(pipeline, [batch], peak) | startup, 1, [])
-
-
-def _for_keyboard(request: Request) -> MusicRequest:
-    if not isinstance(request, MusicRequest) or request.midi_file is not None:
-        raise InputError("task.midi_port is for pipeline=music with no input.midi_file. Leave one of them out.")
-    return replace(request, notes=request.notes or [], onsets=request.onsets is not False)
 
 
 def _steering(playing: Sequence[Stream]) -> Any:

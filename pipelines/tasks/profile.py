@@ -18,14 +18,14 @@ TIMED_FRAMES, TRACED_FRAMES = 64, 8
 
 def time_stages(pipeline: Pipeline, request: Request, rows: int) -> dict[str, float]:
     """Median milliseconds of the prefill, of each stage of a frame, and of a chunk of the codec."""
-    with pipeline._loaded_loop().timing_stages() as timer:
-        timed_batch(pipeline, [request._cut_short(TIMED_FRAMES)] * rows)
+    with pipeline.engine.timing_stages() as timer:
+        timed_batch(pipeline, [request.cut_short(TIMED_FRAMES)] * rows)
         return {name: statistics.median(times) for name, times in timer.milliseconds().items()}
 
 
 def trace(pipeline: Pipeline, request: Request, rows: int) -> bytes:
     """The opening frames under the pipeline's own policy, in Chrome's trace format."""
-    return traced(pipeline.device, lambda: timed_batch(pipeline, [request._cut_short(TRACED_FRAMES)] * rows))
+    return traced(pipeline.device, lambda: timed_batch(pipeline, [request.cut_short(TRACED_FRAMES)] * rows))
 
 
 def traced(device: torch.device, run: Callable[[], object]) -> bytes:

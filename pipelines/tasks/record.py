@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-import stepgraph
-
+from ... import __version__
 from ...components.text.subtitles import subrip
 from ...components.tracking.metrics import METRIC_KEYS
 from ...components.tracking.run_folder import AUDIO, FRAME_TIMES, SCHEDULE, SCORE, SUBTITLES, TEXT, TRACE, encode_array
+from ..models.yue2.config import CODES
 from ..pipeline import Pipeline
 from .measure import Outcome
 from .phase_figures import phase_figures, phase_lines
@@ -44,7 +44,7 @@ METRIC_LINES = {  # each part is shown if the run has its figures
 SHOWN_CHARACTERS = 2000
 
 
-def files_of(outcome: Outcome, writer: OutputWriter) -> dict[str, bytes | Path]:
+def files_of(outcome: Outcome, writer: OutputWriter, is_silent: bool) -> dict[str, bytes | Path]:
     files: dict[str, bytes | Path] = {
         **writer.finish(),
         FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
@@ -53,7 +53,7 @@ def files_of(outcome: Outcome, writer: OutputWriter) -> dict[str, bytes | Path]:
         files[SUBTITLES] = subrip(writer.timestamps, outcome.saved.audio_seconds).encode()
     if writer.score:
         files[SCORE] = writer.score.encode()
-    return files
+    return {name: file for name, file in files.items() if name in (CODES, FRAME_TIMES) or not is_silent}
 
 
 def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
         "frames": saved.frames,
         "finish_reason": saved.finish_reason,
         "pieces": list(map(asdict, saved.pieces)),
-        **({"timestamps": writer.timestamps} if pipeline.times_words else {}),
+        **({"timestamps": writer.timestamps} if pipeline.model.times_words else {}),
         **({"phases": phases, "abc_tokens": writer.abc_tokens} if phases else {}),
         "sample_rate": pipeline.rate_of(saved.request) or None,
         "audio_seconds": saved.audio_seconds if pipeline.sample_rate else None,
@@ -76,7 +76,7 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
         **{key: getattr(info, key) for key in RAN_ON},
         "quantize": info.quantize,
         "notices": list(info.notices),
-        "versions": {"stepgraph": stepgraph.__version__, "torch": str(torch.__version__)},
+        "versions": {"stepgraph": __version__, "torch": str(torch.__version__)},
         "metrics": {key: None if value is None else round(value, 4) for key, value in metrics.items()},
         "repeats": [round(value, 4) for value in outcome.repeats],
     }
@@ -89,14 +89,17 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
     length = "{frames} frames, finish_reason={finish_reason}".format(**result)
     if len(result["pieces"]) > 1:
         length += f", {len(result['pieces'])} pieces"
+    label, path = ("audio", folder / AUDIO) if sound else ("text", folder / TEXT)
+    lines = {label: f"none, since the weights are random; the figures are in {folder}", "length": length}
     if sound:
-        lines = {"audio": str(folder / AUDIO), "length": f"{result['audio_seconds']:.2f} s, {length}"}
-    else:
-        lines = {"text": f"{folder / TEXT}\n{_opening_of(folder / TEXT)}", "length": length}
-    if result.get("timestamps"):
-        lines["subtitles"] = str(folder / SUBTITLES)
-    if result.get("abc_tokens"):
-        lines["score"] = str(folder / SCORE)
+        lines["length"] = f"{result['audio_seconds']:.2f} s, {length}"
+    if path.is_file():
+        lines[label] = str(path) if sound else f"{path}\n{_opening_of(path)}"
+    lines |= {
+        key: str(folder / name)
+        for key, name in (("subtitles", SUBTITLES), ("score", SCORE))
+        if (folder / name).is_file()
+    }
     lines["phases"] = phase_lines(result.get("phases", {}))
     if (folder / SCHEDULE).is_file():
         lines["replay"] = _replay_command(result, folder)

@@ -4,8 +4,10 @@ import glob
 import os
 from pathlib import Path
 
-from ...components.errors import InputError, brief, check_text
-from ...components.tracking.tracker import Tracker
+from ...components.errors import InputError, brief
+from ...components.terminal import say
+from ...components.validation import Text, validate
+from .base import Job
 from .sweeps.publish import publish
 from .sweeps.runs import find_runs
 
@@ -19,7 +21,7 @@ class Report:
         self._folders = _folders("task.runs", runs)
         self._baseline = None if baseline is None else _folders("task.baseline", baseline)
 
-    def run_alone(self, folder: Path, tracker: Tracker) -> str:
+    def run(self, job: Job) -> None:
         runs = find_runs([*(self._baseline or ()), *self._folders])  # the first that finished is the baseline
         if not runs:
             raise InputError(f"task.runs names {brief(str(self._folders[0]))}, and no run is there. Check the path.")
@@ -27,14 +29,14 @@ class Report:
             chosen = find_runs(self._baseline)
             if len(chosen) != 1 or chosen[0].error is not None:
                 raise InputError(f"task.baseline holds {len(chosen)} runs. Give the folder of one that finished.")
-        return publish(runs, folder)
+        say(publish(runs, job.folder))
 
 
 def _folders(key: str, value: object) -> list[Path]:
     """From a path, a pattern, several of them with commas between, or a list."""
     if isinstance(value, list):
         return [folder for item in value for folder in _folders(key, str(item))]
-    check_text(key, value)
+    validate(key, value, Text)
     path = os.path.expanduser(str(value))  # noqa: PTH111 (pathlib's raises on an unknown user)
     found = [path] if Path(path).is_dir() else sorted(glob.glob(path))  # noqa: PTH207 (pathlib's takes no absolute one)
     if not found and "," in path:

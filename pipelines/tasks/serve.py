@@ -1,12 +1,9 @@
 """`task=serve`."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from ...components.errors import InputError
-
-if TYPE_CHECKING:
-    from ..serving.app import Service
+from .base import Job
 
 NEEDED = ("fastapi", "uvicorn", "websockets", "python_multipart", "prometheus_client", "av")
 
@@ -24,7 +21,9 @@ class Serve:
     def __init__(self) -> None:
         require_extra("serve", NEEDED)
 
-    def serve(self, service: "Service") -> None:
+    def run(self, job: Job) -> None:
         from ..serving.process import Server
 
-        Server(service).run_to_end()
+        if job.in_sweep:
+            raise InputError("task=serve runs until it is stopped, so it can't be swept. Leave out -m and experiment.")
+        Server(job.service()).run_to_end()

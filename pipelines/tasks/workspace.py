@@ -1,11 +1,12 @@
 """`task=workspace`."""
 
-from pathlib import Path
 from typing import Any
 
-from ...components.errors import InputError, StepgraphError, check_text, first_line
-from ...components.tracking.tracker import Tracker
+from ...components.errors import InputError, StepgraphError, first_line
+from ...components.terminal import say
 from ...components.tracking.wandb import WandbTracker, choose_mode
+from ...components.validation import Text, validated
+from .base import Job
 
 BAR_CHARTS = {
     "ms a frame": ["ms_per_frame"],
@@ -19,11 +20,12 @@ PINNED_COLUMNS = ["config:graph", "config:cache", "summary:kernels", "summary:ms
 class Workspace:
     """Saves a view for comparing runs in the logger's W&B project."""
 
-    def __init__(self, *, title: str = "Compare strategies") -> None:
-        check_text("task.title", title)
+    @validated("task.")
+    def __init__(self, *, title: Text = "Compare strategies") -> None:
         self.title = title
 
-    def run_alone(self, folder: Path, tracker: Tracker) -> str:
+    def run(self, job: Job) -> None:
+        tracker = job.tracker()
         if not isinstance(tracker, WandbTracker):
             raise InputError("task=workspace makes a view in W&B, and the logger is another. Use logger=wandb.")
         try:
@@ -38,7 +40,7 @@ class Workspace:
             import wandb
 
             view = self._view(tracker.entity or wandb.Api().default_entity, str(tracker.project))
-            return f"The workspace is at {view.save().url}"
+            say(f"The workspace is at {view.save().url}")
         except Exception as error:  # the client raises its transport's errors as well as its own
             raise StepgraphError(
                 f"W&B did not save the workspace ({first_line(error)}). "

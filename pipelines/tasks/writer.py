@@ -11,7 +11,7 @@ import numpy as np
 from ...components.audio.wav import WavWriter
 from ...components.files import discard, draft_of
 from ...components.tracking.run_folder import AUDIO, CODES, SCHEDULE, SCHEDULE_VERSION, TEXT, unwritable
-from ..engine.sequence import Chunk
+from ..request import Chunk
 
 
 class OutputWriter:

@@ -1,28 +1,23 @@
 """From a composed config to the objects it describes."""
 
 import inspect
-import logging
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hydra.utils import instantiate
 
-from ..components.errors import CheckpointUnavailableError, InputError, brief
+from ..components.errors import InputError, brief
+from ..pipelines.request import OUTPUT_FIELDS, Mark
 from ..pipelines.serving.settings import Settings
-from .overrides import CONTENT_KEYS, OPTION_KEYS
+from .overrides import OPTION_KEYS, REQUEST_GROUPS
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
     from ..pipelines.request import Request
     from ..pipelines.serving.app import Service
 
-log = logging.getLogger(__name__)
-
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
-REQUEST_GROUPS = ("guidance", "score", "flow")
-OUTPUT_KEYS = ("sample_rate", "trim_silence")  # those that are the request's too
-CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
 
 
 def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
@@ -42,27 +37,27 @@ def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     return factory(**strings, **arguments)
 
 
-def build_pipeline(config: dict[str, Any], typed_keys: Collection[str]) -> "Pipeline":
-    """The pipeline, not yet loaded. A demo whose default checkpoint can't be fetched gets random weights instead.
-
-    `config` is changed to say so. `typed_keys` are the keys that the command line sets.
-    """
+def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
+    """Not yet loaded."""
     for key in (*PIPELINE_PARTS, *REQUEST_KEYS, "input", "device", "dtype", "batch"):
         if key not in config:
             raise InputError(f"The config has no {key}. Set it instead of deleting it.")
-    try:
-        return _build_pipeline(config)
-    except CheckpointUnavailableError as error:
-        if not _is_demo(config, typed_keys):
-            raise
-        log.warning("%s The demo carries on with random weights.", error)
-        config["model"]["weights"] = "random"
-        return _build_pipeline(config)
+    _check_keys("batch", config["batch"], ["rows"])
+    # The model comes last, so that no download is started for a run that another setting rules out.
+    parts = {group: build(config, group) for group in ("codec", *reversed(PIPELINE_PARTS)) if group in config}
+    rows = config["batch"].get("rows")
+    settings = {"device": config["device"], "dtype": config["dtype"], "rows": 1 if rows is None else rows}
+    pipeline = build(config, "pipeline", **parts, **settings)
+    kind = pipeline.model.request_type
+    keys = [key.partition(".") for key in (*["output.path"] * bool(pipeline.sample_rate), *kind.command_keys())]
+    for group in dict.fromkeys(("input", "output", *kind.groups, *REQUEST_GROUPS)):
+        _check_keys(group, config.get(group, {}), [name for owner, _, name in keys if owner == group])
+    return pipeline
 
 
 def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
-    inputs, common = config["input"], _common_keys(config)
+    inputs, common = config["input"], _common_keys(config, pipeline)
 
     def checked(inputs: dict[str, Any]) -> "Request":
         request = pipeline.request_from(inputs, **common)
@@ -71,6 +66,11 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
 
     if not prompts:
         return [checked(inputs)]
+    if "input.text" not in (keys := pipeline.model.request_type.command_keys()):
+        own = [key for key, marks in keys.items() if Mark.TEXT in marks]
+        raise InputError(
+            f"task.prompts_file is for speech and text. For pipeline={pipeline.name}, sweep {' or '.join(own)}."
+        )
     for key in ("text", "text_file"):
         if inputs.get(key) is not None:
             raise InputError(f"Both task.prompts_file and input.{key} are set. Give one of them.")
@@ -90,31 +90,15 @@ def build_service(config: dict[str, Any]) -> "Service":
 
     _check_keys("serve", config.get("serve"), inspect.signature(Settings).parameters)
     settings = Settings(**config["serve"])
-    pipeline = build_pipeline(config, typed_keys=CHECKPOINT_KEYS)
-    return Service(pipeline, settings, config["input"], _common_keys(config), config["batch"].get("rows"))
+    pipeline = build_pipeline(config)
+    return Service(pipeline, settings, config["input"], _common_keys(config, pipeline), config["batch"].get("rows"))
 
 
-def _common_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+def _common_keys(config: Mapping[str, Any], pipeline: "Pipeline") -> dict[str, Any]:
     """Those of a request that are not under `input`."""
-    output = config.get("output", {})
-    common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_KEYS if key in output}
-    return common | {
-        f"{group}_{key}": value for group in REQUEST_GROUPS for key, value in config.get(group, {}).items()
-    }
-
-
-def _build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
-    _check_keys("batch", config["batch"], ["rows"])
-    # The model comes last, so that no download is started for a run that another setting rules out.
-    parts = {group: build(config, group) for group in ("codec", *reversed(PIPELINE_PARTS)) if group in config}
-    rows = config["batch"].get("rows")
-    settings = {"device": config["device"], "dtype": config["dtype"], "rows": 1 if rows is None else rows}
-    pipeline = build(config, "pipeline", **parts, **settings)
-    _check_keys("input", config["input"], pipeline.input_keys)
-    _check_keys("output", config.get("output", {}), ["path", *OUTPUT_KEYS] if pipeline.sample_rate else [])
-    for group in REQUEST_GROUPS:
-        _check_keys(group, config.get(group, {}), pipeline.grouped_keys.get(group, ()))
-    return pipeline
+    output, groups = config.get("output", {}), pipeline.model.request_type.groups
+    common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_FIELDS if key in output}
+    return common | {f"{group}_{key}": value for group in groups for key, value in config.get(group, {}).items()}
 
 
 def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
@@ -126,16 +110,3 @@ def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
             if owner := OPTION_KEYS.get(f"{group}.{key}"):
                 raise InputError(f"{group}.{key} needs {group}={owner[0]}: {owner[1]}. Choose that, or drop the key.")
             raise InputError(f"{group}.{key} is no setting here. The keys are: {known}.")
-
-
-def _is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
-    model = config["model"]
-    return (
-        model.get("checkpoint") == (model.get("dummy") or {}).get("checkpoint")
-        and model.get("revision") is None
-        and config.get("codec", {}).get("checkpoint") is None
-        and config["task"].get("prompts_file") is None
-        and CHECKPOINT_KEYS.isdisjoint(typed_keys)
-        and isinstance(config["input"], Mapping)
-        and all(value is None for key, value in config["input"].items() if f"input.{key}" in CONTENT_KEYS)
-    )

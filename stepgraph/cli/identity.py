@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from .overrides import CONTENT_KEYS, LIST_KEYS, OPTION_KEYS, TEXT_KEYS, as_typed, key_of
 
-UNRECORDED_KEYS = ("_target_", "dummy")  # the option's name says the first, and the second nothing about a run
+UNRECORDED_KEYS = ("_target_", "dummy", "demo")  # the option's name says the first, and the others nothing of a run
 
 
 class Identity:
@@ -21,9 +21,9 @@ class Identity:
         sweep = job.callbacks.get("sweep") if self.in_sweep else None
         self._sweep: str | None = sweep.name if sweep else None
         self._varies = list(sweep.varies if sweep else ())
-        self._choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra")}
+        self.choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra")}
         self._unused = [
-            key for key in (sweep.spared if sweep else ()) if self._choices[key.split(".")[0]] != OPTION_KEYS[key][0]
+            key for key in (sweep.spared if sweep else ()) if self.choices[key.split(".")[0]] != OPTION_KEYS[key][0]
         ]
         typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
         self._overrides = [as_typed(override) for override in typed if key_of(override) not in self._unused]
@@ -39,11 +39,11 @@ class Identity:
         named = [_without_text(override) for override in self._overrides if key_of(override) in self._varies]
         settings = {key: value for key, value in _flatten(config) if key not in CONTENT_KEYS}
         return {
-            "task": self._choices.get("task"),
+            "task": self.choices.get("task"),
             "name": " ".join(named) or None,
             "sweep": self._sweep,
             "overrides": [override for override in self._overrides if key_of(override) not in CONTENT_KEYS],
-            "settings": self._choices | settings,
+            "settings": self.choices | settings,
         }
 
 

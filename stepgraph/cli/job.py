@@ -1,111 +1,101 @@
-"""One job of the command, from its config to its files and its W&B run."""
+"""One job of the command: its config, as the parts that a task asks for."""
 
-import logging
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..components.audio.export import check_export, export
-from ..components.errors import InputError, StepgraphError, check_flag
-from ..components.terminal import say
-from ..components.tracking.run_folder import AUDIO, TRACE, RunFolder
+from ..components.errors import CheckpointUnavailableError, StepgraphError
+from ..components.tracking.run_folder import RunFolder
 from ..components.tracking.tracker import Tracker
+from ..components.validation import validate
+from ..pipelines.tasks.base import Task
 from .assemble import build, build_pipeline, build_requests, build_service
+from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
 from .output import chosen_path
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
-    from ..pipelines.tasks.measure import Task
+    from ..pipelines.request import Request
+    from ..pipelines.serving.app import Service
 
-log = logging.getLogger(__name__)
-
-DRAW_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
-
-
-def run_job(config: dict[str, Any], identity: Identity, output_dir: Path) -> None:
-    started = time.perf_counter()
-    folder = RunFolder(output_dir)
-    identity.drop_unused_keys(config)
-    check_flag("profile", config.get("profile"))
-    chosen = build(config, "task")
-    if hasattr(chosen, "serve"):
-        if identity.in_sweep:
-            raise InputError("task=serve runs until it is stopped, so it can't be swept. Leave out -m and experiment.")
-        chosen.serve(build_service(config))
-        return
-    tracker: Tracker = build(config, "logger")
-    if hasattr(chosen, "run_alone"):
-        say(chosen.run_alone(output_dir, tracker))
-        return
-    with build_pipeline(config, identity.typed_keys) as pipeline:
-        path = chosen_path(config, output_dir if identity.in_sweep else None)
-        if hasattr(chosen, "run_unloaded"):
-            say(chosen.run_unloaded(pipeline, config["input"], output_dir, path))
-            return
-        record = _run_task(chosen, pipeline, config, identity, folder, path, started)
-    _announce(record, output_dir, path, tracker, content_of(config))
-    if record["finish_reason"] == "cancelled" and (
-        identity.in_sweep or not getattr(chosen, "ends_by_interrupt", False)
-    ):
-        raise KeyboardInterrupt
+SAMPLING_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
 
 
-def _run_task(
-    task: "Task",
-    pipeline: "Pipeline",
-    config: dict[str, Any],
-    identity: Identity,
-    folder: RunFolder,
-    path: Path | None,
-    started: float,
-) -> dict[str, Any]:
-    """Returns the record that it saved."""
-    # These import torch, which --help, a mistyped key and a report should not wait for.
-    from ..pipelines.tasks import profile
-    from ..pipelines.tasks.record import files_of, result_of
-    from ..pipelines.tasks.writer import OutputWriter
+class CommandJob:
+    """A task's `Job`."""
 
-    requests = build_requests(config, pipeline, task.prompts)
-    rate = pipeline.rate_of(requests[0])
-    if path is not None:
-        check_export("output.path", path, rate)
-    if config["batch"].get("rows") is None:
-        config["batch"]["rows"] = 1 if task.prompts else pipeline.fit_rows(requests[0])
-    if len(requests) == 1:
-        pipeline.fit_cache(requests[0])
-    with OutputWriter(folder.path, rate, pipeline.codebooks, pipeline.channels) as writer:
-        outcome = task.run(pipeline, requests, writer, started)
-        files, result = files_of(outcome, writer), result_of(pipeline, outcome, writer)
-        if config["profile"] and result["finish_reason"] != "cancelled":
-            stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
-            result["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
-            files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
-        inputs = [
-            {key: value for key, value in vars(request).items() if not key.startswith(DRAW_KEYS)}
-            for request in requests
-        ]
-        record = result | {"input_id": digest_of([task.name, inputs])} | identity.record(config)
-        folder.save(files, record)
-    return record
+    def __init__(self, config: dict[str, Any], identity: Identity, folder: Path) -> None:
+        self.started = time.perf_counter()
+        self.config = config
+        self.folder = folder
+        self.in_sweep = identity.in_sweep
+        self.is_silent = False
+        self._identity = identity
 
+    def run(self) -> None:
+        RunFolder(self.folder)  # one that can't be written is refused before any work
+        self._identity.drop_unused_keys(self.config)
+        validate("profile", self.config.get("profile"), bool)
+        task: Task = build(self.config, "task")
+        task.run(self)
 
-def _announce(
-    record: dict[str, Any], folder: Path, path: Path | None, tracker: Tracker, content: dict[str, Any]
-) -> None:
-    """The run is saved by now, so a failure here loses nothing."""
-    from ..pipelines.tasks.record import summary_line, summary_of
+    def tracker(self) -> Tracker:
+        return build(self.config, "logger")
 
-    say(summary_of(record, folder))
-    if path is not None and record["audio_seconds"]:
-        export(folder / AUDIO, path)
-        say(summary_line("copy", str(path)))
-    elif path is not None:
-        log.warning("The run made no sound, so %s was not written.", path)
-    if logged := tracker.log(folder, record, content):
-        say(summary_line("W&B", logged))
+    def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
+        config = self.config
+        try:
+            return build_pipeline(config)
+        except CheckpointUnavailableError as error:
+            small_model = small_model and "demo" in config
+            if not (small_model or random_weights) or not is_demo(config, self._identity.typed_keys):
+                raise
+            reason = str(error)
+        if small_model:
+            smaller = config | demo_options(config, self._identity.typed_keys)
+            try:
+                pipeline = build_pipeline(smaller)
+            except CheckpointUnavailableError:
+                if not random_weights:
+                    raise
+            else:
+                config |= smaller
+                self._identity.choices |= config["demo"]
+                text = pipeline.model.demo({})["text"]
+                pipeline.notices.append(
+                    f"{reason} The demo speaks with model={config['demo']['model']} instead: {text}"
+                )
+                return pipeline
+        config["model"]["weights"], self.is_silent = "random", True
+        pipeline = build_pipeline(config)
+        pipeline.notices.append(
+            f"{reason} The demo times the pipeline on random weights instead, and writes no output."
+        )
+        return pipeline
+
+    def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+        requests, batch = build_requests(self.config, pipeline, prompts), self.config["batch"]
+        if len(requests) == 1:
+            pipeline.fit(requests[0], rows=batch.get("rows") is None and not prompts)
+        batch["rows"] = pipeline.setup.rows
+        return requests
+
+    def service(self) -> "Service":
+        return build_service(self.config)
+
+    def output_path(self) -> Path | None:
+        return chosen_path(self.config, self.folder if self.in_sweep else None)
+
+    def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
+        inputs = [{key: value for key, value in vars(r).items() if not key.startswith(SAMPLING_KEYS)} for r in requests]
+        return {"input_id": digest_of([task, inputs])} | self._identity.record(self.config)
+
+    def content(self) -> dict[str, Any]:
+        return content_of(self.config)
 
 
 def record_failure(config: dict[str, Any], identity: Identity, output_dir: Path, reason: str) -> None:

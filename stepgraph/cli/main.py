@@ -24,7 +24,7 @@ from ..components.errors import StepgraphError, first_line
 from ..components.terminal import say
 from ..components.tracking.run_folder import unwritable
 from .identity import Identity
-from .job import leave_process_clean, record_failure, run_job
+from .job import CommandJob, leave_process_clean, record_failure
 from .overrides import MISSING_RESOLVER, quote_overrides
 from .sweep import SweepCallback
 
@@ -108,7 +108,7 @@ def _hydra_main(composed: DictConfig) -> None:
     config: Any = {}
     try:
         config = OmegaConf.to_container(composed, resolve=True)  # once: a second pass would expand users' text
-        run_job(config, identity, output_dir)
+        CommandJob(config, identity, output_dir).run()
         reason = None
     except Exception as error:
         failure = StepgraphError(f"The system refused an operation: {error}") if isinstance(error, OSError) else error

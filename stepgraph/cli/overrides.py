@@ -2,31 +2,34 @@
 
 import re
 from collections.abc import Sequence
+from importlib import import_module
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from ..components.errors import InputError, brief, check_text
+from ..components.errors import InputError, brief
+from ..components.validation import Text, validate
+from ..pipelines.request import Mark
 from ..pipelines.serving.settings import API_KEY_VARIABLE
 
-TEXT_KEYS = {  # a comma in these never makes a sweep
-    *("input.text", "input.instruct", "input.ref_text", "input.prompt", "input.style", "input.lyrics", "input.abc"),
-}
-FILE_KEYS = {
-    *("input.text_file", "input.ref_audio", "input.ref_text_file", "input.voice", "output.path"),
-    *("input.prompt_audio", "input.midi_file", "input.schedule_file"),
-    *("input.lyrics_file", "input.abc_file", "input.noise"),
-    *(f"input.prefix_{kind}_{speaker}" for kind in ("audio", "words") for speaker in (1, 2)),
-}
-LIST_KEYS = {"input.blend", "input.schedule"}  # with text and paths inside
-# The user's own: they stay out of a run's record.
-CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | {"input.style_tokens", "input.notes"}
+PUBLIC = import_module("..", __package__)
+REQUESTS = [getattr(PUBLIC, name) for name in PUBLIC.__all__ if name.endswith("Request")]
+REQUEST_GROUPS = sorted({group for request in REQUESTS for group in request.groups})
+MARKS = [pair for request in REQUESTS for pair in request.command_keys().items()]
+
+
+def _marked(mark: Mark) -> set[str]:
+    return {key for key, marks in MARKS if mark in marks}
+
+
+TEXT_KEYS = _marked(Mark.TEXT)  # a comma in these never makes a sweep
+FILE_KEYS = _marked(Mark.FILE) | {"output.path"}
+LIST_KEYS = _marked(Mark.NESTED)
+CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | _marked(Mark.PRIVATE)  # they stay out of a run's record
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     *FILE_KEYS,
-    "input.whisper",
-    "input.speaker",
-    "input.language",
+    *_marked(Mark.NAME),
     "model.checkpoint",
     "model.revision",
     "codec.checkpoint",
@@ -75,7 +78,7 @@ def _quote_override(argument: str, multirun: bool) -> str:
     name = key.lstrip("+")
     if name in ("serve.api_key", "task.api_key"):  # before Hydra saves the command line
         raise InputError(f"{name} would be saved with the run. Put the key in the variable {API_KEY_VARIABLE}.")
-    check_text(name if equals else "An argument", value if equals else argument)
+    validate(name if equals else "An argument", value if equals else argument, Text)
     if name in OPTION_KEYS and equals:  # past Hydra, which would not say why another option lacks the key
         return f"++{name}={value}"
     if name == "task.runs" and value.startswith("[") and value.endswith("]"):

@@ -10,12 +10,13 @@ import triton.language as tl
 from .attention_parts import (
     BATCH_ARGUMENTS,
     HIDDEN,
-    first_index,
     load_pairs,
     load_past,
     load_sink,
+    locate_head,
     mix,
     own_part,
+    paged,
     past_of,
     pinned_of,
     ring_index,
@@ -30,7 +31,7 @@ from .ordering import keep_above, release_next, wait_for_inputs
 @triton.jit(do_not_specialize=BATCH_ARGUMENTS)
 def attend_decode(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, origins, pins, capacity, window, sliding, scale, eps,
+    slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -44,13 +45,14 @@ def attend_decode(
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
     position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
     seen, past = past_of(position, position, pinned, capacity, window, sliding)
-    base = first_index(slot, kv_head, origins, capacity, KV_HEADS) * D
-    keys, values = keys + base, values + base
-    first_keys, first_values = load_past(keys, values, t, seen, past, d, D)
+    first, blocks = locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
+    keys, values = keys + first * D, values + first * D
+    first_keys, first_values = load_past(keys, values, blocks, t, seen, past, d, D)
     turned = rope_start_of(position, rope_starts, row)
     query_own, query_partner = rope_factors(turned, frequencies, query_gain, d, D)
     key_own, key_partner = rope_factors(turned, frequencies, key_gain, d, D)
-    place, own_sink = ring_index(position, pinned, capacity) * D + own_d, load_sink(sink, kv_head, d, KV_HEADS, D)
+    place = paged(ring_index(position, pinned, capacity), real, blocks) * D + own_d
+    own_sink = load_sink(sink, kv_head, d, KV_HEADS, D)
     keep_above()
     wait_for_inputs(PDL)
 
@@ -77,7 +79,7 @@ def attend_decode(
         mixed = tl.broadcast_to(own_value, (16, BLOCK_D))
         best, total, mixed = mix(queries, first_keys, first_values, across < seen, best, total, mixed)
         for block in range(BLOCK_T, seen, BLOCK_T):
-            past_keys, past_values = load_past(keys, values, block + t, seen, past, d, D)
+            past_keys, past_values = load_past(keys, values, blocks, block + t, seen, past, d, D)
             best, total, mixed = mix(queries, past_keys, past_values, block + across < seen, best, total, mixed)
         tl.store(out + copy * D + d, mixed / total, (copy == 0) & (d < D))
 
@@ -92,29 +94,34 @@ def _sees(position, other, pinned, window, sliding):
     return (age >= 0) & (age < sliding) & ((other < pinned) | (age < window - pinned))
 
 
-@triton.jit(do_not_specialize=[*BATCH_ARGUMENTS, "steps"])
+@triton.jit(do_not_specialize=[*BATCH_ARGUMENTS, "offsets", "steps"])
 def attend_prefill(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, origins, pins, capacity, window, sliding, scale, eps,
-    steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
+    slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
+    offsets, steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """One head of a block of a row's tokens, on tensor cores."""
+    """One head of a block of a row's tokens, on tensor cores. With `offsets` the rows are packed."""
     TOKEN: tl.constexpr = (HEADS + 2 * KV_HEADS) * D
     release_next(True, PDL)
     head, row, own_block = tl.program_id(0), tl.program_id(1), tl.program_id(2) * BLOCK_Q
     kv_head = head // (HEADS // KV_HEADS)
     d, q = tl.arange(0, BLOCK_D)[None, :], own_block + tl.arange(0, BLOCK_Q)[:, None]
     slot, count = tl.load(slots + row), tl.load(counts + row).to(tl.int32)
+    first_token, written = row * steps, steps
+    if offsets is not None:
+        if (own_block >= count) & (row + own_block > 0):  # one program always waits, to keep the kernels' order
+            return
+        first_token, written = tl.load(offsets + row).to(tl.int32), count
     start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
-    base = first_index(slot, kv_head, origins, capacity, KV_HEADS) * D
-    keys, values = keys + base, values + base
+    first, blocks = locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
+    keys, values = keys + first * D, values + first * D
     turned = rope_start_of(start, rope_starts, row)
     own, partner = rope_factors(turned + q, frequencies, query_gain, d, D)
     key_own, key_partner = rope_factors(turned + q, frequencies, key_gain, d, D)
     wait_for_inputs(PDL)
 
-    qkv += row * steps * TOKEN
+    qkv += first_token * TOKEN
     new_keys, new_values = qkv + (HEADS + kv_head) * D, qkv + (HEADS + KV_HEADS + kv_head) * D
     real = (q < count) & (d < D)
     value = tl.load(new_values + q * TOKEN + d, real, other=0.0)
@@ -122,7 +129,7 @@ def attend_prefill(
     query = (rotated(query, own, partner, eps, D, query_gain is not None) * scale).to(value.dtype)
     key = rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
     if head % (HEADS // KV_HEADS) == 0:
-        place = ring_index(start + q, pinned, capacity) * D + d
+        place = paged(ring_index(start + q, pinned, capacity), q < count, blocks) * D + d
         tl.store(keys + place, key, real)
         tl.store(values + place, value, real)
 
@@ -146,8 +153,8 @@ def attend_prefill(
     first_pin, pins_seen = past[0], past[1]
     for block in range(0, seen, BLOCK_T):
         t = block + tl.arange(0, BLOCK_T)
-        past_keys, past_values = load_past(keys, values, t[:, None], seen, past, d, D)
+        past_keys, past_values = load_past(keys, values, blocks, t[:, None], seen, past, d, D)
         others = tl.where(t < pins_seen, first_pin + t, start - seen + t)[None, :]
         in_view = (t[None, :] < seen) & _sees(start + q, others, pinned, window, sliding)
         best, total, mixed = mix(query, past_keys, past_values, in_view, best, total, mixed)
-    tl.store(out + ((row * steps + q) * HEADS + head) * D + d, mixed / total, (q < steps) & (d < D))
+    tl.store(out + ((first_token + q) * HEADS + head) * D + d, mixed / total, (q < written) & (d < D))

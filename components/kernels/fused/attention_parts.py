@@ -6,9 +6,12 @@
 import triton
 import triton.language as tl
 
+from ...cache.storage import BLOCK_POSITIONS
+
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
 BATCH_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "sliding"]
 NO_WINDOW = 2**30
+BLOCK = tl.constexpr(BLOCK_POSITIONS)
 
 
 @triton.jit
@@ -80,9 +83,21 @@ def pinned_of(pins, slot):
 
 
 @triton.jit
-def first_index(slot, kv_head, origins, capacity, KV_HEADS: tl.constexpr):
-    """Of a slot's key head, among all the positions of a layer's cache."""
-    return (slot * KV_HEADS + kv_head) * capacity if origins is None else kv_head * capacity + tl.load(origins + slot)
+def locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS: tl.constexpr):
+    """Where a slot's key head begins among all the positions of a layer's cache, and its blocks or an empty tuple."""
+    first, blocks = (slot * KV_HEADS + kv_head) * capacity, ()
+    if block_table is not None:
+        first = kv_head.to(tl.int64) * capacity
+        blocks = (block_table + slot * tl.cdiv(window, BLOCK),)
+    return first, blocks
+
+
+@triton.jit
+def paged(index, mask, blocks):
+    """From an index in a slot's positions to one in the pool, if the cache is paged."""
+    if len(blocks) > 0:
+        index = tl.load(blocks[0] + index // BLOCK, mask, other=0) * BLOCK + index % BLOCK
+    return index
 
 
 @triton.jit
@@ -101,11 +116,11 @@ def past_of(position, end, pinned, capacity, window, sliding):
 
 
 @triton.jit
-def load_past(keys, values, t, end, past, d, D: tl.constexpr):
+def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
     """Of the positions that `past_of` counts, numbers `t` below `end`. They lie within one lap, so nothing divides."""
     first_pin, pins_seen, shift, capacity, lap = past
     index = tl.where(t < pins_seen, first_pin + t, tl.where(t + shift < capacity, t + shift, t + shift - lap))
-    place, mask = index * D + d, (t < end) & (d < D)
+    place, mask = paged(index, t < end, blocks) * D + d, (t < end) & (d < D)
     return tl.load(keys + place, mask, other=0.0), tl.load(values + place, mask, other=0.0)
 
 

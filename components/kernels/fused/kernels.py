@@ -105,15 +105,16 @@ class FusedKernels:
         out = qkv.new_empty(rows, steps, heads * head_dim)
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, cache.keys, cache.values, out)
-        places = (batch.slots, batch.start, batch.count, batch.rope_start, cache.origins)
+        places = (batch.slots, batch.start, batch.count, batch.rope_start, cache.block_table)
         capacity, sliding = cache.keys.shape[2], min(attention.window or NO_WINDOW, NO_WINDOW)
         view = (*places, cache.pinned, capacity, cache.window, sliding)
         factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
         sizes = (heads, attention.kv_heads, head_dim)
-        if steps > 1:
+        if steps > 1 or batch.packing:
             tile = tiles.prefill_attention(head_dim)
-            grid = (heads, rows, cdiv(steps, tile["BLOCK_Q"]))
-            self._launch(attention_kernels.attend_prefill, grid, *operands, *view, *factors, steps, *sizes, **tile)
+            packed = (batch.packing.offsets, batch.packing.longest) if batch.packing else (None, steps)
+            grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
+            self._launch(attention_kernels.attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
             tile = tiles.decode_attention(head_dim, min(cache.window, sliding), rows, qkv.element_size())
             self._launch(attention_kernels.attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
@@ -125,10 +126,10 @@ class FusedKernels:
                 split_attention.attend_part,
                 (parts, attention.kv_heads, rows),
                 *(qkv, query_gain, attention.frequencies, cache.keys, cache.values, *results),
-                *(*places, capacity, sliding, *factors, *sizes),
+                *(*places, capacity, cache.window, sliding, *factors, *sizes),
                 **tile,
             )
-            merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
+            merging = (*operands, *results, *places, capacity, cache.window, *factors, *sizes, parts, tile["BLOCK_D"])
             self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
 

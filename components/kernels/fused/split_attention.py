@@ -10,12 +10,13 @@ import triton.language as tl
 from .attention_parts import (
     BATCH_ARGUMENTS,
     HIDDEN,
-    first_index,
     load_pairs,
     load_past,
     load_sink,
+    locate_head,
     mix,
     own_part,
+    paged,
     past_of,
     rope_factors,
     rope_start_of,
@@ -27,7 +28,7 @@ from .ordering import keep_above, release_next, wait_for_inputs
 @triton.jit(do_not_specialize=BATCH_ARGUMENTS)
 def attend_part(
     qkv, query_gain, frequencies, keys, values, partial, sums,
-    slots, starts, counts, rope_starts, origins, capacity, sliding, scale, eps,
+    slots, starts, counts, rope_starts, block_table, capacity, window, sliding, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -39,9 +40,9 @@ def attend_part(
     seen, past = past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, sliding)
     share = tl.cdiv(seen, PARTS * BLOCK_T) * BLOCK_T
     begin, end = part * share, tl.minimum((part + 1) * share, seen)
-    base = first_index(tl.load(slots + row), kv_head, origins, capacity, KV_HEADS) * D
-    keys, values = keys + base, values + base
-    first_keys, first_values = load_past(keys, values, begin + t[:, None], end, past, d, D)
+    first, blocks = locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
+    keys, values = keys + first * D, values + first * D
+    first_keys, first_values = load_past(keys, values, blocks, begin + t[:, None], end, past, d, D)
     own, partner = rope_factors(rope_start_of(position, rope_starts, row), frequencies, query_gain, d, D)
     wait_for_inputs(PDL)
 
@@ -53,7 +54,7 @@ def attend_part(
     total, mixed = tl.zeros((BLOCK_G, 1), tl.float32), tl.zeros((BLOCK_G, BLOCK_D), tl.float32)
     best, total, mixed = mix(query, first_keys, first_values, begin + t[None, :] < end, best, total, mixed)
     for block in range(begin + BLOCK_T, end, BLOCK_T):
-        past_keys, past_values = load_past(keys, values, block + t[:, None], end, past, d, D)
+        past_keys, past_values = load_past(keys, values, blocks, block + t[:, None], end, past, d, D)
         best, total, mixed = mix(query, past_keys, past_values, block + t[None, :] < end, best, total, mixed)
     tl.store(partial + ((row * HEADS + head) * PARTS + part) * D + d, mixed, real)
     sums += (row * HEADS + head) * 2 * PARTS + part
@@ -64,7 +65,7 @@ def attend_part(
 @triton.jit(do_not_specialize=BATCH_ARGUMENTS)
 def merge_parts(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out, partial, sums,
-    slots, starts, counts, rope_starts, origins, capacity, scale, eps,
+    slots, starts, counts, rope_starts, block_table, capacity, window, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -75,7 +76,8 @@ def merge_parts(
     d, part = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, PARTS)[:, None]
     real = tl.load(counts + row) > 0
     position = tl.where(real, tl.load(starts + row), 0).to(tl.int32)
-    place = (first_index(tl.load(slots + row), kv_head, origins, capacity, KV_HEADS) + position % capacity) * D + d
+    first, blocks = locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
+    place = (first + paged(position % capacity, real, blocks)) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
     query, key = load_pairs(qkv + head * D, d < D, d, D), load_pairs(qkv + (HEADS + kv_head) * D, d < D, d, D)

@@ -1,1 +1,1 @@
-"""Dia2: a script for two speakers to speech."""
+"""Dia2: a backbone that paces the words and draws each step's first code, and a depth stack for the others."""

@@ -18,7 +18,10 @@ class Dia2Config:
     """The defaults are the original's, for keys that a config leaves out."""
 
     def __init__(self, raw: RawConfig) -> None:
-        data, runtime = raw.section("data").with_defaults(text_zero_token_id=7), raw.section("runtime")
+        data, runtime = (
+            raw.section("data").with_defaults(text_zero_token_id=7, second_stream_ahead=0),
+            raw.section("runtime"),
+        )
         model = raw.section("model").with_defaults(
             linear={}, rope_min_timescale=1, rope_max_timescale=10_000, normalization_layer_epsilon=1e-5
         )
@@ -31,8 +34,8 @@ class Dia2Config:
         data = data.with_defaults(audio_bos_token_id=self.vocabulary - 2, audio_pad_token_id=self.vocabulary - 1)
         self.audio_bos = data.token_id("audio_bos_token_id", self.vocabulary)
         self.codes = min(self.audio_bos, data.token_id("audio_pad_token_id", self.vocabulary))  # ids that are sound
-        self.words_ahead = data.size("second_stream_ahead")
-        self.delays = data.sizes("delay_pattern")
+        self.words_ahead = data.size("second_stream_ahead", 0)
+        self.delays = data.sizes("delay_pattern")  # with its default of none, the original makes no sound
         if len(self.delays) != self.codebooks:
             raise data.fault("delay_pattern", f"one delay for each of the {self.codebooks} codebooks")
 

@@ -34,7 +34,7 @@ def tables_of(entries: Sequence[Entry], config: Dia2Config) -> Tables:
     words = [entry.tokens for entry in entries if entry.tokens]
     ends = np.cumsum([0, *map(len, words)])
     skipped = ends[min(config.words_ahead, len(words))]
-    kinds = [*((entry.hold, bool(entry.tokens)) for entry in entries), (0, True), (0, False)]
+    kinds = [*((entry.hold, bool(entry.tokens)) for entry in entries), (0, config.words_ahead > 0), (0, False)]
     rows, taken = [], 0
     for number, (hold, is_word) in enumerate(kinds[: table_rows(config)]):
         taken += is_word
@@ -67,7 +67,11 @@ def advance(
     entry, limit, look_limit, hold = xp.where(takes, row[:4], state[:4])
     word = takes & (row[4] > 0)
     speaks, looks = cursor < limit, ~word & (look < look_limit)
+    if not config.words_ahead:  # then both streams are the same, and a word's mark takes a step of its own
+        speaks = speaks & ~word
     main = xp.where(speaks, tokens[..., 0][slots, cursor], config.pad)
     second = xp.where(word, config.new_word, xp.where(looks, tokens[..., 1][slots, look], config.pad))
+    if not config.words_ahead:
+        main = second = xp.where(word, config.new_word, main)
     hold, budget = xp.where(word, hold, hold - 1), xp.where(word, WORD_BUDGET, budget - 1)
     return xp.stack([entry, limit, look_limit, hold, cursor + speaks, look + looks, budget, main, second])

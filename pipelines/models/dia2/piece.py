@@ -3,24 +3,14 @@
 The model works in delayed time: at step `t`, codebook `c` reads its code of frame `t - delay[c]`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
 
-from ...engine.sequence import Job
+from ...engine.patterns import Delayed, delay_frames
+from ...engine.sequence import Hooks, Prompt, Sequence
 from . import machine
-from .config import Dia2Config
+from .config import TEXT_STREAMS, Dia2Config
 from .prefix import Prefix
 from .script import Entry
-
-
-@dataclass(frozen=True)
-class Prompt:
-    ids: np.ndarray  # [prefix frames, 2 + codebooks]: the main branch's input in each forced step
-    state: np.ndarray  # the machine's, after them
-    codes: np.ndarray  # the first free step's input
-    tables: machine.Tables
 
 
 def closing_steps(config: Dia2Config) -> int:
@@ -33,44 +23,40 @@ def first_free_step(prefix_frames: int) -> int:
     return max(prefix_frames - 1, 0)
 
 
-class Piece:
+class Piece(Hooks):
     def __init__(
-        self, config: Dia2Config, bos: int, prefix: Prefix, script: Sequence[Entry], keeps_prefix: bool
+        self, config: Dia2Config, bos: int, prefix: Prefix, script: list[Entry], keeps_prefix: bool, branches: int
     ) -> None:
-        self._config, self._entries, frames = config, [*prefix.entries, *script], len(prefix.codes)
-        self._delays, self._codebooks = np.array(config.delays), np.arange(config.codebooks)
+        frames = len(prefix.codes)
         self.first_step = first_free_step(frames)
+        self._config = config
+        self._entries = [*prefix.entries, *script]
         self._first_frame = 0 if keeps_prefix else self.first_step  # of the output
         self._first_heard = 0 if keeps_prefix else len(prefix.entries)
-        self.kept_frames = self.first_step - self._first_frame
-        self.lag = max(config.delays) - 1 - self.kept_frames
         self._taken = 0  # entries
-        self._words: list[tuple[str, int]] = []  # not yet handed to the job
+        self._words: list[tuple[str, int]] = []  # not yet handed to the sequence
+        self.kept_frames = self.first_step - self._first_frame
 
-        self._grid = np.full((config.context + 1, config.codebooks), config.audio_bos, np.int64)
-        for codebook, delay in enumerate(config.delays):
-            self._grid[delay:frames, codebook] = prefix.codes[: max(frames - delay, 0), codebook]
-        tables, state = machine.tables_of(self._entries, config), machine.first_state(config, bos)[:, None]
-        ids = np.concatenate([np.zeros((frames, 2), np.int64), self._grid[:frames]], 1)
+        codes = delay_frames(prefix.codes, config.delays, self.first_step + 1, config.audio_bos)
+        self.pattern = Delayed(config.delays, codes[self._first_frame :])
+        tables, states = machine.tables_of(self._entries, config), [machine.first_state(config, bos)[:, None]]
         slot, lookups = np.zeros(1, np.int64), (tables.entries[None], tables.tokens[None])
         for step in range(frames):
-            ids[step, :2] = state[machine.TEXT, 0]
-            state = machine.advance(np, state, slot, *lookups, step in prefix.word_steps, config, forced=True)
-            self._note_entry(int(state[machine.ENTRY, 0]), step)
-        self.prompt = Prompt(ids, state[:, 0], self._grid[self.first_step].copy(), tables)
+            states.append(machine.advance(np, states[-1], slot, *lookups, step in prefix.word_steps, config, True))
+            self._note_entry(int(states[-1][machine.ENTRY, 0]), step)
+        actions = np.zeros((frames + 1, 1), np.int64)
+        ids = np.concatenate([codes[[*range(frames), self.first_step]], actions, np.concatenate(states, 1).T], 1)
+        unguided = ids.copy()
+        unguided[:, -TEXT_STREAMS:] = config.zero, config.pad
+        self.prompt = Prompt([ids, unguided][:branches], rope_offset=self.first_step - frames, extra=tables)
 
-    def collate(self, job: Job, report: np.ndarray) -> list[np.ndarray]:
-        """A step reports its codes, its action, and the number of the machine's next entry."""
-        step = self.first_step + job.steps - 1
-        self._grid[step + 1] = report[: len(self._delays)]
-        if self._note_entry(int(report[-1]), step):
+    def after_step(self, sequence: Sequence, outputs: np.ndarray) -> None:
+        if self._note_entry(int(outputs[machine.ENTRY - machine.FIELDS]), self.first_step + sequence.steps - 1):
             # The device is at most two steps ahead, and the closing steps are more.
-            frames = job.steps - 1 + closing_steps(self._config) - job.lag
-            job.stop_at(max(frames, job.min_frames), "end", None)
-        job.words += self._words
+            frames = sequence.steps - 1 + closing_steps(self._config) - self.pattern.delay
+            sequence.stop_at(max(frames, sequence.min_frames), "end", None)
+        sequence.words += self._words
         self._words.clear()
-        whole = range(self._first_frame + job.frames, self._first_frame + job.steps - job.lag)
-        return [self._grid[frame + self._delays, self._codebooks] for frame in whole]
 
     def _note_entry(self, following: int, step: int) -> bool:
         """Returns whether this step took the script's end."""

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ....components.errors import InputError, brief
-from ....components.loading.word_tokenizer import DummyWordTokenizer, WordTokenizer
 from ....components.text.sentences import sentence_breaks
-from .model import SPEAKER_TAGS
+from .tokenizer import SPEAKER_TAGS, DummyWordTokenizer, WordTokenizer
 
-Tokenizer = WordTokenizer | DummyWordTokenizer
+AnyTokenizer = WordTokenizer | DummyWordTokenizer
 
 BREAK = re.compile(r'<break\s+time="([0-9]{1,9}(?:\.[0-9]*)?)s"\s*/?>')
 LIKE_BREAK = re.compile(r"<\s*/?\s*break\b[^>]{0,40}>?", re.IGNORECASE)
@@ -33,7 +32,7 @@ class Entry:
         return max(self.hold + 1, WORD_STEPS) if self.tokens else self.hold
 
 
-def parse_script(text: str, tokenizer: Tokenizer, frames_per_second: float) -> list[Entry]:
+def parse_script(text: str, tokenizer: AnyTokenizer, frames_per_second: float) -> list[Entry]:
     entries, speaker, tagged = [], SPEAKER_TAGS[0], False
     for index, part in enumerate(BREAK.split(text.replace("’", "'").replace(":", " "))):
         if index % 2:
@@ -63,7 +62,7 @@ def _check_markup(text: str) -> None:
             raise InputError(f"The script has the unknown speaker tag {brief(tag)}. Use {' or '.join(SPEAKER_TAGS)}.")
 
 
-def split_script(entries: Sequence[Entry], room: int | None, tokenizer: Tokenizer) -> list[list[Entry]]:
+def split_script(entries: Sequence[Entry], room: int | None, tokenizer: AnyTokenizer) -> list[list[Entry]]:
     """One piece if it should fit in `room` steps. Otherwise it is cut at turns or, failing that, sentences."""
     if room is None or sum(entry.usual_steps for entry in entries) <= room:
         return [_opened(entries, tokenizer)]
@@ -95,7 +94,7 @@ def _merit(entries: Sequence[Entry], start: int, at: int, end: int) -> tuple[int
     return begins_well, entry.opens_turn, any(sentence_breaks(f"{entries[at - 1].word} {entry.word}")), at
 
 
-def _opened(entries: Sequence[Entry], tokenizer: Tokenizer) -> list[Entry]:
+def _opened(entries: Sequence[Entry], tokenizer: AnyTokenizer) -> list[Entry]:
     """A piece's first word says whose it is. As in the original, it begins with the first speaker's token even so."""
     piece, first_tag = list(entries), tokenizer.tag_ids[SPEAKER_TAGS[0]]
     for index, entry in enumerate(piece):

@@ -1,1 +1,1 @@
-"""Causal language models: text to text."""
+"""Language models, a token a frame: Llama and Qwen on the decoder core, and any other in PyTorch."""

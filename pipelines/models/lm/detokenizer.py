@@ -11,12 +11,13 @@ MOST_HELD = 16  # tokens; no character takes as many, so by then the bytes are s
 
 
 class Detokenizer:
-    """A `Renderer` for text. A token's text depends on the one before, and a character may take several."""
+    """An `Output` for text. A token's text depends on the one before, and a character may take several."""
 
     chunk_frames, bytes_per_frame = 1, 0.0
 
-    def __init__(self, decode: Callable[[Sequence[int]], str], cuda_stream: CudaStream) -> None:
-        self._decode, self.stream = decode, cuda_stream
+    def __init__(self, decode: Callable[[Sequence[int]], str], stream: CudaStream) -> None:
+        self._decode = decode
+        self.stream = stream
         self._context: dict[int, list[int]] = {}  # by slot: the last tokens that gave text
         self._held: dict[int, list[int]] = {}
         self._texts: dict[int, str] = {}

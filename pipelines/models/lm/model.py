@@ -1,62 +1,80 @@
-"""What `pipeline=lm` needs of a model."""
+"""What every language model shares."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Protocol
+from abc import abstractmethod
+from collections import abc
+from collections.abc import Mapping
+from typing import Any
 
-import torch
+import numpy as np
 
-from ....components.cache.storage import CacheShape, KVCache
+from ....components.cache.options import Cache
+from ....components.errors import CheckpointError, InputError, brief
 from ....components.graph.placement import Placement
-from ....components.graph.step import Segment
 from ....components.kernels.base import Kernels
-from ....components.runtime.rows import Batch
+from ....components.runtime.streams import CudaStream
 from ....components.sampling.samplers import SamplingValues
+from ...engine.output import Output
+from ...engine.sequence import UNBOUNDED, Limit, Prompt, Sequence
+from ...engine.setup import Setup
+from ...model import Model, Plan
+from .detokenizer import Detokenizer
+from .request import TextRequest
 
 USUAL_SAMPLING = SamplingValues(top_k=50)  # as `transformers` samples where a checkpoint says nothing
+DEMO_TEXT = "Why is the sky blue? Answer in two sentences."
+RANDOM_WEIGHTS_TOKENS = 50  # random weights have no reason ever to end
 
 
-class Network(Protocol):
-    """A language model's weights on a device. Hidden states are `[rows, steps, width]`."""
-
-    @property
-    def cache_shape(self) -> CacheShape: ...
-
-    @property
-    def head_weights(self) -> Sequence[torch.Tensor]: ...
-
-    def new_hidden(self, rows: int, steps: int) -> torch.Tensor: ...
-
-    def embed(self, ids: torch.Tensor, span: Batch) -> torch.Tensor: ...
-
-    def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Batch) -> list[Segment]: ...
-
-    def logits(self, kernels: Kernels, hidden: torch.Tensor) -> torch.Tensor:
-        """Float32 `[rows, 1, vocabulary]`."""
-
-
-class LanguageModel(ABC):
-    checkpoint: object = None
+class LanguageModel(Model):
+    request_type = TextRequest
+    codebooks = 1
+    sampling: Mapping[str, SamplingValues | None] = {"main": USUAL_SAMPLING}
     vocabulary: int
-    end_ids: Sequence[int] = ()
-    weights = "checkpoint"  # or "random"
-    sampling = USUAL_SAMPLING
+    end_ids: abc.Sequence[int] = ()
     token_budget = 1024
     max_positions: int | None = None  # where a table of positions ends
 
     @abstractmethod
-    def encode(self, text: str, chat: bool | None) -> Sequence[int]:
+    def encode(self, text: str, chat: bool | None) -> abc.Sequence[int]:
         """The prompt's ids. `chat` asks for the text as a user's turn; None leaves that to the model."""
 
     @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def decode(self, ids: abc.Sequence[int]) -> str: ...
 
-    @abstractmethod
-    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Network: ...
+    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"text": DEMO_TEXT} if fields.get("text") is None else fields
 
-    def record_name(self) -> str:
-        return type(self).__name__ if self.checkpoint is None else str(self.checkpoint)
+    def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
+        return Detokenizer(self.decode, stream)
 
-    def fingerprint(self) -> str:
-        """Equal for runs on the same weights."""
-        return self.record_name()
+    def plan(self, request: TextRequest, setup: Setup) -> Plan:
+        sampling, ids, random = (
+            setup.sampling_for(request),
+            self._ids_of(request, setup.cache),
+            self.weights == "random",
+        )
+        prompt, limit = Prompt([ids[:, None]], penalized=ids), Limit(request.max_frames or UNBOUNDED)
+        sequence = Sequence(prompt, sampling, request.seed, request.min_frames or 0, limit)
+        if request.max_frames is None:
+            budget = max(RANDOM_WEIGHTS_TOKENS if random else self.token_budget, sequence.min_frames)
+            warning = f"The text was cut at the model's budget of {budget} frames. Raise max_frames."
+            sequence.stop_at(budget, "budget", None if random else warning)
+        sequence.stop_within_cache(setup.cache, "text")
+        if self.max_positions is not None:
+            sequence.stop_within(self.max_positions, "text", "the model's context", "Shorten the prompt.")
+        return Plan(lambda: iter([sequence]))
+
+    def _ids_of(self, request: TextRequest, cache: Cache) -> np.ndarray:
+        cache.check_could_fit("The text", request.text)
+        ids = np.array(self.encode(request.text, request.chat), dtype=np.int64)
+        if not len(ids):
+            raise InputError(f"The text {brief(request.text)} makes no token for this model. Give other text.")
+        if not 0 <= ids.min() <= ids.max() < self.vocabulary:
+            raise CheckpointError(
+                f"The tokenizer gives ids from {ids.min()} to {ids.max()}, and the model has {self.vocabulary}. "
+                "Take both from the same checkpoint."
+            )
+        if self.max_positions is not None and len(ids) > self.max_positions:
+            raise InputError(f"The prompt has {len(ids)} tokens, and the model takes {self.max_positions}. Shorten it.")
+        cache.check_fits(len(ids))
+        return ids

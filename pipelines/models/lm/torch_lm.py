@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -10,11 +11,14 @@ import torch
 
 from ....components.cache.attention import attend_heads
 from ....components.cache.storage import CacheShape, KVCache, LayerCache
-from ....components.errors import InputError, check_integer
+from ....components.errors import InputError
 from ....components.graph.placement import Placement, StreamedLayer, load_layers
 from ....components.graph.step import Segment
 from ....components.kernels.base import Kernels
+from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
+from ....components.validation import Positive, validate
+from ...network import Head, Network
 from .model import LanguageModel
 
 
@@ -31,20 +35,39 @@ class TorchLM(LanguageModel):
         Each layer is called as `layer(hidden, positions, attend)`, and calls `attend(query, key, value)` once.
         """
 
-    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> "ModuleNetwork":
+    def fingerprint(self) -> str:
+        return self.record_name()
+
+    def load(self, reader: WeightReader, placement: Placement) -> Network:
         for key in ("kv_heads", "head_dim"):
-            check_integer(f"{type(self).__name__}.{key}", getattr(self, key, None), 1)
+            validate(f"{type(self).__name__}.{key}", getattr(self, key, None), Positive)
         module: Any = self.build().eval().requires_grad_(False)
         if not all(hasattr(module, name) for name in ("embed", "layers", "head")):
             raise InputError(f"{type(self).__name__}.build() must give a module with `embed`, `layers` and `head`.")
-        shape = CacheShape(len(module.layers), self.kv_heads, self.head_dim, device, dtype)
-        return ModuleNetwork(module, shape, _place(module, shape, placement))
+        shape = CacheShape(len(module.layers), self.kv_heads, self.head_dim, reader.device, reader.dtype)
+        backbone: Any = ModuleLayers(module, shape, _place(module, shape, placement))
+        weights = list(module.head.parameters()) if isinstance(module.head, torch.nn.Module) else []
+        head: Any = ModuleHead(self.vocabulary, weights)
+        return ModuleNetwork(backbone=backbone, heads=[Head(head, eos=tuple(self.end_ids))], module=module)
 
 
-class ModuleNetwork:
+@dataclass(frozen=True)
+class ModuleHead:
+    """What the engine reads of a `Linear`."""
+
+    outputs: int
+    weights: list[torch.nn.Parameter]
+
+
+class ModuleLayers:
+    """What the engine calls of a `Decoder`."""
+
+    norm = None
+
     def __init__(self, module: Any, shape: CacheShape, streamed: list[StreamedLayer | None]) -> None:
-        self._module, self.cache_shape, self._streamed = module, shape, streamed
-        self.head_weights = list(module.head.parameters()) if isinstance(module.head, torch.nn.Module) else []
+        self.cache_shape = shape
+        self._layers = module.layers
+        self._streamed = streamed
         first = torch.zeros(1, 1, dtype=torch.int64, device=shape.device)
         self._example = module.embed(first, first)
         self._no_rotation = torch.zeros(shape.head_dim, dtype=torch.float32, device=shape.device)
@@ -52,27 +75,26 @@ class ModuleNetwork:
     def new_hidden(self, rows: int, steps: int) -> torch.Tensor:
         return self._example.new_zeros(rows, steps, self._example.shape[2])
 
-    def embed(self, ids: torch.Tensor, span: Batch) -> torch.Tensor:
-        return self._module.embed(ids, _positions(span, ids.shape[1]))
-
-    def segments(self, kernels: Kernels, hidden: torch.Tensor, cache: KVCache, span: Batch) -> list[Segment]:
+    def segments(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
         def run(layer: torch.nn.Module, layer_cache: LayerCache) -> None:
-            attend = partial(attend_heads, kernels, layer_cache, span, self._no_rotation)
-            hidden.copy_(layer(hidden, _positions(span, hidden.shape[1]), attend))
+            attend = partial(attend_heads, ops, layer_cache, batch, self._no_rotation)
+            hidden.copy_(layer(hidden, batch.positions(hidden.shape[1]), attend))
 
         return [
             Segment(partial(run, layer, layer_cache), list(layer.parameters()), streamed)
-            for layer, layer_cache, streamed in zip(self._module.layers, cache.layers, self._streamed, strict=True)
+            for layer, layer_cache, streamed in zip(self._layers, cache.layers, self._streamed, strict=True)
         ]
 
-    def logits(self, kernels: Kernels, hidden: torch.Tensor) -> torch.Tensor:
-        return self._module.head(hidden).float().contiguous()
 
+@dataclass(eq=False, kw_only=True)
+class ModuleNetwork(Network):
+    module: Any
 
-def _positions(span: Batch, steps: int) -> torch.Tensor:
-    """Padding takes position 0, which any table of positions has."""
-    offsets = torch.arange(steps, device=span.start.device)
-    return (span.start[:, None] + offsets) * (offsets < span.count[:, None])
+    def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.module.embed(ids[:, :, 0], batch.positions(ids.shape[1]))
+
+    def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
+        return self.module.head(hidden).float().contiguous()
 
 
 def _place(module: Any, shape: CacheShape, placement: Placement) -> list[StreamedLayer | None]:

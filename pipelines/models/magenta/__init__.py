@@ -1,1 +1,1 @@
-"""Magenta RealTime 2: endless music that can be steered."""
+"""Magenta RealTime 2: a temporal transformer that reads the controls, and a depth stack that draws the codes."""

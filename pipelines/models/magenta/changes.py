@@ -5,12 +5,13 @@ A checked change has a schedule entry's keys and plain values, with any prompt t
 
 import logging
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from ....components.errors import InputError, brief, check_choice, check_flag, check_integer, check_number
-from ....components.sampling.samplers import check_sampling_value
+from ....components.errors import InputError, brief
+from ....components.sampling.samplers import validate_sampling_value
+from ....components.validation import between, validate
 from .config import PITCHES, STYLE_CODES, STYLE_LEVELS
 from .styles import Part, StyleEncoder, blend_parts, text_part
 
@@ -29,7 +30,8 @@ class ChangeChecker:
     """For one request, which has rows for `negatives`."""
 
     def __init__(self, styles: StyleEncoder, negatives: Collection[str]) -> None:
-        self._styles, self.negatives = styles, negatives
+        self._styles = styles
+        self.negatives = negatives
         self.high_scale: tuple[str, float] | None = None  # the first, with its key
         self._warned = False
 
@@ -59,28 +61,22 @@ class ChangeChecker:
         if key == "guidance":
             return self.guidance(value, name)
         if key in ("temperature", "top_k"):
-            check_sampling_value(name, value)
-            return float(value) if key == "temperature" else int(value)
-        if key == "other_notes":
-            check_choice(name, value, ("free", "silent"))
-        else:
-            check_flag(name, value)
-        return value
+            return (float if key == "temperature" else int)(validate_sampling_value(name, value))
+        return validate(name, value, Literal["free", "silent"] if key == "other_notes" else bool)
 
     def guidance(self, values: Any, name: str) -> dict[str, Any]:
         checked: dict[str, Any] = {}
         for key, value in _mapping(name, values, (*NEGATIVES, "tokens")).items():
             if key == "tokens":
                 for token, scale in _mapping(f"{name}.tokens", value, TOKEN_SCALES).items():
-                    check_number(f"{name}.tokens.{token}", scale, -MAX_SCALE, MAX_SCALE)
+                    validate(f"{name}.tokens.{token}", scale, Annotated[float, between(-MAX_SCALE, MAX_SCALE)])
                 checked[key] = {token: float(scale) for token, scale in value.items()}
                 continue
             if key not in self.negatives:
                 raise InputError(
                     f"{name}.{key} is set, but the request has no row for that negative. Start with guidance.{key}=0."
                 )
-            check_number(f"{name}.{key}", value, -1, MAX_SCALE)
-            checked[key] = float(value)
+            checked[key] = float(validate(f"{name}.{key}", value, Annotated[float, between(-1, MAX_SCALE)]))
             if value > SAFE_SCALE:
                 self.high_scale = self.high_scale or (f"{name}.{key}", value)
         return checked
@@ -100,9 +96,8 @@ def _integers(name: str, values: Any, wanted: str, low: int, high: int) -> list[
     values = values.tolist() if isinstance(values, np.ndarray) else values
     if not isinstance(values, list | tuple | set | frozenset | range) or len(values) > 1000:
         raise InputError(f"{name} is {brief(values)}. Give {wanted}.")
-    for index, value in enumerate(values):
-        check_integer(f"{name}[{index}]", value, low, high)
-    return [int(value) for value in values]
+    kind = Annotated[int, between(low, high)]
+    return [validate(f"{name}[{index}]", value, kind) for index, value in enumerate(values)]
 
 
 def _mapping(name: str, values: Any, keys: Collection[str]) -> Mapping[str, Any]:

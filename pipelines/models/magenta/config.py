@@ -3,15 +3,14 @@
 import re
 from typing import Any
 
-from ....components.errors import CheckpointError
+from ....components.codecs.spectrostream_config import QUANTIZER
 from ....components.loading.config import RawConfig
-from ....components.loading.weights import Shapes
+from ....components.loading.weights import FoundShapes, Shapes
 
 DECODER, ENCODER = "params/depthformer/decoder", "params/depthformer/encoder/body"
 EMBEDDING, DEPTH_BODY = f"{DECODER}/decoder_embedding/embedding/embedding", f"{DECODER}/depth_body"
 STYLE = f"{ENCODER}/layers_1/branched_mulan_embedder/mulan_embedder"
 OTHER_CONTROLS = f"{ENCODER}/layers_1/branched_regular_embedder/regular_embedder/embedding"
-QUANTIZER = "params/soundstream/quantizer/embedding"
 # Constants of the model, the same in every size.
 RESERVED_IDS, EPS, SOFT_CAP = 6, 1e-6, 30.0
 STYLE_LEVELS, STYLE_CODES, PITCHES = 12, 1024, 128
@@ -70,20 +69,6 @@ class MagentaConfig:
             **self.temporal.shapes(),
             **self.depth.shapes(),
         }
-
-
-class FoundShapes:
-    """A file's shapes, read so that a missing tensor is named."""
-
-    def __init__(self, shapes: Shapes, origin: str) -> None:
-        self.shapes, self.origin = shapes, origin
-
-    def __call__(self, name: str, axes: int) -> tuple[int, ...]:
-        if len(self.shapes.get(name, ())) != axes:
-            raise CheckpointError(
-                f"{self.origin} has no tensor {name} with {axes} axes. Check that it is Magenta RealTime 2."
-            )
-        return self.shapes[name]
 
 
 def sizes_of(found: FoundShapes) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """A stream's controls, frame by frame."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ....components.sampling.samplers import SamplingValues
-from ...engine.sequence import Job
+from ....components.sampling.state import Guidance
+from ...engine.sequence import Hooks, Sequence, Update
 from .changes import Change, ChangeChecker
 from .config import PITCHES, STYLE_LEVELS
 
@@ -18,58 +18,52 @@ TOKEN_STEPS = {"style": 0.2, "notes": 0.2, "drums": 1.0}  # the width of a guida
 
 
 @dataclass(frozen=True)
-class Setting:
-    """All that a frame is made under. A part that is None stays as it was."""
+class NewControls:
+    """For the network."""
 
-    controls: np.ndarray | None  # [branches, 144]
-    scales: Sequence[float] | None  # of the negatives
-    sampling: tuple[SamplingValues, SamplingValues] | None  # of the first code, and of the later ones
-    flush: bool = False
+    controls: np.ndarray | None  # [branches, 144]; None if they stay as they were
+    flush: bool
 
 
-class ControlScheduler:
-    """`steer` is for any thread, and `conduct` for the loop's. The first of `script` sets every control."""
+class ControlScheduler(Hooks):
+    """`steer` is for any thread. The first of `script` sets every control."""
 
-    def __init__(
-        self,
-        script: Iterable[tuple[int, Change]],
-        check: ChangeChecker,
-        sampling: tuple[SamplingValues, SamplingValues],
-    ) -> None:
-        self._script, self._check, self._sampling = deque(script), check, sampling
+    def __init__(self, script: Iterable[tuple[int, Change]], check: ChangeChecker) -> None:
+        self._script = deque(script)
+        self._check = check
         self._live: deque[Change] = deque()
         self._state: Change = {"guidance": {"tokens": {}}}
         self._sounding: set[int] = set()  # in the last frame
         self._controls: np.ndarray | None = None
-        self._settled = False  # with no change, the next frame's controls are the last one's
+        self._is_steady = False  # with no change, the next frame's controls are the last one's
 
     def steer(self, change: Mapping[str, Any]) -> None:
         self._live.append(self._check(change, ""))
         self._check.warn()
 
-    def conduct(self, job: Job) -> Setting | None:
+    def before_step(self, sequence: Sequence) -> Update | None:
         """Make the changes that are due before the next frame, and note them as one entry that would replay them."""
         due = []
-        while self._script and self._script[0][0] <= job.queued:
+        while self._script and self._script[0][0] <= sequence.queued:
             due.append(self._script.popleft()[1])
         due += [self._live.popleft() for _ in range(len(self._live))]
-        if not due and self._settled:
+        if not due and self._is_steady:
             return None
         entry = self._apply(due)
         if entry:
-            job.changes.append({"frame": job.queued, **entry})
+            sequence.changes.append({"frame": sequence.queued, **entry})
         before, self._controls = self._controls, self._frame_controls(set(entry.get("strike", ())))
         guidance = self._state["guidance"]
         values = {key: entry[key] for key in ("temperature", "top_k") if key in entry}
-        first, later = self._sampling = replace(self._sampling[0], **values), replace(self._sampling[1], **values)
-        return Setting(
-            None if before is not None and np.array_equal(before, self._controls) else self._controls,
-            [guidance[key] for key in self._check.negatives] if "guidance" in entry else None,
-            (first, later) if values else None,
-            entry.get("flush", False),
+        sequence.sampling = {name: replace(head, **values) for name, head in sequence.sampling.items()}
+        changed = before is None or not np.array_equal(before, self._controls)
+        return Update(
+            sequence.sampling if values else None,
+            Guidance([guidance[key] for key in self._check.negatives]) if "guidance" in entry else None,
+            NewControls(self._controls if changed else None, entry.get("flush", False)),
         )
 
-    def _apply(self, changes: Sequence[Change]) -> Change:
+    def _apply(self, changes: list[Change]) -> Change:
         """A note that comes and goes between two frames, or goes and comes again, is struck all the same."""
         entry: Change = {}
         strike, opening = set(), self._controls is None
@@ -91,7 +85,7 @@ class ControlScheduler:
         struck = strike | (listed - self._sounding)
         notes[list(listed)] = HELD if state["onsets"] else SOUNDING
         notes[list(struck)] = STRUCK if state["onsets"] else SOUNDING
-        self._sounding, self._settled = listed | strike, not struck
+        self._sounding, self._is_steady = listed | strike, not struck
         scales = state["guidance"]["tokens"]
         tokens = [round((min(max(scales[key], -1), 7) + 1) / step) for key, step in TOKEN_STEPS.items()]
         style, drums = (

@@ -1,73 +1,170 @@
-"""Magenta RealTime 2: a temporal transformer that reads the controls, and a depth stack that draws a frame's codes."""
+"""Magenta RealTime 2 as an option of the `model` group."""
 
+import logging
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Annotated, Any
 
+import numpy as np
 import torch
 
+from ....components.cache.storage import CacheShape
+from ....components.codecs.base import CodecSpec
+from ....components.codecs.spectrostream import SpectroStream
 from ....components.codecs.spectrostream_config import SpectroStreamConfig, codec_sizes_of
-from ....components.errors import InputError, brief, check_choice, check_integer
+from ....components.errors import InputError, StepgraphError, brief
 from ....components.graph.placement import Placement
-from ....components.loading.checkpoint import find_checkpoint, is_file_name
+from ....components.loading.checkpoint import Checkpoint, is_file_name
 from ....components.loading.config import RawConfig
-from ....components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8, shapes_in
+from ....components.loading.weights import FileWeights, FoundShapes, RandomWeights, WeightReader
 from ....components.sampling.samplers import SamplingValues
-from .config import FoundShapes, MagentaConfig, sizes_of
-from .weights import MagentaWeights, read_weights
+from ....components.validation import between, validated
+from ...engine.sequence import NOTHING, UNBOUNDED, Limit, Prompt, Sequence
+from ...engine.setup import Setup
+from ...model import AudioModel, Plan, Quantization, Weights
+from ...network import Network
+from .changes import KEYS, NEGATIVES, STYLE_KEYS, TOKEN_SCALES, Change, ChangeChecker
+from .config import MagentaConfig, sizes_of
+from .controls import ControlScheduler
+from .network import BRANCHES
+from .request import MusicRequest
+from .schedule import scripted_changes
+from .styles import StyleEncoder
+from .weights import read_network
 
-DEFAULT_CHECKPOINT = "google/magenta-realtime-2"
+log = logging.getLogger(__name__)
+
 WINDOWS = {"mrt2_small": 41, "mrt2_base": 25}  # earlier frames that a frame sees; no file holds them
-MAX_WINDOW = 4096
-SAMPLING = SamplingValues(temperature=1.3, top_k=40)
 UNUSED_TENSORS = "params/soundstream/encoder/"
+OPENING_KEYS = (*STYLE_KEYS, "notes", "other_notes", "onsets", "drums")
+REMOTE_CONTROLS = tuple(key for key in KEYS if key != "prompt_audio")
 
 
-class MagentaRT2:
-    """One `size` of a checkpoint, from a hub id or a folder. Making it checks the file and touches no GPU.
+class MagentaRT2(AudioModel):
+    """One `size` of a checkpoint, from a hub id or a folder. It is `Steerable`.
 
     With `weights="random"` only the file's shapes are read, or nothing if `dummy` holds this checkpoint's sizes.
     """
 
+    default_checkpoint = "google/magenta-realtime-2"
+    request_type = MusicRequest
+    codec_type = SpectroStream
+    max_branches = BRANCHES
+    is_endless = True
+    sampling: Mapping[str, SamplingValues | None] = {"main": SamplingValues(temperature=1.3, top_k=40), "depth": None}
+    style_controls = STYLE_KEYS
+
+    @validated("model.")
     def __init__(
         self,
-        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
+        checkpoint: str | os.PathLike = default_checkpoint,
         *,
         size: str = "mrt2_small",
-        window: int | None = None,
+        window: Annotated[int, between(1, 4096)] | None = None,
         revision: str | None = None,
-        weights: str = "checkpoint",
-        quantize: str | None = None,
+        weights: Weights = "checkpoint",
+        quantize: Quantization = None,
         dummy: Mapping[str, Any] | None = None,
     ) -> None:
-        self.int8 = is_int8(quantize)
-        check_choice("model.weights", weights, ("checkpoint", "random"))
         if not is_file_name(size) or (window is None and size not in WINDOWS):
             raise InputError(
                 f"model.size is {brief(size)}. Choose one of {', '.join(WINDOWS)}, "
                 "or name another file in checkpoints/ and give its model.window."
             )
-        self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
-        self.window = WINDOWS[size] if window is None else window
-        check_integer("model.window", self.window, 1, MAX_WINDOW)
-        file: Path | None = None
-        if weights == "random" and dummy and dummy["checkpoint"] == checkpoint and size in dummy:
+        self.checkpoint = checkpoint
+        self.weights = weights
+        self.int8 = quantize == "int8"
+        self.ring_positions: int = (window or WINDOWS[size]) + 1
+        origin, random, files = Checkpoint("model.checkpoint", checkpoint, revision), weights == "random", []
+        if random and dummy and dummy["checkpoint"] == checkpoint and size in dummy:
             raw = RawConfig({**dummy["shared"], **dummy[size]}, "model.dummy")
         else:
             name = f"checkpoints/{size}.safetensors"
-            file = find_checkpoint("model.checkpoint", checkpoint, revision, [name]) / name
-            found = FoundShapes(shapes_in(file), str(file))
+            files = [origin.find(name) / name]
+            found = FoundShapes(files[0])
             raw = RawConfig(sizes_of(found) | codec_sizes_of(found), found.origin)
-        self.config, self.codec_config = MagentaConfig(raw), SpectroStreamConfig(raw)
-        shapes = self.config.shapes() | self.codec_config.shapes()
-        self.source: WeightSource
-        if weights == "random" or file is None:
-            self.source = RandomWeights(shapes)
-        else:
-            self.source = FileWeights([file], shapes, UNUSED_TENSORS, described_by="its first layers")
-
-    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> MagentaWeights:
-        return read_weights(
-            self.config, int(self.window) + 1, WeightReader(self.source, device, dtype, self.int8), placement
+        self.config = config = MagentaConfig(raw)
+        self.codebooks = config.codebooks
+        shapes = config.shapes() | SpectroStreamConfig(raw).shapes()
+        self.source = (
+            RandomWeights(shapes) if random else FileWeights(files, shapes, UNUSED_TENSORS, "its first layers")
         )
+        self.codec = CodecSpec(
+            config.codebooks, config.codes, origin, random, raw=raw, open_weights=lambda *_: self.source
+        )
+        self.styles = StyleEncoder(origin, random)
+        self._takes_prompts = True  # from a server's callers
+
+    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
+        stack = self.config.temporal
+        return CacheShape(2 * stack.layers, stack.heads, stack.head_dim, device, dtype)  # of both attentions
+
+    def load(self, reader: WeightReader, placement: Placement) -> Network:
+        return read_network(self.config, self.ring_positions, reader, placement)
+
+    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields
+
+    def plan(self, request: MusicRequest, setup: Setup) -> Plan:
+        sampling = setup.sampling_for(request)
+        check = ChangeChecker(self.styles, [key for key in NEGATIVES if request.is_set(f"guidance_{key}")])
+        script = [(0, _opening(request, check)), *scripted_changes(request, check)]
+        controls, limit = ControlScheduler(script, check), Limit(request.max_frames or UNBOUNDED)
+
+        def start() -> Iterator[Sequence]:
+            check.warn()
+            if (last := script[-1][0]) > limit.frames:
+                log.warning(
+                    "The changes go on to frame %d, and max_frames is %d. Raise it to hear them all.",
+                    last,
+                    limit.frames,
+                )
+            prompt = Prompt([np.full((1, self.codebooks), NOTHING)] * (1 + len(check.negatives)))
+            return iter(
+                [Sequence(prompt, sampling, request.seed, 0, limit, hooks=controls, run_ahead=request.frames_ahead)]
+            )
+
+        return Plan(start, steer=controls.steer)
+
+    def served(self, defaults: MusicRequest) -> MusicRequest:
+        """The style becomes tokens, so that no caller's request reads a path."""
+        for key in ("midi_file", "schedule", "schedule_file"):
+            if defaults.is_set(key):
+                raise InputError(f"input.{key} is set, and a server's music is steered by its callers. Leave it out.")
+        style = ChangeChecker(self.styles, ())({key: getattr(defaults, key) for key in STYLE_KEYS}, "input.")
+        return replace(defaults, prompt=None, prompt_audio=None, blend=None, style_tokens=style["style_tokens"])
+
+    def preload(self, defaults: MusicRequest, setup: Setup) -> MusicRequest:
+        try:
+            self.styles.load()
+        except StepgraphError as error:
+            self._takes_prompts = False
+            log.warning("Callers can give style_tokens, but no prompts: %s", error)
+        return defaults
+
+    def warm_up_request(self, defaults: MusicRequest) -> MusicRequest:
+        return replace(defaults, guidance_style=0.0, guidance_notes=0.0)
+
+    def check_remote(self, change: Mapping[str, Any]) -> None:
+        if unknown := [key for key in change if key not in REMOTE_CONTROLS]:
+            raise InputError(f"{brief(unknown[0])} is no control here. The keys are: {', '.join(REMOTE_CONTROLS)}.")
+        parts = change.get("blend")
+        if isinstance(parts, list) and any(isinstance(part, Mapping) and "audio" in part for part in parts):
+            raise InputError('blend has a recording, which a caller can\'t name. Give {"text": ..., "weight": ...}.')
+        if not self._takes_prompts and (change.get("prompt") is not None or parts is not None):
+            raise InputError("prompt is set, and this server has no style encoder. Give style_tokens.")
+
+    def for_keyboard(self, request: MusicRequest) -> MusicRequest:
+        if request.midi_file is not None:
+            raise InputError("task.midi_port is for music with no input.midi_file. Leave one of them out.")
+        return replace(request, notes=request.notes or [], onsets=request.onsets is not False)
+
+
+def _opening(request: MusicRequest, check: ChangeChecker) -> Change:
+    controls = {key: getattr(request, key) for key in OPENING_KEYS}
+    if request.onsets is None:
+        controls["onsets"] = request.midi_file is not None
+    scales = {key: getattr(request, f"guidance_{key}") for key in check.negatives}
+    guidance = check.guidance(scales | {"tokens": request.guidance_tokens or {}}, "guidance")
+    return check(controls, "input.") | {"guidance": guidance | {"tokens": TOKEN_SCALES | guidance["tokens"]}}

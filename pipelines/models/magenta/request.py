@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
-from ....components.audio.recording import Recording
-from ....components.errors import InputError, check_integer
-from ...request import SoundRequest
+from ....components.errors import InputError
+from ....components.validation import UNCHECKED, between
+from ...request import Mark, RecordingField, SoundRequest
 
-MAX_FRAMES_AHEAD = 10_000
+ValueT = TypeVar("ValueT")
+Control = Annotated[ValueT | None, UNCHECKED]  # as a change's is, it is checked when the request is planned
 
 
 @dataclass(frozen=True)
@@ -20,26 +21,28 @@ class MusicRequest(SoundRequest):
     effect. A stream is made `frames_ahead` frames ahead of its reader.
     """
 
-    prompt: str | None = None
+    groups = ("guidance",)
+    example = "'disco funk'"
+
+    prompt: Annotated[Control[str], Mark.TEXT, Mark.REMOTE] = None
     _: KW_ONLY
-    prompt_audio: Recording | None = None
-    blend: Sequence[Mapping[str, Any]] | None = None
-    style_tokens: Sequence[int] | None = None
-    notes: Sequence[int] | None = None
-    other_notes: str = "free"
-    onsets: bool | None = None  # true with MIDI
-    drums: bool | None = None
-    midi_file: str | os.PathLike | None = None
-    schedule: Sequence[Mapping[str, Any]] | None = None
-    schedule_file: str | os.PathLike | None = None
-    guidance_style: float | None = None
-    guidance_notes: float | None = None
-    guidance_tokens: Mapping[str, float] | None = None
-    frames_ahead: int = 2
+    prompt_audio: RecordingField = None
+    blend: Annotated[Control[Sequence[Mapping[str, Any]]], Mark.NESTED, Mark.REMOTE] = None
+    style_tokens: Annotated[Control[Sequence[int]], Mark.PRIVATE, Mark.REMOTE] = None
+    notes: Annotated[Control[Sequence[int]], Mark.PRIVATE, Mark.REMOTE] = None
+    other_notes: Annotated[Literal["free", "silent"], Mark.REMOTE] = "free"
+    onsets: Annotated[bool | None, Mark.REMOTE] = None  # true with MIDI
+    drums: Annotated[bool | None, Mark.REMOTE] = None
+    midi_file: Annotated[Control[str | os.PathLike], Mark.FILE] = None
+    schedule: Annotated[Control[Sequence[Mapping[str, Any]]], Mark.NESTED] = None
+    schedule_file: Annotated[Control[str | os.PathLike], Mark.FILE] = None
+    guidance_style: Annotated[Control[float], Mark.REMOTE] = None
+    guidance_notes: Annotated[Control[float], Mark.REMOTE] = None
+    guidance_tokens: Annotated[Control[Mapping[str, float]], Mark.REMOTE] = None
+    frames_ahead: Annotated[int, between(1, 10_000)] = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_integer("input.frames_ahead", self.frames_ahead, 1, MAX_FRAMES_AHEAD)
         for one, other in (("schedule", "schedule_file"), ("notes", "midi_file")):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise InputError(f"Both input.{one} and input.{other} are set. Give one of them.")

@@ -7,9 +7,10 @@ from typing import Any
 
 from ....components.audio.midi import DRUM_CHANNEL, Keyboard, is_hit, timed_messages
 from ....components.codecs.spectrostream_config import FRAMES_PER_SECOND
-from ....components.errors import InputError, brief, check_integer
+from ....components.errors import InputError, brief
 from ....components.loading.text_file import read_text_file
 from ....components.tracking.run_folder import SCHEDULE_VERSION
+from ....components.validation import Count, validate
 from .changes import Change, ChangeChecker
 from .request import MusicRequest
 
@@ -33,7 +34,7 @@ def scripted_changes(request: MusicRequest, check: ChangeChecker) -> list[tuple[
             raise InputError(
                 f"{name} is {brief(entry)}. Give a mapping with a frame, as in {{frame: 50, drums: true}}."
             )
-        check_integer(f"{name}.frame", entry["frame"], 0)
+        validate(f"{name}.frame", entry["frame"], Count)
         if entry["frame"] <= last:
             raise InputError(f"{name}.frame is {entry['frame']}, after frame {last}. Give rising frames, each once.")
         last = int(entry["frame"])

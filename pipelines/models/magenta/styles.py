@@ -3,16 +3,16 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ....components.audio.recording import read_recording
-from ....components.errors import InputError, brief, check_number, check_text
-from ....components.loading.checkpoint import find_checkpoint
+from ....components.errors import InputError, brief
+from ....components.loading.checkpoint import Checkpoint
 from ....components.text.sentences import has_speech
+from ....components.validation import Text, between, validate
 from . import musiccoca
-from .model import MagentaRT2
 from .musiccoca import DummyMusicCoCa, MusicCoCa
 
 LONGEST_SECONDS, MOST_CHARACTERS, MOST_PARTS = 600, 4000, 32
@@ -31,7 +31,7 @@ class Part:
 
 
 def text_part(key: str, text: Any, weight: float = 1.0) -> Part:
-    check_text(key, text)
+    validate(key, text, Text)
     if len(text) > MOST_CHARACTERS or not has_speech(text):
         raise InputError(f"{key} is {brief(text)}. Give a few words, of up to {MOST_CHARACTERS} characters.")
     return Part(key, text, None, weight)
@@ -45,8 +45,7 @@ def blend_parts(key: str, blend: Any) -> list[Part]:
         name = f"{key}[{index}]"
         if not isinstance(part, Mapping) or part.keys() - {"weight"} not in ({"text"}, {"audio"}):
             raise InputError(f"{name} is {brief(part)}. Give {PART_FORM}.")
-        weight = part.get("weight", 1.0)
-        check_number(f"{name}.weight", weight, 1e-9, 1e9)
+        weight = validate(f"{name}.weight", part.get("weight", 1.0), Annotated[float, between(1e-9, 1e9)])
         is_text = "text" in part
         parts.append(
             text_part(f"{name}.text", part["text"], weight)
@@ -59,13 +58,14 @@ def blend_parts(key: str, blend: Any) -> list[Part]:
 class StyleEncoder:
     """MusicCoCa is fetched with the first prompt, and runs on the CPU in its caller's thread."""
 
-    def __init__(self, model: MagentaRT2) -> None:
-        self._model, self._lock = model, threading.Lock()
-        self._encoder: MusicCoCa | DummyMusicCoCa | None = DummyMusicCoCa() if model.weights == "random" else None
+    def __init__(self, origin: Checkpoint, random: bool) -> None:
+        self._origin = origin
+        self._lock = threading.Lock()
+        self._encoder: MusicCoCa | DummyMusicCoCa | None = DummyMusicCoCa() if random else None
         self._texts: dict[str, np.ndarray] = {}  # so that moving a blend's weights costs only the quantizer
 
     def tokens_of(self, parts: list[Part]) -> list[int]:
-        encoder = self._loaded()
+        encoder = self.load()
         embeddings = [self._embed(encoder, part) for part in parts]
         return encoder.tokens_of(np.average(embeddings, 0, [part.weight for part in parts]))
 
@@ -78,11 +78,9 @@ class StyleEncoder:
             self._texts = dict([*self._texts.items(), (part.text, embedding)][-KEPT_TEXTS:])
         return embedding
 
-    def _loaded(self) -> MusicCoCa | DummyMusicCoCa:
+    def load(self) -> MusicCoCa | DummyMusicCoCa:
         with self._lock:
             if self._encoder is None:
                 musiccoca.require_runtime()
-                model, remedy = self._model, "give input.style_tokens"
-                folder = find_checkpoint("model.checkpoint", model.checkpoint, model.revision, musiccoca.FILES, remedy)
-                self._encoder = MusicCoCa(folder)
+                self._encoder = MusicCoCa(self._origin.find(*musiccoca.FILES, remedy="give input.style_tokens"))
             return self._encoder

@@ -1,8 +1,7 @@
 """Filling the decoder core from Magenta RealTime 2's tensors, which are JAX's: a kernel's inputs come first."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,27 +12,25 @@ from ....components.graph.placement import Placement, StreamedLayer, load_layers
 from ....components.kernels.operands import Attention, Linear, Norm, bytes_of
 from ....components.layers.decoder import CrossAttention, Decoder, Layer
 from ....components.loading.weights import WeightReader
-from .config import DEPTH_BODY, EMBEDDING, ENCODER, EPS, OTHER_CONTROLS, RESERVED_IDS, STYLE, MagentaConfig, StackConfig
+from ...network import Head
+from .config import (
+    DEPTH_BODY,
+    EMBEDDING,
+    ENCODER,
+    EPS,
+    OTHER_CONTROLS,
+    RESERVED_IDS,
+    SOFT_CAP,
+    STYLE,
+    MagentaConfig,
+    StackConfig,
+)
+from .network import MusicNetwork
 
 LOG2_E = 1.442695041  # so that a stored scale of 0 means 1
 
 
-@dataclass(frozen=True)
-class MagentaWeights:
-    style_table: torch.Tensor
-    style_projection: Linear
-    control_table: torch.Tensor  # of all controls but the style
-    source_norm: Norm
-    source_keys_values: Linear  # every temporal layer's, stacked
-    code_table: torch.Tensor  # scaled, with the reserved ids first
-    temporal: Decoder
-    to_depth: Linear
-    depth_tables: Sequence[torch.Tensor]  # each codebook but the last, already at the depth stack's width
-    depth: Decoder
-    heads: Sequence[Linear]  # each codebook's own rows
-
-
-def read_weights(config: MagentaConfig, window: int, reader: WeightReader, placement: Placement) -> MagentaWeights:
+def read_network(config: MagentaConfig, window: int, reader: WeightReader, placement: Placement) -> MusicNetwork:
     """`window` counts a frame's own position."""
 
     def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Linear:
@@ -49,17 +46,20 @@ def read_weights(config: MagentaConfig, window: int, reader: WeightReader, place
     biases = reader.read(f"{DEPTH_BODY}/to_logits/bias")[RESERVED_IDS:].clone().unflatten(0, codebooks)
     keys_values = (_keys_values(reader, f"{prefix}/cross_attention").to(reader.dtype) for prefix in temporal.prefixes)
     depth_layers = [_read_layer(config.depth, None, reader, n, None) for n in range(config.depth.layers)]
+    depth = Decoder(depth_layers, layer_norm(f"{DEPTH_BODY}/final_ln"))
+    tables = [*(table[RESERVED_IDS : -config.codes] @ adapter).to(reader.dtype).split(config.codes), None]
     resident: dict[str, Any] = {
+        "heads": [
+            Head(reader.packed(*own), "depth" if n else "main", depth=depth, next_input=tables[n], soft_cap=SOFT_CAP)
+            for n, own in enumerate(zip(heads, biases, strict=True))
+        ],
         "style_table": reader.read(f"{STYLE}/mulan_dequantizer/embedding"),
         "style_projection": linear(reader.read(f"{STYLE}/depth_input_adapter/kernel").T),
         "control_table": reader.read(OTHER_CONTROLS),
         "source_norm": layer_norm(f"{ENCODER}/encoder_ln"),
         "source_keys_values": linear(torch.cat(list(keys_values))),
         "code_table": table.to(reader.dtype),
-        "to_depth": linear(adapter.T),
-        "depth_tables": list((table[RESERVED_IDS : -config.codes] @ adapter).to(reader.dtype).split(config.codes)),
-        "depth": Decoder(depth_layers, layer_norm(f"{DEPTH_BODY}/final_ln")),  # it runs for each code: it never streams
-        "heads": list(map(reader.packed, heads, biases)),
+        "depth_projection": linear(adapter.T),
     }
     del table, adapter, heads
     width, inner, mlp = temporal.width, temporal.heads * temporal.head_dim, temporal.mlp
@@ -67,7 +67,7 @@ def read_weights(config: MagentaConfig, window: int, reader: WeightReader, place
     vectors, matrices = reader.layer_bytes([(7 * width + mlp + 4 * inner,), *shapes])
     placement.keep(bytes_of(list(resident.values())) + temporal.layers * vectors)
     layers = load_layers(placement.place([matrices] * temporal.layers), partial(_read_layer, temporal, window, reader))
-    return MagentaWeights(temporal=Decoder(layers, None), **resident)
+    return MusicNetwork(backbone=Decoder(layers, None), **resident)
 
 
 def _read_layer(

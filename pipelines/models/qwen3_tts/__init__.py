@@ -1,1 +1,1 @@
-"""Qwen3-TTS: text to speech."""
+"""Qwen3-TTS: a talker that draws each frame's first code, and a depth predictor that draws the others."""

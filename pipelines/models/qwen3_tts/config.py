@@ -1,5 +1,7 @@
 """The sizes, ids and tensors that a Qwen3-TTS config describes."""
 
+from typing import Any
+
 from ....components.layers.config import DecoderConfig
 from ....components.loading.config import RawConfig
 from ....components.loading.weights import Shapes, biased_shapes
@@ -9,6 +11,17 @@ CONTROL_IDS = 1024  # the end of the talker's vocabulary: a constant of the mode
 KINDS = ("custom_voice", "voice_design", "base")
 PREDICTOR = "talker.code_predictor"
 UNUSED_TENSORS = r"speaker_encoder\."
+# The original's defaults.
+TEXT_IDS = {"im_start": 151644, "im_end": 151645, "tts_pad": 151671, "tts_bos": 151672, "tts_eos": 151673}
+CODEC_IDS = {"pad": 4196, "bos": 4197, "eos_token": 4198, "think": 4202, "nothink": 4203}
+CODEC_IDS |= {"think_bos": 4204, "think_eos": 4205}
+STACK: dict[str, Any] = {"hidden_size": 1024, "num_attention_heads": 16, "hidden_act": "silu"}
+STACK |= {"rms_norm_eps": 1e-6, "rope_theta": 10_000}
+TALKER_DEFAULTS = STACK | {"vocab_size": 3072, "intermediate_size": 2048, "num_hidden_layers": 20}
+TALKER_DEFAULTS |= {"num_key_value_heads": 2, "num_code_groups": 32, "text_hidden_size": 2048}
+TALKER_DEFAULTS |= {f"codec_{name}_id": number for name, number in CODEC_IDS.items()}
+PREDICTOR_DEFAULTS = STACK | {"vocab_size": 2048, "intermediate_size": 3072, "num_hidden_layers": 5}
+PREDICTOR_DEFAULTS |= {"num_key_value_heads": 8, "head_dim": 128}
 
 
 class Qwen3TTSConfig:
@@ -17,8 +30,8 @@ class Qwen3TTSConfig:
         self.kind = raw.get("tts_model_type")
         if self.kind not in KINDS:
             raise raw.fault("tts_model_type", f"one of {', '.join(KINDS)}")
-        talker = raw.section("talker_config")
-        predictor = talker.section("code_predictor_config")
+        talker = raw.section("talker_config").with_defaults(**TALKER_DEFAULTS)
+        predictor = talker.section("code_predictor_config").with_defaults(**PREDICTOR_DEFAULTS)
         self.takes_instruction = self.kind != "base" and raw.get("tts_model_size") != "0b6"
         self.talker = DecoderConfig.from_config(talker, "talker.model", head_norms=True)
         self.predictor = DecoderConfig.from_config(predictor, f"{PREDICTOR}.model", head_norms=True)
@@ -30,14 +43,9 @@ class Qwen3TTSConfig:
         self.text_vocabulary = talker.size("text_vocab_size")
         self.text_width = talker.size("text_hidden_size")
 
-        self.text_ids = {
-            name: raw.token_id(f"{name}_token_id", self.text_vocabulary)
-            for name in ("im_start", "im_end", "tts_pad", "tts_bos", "tts_eos")
-        }
-        self.control_ids = {
-            name: talker.token_id(f"codec_{name}_id", self.vocabulary)
-            for name in ("pad", "bos", "eos_token", "think", "nothink", "think_bos", "think_eos")
-        }
+        raw = raw.with_defaults(**{f"{name}_token_id": number for name, number in TEXT_IDS.items()})
+        self.text_ids = {name: raw.token_id(f"{name}_token_id", self.text_vocabulary) for name in TEXT_IDS}
+        self.control_ids = {name: talker.token_id(f"codec_{name}_id", self.vocabulary) for name in CODEC_IDS}
         self.language_ids = talker.token_ids("codec_language_id", self.vocabulary)
         self.speaker_ids = talker.token_ids("spk_id", self.vocabulary) if self.kind == "custom_voice" else {}
         if self.kind == "custom_voice" and not self.speaker_ids:

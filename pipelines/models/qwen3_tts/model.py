@@ -1,104 +1,130 @@
-"""Qwen3-TTS: a talker that draws each frame's first code, and a depth predictor that draws the others."""
+"""Qwen3-TTS as an option of the `model` group."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 
+from ....components.audio.resampling import resample
+from ....components.cache.storage import CacheShape
+from ....components.codecs.base import CodecSpec
+from ....components.codecs.qwen3_tts import Qwen3TTSCodec
+from ....components.errors import GenerationError, InputError
 from ....components.graph.placement import Placement
-from ....components.kernels.operands import Linear, bytes_of
-from ....components.layers.decoder import Decoder
-from ....components.loading.checkpoint import find_checkpoint, find_model_config
+from ....components.loading.config import RawConfig
 from ....components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
-from ....components.loading.tokenizer import QWEN2_FILES, DummyTokenizer, Qwen2Tokenizer, Tokenizer
-from ....components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8
-from .config import PREDICTOR, UNUSED_TENSORS, Qwen3TTSConfig
+from ....components.loading.tokenizer import QWEN2_FILES, DummyTokenizer, Qwen2Tokenizer
+from ....components.loading.weights import FileWeights, Shapes, WeightReader, WeightSource
+from ...engine.setup import Setup
+from ...model import Pretrained
+from ...network import Network
+from ...speech.model import Prompter, SpeechModel
+from ...speech.reference import Reference
+from ...speech.request import SpeechRequest
+from ...speech.voice import Voice
+from .config import UNUSED_TENSORS, Qwen3TTSConfig
+from .languages import languages
+from .network import read_network
+from .prompt import PromptWriter
+from .speaker_encoder import SpeakerEncoder
+from .variants import BASE_BY_WIDTH, check_variant
 
-DEFAULT_CHECKPOINT = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 # What the original uses for a key that generation_config.json lacks.
 DEPTH_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0}
 FIRST_DEFAULTS = DEPTH_DEFAULTS | {"repetition_penalty": 1.05}
 DEFAULT_MAX_NEW_TOKENS = 8192
+DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
+DRIFT_WARNING = (
+    "The text is longer than one piece of {} characters, and VoiceDesign can't hold a voice from piece to piece. "
+    "For one voice, design a short clip, then clone it with a Base model (input.ref_audio, input.ref_text)."
+)
 
 
-@dataclass(frozen=True)
-class Qwen3TTSWeights:
-    text_table: torch.Tensor
-    text_projection: tuple[Linear, Linear]
-    code_table: torch.Tensor  # every codebook's embeddings at the talker's width, codebook 0 first
-    code_offsets: torch.Tensor  # [codebooks]: where each begins in the table
-    talker: Decoder
-    head: Linear
-    to_predictor: Linear | None  # absent where the two are equally wide
-    predictor_tables: Sequence[torch.Tensor]  # each codebook but the last, already at the predictor's width
-    predictor: Decoder
-    predictor_heads: Sequence[Linear]
+class Qwen3TTS(Pretrained, SpeechModel):
+    """A CustomVoice, VoiceDesign or Base checkpoint."""
 
+    default_checkpoint = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
+    files = (GENERATION_CONFIG, *QWEN2_FILES)
+    codec_type = Qwen3TTSCodec
 
-class Qwen3TTS:
-    """A CustomVoice, VoiceDesign or Base checkpoint, from a hub id or a folder. Making it only checks the files.
+    def configure(self, raw: RawConfig) -> Shapes:
+        self.config = config = Qwen3TTSConfig(raw)
+        self.codebooks = config.codebooks
+        self.speakers = sorted(config.speaker_ids)
+        self.languages = languages(config)
+        self.takes_instruction = config.takes_instruction
+        self.embedding_width = config.talker.width
+        self.drift_warning = DRIFT_WARNING.format(self.longest_piece) if config.kind == "voice_design" else None
+        self.codec = CodecSpec(
+            config.codebooks,
+            max(config.first_codes, config.depth_vocabulary),
+            self.origin,
+            random=self.weights == "random",
+            encodes=config.kind == "base",
+            takes_context=config.kind == "base",
+            subfolder="speech_tokenizer/",
+        )
+        return config.shapes()
 
-    With `weights="random"` only the config is read, or nothing if `dummy` holds this checkpoint's: it has the keys
-    `checkpoint` and `raw`.
-    """
+    def open_weights(self, shapes: Shapes) -> WeightSource:
+        return FileWeights(self.weight_files, shapes, UNUSED_TENSORS)
 
-    def __init__(
-        self,
-        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
-        *,
-        revision: str | None = None,
-        weights: str = "checkpoint",
-        quantize: str | None = None,
-        dummy: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.int8 = is_int8(quantize)
-        self.checkpoint, self.revision, self.weights = checkpoint, revision, weights
-        raw, self.folder = find_model_config(checkpoint, revision, weights, dummy)
-        self.config = Qwen3TTSConfig(raw)  # before the weights, so that a wrong checkpoint is not downloaded
-
-        self.tokenizer: Tokenizer
-        self.source: WeightSource
-        if weights == "random":
-            self.tokenizer = DummyTokenizer(self.config.text_vocabulary)
-            self.source = RandomWeights(self.config.shapes())
-        else:
-            files = ["model.safetensors", "config.json", GENERATION_CONFIG, *QWEN2_FILES]
-            self.folder = find_checkpoint("model.checkpoint", checkpoint, revision, files)
-            self.source = FileWeights([self.folder / "model.safetensors"], self.config.shapes(), UNUSED_TENSORS)
-            self.tokenizer = Qwen2Tokenizer(self.folder, self.config.text_vocabulary)
-
-        generation = read_generation_config(self.folder)
-        self.first_sampling = own_sampling(generation, "", FIRST_DEFAULTS)
-        self.depth_sampling = own_sampling(generation, "subtalker_", DEPTH_DEFAULTS)
-        new_tokens = generation.size("max_new_tokens", 2) if "max_new_tokens" in generation else DEFAULT_MAX_NEW_TOKENS
+    def open_files(self, folder: Path | None) -> None:
+        vocabulary, generation = self.config.text_vocabulary, read_generation_config(self.folder)
+        self.tokenizer = DummyTokenizer(vocabulary) if folder is None else Qwen2Tokenizer(folder, vocabulary)
+        self.sampling = {
+            "main": own_sampling(generation, "", FIRST_DEFAULTS),
+            "depth": own_sampling(generation, "subtalker_", DEPTH_DEFAULTS),
+        }
+        new_tokens = generation.with_defaults(max_new_tokens=DEFAULT_MAX_NEW_TOKENS).size("max_new_tokens", 2)
         self.frame_budget = new_tokens - 1  # the original's last token never becomes a frame
 
-    def load(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> Qwen3TTSWeights:
-        reader, config = WeightReader(self.source, device, dtype, self.int8), self.config
-        depths = range(config.codebooks - 1)
-        code_table = reader.read(
-            "talker.model.codec_embedding.weight", *(f"{PREDICTOR}.model.codec_embedding.{j}.weight" for j in depths)
-        )
-        sizes = [config.vocabulary, *(config.depth_vocabulary for _ in depths)]
-        predictor_tables = list(code_table.split(sizes)[:-1])
-        whole, to_predictor = replace(reader, int8=False), None  # for what runs once a frame or less, and is small
-        if config.projects_to_predictor:
-            to_predictor = whole.linear(f"{PREDICTOR}.small_to_mtp_projection")
-            # Projecting the tables once saves a pass over the projection for every code.
-            predictor_tables = [F.linear(table, to_predictor.weight, to_predictor.bias) for table in predictor_tables]
-        resident: dict[str, Any] = {
-            "text_table": reader.read("talker.model.text_embedding.weight"),
-            "text_projection": tuple(whole.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)),
-            "code_table": code_table,
-            "code_offsets": torch.tensor([0, *sizes[:-1]]).cumsum(0).to(device),
-            "head": reader.linear("talker.codec_head"),
-            "to_predictor": to_predictor,
-            "predictor_tables": predictor_tables,
-            "predictor": config.predictor.load(reader),  # it runs for each code, so it never streams
-            "predictor_heads": [reader.linear(f"{PREDICTOR}.lm_head.{j}") for j in depths],
-        }
-        placement.keep(bytes_of(list(resident.values())))
-        return Qwen3TTSWeights(talker=config.talker.load(reader, placement), **resident)
+    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
+        return self.config.talker.cache_shape(device, dtype)
+
+    def load(self, reader: WeightReader, placement: Placement) -> Network:
+        return read_network(self.config, reader, placement)
+
+    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
+        designs = self.config.kind == "voice_design" and fields.get("text") is None
+        return super().demo(fields) | ({"instruct": DEMO_VOICE} if designs else {})
+
+    def served(self, defaults: SpeechRequest) -> SpeechRequest:
+        designs = self.config.kind == "voice_design" and not defaults.instruct
+        return replace(defaults, instruct=DEMO_VOICE) if designs else defaults
+
+    def check(self, request: SpeechRequest) -> None:
+        check_variant(request, self.config)
+
+    def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
+        return PromptWriter(request, self.config, self.tokenizer, voice)
+
+    def stable_length(self, text: str) -> int:
+        return self.tokenizer.stable_length(text)
+
+    def check_voice(self, voice: Voice) -> None:
+        if voice.embedding is None:
+            raise InputError(
+                "The voice has no speaker's embedding, as it is another model's. Prepare it again with this."
+            )
+        if (width := len(voice.embedding)) != self.embedding_width:
+            raise InputError(
+                f"The voice was prepared for a talker {width} wide, and this one is {self.embedding_width} wide. "
+                f"Use {BASE_BY_WIDTH.get(width, 'the checkpoint that made it')}, or prepare it again with this one."
+            )
+        super().check_voice(voice)
+
+    def embed_speaker(self, reference: Reference, setup: Setup) -> np.ndarray:
+        assert self.config.speaker_encoder is not None
+        audio = resample(reference.audio, reference.rate, self.config.speaker_encoder.sample_rate)
+        with setup.encoders.use(self._load_speaker_encoder) as encoder:
+            embedding = encoder.embed(torch.from_numpy(audio)).cpu().numpy()
+        if not np.isfinite(embedding).all():
+            raise GenerationError("The speaker encoder produced NaN. Check that its checkpoint is intact.")
+        return embedding
+
+    def _load_speaker_encoder(self, device: torch.device) -> SpeakerEncoder:
+        assert self.config.speaker_encoder is not None
+        return SpeakerEncoder(self.config.speaker_encoder, WeightReader(self.source, device, torch.float32))

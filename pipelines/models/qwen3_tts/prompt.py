@@ -1,35 +1,17 @@
-"""Qwen3-TTS's prompt config, as ids. Every row the talker reads is a text-side vector plus a codec-side one."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""Qwen3-TTS's prompt, as ids. Every row the talker reads is a text-side vector plus a codec-side one."""
 
 import numpy as np
 
-from ....components.errors import check_choice
+from ....components.errors import unknown_choice
 from ....components.loading.tokenizer import Tokenizer
+from ...engine.sequence import NOTHING, Prompt
+from ...speech.request import SpeechRequest
+from ...speech.voice import Voice
 from .config import Qwen3TTSConfig
 from .languages import language_named
-from .request import SpeechRequest
-from .voice import Voice
 
-NO_CODE = -1  # adds nothing to its row
 DEFAULT_SPEAKER = "ryan"
 ROLE_TOKENS = 2  # "assistant" and a line break
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """The prompt's rows, then the text that is fed beside the frames, then the padding row that repeats for ever."""
-
-    ids: np.ndarray  # int64 [rows, 1 + codebooks]: the text side, then a reference's frame or a lone control id
-    length: int  # of the prompt proper
-    text_frames: int  # rows of text after it
-    voice: tuple[int, np.ndarray] | None  # a row, and the speaker embedding that is its codec side
-
-    @property
-    def positions(self) -> int:
-        """How many the talker must go through to read all the text."""
-        return max(len(self.ids) - 1, self.length)
 
 
 def turn_tokens(text: str, tokenizer: Tokenizer) -> list[int]:
@@ -44,8 +26,9 @@ class PromptWriter:
         self, request: SpeechRequest, config: Qwen3TTSConfig, tokenizer: Tokenizer, voice: Voice | None
     ) -> None:
         self._config = config
+        self._tokenizer = tokenizer
         self._embedding = None if voice is None else voice.embedding
-        self.context = None if voice is None else voice.codes
+        self._context = None if voice is None else voice.codes
         by_default = config.kind == "base" or not isinstance(request.text, str)
         self._streamed = by_default if request.stream_text is None else request.stream_text
         self._instruction = _instruction(request.instruct or "", config, tokenizer)
@@ -53,40 +36,40 @@ class PromptWriter:
         speaker = _speaker(request.speaker, config)
         self._tags = _language_tags(request.language or "auto", speaker, config)
         if config.kind != "voice_design":
-            self._tags.append(NO_CODE if speaker is None else config.speaker_ids[speaker])
+            self._tags.append(NOTHING if speaker is None else config.speaker_ids[speaker])
 
-    def write(self, turn: Sequence[int], complete: bool = True) -> Prompt | None:
-        """From `turn_tokens`. Unless `complete` more may follow, and None means that speech can't start yet."""
+    def __call__(self, text: str, complete: bool) -> Prompt | None:
+        """Text that is left over once the prompt's positions are full is fed beside the frames."""
+        turn = turn_tokens(text, self._tokenizer)
         text_ids, control = self._config.text_ids, self._config.control_ids
         pad, words = text_ids["tts_pad"], [*self._transcript, *turn[ROLE_TOKENS:]]
-        sound_rows = 1 + (0 if self.context is None else len(self.context))
+        sound_rows = 1 + (0 if self._context is None else len(self._context))
         if not complete and (not self._streamed or len(words) < sound_rows):
             return None
         opening = [*self._instruction, text_ids["im_start"], *turn[:ROLE_TOKENS]]
         text_side = [*opening, *[pad] * len(self._tags), text_ids["tts_bos"], *words]
         text_side += [text_ids["tts_eos"]] if complete else []
-        code_side = [*[NO_CODE] * len(opening), *self._tags, control["pad"]]
+        code_side = [*[NOTHING] * len(opening), *self._tags, control["pad"]]
         if not self._streamed:
             code_side += [control["pad"]] * (len(words) + 1)
         length = len(code_side) + sound_rows
         code_side.append(control["bos"])
 
-        ids = np.full((max(len(text_side), length) + complete, 1 + self._config.codebooks), NO_CODE, np.int64)
-        ids[:, 0] = pad
-        ids[: len(text_side), 0], ids[: len(code_side), 1] = text_side, code_side
-        if self.context is not None:
-            ids[len(code_side) : length, 1:] = self.context
-        voice = None if self._embedding is None else (len(opening) + len(self._tags) - 1, self._embedding)
-        return Prompt(ids, length, max(len(words) - sound_rows, 0) if self._streamed else 0, voice)
+        ids = np.full((length, self._config.codebooks + 1), NOTHING, np.int64)  # a frame or a control id, then text
+        ids[: len(code_side), 0], ids[:, -1] = code_side, [*text_side, *[pad] * length][:length]
+        if self._context is not None:
+            ids[len(code_side) :, :-1] = self._context
+        vectors = {} if self._embedding is None else {len(opening) + len(self._tags) - 1: self._embedding}
+        return Prompt([ids], np.array(text_side[length:], np.int64)[:, None], vectors, self._context)
 
 
-def _speaker(name: str | None, config: Qwen3TTSConfig) -> str | None:
+def _speaker(name: str | int | None, config: Qwen3TTSConfig) -> str | None:
     if name is None:
         return DEFAULT_SPEAKER if DEFAULT_SPEAKER in config.speaker_ids else next(iter(config.speaker_ids), None)
     known = {speaker.casefold(): speaker for speaker in config.speaker_ids}
-    if name.casefold() not in known:
-        check_choice("input.speaker", name, sorted(config.speaker_ids))
-    return known[name.casefold()]
+    if str(name).casefold() not in known:
+        raise unknown_choice("input.speaker", name, sorted(config.speaker_ids))
+    return known[str(name).casefold()]
 
 
 def _language_tags(name: str, speaker: str | None, config: Qwen3TTSConfig) -> list[int]:

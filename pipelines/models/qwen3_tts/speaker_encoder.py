@@ -10,6 +10,7 @@ from ....components.loading.weights import Shapes, WeightReader, biased_shapes
 PREFIX = "speaker_encoder"
 FFT_SIZE, HOP, HIGHEST_HZ = 1024, 256, 12000  # constants of the model, in no config
 DEFAULTS = {  # the official configs leave these out
+    "enc_dim": 1024,
     "sample_rate": 24000,
     "mel_dim": 128,
     "enc_channels": [512, 512, 512, 512, 1536],

@@ -1,8 +1,8 @@
 """Which checkpoint can do what. A refusal names one that can."""
 
 from ....components.errors import InputError
+from ...speech.request import SpeechRequest
 from .config import Qwen3TTSConfig
-from .request import SpeechRequest
 
 KIND_NAMES = {"custom_voice": "CustomVoice", "voice_design": "VoiceDesign", "base": "Base"}
 
@@ -17,18 +17,11 @@ DESIGN = _official("1.7B-VoiceDesign", "1.7b_design")
 BASE_BY_WIDTH = {1024: SMALL_BASE, 2048: LARGE_BASE}
 
 
-def require_base(key: str, config: Qwen3TTSConfig) -> None:
-    if config.kind != "base":
-        raise InputError(
-            f"{key} is set, but a {KIND_NAMES[config.kind]} model can't clone. Use {SMALL_BASE} or {LARGE_BASE}."
-        )
-
-
 def check_variant(request: SpeechRequest, config: Qwen3TTSConfig) -> None:
     kind = KIND_NAMES[config.kind]
     for key in ("voice", "ref_audio", "xvector_only"):
-        if getattr(request, key) is not None and getattr(request, key) is not False:
-            require_base(f"input.{key}", config)
+        if request.is_set(key) and config.kind != "base":
+            raise InputError(f"input.{key} is set, but a {kind} model can't clone. Use {SMALL_BASE} or {LARGE_BASE}.")
     if request.speaker is not None and config.kind != "custom_voice":
         raise InputError(
             f"input.speaker is set, but a {kind} model has no named speakers. "

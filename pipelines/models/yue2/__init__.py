@@ -1,1 +1,1 @@
-"""YuE2: style and lyrics to a song."""
+"""YuE2: a language model that writes a score and a song's codes, and a flow that turns those into latents."""

@@ -1,7 +1,8 @@
 """From all of a song's codes to its sound: the flow, then the VAE."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,14 +13,15 @@ from ....components.kernels.base import Kernels
 from ....components.kernels.operands import bytes_of
 from ....components.runtime.memory import free_unused_memory
 from ....components.runtime.streams import CudaStream
-from ...engine.phases import Phase
+from ...engine.prefill import Extent
+from ...engine.runner import ModelRunner
 from ...engine.sequence import Rendering
-from ...parts import NoRenderer
+from ...engine.setup import Setup
+from ...request import Phase
 from .config import FIRST_CODE, MUSIC_END
 from .flow import MARGINS, Flow
-from .network import SongFrames
 
-WARM_UP_FRAMES = 300  # enough for the kernels of a long pass
+FLOW_WARM_UP_FRAMES = 300  # enough for the kernels of a long pass
 
 
 def chunk_frames(context: int, prompt: int) -> int:
@@ -40,78 +42,85 @@ class DrawnSong:
     vae: Phase
 
 
-class AcousticDecoder(NoRenderer):
-    """Unless its weights are `resident`, each phase loads its own, and lets go of them when it ends."""
+class AcousticDecoder:
+    """An `Output` that streams nothing. With `low_memory`, each phase loads its weights and lets go of them."""
 
-    def __init__(
-        self,
-        load_flow: Callable[[], Flow],
-        load_vae: Callable[[], Oobleck],
-        resident: bool,
-        tile_frames: int,
-        kernels: Kernels,
-        cuda_stream: CudaStream,
-    ) -> None:
-        super().__init__(cuda_stream)
-        self._load_flow, self._load_vae, self._tile_frames, self._kernels = load_flow, load_vae, tile_frames, kernels
-        self._flow = load_flow() if resident else None
-        self._vae = load_vae() if resident else None
+    chunk_frames, bytes_per_frame = 1, 0.0
+
+    def __init__(self, load_flow: Callable[[], Flow], setup: Setup, kernels: Kernels, stream: CudaStream) -> None:
+        self.stream = stream
+        self.low_memory = setup.low_memory
+        self._load_flow = load_flow
+        self._load_vae = partial(setup.codec.read_decoder, setup.codec.reader(setup.device, setup.dtype), 1)
+        self._kernels = kernels
+        self._flow = None if self.low_memory else self._load_flow()
+        self._vae: Oobleck | None = None if self.low_memory else self._load_vae()
         self.resident_bytes = bytes_of([self._flow, self._vae])
-        if cuda_stream.handle is not None and self._flow is not None and self._vae is not None:
+        if stream.handle is not None and self._flow is not None and self._vae is not None:
             self._warm_up(self._flow, self._vae)
+
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None: ...
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        raise TypeError("A song is rendered whole.")
+
+    def collect(self) -> Mapping[int, np.ndarray]:
+        return {}
 
     def release(self) -> None:
         self._flow = self._vae = None
 
-    def render(self, frames: SongFrames, song: DrawnSong) -> Rendering:
+    def render(self, runner: ModelRunner, song: DrawnSong) -> Rendering:
         latents = torch.from_numpy(song.noise).to(self.stream.device)
         try:
-            yield from self._run_flow(frames, song, latents)
-            yield from self._run_vae(frames, song, latents)
+            yield from self._run_flow(runner, song, latents)
+            yield from self._run_vae(runner, song, latents)
         finally:
-            if frames.moves:
+            if self.low_memory:
                 free_unused_memory()
 
-    def _run_flow(self, frames: SongFrames, song: DrawnSong, latents: torch.Tensor) -> Iterator[None]:
+    def _run_flow(self, runner: ModelRunner, song: DrawnSong, latents: torch.Tensor) -> Iterator[None]:
         phase, prompt, length = song.flow, song.prompt, chunk_frames(song.context, len(song.prompt))
         starts = range(0, len(latents), length)
-        phase.total, phase._operations = len(starts) * song.steps, 0
-        phase._begin()
+        phase.total = len(starts) * song.steps
+        phase.operations = 0
+        phase.begin()
         for start in starts:
             codes = song.codes[start : start + length, 0]
             ids = np.concatenate([prompt, codes + FIRST_CODE, [MUSIC_END]])
-            frames.prefill(ids, len(prompt) if start else len(ids) - 2)
-            if frames.moves:
-                frames.take_off(keep_cache=True)
-            flow, known = self._flow or self._load_flow(), frames.cache.storage[:, :, 0, :, : len(ids)]
-            phase._operations += flow.operations(len(codes), len(ids), song.steps)
+            runner.prefill([Extent(0, ids[:, None], len(prompt) if start else len(ids) - 2)])
+            if self.low_memory:
+                runner.unload(keep_cache=True)
+            flow, known = self._flow or self._load_flow(), runner.cache.storage[:, :, 0, :, : len(ids)]
+            phase.operations += flow.operations(len(codes), len(ids), song.steps)
             for _ in flow.solve(self._kernels, latents[start : start + length], known, song.steps):
                 self.stream.synchronize()
-                phase._advance()
+                phase.advance()
                 yield
             del flow, known
         if not latents.isfinite().all():
             raise GenerationError(
                 "The flow produced NaN or infinity. Check that the checkpoint is intact; if it is, try dtype=float32."
             )
-        phase._end()
+        phase.end()
 
-    def _run_vae(self, frames: SongFrames, song: DrawnSong, latents: torch.Tensor) -> Rendering:
+    def _run_vae(self, runner: ModelRunner, song: DrawnSong, latents: torch.Tensor) -> Rendering:
         phase = song.vae
         phase.total = len(latents)
-        phase._begin()
-        if frames.moves:
-            frames.take_off(keep_cache=False)
-        for sound in (self._vae or self._load_vae()).tiles(self._kernels, latents, self._tile_frames):
-            codes, audio = song.codes[phase.done :][: self._tile_frames], sound.cpu().numpy()
-            phase._advance(len(codes))
+        phase.begin()
+        if self.low_memory:
+            runner.unload(keep_cache=False)
+        vae = self._vae or self._load_vae()
+        for sound in vae.tiles(self._kernels, latents):
+            codes, audio = song.codes[phase.done :][: vae.tile_frames], sound.cpu().numpy()
+            phase.advance(len(codes))
             if phase.done == phase.total:
-                phase._end()
+                phase.end()
             yield codes, audio
 
     def _warm_up(self, flow: Flow, vae: Oobleck) -> None:
         """So that the first song waits for no compiler and no library."""
-        latents = torch.zeros(WARM_UP_FRAMES, flow.way_in.inputs, device=self.stream.device)
-        known = flow.decoder.new_cache(1, WARM_UP_FRAMES).storage[:, :, 0]
+        latents = torch.zeros(FLOW_WARM_UP_FRAMES, flow.way_in.inputs, device=self.stream.device)
+        known = flow.decoder.new_cache(1, FLOW_WARM_UP_FRAMES).storage[:, :, 0]
         next(flow.solve(self._kernels, latents, known, 1))
-        next(vae.tiles(self._kernels, latents, 1))
+        next(replace(vae, tile_frames=1).tiles(self._kernels, latents))

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from ....components.kernels.base import Kernels
 from ....components.kernels.operands import Linear
 from ....components.layers.decoder import Decoder
-from .config import TIME_FEATURES
+from ....components.loading.weights import WeightReader
+from .config import POSITIONS, TIME_FEATURES, TIME_LAYERS, YuE2Config
 
 MARGINS = 2  # a row of zeros before the frames, and one after
 LONGEST_PERIOD = 10_000
@@ -23,6 +24,17 @@ class Flow:
     positions: torch.Tensor  # [rows, width]; later rows all take the last
     decoder: Decoder
     way_out: Linear
+
+    @classmethod
+    def read(cls, config: YuE2Config, reader: WeightReader) -> "Flow":
+        return cls(
+            way_in=reader.linear("vae2llm"),
+            time_layers=[reader.linear(name) for name in TIME_LAYERS],
+            time_shift=config.time_shift,
+            positions=reader.read(POSITIONS),
+            decoder=config.flow.load(reader),
+            way_out=reader.linear("llm2vae"),
+        )
 
     def solve(self, kernels: Kernels, x: torch.Tensor, known: torch.Tensor, steps: int) -> Iterator[None]:
         """Midpoint steps from time 1 to 0, on float32 `x`, `[frames, latent]`, in place. It yields after each."""

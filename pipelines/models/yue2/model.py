@@ -1,87 +1,101 @@
-"""YuE2: a language model that writes a score and a song's codes, and a flow that turns those into latents."""
+"""YuE2 as an option of the `model` group."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from ....components.cache.options import Cache
+from ....components.cache.storage import CacheShape
+from ....components.codecs.base import CodecSpec
+from ....components.codecs.oobleck import YuE2VAE
 from ....components.graph.placement import Placement
-from ....components.kernels.operands import Linear, bytes_of
-from ....components.layers.decoder import Decoder
+from ....components.kernels.base import Kernels
+from ....components.layers.config import HEAD, TABLE
 from ....components.loading.chat_tokenizer import DummyChatTokenizer
-from ....components.loading.checkpoint import find_checkpoint, find_model_config, find_weight_files
+from ....components.loading.checkpoint import Checkpoint
+from ....components.loading.config import RawConfig
 from ....components.loading.rank_tokenizer import RankTokenizer
-from ....components.loading.weights import FileWeights, RandomWeights, WeightReader, WeightSource, is_int8
-from ..lm.config import HEAD, TABLE
-from . import config as ids
-from .config import YuE2Config
+from ....components.loading.weights import FileWeights, Shapes, WeightReader, WeightSource
+from ....components.runtime.streams import CudaStream
+from ....components.sampling.samplers import SamplingValues
+from ....components.text.section_tags import odd_tags
+from ...engine.output import Output
+from ...engine.setup import Setup
+from ...model import AudioModel, Plan, Pretrained
+from ...network import Network
+from .acoustic_decoder import AcousticDecoder
+from .config import TEXT_IDS, YuE2Config
 from .flow import Flow
+from .network import read_network
+from .plan import SongPlan
+from .request import SongRequest
+from .sequences import SongSequences
 
-DEFAULT_CHECKPOINT, TOKENIZER_FILE = "m-a-p/YuE2-3B", "qwen.tiktoken"
-NOTHING = "(?!)"  # as a pattern for unused tensors
+log = logging.getLogger(__name__)
+
+TOKENIZER_FILE, PUBLISHED_VAE = "qwen.tiktoken", "m-a-p/YuE2-Vae"
+DEMO_STYLE = "English, folk, acoustic guitar, warm voice, 96 BPM"
+DEMO_LYRICS = "[Verse]\nThe ferry leaves at seven\nThe gulls are on the line\n\n[Chorus]\nRow me, row me home"
+IDLE_POSITIONS = 8192  # of a low-memory pipeline's cache, until a song says what it needs
+MOST_NAMED_TAGS = 5
 
 
-@dataclass(frozen=True)
-class TokenPath:
-    """Each head has only the rows of its phase."""
+class YuE2(Pretrained, AudioModel):
+    default_checkpoint = "m-a-p/YuE2-3B"
+    files = (TOKENIZER_FILE,)
+    request_type = SongRequest
+    codec_type = YuE2VAE
+    max_branches = 2  # guidance's has a shorter prompt
+    memory_remedy = "Set pipeline.low_memory=true, lower max_frames or codec.tile_frames, or use a freer device."
+    codebooks = 1
+    sampling: Mapping[str, SamplingValues | None] = {  # the original's, which it reads from no file
+        "main": SamplingValues(temperature=1.0, top_k=100, top_p=0.95, repetition_penalty=1.2, penalty_window=50)
+    }
 
-    table: torch.Tensor
-    decoder: Decoder
-    score_head: Linear  # the text ids, then the score's end
-    code_head: Linear  # the song's end, then the codes
+    def configure(self, raw: RawConfig) -> Shapes:
+        self.config = YuE2Config(raw)
+        vae = Checkpoint("codec.checkpoint", PUBLISHED_VAE)
+        self.codec = CodecSpec(1, self.config.latent_width, vae, random=self.weights == "random")
+        return self.config.shapes()
 
+    def open_weights(self, shapes: Shapes) -> WeightSource:
+        return FileWeights(self.weight_files, shapes, tied=(TABLE, HEAD) if self.config.tied else ())
 
-class YuE2:
-    """A YuE2 checkpoint, from a hub id or a folder. Making it checks the files and touches no GPU.
+    def open_files(self, folder: Path | None) -> None:
+        self.tokenizer = RankTokenizer(folder / TOKENIZER_FILE, TEXT_IDS) if folder else DummyChatTokenizer(TEXT_IDS)
 
-    With `weights="random"` only the config is read, or nothing if `dummy` holds this checkpoint's.
-    """
+    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
+        return self.config.tokens.cache_shape(device, dtype)
 
-    def __init__(
-        self,
-        checkpoint: str | os.PathLike = DEFAULT_CHECKPOINT,
-        *,
-        revision: str | None = None,
-        weights: str = "checkpoint",
-        quantize: str | None = None,
-        dummy: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.int8 = is_int8(quantize)
-        self.checkpoint, self.weights = checkpoint, weights
-        raw, _ = find_model_config(checkpoint, revision, weights, dummy)
-        self.config = YuE2Config(raw)  # before the weights, so that a wrong checkpoint is not downloaded
-        self.tokenizer: RankTokenizer | DummyChatTokenizer
-        self.source: WeightSource
-        if weights == "random":
-            self.tokenizer, self.source = DummyChatTokenizer(ids.TEXT_IDS), RandomWeights(self.config.shapes())
-            return
-        folder = find_checkpoint("model.checkpoint", checkpoint, revision, [TOKENIZER_FILE])
-        self.tokenizer = RankTokenizer(folder / TOKENIZER_FILE, ids.TEXT_IDS)
-        _, files = find_weight_files("model.checkpoint", checkpoint, revision, [])
-        self.source = FileWeights(files, self.config.shapes(), NOTHING)
+    def first_cache(self, setup: Setup) -> tuple[Cache, int]:
+        cache = setup.cache.within(self.config.context)
+        return (cache.within(IDLE_POSITIONS), 1) if setup.low_memory else (cache, self.max_branches)
 
-    def load_tokens(self, device: torch.device, dtype: torch.dtype, placement: Placement) -> TokenPath:
-        reader = WeightReader(self.source, device, dtype, self.int8)
-        table, head = reader.read(TABLE), reader.read(HEAD)
-        head[ids.TEXT_IDS] = head[ids.ABC_END]  # over a row that no phase draws, so that the score's are side by side
-        heads = [
-            reader.packed(head[: ids.TEXT_IDS + 1]),
-            reader.packed(head[ids.MUSIC_END : ids.FIRST_CODE + ids.CODES]),
-        ]
-        del head
-        placement.keep(bytes_of([table, heads]))
-        return TokenPath(table, self.config.tokens.load(reader, placement), *heads)
+    def load(self, reader: WeightReader, placement: Placement) -> Network:
+        return read_network(self.config, reader, placement)
 
-    def load_flow(self, device: torch.device, dtype: torch.dtype) -> Flow:
-        """Never in int8: arithmetic is its limit, not memory."""
-        reader = WeightReader(self.source, device, dtype)
-        return Flow(
-            way_in=reader.linear("vae2llm"),
-            time_layers=[reader.linear(name) for name in ids.TIME_LAYERS],
-            time_shift=self.config.time_shift,
-            positions=reader.read(ids.POSITIONS),
-            decoder=self.config.flow.load(reader),
-            way_out=reader.linear("llm2vae"),
-        )
+    def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
+        reader = WeightReader(self.source, setup.device, setup.dtype)  # never int8: arithmetic is the flow's limit
+        decoder = AcousticDecoder(partial(Flow.read, self.config, reader), setup, ops, stream)
+        placement.keep(decoder.resident_bytes)
+        return decoder
+
+    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if all(value is None for value in fields.values()):
+            return {"style": DEMO_STYLE, "lyrics": DEMO_LYRICS}
+        return {"style": None, "lyrics": None} | fields
+
+    def plan(self, request: SongRequest, setup: Setup) -> Plan:
+        plan, rate = SongPlan(request, self, setup), request.sample_rate or setup.codec.sample_rate
+        song = SongSequences(plan, self.tokenizer.decode, rate, warns=self.weights != "random")
+
+        def start() -> Iterator[Any]:
+            for line, nearest in list(odd_tags(request.lyrics).items())[:MOST_NAMED_TAGS]:
+                log.warning("The lyrics have %r, which is passed on as it is. Did you mean %s?", line, nearest)
+            return iter(song)
+
+        return Plan(start, phases=song.phases, cache=plan.cache)

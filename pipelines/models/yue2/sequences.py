@@ -1,101 +1,119 @@
-"""A song's way through its phases, as the loop's jobs."""
+"""A song's way through its phases, as the engine's sequences."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import abc
+from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 
 from ....components.codecs.oobleck_config import SIDES
 from ....components.errors import GenerationError
-from ...engine.phases import Phase
-from ...engine.sequence import Chunk, FinishReason, Job, Rendering
+from ....components.kernels.operands import tensors_of
+from ....components.sampling.state import Guidance
+from ...engine.loop import Engine
+from ...engine.patterns import Parallel
+from ...engine.runner import ModelRunner
+from ...engine.sequence import Hooks, Limit, Prompt, Rendering, Sequence
+from ...request import Chunk, Phase
 from .acoustic_decoder import AcousticDecoder, DrawnSong
-from .network import SCORE, SEMANTIC, Admission, SongFrames
+from .config import FIRST_CODE, MUSIC_END
 from .plan import SongPlan
 
 log = logging.getLogger(__name__)
 
 CUT_WARNINGS = {
-    SCORE: "The score was cut at its budget of %d tokens, so the song may leave out lyrics. Raise score.max_tokens.",
-    SEMANTIC: "The song was cut at its budget of %d frames, before its end. Raise max_frames, or shorten the lyrics.",
+    "score": "The score was cut at its budget of %d tokens, so the song may leave out lyrics. Raise score.max_tokens.",
+    "semantic": "The song was cut at its budget of %d frames, before its end. Raise max_frames, or shorten the lyrics.",
 }
 
 
-class SongJobs:
-    """Its methods run in the loop's thread. Random weights never end, so with those it `warns` of no cut."""
+class SongSequences(Hooks):
+    """Random weights never end, so with those it `warns` of no cut."""
 
-    def __init__(self, brief: SongPlan, decode: Callable[[Sequence[int]], str], sample_rate: int, warns: bool) -> None:
-        self._brief, self._decode, self._sample_rate, self._warns = brief, decode, sample_rate, warns
-        self._score, self._semantic = (
-            Phase(SCORE, "tokens", brief.max_tokens),
-            Phase(SEMANTIC, "frames", brief.max_frames),
-        )
-        self._flow, self._vae = (
-            Phase("flow", "steps", brief.request.flow_steps),
-            Phase("vae", "frames", brief.max_frames),
-        )
-        self.phases = [self._score] * brief.writes_score + [self._semantic, self._flow, self._vae]
+    def __init__(
+        self, plan: SongPlan, decode: Callable[[abc.Sequence[int]], str], sample_rate: int, warns: bool
+    ) -> None:
+        self._plan = plan
+        self._decode = decode
+        self._sample_rate = sample_rate
+        self._warns = warns
+        self._tokens: list[int] = []  # of the score, as they are drawn
+        self._step_bytes = self._position_bytes = 0  # that the running phase reads: weights, and a branch's cache
+        self._score = Phase("score", "tokens", plan.max_tokens)
+        self._semantic = Phase("semantic", "frames", plan.max_frames)
+        self._flow = Phase("flow", "steps", plan.request.flow_steps)
+        self._vae = Phase("vae", "frames", plan.max_frames)
+        self.phases = [self._score] * plan.writes_score + [self._semantic, self._flow, self._vae]
 
-    def jobs(self, frames: SongFrames, studio: AcousticDecoder) -> Iterator[Job | None]:
-        brief = self._brief
-        score = (yield from self._write_score(frames)) if brief.writes_score else brief.given_score or []
-        prompts = [brief.prompts.for_codes(score), brief.prompts.for_guidance(score)][: brief.room.branches]
-        admission = Admission(self._semantic, prompts, brief.sampling, brief.guidance_scale, brief.room)
-        job = self._job(admission, brief.min_frames, "budget" if brief.request.max_frames is None else "max_frames")
-        job.collate, job.rendering = self._collate, self._render(job, frames, studio)
+    def __iter__(self) -> Iterator[Sequence | None]:
+        plan, request = self._plan, self._plan.request
+        if plan.writes_score:
+            fewest, limit = min(request.score_min_tokens, plan.max_tokens), Limit(plan.max_tokens, "budget")
+            first = self._sequence([plan.prompts.for_score()], fewest, limit)
+            first.is_first_stage = True
+            yield from _until_done(first)
+            self._close(first)
+        score = self._tokens if plan.writes_score else plan.given_score or []
+        prompts = [plan.prompts.for_codes(score), plan.prompts.for_guidance(score)][: plan.branches]
+        limit = Limit(plan.max_frames, "budget" if request.max_frames is None else "max_frames")
+        sequence = self._sequence(prompts, plan.min_frames, limit)
         if score:
-            silence, text = np.zeros((0, SIDES), np.float32), brief.request.abc or self._decode(score)
-            job.chunks.append(
-                Chunk(silence, np.zeros((0, 1), np.int64), self._sample_rate, text, abc_tokens=tuple(score))
-            )
-        yield from _until_done(job)
-        if not job.frames:
+            silence, codes = np.zeros((0, SIDES), np.float32), np.zeros((0, 1), np.int64)
+            text = request.abc or self._decode(score)
+            sequence.chunks.append(Chunk(silence, codes, self._sample_rate, text, abc_tokens=tuple(score)))
+        yield from _until_done(sequence)
+        if not sequence.frames:
             raise GenerationError("The model ended the song before its first frame. Raise min_frames.")
 
-    def _write_score(self, frames: SongFrames) -> Generator[Job | None, None, list[int]]:
-        brief, tokens = self._brief, []
+    def on_start(self, sequence: Sequence, engine: Engine) -> None:
+        runner, decoder = engine.runner, cast(AcousticDecoder, engine.output)
+        self._phase_of(sequence).begin()
+        if decoder.low_memory:
+            runner.resize(self._plan.cache, self._plan.branches)
+        heads = runner.network.first_stage if sequence.is_first_stage else runner.network.heads
+        self._step_bytes = sum(weight.nbytes for weight in tensors_of([runner.network.backbone, heads[0].linear]))
+        self._position_bytes = runner.cache.bytes_per_position
+        if not sequence.is_first_stage:
+            sequence.rendering = self._render(sequence, runner, decoder)
 
-        def keep(job: Job, drawn: np.ndarray) -> list[np.ndarray]:
-            tokens.append(int(drawn[0]))
-            self._score._advance()
-            return []
+    def after_step(self, sequence: Sequence, outputs: np.ndarray) -> None:
+        self._phase_of(sequence).advance()
+        if sequence.is_first_stage:
+            self._tokens.append(int(outputs[0]))
 
-        admission = Admission(self._score, [brief.prompts.for_score()], brief.score_sampling, 1.0, brief.room)
-        job = self._job(admission, min(brief.request.score_min_tokens, brief.max_tokens), "budget")
-        job.is_prelude, job.collate = True, keep
-        yield from _until_done(job)
-        self._close(job, frames)
-        return tokens
+    def _sequence(self, prompts: list[np.ndarray], fewest: int, limit: Limit) -> Sequence:
+        plan, prompt = self._plan, Prompt([ids[:, None] for ids in prompts])
+        guidance, pattern = Guidance([plan.guidance_scale - 1]), Parallel(MUSIC_END - FIRST_CODE)
+        return Sequence(
+            prompt, plan.sampling, plan.request.seed, fewest, limit, guidance, pattern, self, is_paced=False
+        )
 
-    def _job(self, admission: Admission, fewest: int, limit_reason: FinishReason) -> Job:
-        prompts, seed = admission.prompts, int(self._brief.request.seed)
-        bounds = int(fewest), admission.phase.total, limit_reason
-        return Job(admission, len(prompts[0]), seed, *bounds, is_paced=False, branches=len(prompts))
+    def _phase_of(self, sequence: Sequence) -> Phase:
+        return self._score if sequence.is_first_stage else self._semantic
 
-    def _collate(self, job: Job, drawn: np.ndarray) -> list[np.ndarray]:
-        self._semantic._advance()
-        return [drawn - 1]  # the head's first row is the end
-
-    def _close(self, job: Job, frames: SongFrames) -> None:
-        phase = job.prompt.phase
-        phase._end(job.halt_reason)
-        phase._bytes = frames.bytes_read(phase.name, phase.done, job.prompt.prompts)
-        if job.halt_reason != "end" and self._warns:
+    def _close(self, sequence: Sequence) -> None:
+        phase = self._phase_of(sequence)
+        phase.end(sequence.halt_reason or "cancelled")
+        positions = sum(len(ids) + phase.done / 2 for ids in sequence.prompt.ids)  # each branch's, at its mean length
+        phase.bytes_read = phase.done * (self._step_bytes + positions * self._position_bytes)
+        if sequence.halt_reason != "end" and self._warns:
             log.warning(CUT_WARNINGS[phase.name], phase.total)
 
-    def _render(self, job: Job, frames: SongFrames, studio: AcousticDecoder) -> Rendering:
-        self._close(job, frames)
-        if job.halt_reason == "end" and self._score.finish_reason == "budget":
-            job.halt_reason = "budget"
-        brief, codes = self._brief, np.stack(job.undecoded)
-        noise, steps = brief.noise.first(len(codes)), int(brief.request.flow_steps)
-        song = DrawnSong(job.prompt.prompts[0], codes, noise, steps, brief.flow_context, self._flow, self._vae)
-        yield from studio.render(frames, song)
+    def _render(self, sequence: Sequence, runner: ModelRunner, decoder: AcousticDecoder) -> Rendering:
+        self._close(sequence)
+        if sequence.halt_reason == "end" and self._score.finish_reason == "budget":
+            sequence.halt_reason = "budget"
+        plan, prompt, codes = self._plan, sequence.prompt.ids[0][:, 0], np.stack(sequence.undecoded)
+        noise, steps = plan.noise.first(len(codes)), plan.request.flow_steps
+        yield from decoder.render(
+            runner, DrawnSong(prompt, codes, noise, steps, plan.flow_context, self._flow, self._vae)
+        )
 
 
-def _until_done(job: Job) -> Iterator[Job | None]:
-    yield job
-    while not job.done:
+def _until_done(sequence: Sequence) -> Iterator[Sequence | None]:
+    yield sequence
+    while not sequence.done:
         yield None
-    if job.error is not None:
-        raise job.error
+    if sequence.error is not None:
+        raise sequence.error

@@ -1,23 +1,50 @@
-"""What a request can ask to have done to its sound. The codes stay as they are."""
+"""From codes to a caller's chunks: what decodes them, and what is then done to their sound."""
+
+from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
 from ...components.audio.resampling import Resampler
 from ...components.audio.silence import SILENT, levels
-from .sequence import Chunk, Schedule, Timestamps
+from ...components.runtime.streams import CudaStream
+from ..request import Chunk, Schedule, Timestamps
+
+
+class Output(Protocol):
+    """What turns codes into output, a chunk at a time: a codec's decoder, or a detokenizer."""
+
+    stream: CudaStream
+    chunk_frames: int
+
+    @property
+    def bytes_per_frame(self) -> float: ...
+
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
+        """Begin anew, or as if just after the codes of `context`."""
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        """Start on each slot's next codes, `[frames, codebooks]`."""
+
+    def collect(self) -> Mapping[int, np.ndarray | str]:
+        """Wait for the last launch, and return each slot's samples or text."""
+
+    def release(self) -> None: ...
 
 
 class PostProcessor:
     """Withholds silent opening frames, then resamples. Codes that have no sound yet go out with the next chunk."""
 
     def __init__(self, rate: int, new_rate: int, codebooks: int, trim_silence: bool, channels: int = 1) -> None:
-        self._rate, self._trimming = new_rate, trim_silence
+        self._rate = new_rate
+        self._trimming = trim_silence
         self._resampler = None if rate == new_rate else Resampler(rate, new_rate, channels)
         self._no_sound = np.zeros(0 if channels == 1 else (0, channels), np.float32)
         self._held = np.zeros((0, codebooks), np.int64)
         self._held_words: Timestamps = ()
         self._held_changes: Schedule = ()
-        self._old_rate, self._withheld = rate, 0  # samples
+        self._old_rate = rate
+        self._withheld = 0  # samples
 
     def __call__(self, chunk: Chunk) -> Chunk | None:
         audio = chunk.audio

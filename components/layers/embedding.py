@@ -1,0 +1,38 @@
+"""The sum of several streams' embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+import torch.nn.functional as F
+
+from ..loading.weights import WeightReader
+
+
+@dataclass(frozen=True)
+class SummedEmbedding:
+    """A table for each stream, in one tensor. Before each lies a row of zeros, so an id of -1 adds nothing."""
+
+    table: torch.Tensor
+    offsets: torch.Tensor  # [streams]: each one's row for id 0
+    parts: Sequence[torch.Tensor]  # views
+
+    @classmethod
+    def zeros(cls, sizes: Sequence[int], width: int, reader: WeightReader) -> "SummedEmbedding":
+        *offsets, end = accumulate((size + 1 for size in sizes), initial=1)
+        table = torch.zeros(end - 1, width, device=reader.device, dtype=reader.dtype)
+        parts = [table[offset : offset + size] for offset, size in zip(offsets, sizes, strict=True)]
+        return cls(table, torch.tensor(offsets, device="cpu").to(reader.device), parts)
+
+    @classmethod
+    def read(cls, reader: WeightReader, names: Sequence[str]) -> "SummedEmbedding":
+        shapes = [reader.source.shapes[name] for name in names]
+        embedding = cls.zeros([shape[0] for shape in shapes], shapes[0][1], reader)
+        for name, part in zip(names, embedding.parts, strict=True):
+            reader.source.fill(name, part)
+        return embedding
+
+    def __call__(self, ids: torch.Tensor) -> torch.Tensor:
+        """From `[..., streams]` to `[..., width]`."""
+        return F.embedding(ids + self.offsets, self.table).sum(-2)

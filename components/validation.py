@@ -1,0 +1,156 @@
+"""Validation by pydantic, from annotations. A message names the key, its value, the limit and the remedy.
+
+Only annotations that say more than a type are checked: `Annotated` ones, `Literal` and `bool`.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cache, wraps
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+from annotated_types import Interval
+from pydantic import AfterValidator, ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import core_schema
+
+from .errors import InputError, brief
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+MAX_INTEGER = 2**31 - 1
+
+
+def between(low: float, high: float = MAX_INTEGER) -> Interval:
+    return Interval(ge=low, le=high)
+
+
+def longest(characters: int, remedy: str) -> AfterValidator:
+    def refuse_longer(text: Any) -> Any:
+        if isinstance(text, str) and len(text) > characters:
+            raise ValueError(f"has {len(text)} characters, over the limit of {characters}. {remedy}")
+        return text
+
+    return AfterValidator(refuse_longer)
+
+
+def _refuse_surrogates(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"is not valid Unicode at character {error.start + 1}. Give it as UTF-8.") from None
+    return text
+
+
+Text = Annotated[str, AfterValidator(_refuse_surrogates)]
+Count = Annotated[int, between(0)]
+Positive = Annotated[int, between(1)]
+
+
+@dataclass(frozen=True)
+class Give:
+    """What to give, where the annotation can't say. With `accepts`, that test replaces the annotated type's own."""
+
+    wanted: str
+    accepts: Callable[[Any], bool] | None = None
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return handler(source) if self.accepts is None else core_schema.no_info_plain_validator_function(self._test)
+
+    def _test(self, value: Any) -> Any:
+        if self.accepts is not None and not self.accepts(value):
+            raise ValueError(f"is {brief(value)}. Give {self.wanted}.")
+        return value
+
+
+UNCHECKED = Give("anything", lambda value: True)  # whatever reads the value refuses a wrong one
+
+
+def part(method: str, example: str) -> Give:
+    """From Python, a part is an object and not its option's name."""
+    return Give(f"an object such as {example}", lambda value: hasattr(value, method) and not isinstance(value, type))
+
+
+def validate(key: str, value: Any, kind: Any) -> Any:
+    """Returns `value`, with a NumPy scalar made a plain one."""
+    value = value.item() if type(value).__module__ == "numpy" and value.shape == () else value
+    try:
+        _adapter(kind).validate_python(value, strict=True)
+    except ValidationError as error:
+        first = error.errors(include_url=False)[0]  # of a union's, the first choice's
+        fault = first["ctx"]["error"] if first["type"] == "value_error" else f"is {brief(value)}. {_remedy(kind)}."
+        raise InputError(f"{key} {fault}") from None
+    return value
+
+
+def validated(prefix: str = "") -> Callable[[FunctionT], FunctionT]:
+    """Check a function's arguments. `prefix` goes before their names in a message."""
+
+    def decorate(function: FunctionT) -> FunctionT:
+        signature = inspect.signature(function)
+
+        @wraps(function)
+        def checking(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs)
+            for name, kind in _checked_hints(function).items():
+                if name in given.arguments:
+                    given.arguments[name] = validate(prefix + name, given.arguments[name], kind)
+            return function(*given.args, **given.kwargs)
+
+        return cast(FunctionT, checking)
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class Validated:
+    """A dataclass whose fields are checked, a subclass's too."""
+
+    key_prefix: ClassVar[str] = ""
+
+    @classmethod
+    def key_of(cls, name: str) -> str:
+        """What users call a field."""
+        return cls.key_prefix + name
+
+    def __post_init__(self) -> None:
+        kinds = _checked_hints(type(self))  # type: ignore[arg-type]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in kinds and value is not field.default:
+                object.__setattr__(self, field.name, validate(self.key_of(field.name), value, kinds[field.name]))
+
+
+def parts_of(kind: Any) -> Iterator[Any]:
+    """The types and the metadata in an annotation, but for None."""
+    if get_origin(kind) in (Annotated, Union, UnionType):
+        for argument in get_args(kind):
+            yield from parts_of(argument)
+    elif kind is not NoneType:
+        yield kind
+
+
+@cache
+def _checked_hints(owner: Any) -> dict[str, Any]:
+    def is_checked(kind: Any) -> bool:
+        if get_origin(kind) in (Union, UnionType):
+            return any(map(is_checked, get_args(kind)))
+        return kind is bool or get_origin(kind) in (Annotated, Literal)
+
+    return {name: kind for name, kind in get_type_hints(owner, include_extras=True).items() if is_checked(kind)}
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter:
+    return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _remedy(kind: Any) -> str:
+    parts = list(parts_of(kind))
+    if given := next((part for part in reversed(parts) if isinstance(part, Give)), None):
+        return f"Give {given.wanted}"
+    if get_origin(parts[0]) is Literal:
+        return f"Choose one of: {', '.join(get_args(parts[0]))}"
+    if bounds := next((part for part in parts if isinstance(part, Interval)), None):
+        whole = f"Give a whole number from {bounds.ge} to {bounds.le}"
+        return whole if int in parts else f"Give a number from {bounds.ge:g} to {bounds.le:g}"
+    return "Give true or false" if bool in parts else "Give text"

@@ -1,0 +1,7 @@
+# A 10 MB CSM that comes with the package. It says only simple sentences of 89 words, through kyutai/mimi.
+defaults:
+  - override /codec@_global_.codec: mimi
+
+_target_: stepgraph.SmallVoice
+weights: checkpoint # checkpoint, random
+quantize: null # int8: round the projections while loading

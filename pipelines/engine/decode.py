@@ -1,0 +1,101 @@
+"""One step of a network, as stages of segments."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from ...components.cache.storage import KVCache
+from ...components.graph.step import Segment, Stage, Step
+from ...components.kernels.base import Kernels
+from ...components.kernels.operands import tensors_of
+from ...components.runtime.rows import Batch, Halt
+from ...components.sampling.state import Sample
+from ..network import Head, Network
+from .slots import SlotState
+
+
+def depth_positions(network: Network) -> int:
+    return sum(head.next_input is not None for head in network.heads) + (not network.adds_to_depth)
+
+
+class DecodeStep:
+    """For the slots of `batch`, of which none has more than `branches`. It changes nothing in a halted slot.
+
+    Activations have a row for each branch, with a sequence's next to each other.
+    """
+
+    def __init__(self, network: Network, ops: Kernels, state: SlotState, batch: Batch, branches: int) -> None:
+        self._network = network
+        self._ops = ops
+        self._state = state
+        self._batch = self._wide = batch
+        self._branches = branches
+        if state.has_branch_rows:
+            self._wide = Batch(*batch.slots.new_zeros(3 + network.shifts_rope, len(batch.slots) * branches))
+        self._hidden = network.backbone.new_hidden(len(self._wide.slots), 1)
+
+    def build(self, heads: Sequence[Head], cache: KVCache, depth_cache: KVCache | None) -> Step:
+        network, ops, wide = self._network, self._ops, self._wide
+        stages: dict[str, list[Segment]] = {
+            "embed": [Segment(partial(self._embed, heads[0].first_id), network.embedding_weights)],
+            "backbone": network.layers(ops, self._hidden, cache, wide),
+        }
+        segments, inputs = stages["backbone"], None
+        filled, seen = int(not network.adds_to_depth), 0  # positions of the depth stack
+        for index, head in enumerate(heads):
+            x = self._hidden
+            if head.depth is None:
+                segments = stages.setdefault("sample", [])
+            if inputs is None and (head.depth or head.next_input is not None):
+                stack = next(head.depth for head in heads if head.depth)
+                inputs = stack.new_hidden(depth_positions(network), len(wide.slots), 1)
+                to_depth = partial(network.to_depth, ops, x, inputs, self._batch)
+                segments.append(Segment(to_depth, tensors_of([network.backbone.norm, network.depth_projection])))
+            if head.depth is not None:
+                assert inputs is not None
+                assert depth_cache is not None
+                x = inputs[seen:filled, :, 0].transpose(0, 1)
+                segments = head.depth.segments(ops, x, depth_cache, wide.at(seen, filled - seen))
+                stages[f"depth {sum(name.startswith('depth') for name in stages) + 1}"], seen = segments, filled
+            following = None if head.next_input is None or inputs is None else inputs[filled]
+            filled += following is not None
+            segments.append(self._sample_segment(index, head, x[:, -1:], following))
+        stages["advance"] = [Segment(self._advance)]
+        return Step("frame", [Stage(name, segments) for name, segments in stages.items()])
+
+    def _embed(self, first_id: int) -> None:
+        self._state.locate(self._batch, self._wide)
+        ids = self._state.next_ids(self._batch)[:, None]
+        ids = ids + first_id if first_id else ids
+        ids = ids.repeat(1, self._branches, 1) if self._branches > 1 else ids
+        self._network.before_step(ids, self._wide)
+        self._hidden.copy_(self._network.embed(self._ops, ids.view(len(self._hidden), 1, -1), self._wide))
+
+    def _sample_segment(self, index: int, head: Head, x: torch.Tensor, following: torch.Tensor | None) -> Segment:
+        network, state, size = self._network, self._state, len(self._batch.slots)
+        sample = Sample(
+            state.rows,
+            state.heads[head.sampling],
+            codebook=index if head.output is None else head.output,
+            open_ids=head.allowed or head.linear.outputs,
+            end_ids=torch.tensor(head.eos, device=x.device) if head.eos else None,
+            table=head.next_input,
+            adds=network.adds_to_depth,
+            guidance=state.guidance if self._branches > 1 else None,
+            soft_cap=head.soft_cap,
+        )
+        out = None if following is None else following.view(size, self._branches, -1)
+
+        def draw() -> None:
+            logits = network.logits(self._ops, x, head)
+            self._ops.sample(logits.view(size, self._branches, -1), sample, self._batch, out)
+            network.after_head(index, state.rows)
+
+        return Segment(draw, tensors_of([(head.depth or network.backbone).norm, head.linear]))
+
+    def _advance(self) -> None:
+        rows = self._state.rows
+        if (finished := self._network.is_finished(rows.codes)) is not None:
+            rows.halt.masked_fill_(finished & (rows.halt == 0) & (rows.frames >= rows.min_frames), int(Halt.END))
+        rows.advance()

@@ -1,0 +1,103 @@
+"""Packed prefill: the prompts of several sequences share a pass, and a long one takes several."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from ...components.cache.storage import KVCache
+from ...components.graph.runner import Runner
+from ...components.graph.step import Segment, Stage, Step
+from ...components.kernels.base import Kernels
+from ...components.runtime.rows import HostBatch, Packing, buckets
+from ...components.runtime.streams import upload
+from ..network import Network
+
+SHORTEST_PASS, LONGEST_CHUNK = 16, 128  # tokens: of a pass, and of one row in it
+MOST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Tokens for one row of the cache."""
+
+    row: int
+    ids: np.ndarray  # [positions, streams], from position 0
+    start: int = 0  # the cache holds those before it
+    vectors: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+
+class Prefill:
+    """A graph for each of a few lengths. `rows` is the cache's number, and a sequence has up to `branches` of them."""
+
+    def __init__(
+        self,
+        network: Network,
+        ops: Kernels,
+        cache: KVCache,
+        rows: int,
+        branches: int,
+        capture: Callable[[Step], Runner],
+    ) -> None:
+        self._chunk = min(LONGEST_CHUNK, cache.capacity)
+        sizes = buckets(SHORTEST_PASS, self._chunk * branches)
+        self._passes = [
+            _Pass(network, ops, cache, size, min(rows, MOST_ROWS, max(size // SHORTEST_PASS, 1)), self._chunk, capture)
+            for size in reversed(sizes)
+        ]
+
+    def __call__(self, extents: Iterable[Extent]) -> None:
+        waiting, largest = deque(extent for extent in extents if extent.start < len(extent.ids)), self._passes[0]
+        while waiting:
+            chunks, rests, room = list[Extent](), list[Extent](), largest.tokens
+            while waiting and room and len(chunks) < largest.rows:
+                extent = waiting.popleft()
+                chunks.append(replace(extent, ids=extent.ids[: extent.start + min(self._chunk, room)]))
+                room -= len(chunks[-1].ids) - extent.start
+                if len(chunks[-1].ids) < len(extent.ids):  # the rest must see this chunk in the cache
+                    rests.append(replace(extent, start=len(chunks[-1].ids)))
+            waiting.extendleft(reversed(rests))
+            fitting = [one for one in self._passes if one.tokens >= largest.tokens - room and one.rows >= len(chunks)]
+            fitting[-1].run(chunks)
+
+
+class _Pass:
+    def __init__(
+        self,
+        network: Network,
+        ops: Kernels,
+        cache: KVCache,
+        tokens: int,
+        rows: int,
+        chunk: int,
+        capture: Callable[[Step], Runner],
+    ) -> None:
+        self.tokens = tokens
+        self.rows = rows
+        hidden = network.backbone.new_hidden(1, tokens)
+        self._batch = batch = HostBatch(rows, hidden.device)
+        self._table = table = batch.slots.new_zeros(tokens, 1 + network.outputs + network.feed_streams)  # position, ids
+        self._vectors = vectors = torch.zeros_like(hidden, dtype=torch.float32)
+        batch.packing = Packing(batch.offsets, table[:, 0], min(tokens, chunk))
+
+        def embed() -> None:
+            torch.add(network.embed(ops, table[None, :, 1:], batch), vectors, out=hidden)
+            vectors.zero_()
+
+        layers = network.layers(ops, hidden, cache, batch)
+        self._runner = capture(Step("prefill", [Stage("backbone", [Segment(embed), *layers])]))
+
+    def run(self, chunks: list[Extent]) -> None:
+        table, used = np.zeros(self._table.shape, np.int64), 0
+        for chunk in chunks:
+            end = used + len(chunk.ids) - chunk.start
+            table[used:end, 0], table[used:end, 1:] = range(chunk.start, len(chunk.ids)), chunk.ids[chunk.start :]
+            for position, vector in chunk.vectors.items():
+                if chunk.start <= position < len(chunk.ids):
+                    upload(self._vectors[0, used + position - chunk.start], vector)
+            used = end
+        upload(self._table, table)
+        self._batch.assign({chunk.row: (chunk.start, len(chunk.ids) - chunk.start) for chunk in chunks})
+        self._runner()

@@ -1,0 +1,97 @@
+"""All that the steps read of each slot, in arrays on the device."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from ...components.runtime.rows import Batch, RowState
+from ...components.runtime.streams import scatter, upload
+from ...components.sampling.noise import noise_key
+from ...components.sampling.samplers import OTHER_HEADS
+from ...components.sampling.state import GuidanceState, HeadState
+from ..network import Network
+from .sequence import Prompt, Sequence
+
+
+class SlotState:
+    """A slot has `branches` rows of the cache side by side, and uses as many as its prompt has."""
+
+    def __init__(self, network: Network, slots: int, branches: int, capacity: int, device: torch.device) -> None:
+        self.rows = RowState(slots, network.outputs, device)
+        self.heads: dict[str, HeadState] = {}
+        for head in (*network.heads, *network.first_stage):
+            if head.sampling not in self.heads:
+                penalized = None if head.sampling in OTHER_HEADS else head.linear.outputs
+                self.heads[head.sampling] = HeadState(slots, device, penalized, head.penalty_history)
+        self._first_ids = [heads[0].first_id for heads in (network.heads, network.first_stage) if heads]
+        self.guidance = None
+        if branches > 1:
+            picks = network.guidance_picks_candidates
+            self.guidance = GuidanceState(slots, branches - 1, device, picks_candidates=picks)
+        self.has_branch_rows = branches > 1 or network.shifts_rope
+        self._numbers = torch.arange(branches, device=device)
+        # For each branch: whether it is there, and how far its cache and its RoPE are behind the slot's position.
+        self._branches = torch.zeros(3 * branches, slots, dtype=torch.int64, device=device)
+        self._feed_padding = network.feed_padding
+        self._feed = None  # by position; the last serves all later ones
+        if network.feed_streams:
+            self._feed = torch.zeros(slots, capacity + 1, network.feed_streams, dtype=torch.int64, device=device)
+
+    def start(self, sequences: Mapping[int, Sequence]) -> None:
+        """By slot. Each table takes one upload for all of them."""
+        each, outputs = sequences.values(), len(self.rows.codes)
+        self.rows.start(
+            list(sequences),
+            position=[sequence.prompt.positions - 1 for sequence in each],
+            min_frames=[sequence.min_frames + sequence.pattern.delay for sequence in each],
+            max_frames=[sequence.max_steps for sequence in each],
+            noise_key=[noise_key(sequence.seed) for sequence in each],
+            codes=np.stack([s.prompt.ids[0][-1, :outputs] - self._first_ids[s.is_first_stage] for s in each]),
+        )
+        for name, head in self.heads.items():
+            if values := {slot: s.sampling[name] for slot, s in sequences.items() if name in s.sampling}:
+                head.start(values)
+        if self.guidance is not None:
+            self.guidance.set({slot: sequence.guidance for slot, sequence in sequences.items()})
+        if self.has_branch_rows:
+            scatter(self._branches, sequences, np.stack([self._branch_values(s.prompt) for s in each]))
+        for slot, sequence in sequences.items():
+            self.feed(slot, sequence.prompt)
+            if sequence.prompt.penalized is not None:
+                self.heads["main"].count_as_drawn(slot, sequence.prompt.penalized)
+
+    def feed(self, slot: int, prompt: Prompt) -> None:
+        if self._feed is not None:
+            first, ids = prompt.positions - 1, prompt.ids[0][-1:, len(self.rows.codes) :]
+            ids = ids if prompt.feed is None else np.concatenate([ids, prompt.feed])
+            self._feed[slot, first + len(ids) :].fill_(self._feed_padding)
+            upload(self._feed[slot, first : first + len(ids)], np.ascontiguousarray(ids))
+
+    def locate(self, batch: Batch, wide: Batch) -> None:
+        """Inside a step: fill in `batch`, and from it `wide`, which has a row for each branch of each of its rows."""
+        self.rows.locate(batch)
+        if wide is batch:
+            return
+        size, most = len(batch.slots), len(self._numbers)
+        branches = len(wide.slots) // size
+        present, behind, rope_behind = self._branches[:, batch.slots].view(3, most, size)[:, :branches].mT
+        torch.add(self._numbers[:branches], batch.slots[:, None], alpha=most, out=wide.slots.view(size, -1))
+        torch.mul(batch.count[:, None], present, out=wide.count.view(size, -1))
+        torch.sub(batch.start[:, None], behind, out=wide.start.view(size, -1))
+        if wide.rope_start is not None:
+            torch.sub(batch.start[:, None], rope_behind, out=wide.rope_start.view(size, -1))
+
+    def next_ids(self, batch: Batch) -> torch.Tensor:
+        """Inside a step, after `locate`: what each row reads, `[rows, streams]`."""
+        outputs = self.rows.codes.T[batch.slots]
+        if self._feed is None:
+            return outputs
+        return torch.cat([outputs, self._feed[batch.slots, batch.start.clamp(max=self._feed.shape[1] - 1)]], 1)
+
+    def _branch_values(self, prompt: Prompt) -> np.ndarray:
+        values = np.zeros((3, len(self._numbers)), np.int64)
+        for branch, ids in enumerate(prompt.ids):
+            behind = prompt.positions - len(ids)
+            values[:, branch] = 1, behind, behind - prompt.rope_offset
+        return values.ravel()

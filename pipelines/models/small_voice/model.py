@@ -1,0 +1,73 @@
+"""The small voice as an option of the `model` group. Anything but its own sentences would be babble, and is refused."""
+
+import re
+from pathlib import Path
+
+from ....components.errors import InputError, brief
+from ...model import Quantization, Weights
+from ...speech.model import Prompter
+from ...speech.request import SpeechRequest
+from ...speech.voice import Voice
+from ..csm import CSM
+
+FOLDER = Path(__file__).with_name("checkpoint")
+PHRASES = {
+    "WHO": "the captain, my sister, a young doctor, the old farmer, our teacher, the baker, his brother, "
+    "a tired soldier, the queen, your neighbor, the pilot, her uncle",
+    "DID": "painted, carried, opened, found, borrowed, repaired, followed, sold, cleaned, wanted",
+    "WHAT": "a yellow boat, the wooden door, an empty basket, the silver clock, a heavy table, the broken window, "
+    "some green apples, the little engine, a paper map, the red bicycle, seven candles, the long ladder",
+    "WHEN": "before breakfast, on Monday, in the garden, after the storm, near the river, last winter, "
+    "at the station, without a word, this morning, behind the church",
+    "DIGIT": "zero, one, two, three, four, five, six, seven, eight, nine",
+}
+SENTENCE = re.compile(
+    r"({WHO}) ({DID}) ({WHAT})( ({WHEN})){{0,2}}|the number is( ({DIGIT})){{2,6}}".format_map(
+        {name: phrases.replace(", ", "|") for name, phrases in PHRASES.items()}
+    )
+)
+SPELLINGS = {word.lower(): word for word in re.findall(r"\w+", " ".join([*PHRASES.values(), "number is"]))}
+WHAT_IT_SAYS = (
+    "It says only 'WHO DID WHAT.' with up to two WHENs, and 'The number is' with two to six DIGITs. "
+    + " ".join(f"{name}: {phrases}." for name, phrases in PHRASES.items())
+    + " For other text, use another model."
+)
+
+
+class SmallVoice(CSM):
+    demo_text = "The captain painted a yellow boat before breakfast."
+    warm_up_text = "The number is one two."
+    longest_piece = 105  # characters: two long sentences, or three short ones
+    continues_voice = False  # its speakers keep theirs
+    most_speakers = 2
+
+    def __init__(self, *, weights: Weights = "checkpoint", quantize: Quantization = None) -> None:
+        super().__init__(FOLDER, weights=weights, quantize=quantize)
+
+    def record_name(self) -> str:
+        return "small_voice"
+
+    def split(self, text: str) -> list[str]:
+        return super().split(_as_taught(text))
+
+    def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
+        write = super().prompter(request, voice)
+        return lambda text, complete: write(_as_taught(text), complete)
+
+
+def _as_taught(text: str) -> str:
+    """Each sentence with a capital and a full stop, and no other mark."""
+    sentences = []
+    for sentence in re.split(r"[.!?…]", text):
+        words = re.findall(r"[^\s,;:\"“”]+", sentence)
+        if unknown := next((word for word in words if word.lower() not in SPELLINGS), None):
+            raise InputError(
+                f"input.text has {brief(unknown)}, a word that the small voice does not know. {WHAT_IT_SAYS}"
+            )
+        if spelled := " ".join(SPELLINGS[word.lower()] for word in words):
+            if not SENTENCE.fullmatch(spelled):
+                raise InputError(f"input.text has {brief(spelled)}, which the small voice can't say. {WHAT_IT_SAYS}")
+            sentences.append(f"{spelled[0].upper()}{spelled[1:]}.")
+    if not sentences:
+        raise InputError(f"input.text has no word. {WHAT_IT_SAYS}")
+    return " ".join(sentences)

@@ -1,0 +1,107 @@
+"""The device side of the model contract. The engine builds prefill and decode from a `Network`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+
+from ..components.cache.storage import KVCache
+from ..components.graph.step import Segment
+from ..components.kernels.base import Kernels
+from ..components.kernels.operands import Linear
+from ..components.kernels.plain import normalize
+from ..components.layers.decoder import Decoder
+from ..components.runtime.rows import Batch, RowState
+
+if TYPE_CHECKING:
+    from .engine.runner import ModelRunner
+    from .engine.sequence import Prompt
+
+
+@dataclass(frozen=True)
+class Head:
+    """One draw of a step. It reads the backbone's output or, with a `depth` stack, that one's."""
+
+    linear: Linear
+    sampling: str = "main"  # `sampler.*`, with the repetition penalty, or one of `sampler.depth.*` and `action.*`
+    allowed: int | None = None  # ids from here on are barred, but for `eos`
+    eos: tuple[int, ...] = ()  # they end the sequence
+    depth: Decoder | None = None  # runs before this head, over the inputs that it has not yet seen in this step
+    next_input: torch.Tensor | None = None  # [ids, depth width]: embeds the draw as the next of those inputs
+    output: int | None = None  # which of the step's outputs it writes; by default, its place among the heads
+    first_id: int = 0  # what its id 0 is to `embed`
+    soft_cap: float | None = None
+    penalty_history: int | None = None  # if set, the penalty compounds, for up to this many steps
+
+
+@dataclass(eq=False, kw_only=True)
+class Network(ABC):
+    """A model's weights on a device. A step embeds the last step's outputs and its feed, runs the backbone, and draws.
+
+    The methods that take `ops` or a `batch` are captured: they keep to tensor code, with no wait for the device.
+    """
+
+    backbone: Decoder
+    heads: Sequence[Head]
+    depth_projection: Linear | None = None  # from the backbone's normed output to the first depth input
+    first_stage: Sequence[Head] = ()  # the heads of sequences that are first stages; such a network takes one slot
+
+    extra_outputs: ClassVar[int] = 0  # of a step, after the heads' own
+    feed_streams: ClassVar[int] = 0
+    shifts_rope: ClassVar[bool] = False  # by its prompts' `rope_offset`
+    adds_to_depth: ClassVar[bool] = False  # `to_depth` fills every depth input, and the draws are added to them
+    guidance_picks_candidates: ClassVar[bool] = False  # see `GuidanceState`
+
+    @abstractmethod
+    def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """From `[rows, steps, streams]` to `[rows, steps, width]`, in prefill and decode alike. Padding is all 0."""
+
+    @property
+    def outputs(self) -> int:
+        return len(self.heads) + self.extra_outputs
+
+    @property
+    def embedding_weights(self) -> Sequence[torch.Tensor]:
+        """Those that `embed` reads in full."""
+        return ()
+
+    @property
+    def feed_padding(self) -> int:
+        """The id that steps read once their feed is used up."""
+        return -1
+
+    def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
+        return self.backbone.segments(ops, hidden, cache, batch)
+
+    def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
+        """Float32 `[rows, 1, ids]`."""
+        out = hidden.new_empty(len(hidden), 1, head.linear.outputs, dtype=torch.float32)
+        return ops.project(hidden, head.linear, norm=(head.depth or self.backbone).norm, out=out)
+
+    def to_depth(self, ops: Kernels, hidden: torch.Tensor, inputs: torch.Tensor, batch: Batch) -> None:
+        """Fill in the first of the depth stack's `inputs`, `[positions, rows, 1, width]`."""
+        if self.depth_projection is None:
+            inputs[0].copy_(normalize(hidden, self.backbone.norm))
+        else:
+            ops.project(hidden, self.depth_projection, norm=self.backbone.norm, out=inputs[0])
+
+    def before_step(self, ids: torch.Tensor, batch: Batch) -> None:
+        """Change a step's input in place, `[sequences, branches, streams]`. `batch` has a row for each branch."""
+
+    def after_head(self, index: int, rows: RowState) -> None:
+        """Write extra outputs, in the slots that run."""
+
+    def is_finished(self, outputs: torch.Tensor) -> torch.Tensor | None:
+        """From `[outputs, slots]`: where the step is no frame, and ends its sequence."""
+        return None
+
+    def allocate(self, runner: "ModelRunner") -> None:
+        """Make any state of its own, for `runner.slots` slots."""
+
+    def start(self, slot: int, prompt: "Prompt") -> None:
+        """Queue the upload of a prompt's `extra`."""
+
+    def update(self, slot: int, extra: Any) -> None:
+        """The same for an `Update`'s, between two steps."""

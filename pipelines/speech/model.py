@@ -1,0 +1,144 @@
+"""The contract for a text-to-speech model. It writes one piece's prompt, and gets long text, live text and voices."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...components.errors import InputError
+from ...components.text.sentences import split
+from ...components.validation import Text, validate
+from ..engine.live_text import LiveText
+from ..engine.sequence import UNBOUNDED, Prompt
+from ..engine.setup import Setup
+from ..model import AudioModel, Plan
+from ..request import refuse_beside_demo
+from .planner import SpeechPlanner
+from .reference import Reference
+from .request import SpeechRequest
+from .voice import Voice
+
+Prompter = Callable[[str, bool], Prompt | None]  # from a piece's text, and whether that is complete; None is "not yet"
+
+
+class SpeechModel(AudioModel):
+    request_type = SpeechRequest
+    takes_live_text = has_budgets = True
+    demo_text: ClassVar[str] = "Hello from stepgraph. Each frame is one replay of one graph."
+    longest_piece: ClassVar[int] = 400  # characters
+    shortest_live_piece: ClassVar[int] = 160  # spoken before it is known where the piece ends: slack for a writer
+    min_frames: ClassVar[int] = 2
+    continues_voice: ClassVar[bool] = False  # with no voice given, later pieces have the first one as theirs
+
+    speakers: Sequence[str] = ()
+    languages: Sequence[str] = ("auto",)
+    takes_instruction = False
+    embedding_width: int | None = None  # if its voices have a speaker's embedding
+    frame_budget = UNBOUNDED
+    drift_warning: str | None = None  # for a text of several pieces, if its voice changes between them
+
+    @abstractmethod
+    def check(self, request: SpeechRequest) -> None:
+        """Refuse the keys that this checkpoint can't use."""
+
+    @abstractmethod
+    def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter: ...
+
+    def split(self, text: str) -> list[str]:
+        return split(text, self.longest_piece)
+
+    def stable_length(self, text: str) -> int:
+        """Of a prefix whose prompt may be written, whatever is added to `text`."""
+        return 0
+
+    def embed_speaker(self, reference: Reference, setup: Setup) -> np.ndarray | None:
+        return None
+
+    def check_voice(self, voice: Voice) -> None:
+        if voice.codes is None:
+            return
+        if voice.codes.shape[1] != self.codebooks or voice.codes.max() >= self.codec.codebook_size:
+            raise InputError(
+                f"The voice's codes are not this model's {self.codebooks} codebooks of {self.codec.codebook_size}. "
+                "Prepare it again with this checkpoint and its own codec."
+            )
+
+    @property
+    def clones(self) -> bool:
+        return self.codec.encodes
+
+    @property
+    def needs_voice(self) -> bool:
+        """It has none of its own."""
+        return self.clones and not self.speakers
+
+    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("text") is not None:
+            validate("input.text", fields["text"], Text)  # the command has no iterators
+            return fields
+        refuse_beside_demo(fields, ("instruct", "ref_audio", "ref_text", "voice"))
+        return fields | {"text": self.demo_text}
+
+    def plan(self, request: SpeechRequest, setup: Setup) -> Plan:
+        self.check(request)
+        setup.cache.check_could_fit("input.instruct", request.instruct or "")
+        reference = None if request.ref_audio is None else self._read_reference(request, setup)
+        voice = self._saved_voice(request) if reference is None else self._dummy_voice(reference)
+        planner = SpeechPlanner(self, request, setup, voice)
+        live = None if isinstance(request.text, str) else LiveText(request.text)
+
+        def start() -> Iterator[Any]:
+            if reference is not None:
+                planner.use_voice(self._encode(reference, setup))
+            return planner.sequences() if live is None else planner.live_sequences(live)
+
+        return Plan(start, planner.pieces, planner.typical_frames, live)
+
+    def prepare_voice(self, setup: Setup, **fields: Any) -> Voice:
+        """From a request's keys for a reference. It loads only the encoders."""
+        if fields["ref_audio"] is None:
+            raise InputError("input.ref_audio is not set. Give a recording, and its words in input.ref_text.")
+        request = SpeechRequest(self.warm_up_text, **fields)
+        self.check(request)
+        voice = self._encode(self._read_reference(request, setup), setup)
+        return voice if request.speaker is None else replace(voice, speaker=str(request.speaker))
+
+    def preload(self, defaults: SpeechRequest, setup: Setup) -> SpeechRequest:
+        if defaults.ref_audio is None:
+            return replace(defaults, voice=self._saved_voice(defaults))
+        voice = self._encode(self._read_reference(defaults, setup), setup)
+        return replace(defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=0.0, ref_trim=False)
+
+    def warm_up_request(self, defaults: SpeechRequest) -> SpeechRequest:
+        if self.needs_voice and defaults.voice is None and defaults.ref_audio is None:
+            return replace(defaults, voice=Voice(np.zeros(self.embedding_width or 1, np.float32)))
+        return defaults
+
+    def _read_reference(self, request: SpeechRequest, setup: Setup) -> Reference:
+        return Reference(request, setup.codec, self.embedding_width is not None)
+
+    def _saved_voice(self, request: SpeechRequest) -> Voice | None:
+        if request.voice is None:
+            return None
+        voice = request.voice if isinstance(request.voice, Voice) else Voice.load(request.voice)
+        voice = Voice(voice.embedding) if request.xvector_only and voice.embedding is not None else voice
+        self.check_voice(voice)
+        return voice
+
+    def _dummy_voice(self, reference: Reference) -> Voice:
+        """As large as `_encode` would give, so that a prompt can be checked before the device is touched."""
+        embedding = None if self.embedding_width is None else np.zeros(self.embedding_width, np.float32)
+        codes = None if reference.text is None else np.zeros((reference.frames, self.codebooks), np.int64)
+        return Voice(embedding, codes, reference.text)
+
+    def _encode(self, reference: Reference, setup: Setup) -> Voice:
+        embedding, codes = self.embed_speaker(reference, setup), None
+        if reference.text is not None:
+            reference.warn_of_mismatch()
+            with setup.encoders.use(setup.codec.load_encoder) as encoder:
+                codes = encoder.encode(reference.padded)
+        voice = Voice(embedding, codes, reference.text)
+        self.check_voice(voice)
+        return voice

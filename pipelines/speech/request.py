@@ -1,0 +1,56 @@
+"""What to say, and how."""
+
+import os
+from collections.abc import AsyncIterable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from ...components.errors import InputError
+from ...components.text.sentences import has_speech
+from ...components.validation import UNCHECKED, Count, Give, Text, between
+from ..request import EMPTY_TEXT, FromFile, Mark, RecordingField, SoundRequest, SpokenText, read_prose
+from .voice import Transcript, Voice
+
+PadSeconds = Annotated[float, between(0, 5)]
+Speaker = Annotated[Text | Count, Give("a name or a number")]
+LiveSource = Annotated[
+    Iterable[str] | AsyncIterable[str],
+    Give(
+        "an iterator",
+        lambda text: isinstance(text, Iterable | AsyncIterable) and not isinstance(text, str | bytes | bytearray),
+    ),
+]
+
+
+@dataclass(frozen=True)
+class SpeechRequest(SoundRequest):
+    """`text` is a string, or an iterator of strings that are still being written.
+
+    `stream_text` feeds the model one text token a frame instead of all text first. Sound streams either way.
+    """
+
+    example = "'Hello.'"
+
+    text: Annotated[SpokenText | LiveSource, Give("text, or an iterator of text")]
+    _: KW_ONLY
+    speaker: Annotated[Speaker | None, Mark.NAME] = None  # the model's default
+    language: Annotated[Text | None, Mark.NAME, Mark.REMOTE] = "auto"
+    instruct: Annotated[Text | None, Mark.TEXT] = None
+    stream_text: Annotated[bool | None, Mark.REMOTE] = None  # the model's choice
+    voice: Annotated[Voice | str | os.PathLike | None, Mark.FILE, UNCHECKED] = None
+    ref_audio: RecordingField = None
+    ref_text: Annotated[Transcript | None, Mark.TEXT, FromFile(read_prose)] = None
+    xvector_only: bool = False
+    ref_pad_seconds: PadSeconds = 0.0
+    ref_trim: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.text, str) and not has_speech(self.text):
+            raise InputError(EMPTY_TEXT)
+        if self.ref_audio is None:
+            for key in ("ref_text", "ref_pad_seconds", "ref_trim"):
+                if getattr(self, key):
+                    raise InputError(f"input.{key} is set, and input.ref_audio is not. Give both, or neither.")
+        elif self.voice is not None:
+            raise InputError("Both input.voice and input.ref_audio are set. Give one of them.")

@@ -1,0 +1,72 @@
+"""A cloned voice, and its file."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, TypeGuard
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from ...components.errors import InputError, brief, first_line
+from ...components.files import replacing, unreadable, user_path
+from ...components.validation import Text, longest, validate
+
+FORMAT, FORMAT_VERSIONS = "stepgraph-voice", ("1", "2")  # the first always has an embedding, and no speaker
+MAX_TRANSCRIPT_CHARACTERS = 4000  # four times what the longest reference can hold
+
+Transcript = Annotated[Text, longest(MAX_TRANSCRIPT_CHARACTERS, "Give only the words that the reference says.")]
+
+
+@dataclass(frozen=True, eq=False)
+class Voice:
+    """What `Talker.prepare_voice` makes of a reference: a speaker's embedding, the recording's codes, or both."""
+
+    embedding: np.ndarray | None = field(default=None, repr=False)  # float32 [the model's width]
+    codes: np.ndarray | None = field(default=None, repr=False)  # int64 [frames, codebooks]
+    text: str | None = field(default=None, repr=False)  # what those say
+    speaker: str | None = None  # whose they are, for a model whose speakers have numbers
+
+    def __post_init__(self) -> None:
+        is_sound = _is_array(self.embedding, np.float32, 1) and np.isfinite(self.embedding).all()
+        if not is_sound and (self.embedding is not None or self.codes is None):
+            raise InputError("A voice's embedding must be a vector of finite float32 values.")
+        if self.codes is None and self.text is None:
+            return
+        if not _is_array(self.codes, np.int64, 2) or self.codes.min() < 0 or self.text is None:
+            raise InputError("A voice's codes must be int64 [frames, codebooks], from 0 up, and come with their text.")
+        validate("A voice's text", self.text, Transcript)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """As safetensors, in the oldest format that holds it. The file appears whole or not at all."""
+        version = FORMAT_VERSIONS[self.embedding is None or self.speaker is not None]
+        tensors = {name: array for name in ("embedding", "codes") if (array := getattr(self, name)) is not None}
+        metadata = {name: text for name in ("text", "speaker") if (text := getattr(self, name)) is not None}
+        metadata |= {"format": FORMAT, "format_version": version}
+        with replacing(user_path("The voice's path", path)) as draft:
+            draft.write_bytes(save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, metadata))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> "Voice":
+        name, place = f"input.voice is '{path}', which", user_path("input.voice", path)
+        remedy = "Make one with task=voice or prepare_voice; a recording goes in input.ref_audio."
+        try:
+            place.open("rb").close()
+            with safe_open(place, framework="numpy") as file:
+                metadata = file.metadata() or {}
+                version = metadata.get("format_version") if metadata.get("format") == FORMAT else None
+                if version in FORMAT_VERSIONS:
+                    tensors = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
+                    return cls(*map(tensors.get, ("embedding", "codes")), *map(metadata.get, ("text", "speaker")))
+        except OSError as error:
+            raise unreadable("input.voice", path, error) from None
+        except (SafetensorError, InputError, TypeError) as error:
+            raise InputError(f"{name} is damaged, or no saved voice ({first_line(error)}). {remedy}") from None
+        if version is None:
+            raise InputError(f"{name} is no saved voice. {remedy}")
+        known = " and ".join(FORMAT_VERSIONS)
+        raise InputError(f"{name} has format {brief(version)}, and this release reads {known}. Upgrade stepgraph.")
+
+
+def _is_array(value: object, dtype: type, axes: int) -> TypeGuard[np.ndarray]:
+    return isinstance(value, np.ndarray) and value.dtype == dtype and value.ndim == axes and value.size > 0

@@ -1,0 +1,46 @@
+"""What a task is, and what the command offers it. Nothing here imports torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ...components.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from ..pipeline import Pipeline
+    from ..request import Request
+    from ..serving.app import Service
+
+
+class Job(Protocol):
+    """One run of the command. Each part is built only when a task asks for it."""
+
+    folder: Path
+    started: float  # by `time.perf_counter`
+    in_sweep: bool
+    config: dict[str, Any]
+    is_silent: bool  # a demo that fell back to random weights writes no noise
+
+    def tracker(self) -> Tracker: ...
+
+    def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
+        """Not yet loaded. The flags say what a demo may fall back to, in this order."""
+
+    def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+        """The checked request of `input`, or one for each of `prompts`. The pipeline is fitted to them."""
+
+    def service(self) -> "Service": ...
+
+    def output_path(self) -> Path | None: ...
+
+    def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
+        """What sets the run apart, for its record."""
+
+    def content(self) -> dict[str, Any]:
+        """The user's own keys, which the record leaves out."""
+
+
+class Task(Protocol):
+    """An option of the `task` group."""
+
+    def run(self, job: Job) -> None: ...
