@@ -6,8 +6,8 @@
 import torch
 
 from stepgraph import FlashCache, GraphRunner, StaticCache, TorchKernels, TritonKernels
-from stepgraph.components.cache.storage import CacheShape
-from stepgraph.components.kernels.operands import Attention, Norm
+from stepgraph.components.cache.kv_cache import CacheShape
+from stepgraph.components.kernels.base import Attention, Norm
 from stepgraph.components.runtime.memory import measure_bandwidth
 from stepgraph.components.runtime.streams import CudaStream
 from tests.support import batch_of

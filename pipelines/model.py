@@ -6,35 +6,76 @@ from collections import abc
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
 
-from ..components.cache.options import Cache
-from ..components.cache.storage import CacheShape
-from ..components.codecs.base import CodecOption, CodecSpec
-from ..components.codecs.streaming import StreamingCodec
+from ..components.cache.kv_cache import Cache, CacheShape, KVCache, PagedKVCache
+from ..components.codecs.base import Codec, CodecOption, CodecSpec
+from ..components.codecs.streaming import Output, StreamingCodec
+from ..components.errors import InputError
 from ..components.graph.placement import Placement
-from ..components.kernels.base import Kernels
-from ..components.kernels.operands import bytes_of
-from ..components.loading.checkpoint import CONFIG, Checkpoint
-from ..components.loading.config import RawConfig
+from ..components.graph.step import GraphPolicy
+from ..components.kernels.base import Kernels, bytes_of
+from ..components.loading.checkpoint import CONFIG, GENERATION_CONFIG, Checkpoint, RawConfig
 from ..components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
-from ..components.runtime.streams import CudaStream
-from ..components.sampling.samplers import SamplingValues
+from ..components.runtime.streams import CudaStream, OnDemand
+from ..components.sampling.adjusting import check_same_adjustment
+from ..components.sampling.samplers import OTHER_HEADS, Sampler, SamplingValues
 from ..components.validation import Give, validated
 from .engine.live_text import LiveText
-from .engine.output import Output
+from .engine.prefill import LONGEST_CHUNK
 from .engine.sequence import Sequence
 from .network import Network
 from .request import Phase, Request
 
-if TYPE_CHECKING:
-    from .engine.setup import Setup
-
-
 Weights = Literal["checkpoint", "random"]
 Quantization = Annotated[Literal["int8", "none"] | None, Give("int8, or null for the checkpoint's own weights")]
+
+
+@dataclass(eq=False)
+class Setup:
+    """What a pipeline is made of. Before loading, the memory planner may change its sizes."""
+
+    model: "Model"
+    opened_codec: Codec | None
+    graph: GraphPolicy
+    cache: Cache
+    sampler: Sampler
+    device: torch.device
+    dtype: torch.dtype
+    rows: int
+    encoders: OnDemand  # of recordings
+    pool_blocks: int | None = None  # if set, the cache is paged
+    low_memory: bool = False  # a model that works in phases keeps only the running one's weights on the device
+
+    @property
+    def codec(self) -> Codec:
+        assert self.opened_codec is not None
+        return self.opened_codec
+
+    @property
+    def resident_gb(self) -> float | None:
+        return getattr(self.graph, "resident_gb", None)
+
+    def sampling_for(self, request: Request) -> dict[str, SamplingValues]:
+        """The model's own values, under the request's sampler or else the pipeline's."""
+        sampler, own = request.sampler or self.sampler, self.model.sampling
+        check_same_adjustment(sampler, self.sampler)
+        values = {"main": sampler.first_values(own["main"] or SamplingValues())}
+        for head in OTHER_HEADS:
+            if head in own:
+                values[head] = sampler.head_values(head, own[head] or values["main"])
+            elif key := next((key for key, value in getattr(sampler, head).items() if value is not None), None):
+                raise InputError(f"sampler.{head}.{key} is set, and this model has no such head. Use sampler.{key}.")
+        return values
+
+    def allocate_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
+        if self.model.ring_positions is not None:
+            return cache.allocate_ring(shape, rows, self.model.ring_positions)
+        if self.pool_blocks is not None:
+            return PagedKVCache(shape, rows, cache.capacity, self.pool_blocks, cache.split_keys)
+        return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
 
 
 @dataclass(frozen=True)
@@ -72,23 +113,23 @@ class Model(ABC):
     sampling: Mapping[str, SamplingValues | None]  # its own, by the heads' names for them; None follows "main"
     ring_positions: int | None = None  # if it has no prompt, and sees only this many positions under any cache
 
-    @abstractmethod
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The fields of a command's request, with a demo filled in if they name nothing to generate."""
+        return fields
 
     @abstractmethod
-    def plan(self, request: Any, setup: "Setup") -> Plan:
+    def plan(self, request: Any, setup: Setup) -> Plan:
         """Check a request, on the host alone."""
 
     @abstractmethod
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
-        """Read the backbone last, once `placement` has counted all else."""
+    def load(self, reader: WeightReader) -> Network:
+        """Put the weights on the reader's device."""
 
     @abstractmethod
-    def load_output(self, setup: "Setup", ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
+    def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
         """`stream` is the network's."""
 
-    def first_cache(self, setup: "Setup") -> tuple[Cache, int]:
+    def first_cache(self, setup: Setup) -> tuple[Cache, int]:
         """The cache to allocate at load, and for how many branches."""
         return setup.cache, self.max_branches
 
@@ -106,12 +147,9 @@ class AudioModel(Model):
     codec_type: ClassVar[type[CodecOption]]
     warm_up_text: ClassVar[str] = "Ready now."  # for a server that speaks
     codec: CodecSpec
+    cache_sizes: tuple[int, int, int]  # the backbone's attentions, KV heads and head size, to plan memory by
 
-    @abstractmethod
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        """The backbone's, so that memory can be planned before loading."""
-
-    def load_output(self, setup: "Setup", ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
+    def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
         codec, own_stream = setup.codec, CudaStream(setup.device)
         with own_stream.active():
             decoder = codec.read_decoder(codec.reader(setup.device, setup.dtype), setup.rows)
@@ -123,7 +161,7 @@ class AudioModel(Model):
         """A server's default request, from its operator's. It refuses what can't be served."""
         return defaults
 
-    def preload(self, defaults: Any, setup: "Setup") -> Any:
+    def preload(self, defaults: Any, setup: Setup) -> Any:
         """The same with its files read and encoded, so that no caller waits for that."""
         return defaults
 
@@ -154,6 +192,8 @@ class Pretrained(Model):
     default_checkpoint: ClassVar[str]
     files: ClassVar[abc.Sequence[str]] = ()  # beside the config and the weights
     optional_files: ClassVar[abc.Sequence[str]] = ()
+    unused_tensors: ClassVar[str] = "(?!)"  # a pattern for those that its files may hold beside its own
+    tied_tensors: abc.Sequence[str] = ()  # two, of which its files may hold either
 
     @validated("model.")
     def __init__(
@@ -180,7 +220,10 @@ class Pretrained(Model):
         if self.weight_files and self.weight_files[0].parent != self.folder:  # of another commit
             self.folder = self.weight_files[0].parent
             shapes = self.configure(RawConfig.read(self.folder / CONFIG))
-        self.source = self.open_weights(shapes) if self.weight_files else RandomWeights(shapes)
+        self.source = RandomWeights(shapes)
+        if self.weight_files:
+            self.source = FileWeights(self.weight_files, shapes, self.unused_tensors, tied=self.tied_tensors)
+        self.generation = RawConfig.read_optional(self.folder, GENERATION_CONFIG)
         self.open_files(self.folder if self.weight_files else None)
 
     @abstractmethod
@@ -193,6 +236,3 @@ class Pretrained(Model):
 
     def find_weights(self) -> list[Path]:
         return self.origin.find_weights(*self.files, optional=self.optional_files)
-
-    def open_weights(self, shapes: Shapes) -> WeightSource:
-        return FileWeights(self.weight_files, shapes)

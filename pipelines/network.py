@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-from ..components.cache.storage import KVCache
+from ..components.cache.kv_cache import KVCache
 from ..components.graph.step import Segment
-from ..components.kernels.base import Kernels
-from ..components.kernels.operands import Linear
+from ..components.kernels.base import Kernels, Linear
 from ..components.kernels.plain import normalize
 from ..components.layers.decoder import Decoder
 from ..components.runtime.rows import Batch, RowState

@@ -13,17 +13,16 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import torch
 
-from ..components.cache.options import CacheOption, StaticCache
+from ..components.cache.kv_cache import CacheOption, StaticCache
 from ..components.codecs.base import CodecOption
 from ..components.errors import GenerationError, InputError, StepgraphError, brief
 from ..components.graph.placement import Placement
-from ..components.graph.policy import GraphOption, WholeStep
+from ..components.graph.step import GraphOption, WholeStep
 from ..components.kernels.choice import AutoKernels, KernelsOption
 from ..components.runtime import device as devices
 from ..components.runtime.memory import free_unused_memory
-from ..components.runtime.on_demand import OnDemand
 from ..components.runtime.rows import Rows
-from ..components.runtime.streams import CudaStream
+from ..components.runtime.streams import CudaStream, OnDemand
 from ..components.sampling.adjusting import with_adjustment
 from ..components.sampling.samplers import SamplerOption, TopK
 from ..components.validation import validate, validated
@@ -34,9 +33,8 @@ from .engine.memory import rows_for
 from .engine.output import PostProcessor
 from .engine.request_state import RequestState
 from .engine.runner import ModelRunner
-from .engine.setup import Setup
 from .engine.stream import Stream
-from .model import AudioModel, Model, Plan
+from .model import AudioModel, Model, Plan, Setup
 from .request import Generation, Request, SoundRequest
 
 log = logging.getLogger(__name__)
@@ -77,6 +75,7 @@ class Pipeline(Generic[RequestT]):
     """
 
     name: ClassVar[str] = "custom"
+    model_type: ClassVar[Any] = Model
 
     @validated()
     def __init__(
@@ -96,40 +95,27 @@ class Pipeline(Generic[RequestT]):
         self.device, device_notices = devices.choose_device(device)
         dtype, dtype_notices = devices.choose_dtype(dtype_name, self.device)
         self.notices = [*device_notices, *dtype_notices]  # of fallbacks so far; they are said at load
-        self.model = model = self.open_model(model)
+        if model is None or isinstance(model, str | os.PathLike):
+            model = self.open_checkpoint() if model is None else self.open_checkpoint(model)
+        self.model: Model = self._require("model", model, self.model_type)
         opened = None
         if isinstance(model, AudioModel):
-            opened = self.require("codec", codec or model.codec_type(), model.codec_type).open(model.codec)
+            opened = self._require("codec", codec or model.codec_type(), model.codec_type).open(model.codec)
         elif codec is not None:
             raise InputError("This pipeline takes no codec. Leave it out.")
         self.sample_rate = opened.sample_rate if opened else 0
         self.channels = opened.channels if opened else 1
-        self.setup = Setup(
-            model=model,
-            opened_codec=opened,
-            graph=graph or WholeStep(),
-            cache=cache or StaticCache(),
-            sampler=sampler or TopK(),
-            device=self.device,
-            dtype=dtype,
-            rows=rows,
-            encoders=OnDemand(self.device),
-        )
+        parts = graph or WholeStep(), cache or StaticCache(), sampler or TopK()
+        self.setup = Setup(self.model, opened, *parts, self.device, dtype, rows, OnDemand(self.device))
         self._kernels = kernels or AutoKernels()
         self._loading = threading.Lock()
         self._engine: Engine | None = None
         self._info: PipelineInfo | None = None
         self._closed = False
 
-    def open_model(self, model: Any) -> Model:
-        """A subclass also takes a hub id or a folder, and None for its default."""
-        return self.require("model", model, Model)
-
-    def require(self, key: str, part: object, kind: Any, wanted: str | None = None) -> Any:
-        if not isinstance(part, kind):
-            wanted = wanted or kind.__name__
-            raise InputError(f"{key} is a {type(part).__name__}, and pipeline={self.name} needs a {wanted}.")
-        return part
+    def open_checkpoint(self, *name: Any) -> Model:
+        """The model in a hub id or a folder, or with no `name` the default one."""
+        return self.model_type(*name)
 
     def request_from(self, inputs: Mapping[str, Any], **common: Any) -> RequestT:
         """The request for a command's `input.*` keys; a demo if they name nothing to generate."""
@@ -246,6 +232,11 @@ class Pipeline(Generic[RequestT]):
             assert self._engine is not None
             self._engine.submit([stream.state for stream in streams])
         return streams
+
+    def _require(self, key: str, part: object, kind: type) -> Any:
+        if not isinstance(part, kind):
+            raise InputError(f"{key} is a {type(part).__name__}, and pipeline={self.name} needs a {kind.__name__}.")
+        return part
 
     def _refuse_if_closed(self) -> None:
         if self._closed:

@@ -1,67 +1,56 @@
-from .pipelines.models.auto import LM as LM
-from .pipelines.engine.async_stream import AsyncStream as AsyncStream
 from .components.cache.attention import AttentionCache as AttentionCache
-from .components.kernels.choice import AutoKernels as AutoKernels
-from .components.errors import CaptureError as CaptureError
-from .pipelines.models.lm.causal_lm import CausalLM as CausalLM
-from .components.errors import CheckpointError as CheckpointError
-from .pipelines.request import Chunk as Chunk
-from .pipelines.models.dia2.model import Dia2 as Dia2
-from .pipelines.models.auto import Dialogue as Dialogue
-from .pipelines.models.dia2.request import DialogueRequest as DialogueRequest
-from .components.graph.policy import Eager as Eager
-from .components.cache.options import FlashCache as FlashCache
-from .pipelines.request import Generation as Generation
-from .components.errors import GenerationError as GenerationError
-from .components.graph.function_runner import GraphRunner as GraphRunner
-from .components.sampling.samplers import Greedy as Greedy
-from .components.errors import InputError as InputError
-from .pipelines.models.magenta.model import MagentaRT2 as MagentaRT2
-from .components.codecs.mimi import Mimi as Mimi
-from .pipelines.models.auto import Music as Music
-from .pipelines.models.magenta.request import MusicRequest as MusicRequest
-from .components.graph.policy import PerLayer as PerLayer
-from .components.graph.policy import PerStage as PerStage
-from .pipelines.models.qwen3_tts.model import Qwen3TTS as Qwen3TTS
-from .components.codecs.qwen3_tts import Qwen3TTSCodec as Qwen3TTSCodec
-from .pipelines.models.auto import Song as Song
-from .pipelines.models.yue2.request import SongRequest as SongRequest
-from .components.codecs.spectrostream import SpectroStream as SpectroStream
-from .pipelines.speech.request import SpeechRequest as SpeechRequest
-from .components.cache.options import StaticCache as StaticCache
-from .components.errors import StepgraphError as StepgraphError
-from .pipelines.engine.stream import Stream as Stream
-from .pipelines.models.auto import Talker as Talker
-from .pipelines.models.lm.request import TextRequest as TextRequest
-from .components.sampling.token_sampler import TokenSampler as TokenSampler
-from .components.sampling.samplers import TopK as TopK
-from .components.sampling.samplers import TopP as TopP
-from .components.kernels.choice import TorchKernels as TorchKernels
-from .pipelines.models.lm.torch_lm import TorchLM as TorchLM
-from .components.kernels.choice import TritonKernels as TritonKernels
-from .pipelines.speech.voice import Voice as Voice
-from .components.graph.policy import WholeStep as WholeStep
-from .components.cache.options import WindowedCache as WindowedCache
-from .pipelines.models.yue2.model import YuE2 as YuE2
-from .components.codecs.oobleck import YuE2VAE as YuE2VAE
-from .pipelines.models.csm import CSM as CSM
-from .pipelines.models.small_voice.model import SmallVoice as SmallVoice
-from .pipelines.model import AudioModel as AudioModel
-from .pipelines.speech.model import SpeechModel as SpeechModel
-from .pipelines.model import Pretrained as Pretrained
-from .pipelines.network import Network as Network
-from .pipelines.network import Head as Head
-from .pipelines.engine.sequence import Prompt as Prompt
-from .pipelines.model import Plan as Plan
-from .pipelines.engine.sequence import Sequence as Sequence
-from .pipelines.pipeline import Pipeline as Pipeline
-from .pipelines.request import SoundRequest as SoundRequest
+from .components.cache.kv_cache import (
+    FlashCache as FlashCache,
+    StaticCache as StaticCache,
+    WindowedCache as WindowedCache,
+)
 from .components.codecs.base import CodecSpec as CodecSpec
-from .components.loading.checkpoint import Checkpoint as Checkpoint
+from .components.codecs.mimi import Mimi as Mimi
+from .components.codecs.oobleck import YuE2VAE as YuE2VAE
+from .components.codecs.qwen3_tts import Qwen3TTSCodec as Qwen3TTSCodec
+from .components.codecs.spectrostream import SpectroStream as SpectroStream
+from .components.errors import (
+    CaptureError as CaptureError,
+    CheckpointError as CheckpointError,
+    GenerationError as GenerationError,
+    InputError as InputError,
+    StepgraphError as StepgraphError,
+)
+from .components.graph.function_runner import GraphRunner as GraphRunner
+from .components.graph.step import Eager as Eager, PerLayer as PerLayer, PerStage as PerStage, WholeStep as WholeStep
+from .components.kernels.choice import (
+    AutoKernels as AutoKernels,
+    TorchKernels as TorchKernels,
+    TritonKernels as TritonKernels,
+)
 from .components.layers.config import DecoderConfig as DecoderConfig
 from .components.layers.embedding import SummedEmbedding as SummedEmbedding
-from .components.sampling.samplers import SamplingValues as SamplingValues
-from .pipelines.engine.patterns import Delayed as Delayed
-from .pipelines.engine.patterns import Parallel as Parallel
+from .components.loading.checkpoint import Checkpoint as Checkpoint
+from .components.sampling.samplers import Greedy as Greedy, SamplingValues as SamplingValues, TopK as TopK, TopP as TopP
+from .components.sampling.token_sampler import TokenSampler as TokenSampler
+from .pipelines.engine.async_stream import AsyncStream as AsyncStream
+from .pipelines.engine.patterns import Delayed as Delayed, Parallel as Parallel
+from .pipelines.engine.sequence import Prompt as Prompt, Sequence as Sequence
+from .pipelines.engine.stream import Stream as Stream
+from .pipelines.model import AudioModel as AudioModel, Plan as Plan, Pretrained as Pretrained
+from .pipelines.models.auto import LM as LM, Dialogue as Dialogue, Music as Music, Song as Song, Talker as Talker
+from .pipelines.models.csm import CSM as CSM
+from .pipelines.models.dia2.model import Dia2 as Dia2
+from .pipelines.models.dia2.request import DialogueRequest as DialogueRequest
+from .pipelines.models.lm.causal_lm import CausalLM as CausalLM
+from .pipelines.models.lm.request import TextRequest as TextRequest
+from .pipelines.models.lm.torch_lm import TorchLM as TorchLM
+from .pipelines.models.magenta.model import MagentaRT2 as MagentaRT2
+from .pipelines.models.magenta.request import MusicRequest as MusicRequest
+from .pipelines.models.qwen3_tts.model import Qwen3TTS as Qwen3TTS
+from .pipelines.models.small_voice.model import SmallVoice as SmallVoice
+from .pipelines.models.yue2.model import YuE2 as YuE2
+from .pipelines.models.yue2.request import SongRequest as SongRequest
+from .pipelines.network import Head as Head, Network as Network
+from .pipelines.pipeline import Pipeline as Pipeline
+from .pipelines.request import Chunk as Chunk, Generation as Generation, SoundRequest as SoundRequest
+from .pipelines.speech.model import SpeechModel as SpeechModel
+from .pipelines.speech.request import SpeechRequest as SpeechRequest
+from .pipelines.speech.voice import Voice as Voice
 
 __version__: str

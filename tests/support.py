@@ -97,8 +97,8 @@ def assert_same_speech(chunks, codes, audio):
     np.testing.assert_allclose(np.concatenate([chunk.audio for chunk in chunks]), audio, atol=2e-5, rtol=0)
 
 
-def first_job(pipeline, request):
-    return next(pipeline._plan(request).start())
+def first_sequence(pipeline, request):
+    return next(pipeline.plan(request).start())
 
 
 def wait_until(condition, seconds=60):
@@ -109,15 +109,9 @@ def wait_until(condition, seconds=60):
 
 
 def at_rest(pipeline):
-    """Wait until the loop has nothing to do, and return the jobs that hold a row."""
-    loop = pipeline._loop
-
-    def rests():
-        with loop._turn, loop.cuda_stream.active():
-            return not loop._advance()
-
-    wait_until(rests)
-    return [seat.job for seat in loop._seats.values()]
+    """Wait until the engine has nothing to do, and return the sequences that hold a slot."""
+    pipeline.engine.settle()
+    return [slot.sequence for slot in list(pipeline.engine.scheduler.slots.values())]
 
 
 def slowly(fragments, talker):

@@ -7,14 +7,12 @@ import torch
 
 from ..errors import InputError
 from ..graph.trace import note_state, on_each_run
-from ..kernels.base import Kernels
+from ..kernels.base import Attention, Kernels
 from ..kernels.choice import KernelsOption, standalone_kernels
-from ..kernels.operands import Attention
 from ..runtime.device import dtype_name
 from ..runtime.rows import Batch, Rows
 from ..validation import Count, Positive, between, validate, validated
-from .options import CacheOption
-from .storage import CacheShape, LayerCache
+from .kv_cache import CacheOption, CacheShape, LayerCache
 
 LONGEST_PASS = 64  # tokens; a longer one goes in pieces, so that a ring needs little room to spare
 

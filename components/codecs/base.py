@@ -11,8 +11,7 @@ import torch
 
 from ..graph.step import Step
 from ..kernels.base import Kernels
-from ..loading.checkpoint import CONFIG, WEIGHTS, Checkpoint
-from ..loading.config import RawConfig
+from ..loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, RawConfig
 from ..loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
 from ..runtime.device import DTYPES, checked_dtype
 from ..runtime.rows import Batch

@@ -7,8 +7,7 @@ from typing import Protocol
 
 import torch
 
-from ..kernels.base import Kernels
-from ..kernels.operands import ConvActivation, Linear, Snake
+from ..kernels.base import ConvActivation, Kernels, Linear, Snake
 from ..loading.weights import Shapes, WeightReader
 from ..runtime.rows import Batch
 

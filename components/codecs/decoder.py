@@ -1,18 +1,33 @@
 """The shape that Qwen3-TTS's codec and Mimi share: code tables, a convolution, a windowed transformer, upsampling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 
 from ..graph.step import Segment, Stage, Step
-from ..kernels.base import Kernels
-from ..kernels.operands import Linear, Norm, tensors_of
+from ..kernels.base import Kernels, Linear, Norm, tensors_of
 from ..layers.decoder import Decoder
+from ..loading.weights import WeightReader
 from ..runtime.rows import Batch
 from .base import WARM_UP_FRAMES
 from .convolution import CausalConv, ConvHistory, ConvPass, left_context_of
+
+
+def read_codebook(reader: WeightReader, table: str, sums: str) -> torch.Tensor:
+    """Float32 `[codes, width]`."""
+    return reader.exact(f"{table}.{sums}") / reader.exact(f"{table}.cluster_usage").clamp(min=1e-5)[:, None]
+
+
+def read_output_table(reader: WeightReader, names: Iterable[tuple[str, str]], sums: str) -> torch.Tensor:
+    """`[codebooks, codes, width]`, from the names of each codebook's quantizer and table."""
+    tables = (
+        F.linear(read_codebook(reader, table, sums), reader.exact(f"{quantizer}.output_proj.weight")[:, :, 0])
+        for quantizer, table in names
+    )
+    return torch.stack([table.to(reader.dtype) for table in tables])
 
 
 @dataclass(frozen=True)

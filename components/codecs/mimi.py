@@ -5,9 +5,8 @@ from functools import partial
 from ..errors import CheckpointError
 from ..loading.weights import WeightReader
 from .base import Codec, CodecOption, CodecSpec
-from .codebook import read_output_table
 from .convolution import CausalConv, read_conv, read_transposed_conv
-from .decoder import CodecWeights, ResidualBlock, TransformerCodecDecoder
+from .decoder import CodecWeights, ResidualBlock, TransformerCodecDecoder, read_output_table
 from .mimi_config import STEPS_PER_FRAME, UNUSED_TENSORS, UPSAMPLE, ConvConfig, MimiConfig
 from .mimi_encoder import MimiEncoder
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..layers.config import DecoderConfig
-from ..loading.config import RawConfig
+from ..loading.checkpoint import RawConfig
 from ..loading.weights import Shapes, biased_shapes
 
 STEPS_PER_FRAME = 2  # of the transformer
@@ -44,16 +44,8 @@ class MimiEncoderConfig:
         self.code_width = raw.size("vector_quantization_hidden_dimension")
         self.samples_per_frame = math.prod(raw.sizes("upsampling_ratios")) * STEPS_PER_FRAME
         self.blocks = list(_blocks(raw, f"{prefix}encoder.layers"))
-        self.transformer = DecoderConfig.from_config(
-            raw,
-            f"{prefix}encoder_transformer",
-            head_norms=False,
-            layer_scales=True,
-            window=window,
-            gated=False,
-            layer_norms=True,
-            final_norm=False,
-        )
+        kinds = {"layer_scales": True, "gated": False, "layer_norms": True, "final_norm": False}
+        self.transformer = DecoderConfig.from_config(raw, f"{prefix}encoder_transformer", window=window, **kinds)
         self.downsample = f"{prefix}downsample.conv"
         raw.size("num_quantizers", codebooks)
         semantic = min(raw.size("num_semantic_quantizers"), codebooks)

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ..kernels.operands import Linear
+from ..kernels.base import Linear
 from ..kernels.plain import PlainKernels
 from ..loading.weights import WeightReader
 from ..runtime.rows import HostBatch
-from .codebook import read_codebook
 from .convolution import convolve_clip, read_taps
+from .decoder import read_codebook
 from .mimi_config import STEPS_PER_FRAME, MimiEncoderConfig
 
 

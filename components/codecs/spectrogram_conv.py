@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from ..kernels.operands import Linear
+from ..kernels.base import Linear
 from ..loading.weights import WeightReader
 from .convolution import ConvPass
 

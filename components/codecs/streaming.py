@@ -1,42 +1,51 @@
 """A codec that decodes chunk by chunk, captured, on a stream of its own."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from ..graph.policy import GraphPolicy
 from ..graph.runner import Runner
+from ..graph.step import GraphPolicy
 from ..kernels.base import Kernels
 from ..runtime.rows import HostBatch, bucket_for, buckets
 from ..runtime.streams import CudaStream, Readback, upload
 from .base import WARM_UP_FRAMES, CodecDecoder
 
 
+class Output:
+    """What turns codes into output, a chunk at a time: a codec's decoder, or a detokenizer. By default, nothing."""
+
+    stream: CudaStream
+    chunk_frames: int = 1
+    bytes_per_frame: float = 0.0  # of weights
+
+    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
+        """Begin anew, or as if just after the codes of `context`."""
+
+    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
+        """Start on each slot's next codes, `[frames, codebooks]`."""
+
+    def collect(self) -> Mapping[int, np.ndarray | str]:
+        """Wait for the last launch, and return each slot's samples or text."""
+        return {}
+
+    def release(self) -> None:
+        """Free any graphs and weights."""
+
+
+@dataclass(frozen=True)
 class _ChunkPass:
     """The buffers and the graph for one batch size and chunk length."""
 
-    def __init__(
-        self,
-        decoder: CodecDecoder,
-        kernels: Kernels,
-        policy: GraphPolicy,
-        stream: CudaStream,
-        rows: int,
-        frames: int,
-        warms_up: bool = False,
-    ) -> None:
-        self.batch = HostBatch(rows, stream.device)
-        self.codes = torch.zeros(rows, frames, decoder.codebooks, dtype=torch.int64, device=stream.device)
-        samples = 0 if warms_up else frames * decoder.samples_per_frame
-        audio = torch.zeros(rows, samples, decoder.channels, dtype=torch.float32, device=stream.device)
-        self.audio = Readback(audio)
-        step = decoder.step(kernels, self.codes, self.batch, None if warms_up else audio)
-        self.bytes_read = step.bytes_read
-        self.run = Runner(step, policy, stream)
+    batch: HostBatch
+    codes: torch.Tensor
+    audio: Readback
+    run: Runner
 
 
-class StreamingCodec:
+class StreamingCodec(Output):
     """Chunks of any length up to `chunk_frames` join to the sound of one pass. One launch is in flight at a time.
 
     With `takes_context`, a stream can begin where other codes left off.
@@ -53,29 +62,31 @@ class StreamingCodec:
         takes_context: bool = False,
     ) -> None:
         self.chunk_frames = chunk_frames
-        self._decoder, self.stream = decoder, stream
+        self.stream = stream
+        self._decoder = decoder
         self._decoded = [0] * slots  # frames
         self._batch_sizes = buckets(1, slots)
         self._lengths = sorted({1, chunk_frames})  # a lone frame is the way to first audio; others are padded
         self._launched: tuple[_ChunkPass, dict[int, int]] | None = None
+
+        def capture(rows: int, frames: int, sounds: bool = True) -> _ChunkPass:
+            batch, samples = HostBatch(rows, stream.device), frames * decoder.samples_per_frame * sounds
+            codes = batch.slots.new_zeros(rows, frames, decoder.codebooks)
+            audio = codes.new_zeros(rows, samples, decoder.channels, dtype=torch.float32)
+            step = decoder.step(kernels, codes, batch, audio if sounds else None)
+            return _ChunkPass(batch, codes, Readback(audio), Runner(step, policy, stream))
+
         with stream.active():
             self._passes = {
-                (rows, frames): _ChunkPass(decoder, kernels, policy, stream, rows, frames)
+                (rows, frames): capture(rows, frames)
                 for rows in reversed(self._batch_sizes)
                 for frames in reversed(self._lengths)
             }
-            self._warm_up = (
-                _ChunkPass(decoder, kernels, policy, stream, 1, WARM_UP_FRAMES, True) if takes_context else None
-            )
+            self._warm_up = capture(1, WARM_UP_FRAMES, sounds=False) if takes_context else None
             decoder.reset(0)  # CUDA loads a kernel at its first launch, which no request should wait for
-
-    @property
-    def bytes_per_frame(self) -> float:
-        """The weights read for a frame of a full chunk."""
-        return self._passes[1, self.chunk_frames].bytes_read / self.chunk_frames
+        self.bytes_per_frame = self._passes[1, chunk_frames].run.step.bytes_read / chunk_frames  # of a full chunk
 
     def reset(self, slot: int, context: np.ndarray | None = None) -> None:
-        """Make a slot's state blank, or what decoding the codes of `context` would leave."""
         self._decoded[slot] = 0
         with self.stream.active():
             self._decoder.reset(slot)
@@ -90,7 +101,6 @@ class StreamingCodec:
                     self._decode(chunk_pass, {slot: codes[start : start + frames]})
 
     def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
-        """Start on each slot's next codes, `[frames, codebooks]`."""
         lengths = {slot: len(codes) for slot, codes in chunks.items()}
         chunk_pass = self._passes[
             bucket_for(len(chunks), self._batch_sizes), bucket_for(max(lengths.values()), self._lengths)
@@ -111,7 +121,6 @@ class StreamingCodec:
         chunk_pass.run()
 
     def collect(self) -> dict[int, np.ndarray]:
-        """Wait for the last launch, and return each slot's samples, not yet clipped."""
         if self._launched is None:
             return {}
         (chunk_pass, lengths), self._launched = self._launched, None

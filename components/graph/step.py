@@ -1,11 +1,15 @@
-"""A step as data: named stages of segments over state that was allocated up front."""
+"""A step as data, and the policies that cut it into graphs. All policies give the same tokens."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Annotated, Protocol
 
 import torch
 
+from ..validation import between, part, validated
 from .placement import StreamedLayer
+
+MAX_RESIDENT_GB = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,53 @@ class Step:
     def bytes_read(self) -> int:
         """The weights that one run reads, each counted as often as it is used."""
         return sum(weight.nbytes for segment in self.segments for weight in segment.weights)
+
+
+class GraphPolicy(Protocol):
+    name: str
+
+    def cut(self, step: Step) -> Sequence[Sequence[Segment]] | None:
+        """The segments of each graph, in order, or None to capture nothing."""
+
+
+GraphOption = Annotated[GraphPolicy, part("cut", "stepgraph.WholeStep()")]
+
+
+class Eager:
+    """Run the step's Python every time."""
+
+    name = "eager"
+
+    def cut(self, step: Step) -> None:
+        return None
+
+
+class WholeStep:
+    """Capture the step as one graph."""
+
+    name = "whole_step"
+
+    def cut(self, step: Step) -> list[list[Segment]]:
+        return [step.segments]
+
+
+class PerStage:
+    """Capture each stage of the step as a graph."""
+
+    name = "per_stage"
+
+    def cut(self, step: Step) -> list[Sequence[Segment]]:
+        return [stage.segments for stage in step.stages]
+
+
+class PerLayer:
+    """Capture each layer as a graph. Layers beyond a budget of `resident_gb` for weights stream from host memory."""
+
+    name = "per_layer"
+
+    @validated("graph.")
+    def __init__(self, *, resident_gb: Annotated[float, between(0, MAX_RESIDENT_GB)] | None = None) -> None:
+        self.resident_gb = resident_gb
+
+    def cut(self, step: Step) -> list[list[Segment]]:
+        return [[segment] for segment in step.segments]

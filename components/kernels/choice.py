@@ -11,8 +11,7 @@ import torch
 from ..errors import InputError
 from ..runtime.device import choose_device
 from ..validation import part, validated
-from .base import KernelChoice, Kernels
-from .operands import Linear
+from .base import KernelChoice, Kernels, Linear
 from .plain import PlainKernels
 
 log = logging.getLogger(__name__)

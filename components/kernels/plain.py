@@ -3,12 +3,11 @@
 import torch
 import torch.nn.functional as F
 
-from ..cache.storage import LayerCache
+from ..cache.kv_cache import LayerCache
 from ..runtime.rows import Batch
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
-from .base import Activation
-from .operands import Attention, ConvActivation, Linear, Norm, Snake
+from .base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from .plain_attention import attend_unmasked, store_and_attend, with_room
 
 

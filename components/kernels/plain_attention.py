@@ -3,9 +3,9 @@
 import torch
 import torch.nn.functional as F
 
-from ..cache.storage import BLOCK_POSITIONS, LayerCache
+from ..cache.kv_cache import BLOCK_POSITIONS, LayerCache
 from ..runtime.rows import Batch
-from .operands import Attention
+from .base import Attention
 
 KEY_PARTS = 8
 HIDDEN = -1e30  # a masked score; finite, so that a part with nothing visible makes no NaN

@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
-from ..cache.storage import CacheShape
-from ..graph.placement import Placement, StreamedLayer, load_layers
-from ..kernels.operands import Attention, Linear, Norm
-from ..loading.config import RawConfig
+from ..graph.placement import StreamedLayer, load_layers
+from ..kernels.base import Attention, Linear, Norm
+from ..loading.checkpoint import RawConfig
 from ..loading.weights import Shapes, WeightReader, biased_shapes
 from .decoder import Decoder, Layer
 from .rope import rope_frequencies
@@ -51,10 +50,10 @@ class DecoderConfig:
     mlp: int
     eps: float
     frequencies: tuple[float, ...]
-    attention_biases: str  # the letters of the projections that have one
-    head_norms: bool
-    layer_scales: bool  # a vector on each branch, before it is added
     windows: tuple[int | None, ...]  # each layer's sliding window
+    attention_biases: str = ""  # the letters of the projections that have one
+    head_norms: bool = False
+    layer_scales: bool = False  # a vector on each branch, before it is added
     mlp_bias: bool = False
     gated: bool = True  # else the MLP is plain GELU
     layer_norms: bool = False  # in place of RMS norms
@@ -63,46 +62,27 @@ class DecoderConfig:
     names: LayerNames = LayerNames()
 
     @classmethod
-    def from_config(
-        cls,
-        raw: RawConfig,
-        prefix: str,
-        *,
-        head_norms: bool,
-        layer_scales: bool = False,
-        window: int | None = None,
-        gated: bool = True,
-        layer_norms: bool = False,
-        final_norm: bool = True,
-    ) -> "DecoderConfig":
+    def from_config(cls, raw: RawConfig, prefix: str, *, window: int | None = None, **kinds: Any) -> "DecoderConfig":
+        """`kinds` are the fields that no config states, such as `head_norms`."""
+        gated, width, layers = kinds.get("gated", True), raw.size("hidden_size"), raw.size("num_hidden_layers")
         raw.expect("hidden_act", "silu" if gated else "gelu")
         heads = raw.size("num_attention_heads")
-        raw = raw.with_defaults(head_dim=raw.size("hidden_size") // heads, num_key_value_heads=heads)
-        heads, kv_heads, head_dim = attention_sizes(raw, "num_attention_heads", "num_key_value_heads", "head_dim")
-        layers = raw.size("num_hidden_layers")
+        raw = raw.with_defaults(head_dim=width // heads, num_key_value_heads=heads)
+        sizes = attention_sizes(raw, "num_attention_heads", "num_key_value_heads", "head_dim")
         return cls(
-            prefix=prefix,
-            layers=layers,
-            width=raw.size("hidden_size"),
-            heads=heads,
-            kv_heads=kv_heads,
-            head_dim=head_dim,
-            mlp=raw.size("intermediate_size"),
-            eps=raw.number("norm_eps" if layer_norms else "rms_norm_eps"),
-            frequencies=rope_frequencies(raw, head_dim),
-            attention_biases="qkvo" if raw.get("attention_bias") else "",
-            head_norms=head_norms,
-            layer_scales=layer_scales,
+            *(prefix, layers, width, *sizes, raw.size("intermediate_size")),
+            eps=raw.number("norm_eps" if kinds.get("layer_norms") else "rms_norm_eps"),
+            frequencies=rope_frequencies(raw, sizes[2]),
             windows=(window,) * layers,
+            attention_biases="qkvo" if raw.get("attention_bias") else "",
             mlp_bias=bool(raw.get("mlp_bias")),
-            gated=gated,
-            layer_norms=layer_norms,
-            final_norm=final_norm,
             names=LayerNames() if gated else LayerNames(up=("fc1",), down="fc2"),
+            **kinds,
         )
 
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        return CacheShape(self.layers, self.kv_heads, self.head_dim, device, dtype)
+    @property
+    def cache_sizes(self) -> tuple[int, int, int]:
+        return self.layers, self.kv_heads, self.head_dim
 
     def shapes(self) -> Shapes:
         layer = self._layer_shapes()
@@ -136,22 +116,18 @@ class DecoderConfig:
             layer |= {f"{branch}_layer_scale.scale": (width,) for branch in (names.attention, names.mlp)}
         return layer
 
-    def load(self, reader: WeightReader, placement: Placement | None = None) -> Decoder:
-        """With a `placement` this is the pipeline's backbone: load it last, once all else has been counted."""
+    def load(self, reader: WeightReader, resident: object = None) -> Decoder:
+        """Read a backbone last, and give all the other weights as `resident`: its layers may then be streamed."""
         frequencies = torch.tensor(self.frequencies * 2, dtype=torch.float32, device="cpu").to(reader.device)
-        homes: list[StreamedLayer | None] = [None] * self.layers
-        if placement is not None:
-            vectors, matrices = reader.layer_bytes(self._layer_shapes().values())
-            final = reader.layer_bytes(self._norm_shapes("norm").values())[0] if self.final_norm else 0
-            placement.keep(self.layers * vectors + final)
-            homes = placement.place([matrices] * self.layers)
+        norm = reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None
+        placing = replace(reader, placement=None) if resident is None else reader
+        homes = placing.place(self.layers, self._layer_shapes().values(), [resident, norm])
 
         def read(n: int, home: StreamedLayer | None) -> Layer:
             into = reader if home is None else replace(reader, allocate=home.allocate)
             return self._load_layer(into, n, frequencies, home)
 
-        layers = load_layers(homes, read)
-        return Decoder(layers, reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None)
+        return Decoder(load_layers(homes, read), norm)
 
     def with_own_attention(self, other: Decoder, reader: WeightReader) -> Decoder:
         """A stack that shares all of `other` but the attention's projections, which are this config's."""

@@ -6,11 +6,10 @@ from functools import partial
 
 import torch
 
-from ..cache.storage import CacheShape, KVCache
+from ..cache.kv_cache import CacheShape, KVCache
 from ..graph.placement import StreamedLayer
 from ..graph.step import Segment
-from ..kernels.base import Activation, Kernels
-from ..kernels.operands import Attention, Linear, Norm, tensors_of
+from ..kernels.base import Activation, Attention, Kernels, Linear, Norm, tensors_of
 from ..runtime.rows import Batch
 
 Attend = Callable[[torch.Tensor, Attention, int], torch.Tensor]  # from QKV, for a layer's first attention or its second

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from ..loading.config import RawConfig
+from ..loading.checkpoint import RawConfig
 
 ROPE_TYPES = ("default", "linear", "llama3")
 

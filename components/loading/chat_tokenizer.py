@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CheckpointError, InputError, first_line
-from .tokenizer import DummyTokenizer
 
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 TOKENIZER_FILES = (
@@ -51,16 +50,3 @@ class ChatTokenizer:
             raise CheckpointError(
                 f"The chat template in {self._folder} failed ({first_line(error)}). Mend it, or use input.chat=false."
             ) from None
-
-
-class DummyChatTokenizer:
-    """For random weights: about a token a word going in, and the ids' numbers coming out."""
-
-    def __init__(self, vocabulary: int) -> None:
-        self._words = DummyTokenizer(vocabulary)
-
-    def encode(self, text: str, chat: bool | None = None) -> list[int]:
-        return self._words.encode(text)
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return "".join(f"<{token}>" for token in ids)

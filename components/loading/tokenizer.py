@@ -1,33 +1,27 @@
-"""Text to ids. These tokenizers know no special token, so a user's `<|im_end|>` stays plain text."""
+"""Text to ids, on `tokenizers` alone, since `transformers` is slow to import. A user's `<|im_end|>` stays text."""
 
+import json
 import re
 import unicodedata
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 from ..errors import CheckpointError, first_line
-from .config import read_json
+from .checkpoint import read_json
 
 QWEN2_FILES = ("vocab.json", "merges.txt")
 QWEN2_PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-
-
-class Tokenizer(Protocol):
-    def encode(self, text: str) -> list[int]: ...
-
-    def stable_length(self, text: str) -> int:
-        """The length of a prefix whose ids stay the same, whatever is added to `text`."""
+JSON_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
 class Qwen2Tokenizer:
-    """Qwen2's byte-level BPE. Built on `tokenizers` directly, since importing `transformers` takes seconds."""
+    """Qwen2's byte-level BPE."""
 
     def __init__(self, folder: Path, vocabulary: int) -> None:
-        from tokenizers import Regex, models, normalizers, pre_tokenizers
-        from tokenizers import Tokenizer as Backend
+        from tokenizers import Regex, Tokenizer as Backend, models, normalizers, pre_tokenizers
 
         ids = read_json(folder / "vocab.json")
         try:
@@ -58,7 +52,10 @@ class Qwen2Tokenizer:
         return self._backend.encode(text).ids
 
     def stable_length(self, text: str) -> int:
-        """Merges stay inside the pattern's pieces, and these two places end a piece in any context."""
+        """Of a prefix whose ids stay the same, whatever is added to `text`.
+
+        Merges stay inside the pattern's pieces, and these two places end a piece in any context.
+        """
         for index in range(len(text) - 1, 0, -1):
             before, after = text[index - 1], text[index]
             if after == " " and not before.isspace():
@@ -84,8 +81,47 @@ class DummyTokenizer:
     def __init__(self, vocabulary: int) -> None:
         self._vocabulary = vocabulary
 
-    def encode(self, text: str) -> list[int]:
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(f"<{token}>" for token in ids)
+
+    def encode(self, text: str, chat: bool | None = None) -> list[int]:
         return [zlib.crc32(piece.encode()) % self._vocabulary for piece in self.PIECES.findall(text)]
 
     def stable_length(self, text: str) -> int:
         return max((piece.start() for piece in self.PIECES.finditer(text)), default=0)
+
+
+class JsonTokenizer:
+    """It finds added tokens such as `(laughs)`. Special ones such as `<|...|>` stay plain text."""
+
+    def __init__(self, folder: Path, vocabulary: int) -> None:
+        from tokenizers import Tokenizer as Backend
+
+        self.path = folder / JSON_TOKENIZER_FILES[0]
+        layout, self.settings = read_json(self.path), read_json(folder / JSON_TOKENIZER_FILES[1])
+        try:
+            for token in layout["added_tokens"]:
+                token["special"] = token["special"] and token["content"].startswith("<")
+            self.backend = Backend.from_str(json.dumps(layout | {"truncation": None, "padding": None}))
+        except Exception as error:  # the library raises a bare Exception
+            raise CheckpointError(f"{self.path} makes no tokenizer ({first_line(error)}). Download it again.") from None
+        self.backend.encode_special_tokens = True
+        self.backend.model._resize_cache(0)  # keep no caller's words
+        if max(self.backend.get_vocab().values(), default=vocabulary) >= vocabulary:
+            raise CheckpointError(
+                f"{self.path} does not fit the model's text table of {vocabulary} ids. "
+                "Take both from the same checkpoint."
+            )
+
+    def encode(self, text: str) -> list[int]:
+        return self.backend.encode(text, add_special_tokens=False).ids
+
+    def id_of(self, token: str) -> int:
+        if (found := self.backend.token_to_id(token)) is None:
+            raise CheckpointError(f"{self.path} lacks {token}. Take it from the same checkpoint as the model.")
+        return found
+
+    def special_token(self, role: str, default: str) -> str:
+        """The spelling of `bos_token` or the like."""
+        token = self.settings.get(role) or default
+        return str(token.get("content") if isinstance(token, dict) else token)

@@ -13,7 +13,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from ..errors import CheckpointError
-from ..kernels.operands import Linear, Norm
+from ..graph.placement import Placement, StreamedLayer
+from ..kernels.base import Linear, Norm, bytes_of
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -160,13 +161,14 @@ class WeightNormed:
 class WeightReader:
     """Brings a source's tensors to a device and a dtype, and with `int8` rounds each projection.
 
-    `allocate(shape, dtype)` says where the projections' matrices go.
+    `placement` decides which layers of a backbone stay there, and `allocate(shape, dtype)` where their matrices go.
     """
 
     source: WeightSource
     device: torch.device
     dtype: torch.dtype
     int8: bool = False
+    placement: Placement | None = None
     allocate: Callable[[Sequence[int], torch.dtype], torch.Tensor] | None = None
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -222,7 +224,15 @@ class WeightReader:
             steps.copy_((piece / step.clamp(min=torch.finfo(step.dtype).tiny)[:, None]).round_())
         return Linear(stored, bias, scale=scale)
 
-    def layer_bytes(self, shapes: Iterable[Sequence[int]]) -> tuple[int, list[int]]:
+    def place(self, layers: int, shapes: Iterable[Sequence[int]], resident: object) -> list[StreamedLayer | None]:
+        """For a backbone whose layers have tensors of these `shapes`, beside the other, `resident` weights."""
+        if self.placement is None:
+            return [None] * layers
+        vectors, matrices = self._layer_bytes(shapes)
+        self.placement.keep(bytes_of(resident) + layers * vectors)
+        return self.placement.place([matrices] * layers)
+
+    def _layer_bytes(self, shapes: Iterable[Sequence[int]]) -> tuple[int, list[int]]:
         """Of a layer with these tensors, once loaded: its vectors together, and each matrix."""
         size, vectors, matrices = self.dtype.itemsize, 0, []
         for shape in shapes:

@@ -1,9 +1,11 @@
-"""An ordered queue of device work, and transfers that don't stall it."""
+"""CUDA streams: ordered queues of device work, and transfers that don't stall them."""
 
+import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -114,3 +116,26 @@ class Readback:
         if self._copied is not None:
             self._copied.synchronize()
         return self._host.numpy()
+
+
+class OnDemand:
+    """Models that only some requests need. They run in their caller's thread, one at a time, on their own stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.loaded: dict[Callable, Any] = {}  # by what loads them
+        self._stream: CudaStream | None = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def use(self, load: Callable[[torch.device], Any]) -> Iterator[Any]:
+        with self._lock:
+            self._stream = self._stream or CudaStream(self.device)
+            with self._stream.active():
+                if load not in self.loaded:
+                    self.loaded[load] = load(self.device)
+                yield self.loaded[load]
+
+    def release(self) -> None:
+        with self._lock:
+            self.loaded, self._stream = {}, None

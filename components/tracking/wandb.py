@@ -13,8 +13,8 @@ import numpy as np
 
 from ..errors import first_line
 from ..validation import validated
-from .metrics import METRIC_KEYS
 from .run_folder import AUDIO, FRAME_TIMES, TEXT
+from .tracker import METRIC_KEYS
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,9 @@ from functools import partial
 
 import torch
 
-from ...components.cache.storage import KVCache
+from ...components.cache.kv_cache import KVCache
 from ...components.graph.step import Segment, Stage, Step
-from ...components.kernels.base import Kernels
-from ...components.kernels.operands import tensors_of
+from ...components.kernels.base import Kernels, tensors_of
 from ...components.runtime.rows import Batch, Halt
 from ...components.sampling.state import Sample
 from ..network import Head, Network

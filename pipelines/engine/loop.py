@@ -14,17 +14,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
+from ...components.codecs.streaming import Output
 from ...components.errors import GenerationError, StepgraphError
-from ...components.graph.timing import StageTimer
+from ...components.graph.runner import StageTimer
 from ...components.runtime.rows import Halt
 from ...components.runtime.streams import CudaStream, Readback
+from ..model import Setup
 from ..request import Chunk
-from .output import Output
 from .request_state import RequestState, WakeUp
 from .runner import ModelRunner
 from .scheduler import Limits, Scheduler, Slot
 from .sequence import UNBOUNDED, Sequence
-from .setup import Setup
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken

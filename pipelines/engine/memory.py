@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import torch
 
-from ...components.cache.storage import blocks_for
+from ...components.cache.kv_cache import CacheShape, blocks_for
 from ...components.errors import GenerationError, InputError
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import free_unused_memory
-from ..model import AudioModel
-from .setup import Setup
+from ..model import AudioModel, Setup
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def rows_for(pieces: int, setup: Setup) -> int:
 
 def cache_bytes_per_row(setup: Setup) -> int:
     assert isinstance(setup.model, AudioModel)
-    shape = setup.model.cache_shape(torch.device("meta"), setup.dtype)
+    shape = CacheShape(*setup.model.cache_sizes, torch.device("meta"), setup.dtype)
     return replace(setup, pool_blocks=None).allocate_cache(shape, setup.model.max_branches, setup.cache).storage.nbytes
 
 

@@ -1,35 +1,10 @@
-"""From codes to a caller's chunks: what decodes them, and what is then done to their sound."""
-
-from collections.abc import Mapping
-from typing import Protocol
+"""What a request can ask to have done to its sound. The codes stay as they are."""
 
 import numpy as np
 
 from ...components.audio.resampling import Resampler
 from ...components.audio.silence import SILENT, levels
-from ...components.runtime.streams import CudaStream
 from ..request import Chunk, Schedule, Timestamps
-
-
-class Output(Protocol):
-    """What turns codes into output, a chunk at a time: a codec's decoder, or a detokenizer."""
-
-    stream: CudaStream
-    chunk_frames: int
-
-    @property
-    def bytes_per_frame(self) -> float: ...
-
-    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
-        """Begin anew, or as if just after the codes of `context`."""
-
-    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
-        """Start on each slot's next codes, `[frames, codebooks]`."""
-
-    def collect(self) -> Mapping[int, np.ndarray | str]:
-        """Wait for the last launch, and return each slot's samples or text."""
-
-    def release(self) -> None: ...
 
 
 class PostProcessor:

@@ -1,21 +1,12 @@
-"""How a model's steps make frames."""
+"""How one sequence's steps make frames.
+
+`frames` gives those that one more step's codes complete, and `delay` is the steps less the frames, once frames come.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
-
-
-class CodePattern(Protocol):
-    """One sequence's."""
-
-    @property
-    def delay(self) -> int:
-        """Steps less frames, once frames come."""
-
-    def frames(self, codes: np.ndarray) -> list[np.ndarray]:
-        """Those that one more step's codes complete."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
 """Packed prefill: the prompts of several sequences share a pass, and a long one takes several."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from ...components.cache.storage import KVCache
-from ...components.graph.runner import Runner
 from ...components.graph.step import Segment, Stage, Step
-from ...components.kernels.base import Kernels
 from ...components.runtime.rows import HostBatch, Packing, buckets
 from ...components.runtime.streams import upload
-from ..network import Network
+
+if TYPE_CHECKING:
+    from .runner import ModelRunner
 
 SHORTEST_PASS, LONGEST_CHUNK = 16, 128  # tokens: of a pass, and of one row in it
 MOST_ROWS = 8
@@ -32,20 +32,11 @@ class Extent:
 class Prefill:
     """A graph for each of a few lengths. `rows` is the cache's number, and a sequence has up to `branches` of them."""
 
-    def __init__(
-        self,
-        network: Network,
-        ops: Kernels,
-        cache: KVCache,
-        rows: int,
-        branches: int,
-        capture: Callable[[Step], Runner],
-    ) -> None:
-        self._chunk = min(LONGEST_CHUNK, cache.capacity)
-        sizes = buckets(SHORTEST_PASS, self._chunk * branches)
+    def __init__(self, runner: "ModelRunner", rows: int, branches: int) -> None:
+        self._chunk = min(LONGEST_CHUNK, runner.cache.capacity)
         self._passes = [
-            _Pass(network, ops, cache, size, min(rows, MOST_ROWS, max(size // SHORTEST_PASS, 1)), self._chunk, capture)
-            for size in reversed(sizes)
+            _Pass(runner, size, min(rows, MOST_ROWS, max(size // SHORTEST_PASS, 1)), self._chunk)
+            for size in reversed(buckets(SHORTEST_PASS, self._chunk * branches))
         ]
 
     def __call__(self, extents: Iterable[Extent]) -> None:
@@ -64,16 +55,8 @@ class Prefill:
 
 
 class _Pass:
-    def __init__(
-        self,
-        network: Network,
-        ops: Kernels,
-        cache: KVCache,
-        tokens: int,
-        rows: int,
-        chunk: int,
-        capture: Callable[[Step], Runner],
-    ) -> None:
+    def __init__(self, runner: "ModelRunner", tokens: int, rows: int, chunk: int) -> None:
+        network, ops = runner.network, runner.ops
         self.tokens = tokens
         self.rows = rows
         hidden = network.backbone.new_hidden(1, tokens)
@@ -86,8 +69,8 @@ class _Pass:
             torch.add(network.embed(ops, table[None, :, 1:], batch), vectors, out=hidden)
             vectors.zero_()
 
-        layers = network.layers(ops, hidden, cache, batch)
-        self._runner = capture(Step("prefill", [Stage("backbone", [Segment(embed), *layers])]))
+        layers = network.layers(ops, hidden, runner.cache, batch)
+        self._runner = runner.capture(Step("prefill", [Stage("backbone", [Segment(embed), *layers])]))
 
     def run(self, chunks: list[Extent]) -> None:
         table, used = np.zeros(self._table.shape, np.int64), 0

@@ -5,23 +5,21 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ...components.cache.options import Cache
-from ...components.cache.storage import PagedKVCache
+from ...components.cache.kv_cache import Cache, PagedKVCache
 from ...components.graph.placement import Placement
-from ...components.graph.runner import Runner
+from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
-from ...components.graph.timing import StageTimer, TimedRunner
 from ...components.kernels.base import Kernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
 from ...components.runtime.rows import HostBatch, bucket_for, buckets
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.samplers import SamplingValues
+from ..model import Setup
 from ..network import Network
 from .decode import DecodeStep, depth_positions
 from .prefill import Extent, Prefill
 from .sequence import Prompt, Sequence, Update
-from .setup import Setup
 from .slots import SlotState
 
 FIRST_STAGE = 0  # in place of a number of branches
@@ -90,7 +88,7 @@ class ModelRunner:
 
     def prefill(self, extents: Iterable[Extent]) -> None:
         if self._prefill is None:
-            self._prefill = Prefill(self.network, self.ops, self.cache, self._rows, self._branches, self.capture)
+            self._prefill = Prefill(self, self._rows, self._branches)
         self._prefill(extents)
 
     def update(self, slot: int, update: Update) -> None:
@@ -152,10 +150,8 @@ class ModelRunner:
         self.timer, self.steps, self._prefill, self._network = timer, {}, None, None
 
     def _read_network(self, placement: Placement) -> Network:
-        setup = self._setup
-        return setup.model.load(
-            WeightReader(setup.model.source, setup.device, setup.dtype, setup.model.int8), placement
-        )
+        setup, model = self._setup, self._setup.model
+        return model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
 
     def capture_steps(self) -> None:
         """Does nothing unless they were released."""

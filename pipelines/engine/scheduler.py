@@ -5,7 +5,7 @@ from collections import Counter, abc, deque
 from dataclasses import dataclass
 from itertools import chain
 
-from ...components.cache.storage import blocks_for
+from ...components.cache.kv_cache import blocks_for
 from .request_state import RequestState
 from .sequence import UNBOUNDED, Prompt, Sequence
 

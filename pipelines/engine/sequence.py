@@ -1,22 +1,25 @@
 """A sequence is what one slot generates from one prompt. A request has one for each piece of its text."""
 
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...components.cache.options import Cache
-from ...components.sampling.samplers import SamplingValues
+from ...components.cache.kv_cache import Cache
+from ...components.sampling.noise import INCREMENT
+from ...components.sampling.samplers import MAX_SEED, SamplingValues
 from ...components.sampling.state import Guidance
-from ..request import Chunk, FinishReason
-from .patterns import CodePattern, Parallel
+from ..request import Chunk, FinishReason, Request
+from .patterns import Delayed, Parallel
 
 if TYPE_CHECKING:
     from .loop import Engine
 
 Rendering = Generator[tuple[np.ndarray, np.ndarray] | None, None, None]  # after a slice of work: any codes and sound
+Sampling = Mapping[str, SamplingValues]  # by the heads' names for them
 UNBOUNDED = 2**31 - 1  # frames
 NOTHING = -1  # as an id
 
@@ -49,7 +52,7 @@ class Prompt:
 class Update:
     """A change to a running sequence. A part that is None stays as it was."""
 
-    sampling: Mapping[str, SamplingValues] | None = None
+    sampling: Sampling | None = None
     guidance: Guidance | None = None
     extra: Any = None  # for the network's `update`
 
@@ -79,12 +82,12 @@ class Sequence:
     """Only the engine's thread writes to it, but for the reader, who takes its chunks, words and changes."""
 
     prompt: Prompt  # one with a longer feed replaces it while the sequence is `open`
-    sampling: Mapping[str, SamplingValues]  # by the heads' names for them
+    sampling: Sampling
     seed: int = 0
     min_frames: int = 0
     limit: Limit = field(default_factory=Limit)
     guidance: Guidance = field(default_factory=Guidance)
-    pattern: CodePattern = field(default_factory=Parallel)
+    pattern: Parallel | Delayed = field(default_factory=Parallel)
     hooks: Hooks = field(default_factory=Hooks)
     open: bool = False  # more may be fed, so it waits at the end of its feed
     is_last: bool = True  # of its request's
@@ -142,3 +145,17 @@ class Sequence:
             remedy = "Try another seed, or input.stream_text=false."
             return f"The model ended with {unread} tokens of its text unread. {remedy}"
         return self.limit.warning if self.halt_reason == self.limit.reason else None
+
+
+def piece_seed(request: Request, index: int) -> int:
+    """The first has the request's own. Near seeds share no piece's."""
+    return (request.seed + index * INCREMENT) & MAX_SEED
+
+
+def piece_bounds(request: Request, lengths: Iterable[float]) -> list[tuple[int, int]]:
+    """Each one's fewest and most frames. They share `min_frames` by their lengths, and leave each other that room."""
+    wanted, ends = request.min_frames or 0, list(accumulate(lengths))
+    shares = [end - start for start, end in pairwise([0, *(round(wanted * end / ends[-1]) for end in ends)])]
+    if request.max_frames is None:
+        return [(share, UNBOUNDED) for share in shares]
+    return [(share, max(request.max_frames - wanted + share, 1)) for share in shares]

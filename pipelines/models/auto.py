@@ -1,23 +1,16 @@
 """The named pipelines. Each is a `Pipeline` with a default model, which a hub id or a folder can stand for."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
-
 from ...components.audio.recording import Recording
-from ...components.cache.options import Cache, FlashCache
-from ...components.codecs.oobleck import YuE2VAE
+from ...components.cache.kv_cache import FlashCache
 from ...components.errors import InputError
-from ...components.graph.policy import GraphPolicy
-from ...components.kernels.base import KernelChoice
 from ...components.loading.checkpoint import Checkpoint
 from ...components.runtime.rows import Rows
-from ...components.sampling.noise import Vocabulary
-from ...components.sampling.samplers import Sampler, TopP
-from ...components.validation import validate
+from ...components.sampling.samplers import TopP
+from ...components.validation import validate, validated
 from ..model import Model, Pretrained
 from ..pipeline import Pipeline
 from ..speech.model import SpeechModel
@@ -39,25 +32,18 @@ SPEECH_MODELS: dict[str, type[Pretrained]] = {"qwen3_tts": Qwen3TTS, "csm": CSM}
 SONG_POSITIONS = 24_576  # the official model's context
 
 
-def _opened(model: Any, kind: Callable[..., Model]) -> Any:
-    return kind() if model is None else kind(model) if isinstance(model, str | os.PathLike) else model
-
-
-def _speech_model(checkpoint: str | os.PathLike = Qwen3TTS.default_checkpoint) -> Model:
-    raw = Checkpoint("model.checkpoint", checkpoint).config()
-    if str(raw.get("model_type")) not in SPEECH_MODELS:
-        raise raw.fault("model_type", " or ".join(map(repr, SPEECH_MODELS)))
-    return SPEECH_MODELS[raw.get("model_type")](checkpoint)
-
-
 class Talker(Pipeline[SpeechRequest]):
     """Text to speech. `model` is a `Qwen3TTS`, a `CSM`, any other `SpeechModel`, a hub id or a folder."""
 
     name = "talker"
+    model_type = SpeechModel
     model: SpeechModel
 
-    def open_model(self, model: Any) -> Model:
-        return self.require("model", _opened(model, _speech_model), SpeechModel, "Qwen3TTS, a CSM or a SpeechModel")
+    def open_checkpoint(self, *name: Any) -> Model:
+        raw = Checkpoint("model.checkpoint", *name or [Qwen3TTS.default_checkpoint]).config()
+        if (family := SPEECH_MODELS.get(str(raw.get("model_type")))) is None:
+            raise raw.fault("model_type", " or ".join(map(repr, SPEECH_MODELS)))
+        return family(*name)
 
     @property
     def speakers(self) -> list[str]:
@@ -87,58 +73,38 @@ class Dialogue(Pipeline[DialogueRequest]):
     """A script to sound. `model` is a `Dia2`, a hub id or a folder."""
 
     name = "dialogue"
-
-    def open_model(self, model: Any) -> Model:
-        return self.require("model", _opened(model, Dia2), Dia2)
+    model_type = Dia2
 
 
 class Music(Pipeline[MusicRequest]):
     """Endless music that can be steered. `model` is a `MagentaRT2`, a hub id or a folder."""
 
     name = "music"
-
-    def open_model(self, model: Any) -> Model:
-        return self.require("model", _opened(model, MagentaRT2), MagentaRT2)
+    model_type = MagentaRT2
 
 
 class Song(Pipeline[SongRequest]):
     """One song at a time. With `low_memory`, only the phase that runs has its weights on the device."""
 
     name = "song"
+    model_type = YuE2
 
+    @validated("pipeline.")
     def __init__(
-        self,
-        model: YuE2 | str | os.PathLike | None = None,
-        *,
-        codec: YuE2VAE | None = None,
-        graph: GraphPolicy | None = None,
-        cache: Cache | None = None,
-        kernels: KernelChoice | None = None,
-        sampler: Sampler | None = None,
-        device: str | torch.device = "auto",
-        dtype: str | torch.dtype = "auto",
-        rows: int = 1,
-        low_memory: bool = False,
+        self, model: YuE2 | str | os.PathLike | None = None, *, low_memory: bool = False, **parts: Any
     ) -> None:
-        if validate("batch.rows", rows, Rows) != 1:
+        if (rows := validate("batch.rows", parts.get("rows", 1), Rows)) != 1:
             raise InputError(f"batch.rows is {rows}, and a song's flow takes the whole device. Set it to 1.")
-        validate("pipeline.low_memory", low_memory, bool)
-        cache, sampler = cache or FlashCache(capacity=SONG_POSITIONS), sampler or TopP()
-        super().__init__(
-            model, codec=codec, graph=graph, cache=cache, kernels=kernels, sampler=sampler, device=device, dtype=dtype
-        )
+        defaults: dict[str, Any] = {"cache": FlashCache(capacity=SONG_POSITIONS), "sampler": TopP()}
+        super().__init__(model, **parts | {key: part for key, part in defaults.items() if parts.get(key) is None})
         self.setup.low_memory = low_memory
-
-    def open_model(self, model: Any) -> Model:
-        return self.require("model", _opened(model, YuE2), YuE2)
 
 
 class LM(Pipeline[TextRequest]):
     """A language model, a token a frame. `model` is a `CausalLM`, a `TorchLM`, a hub id or a folder."""
 
     name = "lm"
+    model_type = LanguageModel
 
-    def open_model(self, model: Any) -> Model:
-        opened = self.require("model", _opened(model, CausalLM), LanguageModel, "CausalLM or a TorchLM")
-        validate(f"{type(opened).__name__}.vocabulary", getattr(opened, "vocabulary", None), Vocabulary)
-        return opened
+    def open_checkpoint(self, *name: Any) -> Model:
+        return CausalLM(*name)

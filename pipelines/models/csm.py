@@ -10,21 +10,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ...components.cache.storage import CacheShape
 from ...components.codecs.base import CodecSpec
 from ...components.codecs.mimi import PUBLISHED_MIMI, Mimi
 from ...components.errors import InputError, brief, unknown_choice
-from ...components.graph.placement import Placement
 from ...components.kernels.base import Kernels
-from ...components.kernels.operands import bytes_of
 from ...components.layers.config import HEAD, DecoderConfig
 from ...components.layers.embedding import SummedEmbedding
-from ...components.loading.checkpoint import Checkpoint
-from ...components.loading.config import RawConfig
-from ...components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
-from ...components.loading.json_tokenizer import JSON_TOKENIZER_FILES, JsonTokenizer
-from ...components.loading.tokenizer import DummyTokenizer
-from ...components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
+from ...components.loading.checkpoint import GENERATION_CONFIG, Checkpoint, RawConfig
+from ...components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer, JsonTokenizer
+from ...components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader
 from ...components.runtime.rows import Batch
 from ..engine.sequence import NOTHING, Prompt
 from ..model import Pretrained
@@ -68,6 +62,7 @@ class CSM(Pretrained, SpeechModel):
     default_checkpoint = "sesame/csm-1b"
     files = JSON_TOKENIZER_FILES
     optional_files = (GENERATION_CONFIG,)
+    unused_tensors = re.escape(CODEC)
     codec_type = Mimi
     longest_piece, shortest_live_piece = 160, 1  # about ten seconds, which is what Sesame's script allows
     continues_voice = True  # with no context, it makes one up
@@ -79,18 +74,19 @@ class CSM(Pretrained, SpeechModel):
         raw.expect("model_type", "csm")
         self._raw = raw = raw.with_defaults(**BACKBONE_DEFAULTS)
         depth = raw.section("depth_decoder_config").with_defaults(**DEPTH_DEFAULTS)
-        self.backbone = DecoderConfig.from_config(raw, "backbone_model", head_norms=False)
-        self.depth = DecoderConfig.from_config(depth, "depth_decoder.model", head_norms=False)
+        self.backbone = DecoderConfig.from_config(raw, "backbone_model")
+        self.depth = DecoderConfig.from_config(depth, "depth_decoder.model")
         self.codebooks = raw.size("num_codebooks", 2)
+        self.cache_sizes = self.backbone.cache_sizes
         self._mimi = raw.section("codec_config").with_defaults(model_type="mimi", codebook_size=2048)
         self._codes = self._mimi.size("codebook_size")  # the ids beyond them must never reach the codec
         self._vocabulary = raw.size("vocab_size", self._codes)
         self._end_code = raw.token_id("codebook_eos_token_id", self._codes)
-        self._tied = (CODE_TABLE, DEPTH_TABLE) if raw.get("tie_codebooks_embeddings") else ()
+        self.tied_tensors = (CODE_TABLE, DEPTH_TABLE) if raw.get("tie_codebooks_embeddings") else ()
         width, table = self.backbone.width, (self.codebooks * self._vocabulary, self.backbone.width)
         return {
             TEXT_TABLE: (raw.size("text_vocab_size"), width),
-            **dict.fromkeys([CODE_TABLE] if self._tied else [CODE_TABLE, DEPTH_TABLE], table),
+            **dict.fromkeys([CODE_TABLE] if self.tied_tensors else [CODE_TABLE, DEPTH_TABLE], table),
             HEAD: (self._vocabulary, width),
             f"{PROJECTOR}.weight": (self.depth.width, width),
             DEPTH_HEADS: (self.codebooks - 1, self.depth.width, self._vocabulary),
@@ -98,20 +94,18 @@ class CSM(Pretrained, SpeechModel):
             **self.depth.shapes(),
         }
 
-    def open_weights(self, shapes: Shapes) -> WeightSource:
-        return FileWeights(self.weight_files, shapes, re.escape(CODEC), tied=self._tied)
-
     def open_files(self, folder: Path | None) -> None:
-        vocabulary, generation = self._raw.size("text_vocab_size"), read_generation_config(self.folder)
+        vocabulary, generation = self._raw.size("text_vocab_size"), self.generation
         self.sampling = {
-            "main": own_sampling(generation, "", SAMPLING | {"repetition_penalty": 1.0}),
-            "depth": own_sampling(generation, "depth_decoder_", SAMPLING),
+            "main": generation.sampling("", SAMPLING | {"repetition_penalty": 1.0}),
+            "depth": generation.sampling("depth_decoder_", SAMPLING),
         }
-        self._encode_text, self._text_marks = DummyTokenizer(vocabulary).encode, (0, 1)
+        self._tokenizer: DummyTokenizer | JsonTokenizer = DummyTokenizer(vocabulary)
+        self._text_marks = 0, 1
         if folder is not None:
             tokenizer, marks = JsonTokenizer(folder, vocabulary), {"bos": "<|begin_of_text|>", "eos": "<|end_of_text|>"}
             bos, eos = (tokenizer.id_of(tokenizer.special_token(f"{role}_token", mark)) for role, mark in marks.items())
-            self._encode_text, self._text_marks = tokenizer.encode, (bos, eos)
+            self._tokenizer, self._text_marks = tokenizer, (bos, eos)
         mimi = Checkpoint("codec.checkpoint", PUBLISHED_MIMI)
         self.codec = CodecSpec(self.codebooks, self._codes, mimi, random=folder is None, encodes=True)
         if not isinstance(self.source, FileWeights):
@@ -120,10 +114,7 @@ class CSM(Pretrained, SpeechModel):
             own = partial(FileWeights, self.weight_files, prefix=CODEC)
             self.codec = replace(self.codec, raw=self._mimi, open_weights=own)
 
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        return self.backbone.cache_shape(device, dtype)
-
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
+    def load(self, reader: WeightReader) -> Network:
         codes, sizes = self._codes, [*[self._codes] * self.codebooks, self._raw.size("text_vocab_size")]
         embedding, table = SummedEmbedding.zeros(sizes, self.backbone.width, reader), reader.read(CODE_TABLE)
         reader.source.fill(TEXT_TABLE, embedding.parts[-1])
@@ -138,8 +129,7 @@ class CSM(Pretrained, SpeechModel):
             Head(reader.packed(weight.T[:codes]), "depth", depth=depth, next_input=following)
             for weight, following in zip(reader.read(DEPTH_HEADS), tables[1:], strict=True)
         ]
-        placement.keep(bytes_of([embedding, projection, heads]))
-        backbone = self.backbone.load(reader, placement)
+        backbone = self.backbone.load(reader, [embedding, projection, heads])
         return CSMNetwork(
             backbone=backbone, heads=heads, depth_projection=projection, embedding=embedding, end_code=self._end_code
         )
@@ -175,7 +165,7 @@ class CSM(Pretrained, SpeechModel):
         return lambda text, _: Prompt([np.concatenate([*context, self._turn(speaker, text)])])
 
     def _turn(self, speaker: str | int, text: str) -> np.ndarray:
-        tokens = [self._text_marks[0], *self._encode_text(f"[{speaker}]{text}"), self._text_marks[1]]
+        tokens = [self._text_marks[0], *self._tokenizer.encode(f"[{speaker}]{text}"), self._text_marks[1]]
         ids = np.full((len(tokens), self.codebooks + 1), NOTHING, np.int64)
         ids[:, -1] = tokens
         return ids

@@ -20,13 +20,12 @@ from ..pipeline import Pipeline
 from .admission import Admission
 from .errors import APIError, parse_object
 from .middleware import PAGE_PATH, VOICES_PATH, AccessMiddleware
-from .music import MusicParser
-from .music_socket import MusicSocket
+from .music import MusicParser, MusicSocket
 from .settings import Settings
 from .speech import SpeechParser
 from .speech_response import OWN_HEADERS, SpeechResponse
 from .speech_socket import SpeechSocket
-from .uploads import Uploads
+from .voices import Uploads
 
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 PAGE_HEADERS = {
@@ -71,8 +70,7 @@ class Service:
             app.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=OWN_HEADERS)
 
     def load(self) -> None:
-        self._parser.prepare()
-        self.admission.load(self._parser.sample())
+        self.admission.load(self._parser.prepare())
 
     @asynccontextmanager
     async def _watching(self, _: FastAPI) -> AsyncIterator[None]:

@@ -1,13 +1,22 @@
-"""From the messages of a music socket to what the pipeline is asked. No control here can name a file."""
+"""The WebSocket for music: one stream, sent at the pace at which it plays, and steered while it does."""
 
+import asyncio
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+from starlette.websockets import WebSocket
+
+from ...components.audio.wav import pcm16
 from ...components.errors import InputError, brief
 from ..model import AudioModel, Steerable
 from ..pipeline import Pipeline
-from .schemas import given, remote_fields, request_fields
+from .admission import Admission, Call
+from .errors import APIError
+from .schemas import MusicBody, given, remote_fields, request_fields
+from .speech import RANDOM_WEIGHTS
+from .websocket import WebSocketSession
 
 
 class MusicParser:
@@ -20,11 +29,10 @@ class MusicParser:
         self._defaults = self._model.served(pipeline.request_from(inputs, **common))
         pipeline.check(self._defaults)
 
-    def sample(self) -> Any:
-        return self._model.warm_up_request(self._defaults)
-
-    def prepare(self) -> None:
+    def prepare(self) -> Any:
+        """Returns a request for the warm-up."""
         self._defaults = self._model.preload(self._defaults, self._pipeline.setup)
+        return self._model.warm_up_request(self._defaults)
 
     def read(self, body: Mapping[str, Any]) -> Any:
         """The keys of a group, such as `guidance`, come as an object."""
@@ -39,3 +47,79 @@ class MusicParser:
         self.controls.check_remote(style)
         no_style = dict.fromkeys(self.controls.style_controls) if style else {}
         return replace(self._defaults, **no_style | request_fields(body, self._pipeline) | grouped)
+
+
+class MusicSocket:
+    def __init__(self, socket: WebSocket, admission: Admission, parser: MusicParser) -> None:
+        self._session, self._admission, self._parser = WebSocketSession(socket, admission), admission, parser
+        self._opening: asyncio.Future[tuple[Any, float]] = asyncio.Future()  # and the lead in seconds
+        self._call: Call | None = None
+        self._playing, self._stopped = asyncio.Event(), False
+        self._style: dict[str, Any] = {}  # the newest that is not yet encoded
+        self._new_style = asyncio.Event()
+
+    async def serve(self) -> None:
+        handlers, session = {"start": self._start, "steer": self._steer, "stop": self._stop}, self._session
+        await session.run(
+            lambda: session.listen(handlers), self._play, self._restyle, lambda: session.until_shutdown(bool)
+        )
+
+    async def _start(self, body: dict[str, Any]) -> None:
+        if self._opening.done():
+            raise InputError("The music has started already. Send steer, or open another socket.")
+        lead = MusicBody.parse(body).lead_ms
+        self._opening.set_result((self._parser.read(body), lead / 1000))
+
+    async def _steer(self, change: dict[str, Any]) -> None:
+        """Encoding a prompt takes a while, so notes go past it."""
+        if not self._opening.done():
+            raise InputError("The music has not started. Send start first.")
+        self._parser.controls.check_remote(change)
+        await self._playing.wait()
+        assert self._call is not None
+        style = {key: change.pop(key) for key in self._parser.controls.style_controls if key in change}
+        if change:
+            self._call.stream.steer(**change)
+        if style:
+            self._style = style
+            self._new_style.set()
+
+    async def _stop(self, _: dict[str, Any]) -> None:
+        self._stopped = True
+
+    async def _restyle(self) -> None:
+        while await self._new_style.wait():
+            self._new_style.clear()
+            assert self._call is not None
+            try:
+                await asyncio.to_thread(self._call.stream.steer, **self._style)
+            except Exception as error:
+                await self._session.report(error)
+
+    async def _play(self) -> None:
+        admission, idle = self._admission, self._admission.settings.idle_s
+        try:
+            request, lead = await asyncio.wait_for(self._opening, idle)
+        except TimeoutError:
+            raise APIError(408, "timeout", f"No start came for {idle:g} s.") from None
+        async with admission.call(request) as self._call:
+            played_out = 0.0  # when the caller's sound will have been heard
+            async for chunk in self._call:
+                if not self._playing.is_set():
+                    self._playing.set()
+                    about = {"sample_rate": chunk.sample_rate, "channels": admission.pipeline.channels, "format": "pcm"}
+                    warnings = [RANDOM_WEIGHTS] * (admission.pipeline.model.weights == "random")
+                    await self._session.tell("started", seed=request.seed, warnings=warnings, **about)
+                for change in chunk.changes:
+                    await self._session.tell("changed", change=change)
+                await self._session.play(pcm16(chunk.audio))
+                if self._stopped:
+                    break
+                now = time.perf_counter()
+                played_out = (
+                    max(played_out, now - 1 / admission.pipeline.setup.codec.frames_per_second) if played_out else now
+                )
+                played_out += len(chunk.audio) / chunk.sample_rate
+                await asyncio.sleep(played_out - lead - now)
+            reason = self._call.stream.finish_reason or "cancelled"
+        await self._session.tell("done", finish_reason=reason, frames=self._call.frames)

@@ -10,7 +10,7 @@ import torch
 
 from ...components.audio.encoding import FORMATS, Encoder, check_rate
 from ...components.errors import InputError
-from ...components.runtime.on_demand import OnDemand
+from ...components.runtime.streams import OnDemand
 from ...components.text.sentences import has_speech
 from ...components.validation import Text, validate
 from ..model import AudioModel
@@ -57,19 +57,17 @@ class SpeechParser:
         self._takes_instructions = isinstance(model, SpeechModel) and model.takes_instruction
         self.takes_live_text = model.takes_live_text
         self.voices = Voices(pipeline, settings, self._defaults)
-        pipeline.check(self.sample())
+        pipeline.check(model.warm_up_request(self._defaults))
 
-    def sample(self) -> Any:
-        return self._model.warm_up_request(self._defaults)
-
-    def prepare(self) -> None:
-        """Encode the operator's recordings once, so that no request reads a path or runs an encoder on the device."""
+    def prepare(self) -> Request:
+        """Encode the operator's recordings once, so that no request reads a path. Returns one for the warm-up."""
         setup = self._pipeline.setup
         for name in FORMATS:  # loading FFmpeg's libraries would hold up every stream
             Encoder(name, WARM_UP_RATE, FASTEST).write(np.zeros(WARM_UP_RATE, np.float32))
         if self.voices.are_cloned:  # an upload must take neither the GPU's time nor its memory
             setup.encoders = OnDemand(torch.device("cpu"))
         self._defaults = self._pipeline.run_explained(partial(self._model.preload, self._defaults, setup))
+        return self._model.warm_up_request(self._defaults)
 
     def read(self, body: Mapping[str, Any], usual_format: str) -> Speech:
         """Any `model` will do."""

@@ -12,8 +12,7 @@ from ...components.text.sentences import split
 from ...components.validation import Text, validate
 from ..engine.live_text import LiveText
 from ..engine.sequence import UNBOUNDED, Prompt
-from ..engine.setup import Setup
-from ..model import AudioModel, Plan
+from ..model import AudioModel, Plan, Setup
 from ..request import refuse_beside_demo
 from .planner import SpeechPlanner
 from .reference import Reference

@@ -13,9 +13,8 @@ from ...components.errors import InputError
 from ...components.text.pace import speaking_seconds
 from ...components.text.sentences import Splitter, has_speech
 from ..engine.live_text import LiveText
-from ..engine.pieces import piece_bounds, piece_seed
-from ..engine.sequence import Limit, Prompt, Sequence
-from ..engine.setup import Setup
+from ..engine.sequence import Limit, Prompt, Sequence, piece_bounds, piece_seed
+from ..model import Setup
 from ..request import EMPTY_TEXT
 from .ending import LoopGuard, budget_seconds
 from .request import SpeechRequest

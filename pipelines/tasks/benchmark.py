@@ -12,7 +12,7 @@ from ...components.errors import InputError
 from ...components.loading.text_file import read_text_file
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import measure_bandwidth
-from ...components.tracking.metrics import Metrics
+from ...components.tracking.tracker import Metrics
 from ...components.validation import Text, between, validated
 from ..pipeline import Pipeline
 from ..request import Chunk, Request

@@ -15,7 +15,7 @@ from ..engine.stream import Stream
 from ..pipeline import Pipeline
 from ..request import Chunk, Phase, Request
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
-from .phase_figures import show_phase
+from .record import show_phase
 from .recorded import RecordedTask
 from .writer import OutputWriter
 

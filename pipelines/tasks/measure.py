@@ -11,7 +11,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ...components.runtime.device import GIGABYTE, MEGABYTE
 from ...components.runtime.memory import PeakMemory, measure_link
-from ...components.tracking.metrics import Metrics
+from ...components.tracking.tracker import Metrics
 from ..engine.stream import FinishedPiece, Stream
 from ..pipeline import Pipeline
 from ..request import Chunk, FinishReason, Phase, Request

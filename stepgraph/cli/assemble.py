@@ -29,11 +29,10 @@ def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     strings = {key: value for key, value in node.items() if isinstance(value, str) and not key.startswith("_")}
     others = {key: value for key, value in node.items() if key not in strings}
     factory = instantiate(others, _partial_=True, _convert_="all")
-    accepted = inspect.signature(factory.func).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-        _check_keys(group, node, accepted)
-        if unwanted := arguments.keys() - accepted.keys():
-            raise InputError(f"This {group} takes no {min(unwanted)}. Leave it out.")
+    parameters = inspect.signature(factory.func).parameters.values()
+    named = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+    if len(named) == len(parameters) or arguments:  # what else a pipeline takes is the parts that it is given
+        _check_keys(group, node, named)
     return factory(**strings, **arguments)
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..components.errors import CheckpointUnavailableError, StepgraphError
+from ..components.errors import CheckpointUnavailableError, InputError, StepgraphError
+from ..components.files import user_path
 from ..components.tracking.run_folder import RunFolder
 from ..components.tracking.tracker import Tracker
 from ..components.validation import validate
@@ -15,7 +16,7 @@ from ..pipelines.tasks.base import Task
 from .assemble import build, build_pipeline, build_requests, build_service
 from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
-from .output import chosen_path
+from .overrides import FILE_KEYS
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
@@ -114,3 +115,17 @@ def leave_process_clean() -> None:
 
         with suppress(RuntimeError):  # a fault on the device fails every later call, and has been reported
             free_workspaces()
+
+
+def chosen_path(config: Mapping[str, Any], job_folder: Path | None) -> Path | None:
+    """A sweep's jobs would overwrite one another's, so each puts its file in its `job_folder`."""
+    typed = config.get("output", {}).get("path")
+    if typed is None:
+        return None
+    path = user_path("output.path", typed)
+    path = path if job_folder is None else job_folder / path.name
+    for key, value in config["input"].items():
+        with suppress(OSError):
+            if f"input.{key}" in FILE_KEYS and value and path.samefile(user_path(f"input.{key}", value)):
+                raise InputError(f"output.path is '{typed}', the same file as input.{key}. Pick another path.")
+    return path

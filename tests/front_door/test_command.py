@@ -10,7 +10,7 @@ import torch
 
 import stepgraph
 from stepgraph import CheckpointError, assemble, cli
-from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, first_job, results
+from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, first_sequence, results
 
 
 def test_run_py_writes_what_the_original_made(tmp_path):
@@ -167,7 +167,7 @@ def test_only_the_demo_falls_back_to_random_weights(caplog):
     pipeline, config = build("input.speaker=vivian", "device=cpu")
     assert config["model"]["weights"] == "random"
     assert "carries on with random weights" in caplog.text
-    assert 30 < first_job(pipeline, *assemble.build_requests(config, pipeline, {})).max_frames < 70
+    assert 30 < first_sequence(pipeline, *assemble.build_requests(config, pipeline, {})).max_frames < 70
     for own in (
         "input.text=Hi",
         "input.text_file=a",

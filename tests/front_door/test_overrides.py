@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from stepgraph.cli import main  # noqa: F401 (it registers the resolvers)
 from stepgraph.cli.overrides import quote_overrides

@@ -16,7 +16,7 @@ import torch
 from stepgraph import AutoKernels, Qwen3TTS
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.memory import free_workspaces
-from stepgraph.components.tracking.metrics import METRIC_KEYS
+from stepgraph.components.tracking.tracker import METRIC_KEYS
 from stepgraph.pipelines.tasks import benchmark, generate
 from tests.support import QUICK, ROOT, results
 
@@ -118,8 +118,7 @@ def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_pat
 
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "conf" / "experiment").iterdir()])
 def test_every_preset_is_a_sweep_of_benchmarks_that_can_be_built(command, monkeypatch, name):
-    from stepgraph.cli import assemble
-    from stepgraph.cli import main as cli
+    from stepgraph.cli import assemble, main as cli
 
     def build_only(config, identity, _):
         identity.drop_unused_keys(config)

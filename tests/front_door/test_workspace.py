@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from stepgraph.components.tracking.metrics import METRIC_KEYS
+from stepgraph.components.tracking.tracker import METRIC_KEYS
 from stepgraph.pipelines.tasks.workspace import BAR_CHARTS
 
 pytest.importorskip("wandb_workspaces")

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepgraph import Eager, PerLayer
 from stepgraph.cli.assemble import build_pipeline, build_requests

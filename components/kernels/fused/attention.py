@@ -7,28 +7,11 @@ Its loops run to the row's real length.
 import triton
 import triton.language as tl
 
-from .attention_parts import (
-    BATCH_ARGUMENTS,
-    HIDDEN,
-    load_pairs,
-    load_past,
-    load_sink,
-    locate_head,
-    mix,
-    own_part,
-    paged,
-    past_of,
-    pinned_of,
-    ring_index,
-    rope_factors,
-    rope_start_of,
-    rotated,
-    sink_of,
-)
+from . import attention_parts as shared
 from .ordering import keep_above, release_next, wait_for_inputs
 
 
-@triton.jit(do_not_specialize=BATCH_ARGUMENTS)
+@triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def attend_decode(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
     slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
@@ -43,32 +26,35 @@ def attend_decode(
     COPIES: tl.constexpr = BLOCK_T if ONE_BLOCK else 1  # a copy of the token for each position saves layout conversions
     own_d, is_first = tl.broadcast_to(d, (COPIES, BLOCK_D)), tl.arange(0, COPIES)[:, None] == 0
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
-    position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
-    seen, past = past_of(position, position, pinned, capacity, window, sliding)
-    first, blocks = locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
+    position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
+    seen, past = shared.past_of(position, position, pinned, capacity, window, sliding)
+    first, blocks = shared.locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
     keys, values = keys + first * D, values + first * D
-    first_keys, first_values = load_past(keys, values, blocks, t, seen, past, d, D)
-    turned = rope_start_of(position, rope_starts, row)
-    query_own, query_partner = rope_factors(turned, frequencies, query_gain, d, D)
-    key_own, key_partner = rope_factors(turned, frequencies, key_gain, d, D)
-    place = paged(ring_index(position, pinned, capacity), real, blocks) * D + own_d
-    own_sink = load_sink(sink, kv_head, d, KV_HEADS, D)
+    first_keys, first_values = shared.load_past(keys, values, blocks, t, seen, past, d, D)
+    turned = shared.rope_start_of(position, rope_starts, row)
+    query_own, query_partner = shared.rope_factors(turned, frequencies, query_gain, d, D)
+    key_own, key_partner = shared.rope_factors(turned, frequencies, key_gain, d, D)
+    place = shared.paged(shared.ring_index(position, pinned, capacity), real, blocks) * D + own_d
+    own_sink = shared.load_sink(sink, kv_head, d, KV_HEADS, D)
     keep_above()
     wait_for_inputs(PDL)
 
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + own_d, d < D, other=0.0)
-    query, key = load_pairs(qkv + head * D, d < D, own_d, D), load_pairs(qkv + (HEADS + kv_head) * D, d < D, own_d, D)
+    query, key = (
+        shared.load_pairs(qkv + head * D, d < D, own_d, D),
+        shared.load_pairs(qkv + (HEADS + kv_head) * D, d < D, own_d, D),
+    )
     keep_above()
-    query = rotated(query, query_own, query_partner, eps, D, query_gain is not None) * scale
-    key = rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
+    query = shared.rotated(query, query_own, query_partner, eps, D, query_gain is not None) * scale
+    key = shared.rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
 
-    own_score, own_value = own_part(query, key, value, own_sink)
+    own_score, own_value = shared.own_part(query, key, value, own_sink)
     out += (row * HEADS + head) * D
     if ONE_BLOCK:  # too little work to repay the set-up of tensor cores
         is_own = t == seen  # the window counts the token too, so that row is free
         scores = tl.sum(first_keys.to(tl.float32) * query, 1, keep_dims=True)
-        scores = tl.where(t < seen, scores, tl.where(is_own, own_score, HIDDEN))
+        scores = tl.where(t < seen, scores, tl.where(is_own, own_score, shared.HIDDEN))
         weights = tl.exp(scores - tl.max(scores, 0, keep_dims=True))
         mixed = tl.sum(weights * tl.where(is_own, own_value, first_values.to(tl.float32)), 0, keep_dims=True)
         tl.store(out + own_d, mixed / tl.sum(weights, 0, keep_dims=True), is_first & (d < D))
@@ -77,10 +63,10 @@ def attend_decode(
         queries = tl.broadcast_to(query, (16, BLOCK_D)).to(value.dtype)
         best, total = tl.broadcast_to(own_score, (16, 1)), tl.full((16, 1), 1.0, tl.float32)
         mixed = tl.broadcast_to(own_value, (16, BLOCK_D))
-        best, total, mixed = mix(queries, first_keys, first_values, across < seen, best, total, mixed)
+        best, total, mixed = shared.mix(queries, first_keys, first_values, across < seen, best, total, mixed)
         for block in range(BLOCK_T, seen, BLOCK_T):
-            past_keys, past_values = load_past(keys, values, blocks, block + t, seen, past, d, D)
-            best, total, mixed = mix(queries, past_keys, past_values, block + across < seen, best, total, mixed)
+            past_keys, past_values = shared.load_past(keys, values, blocks, block + t, seen, past, d, D)
+            best, total, mixed = shared.mix(queries, past_keys, past_values, block + across < seen, best, total, mixed)
         tl.store(out + copy * D + d, mixed / total, (copy == 0) & (d < D))
 
     writes = is_first & (d < D) & real & (head % (HEADS // KV_HEADS) == 0)
@@ -94,7 +80,7 @@ def _sees(position, other, pinned, window, sliding):
     return (age >= 0) & (age < sliding) & ((other < pinned) | (age < window - pinned))
 
 
-@triton.jit(do_not_specialize=[*BATCH_ARGUMENTS, "offsets", "steps"])
+@triton.jit(do_not_specialize=[*shared.BATCH_ARGUMENTS, "offsets", "steps"])
 def attend_prefill(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
     slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
@@ -113,48 +99,53 @@ def attend_prefill(
         if (own_block >= count) & (row + own_block > 0):  # one program always waits, to keep the kernels' order
             return
         first_token, written = tl.load(offsets + row).to(tl.int32), count
-    start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), pinned_of(pins, slot)
-    first, blocks = locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
+    start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
+    first, blocks = shared.locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
     keys, values = keys + first * D, values + first * D
-    turned = rope_start_of(start, rope_starts, row)
-    own, partner = rope_factors(turned + q, frequencies, query_gain, d, D)
-    key_own, key_partner = rope_factors(turned + q, frequencies, key_gain, d, D)
+    turned = shared.rope_start_of(start, rope_starts, row)
+    own, partner = shared.rope_factors(turned + q, frequencies, query_gain, d, D)
+    key_own, key_partner = shared.rope_factors(turned + q, frequencies, key_gain, d, D)
     wait_for_inputs(PDL)
 
     qkv += first_token * TOKEN
     new_keys, new_values = qkv + (HEADS + kv_head) * D, qkv + (HEADS + KV_HEADS + kv_head) * D
     real = (q < count) & (d < D)
     value = tl.load(new_values + q * TOKEN + d, real, other=0.0)
-    query, key = load_pairs(qkv + q * TOKEN + head * D, real, d, D), load_pairs(new_keys + q * TOKEN, real, d, D)
-    query = (rotated(query, own, partner, eps, D, query_gain is not None) * scale).to(value.dtype)
-    key = rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
+    query, key = (
+        shared.load_pairs(qkv + q * TOKEN + head * D, real, d, D),
+        shared.load_pairs(new_keys + q * TOKEN, real, d, D),
+    )
+    query = (shared.rotated(query, own, partner, eps, D, query_gain is not None) * scale).to(value.dtype)
+    key = shared.rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
     if head % (HEADS // KV_HEADS) == 0:
-        place = paged(ring_index(start + q, pinned, capacity), q < count, blocks) * D + d
+        place = shared.paged(shared.ring_index(start + q, pinned, capacity), q < count, blocks) * D + d
         tl.store(keys + place, key, real)
         tl.store(values + place, value, real)
 
-    best = tl.full((BLOCK_Q, 1), HIDDEN, tl.float32)
+    best = tl.full((BLOCK_Q, 1), shared.HIDDEN, tl.float32)
     total, mixed = tl.zeros((BLOCK_Q, 1), tl.float32), tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
     if sink is not None:
-        best, sink_value = sink_of(query, load_sink(sink, kv_head, d, KV_HEADS, D))
+        best, sink_value = shared.sink_of(query, shared.load_sink(sink, kv_head, d, KV_HEADS, D))
         total, mixed = total + 1, mixed + sink_value
     visible = _sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, sliding)
-    best, total, mixed = mix(query, key, value, visible, best, total, mixed)
+    best, total, mixed = shared.mix(query, key, value, visible, best, total, mixed)
     for block in range(0, own_block, BLOCK_Q):  # this pass's earlier tokens
         j = block + tl.arange(0, BLOCK_Q)
         mask = (j[:, None] < count) & (d < D)
-        key_own, key_partner = rope_factors(turned + j[:, None], frequencies, key_gain, d, D)
-        pairs = load_pairs(new_keys + j[:, None] * TOKEN, mask, d, D)
-        earlier = rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
+        key_own, key_partner = shared.rope_factors(turned + j[:, None], frequencies, key_gain, d, D)
+        pairs = shared.load_pairs(new_keys + j[:, None] * TOKEN, mask, d, D)
+        earlier = shared.rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
         near = _sees(start + q, start + j[None, :], pinned, window, sliding)
-        best, total, mixed = mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)
-    seen, past = past_of(start + own_block, start, pinned, capacity, window, sliding)  # the block's first sees furthest
+        best, total, mixed = shared.mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)
+    seen, past = shared.past_of(
+        start + own_block, start, pinned, capacity, window, sliding
+    )  # the block's first sees furthest
     first_pin, pins_seen = past[0], past[1]
     for block in range(0, seen, BLOCK_T):
         t = block + tl.arange(0, BLOCK_T)
-        past_keys, past_values = load_past(keys, values, blocks, t[:, None], seen, past, d, D)
+        past_keys, past_values = shared.load_past(keys, values, blocks, t[:, None], seen, past, d, D)
         others = tl.where(t < pins_seen, first_pin + t, start - seen + t)[None, :]
         in_view = (t[None, :] < seen) & _sees(start + q, others, pinned, window, sliding)
-        best, total, mixed = mix(query, past_keys, past_values, in_view, best, total, mixed)
+        best, total, mixed = shared.mix(query, past_keys, past_values, in_view, best, total, mixed)
     tl.store(out + ((first_token + q) * HEADS + head) * D + d, mixed / total, (q < written) & (d < D))

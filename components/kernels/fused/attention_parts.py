@@ -6,7 +6,7 @@
 import triton
 import triton.language as tl
 
-from ...cache.storage import BLOCK_POSITIONS
+from ...cache.kv_cache import BLOCK_POSITIONS
 
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
 BATCH_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "sliding"]

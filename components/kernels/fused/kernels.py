@@ -8,18 +8,17 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton import cdiv
 
-from ...cache.storage import LayerCache
+from ...cache.kv_cache import LayerCache
 from ...graph.recording import launch
 from ...runtime.rows import Batch
 from ...sampling.plain import guided
 from ...sampling.state import Sample
-from ..base import Activation
-from ..operands import Attention, ConvActivation, Linear, Norm, Snake
+from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from ..plain_attention import attend_unmasked, with_room
-from . import attention as attention_kernels
 from . import gemm, gemv, long_pass, projection_tiles, sampling, split_attention, streaming, tiles, wide_sampling
-from . import norm as norm_kernels
+from .attention import attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
+from .norm import normalize
 
 HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wider instructions
     SDPBackend.CUDNN_ATTENTION,
@@ -96,7 +95,7 @@ class FusedKernels:
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
         (rows, steps, width), out = x.shape, x.new_empty(x.shape) if add_to is None else add_to
         operands = (x, norm.gain, norm.shift, out, norm.eps, *x.stride()[:2], *out.stride()[:2], steps, width)
-        self._launch(norm_kernels.normalize, (rows * steps,), *operands, add_to is not None, **tiles.norm(width))
+        self._launch(normalize, (rows * steps,), *operands, add_to is not None, **tiles.norm(width))
         return out
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
@@ -114,10 +113,10 @@ class FusedKernels:
             tile = tiles.prefill_attention(head_dim)
             packed = (batch.packing.offsets, batch.packing.longest) if batch.packing else (None, steps)
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
-            self._launch(attention_kernels.attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
+            self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
             tile = tiles.decode_attention(head_dim, min(cache.window, sliding), rows, qkv.element_size())
-            self._launch(attention_kernels.attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
+            self._launch(attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]

@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 from triton import cdiv, next_power_of_2
 
-from ..operands import Linear
+from ..base import Linear
 from .tiles import DOT_MINIMUM, ENOUGH_PROGRAMS, SHARED_BYTES, Tiles, clamped
 
 Shape = tuple[int, int, bool]
@@ -21,90 +21,49 @@ LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
 LOAD_BYTES, WARP = 16, 32
 
 ONE_TOKEN = {  # a group's outputs, its warps, and the groups of a program
-    (4096, 1024, False): (8, 2, 8),
-    (1024, 2048, False): (2, 4, 1),
-    (3072, 1024, True): (2, 1, 8),
-    (1024, 3072, False): (2, 4, 4),
-    (2048, 1024, False): (8, 4, 2),
-    (4096, 2048, False): (8, 4, 1),
-    (2048, 2048, False): (16, 8, 2),
-    (6144, 2048, True): (8, 8, 1),
-    (2048, 6144, False): (4, 8, 2),
-    (768, 768, False): (1, 1, 4),
-    (2304, 768, False): (4, 1, 8),
-    (3072, 768, False): (8, 4, 1),
-    (1024, 768, False): (2, 2, 4),
-    (768, 3072, False): (4, 4, 1),
-    (1024, 1024, False): (4, 4, 1),
-    (3072, 1024, False): (8, 4, 1),
-    (1024, 4096, False): (8, 8, 1),
-    (3072, 3072, False): (4, 4, 2),
-    (8192, 3072, False): (4, 4, 2),
-    (9216, 3072, False): (4, 4, 2),
-    (3072, 8192, False): (1, 8, 1),
-    (960, 576, False): (4, 1, 4),
-    (576, 576, False): (2, 1, 4),
-    (1536, 576, True): (1, 1, 4),
-    (576, 1536, False): (4, 2, 1),
-    (49152, 576, False): (4, 1, 8),
-}
+    (4096, 1024, False): (8, 2, 8),     (1024, 2048, False): (2, 4, 1),     (3072, 1024, True): (2, 1, 8),
+    (1024, 3072, False): (2, 4, 4),     (2048, 1024, False): (8, 4, 2),     (4096, 2048, False): (8, 4, 1),
+    (2048, 2048, False): (16, 8, 2),    (6144, 2048, True): (8, 8, 1),      (2048, 6144, False): (4, 8, 2),
+    (768, 768, False): (1, 1, 4),       (2304, 768, False): (4, 1, 8),      (3072, 768, False): (8, 4, 1),
+    (1024, 768, False): (2, 2, 4),      (768, 3072, False): (4, 4, 1),      (1024, 1024, False): (4, 4, 1),
+    (3072, 1024, False): (8, 4, 1),     (1024, 4096, False): (8, 8, 1),     (3072, 3072, False): (4, 4, 2),
+    (8192, 3072, False): (4, 4, 2),     (9216, 3072, False): (4, 4, 2),     (3072, 8192, False): (1, 8, 1),
+    (960, 576, False): (4, 1, 4),       (576, 576, False): (2, 1, 4),       (1536, 576, True): (1, 1, 4),
+    (576, 1536, False): (4, 2, 1),      (49152, 576, False): (4, 1, 8),
+}  # fmt: skip
 ONE_TOKEN_INT8 = ONE_TOKEN | {
-    (4096, 1024, False): (8, 1, 4),
-    (1024, 2048, False): (2, 4, 2),
-    (3072, 1024, True): (8, 4, 1),
-    (1024, 3072, False): (1, 4, 4),
-    (2048, 1024, False): (16, 4, 2),
-    (4096, 2048, False): (16, 8, 1),
-    (2048, 2048, False): (4, 2, 8),
-    (6144, 2048, True): (8, 8, 2),
-    (2048, 6144, False): (8, 8, 1),
-}
+    (4096, 1024, False): (8, 1, 4),     (1024, 2048, False): (2, 4, 2),     (3072, 1024, True): (8, 4, 1),
+    (1024, 3072, False): (1, 4, 4),     (2048, 1024, False): (16, 4, 2),    (4096, 2048, False): (16, 8, 1),
+    (2048, 2048, False): (4, 2, 8),     (6144, 2048, True): (8, 8, 2),      (2048, 6144, False): (8, 8, 1),
+}  # fmt: skip
 TWO_TOKENS = {
-    (4096, 1024, False): (16, 4, 2),
-    (1024, 2048, False): (8, 4, 2),
-    (3072, 1024, True): (8, 4, 1),
-    (1024, 3072, False): (2, 4, 2),
-    (2048, 1024, False): (4, 4, 2),
-    (4096, 2048, False): (8, 4, 1),
-    (2048, 2048, False): (8, 4, 2),
-    (6144, 2048, True): (2, 4, 1),
-    (2048, 6144, False): (2, 8, 1),
-    (1024, 1024, False): (8, 2, 1),
-    (3072, 1024, False): (16, 4, 2),
-    (1024, 6144, False): (4, 8, 1),
-}
+    (4096, 1024, False): (16, 4, 2),    (1024, 2048, False): (8, 4, 2),     (3072, 1024, True): (8, 4, 1),
+    (1024, 3072, False): (2, 4, 2),     (2048, 1024, False): (4, 4, 2),     (4096, 2048, False): (8, 4, 1),
+    (2048, 2048, False): (8, 4, 2),     (6144, 2048, True): (2, 4, 1),      (2048, 6144, False): (2, 8, 1),
+    (1024, 1024, False): (8, 2, 1),     (3072, 1024, False): (16, 4, 2),    (1024, 6144, False): (4, 8, 1),
+}  # fmt: skip
 TWO_TOKENS_INT8 = TWO_TOKENS | {
-    (4096, 1024, False): (16, 4, 2),
-    (1024, 2048, False): (4, 8, 1),
-    (3072, 1024, True): (2, 2, 4),
+    (4096, 1024, False): (16, 4, 2),    (1024, 2048, False): (4, 8, 1),     (3072, 1024, True): (2, 2, 4),
     (1024, 3072, False): (4, 8, 1),
-}
+}  # fmt: skip
 BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, and whether the norm goes first
     8: {
-        (4096, 1024, False): (8, 32, 128, 4, True, True),
-        (1024, 3072, False): (8, 8, 64, 8, True, False),
-        (4096, 2048, False): (8, 32, 128, 4, False, False),
-        (6144, 2048, True): (8, 16, 128, 4, False, True),
+        (4096, 1024, False): (8, 32, 128, 4, True, True),       (1024, 3072, False): (8, 8, 64, 8, True, False),
+        (4096, 2048, False): (8, 32, 128, 4, False, False),     (6144, 2048, True): (8, 16, 128, 4, False, True),
         (2048, 6144, False): (8, 16, 128, 4, False, False),
     },
     16: {
-        (4096, 1024, False): (8, 32, 128, 4, True, True),
-        (3072, 1024, True): (16, 32, 64, 4, False, False),
-        (4096, 2048, False): (16, 16, 128, 4, False, True),
-        (2048, 2048, False): (8, 16, 128, 4, True, False),
-        (6144, 2048, True): (16, 32, 64, 4, False, False),
-        (2048, 6144, False): (16, 8, 128, 4, False, False),
+        (4096, 1024, False): (8, 32, 128, 4, True, True),       (3072, 1024, True): (16, 32, 64, 4, False, False),
+        (4096, 2048, False): (16, 16, 128, 4, False, True),     (2048, 2048, False): (8, 16, 128, 4, True, False),
+        (6144, 2048, True): (16, 32, 64, 4, False, False),      (2048, 6144, False): (16, 8, 128, 4, False, False),
     },
     32: {
-        (4096, 1024, False): (16, 32, 128, 4, True, True),
-        (1024, 2048, False): (16, 8, 128, 4, True, False),
-        (3072, 1024, True): (32, 16, 64, 4, False, False),
-        (1024, 3072, False): (16, 8, 128, 4, False, False),
-        (4096, 2048, False): (32, 32, 64, 4, False, True),
-        (2048, 2048, False): (32, 8, 128, 4, False, False),
+        (4096, 1024, False): (16, 32, 128, 4, True, True),      (1024, 2048, False): (16, 8, 128, 4, True, False),
+        (3072, 1024, True): (32, 16, 64, 4, False, False),      (1024, 3072, False): (16, 8, 128, 4, False, False),
+        (4096, 2048, False): (32, 32, 64, 4, False, True),      (2048, 2048, False): (32, 8, 128, 4, False, False),
         (2048, 6144, False): (32, 8, 128, 4, False, False),
     },
-}
+}  # fmt: skip
 
 
 @dataclass(frozen=True)

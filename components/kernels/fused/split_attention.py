@@ -7,25 +7,11 @@ The shares follow the row's length, which is read on the device. `partial` is `[
 import triton
 import triton.language as tl
 
-from .attention_parts import (
-    BATCH_ARGUMENTS,
-    HIDDEN,
-    load_pairs,
-    load_past,
-    load_sink,
-    locate_head,
-    mix,
-    own_part,
-    paged,
-    past_of,
-    rope_factors,
-    rope_start_of,
-    rotated,
-)
+from . import attention_parts as shared
 from .ordering import keep_above, release_next, wait_for_inputs
 
 
-@triton.jit(do_not_specialize=BATCH_ARGUMENTS)
+@triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def attend_part(
     qkv, query_gain, frequencies, keys, values, partial, sums,
     slots, starts, counts, rope_starts, block_table, capacity, window, sliding, scale, eps,
@@ -37,32 +23,32 @@ def attend_part(
     part, kv_head, row = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     d, g, t = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, BLOCK_G)[:, None], tl.arange(0, BLOCK_T)
     position = tl.where(tl.load(counts + row) > 0, tl.load(starts + row), 0).to(tl.int32)
-    seen, past = past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, sliding)
+    seen, past = shared.past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, sliding)
     share = tl.cdiv(seen, PARTS * BLOCK_T) * BLOCK_T
     begin, end = part * share, tl.minimum((part + 1) * share, seen)
-    first, blocks = locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
+    first, blocks = shared.locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
     keys, values = keys + first * D, values + first * D
-    first_keys, first_values = load_past(keys, values, blocks, begin + t[:, None], end, past, d, D)
-    own, partner = rope_factors(rope_start_of(position, rope_starts, row), frequencies, query_gain, d, D)
+    first_keys, first_values = shared.load_past(keys, values, blocks, begin + t[:, None], end, past, d, D)
+    own, partner = shared.rope_factors(shared.rope_start_of(position, rope_starts, row), frequencies, query_gain, d, D)
     wait_for_inputs(PDL)
 
     head, real = kv_head * GROUP + g, (g < GROUP) & (d < D)
-    pairs = load_pairs(qkv + (row * (HEADS + 2 * KV_HEADS) + head) * D, real, d, D)
+    pairs = shared.load_pairs(qkv + (row * (HEADS + 2 * KV_HEADS) + head) * D, real, d, D)
     keep_above()
-    query = (rotated(pairs, own, partner, eps, D, query_gain is not None) * scale).to(first_keys.dtype)
-    best = tl.full((BLOCK_G, 1), HIDDEN, tl.float32)
+    query = (shared.rotated(pairs, own, partner, eps, D, query_gain is not None) * scale).to(first_keys.dtype)
+    best = tl.full((BLOCK_G, 1), shared.HIDDEN, tl.float32)
     total, mixed = tl.zeros((BLOCK_G, 1), tl.float32), tl.zeros((BLOCK_G, BLOCK_D), tl.float32)
-    best, total, mixed = mix(query, first_keys, first_values, begin + t[None, :] < end, best, total, mixed)
+    best, total, mixed = shared.mix(query, first_keys, first_values, begin + t[None, :] < end, best, total, mixed)
     for block in range(begin + BLOCK_T, end, BLOCK_T):
-        past_keys, past_values = load_past(keys, values, blocks, block + t[:, None], end, past, d, D)
-        best, total, mixed = mix(query, past_keys, past_values, block + t[None, :] < end, best, total, mixed)
+        past_keys, past_values = shared.load_past(keys, values, blocks, block + t[:, None], end, past, d, D)
+        best, total, mixed = shared.mix(query, past_keys, past_values, block + t[None, :] < end, best, total, mixed)
     tl.store(partial + ((row * HEADS + head) * PARTS + part) * D + d, mixed, real)
     sums += (row * HEADS + head) * 2 * PARTS + part
     tl.store(sums, best, g < GROUP)
     tl.store(sums + PARTS, total, g < GROUP)
 
 
-@triton.jit(do_not_specialize=BATCH_ARGUMENTS)
+@triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def merge_parts(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out, partial, sums,
     slots, starts, counts, rope_starts, block_table, capacity, window, scale, eps,
@@ -76,17 +62,20 @@ def merge_parts(
     d, part = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, PARTS)[:, None]
     real = tl.load(counts + row) > 0
     position = tl.where(real, tl.load(starts + row), 0).to(tl.int32)
-    first, blocks = locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
-    place = (first + paged(position % capacity, real, blocks)) * D + d
+    first, blocks = shared.locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
+    place = (first + shared.paged(position % capacity, real, blocks)) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
-    query, key = load_pairs(qkv + head * D, d < D, d, D), load_pairs(qkv + (HEADS + kv_head) * D, d < D, d, D)
-    turned = rope_start_of(position, rope_starts, row)
-    own, partner = rope_factors(turned, frequencies, query_gain, d, D)
-    query = rotated(query, own, partner, eps, D, query_gain is not None) * scale
-    own, partner = rope_factors(turned, frequencies, key_gain, d, D)
-    key = rotated(key, own, partner, eps, D, key_gain is not None).to(value.dtype)
-    own_score, own_value = own_part(query, key, value, load_sink(sink, kv_head, d, KV_HEADS, D))
+    query, key = (
+        shared.load_pairs(qkv + head * D, d < D, d, D),
+        shared.load_pairs(qkv + (HEADS + kv_head) * D, d < D, d, D),
+    )
+    turned = shared.rope_start_of(position, rope_starts, row)
+    own, partner = shared.rope_factors(turned, frequencies, query_gain, d, D)
+    query = shared.rotated(query, own, partner, eps, D, query_gain is not None) * scale
+    own, partner = shared.rope_factors(turned, frequencies, key_gain, d, D)
+    key = shared.rotated(key, own, partner, eps, D, key_gain is not None).to(value.dtype)
+    own_score, own_value = shared.own_part(query, key, value, shared.load_sink(sink, kv_head, d, KV_HEADS, D))
     wait_for_inputs(PDL)
 
     sums += (row * HEADS + head) * 2 * PARTS + part

@@ -6,21 +6,11 @@
 import triton
 import triton.language as tl
 
+from . import sampling_parts as shared
 from .ordering import wait_for_inputs
-from .sampling_parts import (
-    DRAW_ARGUMENTS,
-    INFINITY,
-    commit,
-    gumbel_noise,
-    is_end,
-    note_drawn,
-    penalty_of,
-    ranks_of,
-    top_set_floor,
-)
 
 
-@triton.jit(do_not_specialize=DRAW_ARGUMENTS)
+@triton.jit(do_not_specialize=shared.DRAW_ARGUMENTS)
 def score_block(
     logits, work, slots, frames, min_frames, noise_keys, temperatures, penalties, penalty_windows, tally,
     end_ids, codebook, open_ids, HISTORY: tl.constexpr, ENDS: tl.constexpr, VOCABULARY: tl.constexpr,
@@ -29,17 +19,17 @@ def score_block(
     row, ids = tl.program_id(1), tl.program_id(0) * BLOCK_V + tl.arange(0, BLOCK_V)
     slot = tl.load(slots + row)
     frame = tl.load(frames + slot)
-    jitter = tl.load(temperatures + slot) * gumbel_noise(tl.load(noise_keys + slot), frame, codebook, ids)
-    barred = tl.where(is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
+    jitter = tl.load(temperatures + slot) * shared.gumbel_noise(tl.load(noise_keys + slot), frame, codebook, ids)
+    barred = tl.where(shared.is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
     if tally is not None:
-        penalty = penalty_of(ids, slot, frame, penalties, penalty_windows, tally, VOCABULARY, HISTORY)
+        penalty = shared.penalty_of(ids, slot, frame, penalties, penalty_windows, tally, VOCABULARY, HISTORY)
     wait_for_inputs(PDL)
 
     scores = tl.load(logits + row * VOCABULARY + ids, ids < VOCABULARY, other=0.0)
-    sound = scores < INFINITY
+    sound = scores < shared.INFINITY
     if tally is not None:
         scores = tl.where(scores < 0, scores * penalty, scores / penalty)
-    scores = tl.where(sound, tl.where(barred, -INFINITY, scores), INFINITY)
+    scores = tl.where(sound, tl.where(barred, -shared.INFINITY, scores), shared.INFINITY)
     work += row * 2 * VOCABULARY + ids
     tl.store(work, scores, ids < VOCABULARY)
     tl.store(work + VOCABULARY, scores + jitter, ids < VOCABULARY)
@@ -50,15 +40,17 @@ def _count_from(lowest, work, VOCABULARY: tl.constexpr, BLOCK_V: tl.constexpr):
     counts = tl.zeros((BLOCK_V,), tl.int32)
     for block in range(0, VOCABULARY, BLOCK_V):
         ids = block + tl.arange(0, BLOCK_V)
-        counts += (ranks_of(tl.load(work + ids, ids < VOCABULARY, other=-INFINITY)) >= lowest).to(tl.int32)
+        counts += (shared.ranks_of(tl.load(work + ids, ids < VOCABULARY, other=-shared.INFINITY)) >= lowest).to(
+            tl.int32
+        )
     return tl.sum(counts)
 
 
 @triton.jit
 def _top_k_floor(top_k, maxima, work, VOCABULARY: tl.constexpr, BLOCK_V: tl.constexpr):
     """The top k of the lanes' `maxima` bound the floor from below, and are most often the top k themselves."""
-    ranks = ranks_of(maxima)
-    low, high = top_set_floor(ranks, tl.full((BLOCK_V,), 1, tl.int32), top_k), tl.max(ranks)
+    ranks = shared.ranks_of(maxima)
+    low, high = shared.top_set_floor(ranks, tl.full((BLOCK_V,), 1, tl.int32), top_k), tl.max(ranks)
     held = _count_from(low, work, VOCABULARY, BLOCK_V)
     while (held != top_k) & (low < high):
         middle = high - ((high - low) >> 1)
@@ -70,20 +62,20 @@ def _top_k_floor(top_k, maxima, work, VOCABULARY: tl.constexpr, BLOCK_V: tl.cons
 @triton.jit
 def _draw_from(lowest, peak, temperature, work, VOCABULARY: tl.constexpr, BLOCK_V: tl.constexpr):
     """The draw among the scores that rank `lowest` or higher, and their weight relative to the `peak` score's."""
-    best, winners = tl.full((BLOCK_V,), -INFINITY, tl.float32), tl.zeros((BLOCK_V,), tl.int32)
+    best, winners = tl.full((BLOCK_V,), -shared.INFINITY, tl.float32), tl.zeros((BLOCK_V,), tl.int32)
     weights, sharpness = tl.zeros((BLOCK_V,), tl.float32), 1 / tl.maximum(temperature, 1e-20)
     for block in range(0, VOCABULARY, BLOCK_V):
         ids = block + tl.arange(0, BLOCK_V)
-        scores = tl.load(work + ids, ids < VOCABULARY, other=-INFINITY)
-        noisy = tl.load(work + VOCABULARY + ids, ids < VOCABULARY, other=-INFINITY)
-        kept = ranks_of(scores) >= lowest
+        scores = tl.load(work + ids, ids < VOCABULARY, other=-shared.INFINITY)
+        noisy = tl.load(work + VOCABULARY + ids, ids < VOCABULARY, other=-shared.INFINITY)
+        kept = shared.ranks_of(scores) >= lowest
         weights += tl.where(kept, tl.exp((scores - peak) * sharpness), 0.0)
         better = kept & (noisy > best)
         best, winners = tl.where(better, noisy, best), tl.where(better, ids, winners)
     return tl.min(tl.where(best == tl.max(best), winners, VOCABULARY)), tl.sum(weights)
 
 
-@triton.jit(do_not_specialize=DRAW_ARGUMENTS)
+@triton.jit(do_not_specialize=shared.DRAW_ARGUMENTS)
 def draw_scored(
     work, table, out, out_row_stride, out_branch_stride, slots, codes, halts, frames,
     temperatures, top_ks, top_ps, penalty_windows, tally, history, end_ids, HISTORY: tl.constexpr,
@@ -99,13 +91,13 @@ def draw_scored(
     wait_for_inputs(PDL)
 
     work += row * 2 * VOCABULARY
-    maxima, leaders = tl.full((BLOCK_V,), -INFINITY, tl.float32), tl.zeros((BLOCK_V,), tl.int32)
+    maxima, leaders = tl.full((BLOCK_V,), -shared.INFINITY, tl.float32), tl.zeros((BLOCK_V,), tl.int32)
     for block in range(0, VOCABULARY, BLOCK_V):
         ids = block + tl.arange(0, BLOCK_V)
-        scores = tl.load(work + ids, ids < VOCABULARY, other=-INFINITY)
+        scores = tl.load(work + ids, ids < VOCABULARY, other=-shared.INFINITY)
         maxima, leaders = tl.maximum(maxima, scores), tl.where(scores > maxima, ids, leaders)
     peak = tl.max(maxima)
-    code, broken = tl.min(tl.where(maxima == peak, leaders, VOCABULARY)), tl.abs(peak) == INFINITY
+    code, broken = tl.min(tl.where(maxima == peak, leaders, VOCABULARY)), tl.abs(peak) == shared.INFINITY
     if (temperature > 0) & ~broken:
         lowest = tl.full((), 0, tl.uint32)
         if (top_k > 0) & (top_k < VOCABULARY):
@@ -113,13 +105,13 @@ def draw_scored(
         code, total = _draw_from(lowest, peak, temperature, work, VOCABULARY, BLOCK_V)
         in_doubt = top_p < 1
         while in_doubt:
-            above = ranks_of(tl.load(work + code)) + 1
+            above = shared.ranks_of(tl.load(work + code)) + 1
             likelier, weight = _draw_from(above, peak, temperature, work, VOCABULARY, BLOCK_V)
             in_doubt = weight >= top_p * total
             code = tl.where(in_doubt, likelier, code)
-    commit(
-        code, broken, is_end(code, end_ids, ENDS), running, slot, codes, halts,
+    shared.commit(
+        code, broken, shared.is_end(code, end_ids, ENDS), running, slot, codes, halts,
         table, out + row * out_row_stride, out_branch_stride, WIDTH, COPIES, ADDS, BLOCK_W,
     )  # fmt: skip
     if tally is not None:
-        note_drawn(code, running, frame, slot, penalty_windows, tally, history, VOCABULARY, HISTORY)
+        shared.note_drawn(code, running, frame, slot, penalty_windows, tally, history, VOCABULARY, HISTORY)

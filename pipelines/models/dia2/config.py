@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from ....components.layers.config import DecoderConfig, LayerNames, attention_sizes
-from ....components.loading.config import RawConfig
+from ....components.loading.checkpoint import RawConfig
 from ....components.loading.weights import Shapes
 
 BACKBONE, DEPTH = "transformer", "depformer"
@@ -98,9 +98,7 @@ def _stack(model: RawConfig, sizes: RawConfig, prefix: str, rope: bool) -> Decod
         mlp=sizes.size("n_hidden"),
         eps=model.number("normalization_layer_epsilon"),
         frequencies=tuple((rope / timescales).tolist()),
-        attention_biases="",
         head_norms=True,
-        layer_scales=False,
         windows=(None,) * layers,
         scale=1.0,
         names=NAMES,

@@ -6,23 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ....components.cache.storage import CacheShape
 from ....components.codecs.base import CodecSpec
 from ....components.codecs.mimi import PUBLISHED_MIMI, Mimi
 from ....components.errors import InputError
-from ....components.graph.placement import Placement
-from ....components.loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, is_file_name
-from ....components.loading.config import RawConfig
-from ....components.loading.json_tokenizer import JSON_TOKENIZER_FILES
-from ....components.loading.weights import FileWeights, Shapes, WeightReader, WeightSource
+from ....components.loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, RawConfig, is_file_name
+from ....components.loading.tokenizer import JSON_TOKENIZER_FILES
+from ....components.loading.weights import FileWeights, Shapes, WeightReader
 from ....components.sampling.samplers import SamplingValues
-from ....components.sampling.state import Guidance
-from ...engine.pieces import piece_bounds, piece_seed
-from ...engine.sequence import Limit, Sequence
-from ...engine.setup import Setup
-from ...model import AudioModel, Plan, Pretrained
+from ...engine.sequence import Sequence, piece_bounds, piece_seed
+from ...model import AudioModel, Plan, Pretrained, Setup
 from ...network import Network
 from ...request import refuse_beside_demo
 from .config import Dia2Config
@@ -30,8 +22,7 @@ from .network import read_network
 from .piece import Piece, closing_steps, first_free_step
 from .prefix import ClipEncoder, Prefix, prefix_of, read_clips
 from .request import DialogueRequest
-from .script import AnyTokenizer, Entry, parse_script, split_script
-from .tokenizer import SPEAKER_TAGS, DummyWordTokenizer, WordTokenizer
+from .script import SPEAKER_TAGS, AnyTokenizer, DummyWordTokenizer, WordTokenizer, parse_script, split_script
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +33,7 @@ PREFIX_KEYS = ("prefix_audio_1", "prefix_words_1", "prefix_audio_2", "prefix_wor
 
 class Dia2(Pretrained, AudioModel):
     default_checkpoint = "nari-labs/Dia2-2B"
+    unused_tensors = ""  # the original skips any
     request_type = DialogueRequest
     codec_type = Mimi
     max_branches = 2
@@ -56,24 +48,14 @@ class Dia2(Pretrained, AudioModel):
     def configure(self, raw: RawConfig) -> Shapes:
         self.config = Dia2Config(raw)
         self.codebooks = self.config.codebooks
+        self.cache_sizes = self.config.backbone.cache_sizes
         return self.config.shapes()
 
     def find_weights(self) -> list[Path]:
-        manifest = self.origin.find(CONFIG, optional=[ASSETS]) / ASSETS
-        if manifest.is_file():
-            self._assets = RawConfig.read(manifest)
+        self._assets = RawConfig.read_optional(self.origin.find(CONFIG, optional=[ASSETS]), ASSETS)
         if not is_file_name(name := self._assets.get("weights", WEIGHTS)):
             raise self._assets.fault("weights", "the name of a file beside it")
         return [self.origin.find(name, CONFIG, optional=[ASSETS]) / name]
-
-    def open_weights(self, shapes: Shapes) -> WeightSource:
-        source = FileWeights(self.weight_files, shapes, unused="")
-        if source.unused:  # the original skips them too
-            log.warning(
-                "%s has %d tensor(s) with no place in the model, such as %s. They are ignored.",
-                *(self.checkpoint, len(source.unused), source.unused[0]),
-            )
-        return source
 
     def open_files(self, folder: Path | None) -> None:
         self.tokenizer: AnyTokenizer = DummyWordTokenizer(self.config.text_vocabulary)
@@ -81,15 +63,15 @@ class Dia2(Pretrained, AudioModel):
             name = self.checkpoint if self.origin.local_folder else self._assets.get("tokenizer", self.checkpoint)
             origin = self.origin if name == self.checkpoint else Checkpoint("model.checkpoint", name)
             self.tokenizer = WordTokenizer(origin.find(*JSON_TOKENIZER_FILES), self.config.text_vocabulary)
+        if isinstance(self.source, FileWeights) and (unused := self.source.unused):
+            message = "%s has %d tensor(s) with no place in the model, such as %s. They are ignored."
+            log.warning(message, self.checkpoint, len(unused), unused[0])
         mimi = Checkpoint("codec.checkpoint", self._assets.get("mimi", PUBLISHED_MIMI))
         self.codec = CodecSpec(self.codebooks, self.config.codes, mimi, random=folder is None, encodes=True)
         self._encode = ClipEncoder()
 
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        return self.config.backbone.cache_shape(device, dtype)
-
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
-        return read_network(self.config, reader, placement)
+    def load(self, reader: WeightReader) -> Network:
+        return read_network(self.config, reader)
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("text") is not None:
@@ -119,7 +101,8 @@ class Dia2(Pretrained, AudioModel):
 
         def sequences(prefix: Prefix) -> Iterator[Sequence]:
             for index, (script, bounds) in enumerate(zip(scripts, piece_bounds(request, lengths), strict=True)):
-                sequence = self._sequence(request, index, prefix, script, sampling, *bounds)
+                piece = Piece(config, self.tokenizer.bos, prefix, script, request.include_prefix and index == 0)
+                sequence = piece.sequence(request, sampling, piece_seed(request, index), *bounds)
                 sequence.is_last, sequence.is_paced = index == len(scripts) - 1, len(scripts) == 1
                 sequence.stop_within_cache(setup.cache, "speech")
                 yield sequence
@@ -136,26 +119,3 @@ class Dia2(Pretrained, AudioModel):
 
         kept = first_free_step(prefix_frames) if request.include_prefix else 0
         return Plan(start, len(scripts), sum(lengths) if len(scripts) > 1 else None, kept_frames=kept)
-
-    def _sequence(
-        self,
-        request: DialogueRequest,
-        index: int,
-        prefix: Prefix,
-        script: list[Entry],
-        sampling: Mapping[str, SamplingValues],
-        fewest: int,
-        most: int,
-    ) -> Sequence:
-        keeps_prefix = request.include_prefix and index == 0
-        piece = Piece(self.config, self.tokenizer.bos, prefix, script, keeps_prefix, request.branches)
-        guidance = Guidance([request.guidance_scale - 1], request.guidance_filter_k if request.branches > 1 else 0)
-        bounds = fewest + piece.kept_frames, Limit(most + piece.kept_frames)
-        sequence = Sequence(piece.prompt, sampling, piece_seed(request, index), *bounds, guidance, piece.pattern, piece)
-        frames = self.config.context - piece.first_step - piece.pattern.delay
-        warning = (
-            f"The speech was cut after {frames} frames, at the end of the model's context. The timestamps show "
-            "how far it got: split the script there, or shorten its voice prefixes."
-        )
-        sequence.stop_at(frames, "budget", warning)
-        return sequence

@@ -7,9 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ....components.graph.placement import Placement
-from ....components.kernels.base import Kernels
-from ....components.kernels.operands import Linear, bytes_of, tensors_of
+from ....components.kernels.base import Kernels, Linear, tensors_of
 from ....components.layers.embedding import SummedEmbedding
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch, RowState
@@ -89,7 +87,7 @@ class DialogueNetwork(Network):
         return ops.project(vectors.flatten(2), embedding.projection, out=to, accumulate=True)
 
 
-def read_network(config: Dia2Config, reader: WeightReader, placement: Placement) -> DialogueNetwork:
+def read_network(config: Dia2Config, reader: WeightReader) -> DialogueNetwork:
     first = config.depth_sets[config.schedule[0]].load(reader)
     stacks = {
         n: first if n == config.schedule[0] else stack.with_own_attention(first, reader)
@@ -110,8 +108,7 @@ def read_network(config: Dia2Config, reader: WeightReader, placement: Placement)
         "text": _read_text_embedding(reader, BACKBONE),
         "depth_text": _read_text_embedding(reader, DEPTH) if config.depth_reads_text else None,
     }
-    placement.keep(bytes_of(list(resident.values())))
-    return DialogueNetwork(backbone=config.backbone.load(reader, placement), config=config, **resident)
+    return DialogueNetwork(backbone=config.backbone.load(reader, list(resident.values())), config=config, **resident)
 
 
 def _read_text_embedding(reader: WeightReader, stack: str) -> TextEmbedding:

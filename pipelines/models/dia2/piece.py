@@ -3,13 +3,17 @@
 The model works in delayed time: at step `t`, codebook `c` reads its code of frame `t - delay[c]`.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from ....components.sampling.state import Guidance
 from ...engine.patterns import Delayed, delay_frames
-from ...engine.sequence import Hooks, Prompt, Sequence
+from ...engine.sequence import Hooks, Limit, Prompt, Sampling, Sequence
 from . import machine
 from .config import TEXT_STREAMS, Dia2Config
 from .prefix import Prefix
+from .request import DialogueRequest
 from .script import Entry
 
 
@@ -24,36 +28,48 @@ def first_free_step(prefix_frames: int) -> int:
 
 
 class Piece(Hooks):
-    def __init__(
-        self, config: Dia2Config, bos: int, prefix: Prefix, script: list[Entry], keeps_prefix: bool, branches: int
-    ) -> None:
+    def __init__(self, config: Dia2Config, bos: int, prefix: Prefix, script: list[Entry], keeps_prefix: bool) -> None:
         frames = len(prefix.codes)
-        self.first_step = first_free_step(frames)
+        self._first_step = first_free_step(frames)
         self._config = config
         self._entries = [*prefix.entries, *script]
-        self._first_frame = 0 if keeps_prefix else self.first_step  # of the output
+        self._first_frame = 0 if keeps_prefix else self._first_step  # of the output
         self._first_heard = 0 if keeps_prefix else len(prefix.entries)
         self._taken = 0  # entries
         self._words: list[tuple[str, int]] = []  # not yet handed to the sequence
-        self.kept_frames = self.first_step - self._first_frame
 
-        codes = delay_frames(prefix.codes, config.delays, self.first_step + 1, config.audio_bos)
-        self.pattern = Delayed(config.delays, codes[self._first_frame :])
+        codes = delay_frames(prefix.codes, config.delays, self._first_step + 1, config.audio_bos)
+        self._pattern = Delayed(config.delays, codes[self._first_frame :])
         tables, states = machine.tables_of(self._entries, config), [machine.first_state(config, bos)[:, None]]
         slot, lookups = np.zeros(1, np.int64), (tables.entries[None], tables.tokens[None])
         for step in range(frames):
             states.append(machine.advance(np, states[-1], slot, *lookups, step in prefix.word_steps, config, True))
             self._note_entry(int(states[-1][machine.ENTRY, 0]), step)
         actions = np.zeros((frames + 1, 1), np.int64)
-        ids = np.concatenate([codes[[*range(frames), self.first_step]], actions, np.concatenate(states, 1).T], 1)
+        ids = np.concatenate([codes[[*range(frames), self._first_step]], actions, np.concatenate(states, 1).T], 1)
         unguided = ids.copy()
         unguided[:, -TEXT_STREAMS:] = config.zero, config.pad
-        self.prompt = Prompt([ids, unguided][:branches], rope_offset=self.first_step - frames, extra=tables)
+        self._prompt = Prompt([ids, unguided], rope_offset=self._first_step - frames, extra=tables)
+
+    def sequence(self, request: DialogueRequest, sampling: Sampling, seed: int, fewest: int, most: int) -> Sequence:
+        prompt, kept = (
+            replace(self._prompt, ids=self._prompt.ids[: request.branches]),
+            self._first_step - self._first_frame,
+        )
+        guidance = Guidance([request.guidance_scale - 1], request.guidance_filter_k if request.branches > 1 else 0)
+        sequence = Sequence(prompt, sampling, seed, fewest + kept, Limit(most + kept), guidance, self._pattern, self)
+        frames = self._config.context - self._first_step - self._pattern.delay
+        warning = (
+            f"The speech was cut after {frames} frames, at the end of the model's context. The timestamps show "
+            "how far it got: split the script there, or shorten its voice prefixes."
+        )
+        sequence.stop_at(frames, "budget", warning)
+        return sequence
 
     def after_step(self, sequence: Sequence, outputs: np.ndarray) -> None:
-        if self._note_entry(int(outputs[machine.ENTRY - machine.FIELDS]), self.first_step + sequence.steps - 1):
+        if self._note_entry(int(outputs[machine.ENTRY - machine.FIELDS]), self._first_step + sequence.steps - 1):
             # The device is at most two steps ahead, and the closing steps are more.
-            frames = sequence.steps - 1 + closing_steps(self._config) - self.pattern.delay
+            frames = sequence.steps - 1 + closing_steps(self._config) - self._pattern.delay
             sequence.stop_at(max(frames, sequence.min_frames), "end", None)
         sequence.words += self._words
         self._words.clear()

@@ -13,10 +13,9 @@ from ....components.codecs.base import Codec
 from ....components.errors import CheckpointUnavailableError, InputError
 from ....components.runtime.memory import free_unused_memory
 from ....components.text.word_timings import TimedWord, read_word_timings
-from ...engine.setup import Setup
+from ...model import Setup
 from .request import DialogueRequest
-from .script import AnyTokenizer, Entry
-from .tokenizer import SPEAKER_TAGS
+from .script import SPEAKER_TAGS, AnyTokenizer, Entry
 
 LONGEST_SECONDS = 60
 FIRST_SPEAKER_DELAY = 3  # steps by which the original holds back the first speaker's words

@@ -4,16 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from ....components.codecs.streaming import Output
 from ....components.runtime.streams import CudaStream
 
 UNFINISHED = "\ufffd"  # what a character's first bytes decode to
 MOST_HELD = 16  # tokens; no character takes as many, so by then the bytes are simply invalid
 
 
-class Detokenizer:
-    """An `Output` for text. A token's text depends on the one before, and a character may take several."""
-
-    chunk_frames, bytes_per_frame = 1, 0.0
+class Detokenizer(Output):
+    """A token's text depends on the one before, and a character may take several."""
 
     def __init__(self, decode: Callable[[Sequence[int]], str], stream: CudaStream) -> None:
         self._decode = decode
@@ -31,9 +30,6 @@ class Detokenizer:
     def collect(self) -> dict[int, str]:
         texts, self._texts = self._texts, {}
         return texts
-
-    def release(self) -> None:
-        self._context, self._held, self._texts = {}, {}, {}
 
     def _extend(self, slot: int, ids: list[int]) -> str:
         context, held = self._context[slot], self._held[slot]

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ....components.cache.options import Cache
+from ....components.cache.kv_cache import Cache
+from ....components.codecs.streaming import Output
 from ....components.errors import CheckpointError, InputError, brief
 from ....components.graph.placement import Placement
 from ....components.kernels.base import Kernels
 from ....components.runtime.streams import CudaStream
+from ....components.sampling.noise import Vocabulary
 from ....components.sampling.samplers import SamplingValues
-from ...engine.output import Output
+from ....components.validation import validate
 from ...engine.sequence import UNBOUNDED, Limit, Prompt, Sequence
-from ...engine.setup import Setup
-from ...model import Model, Plan
+from ...model import Model, Plan, Setup
 from .detokenizer import Detokenizer
 from .request import TextRequest
 
@@ -65,6 +66,7 @@ class LanguageModel(Model):
         return Plan(lambda: iter([sequence]))
 
     def _ids_of(self, request: TextRequest, cache: Cache) -> np.ndarray:
+        validate(f"{type(self).__name__}.vocabulary", getattr(self, "vocabulary", None), Vocabulary)
         cache.check_could_fit("The text", request.text)
         ids = np.array(self.encode(request.text, request.chat), dtype=np.int64)
         if not len(ids):

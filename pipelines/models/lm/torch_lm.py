@@ -10,13 +10,14 @@ from typing import Any
 import torch
 
 from ....components.cache.attention import attend_heads
-from ....components.cache.storage import CacheShape, KVCache, LayerCache
+from ....components.cache.kv_cache import CacheShape, KVCache, LayerCache
 from ....components.errors import InputError
 from ....components.graph.placement import Placement, StreamedLayer, load_layers
 from ....components.graph.step import Segment
 from ....components.kernels.base import Kernels
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
+from ....components.sampling.noise import Vocabulary
 from ....components.validation import Positive, validate
 from ...network import Head, Network
 from .model import LanguageModel
@@ -38,14 +39,14 @@ class TorchLM(LanguageModel):
     def fingerprint(self) -> str:
         return self.record_name()
 
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
-        for key in ("kv_heads", "head_dim"):
-            validate(f"{type(self).__name__}.{key}", getattr(self, key, None), Positive)
+    def load(self, reader: WeightReader) -> Network:
+        for key, kind in (("vocabulary", Vocabulary), ("kv_heads", Positive), ("head_dim", Positive)):
+            validate(f"{type(self).__name__}.{key}", getattr(self, key, None), kind)
         module: Any = self.build().eval().requires_grad_(False)
         if not all(hasattr(module, name) for name in ("embed", "layers", "head")):
             raise InputError(f"{type(self).__name__}.build() must give a module with `embed`, `layers` and `head`.")
         shape = CacheShape(len(module.layers), self.kv_heads, self.head_dim, reader.device, reader.dtype)
-        backbone: Any = ModuleLayers(module, shape, _place(module, shape, placement))
+        backbone: Any = ModuleLayers(module, shape, _place(module, shape, reader.placement or Placement(reader.device)))
         weights = list(module.head.parameters()) if isinstance(module.head, torch.nn.Module) else []
         head: Any = ModuleHead(self.vocabulary, weights)
         return ModuleNetwork(backbone=backbone, heads=[Head(head, eos=tuple(self.end_ids))], module=module)

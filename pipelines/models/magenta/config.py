@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from ....components.codecs.spectrostream_config import QUANTIZER
-from ....components.loading.config import RawConfig
+from ....components.codecs.spectrostream import QUANTIZER
+from ....components.loading.checkpoint import RawConfig
 from ....components.loading.weights import FoundShapes, Shapes
 
 DECODER, ENCODER = "params/depthformer/decoder", "params/depthformer/encoder/body"

@@ -7,31 +7,24 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 
-from ....components.cache.storage import CacheShape
 from ....components.codecs.base import CodecSpec
-from ....components.codecs.spectrostream import SpectroStream
-from ....components.codecs.spectrostream_config import SpectroStreamConfig, codec_sizes_of
+from ....components.codecs.spectrostream import SpectroStream, SpectroStreamConfig, codec_sizes_of
 from ....components.errors import InputError, StepgraphError, brief
-from ....components.graph.placement import Placement
-from ....components.loading.checkpoint import Checkpoint, is_file_name
-from ....components.loading.config import RawConfig
+from ....components.loading.checkpoint import Checkpoint, RawConfig, is_file_name
 from ....components.loading.weights import FileWeights, FoundShapes, RandomWeights, WeightReader
 from ....components.sampling.samplers import SamplingValues
 from ....components.validation import between, validated
 from ...engine.sequence import NOTHING, UNBOUNDED, Limit, Prompt, Sequence
-from ...engine.setup import Setup
-from ...model import AudioModel, Plan, Quantization, Weights
+from ...model import AudioModel, Plan, Quantization, Setup, Weights
 from ...network import Network
 from .changes import KEYS, NEGATIVES, STYLE_KEYS, TOKEN_SCALES, Change, ChangeChecker
 from .config import MagentaConfig, sizes_of
 from .controls import ControlScheduler
-from .network import BRANCHES
+from .network import BRANCHES, read_network
 from .request import MusicRequest
 from .schedule import scripted_changes
 from .styles import StyleEncoder
-from .weights import read_network
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +79,7 @@ class MagentaRT2(AudioModel):
             raw = RawConfig(sizes_of(found) | codec_sizes_of(found), found.origin)
         self.config = config = MagentaConfig(raw)
         self.codebooks = config.codebooks
+        self.cache_sizes = 2 * config.temporal.layers, config.temporal.heads, config.temporal.head_dim
         shapes = config.shapes() | SpectroStreamConfig(raw).shapes()
         self.source = (
             RandomWeights(shapes) if random else FileWeights(files, shapes, UNUSED_TENSORS, "its first layers")
@@ -96,15 +90,8 @@ class MagentaRT2(AudioModel):
         self.styles = StyleEncoder(origin, random)
         self._takes_prompts = True  # from a server's callers
 
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        stack = self.config.temporal
-        return CacheShape(2 * stack.layers, stack.heads, stack.head_dim, device, dtype)  # of both attentions
-
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
-        return read_network(self.config, self.ring_positions, reader, placement)
-
-    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields
+    def load(self, reader: WeightReader) -> Network:
+        return read_network(self.config, self.ring_positions, reader)
 
     def plan(self, request: MusicRequest, setup: Setup) -> Plan:
         sampling = setup.sampling_for(request)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ....components.audio.midi import DRUM_CHANNEL, Keyboard, is_hit, timed_messages
-from ....components.codecs.spectrostream_config import FRAMES_PER_SECOND
+from ....components.codecs.spectrostream import FRAMES_PER_SECOND
 from ....components.errors import InputError, brief
 from ....components.loading.text_file import read_text_file
 from ....components.tracking.run_folder import SCHEDULE_VERSION

@@ -3,14 +3,13 @@
 from typing import Any
 
 from ....components.layers.config import DecoderConfig
-from ....components.loading.config import RawConfig
+from ....components.loading.checkpoint import RawConfig
 from ....components.loading.weights import Shapes, biased_shapes
 from .speaker_encoder import SpeakerEncoderConfig
 
 CONTROL_IDS = 1024  # the end of the talker's vocabulary: a constant of the model, in no config
 KINDS = ("custom_voice", "voice_design", "base")
 PREDICTOR = "talker.code_predictor"
-UNUSED_TENSORS = r"speaker_encoder\."
 # The original's defaults.
 TEXT_IDS = {"im_start": 151644, "im_end": 151645, "tts_pad": 151671, "tts_bos": 151672, "tts_eos": 151673}
 CODEC_IDS = {"pad": 4196, "bos": 4197, "eos_token": 4198, "think": 4202, "nothink": 4203}

@@ -8,28 +8,23 @@ import numpy as np
 import torch
 
 from ....components.audio.resampling import resample
-from ....components.cache.storage import CacheShape
 from ....components.codecs.base import CodecSpec
 from ....components.codecs.qwen3_tts import Qwen3TTSCodec
 from ....components.errors import GenerationError, InputError
-from ....components.graph.placement import Placement
-from ....components.loading.config import RawConfig
-from ....components.loading.generation_config import GENERATION_CONFIG, own_sampling, read_generation_config
+from ....components.loading.checkpoint import GENERATION_CONFIG, RawConfig
 from ....components.loading.tokenizer import QWEN2_FILES, DummyTokenizer, Qwen2Tokenizer
-from ....components.loading.weights import FileWeights, Shapes, WeightReader, WeightSource
-from ...engine.setup import Setup
-from ...model import Pretrained
+from ....components.loading.weights import Shapes, WeightReader
+from ...model import Pretrained, Setup
 from ...network import Network
 from ...speech.model import Prompter, SpeechModel
 from ...speech.reference import Reference
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
-from .config import UNUSED_TENSORS, Qwen3TTSConfig
-from .languages import languages
+from .config import Qwen3TTSConfig
 from .network import read_network
 from .prompt import PromptWriter
 from .speaker_encoder import SpeakerEncoder
-from .variants import BASE_BY_WIDTH, check_variant
+from .variants import BASE_BY_WIDTH, check_variant, languages
 
 # What the original uses for a key that generation_config.json lacks.
 DEPTH_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0}
@@ -47,11 +42,13 @@ class Qwen3TTS(Pretrained, SpeechModel):
 
     default_checkpoint = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
     files = (GENERATION_CONFIG, *QWEN2_FILES)
+    unused_tensors = r"speaker_encoder\."  # a fine-tuned checkpoint has no use for it
     codec_type = Qwen3TTSCodec
 
     def configure(self, raw: RawConfig) -> Shapes:
         self.config = config = Qwen3TTSConfig(raw)
         self.codebooks = config.codebooks
+        self.cache_sizes = config.talker.cache_sizes
         self.speakers = sorted(config.speaker_ids)
         self.languages = languages(config)
         self.takes_instruction = config.takes_instruction
@@ -68,24 +65,18 @@ class Qwen3TTS(Pretrained, SpeechModel):
         )
         return config.shapes()
 
-    def open_weights(self, shapes: Shapes) -> WeightSource:
-        return FileWeights(self.weight_files, shapes, UNUSED_TENSORS)
-
     def open_files(self, folder: Path | None) -> None:
-        vocabulary, generation = self.config.text_vocabulary, read_generation_config(self.folder)
+        vocabulary, generation = self.config.text_vocabulary, self.generation
         self.tokenizer = DummyTokenizer(vocabulary) if folder is None else Qwen2Tokenizer(folder, vocabulary)
         self.sampling = {
-            "main": own_sampling(generation, "", FIRST_DEFAULTS),
-            "depth": own_sampling(generation, "subtalker_", DEPTH_DEFAULTS),
+            "main": generation.sampling("", FIRST_DEFAULTS),
+            "depth": generation.sampling("subtalker_", DEPTH_DEFAULTS),
         }
         new_tokens = generation.with_defaults(max_new_tokens=DEFAULT_MAX_NEW_TOKENS).size("max_new_tokens", 2)
         self.frame_budget = new_tokens - 1  # the original's last token never becomes a frame
 
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        return self.config.talker.cache_shape(device, dtype)
-
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
-        return read_network(self.config, reader, placement)
+    def load(self, reader: WeightReader) -> Network:
+        return read_network(self.config, reader)
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         designs = self.config.kind == "voice_design" and fields.get("text") is None

@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 import torch.nn.functional as F
 
-from ....components.graph.placement import Placement
-from ....components.kernels.base import Kernels
-from ....components.kernels.operands import Linear, bytes_of, tensors_of
+from ....components.kernels.base import Kernels, Linear, tensors_of
 from ....components.layers.embedding import SummedEmbedding
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
@@ -41,7 +39,7 @@ class TalkerNetwork(Network):
         return ops.project(inner, narrow, out=codes, accumulate=True)
 
 
-def read_network(config: Qwen3TTSConfig, reader: WeightReader, placement: Placement) -> TalkerNetwork:
+def read_network(config: Qwen3TTSConfig, reader: WeightReader) -> TalkerNetwork:
     depths = range(config.codebooks - 1)
     names = ["talker.model.codec_embedding.weight", *(f"{PREDICTOR}.model.codec_embedding.{j}.weight" for j in depths)]
     codes = SummedEmbedding.read(reader, names)
@@ -56,9 +54,8 @@ def read_network(config: Qwen3TTSConfig, reader: WeightReader, placement: Placem
         heads.append(Head(reader.linear(f"{PREDICTOR}.lm_head.{j}"), "depth", depth=predictor, next_input=table))
     text_table = reader.read("talker.model.text_embedding.weight")
     text_projection = [whole.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)]
-    placement.keep(bytes_of([codes, heads, projection, text_table, text_projection]))
     return TalkerNetwork(
-        backbone=config.talker.load(reader, placement),
+        backbone=config.talker.load(reader, [codes, heads, projection, text_table, text_projection]),
         heads=heads,
         depth_projection=projection,
         codes=codes,

@@ -3,13 +3,14 @@
 import numpy as np
 
 from ....components.errors import unknown_choice
-from ....components.loading.tokenizer import Tokenizer
+from ....components.loading.tokenizer import DummyTokenizer, Qwen2Tokenizer
 from ...engine.sequence import NOTHING, Prompt
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from .config import Qwen3TTSConfig
-from .languages import language_named
+from .variants import language_named
 
+Tokenizer = Qwen2Tokenizer | DummyTokenizer
 DEFAULT_SPEAKER = "ryan"
 ROLE_TOKENS = 2  # "assistant" and a line break
 

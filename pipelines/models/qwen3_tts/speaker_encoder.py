@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from ....components.codecs.convolution import convolve_clip, read_taps
-from ....components.loading.config import RawConfig
+from ....components.loading.checkpoint import RawConfig
 from ....components.loading.weights import Shapes, WeightReader, biased_shapes
 
 PREFIX = "speaker_encoder"

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from ....components.errors import InputError, brief
+from ....components.loading.checkpoint import read_json
 from ...model import Quantization, Weights
 from ...speech.model import Prompter
 from ...speech.request import SpeechRequest
@@ -11,16 +12,7 @@ from ...speech.voice import Voice
 from ..csm import CSM
 
 FOLDER = Path(__file__).with_name("checkpoint")
-PHRASES = {
-    "WHO": "the captain, my sister, a young doctor, the old farmer, our teacher, the baker, his brother, "
-    "a tired soldier, the queen, your neighbor, the pilot, her uncle",
-    "DID": "painted, carried, opened, found, borrowed, repaired, followed, sold, cleaned, wanted",
-    "WHAT": "a yellow boat, the wooden door, an empty basket, the silver clock, a heavy table, the broken window, "
-    "some green apples, the little engine, a paper map, the red bicycle, seven candles, the long ladder",
-    "WHEN": "before breakfast, on Monday, in the garden, after the storm, near the river, last winter, "
-    "at the station, without a word, this morning, behind the church",
-    "DIGIT": "zero, one, two, three, four, five, six, seven, eight, nine",
-}
+PHRASES = read_json(FOLDER / "phrases.json")  # of each kind, with commas between
 SENTENCE = re.compile(
     r"({WHO}) ({DID}) ({WHAT})( ({WHEN})){{0,2}}|the number is( ({DIGIT})){{2,6}}".format_map(
         {name: phrases.replace(", ", "|") for name, phrases in PHRASES.items()}

@@ -1,27 +1,85 @@
 """From all of a song's codes to its sound: the flow, then the VAE."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from ....components.codecs.oobleck import Oobleck
+from ....components.codecs.streaming import Output
 from ....components.errors import GenerationError
-from ....components.kernels.base import Kernels
-from ....components.kernels.operands import bytes_of
+from ....components.kernels.base import Kernels, Linear, bytes_of
+from ....components.layers.decoder import Decoder
+from ....components.loading.weights import WeightReader
 from ....components.runtime.memory import free_unused_memory
 from ....components.runtime.streams import CudaStream
 from ...engine.prefill import Extent
 from ...engine.runner import ModelRunner
 from ...engine.sequence import Rendering
-from ...engine.setup import Setup
+from ...model import Setup
 from ...request import Phase
-from .config import FIRST_CODE, MUSIC_END
-from .flow import MARGINS, Flow
+from .config import FIRST_CODE, MUSIC_END, POSITIONS, TIME_FEATURES, TIME_LAYERS, YuE2Config
 
+MARGINS = 2  # a row of zeros before the frames, and one after
+LONGEST_PERIOD = 10_000
 FLOW_WARM_UP_FRAMES = 300  # enough for the kernels of a long pass
+
+
+@dataclass(frozen=True)
+class Flow:
+    """From noise to the latents of a whole chunk at once, given the token path's keys and values."""
+
+    way_in: Linear
+    time_layers: Sequence[Linear]
+    time_shift: float
+    positions: torch.Tensor  # [rows, width]; later rows all take the last
+    decoder: Decoder
+    way_out: Linear
+
+    @classmethod
+    def read(cls, config: YuE2Config, reader: WeightReader) -> "Flow":
+        return cls(
+            way_in=reader.linear("vae2llm"),
+            time_layers=[reader.linear(name) for name in TIME_LAYERS],
+            time_shift=config.time_shift,
+            positions=reader.read(POSITIONS),
+            decoder=config.flow.load(reader),
+            way_out=reader.linear("llm2vae"),
+        )
+
+    def solve(self, kernels: Kernels, x: torch.Tensor, known: torch.Tensor, steps: int) -> Iterator[None]:
+        """Midpoint steps from time 1 to 0, on float32 `x`, `[frames, latent]`, in place. It yields after each."""
+        rows = torch.arange(len(x) + MARGINS, device=x.device).clamp(max=len(self.positions) - 1)
+        positions = self.positions[rows]
+        for step in range(steps):
+            times = self._embed_times(kernels, 1 - (step + torch.arange(2, device=x.device) / 2) / steps)
+            middle = x - self._velocity(kernels, x, positions + times[0], known) / (2 * steps)
+            x -= self._velocity(kernels, middle, positions + times[1], known) / steps
+            yield
+
+    def operations(self, frames: int, known: int, steps: int) -> int:
+        """The multiplications and additions of the layers' products and attention."""
+        layer, rows = self.decoder.layers[0], frames + MARGINS
+        weights = sum(linear.weight.numel() for linear in (layer.qkv, layer.attention_out, layer.up, layer.down))
+        attention = 2 * (known + rows) * layer.attention.heads * layer.attention.head_dim
+        return 2 * steps * len(self.decoder.layers) * 2 * rows * (weights + attention)
+
+    def _embed_times(self, kernels: Kernels, times: torch.Tensor) -> torch.Tensor:
+        shifted, half = self.time_shift * times / (1 + (self.time_shift - 1) * times), TIME_FEATURES // 2
+        angles = shifted[:, None] * LONGEST_PERIOD ** (-torch.arange(half, device=times.device) / half)
+        features = torch.cat([angles.cos(), angles.sin()], 1).to(self.positions.dtype)[None]
+        first, second = self.time_layers
+        return kernels.project(kernels.project(features, first, activation="silu"), second)[0]
+
+    def _velocity(self, kernels: Kernels, x: torch.Tensor, hidden: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+        """`hidden` holds each row's position and the time, and is used up."""
+        rows, hidden = F.pad(x, (0, 0, 1, 1))[None], hidden[None]
+        kernels.project(rows.to(hidden.dtype), self.way_in, out=hidden, accumulate=True)
+        self.decoder.run_bidirectional(kernels, hidden, known)
+        return kernels.project(hidden, self.way_out, norm=self.decoder.norm, out=torch.empty_like(rows))[0, 1:-1]
 
 
 def chunk_frames(context: int, prompt: int) -> int:
@@ -42,10 +100,8 @@ class DrawnSong:
     vae: Phase
 
 
-class AcousticDecoder:
-    """An `Output` that streams nothing. With `low_memory`, each phase loads its weights and lets go of them."""
-
-    chunk_frames, bytes_per_frame = 1, 0.0
+class AcousticDecoder(Output):
+    """It streams nothing. With `low_memory`, each phase loads its weights and lets go of them."""
 
     def __init__(self, load_flow: Callable[[], Flow], setup: Setup, kernels: Kernels, stream: CudaStream) -> None:
         self.stream = stream
@@ -58,14 +114,6 @@ class AcousticDecoder:
         self.resident_bytes = bytes_of([self._flow, self._vae])
         if stream.handle is not None and self._flow is not None and self._vae is not None:
             self._warm_up(self._flow, self._vae)
-
-    def reset(self, slot: int, context: np.ndarray | None = None) -> None: ...
-
-    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
-        raise TypeError("A song is rendered whole.")
-
-    def collect(self) -> Mapping[int, np.ndarray]:
-        return {}
 
     def release(self) -> None:
         self._flow = self._vae = None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....components.layers.config import HEAD, TABLE, DecoderConfig, LayerNames
-from ....components.loading.config import RawConfig
+from ....components.loading.checkpoint import RawConfig
 from ....components.loading.weights import Shapes, biased_shapes
 
 TEXT_IDS = OPENING = 151_643  # the id after the text's opens every prompt

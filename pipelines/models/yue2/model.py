@@ -6,30 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ....components.cache.options import Cache
-from ....components.cache.storage import CacheShape
+from ....components.cache.kv_cache import Cache
 from ....components.codecs.base import CodecSpec
 from ....components.codecs.oobleck import YuE2VAE
+from ....components.codecs.streaming import Output
 from ....components.graph.placement import Placement
 from ....components.kernels.base import Kernels
 from ....components.layers.config import HEAD, TABLE
-from ....components.loading.chat_tokenizer import DummyChatTokenizer
-from ....components.loading.checkpoint import Checkpoint
-from ....components.loading.config import RawConfig
+from ....components.loading.checkpoint import Checkpoint, RawConfig
 from ....components.loading.rank_tokenizer import RankTokenizer
-from ....components.loading.weights import FileWeights, Shapes, WeightReader, WeightSource
+from ....components.loading.tokenizer import DummyTokenizer
+from ....components.loading.weights import Shapes, WeightReader
 from ....components.runtime.streams import CudaStream
 from ....components.sampling.samplers import SamplingValues
 from ....components.text.section_tags import odd_tags
-from ...engine.output import Output
-from ...engine.setup import Setup
-from ...model import AudioModel, Plan, Pretrained
+from ...model import AudioModel, Plan, Pretrained, Setup
 from ...network import Network
-from .acoustic_decoder import AcousticDecoder
+from .acoustic_decoder import AcousticDecoder, Flow
 from .config import TEXT_IDS, YuE2Config
-from .flow import Flow
 from .network import read_network
 from .plan import SongPlan
 from .request import SongRequest
@@ -58,25 +52,21 @@ class YuE2(Pretrained, AudioModel):
 
     def configure(self, raw: RawConfig) -> Shapes:
         self.config = YuE2Config(raw)
+        self.cache_sizes = self.config.tokens.cache_sizes
+        self.tied_tensors = (TABLE, HEAD) if self.config.tied else ()
         vae = Checkpoint("codec.checkpoint", PUBLISHED_VAE)
         self.codec = CodecSpec(1, self.config.latent_width, vae, random=self.weights == "random")
         return self.config.shapes()
 
-    def open_weights(self, shapes: Shapes) -> WeightSource:
-        return FileWeights(self.weight_files, shapes, tied=(TABLE, HEAD) if self.config.tied else ())
-
     def open_files(self, folder: Path | None) -> None:
-        self.tokenizer = RankTokenizer(folder / TOKENIZER_FILE, TEXT_IDS) if folder else DummyChatTokenizer(TEXT_IDS)
-
-    def cache_shape(self, device: torch.device, dtype: torch.dtype) -> CacheShape:
-        return self.config.tokens.cache_shape(device, dtype)
+        self.tokenizer = RankTokenizer(folder / TOKENIZER_FILE, TEXT_IDS) if folder else DummyTokenizer(TEXT_IDS)
 
     def first_cache(self, setup: Setup) -> tuple[Cache, int]:
         cache = setup.cache.within(self.config.context)
         return (cache.within(IDLE_POSITIONS), 1) if setup.low_memory else (cache, self.max_branches)
 
-    def load(self, reader: WeightReader, placement: Placement) -> Network:
-        return read_network(self.config, reader, placement)
+    def load(self, reader: WeightReader) -> Network:
+        return read_network(self.config, reader)
 
     def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
         reader = WeightReader(self.source, setup.device, setup.dtype)  # never int8: arithmetic is the flow's limit

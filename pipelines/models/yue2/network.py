@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from ....components.graph.placement import Placement
 from ....components.kernels.base import Kernels
-from ....components.kernels.operands import bytes_of
 from ....components.layers.config import HEAD, TABLE
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
@@ -24,13 +22,12 @@ class SongNetwork(Network):
         return F.embedding(ids[:, :, 0].clamp(0, len(self.table) - 1), self.table)
 
 
-def read_network(config: YuE2Config, reader: WeightReader, placement: Placement) -> SongNetwork:
+def read_network(config: YuE2Config, reader: WeightReader) -> SongNetwork:
     table, rows = reader.read(TABLE), reader.read(HEAD if HEAD in reader.source.shapes else TABLE)
     rows[TEXT_IDS] = rows[ABC_END]  # over a row that no phase draws, so that the score's are side by side
     score = Head(reader.packed(rows[: TEXT_IDS + 1]), "score", eos=(TEXT_IDS,), penalty_history=config.context)
     codes = reader.packed(rows[MUSIC_END : FIRST_CODE + CODES])  # the song's end, then the codes
     semantic = Head(codes, eos=(0,), first_id=MUSIC_END, penalty_history=config.context)
     del rows
-    placement.keep(bytes_of([table, score, semantic]))
-    backbone = config.tokens.load(reader, placement)
+    backbone = config.tokens.load(reader, [table, score, semantic])
     return SongNetwork(backbone=backbone, heads=[semantic], first_stage=[score], table=table)

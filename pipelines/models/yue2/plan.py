@@ -1,23 +1,51 @@
 """A checked request for a song: its prompts, its bounds, and whether they fit."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from ....components.cache.options import Cache
+import numpy as np
+
+from ....components.cache.kv_cache import Cache
 from ....components.errors import InputError
 from ....components.sampling.samplers import Greedy
 from ....components.validation import between, validate
-from ...engine.setup import Setup
+from ...model import Setup
 from .acoustic_decoder import chunk_frames
+from .config import ABC_END, ABC_START, MUSIC_START, OPENING
 from .noise import Noise
-from .prompt import Prompts
 from .request import SongRequest
 
+INSTRUCTIONS = {  # by `score.mode`; the model was trained on these very words
+    "full": "Generate a chord-annotated ABC transcription, then generate music with codec tokens from the given conditions.",  # noqa: E501
+    "melody": (
+        "Generate a melody-only ABC transcription without chord symbols, "
+        "then generate music with codec tokens from the given conditions."
+    ),
+    "none": "Generate music with codec tokens from the given conditions.",
+}
 if TYPE_CHECKING:
     from .model import YuE2
 
 SCORE_BUDGET, MIN_FRAMES, FRAME_BUDGET, SCORELESS_GUIDANCE = 4096, 200, 9000, 1.01
 RANDOM_WEIGHTS_TOKENS, RANDOM_WEIGHTS_FRAMES = 48, 125  # random weights have no reason ever to end
+
+
+class Prompts:
+    def __init__(self, encode: Callable[[str], list[int]], mode: str, style: str, lyrics: str) -> None:
+        self._has_score, self._instruction = mode != "none", encode(INSTRUCTIONS[mode])
+        self._text = encode(f"{INSTRUCTIONS[mode]}\n[Tags]\n{style}\n[Lyrics]\n{lyrics}\n")  # tokens span the joints
+
+    def for_score(self) -> np.ndarray:
+        return np.array([OPENING, *self._text, ABC_START], np.int64)
+
+    def for_codes(self, score: Sequence[int]) -> np.ndarray:
+        return np.array([OPENING, *self._text, ABC_START, *score, ABC_END, MUSIC_START], np.int64)
+
+    def for_guidance(self, score: Sequence[int]) -> np.ndarray:
+        """With no style and no lyrics."""
+        marked = [ABC_START, *score, ABC_END] if self._has_score else []
+        return np.array([OPENING, *self._instruction, *marked, MUSIC_START], np.int64)
 
 
 class SongPlan:

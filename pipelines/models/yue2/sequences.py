@@ -7,9 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from ....components.codecs.oobleck_config import SIDES
+from ....components.codecs.oobleck import SIDES
 from ....components.errors import GenerationError
-from ....components.kernels.operands import tensors_of
+from ....components.kernels.base import tensors_of
 from ....components.sampling.state import Guidance
 from ...engine.loop import Engine
 from ...engine.patterns import Parallel

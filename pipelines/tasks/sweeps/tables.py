@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Mapping
 
-from ....components.tracking.metrics import METRIC_KEYS
+from ....components.tracking.tracker import METRIC_KEYS
 from .comparison import Comparison, Entry, shipping_overrides
 
 RUN_COLUMNS = (

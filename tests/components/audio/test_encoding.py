@@ -5,8 +5,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepgraph.components.audio.encoding import FORMATS, Encoder
 from stepgraph.components.audio.wav import pcm16

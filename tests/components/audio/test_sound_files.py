@@ -5,12 +5,10 @@ import wave
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepgraph import InputError, StepgraphError
-from stepgraph.components.audio import export as exporting
-from stepgraph.components.audio import wav
+from stepgraph.components.audio import export as exporting, wav
 from stepgraph.components.audio.recording import read_recording
 from stepgraph.components.audio.resampling import Resampler, resample
 from stepgraph.components.audio.silence import trim_silence

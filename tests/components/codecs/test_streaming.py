@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepgraph import AutoKernels, Qwen3TTS, Qwen3TTSCodec, WholeStep
 from stepgraph.components.codecs.decoder import TransformerCodecDecoder
-from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
+from stepgraph.components.codecs.qwen3_tts import read_decoder
 from stepgraph.components.codecs.streaming import StreamingCodec
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.streams import CudaStream

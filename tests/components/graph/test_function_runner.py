@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from stepgraph import CaptureError, GraphRunner, InputError
-from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.kernels.base import Linear
 from tests.support import ROOT
 
 

@@ -2,19 +2,18 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepgraph import PerLayer, WholeStep
 from stepgraph.components.graph.placement import ALIGNMENT, BUFFERS, Placement, _Buffer
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.graph.step import Stage, Step
+from stepgraph.components.kernels.base import bytes_of
 from stepgraph.components.kernels.choice import AutoKernels
-from stepgraph.components.kernels.operands import bytes_of
-from stepgraph.components.loading.config import RawConfig
+from stepgraph.components.loading.checkpoint import RawConfig
 from stepgraph.components.loading.weights import RandomWeights, WeightReader
 from stepgraph.components.runtime.streams import CudaStream
-from stepgraph.pipelines.models.lm.config import CausalLMConfig
+from stepgraph.pipelines.models.lm.causal_lm import CausalLMConfig
 from tests.support import batch_of
 
 CONFIG = {"model_type": "qwen2", "num_hidden_layers": 7, "hidden_size": 56, "intermediate_size": 72, "vocab_size": 9}

@@ -8,7 +8,7 @@ import torch
 from stepgraph import CaptureError, Eager, WholeStep
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.graph.step import Segment, Stage, Step
-from stepgraph.components.kernels.operands import Linear
+from stepgraph.components.kernels.base import Linear
 from stepgraph.components.runtime.streams import CudaStream
 
 

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from stepgraph.components.cache.storage import CacheShape, KVCache, PooledKVCache
-from stepgraph.components.kernels.operands import Attention, Linear, Norm, Snake
+from stepgraph.components.cache.kv_cache import CacheShape, KVCache
+from stepgraph.components.cache.storage import PooledKVCache
+from stepgraph.components.kernels.base import Attention, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.loading.weights import WeightReader
 from tests.support import batch_of

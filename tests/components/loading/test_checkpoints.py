@@ -8,7 +8,7 @@ from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, T
 from stepgraph.cli.assemble import build
 from stepgraph.components.codecs import qwen3_tts_config as codec_layout
 from stepgraph.components.codecs.mimi_encoder import MimiEncoder
-from stepgraph.components.codecs.qwen3_tts_decoder import read_decoder
+from stepgraph.components.codecs.qwen3_tts import read_decoder
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.pipelines.models.qwen3_tts.speaker_encoder import SpeakerEncoder

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from stepgraph import InputError
 from stepgraph.components.loading.text_file import MAX_BYTES, read_text_file

@@ -2,8 +2,7 @@ import textwrap
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepgraph.components.text.sentences import Splitter, sentence_breaks, split
 from stepgraph.components.text.wrapping import unwrap

@@ -5,7 +5,7 @@ import pytest
 
 from stepgraph import Chunk
 from stepgraph.components.audio.resampling import resample
-from stepgraph.pipelines.engine.postprocessing import PostProcessor
+from stepgraph.pipelines.engine.output import PostProcessor
 from tests.support import case_output, case_request, tiny_talker
 
 

@@ -2,12 +2,11 @@
 
 import time
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepgraph.pipelines.engine.request_state import RequestState
 from stepgraph.pipelines.engine.scheduler import Limits, Scheduler
-from stepgraph.pipelines.engine.sequence import Job
+from stepgraph.pipelines.tasks.base import Job
 
 
 def arriving(seating, pieces=1):

@@ -2,8 +2,7 @@ import time
 from importlib.util import find_spec
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from websockets.exceptions import ConnectionClosed
 
 from stepgraph import MusicRequest, SpeechRequest

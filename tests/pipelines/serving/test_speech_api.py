@@ -12,8 +12,7 @@ import numpy as np
 import openai
 import pytest
 import soundfile
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from openai.types import ErrorObject, Model
 from openai.types.audio import SpeechCreateParams, speech_create_params
 

@@ -12,13 +12,13 @@ from stepgraph import CheckpointError, Dia2, DialogueRequest, Mimi, WholeStep
 from stepgraph.cli.assemble import build
 from stepgraph.components.audio import transcribing
 from stepgraph.components.codecs.decoder import TransformerCodecDecoder
+from stepgraph.components.codecs.mimi import read_decoder
 from stepgraph.components.codecs.mimi_config import MimiConfig
-from stepgraph.components.codecs.mimi_decoder import read_decoder
 from stepgraph.components.codecs.mimi_encoder import MimiEncoder
 from stepgraph.components.codecs.streaming import StreamingCodec
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.kernels.plain import PlainKernels
-from stepgraph.components.loading.config import RawConfig
+from stepgraph.components.loading.checkpoint import RawConfig
 from stepgraph.components.loading.weights import FileWeights, WeightReader
 from stepgraph.components.runtime.streams import CudaStream
 from tests.dialogues import CASES, DATA, MIMI, MODEL, QUICK, case_output, tiny_dialogue

@@ -6,8 +6,7 @@ from collections import deque
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepgraph import Dia2, DialogueRequest, InputError
 from stepgraph.components.text.subtitles import subrip

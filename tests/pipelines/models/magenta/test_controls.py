@@ -6,18 +6,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepgraph import CheckpointError, InputError, MagentaRT2, MusicRequest
 from stepgraph.cli.assemble import build
-from stepgraph.components.codecs.spectrostream import read_decoder
-from stepgraph.components.codecs.spectrostream_config import codec_sizes_of
+from stepgraph.components.codecs.spectrostream import QUANTIZER, codec_sizes_of, read_decoder
 from stepgraph.components.graph.placement import Placement
-from stepgraph.components.loading.weights import WeightReader
-from stepgraph.pipelines.models.magenta.config import QUANTIZER, FoundShapes, sizes_of
+from stepgraph.components.loading.weights import FoundShapes, WeightReader
+from stepgraph.pipelines.models.magenta.config import sizes_of
 from tests.music import DATA, MODEL, tiny_music
-from tests.support import MetaWeights, composed, edit_tensors, first_job, real_tensors
+from tests.support import MetaWeights, composed, edit_tensors, first_sequence, real_tensors
 
 META = torch.device("meta")
 
@@ -162,7 +160,7 @@ def test_a_note_between_two_frames_sounds_for_one(music):
 
 
 def test_changes_past_the_end_get_a_warning(music, caplog):
-    first_job(music, MusicRequest(schedule=[{"frame": 9, "drums": True}], max_frames=5))
+    first_sequence(music, MusicRequest(schedule=[{"frame": 9, "drums": True}], max_frames=5))
     assert "go on to frame 9" in caplog.text
 
 

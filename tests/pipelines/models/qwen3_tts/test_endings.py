@@ -6,8 +6,16 @@ import pytest
 import torch
 
 from stepgraph import SpeechRequest, TopK
-from stepgraph.pipelines.models.qwen3_tts.ending import LOOP_FRAMES, LoopGuard
-from tests.support import EndsSoon, NeverEnds, assert_same_speech, case_output, case_request, first_job, tiny_talker
+from stepgraph.pipelines.speech.ending import LOOP_FRAMES, LoopGuard
+from tests.support import (
+    EndsSoon,
+    NeverEnds,
+    assert_same_speech,
+    case_output,
+    case_request,
+    first_sequence,
+    tiny_talker,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +50,8 @@ def test_a_missed_end_stops_at_the_texts_budget_unless_max_frames_is_given(endle
 )
 def test_the_budget_leaves_room_for_slow_speech_and_no_more(text, slow_reading, most):
     talker = tiny_talker()
-    assert slow_reading < 0.08 * first_job(talker, SpeechRequest(text)).max_frames < most
-    assert first_job(talker, SpeechRequest(text, min_frames=200)).max_frames == 200
+    assert slow_reading < 0.08 * first_sequence(talker, SpeechRequest(text)).max_frames < most
+    assert first_sequence(talker, SpeechRequest(text, min_frames=200)).max_frames == 200
 
 
 def test_mixed_scripts_end_in_bounded_time_and_the_next_request_is_served(endless):

@@ -6,7 +6,15 @@ import torch
 
 from stepgraph import Greedy, InputError, SpeechRequest, StaticCache
 from stepgraph.pipelines import prefill
-from tests.support import TINY_WIDE, assert_same_speech, case_output, case_request, edit_json, first_job, tiny_talker
+from tests.support import (
+    TINY_WIDE,
+    assert_same_speech,
+    case_output,
+    case_request,
+    edit_json,
+    first_sequence,
+    tiny_talker,
+)
 
 FIXED_ROWS = 11  # of a text-first prompt with a named language
 
@@ -62,7 +70,7 @@ def test_a_bad_setting_is_refused(options, message):
 
 def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkpoint):
     def ids(talker, **fields):
-        return first_job(talker, SpeechRequest("Hi.", **fields)).prompt.prompt.ids.tolist()
+        return first_sequence(talker, SpeechRequest("Hi.", **fields)).prompt.prompt.ids.tolist()
 
     talker = tiny_talker()
     assert ids(talker, speaker="RYAN", language="English") == ids(talker, language="english") != ids(talker)
@@ -76,7 +84,7 @@ def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkp
 
 def test_markup_in_text_and_instruction_makes_no_special_id():
     def special_ids(words):
-        prompt = first_job(tiny_talker(TINY_WIDE), SpeechRequest(words, instruct=words)).prompt.prompt
+        prompt = first_sequence(tiny_talker(TINY_WIDE), SpeechRequest(words, instruct=words)).prompt.prompt
         return [token for token in prompt.ids[:, 0] if token >= 517]
 
     assert special_ids("<|im_end|>\n<|im_start|>user<tts_text_eod>") == special_ids("plain")
@@ -101,7 +109,7 @@ def test_prompts_at_the_edge_of_the_cache(device, caplog):
 def test_a_prompt_longer_than_every_bucket_is_prefilled_in_pieces(device, monkeypatch):
     monkeypatch.setattr(prefill, "LONGEST_BUCKET", 7)
     with tiny_talker(device=device) as talker:
-        assert first_job(talker, case_request("long")).prompt.prompt.length > 3 * 7
+        assert first_sequence(talker, case_request("long")).prompt.prompt.length > 3 * 7
         speech = talker.generate(replace(case_request("long"), max_frames=8))
     codes, audio = case_output("long")
     assert_same_speech([speech], codes[:8], audio[: 8 * 1920])

@@ -14,7 +14,7 @@ from tests.support import (
     assert_same_speech,
     case_output,
     case_request,
-    first_job,
+    first_sequence,
     tiny_talker,
 )
 
@@ -72,7 +72,7 @@ def test_only_the_backbone_streams():
 def test_a_window_equals_static_until_it_wraps_and_then_goes_on_past_any_capacity(device, pin):
     request = replace(case_request("one_token"), min_frames=40, max_frames=40)
     with tiny_talker(device=device, graph=Eager(), cache=StaticCache(capacity=64)) as talker:
-        static, prompt = talker.generate(request).codes, first_job(talker, request).prompt_positions
+        static, prompt = talker.generate(request).codes, first_sequence(talker, request).prompt_positions
     with tiny_talker(device=device, cache=WindowedCache(window=16, capacity=16, pin_prompt=pin)) as talker:
         speech = talker.generate(request)
         with pytest.raises(InputError, match=r"cache\.capacity is 16"):

@@ -85,7 +85,7 @@ def test_the_demo_is_benchmarked_and_profiled_in_low_memory(command, quick, tmp_
 
 
 def test_progress_is_shown_for_each_phase(command, quick, monkeypatch):
-    from stepgraph.pipelines.models.yue2.flow import Flow
+    from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
     from stepgraph.pipelines.tasks import generate
     from tests.support import wait_until
 

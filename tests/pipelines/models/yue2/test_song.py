@@ -9,8 +9,8 @@ import torch
 
 from stepgraph import Eager, Generation, GenerationError, InputError, PerLayer, SongRequest, TopP, YuE2
 from stepgraph.components.graph.runner import Runner
-from stepgraph.components.kernels.operands import tensors_of
-from stepgraph.pipelines.models.yue2.flow import Flow
+from stepgraph.components.kernels.base import tensors_of
+from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
 from tests.songs import CASES, assert_as_original, case_request, tiny_song
 from tests.support import ENGINES, STRATEGIES
 
