@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from stepgraph.components.cache.kv_cache import CacheShape, KVCache
-from stepgraph.components.cache.storage import PooledKVCache
+from stepgraph.components.cache.kv_cache import BLOCK_POSITIONS, CacheShape, KVCache, PagedKVCache, blocks_for
 from stepgraph.components.kernels.base import Attention, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.loading.weights import WeightReader
+from stepgraph.components.runtime.rows import HostBatch, Packing
 from tests.support import batch_of
 
 plain = PlainKernels()
@@ -225,8 +225,8 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
     before, qkv = random(1, 2, 3, 2, capacity, head_dim), random(2, steps, 8 * head_dim)
     batch = batch_of([2, 0], start, count, device)
     batch.rope_start = torch.tensor(options["rope_start"], device=device) if "rope_start" in options else None
-    layout = {"pins": "pinned" in options, "split_keys": "split_keys" in options}
-    fused_cache, plain_cache = (KVCache(before.clone(), options.get("window"), **layout) for _ in range(2))
+    kind = {"pins": "pinned" in options, "split_keys": "split_keys" in options}
+    fused_cache, plain_cache = (KVCache(before.clone(), options.get("window"), **kind) for _ in range(2))
     for cache in (fused_cache, plain_cache) if "pinned" in options else ():
         cache.pinned.copy_(torch.tensor(options["pinned"]))
 
@@ -241,22 +241,133 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
     assert written.tolist() == [count[1], 0, count[0]]
 
 
-@pytest.mark.parametrize(("steps", "split_keys"), [(1, False), (1, True), (5, False)])
-def test_attend_in_a_pool_is_as_in_slots_of_their_own(fused, random, device, steps, split_keys):
-    attention = Attention(4, 2, 16, 0.25, torch.ones(16, device=device))
-    own, qkv = KVCache(random(1, 2, 3, 2, 40, 16)), random(3, steps, 8 * 16)
-    batch, origins = batch_of([2, 0, 1], [33, 4, 9], [steps, steps, 0], device), {2: 11, 0: 2, 1: 5}
-    pools = [PooledKVCache(CacheShape(1, 2, 16, device, torch.float32), 3, 40, 50, split_keys) for _ in range(2)]
-    for pool in pools:
-        pool.storage[:, :, :, :, :-1] = torch.nan
-        for slot, length in ((2, 33), (0, 4), (1, 0)):
-            pool.place(slot, origins[slot])
-            pool.storage[:, :, 0, :, origins[slot] : origins[slot] + length] = own.storage[:, :, slot, :, :length]
+def scattered(own, lengths, split_keys=False):
+    """A paged cache with the first `lengths[slot]` positions of `own` in shuffled blocks, and NaN in all the rest.
+    Also where it has each position of each slot."""
+    layers, _, slots, kv_heads, capacity, head_dim = own.storage.shape
+    shape, each = CacheShape(layers, kv_heads, head_dim, own.storage.device, own.storage.dtype), blocks_for(capacity)
+    paged = PagedKVCache(shape, slots, capacity, slots * each + 2, split_keys)
+    paged.storage[:, :, :, :, :-1] = torch.nan
+    blocks = torch.randperm(slots * each + 2, generator=torch.Generator().manual_seed(0))[2:].view(slots, each)
+    places = (blocks[:, :, None] * BLOCK_POSITIONS + torch.arange(BLOCK_POSITIONS)).flatten(1).to(shape.device)
+    for slot, length in lengths.items():
+        paged.assign(slot, blocks[slot].tolist())
+        paged.storage[:, :, 0, :, places[slot, :length]] = own.storage[:, :, slot, :, :length]
+    return paged, places
+
+
+def assert_holds_only(paged, places, own, lengths):
+    for slot, length in lengths.items():
+        assert_close(paged.storage[:, :, 0, :, places[slot, :length]], own.storage[:, :, slot, :, :length])
+    assert (~paged.storage[:, :, :, :, :-1].isnan()).sum() == sum(lengths.values()) * own.storage[:, :, 0, :, 0].numel()
+    assert not paged.storage[:, :, :, :, -1].any()
+
+
+def packed_batch(ranges, rows, tokens, longest, device):
+    """`ranges` is `slot: (start, count)`, and the rest of `rows` and of `tokens` is padding."""
+    batch = HostBatch(rows, device)
+    batch.assign(ranges)
+    positions = [position for start, count in ranges.values() for position in range(start, start + count)]
+    positions = torch.tensor(positions + [0] * (tokens - len(positions)), device=device)
+    batch.packing = Packing(batch.offsets, positions, longest)
+    return batch
+
+
+def normed_attention(random, device, reach=None):
+    frequencies = (1e4 ** -(torch.arange(0, 16, 2, device=device) / 16)).repeat(2)
+    return Attention(4, 2, 16, 0.25, frequencies, Norm(random(16), 1e-6), Norm(random(16), 1e-6), reach)
+
+
+@pytest.mark.parametrize(
+    ("steps", "start", "capacity", "split_keys", "reach"),
+    [
+        (1, [29, 16, 9], 30, False, None),
+        (1, [299, 0, 9], 300, False, None),
+        (1, [287, 48, 9], 300, False, 100),
+        (1, [33, 0, 9], 40, True, None),
+        (1, [299, 128, 9], 300, True, None),
+        (1, [287, 47, 9], 300, True, 100),
+        (5, [35, 14, 9], 40, False, None),
+        (40, [70, 0, 9], 110, False, None),
+        (20, [70, 3, 9], 110, False, 25),
+    ],
+)
+def test_attend_in_scattered_blocks_is_as_in_slots_of_their_own(
+    fused, random, device, steps, start, capacity, split_keys, reach
+):
+    attention = normed_attention(random, device, reach)
+    own, qkv = KVCache(random(1, 2, 3, 2, capacity, 16)), random(3, steps, 8 * 16)
+    slots, count = [2, 0, 1], [steps, max(steps - 2, 1), 0]
+    batch = batch_of(slots, start, count, device)
+    caches = [scattered(own, dict(zip(slots, start, strict=True)), split_keys) for _ in range(2)]
     expected = plain.attend(qkv, attention, own.layers[0], batch)
-    for kernels, pool in zip((fused, plain), pools, strict=True):
-        assert_close(kernels.attend(qkv, attention, pool.layers[0], batch)[:2], expected[:2])
-        assert_close(pool.storage[:, :, 0, :, 11 : 44 + steps], own.storage[:, :, 2, :, : 33 + steps])
-        assert (~pool.storage[0, 0, 0, 0, :-1, 0].isnan()).sum() == 37 + 2 * steps
+    for kernels, (paged, places) in zip((fused, plain), caches, strict=True):
+        got = kernels.attend(qkv, attention, paged.layers[0], batch)
+        for row, tokens in enumerate(count):
+            assert_close(got[row, :tokens], expected[row, :tokens])
+        assert got.isfinite().all()
+        assert_holds_only(paged, places, own, {slot: start[row] + count[row] for row, slot in enumerate(slots)})
+
+
+@pytest.mark.parametrize(
+    ("kind", "ranges"),
+    [
+        *((kind, {3: (41, 19), 0: (0, 33), 4: (16, 1)}) for kind in ("static", "windowed", "pinned", "paged")),
+        *((kind, {1: (5, 0), 2: (7, 16)}) for kind in ("static", "paged")),
+        *((kind, {}) for kind in ("static", "paged")),
+    ],
+)
+def test_attend_to_packed_rows_is_as_to_each_row_alone(fused, random, device, kind, ranges):
+    attention, qkv = normed_attention(random, device), random(1, 60, 8 * 16)
+    before = random(1, 2, 6, 2, 52 if kind in ("windowed", "pinned") else 70, 16)
+
+    def new_cache():
+        cache = KVCache(before.clone(), 20 if kind in ("windowed", "pinned") else None, pins=kind == "pinned")
+        if kind == "pinned":
+            cache.pinned.copy_(torch.tensor([10, 0, 0, 7, 17, 0]))
+        return cache
+
+    alone, expected, used = new_cache(), qkv.new_empty(1, 60, 4 * 16), 0
+    for slot, (start, count) in ranges.items():
+        if count:
+            batch, tokens = batch_of([slot], [start], [count], device), slice(used, used := used + count)
+            expected[:, tokens] = plain.attend(qkv[:, tokens], attention, alone.layers[0], batch)
+    qkv[:, used:] = torch.nan
+    for kernels in (fused, plain):
+        cache = new_cache()
+        if kind == "paged":
+            cache, places = scattered(cache, {slot: start for slot, (start, _) in ranges.items()})
+        got = kernels.attend(qkv, attention, cache.layers[0], packed_batch(ranges, 5, 60, 33, device))
+        assert got.shape == expected.shape
+        assert_close(got[:, :used], expected[:, :used])
+        if kind == "paged":
+            assert_holds_only(cache, places, alone, {slot: sum(extent) for slot, extent in ranges.items()})
+        else:
+            assert_close(cache.storage, alone.storage)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("kind", ["decode", "split_keys", "packed"])
+def test_attend_in_real_sized_scattered_blocks_in_bfloat16(fused, random, device, kind):
+    frequencies = (1e6 ** -(torch.arange(0, 128, 2, device=device) / 128)).repeat(2)
+    starts = {2: 1900, 0: 0, 3: 777}
+    if kind == "packed":
+        batch, shape = packed_batch({2: (1900, 128), 0: (0, 27), 3: (777, 101)}, 4, 256, 128, device), (1, 256)
+    else:
+        batch, shape = batch_of(list(starts), list(starts.values()), [1, 1, 1], device), (3, 1)
+    tensors = [random(128), random(1, 2, 4, 8, 2048, 128), random(*shape, 32 * 128)]
+
+    def attend(kernels, dtype, paged):
+        gain, storage, qkv = (tensor.bfloat16().to(dtype) for tensor in tensors)
+        attention = Attention(16, 8, 128, 128**-0.5, frequencies, Norm(gain, 1e-6), Norm(gain, 1e-6))
+        cache = scattered(KVCache(storage), starts, kind == "split_keys")[0] if paged else KVCache(storage)
+        return kernels.attend(qkv, attention, cache.layers[0], batch).float()
+
+    exact = attend(plain, torch.float32, paged=False)
+    stock_error = (attend(plain, torch.bfloat16, paged=False) - exact).norm()
+    for kernels in (fused, plain):
+        assert (attend(kernels, torch.bfloat16, paged=True) - exact).norm() <= 2 * stock_error
 
 
 @pytest.mark.gpu
