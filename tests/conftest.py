@@ -26,10 +26,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
     if config.getoption("--no-pdl"):
-        from stepgraph.components.kernels import choice
+        from stepgraph.components.kernels.fused.kernels import FusedKernels
 
-        launch_once = choice._launch_once
-        choice._launch_once = lambda device, dtype, pdl: launch_once(device, dtype, False)
+        make = FusedKernels.__init__
+        FusedKernels.__init__ = lambda kernels, **options: make(kernels, **options | {"pdl": False})
 
 
 def pytest_runtest_setup(item):

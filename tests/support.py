@@ -72,6 +72,13 @@ class EndsSoon(TopK):
         return logits + 1e4 * _end_ids(logits)
 
 
+class NeverLoads:
+    """As `kernels`, it fails the test if the pipeline begins to load."""
+
+    def select(self, device, dtype):
+        pytest.fail("the pipeline was loaded")
+
+
 def results(folder):
     return {path.parent: json.loads(path.read_text()) for path in sorted(folder.rglob("result.json"))}
 
@@ -112,6 +119,19 @@ def at_rest(pipeline):
     """Wait until the engine has nothing to do, and return the sequences that hold a slot."""
     pipeline.engine.settle()
     return [slot.sequence for slot in list(pipeline.engine.scheduler.slots.values())]
+
+
+def running_ahead(pipeline):
+    """As on a GPU: a frame is queued before the last one's stop is known."""
+    pipeline.engine.frames_ahead = 2
+    return pipeline
+
+
+def watched_batches(pipeline, monkeypatch):
+    """A list that gets the slots of each step from now on."""
+    batches, decode = [], pipeline.engine.runner.decode
+    monkeypatch.setattr(pipeline.engine.runner, "decode", lambda batch: (batches.append(list(batch)), decode(batch)))
+    return batches
 
 
 def slowly(fragments, talker):
