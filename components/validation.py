@@ -74,7 +74,7 @@ def validate(key: str, value: Any, kind: Any) -> Any:
     """Returns `value`, with a NumPy scalar made a plain one."""
     value = value.item() if type(value).__module__ == "numpy" and value.shape == () else value
     try:
-        _adapter(kind).validate_python(value, strict=True)
+        _adapter(kind).validate_python((value,), strict=True)
     except ValidationError as error:
         first = error.errors(include_url=False)[0]  # of a union's, the first choice's
         fault = first["ctx"]["error"] if first["type"] == "value_error" else f"is {brief(value)}. {_remedy(kind)}."
@@ -141,7 +141,8 @@ def _checked_hints(owner: Any) -> dict[str, Any]:
 
 @cache
 def _adapter(kind: Any) -> TypeAdapter:
-    return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+    """Of a tuple of one, since pydantic takes no config beside a dataclass."""
+    return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
 
 
 def _remedy(kind: Any) -> str:

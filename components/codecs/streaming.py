@@ -63,7 +63,7 @@ class StreamingCodec(Output):
     ) -> None:
         self.chunk_frames = chunk_frames
         self.stream = stream
-        self._decoder = decoder
+        self.decoder = decoder
         self._decoded = [0] * slots  # frames
         self._batch_sizes = buckets(1, slots)
         self._lengths = sorted({1, chunk_frames})  # a lone frame is the way to first audio; others are padded
@@ -89,12 +89,12 @@ class StreamingCodec(Output):
     def reset(self, slot: int, context: np.ndarray | None = None) -> None:
         self._decoded[slot] = 0
         with self.stream.active():
-            self._decoder.reset(slot)
+            self.decoder.reset(slot)
             if context is None:
                 return
             assert self._warm_up is not None
             # Upsampling is most of the work, and only the newest frames leave a trace in it.
-            parts = np.split(context, [max(len(context) - self._decoder.upsampling_context, 0)])
+            parts = np.split(context, [max(len(context) - self.decoder.upsampling_context, 0)])
             for codes, chunk_pass in zip(parts, (self._warm_up, self._passes[1, self.chunk_frames]), strict=True):
                 frames = chunk_pass.codes.shape[1]
                 for start in range(0, len(codes), frames):
@@ -125,9 +125,9 @@ class StreamingCodec(Output):
             return {}
         (chunk_pass, lengths), self._launched = self._launched, None
         audio = chunk_pass.audio.wait()
-        audio = audio[:, :, 0] if self._decoder.channels == 1 else audio
+        audio = audio[:, :, 0] if self.decoder.channels == 1 else audio
         return {
-            slot: audio[row, : frames * self._decoder.samples_per_frame].copy()
+            slot: audio[row, : frames * self.decoder.samples_per_frame].copy()
             for row, (slot, frames) in enumerate(lengths.items())
         }
 

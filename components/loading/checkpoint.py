@@ -31,8 +31,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 class RawConfig:
-    def __init__(self, values: Mapping[str, Any], origin: str, path: str = "") -> None:
-        self._values, self.origin, self._path = values, origin, path
+    def __init__(self, values: Mapping[str, Any], origin: str, path: str = "", **defaults: Any) -> None:
+        self.origin = origin
+        self._given, self._path, self._defaults = values, path, defaults
+        self._values = {**values, **{key: value for key, value in defaults.items() if values.get(key) is None}}
 
     @classmethod
     def read(cls, path: Path) -> "RawConfig":
@@ -50,17 +52,16 @@ class RawConfig:
 
     def is_null(self, key: str) -> bool:
         """For the few keys where upstream takes null otherwise than a key that is left out."""
-        return key in self._values and key not in self
+        return self._given.get(key, ...) is None
 
     def with_defaults(self, **defaults: Any) -> "RawConfig":
         """For keys that are left out or null. But `num_key_value_heads: null` means one for each head."""
         if self.is_null("num_key_value_heads"):
             defaults["num_key_value_heads"] = self.get("num_attention_heads", defaults.get("num_attention_heads"))
-        missing = {key: value for key, value in defaults.items() if key not in self}
-        return RawConfig({**self._values, **missing}, self.origin, self._path)
+        return RawConfig(self._given, self.origin, self._path, **defaults | self._defaults)
 
     def fault(self, key: str, wanted: str) -> CheckpointError:
-        found = brief(self._values[key]) if key in self._values else "missing"
+        found = brief(self._given[key]) if key in self._given else "missing"
         return CheckpointError(
             f"{self._path}{key} in {self.origin} is {found}, and must be {wanted}. "
             "Check that this is the right checkpoint, with its own config."
@@ -108,7 +109,7 @@ class RawConfig:
     def token_ids(self, key: str, vocabulary: int) -> dict[str, int]:
         """A mapping of names to ids, with the names in lower case."""
         section = self.section(key)
-        return {name.lower(): section.token_id(name, vocabulary) for name in section._values}
+        return {name.lower(): section.token_id(name, vocabulary) for name in self.get(key, {})}
 
     def sampling(self, prefix: str, defaults: Mapping[str, Any]) -> SamplingValues:
         """Of a generation config: reads the keys of `defaults`, each with `prefix` in front."""
@@ -137,7 +138,9 @@ class Checkpoint:
         folder = Path(os.path.expanduser(self.name))  # noqa: PTH111 (pathlib's raises on an unknown user)
         return folder if folder.is_dir() else None
 
-    def find(self, *files: str, optional: Sequence[str] = (), remedy: str | None = None) -> Path:
+    def find(
+        self, *files: str, optional: Sequence[str] = (), one_of: Sequence[str] = (), remedy: str | None = None
+    ) -> Path:
         """The folder that holds `files`, downloaded first if need be. Ask at once for those that must match."""
         folder, failure = self.local_folder, CheckpointError
         if folder is None:
@@ -147,7 +150,7 @@ class Checkpoint:
                     f"Give the folder that holds {files[0]}, or a hub id in the form owner/name."
                 )
             revision = None if self.revision is None else str(self.revision)
-            folder, failure = fetch(self.key, self.name, revision, files, optional), CheckpointUnavailableError
+            folder, failure = fetch(self.key, self.name, revision, files, optional, one_of), CheckpointUnavailableError
         if missing := [name for name in files if not (folder / name).is_file()]:
             raise failure(
                 f"The checkpoint '{self.name}' has no {', '.join(missing)}. "
@@ -168,7 +171,7 @@ class Checkpoint:
         if named is not None and not is_file_name(named):
             raise raw.fault("transformers_weights", "the name of a file beside it")
         entries = [WEIGHTS, SHARD_INDEX] if named is None else [named]
-        folder = self.find(CONFIG, *files, optional=[*entries, *optional])
+        folder = self.find(CONFIG, *files, optional=optional, one_of=entries)
         names = entries = [next((name for name in entries if (folder / name).is_file()), entries[0])]
         if (index := folder / entries[0]).suffix == ".json" and index.is_file():
             shards = read_json(index).get("weight_map")

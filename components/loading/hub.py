@@ -8,24 +8,29 @@ from ..errors import CheckpointUnavailableError, first_line
 
 log = logging.getLogger(__name__)
 
+Names = Sequence[str]
 
-def fetch(key: str, hub_id: str, revision: str | None, files: Sequence[str], optional: Sequence[str]) -> Path:
-    """A snapshot with `files`, and whichever the repository has of `optional`. A restart never waits for a network."""
+
+def fetch(key: str, hub_id: str, revision: str | None, files: Names, optional: Names, one_of: Names) -> Path:
+    """A snapshot with `files`, and what the repository has of the others. A restart never waits for a network."""
     from huggingface_hub import snapshot_download
 
+    def lacks(folder: Path) -> list[str]:
+        wanted = [*optional, *one_of] if len(_missing(folder, one_of)) == len(one_of) else optional
+        return _missing(folder, _published(hub_id, folder, wanted))
+
     snapshots = [folder for folder in _snapshots(hub_id, revision) if not _missing(folder, files)]
-    for folder in snapshots:
-        if not _missing(folder, _published(hub_id, folder, optional)):
-            return folder
+    if whole := next((folder for folder in snapshots if not lacks(folder)), None):
+        return whole
     try:
-        folder = Path(snapshot_download(hub_id, revision=revision, allow_patterns=[*files, *optional]))
+        folder = Path(snapshot_download(hub_id, revision=revision, allow_patterns=[*files, *optional, *one_of]))
     except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
         # Other libraries keep no list of a repository's files, so what they fetched may well be whole.
         unlisted = [folder for folder in snapshots if _listing(hub_id, folder) is None]
         if not unlisted:
             raise _unavailable(key, hub_id, error) from error
         folder = unlisted[0]
-    if lacking := _missing(folder, _published(hub_id, folder, optional)):
+    if lacking := lacks(folder):
         if _listing(hub_id, folder) is not None:  # without a network, the client hands back what it has
             raise _unavailable(key, hub_id, OSError(f"its download broke off before {', '.join(lacking)}"))
         log.warning(
@@ -48,7 +53,7 @@ def _snapshots(hub_id: str, revision: str | None) -> list[Path]:
     return [repository / "snapshots" / commit, *sorted(others, key=lambda folder: -folder.stat().st_mtime)]
 
 
-def _missing(folder: Path, names: Sequence[str]) -> list[str]:
+def _missing(folder: Path, names: Names) -> list[str]:
     return [name for name in names if not (folder / name).is_file()]
 
 
@@ -62,7 +67,7 @@ def _listing(hub_id: str, snapshot: Path) -> set[str] | None:
         return None
 
 
-def _published(hub_id: str, snapshot: Path, names: Sequence[str]) -> list[str]:
+def _published(hub_id: str, snapshot: Path, names: Names) -> list[str]:
     """Those that the repository is not known to lack."""
     listing, absent = _listing(hub_id, snapshot), snapshot.parent.with_name(".no_exist") / snapshot.name
     return _missing(absent, names) if listing is None else [name for name in names if name in listing]

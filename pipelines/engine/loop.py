@@ -164,14 +164,8 @@ class Engine:
     def _admit_and_update(self) -> bool:
         """Returns whether a sequence was given a slot."""
         admitted = {number: self._slots[number] for number in self.scheduler.admit()}
-        try:
-            if admitted:
-                self._start(admitted)
-        except Exception as error:  # if the device is at fault, the rest of the turn fails too
-            explained = self._noted(error)
-            for number, slot in admitted.items():
-                slot.sequence.error = explained
-                self._retire(number)
+        if admitted:
+            self._start(admitted)
         for number, slot in self._slots.items():
             if slot.prompt is not slot.sequence.prompt:
                 slot.prompt = slot.sequence.prompt
@@ -182,14 +176,23 @@ class Engine:
         return bool(admitted)
 
     def _start(self, admitted: dict[int, Slot]) -> None:
+        """If they fail together, each is tried alone. If the device is at fault, the rest of the turn fails too."""
         sequences = {number: slot.sequence for number, slot in admitted.items()}
-        for sequence in sequences.values():
-            sequence.hooks.on_start(sequence, self)
-        self.runner.capture_steps()  # a model that moves its weights has released them
-        with self._timing("prefill", self.stream):
-            self.runner.start(sequences, {number: slot.blocks for number, slot in admitted.items()})
-        for number, sequence in sequences.items():
-            self.output.reset(number, sequence.prompt.codec_context)
+        try:
+            for sequence in sequences.values():
+                sequence.hooks.on_start(sequence, self)
+            self.runner.capture_steps()  # a model that moves its weights has released them
+            with self._timing("prefill", self.stream):
+                self.runner.start(sequences, {number: slot.blocks for number, slot in admitted.items()})
+            for number, sequence in sequences.items():
+                self.output.reset(number, sequence.prompt.codec_context)
+        except Exception as error:
+            for number, slot in admitted.items():
+                if len(admitted) > 1:
+                    self._start({number: slot})
+                else:
+                    slot.sequence.error = self._noted(error)
+                    self._retire(number)
 
     def _depth(self) -> int:
         """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""

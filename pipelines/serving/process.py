@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
@@ -28,7 +29,7 @@ KEEP_ALIVE_SECONDS = 75  # longer than clients' and proxies' own, so that they n
 class Server(uvicorn.Server):
     """It answers /health while the model loads. The first signal drains it, and a second cuts that short."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, exit: Callable[[int], object] = os._exit) -> None:
         settings = service.admission.settings
         config = uvicorn.Config(
             service.app,
@@ -47,7 +48,7 @@ class Server(uvicorn.Server):
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._loading = threading.Thread(target=self._load, name="stepgraph loading", daemon=True)
         self._load_error: Exception | None = None
-        self._has_loaded, self._exit = False, os._exit  # or has failed to
+        self._has_loaded, self._exit = False, exit  # or has failed to
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes the bytes of a broken form
         if not is_loopback(host) and not service.has_key:

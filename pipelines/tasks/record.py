@@ -15,9 +15,18 @@ from tqdm import tqdm
 from ... import __version__
 from ...components.runtime.device import GIGABYTE
 from ...components.text.subtitles import subrip
-from ...components.tracking.run_folder import AUDIO, FRAME_TIMES, SCHEDULE, SCORE, SUBTITLES, TEXT, TRACE, encode_array
+from ...components.tracking.run_folder import (
+    AUDIO,
+    CODES,
+    FRAME_TIMES,
+    SCHEDULE,
+    SCORE,
+    SUBTITLES,
+    TEXT,
+    TRACE,
+    encode_array,
+)
 from ...components.tracking.tracker import METRIC_KEYS
-from ..models.yue2.config import CODES
 from ..pipeline import Pipeline
 from ..request import Phase
 from .measure import Outcome

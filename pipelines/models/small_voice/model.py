@@ -27,7 +27,7 @@ WHAT_IT_SAYS = (
 
 
 class SmallVoice(CSM):
-    demo_text = "The captain painted a yellow boat before breakfast."
+    demo_text = "The queen opened the wooden door before breakfast."
     warm_up_text = "The number is one two."
     longest_piece = 105  # characters: two long sentences, or three short ones
     continues_voice = False  # its speakers keep theirs
