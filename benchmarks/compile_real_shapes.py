@@ -4,27 +4,34 @@ python -m benchmarks.compile_real_shapes 80 86 89 90 120
 """
 
 import sys
+from dataclasses import replace
+from functools import partial
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from stepgraph import Eager
 from stepgraph.cli.assemble import build_pipeline
+from stepgraph.components.cache.kv_cache import blocks_for
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.kernels.fused.kernels import FusedKernels
-from stepgraph.components.loading.weights import RandomWeights
+from stepgraph.components.loading.weights import RandomWeights, WeightReader
 from stepgraph.components.runtime.streams import CudaStream
-from stepgraph.pipelines.engine.runner import FrameSteps
+from stepgraph.pipelines.engine.runner import ModelRunner
+from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
 from tests.support import composed
 
 META = torch.device("meta")
+MAKE_RUNNER = Runner.__init__
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 120: 99}  # the most that one program can have
 SETUPS = [
     "model=qwen3_tts_0.6b_base cache=windowed",
     "model=qwen3_tts_1.7b batch.rows=64",
     "model=qwen3_tts_1.7b model.quantize=int8 batch.rows=32 cache=flash",
     "dtype=float32",
+    "model=csm_1b batch.rows=4",
     "pipeline=dialogue batch.rows=4",
     "pipeline=music",
     "pipeline=music model=mrt2_base",
@@ -40,40 +47,44 @@ class OfflineDriver:
         self.get_current_stream = lambda device: 0
 
 
-class CompileOnly(FusedKernels):
-    def __init__(self, pdl, exact, compiled):
-        super().__init__(pdl=pdl, exact=exact)
-        self._compiled = compiled
+def compile_only(compiled):
+    """In place of `kernel[grid]`."""
 
-    def _launch(self, kernel, grid, *args, **options):
-        binary = kernel.warmup(*args, grid=grid, **options, PDL=self.pdl, launch_pdl=self.pdl)
-        self._compiled[binary.hash] = binary
+    def compile_kernel(kernel, grid, *args, **options):
+        binary = kernel.warmup(*args, grid=grid, **options)
+        compiled[binary.hash] = binary
+
+    return lambda kernel, grid: partial(compile_kernel, kernel, grid)
 
 
-def run_once(runner, step, policy, cuda_stream):
-    runner.step, runner.graphs, runner._calls = step, [], []
-    for segment in step.segments:
-        segment.run()
+def run_once(runner, step, policy, stream):
+    MAKE_RUNNER(runner, step, Eager(), stream)
+    runner()
+
+
+def compile_song(setup, kernels):
+    latents, reader = torch.zeros(300, 64, device=META), WeightReader(setup.model.source, META, setup.dtype)
+    flow = Flow.read(setup.model.config, reader)
+    next(flow.solve(kernels, latents, flow.decoder.new_cache(1, 400).storage[:, :, 0], 1))
+    list(setup.codec.read_decoder(setup.codec.reader(META, setup.dtype), 1).tiles(kernels, latents))
 
 
 def compile_all(capability, setups):
     """On the meta device, with every step run once in place of its capture."""
     triton.runtime.driver.set_active(OfflineDriver(capability))
     Runner.__init__, RandomWeights.fill, compiled = run_once, lambda *_: None, {}
-    for setup in setups:
-        pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *setup.split()), ())
-        pipeline.device, dtype, cuda_stream = (
-            META,
-            torch.float32 if "float32" in setup else torch.bfloat16,
-            CudaStream(META),
-        )
-        kernels = CompileOnly(capability >= 90, dtype == torch.float32, compiled)
-        parts = pipeline._build(kernels, dtype, cuda_stream, Placement(META))
-        FrameSteps(parts.maker, pipeline._graph, cuda_stream)
+    triton.JITFunction.__getitem__ = compile_only(compiled)
+    for overrides in setups:
+        pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *overrides.split()))
+        setup, stream, placement = pipeline.setup, CudaStream(META), Placement(META)
+        setup.device, setup.dtype = META, torch.float32 if "float32" in overrides else torch.bfloat16
+        kernels = FusedKernels(pdl=capability >= 90, exact=setup.dtype == torch.float32)
+        setup.model.load_output(setup, kernels, placement, stream)
+        ModelRunner(setup, kernels, stream, placement)
+        if setup.model.has_budgets and setup.cache.limit:  # a server may page its cache
+            ModelRunner(replace(setup, pool_blocks=blocks_for(setup.cache.limit)), kernels, stream, placement)
         if pipeline.name == "song":
-            studio, latents = parts.renderer, torch.zeros(300, 64, device=META)
-            next(studio._flow.solve(kernels, latents, studio._flow.decoder.new_cache(1, 400).storage[:, :, 0], 1))
-            list(studio._vae.tiles(kernels, latents, 1024))
+            compile_song(setup, kernels)
     return list(compiled.values())
 
 

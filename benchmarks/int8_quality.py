@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from stepgraph import CausalLM
-from stepgraph.components.graph.placement import Placement
 from stepgraph.components.kernels.plain import PlainKernels
+from stepgraph.components.loading.weights import WeightReader
 from tests.support import batch_of
 
 CPU, KERNELS = torch.device("cpu"), PlainKernels()
@@ -18,17 +18,18 @@ TEXT = "\n".join(text for _, text in sorted(topics.items()))  # Python's languag
 
 
 def logits_of(network, ids):
-    span, hidden = batch_of([0], [0], [len(ids)], CPU), network.embed(ids[None], None)
-    for segment in network.segments(KERNELS, hidden, network.decoder.new_cache(1, len(ids)), span):
+    batch = batch_of([0], [0], [len(ids)], CPU)
+    hidden = network.embed(KERNELS, ids[None, :, None], batch)
+    for segment in network.layers(KERNELS, hidden, network.backbone.new_cache(1, len(ids)), batch):
         segment.run()
-    return KERNELS.project(hidden, network.head, norm=network.decoder.norm)[0]
+    return KERNELS.project(hidden, network.heads[0].linear, norm=network.backbone.norm)[0]
 
 
 @torch.inference_mode()
 def compare(windows, tokens):
     """The perplexity without int8 and with it, and the share of tokens at which both would pick the same."""
     models = [CausalLM(), CausalLM(quantize="int8")]
-    networks = [model.load(CPU, torch.float32, Placement(CPU)) for model in models]
+    networks = [model.load(WeightReader(model.source, CPU, torch.float32, model.int8)) for model in models]
     ids = torch.tensor(models[0].encode(TEXT[: 8 * windows * tokens], False))[: windows * tokens].view(windows, tokens)
     losses, agreement = torch.zeros(2), 0.0
     for window in ids:

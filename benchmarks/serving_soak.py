@@ -1,4 +1,7 @@
-"""Mixed, cancelled and malformed requests. As a script: 2,000 to the server on a port, and its memory meanwhile."""
+"""Mixed, cancelled and malformed requests. As a script: 2,000 to the server on a port, and its memory meanwhile.
+
+python -m benchmarks.serving_soak 8000
+"""
 
 import json
 import random

@@ -15,8 +15,8 @@ import time
 from stepgraph.cli.main import main
 from stepgraph.pipelines.tasks.writer import OutputWriter
 
-add = Take.add
-Take.add = lambda take, chunk: (print("chunk at", time.time()), add(take, chunk))
+add = OutputWriter.add
+OutputWriter.add = lambda writer, chunk: (print("chunk at", time.time()), add(writer, chunk))
 main()
 """
 

@@ -1,10 +1,13 @@
 """A real server on a free port, in a thread of the test's own process."""
 
 import json
+import signal
 import socket
 import threading
 import time
 from contextlib import contextmanager
+from unittest import mock
+from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
@@ -35,21 +38,17 @@ ANY_JSON = st.recursive(
 
 class Running:
     def __init__(self, overrides):
-        service = build_service(composed("task=serve", "serve.port=0", *quote_overrides(overrides)))
-        self.server, self.admission, self.pipeline, self.exits = (
-            Server(service),
-            service.admission,
-            service.admission.pipeline,
-            [],
-        )
-        self.server._exit = self.exits.append
-        self.url, self.port = self.server.url, self.server._socket.getsockname()[1]
+        self.service = build_service(composed("task=serve", "serve.port=0", *quote_overrides(overrides)))
+        self.admission, self.pipeline, self.exits = self.service.admission, self.service.admission.pipeline, []
+        self.server = Server(self.service, self.exits.append)
+        self.url, self.port = self.server.url, urlsplit(self.server.url).port
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.thread = threading.Thread(target=self.server.run_to_end, daemon=True)
 
     @property
-    def loop(self):
-        return self.pipeline._loop
+    def slots(self):
+        """Those in use."""
+        return list(self.pipeline.engine.scheduler.slots.values())
 
     def post(self, frames=3, headers=None, **fields):
         return self.http.post("/v1/audio/speech", json=body_for(frames, **fields), headers=headers)
@@ -78,18 +77,13 @@ class Running:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def wait_until_idle(self):
-        wait_until(lambda: not (self.admission.calls or self.loop.rows_in_use))
+        wait_until(lambda: not (self.admission.calls or self.slots))
 
-    @contextmanager
     def before_frames(self, hook):
-        """`hook` runs in the loop's thread before each step."""
-        steps = self.loop.steps
-        run = steps.run
-        steps.run = lambda jobs: (hook(), run(jobs))
-        try:
-            yield
-        finally:
-            del steps.run
+        """`hook` runs in the engine's thread before each step."""
+        runner = self.pipeline.engine.runner
+        decode = runner.decode
+        return mock.patch.object(runner, "decode", lambda sequences: (hook(), decode(sequences)))
 
     def slowed(self, seconds=0.02):
         return self.before_frames(lambda: time.sleep(seconds))
@@ -104,7 +98,8 @@ def serving(*overrides, wait=True):
         yield running
     finally:
         running.http.close()
-        running.server._signals = 2
+        for _ in range(2):  # the second cuts the drain short
+            running.server.handle_exit(signal.SIGTERM, None)
         running.thread.join(60)
 
 

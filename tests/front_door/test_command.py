@@ -9,7 +9,9 @@ import pytest
 import torch
 
 import stepgraph
-from stepgraph import CheckpointError, assemble, cli
+from stepgraph.cli import assemble
+from stepgraph.cli.job import CommandJob
+from stepgraph.pipelines.tasks.generate import Generate
 from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, first_sequence, results
 
 
@@ -75,7 +77,7 @@ def test_a_sweep_runs_every_sampler_and_goes_on_past_a_failed_job(command, tmp_p
 @pytest.mark.parametrize("text", ["???", 'It\'s \\${5}, "${oc.env:HOME}" 你好\\'])
 def test_text_survives_a_sweep(command, monkeypatch, text):
     seen = []
-    monkeypatch.setattr(cli, "run_job", lambda config, *_: seen.append(config["input"]["text"]))
+    monkeypatch.setattr(CommandJob, "run", lambda job: seen.append(job.config["input"]["text"]))
     assert command("-m", "seed=1,2", f"input.text={text}")[0] == 0
     assert seen == [text, text]
 
@@ -159,24 +161,29 @@ def test_nan_is_an_error_and_never_sound(command, checkpoint, tmp_path):
     assert "codec produced NaN" in errors
 
 
-def test_only_the_demo_falls_back_to_random_weights(caplog):
-    def build(*overrides):
-        config = composed("model.checkpoint=nobody/nothing", "model.dummy.checkpoint=nobody/nothing", *overrides)
-        return assemble.build_pipeline(config, {override.partition("=")[0] for override in overrides}), config
+def test_only_the_demo_falls_back_to_random_weights(command, tmp_path, monkeypatch):
+    def plan_only(task, job):
+        pipeline = job.pipeline(**task.fallbacks)
+        planned.append((job.config, pipeline.notices, first_sequence(pipeline, *job.requests(pipeline, {}))))
 
-    pipeline, config = build("input.speaker=vivian", "device=cpu")
-    assert config["model"]["weights"] == "random"
-    assert "carries on with random weights" in caplog.text
-    assert 30 < first_sequence(pipeline, *assemble.build_requests(config, pipeline, {})).max_frames < 70
+    planned = []
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(Generate, "run", plan_only)
+    assert command("device=cpu")[0] == 0
+    ((config, notices, sequence),) = planned
+    assert (config["model"]["weights"], "on random weights instead" in notices[-1]) == ("random", True)
+    assert 30 < sequence.limit.frames < 70
     for own in (
         "input.text=Hi",
         "input.text_file=a",
         "input.voice=a",
+        "input.speaker=vivian",
+        "output.path=a.wav",
         "model.checkpoint=nobody/nothing",
         "model.revision=v1",
     ):
-        with pytest.raises(CheckpointError, match="hf download"):
-            build(own)
+        status, _, errors = command("device=cpu", own)
+        assert (status, "hf download" in errors) == (1, True), own
 
 
 def test_a_run_on_random_weights_says_so_everywhere(command, tmp_path):
@@ -195,7 +202,7 @@ OPTIONS = [
 def test_every_option_can_be_built(path):
     group, needed = path.parent.name, ["task.runs=."] if path.stem == "report" else []
     config = composed(f"{group}={path.stem}", "model.weights=random", "device=cpu", *needed)
-    built = assemble.build_pipeline(config, ()) if group == "pipeline" else assemble.build(config, group)
+    built = assemble.build_pipeline(config) if group == "pipeline" else assemble.build(config, group)
     assert type(built).__name__ == config[group]["_target_"].rpartition(".")[2]
 
 

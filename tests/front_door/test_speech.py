@@ -104,11 +104,11 @@ def test_bad_input_gets_one_message_and_costs_no_file(command, tmp_path, argumen
 def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path, monkeypatch, number):
     add = OutputWriter.add
 
-    def interrupted(take, chunk):
+    def interrupted(writer, chunk):
         if len(chunk.codes) == 4:
             assert sum(draft.stat().st_size for draft in tmp_path.rglob(".audio*")) > 1920  # it is written as it goes
             signal.raise_signal(number)
-        add(take, chunk)
+        add(writer, chunk)
 
     monkeypatch.setattr(OutputWriter, "add", interrupted)
     status, _, _ = command("-m", *QUICK, "seed=1,2", "min_frames=90", "max_frames=90", "output.path=a.flac")

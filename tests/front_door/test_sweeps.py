@@ -18,6 +18,7 @@ from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.memory import free_workspaces
 from stepgraph.components.tracking.tracker import METRIC_KEYS
 from stepgraph.pipelines.tasks import benchmark, generate
+from stepgraph.pipelines.tasks.recorded import RecordedTask
 from tests.support import QUICK, ROOT, results
 
 FAST = [*QUICK, "input.text=Hi.", "max_frames=2", "cache.capacity=32"]
@@ -67,12 +68,12 @@ def wandb_run(folder):
 def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is_failed(
     command, logged_out, tmp_path, monkeypatch
 ):
-    run = generate.Generate.run
+    measure = generate.Generate.measure
 
     def second_raises(task, pipeline, requests, *others):
-        return run(task, pipeline, requests, *others) if requests[0].seed != 2 else 1 / 0
+        return measure(task, pipeline, requests, *others) if requests[0].seed != 2 else 1 / 0
 
-    monkeypatch.setattr(generate.Generate, "run", second_raises)
+    monkeypatch.setattr(generate.Generate, "measure", second_raises)
     monkeypatch.setenv("WANDB_RUN_ID", "inherited")
     status, output, errors = command("-m", *FAST, "logger=wandb", "seed=1,2,3", "hydra.sweep.dir=my sweep")
     logged_out.teardown()
@@ -118,15 +119,12 @@ def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_pat
 
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "conf" / "experiment").iterdir()])
 def test_every_preset_is_a_sweep_of_benchmarks_that_can_be_built(command, monkeypatch, name):
-    from stepgraph.cli import assemble, main as cli
-
-    def build_only(config, identity, _):
-        identity.drop_unused_keys(config)
-        assemble.build_pipeline(config, ())
-        names.append((assemble.build(config, "task").name, identity.record(config)["name"]))
+    def build_only(task, job):
+        job.pipeline()
+        names.append((task.name, job.identity_of(task.name, [])["name"]))
 
     names = []
-    monkeypatch.setattr(cli, "run_job", build_only)
+    monkeypatch.setattr(RecordedTask, "run", build_only)
     assert command(f"experiment={name}", *QUICK[:3])[0] == 0
     assert {task for task, _ in names} == {"benchmark"}
     assert len(set(names)) == len(names) > 2
@@ -156,14 +154,14 @@ def test_an_options_own_key_applies_to_its_jobs_in_a_sweep_over_the_group(comman
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_sweep_reports_what_finished_and_nothing_of_an_earlier_one(command, tmp_path, monkeypatch, stop):
     command("-m", *FAST, "graph=eager", "seed=7,8,9", "hydra.sweep.dir=used")
-    run = generate.Generate.run
+    measure = generate.Generate.measure
 
     def third_is_stopped(task, pipeline, requests, *others):
         if requests[0].seed == 3:
             signal.raise_signal(stop)
-        return run(task, pipeline, requests, *others)
+        return measure(task, pipeline, requests, *others)
 
-    monkeypatch.setattr(generate.Generate, "run", third_is_stopped)
+    monkeypatch.setattr(generate.Generate, "measure", third_is_stopped)
     status, output, _ = command("-m", *FAST, "graph=eager", "seed=1,2,3,4", "hydra.sweep.dir=used")
     assert (status, sorted(row["run"] for row in table_in(tmp_path / "used"))) == (130, ["seed=1", "seed=2"])
     assert "Only 2 of the sweep's 4 jobs" in output
@@ -193,8 +191,8 @@ def test_a_failed_job_keeps_no_weights_alive(command, monkeypatch):
 
     def load_and_fail(*arguments):
         alive.append(sum(table() is not None for table in loaded))
-        weights = load(*arguments)
-        loaded.append(weakref.ref(weights.text_table))
+        network = load(*arguments)
+        loaded.append(weakref.ref(network.text_table))
         raise RuntimeError("after loading")
 
     monkeypatch.setattr(Qwen3TTS, "load", load_and_fail)

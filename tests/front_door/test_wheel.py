@@ -9,6 +9,11 @@ import pytest
 from tests.support import ROOT, TINY
 
 SOURCES = ("stepgraph", "components", "pipelines", "conf")
+SMALL_VOICE = "pipelines/models/small_voice/checkpoint"
+SMALL_VOICE_FILES = (
+    *("config.json", "generation_config.json", "model.safetensors"),
+    *("phrases.json", "tokenizer.json", "tokenizer_config.json"),
+)
 
 
 def test_a_wheel_holds_everything_under_one_name_and_runs_from_any_folder(tmp_path):
@@ -24,10 +29,10 @@ def test_a_wheel_holds_everything_under_one_name_and_runs_from_any_folder(tmp_pa
     )
 
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
-        assert {name for name in wheel.namelist() if ".dist-info" not in name} == {
-            f"stepgraph/{name}" for name in expected
-        }
+        shipped = {name for name in wheel.namelist() if ".dist-info" not in name}
         wheel.extractall(site)
+    assert shipped == {f"stepgraph/{name}" for name in expected}
+    assert shipped >= {"stepgraph/__init__.pyi", *(f"stepgraph/{SMALL_VOICE}/{name}" for name in SMALL_VOICE_FILES)}
     command = [
         sys.executable,
         "-m",

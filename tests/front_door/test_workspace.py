@@ -1,4 +1,4 @@
-"""`task=workspace` through the real W&B client, against a stand-in for the service on this machine."""
+"""`task=workspace` through the real W&B client, against a fake of the service on this machine."""
 
 import gzip
 import json

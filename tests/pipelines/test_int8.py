@@ -5,12 +5,11 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 
-from stepgraph import Eager, PerLayer
+from benchmarks import int8_quality
 from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.loading.weights import WeightReader
 from tests import dialogues, music, songs
-from tests.pipelines.lm import int8_quality
-from tests.support import ENGINES, QUICK, TINY_CODEC, TINY_WIDE, composed, fetched, results
+from tests.support import QUICK, TINY_CODEC, TINY_WIDE, composed, fetched, results
 
 BRIEF_SONG = ["score.mode=none", "flow.steps=1", "cache.capacity=640", "input.style=folk", "input.lyrics=La la"]
 
@@ -40,7 +39,9 @@ class Widening:
         return packed
 
 
-@pytest.mark.parametrize(("device", "kernels"), ENGINES[:2])
+@pytest.mark.parametrize(
+    ("device", "kernels"), [("cpu", "torch"), pytest.param("cuda", "triton", marks=pytest.mark.gpu)]
+)
 @pytest.mark.parametrize("family", ["talker", "dialogue", "music", "song"])
 def test_int8_gives_what_its_rounded_weights_would_from_fewer_bytes_and_streams_too(
     family, device, kernels, yue2, monkeypatch
@@ -51,18 +52,16 @@ def test_int8_gives_what_its_rounded_weights_would_from_fewer_bytes_and_streams_
         "music": music.QUICK,
         "song": ["pipeline=song", f"model.checkpoint={yue2}", f"codec.checkpoint={songs.VAE}", *BRIEF_SONG],
     }[family]
-    config = composed(
-        *overrides, f"device={device}", "dtype=float32", "model.quantize=int8", "max_frames=4", "min_frames=4"
-    )
+    overrides = [*overrides, f"device={device}", f"kernels={kernels}", "dtype=float32", "model.quantize=int8"]
 
-    def run(policy):
-        with build_pipeline(config, ()) as pipeline:
-            pipeline._graph, pipeline._kernels = policy, kernels
+    def run(*policy):
+        config = composed(*overrides, *policy, "max_frames=4", "min_frames=4")
+        with build_pipeline(config) as pipeline:
             return pipeline.generate(build_requests(config, pipeline, {})[0]).codes, pipeline.info
 
-    (codes, info), (streamed, streamed_info) = run(Eager()), run(PerLayer(resident_gb=0))
+    (codes, info), (streamed, streamed_info) = run("graph=eager"), run("graph=per_layer", "graph.resident_gb=0")
     monkeypatch.setattr(WeightReader, "packed", Widening(WeightReader.packed))
-    widened, widened_info = run(Eager())
+    widened, widened_info = run("graph=eager")
     np.testing.assert_array_equal(codes, widened)
     np.testing.assert_array_equal(codes, streamed)
     assert (info.quantize, streamed_info.streamed_bytes > 0) == ("int8", True)

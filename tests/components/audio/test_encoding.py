@@ -73,9 +73,12 @@ def test_a_speed_changes_the_length_and_keeps_the_pitch(speed, cuts):
     assert np.abs(audio[-round(1500 / speed) - 500 :]).max() > 0.2  # the end is sound, not the silence that pushed it
 
 
-def test_an_encoder_that_is_dropped_unfinished_closes_its_file():
+def test_an_encoder_that_is_dropped_unfinished_closes_its_file(monkeypatch):
+    files, open_file = [], av.open
+    monkeypatch.setattr(
+        av, "open", lambda file, *args, **kwargs: files.append(file) or open_file(file, *args, **kwargs)
+    )
     encoder = Encoder("opus", RATE)
     encoder.write(TONE)
-    sink = encoder._sink
     del encoder
-    assert sink.take()[:6] == b"OggS\x00\x04"  # the last page
+    assert files[0].take()[:6] == b"OggS\x00\x04"  # the last page

@@ -1,5 +1,3 @@
-import errno
-import io
 import wave
 
 import numpy as np
@@ -125,16 +123,15 @@ def test_an_export_holds_all_the_sound(tmp_path, suffix, error):
 
 
 @pytest.mark.parametrize("suffix", [".flac", ".mp3", ".opus"])
-def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, monkeypatch, suffix):
-    class Full(io.FileIO):
-        def write(self, data):
-            if self.tell() > 1000:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return super().write(data)
-
-    monkeypatch.setattr(exporting, "_CheckedFile", type("OnFullDisk", (exporting._CheckedFile, Full), {}))
+def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, suffix):
+    resource = pytest.importorskip("resource")
     source, path = write_wav(tmp_path / "a.wav", tones(24000, 3)), tmp_path / f"b{suffix}"
     path.write_bytes(b"earlier")
-    with pytest.raises(StepgraphError, match="No space left"):
-        exporting.export(source, path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # a write past it fails, as on a full disk
+    try:
+        with pytest.raises(StepgraphError, match=r"File too large\. Free some space"):
+            exporting.export(source, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (path.read_bytes(), set(tmp_path.iterdir())) == (b"earlier", {source, path})

@@ -17,7 +17,6 @@ from stepgraph import (
     TritonKernels,
     WindowedCache,
 )
-from stepgraph.components.kernels import plain_attention
 
 SIZES = {"layers": 2, "kv_heads": 1, "head_dim": 8}
 
@@ -89,12 +88,18 @@ def test_a_window_holds_however_the_tokens_are_cut_into_passes(window, pinned, p
 
 @pytest.mark.parametrize("option", [StaticCache, WindowedCache, FlashCache])
 def test_only_flash_splits_the_keys(kernels, device, option, monkeypatch):
-    cache, called = AttentionCache(option(), **SIZES, device=device, kernels=kernels), []
-    monkeypatch.setattr(plain_attention, "_attend_in_parts", lambda query, *_, **__: called.append("part") or query)
-    monkeypatch.setattr(cache._kernels, "_launch", lambda kernel, *_, **__: called.append(kernel.__name__), False)
+    cache, merges = AttentionCache(option(), **SIZES, device=device, kernels=kernels), []
+    if cache.kernels == "triton":
+        from stepgraph.components.kernels.fused.split_attention import merge_parts as owner
+
+        name = "run"
+    else:
+        owner, name = torch.Tensor, "logsumexp"  # each part's share of the whole
+    merge = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: merges.append(1) or merge(*args, **kwargs))
     cache.reset(1)
     cache.attend(0, *heads_for(1, device))
-    assert any("part" in name for name in called) == (option is FlashCache)
+    assert bool(merges) == (option is FlashCache)
 
 
 def test_a_module_with_a_cache_and_a_sampler_inside_is_captured_whole():

@@ -4,10 +4,7 @@ import torch
 from hypothesis import given, settings, strategies as st
 
 from stepgraph import AutoKernels, Qwen3TTS, Qwen3TTSCodec, WholeStep
-from stepgraph.components.codecs.decoder import TransformerCodecDecoder
-from stepgraph.components.codecs.qwen3_tts import read_decoder
 from stepgraph.components.codecs.streaming import StreamingCodec
-from stepgraph.components.loading.weights import WeightReader
 from stepgraph.components.runtime.streams import CudaStream
 from tests.support import TINY, case_output
 
@@ -15,13 +12,10 @@ CODES, ORIGINAL = case_output("long")  # 48 frames: four attention windows
 
 
 def streaming_codec(device, chunk_frames, slots=1, takes_context=False):
-    layout, source = Qwen3TTSCodec().open(Qwen3TTS(TINY))
-    stream = CudaStream(device)
+    codec, stream = Qwen3TTSCodec(chunk_frames=chunk_frames).open(Qwen3TTS(TINY).codec), CudaStream(device)
     with stream.active():
         kernels, _ = AutoKernels().select(device, torch.float32)
-        decoder = TransformerCodecDecoder(
-            read_decoder(layout, WeightReader(source, device, torch.float32)), slots, chunk_frames
-        )
+        decoder = codec.read_decoder(codec.reader(device, torch.float32), slots)
     return StreamingCodec(decoder, kernels, WholeStep(), stream, slots, chunk_frames, takes_context)
 
 
@@ -70,7 +64,7 @@ def test_every_chunk_length_up_to_forty_equals_it(codec):
 
 def test_a_stream_goes_on_from_its_context_as_one_pass_would(device):
     codec = streaming_codec(device, 4, slots=2, takes_context=True)
-    for frames in (44, 1, 10, 11, 42, 43):  # around the upsampling's reach of 10 frames, and one skim more
+    for frames in (44, 1, 10, 11, 42, 43):  # around the upsampling's reach of 10 frames, and one warm-up pass more
         codec.reset(1, CODES[:frames])
         codec.launch({1: CODES[frames : frames + 4]})
         np.testing.assert_allclose(codec.collect()[1], ORIGINAL[frames * 1920 :][: 4 * 1920], atol=2e-5, rtol=0)

@@ -3,9 +3,10 @@
 import pytest
 import torch
 from hypothesis import given, strategies as st
+from torch.overrides import TorchFunctionMode
 
 from stepgraph import PerLayer, WholeStep
-from stepgraph.components.graph.placement import ALIGNMENT, BUFFERS, Placement, _Buffer
+from stepgraph.components.graph.placement import ALIGNMENT, BUFFERS, Placement, StreamedLayer
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.graph.step import Stage, Step
 from stepgraph.components.kernels.base import bytes_of
@@ -17,7 +18,8 @@ from stepgraph.pipelines.models.lm.causal_lm import CausalLMConfig
 from tests.support import batch_of
 
 CONFIG = {"model_type": "qwen2", "num_hidden_layers": 7, "hidden_size": 56, "intermediate_size": 72, "vocab_size": 9}
-LAYOUT = CausalLMConfig(RawConfig(CONFIG | {"num_attention_heads": 4}, "test")).decoder
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 4}
+DECODER = CausalLMConfig(RawConfig(CONFIG | HEADS, "test")).decoder
 
 
 class Backbone:
@@ -28,7 +30,8 @@ class Backbone:
             Placement(device, resident_gb and resident_gb * dtype.itemsize),
         )
         with self.stream.active():
-            self.decoder = LAYOUT.load(WeightReader(RandomWeights(LAYOUT.shapes()), device, dtype), self.placement)
+            reader = WeightReader(RandomWeights(DECODER.shapes()), device, dtype, placement=self.placement)
+            self.decoder = DECODER.load(reader, resident=[])
             self.hidden, kernels = self.decoder.new_hidden(1, 3), AutoKernels().select(device, dtype)[0]
             segments = self.decoder.segments(
                 kernels, self.hidden, self.decoder.new_cache(1, 4), batch_of([0], [0], [3], device)
@@ -46,6 +49,19 @@ class Backbone:
             return torch.stack(outputs).cpu()
 
 
+class BeforeUploads(TorchFunctionMode):
+    """Inside it, `call` gets a layer's bytes on the host just before their copy is queued, on that copy's stream."""
+
+    def __init__(self, call):
+        super().__init__()
+        self.call = call
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.copy_ and args[0].dtype == torch.uint8:
+            self.call(args[1])
+        return function(*args, **(kwargs or {}))
+
+
 @pytest.mark.parametrize(("resident_gb", "streamed"), [(0, 7), (1.1e-4, 5), (1.6e-4, 3), (1, 0)])
 def test_streamed_layers_give_the_same_bits_within_the_budget(device, resident_gb, streamed):
     backbone = Backbone(device, resident_gb)
@@ -56,43 +72,47 @@ def test_streamed_layers_give_the_same_bits_within_the_budget(device, resident_g
     assert bool(backbone.placement.notices) == (resident_gb == 0)
 
 
-def test_a_streamed_matrix_is_read_straight_into_its_slot():
-    source, filled, slot = RandomWeights({"a.weight": (3, 4), "b.weight": (2, 4)}), [], torch.zeros(5, 4)
+def test_a_streamed_matrix_is_read_straight_into_its_buffer():
+    source, filled, buffer = RandomWeights({"a.weight": (3, 4), "b.weight": (2, 4)}), [], torch.zeros(5, 4)
     source.fill = lambda name, target: filled.append(target.data_ptr())
-    WeightReader(source, slot.device, slot.dtype, allocate=lambda shape, dtype: slot).linear("a", "b")
-    assert filled == [slot.data_ptr(), slot[3].data_ptr()]
+    WeightReader(source, buffer.device, buffer.dtype, allocate=lambda shape, dtype: buffer).linear("a", "b")
+    assert filled == [buffer.data_ptr(), buffer[3].data_ptr()]
 
 
 def test_a_pass_that_was_broken_off_spoils_no_later_one(device):
     backbone = Backbone(device, 0)
     with backbone.stream.active():
-        for call in backbone.runner._calls[:3]:
-            call()
+        for segment in backbone.runner.step.segments[:3]:
+            segment.streamed.run(segment.run)
     assert torch.equal(backbone.outputs(), Backbone(device, None).outputs())
 
 
 def test_each_layer_is_uploaded_once_a_pass_and_ahead_of_its_turn(monkeypatch):
-    backbone, fill, events = Backbone(torch.device("cpu"), 0), _Buffer.fill, []
+    run, events = StreamedLayer.run, []
+    monkeypatch.setattr(StreamedLayer, "run", lambda layer, call: run(layer, lambda: (events.append("run"), call())))
+    backbone = Backbone(torch.device("cpu"), 0)
     backbone.outputs()
-    monkeypatch.setattr(_Buffer, "fill", lambda slot, turn: (events.append(slot.holds != turn), fill(slot, turn)))
-    backbone.outputs()
-    assert events == [False, True] * 7 * 4  # it is there when needed, and the next sets out when it is done
+    events.clear()
+    with BeforeUploads(lambda host: events.append("upload")):
+        backbone.outputs()
+    assert events == ["run", "upload"] * 7 * 4  # it is there when needed, and the next sets out when it is done
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("slow", ["uploads", "layers"])
-def test_neither_stream_overtakes_the_other(monkeypatch, slow):
-    device, fill = torch.device("cuda", 0), _Buffer.fill
+def test_neither_stream_overtakes_the_other(slow):
+    device, hosts = torch.device("cuda", 0), []
     expected, backbone = Backbone(device, None).outputs(), Backbone(device, 0)
 
-    def delayed(slot, turn):
-        with torch.cuda.stream(slot.stream.handle if slow == "uploads" else backbone.stream.handle):
+    def delay(host):
+        hosts.append(host)
+        with torch.cuda.stream(torch.cuda.current_stream() if slow == "uploads" else backbone.stream.handle):
             torch.cuda._sleep(2_000_000)
-        fill(slot, turn)
 
-    monkeypatch.setattr(_Buffer, "fill", delayed)
-    assert torch.equal(backbone.outputs(), expected)
-    assert all(layer.streamed._host.is_pinned() for layer in backbone.decoder.layers)
+    with BeforeUploads(delay):
+        got = backbone.outputs()
+    assert torch.equal(got, expected)
+    assert len({host.data_ptr() for host in hosts if host.is_pinned()}) == 7
 
 
 @given(st.integers(1, 12), st.integers(1, 9), st.integers(0, 20), st.integers(0, 140))

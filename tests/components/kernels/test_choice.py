@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from stepgraph import AutoKernels, InputError, TritonKernels
-from stepgraph.components.kernels import choice
 from tests.support import ROOT, TINY
 
 CUDA = torch.device("cuda", 0)
@@ -22,10 +21,11 @@ CUDA = torch.device("cuda", 0)
     ],
 )
 def test_a_failed_launch_is_a_notice_under_auto_and_an_error_under_triton(monkeypatch, failure, compiler, remedy):
-    def fail(*_):
+    def fail(**_):
         raise failure
 
-    monkeypatch.setattr(choice, "_launch_once", fail)
+    monkeypatch.setattr(pytest.importorskip("stepgraph.components.kernels.fused.kernels"), "FusedKernels", fail)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setenv("CC", compiler)
     kernels, (notice,) = AutoKernels().select(CUDA, torch.float32)
     assert kernels.name == "torch"

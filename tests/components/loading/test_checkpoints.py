@@ -6,9 +6,7 @@ import torch
 
 from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, Talker
 from stepgraph.cli.assemble import build
-from stepgraph.components.codecs import qwen3_tts_config as codec_layout
-from stepgraph.components.codecs.mimi_encoder import MimiEncoder
-from stepgraph.components.codecs.qwen3_tts import read_decoder
+from stepgraph.components.codecs.qwen3_tts import UNUSED_WHEN_CLONING
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.pipelines.models.qwen3_tts.speaker_encoder import SpeakerEncoder
@@ -28,27 +26,27 @@ HEAD = "talker.codec_head.weight"
 def test_every_tensor_of_a_real_model_is_read(option, tensors):
     model = build(composed(f"model=qwen3_tts_{option}", "model.weights=random"), "model")
     real = real_tensors(DATA, tensors)
-    assert model.layout.shapes() == real
-    model.source = MetaWeights(real)
-    model.load(META, torch.bfloat16, Placement(META))
-    if model.layout.speaker_encoder:
-        SpeakerEncoder(model.layout.speaker_encoder, WeightReader(model.source, META, torch.float32))
-    assert model.source.read == set(real)
+    assert model.config.shapes() == real
+    source = MetaWeights(real)
+    model.load(WeightReader(source, META, torch.bfloat16, placement=Placement(META)))
+    if model.config.speaker_encoder:
+        SpeakerEncoder(model.config.speaker_encoder, WeightReader(source, META, torch.float32))
+    assert source.read == set(real)
 
 
 def test_every_tensor_of_the_real_codec_is_read_or_known_to_be_unused():
     config = composed("model=qwen3_tts_0.6b_base", "model.weights=random")
-    layout, source = build(config, "codec").open(build(config, "model"))
+    codec = build(config, "codec").open(build(config, "model").codec)
     real = real_tensors(DATA, "speech_tokenizer")
-    assert source.shapes.items() <= real.items()
-    unused = real.keys() - source.shapes.keys()
-    assert all(re.match(codec_layout.UNUSED_WHEN_CLONING, name) for name in unused)
+    assert codec.source.shapes.items() <= real.items()
+    unused = real.keys() - codec.source.shapes.keys()
+    assert all(re.match(UNUSED_WHEN_CLONING, name) for name in unused)
     # Projections for the other direction; a flag for each table; two tensors for each of the 16 codebooks not used.
     assert len(unused) == 4 + 32 + 2 * 16
     reader = WeightReader(MetaWeights(real), META, torch.bfloat16)
-    read_decoder(layout, reader)
-    MimiEncoder(layout.encoder(), reader)
-    assert reader.source.read == set(source.shapes)
+    codec.read_decoder(reader, 1)
+    codec.read_encoder(reader)
+    assert reader.source.read == set(codec.source.shapes)
 
 
 def truncate(path):
@@ -97,12 +95,13 @@ def test_a_mismatched_tensor_is_named(checkpoint, change, message):
     ("name", "change", "message"),
     [
         ("config.json", lambda c: c.update(model_type="llama"), "model_type .* is 'llama'"),
-        ("config.json", lambda c: c.update(tts_model_type="base"), "speaker_encoder_config .* is missing"),
+        ("config.json", lambda c: c.update(tts_model_type="base"), "speaker_encoder_config.* is missing"),
         ("config.json", lambda c: c.update(tts_model_type="singer"), "one of custom_voice, voice_design, base"),
-        ("config.json", lambda c: c["talker_config"].pop("head_dim"), "talker_config.head_dim .* is missing"),
+        ("config.json", lambda c: c["talker_config"].pop("text_vocab_size"), "config.text_vocab_size .* is missing"),
+        ("config.json", lambda c: c["talker_config"].pop("head_dim"), r"k_norm.weight has shape \[16\], not \[8\]"),
         ("config.json", lambda c: c["talker_config"].update(num_hidden_layers=2), "has no place"),
         ("config.json", lambda c: c["talker_config"]["spk_id"].update(ryan=9999), "an id from 0 to 1087"),
-        ("generation_config.json", lambda c: c.update(subtalker_top_k=-1), "subtalker_top_k is -1"),
+        ("generation_config.json", lambda c: c.update(subtalker_top_k=1.5), "subtalker_top_k is 1.5"),
         ("speech_tokenizer/config.json", lambda c: c["decoder_config"].update(num_quantizers=8), "8 codebooks"),
     ],
 )

@@ -11,7 +11,7 @@ from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.rows import Halt, RowState
 from stepgraph.components.sampling.noise import gumbel_noise, noise_key
 from stepgraph.components.sampling.samplers import SamplingValues
-from stepgraph.components.sampling.state import GuidanceState, HeadState, Sample
+from stepgraph.components.sampling.state import Guidance, GuidanceState, HeadState, Sample
 from tests.support import batch_of
 
 GREEDY = SamplingValues(temperature=0)
@@ -37,9 +37,9 @@ class Drawer:
         slots = len(values)
         self.kernels, self.device, self.rows = kernels, device, RowState(slots, 2, device)
         head = HeadState(slots, device, vocabulary, 99 if compounds else None)
-        for slot, slot_values in enumerate(values):
-            self.rows.start(slot, position=0, min_frames=min_frames, max_frames=99, noise_key=noise_key(slot))
-            head.start(slot, slot_values)
+        keys = [noise_key(slot) for slot in range(slots)]
+        self.rows.start(range(slots), position=0, min_frames=min_frames, max_frames=99, noise_key=keys)
+        head.start(dict(enumerate(values)))
         table = torch.arange(vocabulary, device=device).float()[:, None].repeat(1, 5)
         ends = end_ids and torch.tensor(end_ids, device=device)
         self.draw = Sample(self.rows, head, 1, open_ids or vocabulary, ends, table)
@@ -169,8 +169,7 @@ def guided_drawer(kernels, device, values, guidances, vocabulary, open_ids):
         Drawer(kernels, device, values, vocabulary, open_ids),
         GuidanceState(len(values), 1, device, picks_candidates=True),
     )
-    for slot, (weight, filter_k) in enumerate(guidances):
-        state.set(slot, [weight], filter_k)
+    state.set({slot: Guidance([weight], filter_k) for slot, (weight, filter_k) in enumerate(guidances)})
     draw, drawer.embedded = (
         replace(drawer.draw, guidance=state, adds=True),
         torch.ones(len(values), 2, 5, device=device),
@@ -218,8 +217,7 @@ def test_guidance_that_mixes_sums_its_branches_after_the_soft_cap(kernels, devic
         40 * torch.randn(4, 3, 50, generator=torch.Generator().manual_seed(1)),
     )
     drawer, state = Drawer(kernels, device, [GREEDY] * 4, 50), GuidanceState(4, 2, device, picks_candidates=False)
-    for slot, own in enumerate(weights):
-        state.set(slot, own)
+    state.set(dict(enumerate(map(Guidance, weights))))
     kernels.sample(
         logits.flip(0).to(device), replace(drawer.draw, guidance=state, soft_cap=30.0), drawer.batch, drawer.embedded
     )

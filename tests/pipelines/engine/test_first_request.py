@@ -1,13 +1,14 @@
 """What stands between a request and its first sound."""
 
+from contextlib import contextmanager
+
 import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.graph.runner import Runner
-from stepgraph.pipelines.engine.loop import GenerationLoop
 from tests import dialogues, music
-from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed
+from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed, running_ahead
 
 CLONE = [f"input.ref_audio={DATA / 'ref_short.wav'}", "input.ref_text=Calm.", "input.text=Hello."]
 FAMILIES = {
@@ -38,25 +39,26 @@ class Operations(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_between_its_steps_the_loop_launches_nothing_that_loading_has_not(family, monkeypatch):
+def test_between_its_steps_the_engine_launches_nothing_that_loading_has_not(family, monkeypatch):
     """CUDA loads a kernel at its first launch, which can take longer than all of first audio."""
     config = config_of(family)
-    loading, running, advance, run_step = Operations(), Operations(), GenerationLoop._advance, Runner.__call__
+    loading, running, run_step = Operations(), Operations(), Runner.__call__
 
-    def watched_advance(loop):
-        with running:
-            return advance(loop)
+    @contextmanager
+    def watched_turn():  # each turn makes the engine's stream active
+        with active(), running:
+            yield
 
     def unwatched_step(runner):  # a recording replays its operations one by one
         before = set(running.names)
         run_step(runner)
         running.names = before
 
-    monkeypatch.setattr(GenerationLoop, "_advance", watched_advance)
     monkeypatch.setattr(Runner, "__call__", unwatched_step)
-    with build_pipeline(config, ()) as pipeline:
+    with build_pipeline(config) as pipeline:
         with loading:
-            pipeline.load()
+            active = pipeline.engine.stream.active
+        monkeypatch.setattr(pipeline.engine.stream, "active", watched_turn)
         pipeline.generate(build_requests(config, pipeline, {})[0])
     assert "_foreach_zero_" in running.names
     assert running.names - loading.names == set()
@@ -66,14 +68,17 @@ def test_between_its_steps_the_loop_launches_nothing_that_loading_has_not(family
 def test_no_frame_is_queued_beside_a_lone_requests_first_sound(family, frames_queued, monkeypatch):
     """Music's first frame is silent, so its second is the one that counts."""
     config, queued = config_of(family), []
-    with build_pipeline(config, ()) as pipeline:
-        loop = pipeline.load()._loop
-        loop.frames_ahead, deliver = 2, loop._deliver  # as on a GPU
+    with build_pipeline(config) as pipeline:
+        engine = running_ahead(pipeline).engine
+        collect = engine.output.collect
 
-        def watched_deliver(seat, codes, output):
-            queued.append(seat.job.queued - seat.job.lag)
-            deliver(seat, codes, output)
+        def watched_collect():
+            sounds = collect()
+            for number in sounds:
+                sequence = engine.scheduler.slots[number].sequence
+                queued.append(sequence.queued - sequence.pattern.delay)
+            return sounds
 
-        monkeypatch.setattr(loop, "_deliver", watched_deliver)
+        monkeypatch.setattr(engine.output, "collect", watched_collect)
         pipeline.generate(build_requests(config, pipeline, {})[0])
-    assert queued[pipeline.silent_frames] == frames_queued
+    assert queued[pipeline.setup.codec.lookahead] == frames_queued

@@ -17,15 +17,19 @@ import torch
 from stepgraph import Eager, GenerationError, InputError, SpeechRequest, StepgraphError, TopK, TopP
 from stepgraph.components.graph.runner import Runner
 from stepgraph.pipelines.engine.loop import RUN_AHEAD_FRAMES
-from tests.support import ROOT, assert_same_speech, at_rest, case_output, case_request, tiny_talker, wait_until
+from tests.support import (
+    ROOT,
+    assert_same_speech,
+    at_rest,
+    case_output,
+    case_request,
+    running_ahead,
+    tiny_talker,
+    wait_until,
+    watched_batches,
+)
 
 SAMPLED = SpeechRequest("Our boat came back again.", seed=7, min_frames=9, max_frames=9)
-
-
-def running_ahead(talker):
-    """As on a GPU: a frame is queued before the last one's stop is known."""
-    talker.load()._loop.frames_ahead = 2
-    return talker
 
 
 @pytest.fixture(scope="module")
@@ -41,15 +45,14 @@ def three_rows(device):
 
 
 def slot_state(talker, slot):
-    frames = talker._loop._maker
-    rows = frames.rows
+    runner = talker.engine.runner
     held = (
-        rows.report[1:, slot],
-        rows.position[slot],
-        frames.cache.storage[:, :, slot],
-        frames._first_head.tally[slot],
+        runner.rows.report[1:, slot],
+        runner.rows.position[slot],
+        runner.cache.storage[:, :, slot],
+        runner.state.heads["main"].tally[slot],
     )
-    talker._loop.cuda_stream.synchronize()
+    runner.stream.synchronize()
     return [tensor.cpu().clone() for tensor in held]
 
 
@@ -57,9 +60,9 @@ def test_a_slow_reader_finds_sound_waiting_and_holds_up_nobody(three_rows, one_r
     other = SpeechRequest("A short one.", speaker="vivian", seed=3, min_frames=30, max_frames=30)
     solo = one_row.generate(other)
     slow = three_rows.stream(case_request("long"))
-    (job,) = at_rest(three_rows)
-    (slot,) = three_rows._loop._seats
-    assert job.frames == RUN_AHEAD_FRAMES
+    (sequence,) = at_rest(three_rows)
+    (slot,) = three_rows.engine.scheduler.slots
+    assert sequence.frames == RUN_AHEAD_FRAMES
     before = slot_state(three_rows, slot)
     assert_same_speech([three_rows.generate(other)], solo.codes, solo.audio)
     at_rest(three_rows)
@@ -67,10 +70,10 @@ def test_a_slow_reader_finds_sound_waiting_and_holds_up_nobody(three_rows, one_r
 
     chunks = []
     while (read := sum(len(chunk.codes) for chunk in chunks)) < 48:
-        wait_until(lambda: job.frames >= min(read + RUN_AHEAD_FRAMES, 48))  # made while the reader plays
+        wait_until(lambda: sequence.frames >= min(read + RUN_AHEAD_FRAMES, 48))  # made while the reader plays
         at_rest(three_rows)
-        assert job.queued <= read + RUN_AHEAD_FRAMES
-        assert job.chunks
+        assert sequence.queued <= read + RUN_AHEAD_FRAMES
+        assert sequence.chunks
         chunks.append(next(slow))
     assert_same_speech(chunks, *case_output("long"))
 
@@ -81,15 +84,12 @@ def test_a_paused_slot_can_pad_a_batch(device):
         unread = talker.stream(case_request("long"))
         for speech in talker.generate([case_request("long")] * 3):
             assert_same_speech([speech], *case_output("long"))
-        assert [job.frames for job in at_rest(talker)] == [RUN_AHEAD_FRAMES]
+        assert [sequence.frames for sequence in at_rest(talker)] == [RUN_AHEAD_FRAMES]
         assert_same_speech(list(unread), *case_output("long"))
 
 
 def test_a_list_of_requests_is_checked_first_runs_as_a_batch_and_keeps_its_order(three_rows, monkeypatch):
-    names, batches, read_frame = ["long", "english", "auto_stream", "min_frames"], [], three_rows._loop._read_frame
-    monkeypatch.setattr(
-        three_rows._loop, "_read_frame", lambda: (batches.append(three_rows._loop.steps.batch), read_frame())
-    )
+    names, batches = ["long", "english", "auto_stream", "min_frames"], watched_batches(three_rows, monkeypatch)
     with pytest.raises(InputError, match="bob"):
         three_rows.generate([SAMPLED, replace(SAMPLED, speaker="bob")])
     assert (batches, three_rows.generate([])) == ([], [])
@@ -121,8 +121,7 @@ def test_an_open_stream_does_not_block_the_only_row(one_row):
 
 
 def test_threads_share_a_pipeline_and_take_fewer_steps_than_one_after_another(three_rows, monkeypatch):
-    names, steps, read_frame = ["english", "auto_stream", "min_frames", "long"], [], three_rows._loop._read_frame
-    monkeypatch.setattr(three_rows._loop, "_read_frame", lambda: steps.append(read_frame()))
+    names, steps = ["english", "auto_stream", "min_frames", "long"], watched_batches(three_rows, monkeypatch)
     together = threading.Barrier(4)
 
     def speak(name):
@@ -168,46 +167,46 @@ def test_sampled_codes_are_the_same_under_both_policies(one_row, device):
 def test_a_stream_that_is_let_go_stops_within_a_few_frames_and_frees_its_row(one_row, how):
     stream = one_row.stream(replace(SAMPLED, min_frames=200, max_frames=200))
     next(stream)
-    job = stream._order.jobs[0]
+    sequence = stream.state.sequences[0]
     stream.close() if how == "closed" else None
     stream = None if how == "dropped" else stream
-    queued = job.queued
+    queued = sequence.queued
     assert at_rest(one_row) == []
-    assert job.queued <= queued + 3
+    assert sequence.queued <= queued + 3
     assert_same_speech([one_row.generate(case_request("english"))], *case_output("english"))
 
 
 @pytest.mark.parametrize("part", ["model", "codec"])
 def test_nan_is_an_error_and_spoils_no_later_request(one_row, device, part):
-    loop = one_row._loop
-    decoder = loop._maker._weights.talker if part == "model" else loop._renderer._decoder.weights.transformer
+    engine = one_row.engine
+    decoder = engine.runner.network.backbone if part == "model" else engine.output.decoder.weights.transformer
     gain = decoder.layers[0].mlp_norm.gain
     stream = one_row.stream(case_request("long"))
     assert np.isfinite(next(stream).audio).all()
     at_rest(one_row)
-    with loop.cuda_stream.active():
+    with engine.stream.active():
         intact = gain.clone()
         gain.fill_(torch.nan)
     with pytest.raises(GenerationError, match=f"The {part} produced NaN"):
         list(stream)
     at_rest(one_row)
-    with loop.cuda_stream.active():
+    with engine.stream.active():
         gain.copy_(intact)
     assert_same_speech([one_row.generate(case_request("english"))], *case_output("english"))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_ctrl_c_stops_its_own_request_and_harms_no_other(three_rows, monkeypatch):
-    bystander, deliver = three_rows.stream(case_request("long")), three_rows._loop._deliver
+    bystander, launch = three_rows.stream(case_request("long")), three_rows.engine.output.launch
     at_rest(three_rows)
 
     def interrupt(*arguments):
         monkeypatch.undo()
         time.sleep(0.05)  # until the caller waits
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        deliver(*arguments)
+        launch(*arguments)
 
-    monkeypatch.setattr(three_rows._loop, "_deliver", interrupt)
+    monkeypatch.setattr(three_rows.engine.output, "launch", interrupt)
     stream = three_rows.stream(replace(SAMPLED, min_frames=200, max_frames=200))
     with pytest.raises(KeyboardInterrupt):
         list(stream)
@@ -215,14 +214,14 @@ def test_ctrl_c_stops_its_own_request_and_harms_no_other(three_rows, monkeypatch
     assert_same_speech(list(bystander), *case_output("long"))
 
 
-def test_a_fault_in_the_loop_fails_every_open_request_and_no_later_one(three_rows, monkeypatch):
+def test_a_fault_in_the_engine_fails_every_open_request_and_no_later_one(three_rows, monkeypatch):
     def run_out(*_):
         raise torch.OutOfMemoryError
 
     bystander = three_rows.stream(case_request("long"))
     at_rest(three_rows)
     with monkeypatch.context() as patch:
-        patch.setattr(three_rows._loop, "_deliver", run_out)
+        patch.setattr(three_rows.engine.output, "launch", run_out)
         with pytest.raises(GenerationError, match=r"out of memory with batch\.rows=3"):
             three_rows.generate(case_request("long"))
     with pytest.raises(GenerationError, match="out of memory"):
@@ -231,13 +230,14 @@ def test_a_fault_in_the_loop_fails_every_open_request_and_no_later_one(three_row
 
 
 def test_a_pipeline_lives_as_long_as_its_streams_and_no_longer(device):
-    talker = tiny_talker(device=device)
-    stream, loop, thread = talker.stream(case_request("english")), weakref.ref(talker._loop), talker._loop._thread
+    talker, earlier = tiny_talker(device=device), set(threading.enumerate())
+    stream, engine = talker.stream(case_request("english")), weakref.ref(talker.engine)
+    (thread,) = (thread for thread in set(threading.enumerate()) - earlier if thread.name == "stepgraph loop")
     del talker
     gc.collect()
     assert_same_speech(list(stream), *case_output("english"))
     del stream
-    wait_until(lambda: gc.collect() is not None and loop() is None)
+    wait_until(lambda: gc.collect() is not None and engine() is None)
     assert not thread.is_alive()
 
 
@@ -277,7 +277,7 @@ def test_close_ends_streams_refuses_requests_and_can_be_repeated(device):
 def test_queueing_frames_never_waits_for_the_device():
     with tiny_talker(device="cuda", graph=Eager()) as talker:
         talker.load()
-        torch.cuda.set_sync_debug_mode("error")  # waiting on an event, as the loop does for its readbacks, is allowed
+        torch.cuda.set_sync_debug_mode("error")  # waiting on an event, as the engine does for its readbacks, is allowed
         try:
             speech = talker.generate(case_request("english"))
         finally:

@@ -8,12 +8,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import httpx
 import pytest
 import torch
 
 from benchmarks.serving_soak import soak
+from stepgraph import SpeechRequest
+from stepgraph.components.codecs.base import Codec
 from stepgraph.pipelines.engine.sequence import UNBOUNDED
 from stepgraph.pipelines.serving import capacity
 from stepgraph.pipelines.serving.load_generator import Listener
@@ -32,43 +36,42 @@ def two_rows(device):
 @pytest.fixture
 def server(two_rows):
     """Whatever a test does, the next request is whole, and sounds as it did before."""
-    before, shares, limits = two_rows.post(seed=1).content, two_rows.admission.shares, two_rows.admission.settings
+    before, limits, settings = two_rows.post(seed=1).content, two_rows.admission.limits, two_rows.admission.settings
     yield two_rows
-    two_rows.admission.settings = limits
-    share(two_rows, **vars(shares))
+    two_rows.admission.settings = settings
+    limit(two_rows, **vars(limits))
     two_rows.wait_until_idle()
     assert (two_rows.post(seed=1).content, two_rows.http.get("/health").status_code) == (before, 200)
 
 
-def share(server, **changes):
-    server.admission.shares = replace(server.admission.shares, **changes)
-    server.loop.share(server.admission.shares)
+def limit(server, **changes):
+    server.pipeline.engine.scheduler.limits = server.admission.limits = replace(server.admission.limits, **changes)
 
 
-def jobs_of(server):
-    return [seat.job for seat in list(server.loop._seats.values())]
+def sequences_of(server):
+    return [slot.sequence for slot in server.slots]
 
 
 def test_a_hang_up_in_mid_stream_frees_its_row_within_a_few_frames(server):
     with server.slowed(), server.raw(2000) as connection:
         connection.recv(1)
-        (job,) = jobs_of(server)
+        (sequence,) = sequences_of(server)
         connection.close()
-        queued = job.queued
+        queued = sequence.queued
         server.wait_until_idle()
-    assert job.queued <= queued + 5
+    assert sequence.queued <= queued + 5
 
 
 def test_a_hang_up_before_the_first_byte_frees_its_row(server):
     held = threading.Event()
     with server.before_frames(held.wait):
         with server.raw(2000):
-            wait_until(lambda: jobs_of(server))
-            (job,) = jobs_of(server)
+            wait_until(lambda: sequences_of(server))
+            (sequence,) = sequences_of(server)
         wait_until(lambda: not server.admission.calls)
         held.set()
         server.wait_until_idle()
-    assert job.queued <= 3
+    assert sequence.queued <= 3
 
 
 def test_a_full_queue_is_refused_at_once_and_a_hang_up_in_it_makes_room(server):
@@ -76,7 +79,7 @@ def test_a_full_queue_is_refused_at_once_and_a_hang_up_in_it_makes_room(server):
     with server.slowed(), ExitStack() as stack:
         for number in range(1, 5):
             last = stack.enter_context(server.raw(2000))
-            wait_until(lambda n=number: (len(server.admission.calls), server.loop.rows_in_use) == (n, min(n, 2)))
+            wait_until(lambda n=number: (len(server.admission.calls), len(server.slots)) == (n, min(n, 2)))
         began, response = time.monotonic(), server.post()
         assert (response.status_code, response.headers["retry-after"], time.monotonic() - began < 2) == (429, "1", True)
         assert response.json()["error"]["type"] == "rate_limit_error"
@@ -87,12 +90,12 @@ def test_a_full_queue_is_refused_at_once_and_a_hang_up_in_it_makes_room(server):
 
 
 def test_past_real_time_a_newcomer_is_refused_and_the_running_stream_has_the_device_alone(server):
-    share(server, streams=1)
+    limit(server, streams=1)
     server.admission.settings, sizes = replace(server.admission.settings, max_wait_s=0.2), set()
-    with server.before_frames(lambda: sizes.add(server.loop.rows_in_use)), server.raw(15000) as running:
+    with server.before_frames(lambda: sizes.add(len(server.slots))), server.raw(15000) as running:
         running.recv(1)
         assert server.post().json()["error"]["code"] == "server_busy"
-        assert len(jobs_of(server)) == 1
+        assert len(sequences_of(server)) == 1
     assert sizes == {1}
 
 
@@ -100,35 +103,46 @@ def test_past_real_time_a_newcomer_is_refused_and_the_running_stream_has_the_dev
     ("step_ms", "rows", "streams"), [({1: 10, 2: 16}, 2, 7), ({1: 40, 2: 70}, 1, 1), ({1: 90, 2: 95}, 2, UNBOUNDED)]
 )
 def test_the_limits_follow_the_devices_timing(two_rows, monkeypatch, caplog, step_ms, rows, streams):
-    monkeypatch.setattr(capacity, "_step_seconds", lambda pipeline, request, size, frames: step_ms[size] / 1000 - 1e-9)
-    shares = capacity.measure_shares(two_rows.pipeline, None, None)
-    assert (shares.rows, shares.streams, "too slow" in caplog.text) == (rows, streams, streams == UNBOUNDED)
+    def just_ended(requests, paced):
+        stream, step = MagicMock(), step_ms[len(requests)] / 1000 - 1e-9
+        stream.__enter__.return_value = stream
+        stream.state.frame_times = [step * frame for frame in range(1 - requests[0].max_frames, 1)]
+        return [stream] * len(requests)
+
+    monkeypatch.setattr(capacity, "time", SimpleNamespace(perf_counter=lambda: 0.0))
+    monkeypatch.setattr(two_rows.pipeline, "streams", just_ended)
+    limits = capacity.measure_limits(two_rows.pipeline, SpeechRequest("Hi."), None)
+    assert (limits.rows, limits.streams, "too slow" in caplog.text) == (rows, streams, streams == UNBOUNDED)
 
 
-def test_the_timing_is_of_real_steps(two_rows):
+def test_the_timing_is_of_real_steps(two_rows, monkeypatch):
+    monkeypatch.setattr(Codec, "frames_per_second", 1 / 100)  # so that even slow steps play many streams
+    monkeypatch.setattr(capacity, "TIMED_FRAMES", 8)
     with two_rows.slowed(0.1):
-        seconds = capacity._step_seconds(two_rows.pipeline, two_rows.server._service._parser.sample(), 2, 8)
-    assert 0.07 < seconds < 0.5
+        limits = capacity.measure_limits(two_rows.pipeline, SpeechRequest("Hi."), None)
+    step_seconds = limits.rows * capacity.USABLE_SHARE * 100 / limits.streams
+    assert (limits.rows, 0.07 < step_seconds < 0.5) == (2, True)
 
 
 def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dropped(server):
-    share(server, run_ahead=8)
+    limit(server, run_ahead=8)
     server.admission.settings = replace(server.admission.settings, idle_s=1.5)
     timeouts = server.metric("errors_total", code="timeout")
-    server.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    (listening,) = server.server.servers[0].sockets
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     with server.raw(5000, sample_rate=192000):
-        wait_until(lambda: any(seat.paused for seat in list(server.loop._seats.values())))
-        (job,) = jobs_of(server)
+        wait_until(lambda: any(slot.paused for slot in server.slots))
+        (sequence,) = sequences_of(server)
         assert len(server.post(4).content) == 4 * FRAME_BYTES
         server.wait_until_idle()
-    server.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
-    assert (job.queued < 40, server.metric("errors_total", code="timeout")) == (True, timeouts + 1)
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
+    assert (sequence.queued < 40, server.metric("errors_total", code="timeout")) == (True, timeouts + 1)
 
 
 def test_a_request_that_fails_before_its_sound_is_a_500_and_harms_no_other(server, monkeypatch, caplog):
     expected = server.post(12, seed=2).content
     with server.slowed(), server.streaming(12, seed=2) as bystander, monkeypatch.context() as patch:
-        patch.setattr(server.loop._maker, "admit", lambda *_: {}["".join(["Hello ", "there."])])
+        patch.setattr(server.pipeline.engine.runner, "start", lambda *_: {}["".join(["Hello ", "there."])])
         failed = server.post()
         assert bystander.read() == expected
     assert (failed.status_code, failed.json()["error"]["type"]) == (500, "server_error")
@@ -137,11 +151,16 @@ def test_a_request_that_fails_before_its_sound_is_a_500_and_harms_no_other(serve
 
 @pytest.mark.parametrize("fields", [{}, {"response_format": "mp3"}, {"stream_format": "sse"}], ids=str)
 def test_a_later_failure_breaks_off_the_stream(server, fields, caplog):
-    heard = b""
-    with server.slowed(), server.streaming(2000, **fields) as response:
+    heard, begun, cache = b"", threading.Event(), server.pipeline.engine.runner.cache
+
+    def spoil_once_begun():
+        if begun.is_set():
+            begun.clear()
+            cache.storage.fill_(torch.nan)
+
+    with server.slowed(), server.before_frames(spoil_once_begun), server.streaming(2000, **fields) as response:
         assert response.status_code == 200
-        with server.loop._turn, server.loop.cuda_stream.active():
-            server.loop._maker.cache.storage.fill_(torch.nan)
+        begun.set()
         with pytest.raises(httpx.RemoteProtocolError, match="incomplete"):  # noqa: PT012
             for data in response.iter_bytes():
                 heard += data

@@ -21,7 +21,7 @@ AudioBufferSourceNode.prototype.start = function (when) {
   played.push({ rate, channels, samples: [...this.buffer.getChannelData(0)] });
   start.call(this, when);
 };
-window.piano = { name: "Stand-in piano" };
+window.piano = { name: "Fake piano" };
 navigator.requestMIDIAccess = async () => ({ inputs: new Map([["1", piano]]) });
 """
 
@@ -98,7 +98,7 @@ def test_play_with_prompts_sliders_keys_and_midi(page, monkeypatch):
             page.keyboard.up(key)
         takes_effect('"notes": []')
         page.get_by_role("button", name="Connect MIDI").click()
-        expect(page.locator("#midi-state")).to_contain_text("Stand-in piano")
+        expect(page.locator("#midi-state")).to_contain_text("Fake piano")
         for message in ([0xB0, 64, 127], [0x90, 48, 90], [0x80, 48, 0], [0x90, 55, 90]):
             page.evaluate("data => piano.onmidimessage({ data })", message)
         takes_effect('"notes": [48, 55]')

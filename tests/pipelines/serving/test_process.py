@@ -12,7 +12,7 @@ import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from stepgraph import Talker
+from stepgraph import AutoKernels
 from tests.serving import CLONER, FRAME_BYTES, RECORDING, TALKER, body_for, hear, serving, tell
 from tests.support import ROOT, wait_until
 
@@ -20,14 +20,14 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 STUCK_AT_ITS_TENTH_FRAME = """
 import threading
 from stepgraph.cli import main as cli
-from stepgraph.pipelines.engine.runner import FrameSteps
+from stepgraph.pipelines.engine.runner import ModelRunner
 
-def run(steps, jobs, run=FrameSteps.run):
-    if any(job.queued == 9 for job in jobs.values()):
+def decode(runner, sequences, decode=ModelRunner.decode):
+    if any(sequence.queued == 9 for sequence in sequences.values()):
         threading.Event().wait()
-    run(steps, jobs)
+    decode(runner, sequences)
 
-FrameSteps.run = run
+ModelRunner.decode = decode
 cli.main()
 """
 
@@ -95,8 +95,8 @@ def test_a_dead_thread_or_a_device_that_keeps_failing_ends_the_process(monkeypat
 
 
 def test_it_is_well_but_not_ready_while_it_loads_and_a_drain_has_an_end(monkeypatch):
-    build, held = Talker._build, threading.Event()
-    monkeypatch.setattr(Talker, "_build", lambda *arguments: held.wait() and build(*arguments))
+    select, held = AutoKernels.select, threading.Event()
+    monkeypatch.setattr(AutoKernels, "select", lambda *arguments: held.wait() and select(*arguments))
     with serving(*TALKER, "batch.rows=1", "serve.drain_s=0.5", wait=False) as server:
         statuses = [
             response.status_code for response in (server.http.get("/health"), server.http.get("/ready"), server.post())

@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 from websockets.exceptions import ConnectionClosed
 
 from stepgraph import MusicRequest, SpeechRequest
-from stepgraph.pipelines.serving.music import CONTROLS
+from stepgraph.pipelines.models.magenta.model import REMOTE_CONTROLS
 from tests import music
 from tests.serving import ANY_JSON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, hear, serving, tell
 from tests.support import wait_until
@@ -138,7 +138,7 @@ def test_no_value_of_any_control_is_a_server_error_or_stops_the_music(band):
         tell(line, "start", guidance={"style": 0})
 
         @settings(max_examples=200)
-        @given(st.sampled_from(CONTROLS), ANY_JSON)
+        @given(st.sampled_from(REMOTE_CONTROLS), ANY_JSON)
         def steer(key, value):
             tell(line, "steer", **{key: value})
 

@@ -127,7 +127,7 @@ def test_a_seed_sounds_the_same_first_beside_others_and_after_a_cancel_and_nobod
     with server.streaming(200) as cancelled:
         next(cancelled.iter_bytes())
     sizes = []
-    with server.before_frames(lambda: sizes.append(server.loop.rows_in_use)), ThreadPoolExecutor(8) as pool:
+    with server.before_frames(lambda: sizes.append(len(server.slots))), ThreadPoolExecutor(8) as pool:
         for response, expected in zip(
             pool.map(lambda body: server.post(8, **body), bodies * 2), alone * 2, strict=True
         ):
@@ -244,7 +244,7 @@ def test_a_dialogue_is_served_in_the_voices_of_the_operators_prefix(device):
     with serving(*dialogues.QUICK, *ON_CPU, *prefix, *own) as server:
         response = server.post(**body, response_format="wav", stream=False, voice="echo", instructions="Fast.")
         audio, rate = soundfile.read(io.BytesIO(response.content), dtype="int16")
-        assert (rate, server.pipeline._prefixes.encoder.loaded) == (server.pipeline.sample_rate, None)
+        assert (rate, server.pipeline.setup.encoders.loaded) == (server.pipeline.sample_rate, {})
         assert_same_sound(audio.tobytes(), server.pipeline.generate(replace(request, max_frames=6)).audio)
         np.testing.assert_allclose(audio[:2000] / 32768, dialogues.case_output("prefix_two")[1][:2000], atol=1e-4)
         with server.socket() as line:

@@ -73,7 +73,8 @@ def test_voices_survive_a_restart_and_eight_clones_at_once_capture_nothing_and_n
         monkeypatch.setattr(Runner, "__init__", None)
         heard = list(pool.map(lambda call: restarted.post(voice=call[0], seed=call[1]), calls))
         by_default = restarted.post(voice="onyx", seed=0)
-        assert restarted.pipeline._cloner.encoders.loaded[0].device.type == "cpu"
+        encoders = restarted.pipeline.setup.encoders
+        assert (len(encoders.loaded), encoders.device.type) == (2, "cpu")
     for (name, seed), response in zip([*calls, calls[0]], [*heard, by_default], strict=True):
         assert_same_sound(response.content, solo(server, folder / f"{name}.safetensors", seed))
 

@@ -6,7 +6,7 @@ import pytest
 from stepgraph import DialogueRequest, Eager, Generation, StaticCache, TopK, WindowedCache
 from stepgraph.components.graph.runner import Runner
 from tests.dialogues import CASES, assert_as_original, case_output, case_request, tiny_dialogue
-from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest
+from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest, running_ahead
 
 SAMPLED = DialogueRequest("[S1] Yes here [S2] today", seed=3, max_frames=8, guidance_filter_k=9)
 
@@ -14,8 +14,7 @@ SAMPLED = DialogueRequest("[S1] Yes here [S2] today", seed=3, max_frames=8, guid
 @pytest.fixture(scope="module")
 def dialogue(device):
     with tiny_dialogue(device=device, rows=3) as dialogue:
-        dialogue.load()._loop.frames_ahead = 2
-        yield dialogue
+        yield running_ahead(dialogue)
 
 
 def test_requests_with_and_without_guidance_share_a_batch_and_equal_the_original(dialogue):
@@ -37,7 +36,7 @@ def test_a_step_is_one_replay_and_a_scale_of_one_runs_one_row(dialogue, monkeypa
     for scale, branches in [(1, 1), (4, 2)]:
         replays.clear()
         dialogue.generate(replace(SAMPLED, guidance_scale=scale))
-        step = dialogue._loop.steps.runners[1, branches]
+        step = dialogue.engine.runner.steps[1, branches]
         assert [runner for runner in replays if runner.step.name == "frame"] == [step] * (8 + 5)  # and the delay
         assert len(step.graphs) == 1
 
@@ -84,7 +83,7 @@ def test_a_full_cache_and_the_end_of_the_context_are_reported(caplog):
     np.testing.assert_array_equal(speech.codes, case_output("two_speakers")[0][:15])
     assert (speech.finish_reason, "cache of 20 positions" in caplog.text) == ("cache_full", True)
     ring = tiny_dialogue(cache=WindowedCache(window=8))
-    ring._model.config.context = 30
+    ring.model.config.context = 30
     with ring:
         speech = ring.generate(DialogueRequest("Hi", min_frames=99))
     assert (len(speech.codes), speech.finish_reason, "model's context" in caplog.text) == (25, "budget", True)
@@ -92,14 +91,14 @@ def test_a_full_cache_and_the_end_of_the_context_are_reported(caplog):
 
 def test_a_long_script_is_spoken_in_pieces_with_every_word_timed(caplog):
     dialogue, turn = tiny_dialogue(rows=3), "[S1] Yes here [S2] today here "
-    dialogue._model.config.context = 52
+    dialogue.model.config.context = 52
     with dialogue:
         stream = dialogue.stream(DialogueRequest(turn * 3, guidance_scale=1, seed=1))
         speech = Generation.join(list(stream), 24000, 8, stream.finish_reason)
-        second = dialogue.generate(DialogueRequest(turn, guidance_scale=1, seed=stream._heard[1].seed))
+        second = dialogue.generate(DialogueRequest(turn, guidance_scale=1, seed=stream.pieces[1].seed))
     words, seconds = zip(*speech.timestamps, strict=True)
     assert (words, speech.finish_reason) == (("Yes", "here", "today", "here") * 3, "end")
     assert "3 pieces, and the voice of [S1] and [S2] will change" in caplog.text
-    start = stream._heard[0].frames
+    start = stream.pieces[0].frames
     np.testing.assert_array_equal(speech.codes[start:][: len(second.codes)], second.codes)
     np.testing.assert_allclose(seconds[4:8], [start / 12.5 + time for _, time in second.timestamps])

@@ -33,18 +33,18 @@ def test_every_tensor_of_a_real_model_is_read(size):
     real = real_tensors(DATA, size)
     assert model.config.shapes() == real
     model.source = MetaWeights(real)
-    model.load(META, torch.bfloat16, Placement(META))
+    model.load(WeightReader(model.source, META, torch.bfloat16, placement=Placement(META)))
     assert model.source.read == set(real)
 
 
 def test_every_tensor_of_the_real_mimi_is_read_but_for_its_tables_flags():
     config = composed("pipeline=dialogue", "model.weights=random")
-    config, _ = build(config, "codec").open(build(config, "model"))
+    codec = build(config, "codec").open(build(config, "model").codec)
     real = {name: shape for name, shape in real_tensors(DATA, "mimi").items() if not name.endswith(".initialized")}
-    assert config.shapes() == real
+    assert codec.shapes == real
     reader = WeightReader(MetaWeights(real), META, torch.float32)
-    read_decoder(config, reader)
-    MimiEncoder(config.encoder, reader)
+    codec.read_decoder(reader, 1)
+    codec.read_encoder(reader)
     assert reader.source.read == set(real)
 
 
@@ -97,16 +97,16 @@ def test_mimi_streams_what_transformers_decodes_at_other_sizes(tmp_path, chunk_f
         FileWeights([tmp_path / "model.safetensors"], config.shapes(), "quantizer"), CPU, torch.float32
     )
     audio = torch.randn(2001)
-    codes = MimiEncoder(config.encoder, reader).encode(audio)
-    assert torch.equal(codes, mimi.encode(audio[None, None], num_quantizers=4).audio_codes[0].T)
-    assert len(codes.unique()) > 8
+    codes = MimiEncoder(config.encoder, reader).encode(audio.numpy())
+    assert np.array_equal(codes, mimi.encode(audio[None, None], num_quantizers=4).audio_codes[0].T)
+    assert len(np.unique(codes)) > 8
 
     decoder = TransformerCodecDecoder(read_decoder(config, reader), 1, chunk_frames)
     codec, chunks = StreamingCodec(decoder, PlainKernels(), WholeStep(), CudaStream(CPU), 1, chunk_frames), []
-    for chunk in codes.split(chunk_frames):
-        codec.launch({0: chunk.numpy()})
+    for start in range(0, len(codes), chunk_frames):
+        codec.launch({0: codes[start : start + chunk_frames]})
         chunks.append(codec.collect()[0])
-    expected = mimi.decode(codes.T[None]).audio_values[0, 0].detach().numpy()
+    expected = mimi.decode(torch.from_numpy(codes).T[None]).audio_values[0, 0].detach().numpy()
     np.testing.assert_allclose(np.concatenate(chunks), expected, atol=1e-5 * np.abs(expected).max())
 
 
@@ -114,11 +114,18 @@ def test_whisper_times_a_prefix_once(device, monkeypatch):
     whisper = "openai/whisper-tiny"
     fetched(f"import {transcribing.__name__} as t; t.find_whisper('', {whisper!r})")
     request = DialogueRequest("[S1] Yes", prefix_audio_1=DATA / "speech.flac", whisper=whisper, include_prefix=True)
+    transcripts, transcribe = [], transcribing.Transcriber.__call__
+
+    def noting(*arguments):
+        transcripts.append(transcribe(*arguments))
+        return transcripts[-1]
+
+    monkeypatch.setattr(transcribing.Transcriber, "__call__", noting)
     with tiny_dialogue(device=device) as dialogue:
         speech = dialogue.generate(request)
         monkeypatch.setattr(transcribing.Transcriber, "__init__", None)
         assert dialogue.generate(request).timestamps == speech.timestamps
-        (heard,) = dialogue._prefixes._transcripts.values()
+        (heard,) = transcripts
         given = dialogue.generate(replace(request, prefix_words_1=[word._asdict() for word in heard]))
     np.testing.assert_array_equal(given.codes, speech.codes)
     said = "good morning and welcome to the show"

@@ -1,6 +1,8 @@
 """Scripts, word timings and the word machine."""
 
 import json
+import random
+import shutil
 from collections import deque
 
 import numpy as np
@@ -14,6 +16,7 @@ from stepgraph.components.text.word_timings import read_word_timings
 from stepgraph.pipelines.models.dia2 import machine
 from stepgraph.pipelines.models.dia2.script import Entry, parse_script, split_script
 from tests.dialogues import DATA, MODEL, tiny_dialogue
+from tests.support import NeverLoads, edit_json
 
 VOICE = {"prefix_audio_1": DATA / "voice_1.wav", "prefix_words_1": DATA / "voice_1.words.json"}
 
@@ -59,10 +62,10 @@ def model():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_request_is_refused_before_anything_is_loaded(model, fields, message):
-    dialogue = tiny_dialogue(model)
+    dialogue = tiny_dialogue(model, kernels=NeverLoads())
     with pytest.raises(InputError, match=message):
         dialogue.stream(DialogueRequest(**{"text": "[S1] Hi"} | fields))
-    assert (dialogue._loop, dialogue._prefixes.encoder.loaded) == (None, None)
+    assert not dialogue.setup.encoders.loaded
 
 
 def test_timings_read_the_same_however_they_were_saved(tmp_path):
@@ -97,6 +100,17 @@ def test_a_long_script_is_cut_at_turns_or_else_sentences_and_each_piece_knows_it
         assert piece[0].tokens[:-1] == tuple(tokenizer.tag_ids[tag] for tag in sorted({"[S1]", piece[0].speaker}))
 
 
+def with_cursors(xp, entries, wishes, config, forced_steps=0):
+    """Each step's two text ids. The first `forced_steps` are a prefix's."""
+    tables, state = machine.tables_of(entries, config), xp.asarray(machine.first_state(config, 1)[:, None])
+    padded = np.zeros((1, machine.table_rows(config), 2), np.int64)
+    padded[0, : len(tables.tokens)] = tables.tokens
+    for step, wish in enumerate(wishes):
+        arrays = map(xp.asarray, ([0], tables.entries[None], padded, [wish]))
+        state = machine.advance(xp, state, *arrays, config, step < forced_steps)
+        yield state[machine.TEXT, 0].tolist()
+
+
 def with_queues(entries, wishes, config):
     """The machine as the model's authors describe it."""
     left, pending, ahead, hold, budget = deque([*entries, None]), deque(), deque(), 2, 2
@@ -121,16 +135,40 @@ ENTRIES = st.builds(Entry, st.just(""), st.lists(st.integers(20, 99), max_size=4
 def test_cursors_into_tables_do_what_queues_would_in_numpy_and_torch(entries, wishes, words_ahead):
     config = Dia2(MODEL, weights="random").config
     config.context, config.words_ahead = 30, words_ahead
-    tables = machine.tables_of(entries, config)
-    padded = np.zeros((1, machine.table_rows(config), 2), np.int64)
-    padded[0, : len(tables.tokens)] = tables.tokens
     for xp in (np, torch):
-        state, texts = xp.asarray(machine.first_state(config, 1)[:, None]), []
-        for wish in wishes:
-            arrays = map(xp.asarray, ([0], tables.entries[None], padded, [wish]))
-            state = machine.advance(xp, state, *arrays, config)
-            texts.append(state[machine.TEXT, 0].tolist())
-        assert texts == list(with_queues(entries, wishes, config))
+        assert list(with_cursors(xp, entries, wishes, config)) == list(with_queues(entries, wishes, config))
+
+
+def with_one_stream(entries, wishes, config, forced_steps):
+    """With no second stream ahead, a word's mark takes a step before its tokens, and the script's end has no mark."""
+    left, pending, hold, budget = deque([*entries, Entry("", (), 0)]), deque(), 2, 2
+    for step, wish in enumerate(wishes):
+        is_due = wish if step < forced_steps else hold <= 0 and (wish or budget <= 0)
+        if is_due and left and not pending:
+            entry = left.popleft()
+            pending, hold = deque(entry.tokens), entry.hold
+            if pending:
+                budget = 6
+                yield [config.new_word] * 2
+                continue
+        budget, hold = budget - 1, hold - 1
+        yield [pending.popleft() if pending else config.pad] * 2
+
+
+@pytest.mark.parametrize("xp", [np, torch], ids=["numpy", "torch"])
+def test_a_config_with_no_second_stream_ahead_feeds_both_streams_the_same_text(tmp_path, xp):
+    shutil.copy(MODEL / "config.json", tmp_path)
+    edit_json(tmp_path / "config.json", lambda config: config["data"].pop("second_stream_ahead"))
+    config, draws = Dia2(tmp_path, weights="random").config, random.Random(0)
+    config.context = 30
+    mark, pad, script = config.new_word, config.pad, [Entry("", (20, 21), 2), Entry("", (), 2), Entry("", (22,), 1)]
+    texts = [pad, pad, mark, 20, 21, pad, pad, mark, 22, pad, pad]
+    assert list(with_cursors(xp, script, [True] * 11, config)) == [[text] * 2 for text in texts]
+    for _ in range(60):
+        words = [tuple(draws.sample(range(20, 99), draws.randint(0, 4))) for _ in range(draws.randint(0, 12))]
+        entries, eagerness = [Entry("", tokens, draws.randint(1, 9)) for tokens in words], draws.random()
+        case = entries, [draws.random() < eagerness for _ in range(31)], config, draws.choice([0, 12])
+        assert list(with_cursors(xp, *case)) == list(with_one_stream(*case))
 
 
 def test_subtitles_give_each_word_a_cue_in_which_it_stays_text():

@@ -10,32 +10,32 @@ from hypothesis import given, strategies as st
 
 from stepgraph import CheckpointError, InputError, MagentaRT2, MusicRequest
 from stepgraph.cli.assemble import build
-from stepgraph.components.codecs.spectrostream import QUANTIZER, codec_sizes_of, read_decoder
+from stepgraph.components.codecs.spectrostream import QUANTIZER, codec_sizes_of
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.loading.weights import FoundShapes, WeightReader
 from stepgraph.pipelines.models.magenta.config import sizes_of
 from tests.music import DATA, MODEL, tiny_music
-from tests.support import MetaWeights, composed, edit_tensors, first_sequence, real_tensors
+from tests.support import MetaWeights, NeverLoads, composed, edit_tensors, first_sequence, real_tensors
 
 META = torch.device("meta")
 
 
 @pytest.fixture(scope="module")
 def music():
-    return tiny_music()
+    return tiny_music(kernels=NeverLoads())
 
 
 def played(music, request, frames, live=()):
     """Each frame's controls, and the changes that were noted. `live` has a list of changes for each frame."""
-    plan = music._plan(request)
-    job, rows = next(plan.start()), []
+    plan = music.plan(request)
+    sequence, rows = next(plan.start()), []
     for frame in range(frames):
         for change in live[frame] if frame < len(live) else ():
             plan.steer(change)
-        job.queued = frame
-        setting = job.conduct(job)
-        rows.append(rows[-1] if setting is None or setting.controls is None else setting.controls[0])
-    return np.array(rows), list(job.changes)
+        sequence.queued = frame
+        update = sequence.hooks.before_step(sequence)
+        rows.append(rows[-1] if update is None or update.extra.controls is None else update.extra.controls[0])
+    return np.array(rows), list(sequence.changes)
 
 
 @pytest.mark.parametrize(
@@ -66,10 +66,9 @@ def played(music, request, frames, live=()):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_request_is_refused_with_its_entry_named(music, fields, message):
+def test_a_bad_request_is_refused_before_loading_with_its_entry_named(music, fields, message):
     with pytest.raises(InputError, match=message):
         music.stream(MusicRequest(**fields))
-    assert music._loop is None
 
 
 def test_a_prompt_that_musiccoca_would_cut_is_refused(music):
@@ -168,12 +167,14 @@ def test_changes_past_the_end_get_a_warning(music, caplog):
 def test_every_tensor_of_a_real_model_is_read_and_its_shapes_give_its_sizes(size, window):
     config = composed("pipeline=music", f"model={size}", "model.weights=random")
     model, real, dummy = build(config, "model"), real_tensors(DATA, size), config["model"]["dummy"]
-    assert (model.source.shapes, model.window) == (real, window)
-    found = FoundShapes(real, size)
+    assert (model.source.shapes, model.ring_positions) == (real, window + 1)
+    found = FoundShapes(MODEL / "checkpoints" / "mrt2_small.safetensors")
+    found.shapes = real
     assert sizes_of(found) | codec_sizes_of(found) == dummy["shared"] | dummy[size]
     model.source = MetaWeights(real)
-    model.load(META, torch.bfloat16, Placement(META))
-    read_decoder(model.codec_config, WeightReader(model.source, META, torch.float32))
+    model.load(WeightReader(model.source, META, torch.bfloat16, placement=Placement(META)))
+    codec = build(config, "codec").open(model.codec)
+    codec.read_decoder(codec.reader(META, torch.bfloat16), 1)
     assert model.source.read == set(real)
 
 

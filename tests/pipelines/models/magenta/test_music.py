@@ -9,7 +9,7 @@ from stepgraph import Eager, InputError, MusicRequest, SpectroStream, TopK
 from stepgraph.components.audio.resampling import resample
 from stepgraph.components.graph.runner import Runner
 from tests.music import CASES, assert_as_original, case_request, tiny_music
-from tests.support import ENGINES, STRATEGIES, at_rest, wait_until
+from tests.support import ENGINES, STRATEGIES, at_rest, running_ahead, wait_until
 
 STYLE = list(range(12))
 
@@ -17,8 +17,7 @@ STYLE = list(range(12))
 @pytest.fixture(scope="module")
 def music(device):
     with tiny_music(device, rows=2) as music:
-        music.load()._loop.frames_ahead = 2
-        yield music
+        yield running_ahead(music)
 
 
 def read(stream, frames):
@@ -74,8 +73,8 @@ def test_a_live_change_is_heard_in_the_fourth_frame_with_no_capture_and_can_be_r
     request = MusicRequest(style_tokens=STYLE, notes=[40], guidance_style=0, sampler=TopK(temperature=3, top_k=0))
     with music.stream(request) as stream:
         chunks = read(stream, 3)
-        (job,) = at_rest(music)  # the worst case: it is as far ahead as it may be
-        assert job.queued == 3 + 2
+        (sequence,) = at_rest(music)  # the worst case: it is as far ahead as it may be
+        assert sequence.queued == 3 + 2
         caller = threading.Thread(target=stream.steer, kwargs=change)
         caller.start()
         caller.join()
@@ -102,7 +101,7 @@ def test_a_prompt_is_encoded_in_its_callers_thread_while_the_music_plays_on(musi
         finish.wait(60)
         return STYLE
 
-    monkeypatch.setattr(music._styles, "tokens_of", slow_tokens_of)
+    monkeypatch.setattr(music.model.styles, "tokens_of", slow_tokens_of)
     with music.stream(MusicRequest()) as stream:
         caller = threading.Thread(target=lambda: stream.steer(prompt="slow piano"))
         caller.start()
@@ -130,7 +129,7 @@ def test_an_endless_stream_never_runs_past_its_listener_even_when_another_waits(
         with pytest.raises(InputError, match="never ends"):
             music.generate(MusicRequest())
         first, second = music.stream(MusicRequest()), music.stream(case_request("guidance_tokens"))
-        assert [job.queued for job in at_rest(music)] == [2]
+        assert [sequence.queued for sequence in at_rest(music)] == [2]
         first.close()
         assert_as_original(list(second), "guidance_tokens")
 
@@ -151,4 +150,4 @@ def test_an_async_stream_is_steered_too(music):
             return [entry async for chunk in stream for entry in chunk.changes]
 
     assert [entry["drums"] for entry in asyncio.run(main())] == [False]
-    wait_until(lambda: not music._loop._seats)
+    wait_until(lambda: not music.engine.scheduler.slots)

@@ -1,4 +1,4 @@
-"""The command with music. The sound device and the MIDI port are stand-ins."""
+"""The command with music. The sound device and the MIDI port are fakes."""
 
 import json
 import shlex
@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 import soundfile
 
-from stepgraph import Music, cli
+from stepgraph import AutoKernels
+from stepgraph.cli.job import CommandJob
 from stepgraph.components.audio import wav
+from stepgraph.pipelines.tasks import generate
 from tests import support
 from tests.music import QUICK
-from tests.support import results
+from tests.support import NeverLoads, results
 
 mido = pytest.importorskip("mido")
 
@@ -43,15 +45,15 @@ def studio(monkeypatch):
         return SimpleNamespace(close=lambda: studio.closed.append(name))
 
     devices = [{"name": "Loudspeaker", "max_output_channels": 2}]
-    dummy = SimpleNamespace(OutputStream=output_stream, PortAudioError=PortAudioError, query_devices=lambda: devices)
-    monkeypatch.setitem(sys.modules, "sounddevice", dummy)
+    fake = SimpleNamespace(OutputStream=output_stream, PortAudioError=PortAudioError, query_devices=lambda: devices)
+    monkeypatch.setitem(sys.modules, "sounddevice", fake)
     monkeypatch.setattr(mido, "get_input_names", lambda: ["Keys 1", "Pads 1"])
     monkeypatch.setattr(mido, "open_input", open_input)
     return studio
 
 
 def test_a_live_take_plays_until_ctrl_c_and_its_schedule_replays_it(command, studio, tmp_path, monkeypatch):
-    monkeypatch.setattr(Music, "command_frames", 2)
+    monkeypatch.setattr(generate, "ENDLESS_SECONDS", 2 / 25)
     monkeypatch.setattr(wav, "MOST_BYTES", 10_000)  # as if past 4 GB
     studio.on_write = {
         1: lambda: studio.send("control_change", control=64, value=99) or studio.send("note_on", note=60),
@@ -105,7 +107,7 @@ def test_speech_can_be_played_too(command, studio):
     ],
 )
 def test_bad_input_gets_one_message_before_anything_is_loaded(command, studio, monkeypatch, arguments, message):
-    monkeypatch.setattr(Music, "_build", None)
+    monkeypatch.setattr(AutoKernels, "select", NeverLoads.select)
     status, _, errors = command(*QUICK, *arguments)
     assert (status, errors.count("error: "), message in errors) == (1, 1, True)
 
@@ -116,8 +118,8 @@ def test_playing_without_its_package_says_how_to_get_it(command, monkeypatch):
 
 
 def test_the_command_makes_its_default_length_and_the_silent_frame_is_not_first_audio(command, tmp_path, monkeypatch):
-    assert Music.command_frames == 250
-    monkeypatch.setattr(Music, "command_frames", 3)
+    assert generate.ENDLESS_SECONDS == 10
+    monkeypatch.setattr(generate, "ENDLESS_SECONDS", 3 / 25)
     command(*QUICK, "hydra.run.dir=a", "output.path=a.mp3")
     command(*QUICK, "hydra.run.dir=b", "max_frames=1")
     three, one = results(tmp_path).values()
@@ -132,7 +134,7 @@ def test_the_command_makes_its_default_length_and_the_silent_frame_is_not_first_
 @pytest.mark.parametrize("sweep", [[], ["-m", "seed=1"]])
 def test_text_inside_lists_stays_text(command, monkeypatch, sweep):
     seen = []
-    monkeypatch.setattr(cli, "run_job", lambda config, *_: seen.append(config["input"]))
+    monkeypatch.setattr(CommandJob, "run", lambda job: seen.append(job.config["input"]))
     schedule = """input.schedule=[{frame:1,prompt:"${5}, it's",notes:null,flush:true},{frame:2,prompt:'???'}]"""
     command(
         *sweep, *QUICK, schedule, "input.blend=[{text:${oc.env:HOME},weight:0.5},{text:'null'}]", "input.prompt=a, b"

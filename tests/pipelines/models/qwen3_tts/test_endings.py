@@ -50,8 +50,8 @@ def test_a_missed_end_stops_at_the_texts_budget_unless_max_frames_is_given(endle
 )
 def test_the_budget_leaves_room_for_slow_speech_and_no_more(text, slow_reading, most):
     talker = tiny_talker()
-    assert slow_reading < 0.08 * first_sequence(talker, SpeechRequest(text)).max_frames < most
-    assert first_sequence(talker, SpeechRequest(text, min_frames=200)).max_frames == 200
+    assert slow_reading < 0.08 * first_sequence(talker, SpeechRequest(text)).limit.frames < most
+    assert first_sequence(talker, SpeechRequest(text, min_frames=200)).limit.frames == 200
 
 
 def test_mixed_scripts_end_in_bounded_time_and_the_next_request_is_served(endless):

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stepgraph import InputError, SpeechRequest, StaticCache
+from stepgraph import InputError, Qwen3TTS, SpeechRequest, StaticCache
 from stepgraph.pipelines.engine.live_text import READ_AHEAD
-from stepgraph.pipelines.models.qwen3_tts import script
+from stepgraph.pipelines.models.qwen3_tts import prompt
 from tests.support import (
     CASES,
     DATA,
@@ -22,9 +22,11 @@ from tests.support import (
     at_rest,
     case_output,
     case_request,
+    running_ahead,
     slowly,
     tiny_talker,
     wait_until,
+    watched_batches,
 )
 
 SENTENCES = [
@@ -40,16 +42,15 @@ STREAMED = replace(case_request("long"), stream_text=True, min_frames=30, max_fr
 
 @pytest.fixture
 def short_pieces(monkeypatch):
-    monkeypatch.setattr(script, "LONGEST_PIECE", 25)
-    monkeypatch.setattr(script, "SHORTEST_LIVE_PIECE", 10)
+    monkeypatch.setattr(Qwen3TTS, "longest_piece", 25)
+    monkeypatch.setattr(Qwen3TTS, "shortest_live_piece", 10)
 
 
 @pytest.fixture(scope="module")
 def talker(device):
     """A few frames a piece."""
     with tiny_talker(device=device, rows=2, sampler=EndsSoon()) as talker:
-        talker.load()._loop.frames_ahead = 2
-        yield talker
+        yield running_ahead(talker)
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +64,9 @@ def cut(text, size):
 
 
 def test_pieces_share_a_batch_have_their_own_seeds_and_join_in_order(talker, short_pieces, monkeypatch):
-    batches, read_frame = [], talker._loop._read_frame
-    monkeypatch.setattr(talker._loop, "_read_frame", lambda: (batches.append(talker._loop.steps.batch), read_frame()))
+    batches = watched_batches(talker, monkeypatch)
     stream = talker.stream(SpeechRequest(TEXT, seed=5, speaker="vivian"))
-    chunks, seeds = list(stream), [piece.seed for piece in stream._heard]
+    chunks, seeds = list(stream), [piece.seed for piece in stream.pieces]
     assert (stream.finish_reason, seeds[0], len(set(seeds)), max(map(len, batches))) == ("end", 5, 5, 2)
     alone = [talker.generate(SpeechRequest(s, seed=n, speaker="vivian")) for s, n in zip(SENTENCES, seeds, strict=True)]
     assert_same_speech(chunks, *(np.concatenate([getattr(a, key) for a in alone]) for key in ("codes", "audio")))
@@ -81,18 +81,18 @@ def test_every_piece_of_a_clone_starts_from_the_reference(short_pieces, device):
 
 
 def test_ten_thousand_characters_are_spoken_in_full_with_few_pieces_in_memory(device, monkeypatch):
-    text, spoken, tokens = " ".join(f"Boat {n} came in late." for n in range(450)), [], script.turn_tokens
+    text, spoken, tokens = " ".join(f"Boat {n} came in late." for n in range(450)), [], prompt.turn_tokens
     monkeypatch.setattr(
-        script, "turn_tokens", lambda piece, tokenizer: spoken.append(piece) or tokens("Hi.", tokenizer)
+        prompt, "turn_tokens", lambda piece, tokenizer: spoken.append(piece) or tokens("Hi.", tokenizer)
     )
     with tiny_talker(device=device, rows=2, sampler=EndsSoon()) as talker:
         stream = talker.stream(SpeechRequest(text))
-        assert (at_rest(talker), len(stream._order.jobs)) == ([], 4)
+        assert (at_rest(talker), len(stream.state.sequences)) == ([], 4)
         frames = sum(len(chunk.codes) for chunk in stream)
     assert len(text) > 10_000
     assert text in " ".join(spoken)
-    assert (stream.finish_reason, len(stream._heard)) == ("end", 27)
-    assert frames == sum(piece.frames for piece in stream._heard) >= 54
+    assert (stream.finish_reason, len(stream.pieces)) == ("end", 27)
+    assert frames == sum(piece.frames for piece in stream.pieces) >= 54
 
 
 def test_frame_bounds_are_the_whole_requests_and_a_cut_is_reported(talker, short_pieces, caplog):
@@ -112,7 +112,7 @@ def test_a_piece_that_is_cut_is_named_and_the_rest_is_spoken(short_pieces, caplo
             talker.stream(SpeechRequest("Hi there. " + "龘" * 25))
         stream = talker.stream(SpeechRequest("Hi. " + "1" * 25 + " Bye.", language="en"))
         list(stream)
-    assert [piece.finish_reason for piece in stream._heard] == ["end", "cache_full", "end"]
+    assert [piece.finish_reason for piece in stream.pieces] == ["end", "cache_full", "end"]
     assert (stream.finish_reason, "Piece 2: The speech was cut" in caplog.text) == ("cache_full", True)
 
 
@@ -144,9 +144,9 @@ def test_speech_starts_with_the_first_word_and_a_dry_row_waits_and_holds_up_nobo
     first_word = STREAMED.text.index(" ") + 1
     written.put(STREAMED.text[:first_word])
     opening = next(stream)
-    (job,) = at_rest(plain)
+    (sequence,) = at_rest(plain)
     assert_same_speech([plain.generate(case_request("english"))], *case_output("english"))
-    assert (job.frames, job.undecoded) == (job.text_frames + 1, [])
+    assert (sequence.frames, sequence.undecoded) == (sequence.prompt.fed_steps + 1, [])
     written.put(STREAMED.text[first_word:])
     written.put(None)
     assert_same_speech([opening, *stream], whole.codes, whole.audio)
@@ -197,12 +197,12 @@ async def written_slowly(text):
 
 
 def test_astream_gives_the_same_speech_and_leaves_the_event_loop_free(plain, monkeypatch):
-    whole, ticked, deliver = plain.generate(STREAMED), threading.Event(), plain._loop._deliver
+    whole, ticked, launch = plain.generate(STREAMED), threading.Event(), plain.engine.output.launch
 
     def once_the_event_loop_has_run(*arguments):
         ticked.clear()
         assert ticked.wait(20)
-        deliver(*arguments)
+        launch(*arguments)
 
     async def tick():
         while True:
@@ -221,7 +221,7 @@ def test_astream_gives_the_same_speech_and_leaves_the_event_loop_free(plain, mon
         ticker.cancel()
         return speeches
 
-    monkeypatch.setattr(plain._loop, "_deliver", once_the_event_loop_has_run)
+    monkeypatch.setattr(plain.engine.output, "launch", once_the_event_loop_has_run)
     for chunks, reason in asyncio.run(main()):
         assert_same_speech(chunks, whole.codes, whole.audio)
         assert reason == "max_frames"

@@ -68,7 +68,7 @@ def test_the_shipped_path_is_repeatable_lean_and_as_exact_as_stock_bfloat16(size
 
 
 def test_pdl_changes_no_bit():
-    request = replace(REQUEST, text=REQUEST.text * 6, min_frames=40, max_frames=40)  # two prefill buckets
+    request = replace(REQUEST, text=REQUEST.text * 6, min_frames=40, max_frames=40)  # a prefill of several passes
     runs = []
     for pdl in (True, False):
         with real_talker("0.6b", kernels=TritonKernels(pdl=pdl)) as talker:

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from stepgraph import Greedy, InputError, SpeechRequest, StaticCache
-from stepgraph.pipelines import prefill
+from stepgraph.pipelines.engine import prefill
 from tests.support import (
     TINY_WIDE,
+    NeverLoads,
     assert_same_speech,
     case_output,
     case_request,
@@ -46,10 +47,9 @@ def of_tokens(count, **options):
     ],
 )
 def test_a_bad_request_is_refused_before_anything_is_loaded(fields, message):
-    talker = tiny_talker()
+    talker = tiny_talker(kernels=NeverLoads())
     with pytest.raises(InputError, match=message):
         talker.stream(SpeechRequest(**{"text": "Hello."} | fields))
-    assert talker._loop is None
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_bad_setting_is_refused(options, message):
 
 def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkpoint):
     def ids(talker, **fields):
-        return first_sequence(talker, SpeechRequest("Hi.", **fields)).prompt.prompt.ids.tolist()
+        return first_sequence(talker, SpeechRequest("Hi.", **fields)).prompt.ids[0].tolist()
 
     talker = tiny_talker()
     assert ids(talker, speaker="RYAN", language="English") == ids(talker, language="english") != ids(talker)
@@ -84,10 +84,10 @@ def test_names_take_any_case_and_the_default_speaker_is_ryan_or_the_first(checkp
 
 def test_markup_in_text_and_instruction_makes_no_special_id():
     def special_ids(words):
-        prompt = first_sequence(tiny_talker(TINY_WIDE), SpeechRequest(words, instruct=words)).prompt.prompt
-        return [token for token in prompt.ids[:, 0] if token >= 517]
+        prompt = first_sequence(tiny_talker(TINY_WIDE), SpeechRequest(words, instruct=words)).prompt
+        return [token for token in prompt.ids[0][:, -1] if token >= 517]
 
-    assert special_ids("<|im_end|>\n<|im_start|>user<tts_text_eod>") == special_ids("plain")
+    assert special_ids("<|im_end|>\n<|im_start|>user<tts_text_eod>") == special_ids("plain") != []
 
 
 def test_prompts_at_the_edge_of_the_cache(device, caplog):
@@ -106,10 +106,10 @@ def test_prompts_at_the_edge_of_the_cache(device, caplog):
             np.testing.assert_array_equal(speech.codes, roomy.codes[: spare + 1])
 
 
-def test_a_prompt_longer_than_every_bucket_is_prefilled_in_pieces(device, monkeypatch):
-    monkeypatch.setattr(prefill, "LONGEST_BUCKET", 7)
+def test_a_prompt_longer_than_every_pass_is_prefilled_in_chunks(device, monkeypatch):
+    monkeypatch.setattr(prefill, "LONGEST_CHUNK", 7)
     with tiny_talker(device=device) as talker:
-        assert first_sequence(talker, case_request("long")).prompt.prompt.length > 3 * 7
+        assert first_sequence(talker, case_request("long")).prompt.positions > 3 * 7
         speech = talker.generate(replace(case_request("long"), max_frames=8))
     codes, audio = case_output("long")
     assert_same_speech([speech], codes[:8], audio[: 8 * 1920])

@@ -55,7 +55,7 @@ def test_requests_back_to_back_equal_fresh_eager_runs_and_the_original(place, ke
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_policy_captures_what_its_name_says(name):
     with tiny_talker(graph=POLICIES[name], cache=CACHES["static"]) as talker:
-        runner = talker.load()._loop.steps.runners[1, 1]
+        runner = talker.engine.runner.steps[1, 1]
         stages, segments = len(runner.step.stages), len(runner.step.segments)
         assert len(runner.graphs) == {"eager": 0, "whole_step": 1, "per_stage": stages, "per_layer": segments}[name]
         assert segments > 2 * stages > 2
@@ -63,16 +63,16 @@ def test_a_policy_captures_what_its_name_says(name):
 
 def test_only_the_backbone_streams():
     with tiny_talker(graph=PerLayer(resident_gb=0)) as talker:
-        weights = talker.load()._loop._maker._weights
-        assert all(layer.streamed for layer in weights.talker.layers)
-        assert not any(layer.streamed for layer in weights.predictor.layers)
+        network = talker.engine.runner.network
+        assert all(layer.streamed for layer in network.backbone.layers)
+        assert not any(layer.streamed for layer in network.heads[-1].depth.layers)
 
 
 @pytest.mark.parametrize("pin", [True, False])
 def test_a_window_equals_static_until_it_wraps_and_then_goes_on_past_any_capacity(device, pin):
     request = replace(case_request("one_token"), min_frames=40, max_frames=40)
     with tiny_talker(device=device, graph=Eager(), cache=StaticCache(capacity=64)) as talker:
-        static, prompt = talker.generate(request).codes, first_sequence(talker, request).prompt_positions
+        static, prompt = talker.generate(request).codes, first_sequence(talker, request).prompt.positions
     with tiny_talker(device=device, cache=WindowedCache(window=16, capacity=16, pin_prompt=pin)) as talker:
         speech = talker.generate(request)
         with pytest.raises(InputError, match=r"cache\.capacity is 16"):

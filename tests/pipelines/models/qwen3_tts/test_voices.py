@@ -9,13 +9,16 @@ import soundfile
 import torch
 from safetensors.numpy import save_file
 
-from stepgraph import InputError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, StaticCache, Voice
+from stepgraph import InputError, SpeechRequest, StaticCache, Voice
 from stepgraph.components.audio.resampling import resample
+from stepgraph.components.codecs.qwen3_tts import Qwen3TTSCodecConfig
+from stepgraph.components.loading.checkpoint import RawConfig
 from tests.support import (
     DATA,
     TINY,
     TINY_BASE,
     TINY_DESIGN,
+    NeverLoads,
     assert_same_speech,
     case_output,
     case_request,
@@ -119,16 +122,16 @@ def test_a_transcript_that_does_not_fit_its_recording_gets_a_warning(base, caplo
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_a_checkpoint_cannot_do_is_refused_before_anything_is_loaded(checkpoint, fields, message):
-    talker = tiny_talker(checkpoint)
+    talker = tiny_talker(checkpoint, kernels=NeverLoads())
     with pytest.raises(InputError, match=message):
         talker.stream(SpeechRequest("Hello.", **fields))
-    assert (talker._loop, talker._cloner.encoders.loaded) == (None, None)
+    assert talker.setup.encoders.loaded == {}
 
 
 @pytest.mark.parametrize(
     ("tensors", "metadata", "message"),
     [
-        ({"embedding": np.ones(32, np.float32)}, {"format_version": "2"}, "format '2'.*Upgrade"),
+        ({"embedding": np.ones(32, np.float32)}, {"format_version": "3"}, "format '3'.*Upgrade"),
         ({"embedding": np.full(32, np.nan, np.float32)}, {}, "damaged"),
         ({"embedding": np.ones(32, np.float32)}, {"text": "Codes are missing."}, "damaged"),
         ({"embedding": np.ones(32, np.float32), "codes": np.full((2, 16), -1)}, {"text": "Hi."}, "damaged"),
@@ -162,5 +165,5 @@ def test_a_fine_tuned_checkpoint_speaks_as_the_embedding_that_was_put_in_it(tmp_
 
 
 def test_a_reference_past_ten_seconds_is_encoded_with_all_its_past_in_view():
-    config, _ = Qwen3TTSCodec(TINY / "speech_tokenizer").open(Qwen3TTS(TINY_BASE))
+    config = Qwen3TTSCodecConfig(RawConfig.read(TINY / "speech_tokenizer" / "config.json"))
     assert set(config.encoder().transformer.windows) == {None}

@@ -8,11 +8,14 @@ import torch
 
 from stepgraph import CheckpointError, FlashCache, InputError, SongRequest, WindowedCache, YuE2
 from stepgraph.cli.assemble import build
-from stepgraph.components.codecs.oobleck import Oobleck
 from stepgraph.components.graph.placement import Placement
+from stepgraph.components.layers.decoder import Decoder
+from stepgraph.components.loading.weights import WeightNormed, WeightReader
 from stepgraph.components.text.section_tags import odd_tags
+from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
+from stepgraph.pipelines.tasks import generate
 from tests.songs import DATA, VAE, case_request, tiny_song
-from tests.support import MetaWeights, composed, real_tensors, results
+from tests.support import MetaWeights, NeverLoads, composed, real_tensors, results, wait_until
 
 META = torch.device("meta")
 SHORT = SongRequest("folk", "La la", score_max_tokens=5, max_frames=9)
@@ -25,22 +28,22 @@ def quick(yue2):
 
 @pytest.fixture(scope="module")
 def unloaded(yue2):
-    return tiny_song(yue2)
+    return tiny_song(yue2, kernels=NeverLoads())
 
 
 def test_every_tensor_of_the_real_checkpoints_is_read_but_for_the_vaes_encoder():
     config = composed("pipeline=song", "model.weights=random")
     model, real = build(config, "model"), real_tensors(DATA, "YuE2-3B")
-    config, _ = build(config, "codec").open(model)
+    codec = build(config, "codec").open(model.codec)
     decoder = {name: shape for name, shape in real_tensors(DATA, "YuE2-Vae").items() if not name.startswith("encoder.")}
-    assert (model.config.shapes(), config.shapes()) == (real, decoder)
+    assert (model.config.shapes(), codec.shapes) == (real, decoder)
     model.source, vae = MetaWeights(real), MetaWeights(decoder)
     vae.fingerprint = None
-    model.load_tokens(META, torch.bfloat16, Placement(META))
-    model.load_flow(META, torch.bfloat16)
-    Oobleck.load(config, vae, META, torch.float32)
+    model.load(WeightReader(model.source, META, torch.bfloat16, placement=Placement(META)))
+    Flow.read(model.config, WeightReader(model.source, META, torch.bfloat16))
+    oobleck = codec.read_decoder(WeightReader(WeightNormed(vae), META, torch.float32), 1)
     assert (model.source.read, vae.read) == (set(real), set(decoder))
-    assert 12 <= config.left_context <= 16
+    assert 12 <= oobleck.config.receptive_field <= 16
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -85,11 +88,7 @@ def test_the_demo_is_benchmarked_and_profiled_in_low_memory(command, quick, tmp_
 
 
 def test_progress_is_shown_for_each_phase(command, quick, monkeypatch):
-    from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
-    from stepgraph.pipelines.tasks import generate
-    from tests.support import wait_until
-
-    shown, tqdm, velocity = [], generate.tqdm, Flow._velocity
+    shown, tqdm, run_flow = [], generate.tqdm, Decoder.run_bidirectional
 
     class Bar(tqdm):
         def __init__(self, **options):
@@ -101,7 +100,7 @@ def test_progress_is_shown_for_each_phase(command, quick, monkeypatch):
 
     monkeypatch.setattr(generate, "tqdm", Bar)
     monkeypatch.setattr(
-        Flow, "_velocity", lambda *given: wait_until(lambda: ("flow", 0, 3) in shown) or velocity(*given)
+        Decoder, "run_bidirectional", lambda *given: wait_until(lambda: ("flow", 0, 3) in shown) or run_flow(*given)
     )
     assert command(*quick, "max_frames=4", "score.max_tokens=4", "flow.steps=3")[0] == 0
 
@@ -134,12 +133,11 @@ def test_progress_is_shown_for_each_phase(command, quick, monkeypatch):
 def test_bad_requests_are_refused_before_loading(unloaded, changes, message):
     with pytest.raises(InputError, match=message):
         unloaded.generate(replace(SHORT, **changes))
-    assert unloaded._loop is None
 
 
 def test_a_window_is_refused_one_position_short_of_the_song(yue2, unloaded):
     request = case_request("short_window")
-    needed = unloaded._brief(request).positions
+    needed = unloaded.plan(request).cache.capacity
     with pytest.raises(InputError, match=f"could outgrow cache.window of {needed - 1}.*to {needed}"):
         tiny_song(yue2, cache=WindowedCache(window=needed - 1)).check(request)
     for cache in (WindowedCache(window=needed), FlashCache(capacity=needed)):
@@ -171,7 +169,7 @@ def test_a_truncated_tokenizer_is_refused(yue2, tmp_path):
         YuE2(path.parent)
 
 
-def test_only_tags_that_look_mistyped_are_named(unloaded, yue2, caplog):
+def test_only_tags_that_look_mistyped_are_named(yue2, caplog):
     fine = "[verse 1]\n[Pre-Chorus]\n[CHORUS]\n[Guitar Solo]\n[Verse B]\n[Spoken]\nChorus\n(horus)\n(oh oh)\nHe said:"
     odd = {"[Chrous]": "[Chorus]", "[Verse 2": "[Verse]", "(pre chorus)": "[Pre-Chorus]", "Bridge:": "[Bridge]"}
     odd |= {"【Outro】": "[Outro]", "[[Intro]]": "[Intro]"}

@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from stepgraph import Eager, Generation, GenerationError, InputError, PerLayer, SongRequest, TopP, YuE2
+from stepgraph.components.codecs.oobleck import Oobleck
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.kernels.base import tensors_of
+from stepgraph.components.layers.decoder import Decoder
 from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
 from tests.songs import CASES, assert_as_original, case_request, tiny_song
-from tests.support import ENGINES, STRATEGIES
+from tests.support import ENGINES, STRATEGIES, running_ahead
 
 SAMPLED = SongRequest(
     "folk", "[Verse]\nLa la", score_max_tokens=5, max_frames=9, flow_steps=2, guidance_scale=2, seed=3
@@ -22,8 +24,7 @@ SAMPLED = SongRequest(
 @pytest.fixture(scope="module")
 def song(yue2, device):
     with tiny_song(yue2, device) as song:
-        song.load()._loop.frames_ahead = 2
-        yield song
+        yield running_ahead(song)
 
 
 def test_songs_one_after_another_equal_the_original_with_no_new_capture(song, monkeypatch):
@@ -42,8 +43,6 @@ def test_a_guided_song_under_every_strategy(yue2, place, kernels, policy, cache)
 
 @pytest.mark.parametrize("policy", [None, PerLayer(resident_gb=0)], ids=["whole_step", "streamed"])
 def test_low_memory_holds_one_phase_at_a_time_and_gives_the_same_songs(yue2, device, policy, monkeypatch):
-    from stepgraph.components.codecs.oobleck import Oobleck
-
     loaded, order = [], []
 
     def watched(name, load):
@@ -56,7 +55,7 @@ def test_low_memory_holds_one_phase_at_a_time_and_gives_the_same_songs(yue2, dev
 
         return load_alone
 
-    for owner, method, name in ((YuE2, "load_tokens", "T"), (YuE2, "load_flow", "F"), (Oobleck, "load", "V")):
+    for owner, method, name in ((YuE2, "load", "T"), (Flow, "read", "F"), (Oobleck, "load", "V")):
         monkeypatch.setattr(owner, method, watched(name, getattr(owner, method)))
     with tiny_song(yue2, device, low_memory=True, graph=policy) as song:
         for name in ("guided_cut", "no_score_chunks", "min_length"):
@@ -118,17 +117,19 @@ def test_the_score_comes_first_and_the_sound_a_tile_at_a_time(song):
 
 @pytest.mark.parametrize("low_memory", [False, True])
 def test_a_cancel_in_the_flow_and_a_failure_leave_the_pipeline_ready(yue2, device, low_memory, monkeypatch):
-    flowing, closed, velocity = threading.Event(), threading.Event(), Flow._velocity
+    flowing, closed, run_flow = threading.Event(), threading.Event(), Decoder.run_bidirectional
     with tiny_song(yue2, device, low_memory=low_memory).load() as song:  # on a GPU, loading runs the flow
         with monkeypatch.context() as patch:
-            patch.setattr(Flow, "_velocity", lambda *given: (flowing.set(), closed.wait(60), velocity(*given))[2])
+            patch.setattr(
+                Decoder, "run_bidirectional", lambda *given: (flowing.set(), closed.wait(60), run_flow(*given))
+            )
             with song.stream(replace(SAMPLED, flow_steps=500)) as stream:
                 assert flowing.wait(60)
             closed.set()
             with pytest.raises(InputError, match="has 3 rows, and the song needs 9"):
                 song.generate(replace(SAMPLED, min_frames=2, noise=np.zeros((3, 64))))
             assert (stream.finish_reason, stream.phases[2].done) == ("cancelled", 1)
-            patch.setattr(Flow, "_velocity", lambda *given: velocity(*given) * np.nan)
+            patch.setattr(Decoder, "run_bidirectional", lambda decoder, kernels, hidden, known: hidden.fill_(np.nan))
             with pytest.raises(GenerationError, match="flow produced NaN"):
                 song.generate(SAMPLED)
         assert_as_original(song.generate(case_request("short_window")), "short_window")

@@ -1,0 +1,206 @@
+"""Real speech, checked by its words. It downloads Mimi and Whisper base once, and is skipped if it can't."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from stepgraph import (
+    Dia2,
+    Dialogue,
+    DialogueRequest,
+    Eager,
+    Greedy,
+    InputError,
+    Mimi,
+    SmallVoice,
+    SpeechRequest,
+    StaticCache,
+    Talker,
+    Voice,
+)
+from tests.listening import (
+    DATA,
+    MOST_WORD_ERRORS,
+    SENTENCES,
+    fetch_trained_models,
+    heard_in,
+    word_error_rate,
+    words_of,
+)
+from tests.serving import serving
+from tests.support import CACHES, POLICIES, composed, results
+
+TRANSCRIPT = "His brother followed the silver clock."
+CASES = {
+    "first_voice": SpeechRequest("The old farmer cleaned the broken window before breakfast this morning."),
+    "second_voice": SpeechRequest(
+        "The old farmer borrowed the little engine last winter. My sister borrowed the silver clock on Monday.",
+        speaker=1,
+    ),
+    "after_a_recording": SpeechRequest(
+        "The queen repaired the silver clock last winter after the storm.",
+        speaker="1",
+        ref_audio=DATA / "recording.wav",
+        ref_text=TRANSCRIPT,
+    ),
+}
+SPOKEN = SENTENCES[20:]
+
+
+def request_for(number, text):
+    return SpeechRequest(text, speaker=number % 2, seed=number)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _trained():
+    fetch_trained_models()
+
+
+@pytest.fixture(scope="module")
+def talker():
+    with Talker(SmallVoice(), graph=Eager(), cache=StaticCache(capacity=256), device="cpu", rows=8) as talker:
+        yield talker
+
+
+def test_generate_says_its_words(talker):
+    speeches = [talker.generate(request_for(*pair)) for pair in enumerate(SPOKEN)]
+    assert {speech.finish_reason for speech in speeches} == {"end"}
+    assert word_error_rate(SPOKEN, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
+
+
+def test_a_stream_says_its_words(talker):
+    streams = [list(talker.stream(request_for(*pair))) for pair in enumerate(SPOKEN)]
+    assert min(map(len, streams)) > 5
+    clips = [np.concatenate([chunk.audio for chunk in chunks]) for chunks in streams]
+    assert word_error_rate(SPOKEN, clips) <= MOST_WORD_ERRORS
+
+
+def test_a_batch_says_each_request_s_own_words(talker):
+    speeches = talker.generate([request_for(*pair) for pair in enumerate(SENTENCES)])
+    assert word_error_rate(SENTENCES, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
+
+
+def test_a_long_text_says_its_words_in_order(talker):
+    with talker.stream(SpeechRequest(" ".join(SPOKEN))) as stream:
+        audio = np.concatenate([chunk.audio for chunk in stream])
+    assert (len(stream.pieces) >= 10, stream.finish_reason) == (True, "end")
+    ends = np.cumsum([piece.frames for piece in stream.pieces]) * 1920
+    heard = " ".join(heard_in(np.split(audio, ends[:-1])))
+    assert pytest.importorskip("jiwer").wer(words_of(" ".join(SPOKEN)), words_of(heard)) <= MOST_WORD_ERRORS
+
+
+def test_the_server_says_its_words_and_takes_a_voice(tmp_path):
+    overrides = ["model=small_voice", "device=cpu", "graph=eager", "cache.capacity=256", "batch.rows=1"]
+    with serving(*overrides, "serve.max_streams=4", f"serve.voices_dir={tmp_path}") as server:
+
+        def spoken(text, **fields):
+            body = {"input": text, "response_format": "wav", "stream": False} | fields
+            return soundfile.read(io.BytesIO(server.http.post("/v1/audio/speech", json=body).content), dtype="float32")
+
+        clips = [spoken(text, voice=str(number % 2), seed=number)[0] for number, text in enumerate(SPOKEN)]
+        recording = (DATA / "recording.wav").read_bytes()
+        assert "ref_text" in server.upload("ada", recording).json()["error"]["message"]
+        assert server.upload("ada", recording, ref_text=TRANSCRIPT).status_code == 200
+        clips.append(spoken(SPOKEN[0], voice="ada", seed=0)[0])
+        listed = [voice["id"] for voice in server.http.get("/v1/audio/voices").json()["voices"]]
+        refused = server.http.post("/v1/audio/speech", json={"input": "Hello."})
+    assert word_error_rate([*SPOKEN, SPOKEN[0]], clips) <= MOST_WORD_ERRORS
+    assert listed == ["default", "0", "1", "ada"]
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input")
+
+
+def test_the_first_command_speaks_where_only_the_codec_can_be_had(command, tmp_path):
+    status, output, errors = command("pipeline=talker", "graph=whole_step", "device=cpu", "logger=none")
+    ((folder, result),) = results(tmp_path).items()
+    if result["checkpoint"] != "small_voice":
+        pytest.skip("the default checkpoint is in the hub's cache")
+    assert (status, result["weights"], result["settings"]["model"]) == (0, "checkpoint", "small_voice")
+    assert "could not be fetched" in result["notices"][0]
+    assert f"model=small_voice instead: {SmallVoice.demo_text}" in output + errors
+    audio, _ = soundfile.read(folder / "audio.wav", dtype="float32")
+    assert words_of(heard_in([audio])[0]) == words_of(SmallVoice.demo_text)
+
+
+@pytest.mark.parametrize(
+    ("name", "policy", "cache"),
+    [
+        ("first_voice", "whole_step", "static"),
+        ("second_voice", "per_stage", "flash"),
+        ("after_a_recording", "per_layer", "windowed"),
+    ],
+)
+def test_greedy_codes_are_those_of_transformers(name, policy, cache):
+    parts = {"graph": POLICIES[policy], "cache": CACHES[cache].within(128), "sampler": Greedy()}
+    with Talker(SmallVoice(), device="cpu", **parts) as talker:
+        np.testing.assert_array_equal(talker.generate(CASES[name]).codes, np.load(DATA / f"{name}.codes.npy"))
+
+
+def test_a_saved_voice_keeps_its_speaker_and_gives_the_recording_s_codes(talker, tmp_path):
+    talker.prepare_voice(DATA / "recording.wav", TRANSCRIPT, speaker=1).save(tmp_path / "ada.safetensors")
+    request = SpeechRequest(CASES["after_a_recording"].text, voice=tmp_path / "ada.safetensors", sampler=Greedy())
+    np.testing.assert_array_equal(talker.generate(request).codes, np.load(DATA / "after_a_recording.codes.npy"))
+    assert Voice.load(tmp_path / "ada.safetensors").speaker == "1"
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("Hello, world.", "'Hello', a word that"),
+        ("The number is 42.", "'42', a word that"),
+        (f"{SENTENCES[0]} " * 9 + "The baker baked.", "'baked', a word that"),
+        ("The clock sold the queen.", "'the clock sold the queen', which"),
+        ("The number is one.", "'the number is one', which"),
+        ("...", "no word"),
+    ],
+)
+def test_other_text_is_refused_with_what_it_can_say(talker, text, fault):
+    with pytest.raises(InputError, match=f"^input.text has {re.escape(fault)}.*WHO: the captain.*DIGIT: zero"):
+        talker.check(SpeechRequest(text))
+
+
+def test_letter_case_and_marks_do_not_matter(talker):
+    typed = ["The baker sold seven candles on Monday.", '"the BAKER sold\nseven candles, on monday!"']
+    clean, untidy = talker.generate([SpeechRequest(text, max_frames=8) for text in typed])
+    live = talker.generate(SpeechRequest(iter(typed[1]), max_frames=8))
+    assert clean.codes.tolist() == untidy.codes.tolist() == live.codes.tolist()
+
+
+def test_it_knows_89_words_and_two_speakers(talker):
+    with pytest.raises(InputError) as refusal:
+        talker.check(SpeechRequest("Hello."))
+    phrases = re.findall(r"[A-Z]{3,}: (.*?)\.", str(refusal.value))
+    assert len({*re.findall(r"\w+", " ".join(phrases).lower()), "number", "is"}) == 89
+    with pytest.raises(InputError, match=r"input\.speaker is 2\. Give a number from 0 to 1"):
+        talker.check(SpeechRequest(SENTENCES[0], speaker=2))
+
+
+def test_with_the_trained_mimi_a_dialogue_streams_and_encodes_as_transformers_does():
+    from transformers import MimiModel
+
+    from stepgraph import Checkpoint
+
+    dummy = composed("pipeline=dialogue")["model"]["dummy"]
+    for stack in ("decoder", "depformer"):
+        sizes = {"n_layer": 1, "n_embd": 16, "n_hidden": 16, "gqa_query_heads": 1, "kv_heads": 1, "gqa_head_dim": 8}
+        dummy["config"]["model"][stack] |= sizes
+    parts = {"codec": Mimi("kyutai/mimi"), "cache": StaticCache(capacity=256), "graph": Eager(), "device": "cpu"}
+    words = [{"text": "His", "start": 0.1, "end": 0.4}]
+    prefix = {"prefix_audio_1": DATA / "recording.wav", "prefix_words_1": words, "include_prefix": True}
+    with Dialogue(Dia2(weights="random", dummy=dummy), **parts) as dialogue:
+        chunks = list(dialogue.stream(DialogueRequest("[S1] Hello.", **prefix, min_frames=110, max_frames=110)))
+    codes, audio = (np.concatenate([getattr(chunk, key) for chunk in chunks]) for key in ("codes", "audio"))
+    recording, _ = soundfile.read(DATA / "recording.wav", dtype="float32")
+    mimi = MimiModel.from_pretrained(Checkpoint("mimi", "kyutai/mimi").find("config.json", "model.safetensors"))
+    with torch.inference_mode():
+        encoded = mimi.encode(torch.from_numpy(recording)[None, None]).audio_codes[0].T.numpy()
+        decoded = mimi.decode(torch.from_numpy(codes.T)[None]).audio_values[0, 0].numpy()
+    assert len(codes) > 125  # past the transformer's window of 250 steps
+    heard_whole = len(encoded) - 18  # the last frames' delayed codes are the model's own
+    np.testing.assert_array_equal(codes[:heard_whole], encoded[:heard_whole])
+    np.testing.assert_allclose(audio, decoded.clip(-1, 1), atol=2e-4, rtol=0)
+    codec = dialogue.setup.codec
+    np.testing.assert_array_equal(codec.load_encoder(torch.device("cpu")).encode(recording), encoded)
