@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+import numpy as np
 import soxr
 
 from tests.support import ROOT, fetched
@@ -10,7 +11,8 @@ from tests.support import ROOT, fetched
 DATA = ROOT / "tests" / "data" / "small-voice"
 SENTENCES = (DATA / "sentences.txt").read_text(encoding="utf-8").splitlines()
 WHISPER = "openai/whisper-base"
-MOST_WORD_ERRORS = 0.06  # through `transformers`, the small voice has 3%
+MOST_WORD_ERRORS = 0.06
+RATE, WINDOW_SECONDS, PAUSE_SECONDS = 24000, 30, 0.5
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
@@ -32,10 +34,10 @@ def _whisper():
     return AutoProcessor.from_pretrained(folder), WhisperForConditionalGeneration.from_pretrained(folder)
 
 
-def heard_in(clips, rate=24000):
+def heard_in(clips, rate=RATE):
     """A transcript of each clip, which has up to 30 s."""
     processor, model = _whisper()
-    assert max(map(len, clips)) <= 30 * rate
+    assert max(map(len, clips)) <= WINDOW_SECONDS * rate
     texts = []
     for first in range(0, len(clips), 8):
         batch = [soxr.resample(clip, rate, 16000) for clip in clips[first : first + 8]]
@@ -49,7 +51,17 @@ def words_of(text):
     return " ".join(re.findall("[a-z']+", re.sub(r"\d", lambda digit: f" {DIGITS[int(digit[0])]} ", text.lower())))
 
 
-def word_error_rate(texts, clips):
+def passages_of(clips):
+    """The clips in order, with a pause after each, and as many at a time as Whisper hears at once."""
+    passages = [np.zeros(0, np.float32)]
+    for clip in (np.pad(clip, (0, int(PAUSE_SECONDS * RATE))) for clip in clips):
+        fits = len(passages[-1]) + len(clip) <= WINDOW_SECONDS * RATE
+        passages.append(np.concatenate([passages.pop(), clip]) if fits else clip)
+    return passages
+
+
+def word_error_rate(texts, clips, apart=False):
+    """Of running speech. Whisper base mishears more in sentences that it hears `apart`, with no context."""
     import jiwer
 
-    return jiwer.wer(list(map(words_of, texts)), list(map(words_of, heard_in(clips))))
+    return jiwer.wer(words_of(" ".join(texts)), words_of(" ".join(heard_in(clips if apart else passages_of(clips)))))

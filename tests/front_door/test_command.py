@@ -127,10 +127,10 @@ def test_a_text_file_and_an_awkward_checkpoint_path(command, tmp_path):
         (["profile=often"], "true or false"),
         (
             ["model=smollm2_135m", "model.weights=random", "model.checkpoint=HuggingFaceTB/SmolLM2-135M-Instruct"],
-            "Qwen3TTS",
+            "needs a SpeechModel",
         ),
         (["pipeline=lm"], "'qwen3_tts' model"),
-        (["pipeline=lm", "model=qwen3_tts_0.6b"], "needs a CausalLM"),
+        (["pipeline=lm", "model=qwen3_tts_0.6b"], "needs a LanguageModel"),
         (["task=benchmark", "task.prompts_file=no, such.txt"], "'no, such.txt'"),
         (["task=report"], "task.runs is not set"),
         (["task=report", "task.runs=nowhere"], "no folder"),

@@ -11,6 +11,7 @@ from tests.support import ROOT
 
 SOURCES = sorted(path for name in ("components", "pipelines", "stepgraph") for path in (ROOT / name).rglob("*.py"))
 LAYERS = ("components", "pipelines.", "pipelines.speech", "pipelines.models", "pipelines.serving", "pipelines.tasks")
+NO_OTHER_OF_OURS = ("self", "cls", "super()", "os")
 FAMILIES = re.compile(r"Qwen3TTS\b|Dia2|Magenta|YuE2\b|CSM|\b(Talker|Dialogue|Music|Song|LM)(Request)?\b")
 
 
@@ -59,7 +60,7 @@ def test_nobody_touches_the_private_members_of_another_of_our_objects():
         node.attr for path in SOURCES for node in nodes_of(path, ast.Attribute) if ast.unparse(node.value) == "self"
     }
     for path in SOURCES:
-        others = [node for node in nodes_of(path, ast.Attribute) if ast.unparse(node.value) not in ("self", "super()")]
+        others = [node for node in nodes_of(path, ast.Attribute) if ast.unparse(node.value) not in NO_OTHER_OF_OURS]
         assert [ast.unparse(node) for node in others if node.attr in ours and re.match("_[a-z]", node.attr)] == [], path
 
 

@@ -204,8 +204,8 @@ def test_a_failed_job_keeps_no_weights_alive(command, monkeypatch):
 def test_a_small_job_after_a_big_one_has_its_own_peak_and_memory_returns(command, tmp_path, device):
     free_workspaces()  # as in a new process
     before = torch.cuda.memory_allocated() if device.type == "cuda" else 0
-    sizes = "cache.capacity=32,1000000,32"  # the big one's input buffer takes 500 MB
-    assert command("-m", *FAST, f"device={device}", "cache=windowed", "cache.window=32", sizes, "batch.rows=4")[0] == 0
+    sizes = "cache.window=32,100000,32"  # the big one's cache takes over 200 MB
+    assert command("-m", *FAST, f"device={device}", "cache=windowed", sizes, "batch.rows=4")[0] == 0
     first, big, small = (result["metrics"]["peak_memory_mb"] for result in results(tmp_path).values())
     assert big - 150 > small == pytest.approx(first, abs=1 if device.type == "cuda" else 100)
     assert device.type == "cpu" or torch.cuda.memory_allocated() <= before

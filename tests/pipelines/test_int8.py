@@ -78,7 +78,7 @@ def test_the_command_reports_it_and_refuses_another_kind(command, tmp_path):
         True,
         True,
     )
-    assert "Choose int8" in command(*QUICK, "model.quantize=int4")[2]
+    assert "Give int8" in command(*QUICK, "model.quantize=int4")[2]
 
 
 def test_a_trained_models_perplexity_rises_by_under_one_in_a_hundred():

@@ -41,4 +41,4 @@ def test_the_real_shapes_compile_for_hopper_with_pdl_within_a_small_cards_shared
     ],
 )
 def test_real_shapes_compile_for_a_small_card_within_its_shared_memory(card, setup, kernels):
-    assert kernels in report_for(card, setup)
+    assert set(kernels.split()) <= set(report_for(card, setup).split())

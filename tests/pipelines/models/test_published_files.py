@@ -182,7 +182,7 @@ def test_checkpoints_without_their_default_keys_give_the_originals_output(tmp_pa
         TINY_CODEC, {"output_sample_rate": 24000, "decoder_config": QWEN_DECODER, "encoder_config": mimi}, tmp_path
     )
     talker = tiny_talker(stripped(TINY_BASE, QWEN, tmp_path), codec=Qwen3TTSCodec(codec))
-    assert_same_speech([talker.generate(case_request("clone_short_reference"))], *case_output("clone_short_reference"))
+    assert_same_speech([talker.generate(case_request("clone_long_reference"))], *case_output("clone_long_reference"))
 
     model, codec = stripped(dialogues.MODEL, DIA2, tmp_path), Mimi(stripped(dialogues.MIMI, mimi, tmp_path))
     dialogues.assert_as_original(

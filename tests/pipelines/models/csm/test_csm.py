@@ -213,9 +213,11 @@ def test_a_tensor_that_does_not_belong_is_named(copy):
 
 def test_the_real_model_has_the_tensors_that_transformers_gives_it():
     from transformers import CsmConfig, CsmForConditionalGeneration
+    from transformers.core_model_loading import revert_weight_conversion
 
     with torch.device("meta"):
-        real = {name: tuple(x.shape) for name, x in CsmForConditionalGeneration(CsmConfig()).state_dict().items()}
+        model = CsmForConditionalGeneration(CsmConfig())
+    real = {name: tuple(x.shape) for name, x in revert_weight_conversion(model, model.state_dict()).items()}  # as saved
     config = composed("model=csm_1b")
     talker = Talker(CSM(weights="random", dummy=config["model"]["dummy"]), device="cpu")
     ours = talker.model.source.shapes | {

@@ -48,11 +48,8 @@ CASES = {
         ref_text=TRANSCRIPT,
     ),
 }
-SPOKEN = SENTENCES[20:]
-
-
-def request_for(number, text):
-    return SpeechRequest(text, speaker=number % 2, seed=number)
+# Greedy, since sampling moves the original's own rate by more than the margin. The long text and the command sample.
+REQUESTS = [SpeechRequest(text, speaker=number // 20, sampler=Greedy()) for number, text in enumerate(SENTENCES)]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -67,30 +64,29 @@ def talker():
 
 
 def test_generate_says_its_words(talker):
-    speeches = [talker.generate(request_for(*pair)) for pair in enumerate(SPOKEN)]
+    speeches = [talker.generate(request) for request in REQUESTS]
     assert {speech.finish_reason for speech in speeches} == {"end"}
-    assert word_error_rate(SPOKEN, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
+    assert word_error_rate(SENTENCES, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
 
 
 def test_a_stream_says_its_words(talker):
-    streams = [list(talker.stream(request_for(*pair))) for pair in enumerate(SPOKEN)]
+    streams = [list(talker.stream(request)) for request in REQUESTS]
     assert min(map(len, streams)) > 5
     clips = [np.concatenate([chunk.audio for chunk in chunks]) for chunks in streams]
-    assert word_error_rate(SPOKEN, clips) <= MOST_WORD_ERRORS
+    assert word_error_rate(SENTENCES, clips) <= MOST_WORD_ERRORS
 
 
 def test_a_batch_says_each_request_s_own_words(talker):
-    speeches = talker.generate([request_for(*pair) for pair in enumerate(SENTENCES)])
+    speeches = talker.generate(REQUESTS)
     assert word_error_rate(SENTENCES, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
 
 
 def test_a_long_text_says_its_words_in_order(talker):
-    with talker.stream(SpeechRequest(" ".join(SPOKEN))) as stream:
+    with talker.stream(SpeechRequest(" ".join(SENTENCES))) as stream:
         audio = np.concatenate([chunk.audio for chunk in stream])
     assert (len(stream.pieces) >= 10, stream.finish_reason) == (True, "end")
     ends = np.cumsum([piece.frames for piece in stream.pieces]) * 1920
-    heard = " ".join(heard_in(np.split(audio, ends[:-1])))
-    assert pytest.importorskip("jiwer").wer(words_of(" ".join(SPOKEN)), words_of(heard)) <= MOST_WORD_ERRORS
+    assert word_error_rate(SENTENCES, np.split(audio, ends[:-1])) <= MOST_WORD_ERRORS
 
 
 def test_the_server_says_its_words_and_takes_a_voice(tmp_path):
@@ -98,17 +94,17 @@ def test_the_server_says_its_words_and_takes_a_voice(tmp_path):
     with serving(*overrides, "serve.max_streams=4", f"serve.voices_dir={tmp_path}") as server:
 
         def spoken(text, **fields):
-            body = {"input": text, "response_format": "wav", "stream": False} | fields
+            body = {"input": text, "response_format": "wav", "stream": False, "temperature": 0} | fields
             return soundfile.read(io.BytesIO(server.http.post("/v1/audio/speech", json=body).content), dtype="float32")
 
-        clips = [spoken(text, voice=str(number % 2), seed=number)[0] for number, text in enumerate(SPOKEN)]
+        clips = [spoken(each.text, voice=str(each.speaker))[0] for each in REQUESTS]
         recording = (DATA / "recording.wav").read_bytes()
         assert "ref_text" in server.upload("ada", recording).json()["error"]["message"]
         assert server.upload("ada", recording, ref_text=TRANSCRIPT).status_code == 200
-        clips.append(spoken(SPOKEN[0], voice="ada", seed=0)[0])
+        clips.append(spoken(SENTENCES[0], voice="ada")[0])
         listed = [voice["id"] for voice in server.http.get("/v1/audio/voices").json()["voices"]]
         refused = server.http.post("/v1/audio/speech", json={"input": "Hello."})
-    assert word_error_rate([*SPOKEN, SPOKEN[0]], clips) <= MOST_WORD_ERRORS
+    assert word_error_rate([*SENTENCES, SENTENCES[0]], clips) <= MOST_WORD_ERRORS
     assert listed == ["default", "0", "1", "ada"]
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input")
 

@@ -157,7 +157,7 @@ def test_the_demo_is_benchmarked_and_profiled_with_and_without_guidance(command,
         (["input.text=[S3] Hi"], "unknown speaker tag"),
         (["+guidance.style=2"], "guidance.scale, guidance.filter_k"),
         (["codec=qwen3_tts_12hz"], "needs a Mimi"),
-        ([f"model.checkpoint={TINY}"], "data in"),
+        ([f"model.checkpoint={TINY}"], "data.channels in"),
         (
             ["pipeline=talker", f"model.checkpoint={TINY}", "codec.checkpoint=null", "sampler.action.top_k=1"],
             "no such head",
