@@ -273,13 +273,9 @@ class Pipeline(Generic[RequestT]):
             notices = [*self.notices, *kernel_notices]
             if model.weights == "random":
                 noise = "sound" if self.sample_rate else "text"
-                notices.append(
-                    f"The weights are random, so the {noise} is noise. Speed does not depend on their values."
-                )
+                notices.append(f"The weights are random, so the {noise} is noise. Speed is the same for any values.")
             if model.int8 and kernels.name == "torch":
-                notices.append(
-                    "Torch's kernels widen int8 weights for each product: that saves memory, and costs time."
-                )
+                notices.append("Torch's kernels widen int8 weights for each product. That saves memory and costs time.")
             for notice in notices:
                 log.warning(notice)
             ops, placement = with_adjustment(kernels, setup.sampler), Placement(self.device, setup.resident_gb)
@@ -317,7 +313,5 @@ def _explain(setup: Setup, error: Exception) -> Exception:
     if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
         return error
     key, size = setup.cache.size
-    return GenerationError(
-        f"{setup.device} ran out of memory with batch.rows={setup.rows} and cache.{key}={size}. "
-        + setup.model.memory_remedy
-    )
+    sizes = f"batch.rows={setup.rows} and cache.{key}={size}"
+    return GenerationError(f"{setup.device} ran out of memory with {sizes}. {setup.model.memory_remedy}")

@@ -40,9 +40,7 @@ def read_recording(key: str, recording: Recording, sample_rate: int, longest_sec
     if not np.abs(audio).max() <= LOUDEST_PEAK:
         raise InputError(f"{name} has samples that are NaN or far outside -1 to 1. Export it again, or scale it.")
     if np.ptp(audio) < 2 * SILENT_PEAK:
-        raise InputError(
-            f"{name} is silent: the mean of its channels stays below -60 dB. Give a louder recording of speech."
-        )
+        raise InputError(f"{name} is silent: the mean of its channels stays below -60 dB. Give a louder recording.")
     return resample(audio, rate, sample_rate)
 
 

@@ -44,9 +44,8 @@ class Transcriber:
 
     def __call__(self, audio: np.ndarray, rate: int) -> list[TimedWord]:
         with _quietly():
-            heard = self._recognize(
-                resample(audio, rate, SAMPLE_RATE), return_timestamps="word", generate_kwargs=dict(self._options)
-            )
+            samples = resample(audio, rate, SAMPLE_RATE)
+            heard = self._recognize(samples, return_timestamps="word", generate_kwargs=dict(self._options))
         seconds, words = len(audio) / rate, []
         for chunk in heard["chunks"]:
             start, end = (seconds if time is None else min(time, seconds) for time in chunk["timestamp"])

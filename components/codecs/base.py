@@ -20,6 +20,10 @@ from ..validation import between, validated
 WARM_UP_FRAMES = 32  # in one pass that makes no sound
 
 
+def random_weights(shapes: Shapes, unused: str) -> WeightSource:
+    return RandomWeights(shapes)
+
+
 @dataclass(frozen=True)
 class CodecSpec:
     """The codes that a model makes, and where its own codec is."""
@@ -60,7 +64,6 @@ class Codec:
 
     option: "CodecOption"
     source: WeightSource
-    shapes: Shapes  # of its own tensors in `source`
     sample_rate: int
     samples_per_frame: int
     read_decoder: Callable[[WeightReader, int], Any]  # for this many slots; a `CodecDecoder`, if it streams
@@ -116,7 +119,7 @@ class CodecOption(ABC):
         if own and spec.raw is not None and spec.open_weights is not None:
             return spec.raw, spec.open_weights
         if random and self._dummy and not (subfolder and checkpoint.local_folder):
-            return RawConfig(self._dummy, "codec.dummy"), lambda shapes, _: RandomWeights(shapes)
+            return RawConfig(self._dummy, "codec.dummy"), random_weights
         if own and subfolder:
             remedy = f"set codec.checkpoint to a {subfolder.rstrip('/')} folder"
         else:
@@ -125,5 +128,5 @@ class CodecOption(ABC):
         files = [subfolder + name for name in ([CONFIG] if random else [CONFIG, WEIGHTS])]
         folder = checkpoint.find(*files, remedy=remedy) / subfolder
         if random:
-            return RawConfig.read(folder / CONFIG), lambda shapes, _: RandomWeights(shapes)
+            return RawConfig.read(folder / CONFIG), random_weights
         return RawConfig.read(folder / CONFIG), partial(FileWeights, [folder / WEIGHTS])

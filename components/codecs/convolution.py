@@ -102,9 +102,7 @@ class ConvHistory:
         return self._inputs.get(conv)
 
     def clear(self, slot: int) -> None:
-        torch._foreach_zero_(
-            [inputs[slot] for inputs in self._inputs.values()]
-        )  # one launch, on the way to first audio
+        torch._foreach_zero_([inputs[slot] for inputs in self._inputs.values()])  # in one launch
 
 
 @dataclass(frozen=True)

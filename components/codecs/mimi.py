@@ -22,15 +22,12 @@ class Mimi(CodecOption):
                 f"The codec of {raw.origin} has codebooks of {config.codebook_size} codes, and the model's have "
                 f"{spec.codebook_size}. Set codec.checkpoint to the model's own."
             )
-        return Codec(
-            self,
-            open_weights(config.shapes(), UNUSED_TENSORS),
-            config.shapes(),
-            config.sample_rate,
-            config.samples_per_frame,
-            lambda reader, slots: TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames),
-            partial(MimiEncoder, config.encoder),
-        )
+        source, encoder = open_weights(config.shapes(), UNUSED_TENSORS), partial(MimiEncoder, config.encoder)
+
+        def decoder(reader: WeightReader, slots: int) -> TransformerCodecDecoder:
+            return TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames)
+
+        return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, encoder)
 
 
 def read_decoder(config: MimiConfig, reader: WeightReader) -> CodecWeights:

@@ -96,9 +96,8 @@ class MimiConfig:
         width = self.transformer.width
         shapes = self.encoder.shapes() | self.transformer.shapes()
         shapes[f"{UPSAMPLE}.weight"] = (width, width // self.upsample_groups, 2 * STEPS_PER_FRAME)
-        shapes |= {
-            f"{name}.output_proj.weight": (width, self.encoder.code_width, 1) for name in self.encoder.quantizers
-        }
+        for name in self.encoder.quantizers:
+            shapes[f"{name}.output_proj.weight"] = (width, self.encoder.code_width, 1)
         for up, _ in self.stages:
             shapes |= biased_shapes(up.name, up.inputs, up.outputs, up.taps, outputs=up.outputs)
         for conv in (self.entry, *(conv for _, units in self.stages for unit in units for conv in unit), self.exit):

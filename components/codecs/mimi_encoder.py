@@ -20,17 +20,11 @@ class MimiEncoder:
         ]
         self._transformer = config.transformer.load(reader)
         self._downsample = read_taps(reader, config.downsample)
-        self._quantizers = [
-            (
-                read_taps(reader, f"{quantizer}.input_proj"),
-                [
-                    read_codebook(reader, table, "embed_sum")
-                    for name, table in config.codebook_names()
-                    if name == quantizer
-                ],
-            )
-            for quantizer in config.quantizers
-        ]
+        self._quantizers = []  # each one's projection and tables
+        for quantizer in config.quantizers:
+            names = [table for name, table in config.codebook_names() if name == quantizer]
+            tables = [read_codebook(reader, name, "embed_sum") for name in names]
+            self._quantizers.append((read_taps(reader, f"{quantizer}.input_proj"), tables))
 
     def encode(self, audio: np.ndarray) -> np.ndarray:
         """From `[samples]` to `[frames, codebooks]`. A part of a frame at the end counts as one."""
@@ -52,9 +46,8 @@ class MimiEncoder:
             x = y.add_(x) if len(block) > 1 else y
         batch = HostBatch(1, x.device)
         batch.assign({0: (0, len(x))})
-        for segment in self._transformer.segments(
-            PlainKernels(), x[None], self._transformer.new_cache(1, len(x)), batch
-        ):
+        cache = self._transformer.new_cache(1, len(x))
+        for segment in self._transformer.segments(PlainKernels(), x[None], cache, batch):
             segment.run()
         return _causal(x, self._downsample, STEPS_PER_FRAME, "replicate")
 

@@ -96,7 +96,6 @@ class YuE2VAE(CodecOption):
         return Codec(
             self,
             WeightNormed(open_weights(config.shapes(), UNUSED_TENSORS)),
-            config.shapes(),
             config.sample_rate,
             config.samples_per_frame,
             lambda reader, slots: Oobleck.load(config, reader, self.tile_frames),

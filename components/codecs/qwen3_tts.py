@@ -108,15 +108,13 @@ class Qwen3TTSCodec(CodecOption):
             )
         encoder = config.encoder() if spec.encodes else None
         shapes = config.shapes() | (encoder.shapes() if encoder else {})
-        return Codec(
-            self,
-            open_weights(shapes, UNUSED_WHEN_CLONING if encoder else UNUSED_TENSORS),
-            shapes,
-            config.sample_rate,
-            config.samples_per_frame,
-            lambda reader, slots: TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames),
-            partial(MimiEncoder, encoder) if encoder else None,
-        )
+        source = open_weights(shapes, UNUSED_WHEN_CLONING if encoder else UNUSED_TENSORS)
+        read_encoder = partial(MimiEncoder, encoder) if encoder else None
+
+        def decoder(reader: WeightReader, slots: int) -> TransformerCodecDecoder:
+            return TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames)
+
+        return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, read_encoder)
 
 
 def read_decoder(config: Qwen3TTSCodecConfig, reader: WeightReader) -> CodecWeights:

@@ -90,7 +90,6 @@ class SpectroStream(CodecOption):
         return Codec(
             self,
             open_weights(config.shapes(), ""),
-            config.shapes(),
             SAMPLE_RATE,
             SpectroStreamDecoder.samples_per_frame,
             lambda reader, slots: SpectroStreamDecoder(read_decoder(config, reader), slots),

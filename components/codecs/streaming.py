@@ -102,9 +102,8 @@ class StreamingCodec(Output):
 
     def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
         lengths = {slot: len(codes) for slot, codes in chunks.items()}
-        chunk_pass = self._passes[
-            bucket_for(len(chunks), self._batch_sizes), bucket_for(max(lengths.values()), self._lengths)
-        ]
+        rows, frames = bucket_for(len(chunks), self._batch_sizes), bucket_for(max(lengths.values()), self._lengths)
+        chunk_pass = self._passes[rows, frames]
         with self.stream.active():
             self._decode(chunk_pass, chunks)
             chunk_pass.audio.request()
@@ -126,10 +125,8 @@ class StreamingCodec(Output):
         (chunk_pass, lengths), self._launched = self._launched, None
         audio = chunk_pass.audio.wait()
         audio = audio[:, :, 0] if self.decoder.channels == 1 else audio
-        return {
-            slot: audio[row, : frames * self.decoder.samples_per_frame].copy()
-            for row, (slot, frames) in enumerate(lengths.items())
-        }
+        samples = self.decoder.samples_per_frame
+        return {slot: audio[row, : frames * samples].copy() for row, (slot, frames) in enumerate(lengths.items())}
 
     def release(self) -> None:
         for chunk_pass in filter(None, (*self._passes.values(), self._warm_up)):

@@ -102,12 +102,8 @@ class _Captured:
 
         self._changed_inputs = [index for index, tensor in enumerate(self._inputs) if warm_up.wrote(tensor)]
         self._host_effects = trace.host_effects
-        self._bindings = [
-            (path, binding)
-            for holders in (*weights, state)
-            for path, binding in holders.bindings.items()
-            if binding.holds_tensors
-        ]
+        bindings = [pair for holders in (*weights, state) for pair in holders.bindings.items()]
+        self._bindings = [(path, binding) for path, binding in bindings if binding.holds_tensors]
         used = {key: ("a tensor that it uses", tensor) for key, tensor in trace.outside.items()}
         used |= {id(tensor): (path, tensor) for path, tensor in named.items()}
         # Holding the storage keeps its address from being given to a replacement.

@@ -93,9 +93,8 @@ class Placement:
         sizes, room = [sum(map(_aligned, matrices)) for matrices in layers], budget - self.resident_bytes
         buffer_size, buffer_count, resident = max(sizes), min(BUFFERS, len(sizes) - 1), len(sizes)
         if sum(sizes) > room and buffer_count:
-            resident = max(
-                (n for n in range(resident) if sum(sizes[:n]) + buffer_count * buffer_size <= room), default=0
-            )
+            left = room - buffer_count * buffer_size
+            resident = max((n for n in range(resident) if sum(sizes[:n]) <= left), default=0)
         streamed: list[StreamedLayer] = []
         if resident < len(sizes):
             stream = CudaStream(self._device)

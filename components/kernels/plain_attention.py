@@ -29,13 +29,8 @@ def store_and_attend(
     # The heads of a group go in as extra queries, so that no key is copied for them.
     grouped = query.transpose(1, 2).reshape(rows, attention.kv_heads, -1, head_dim)
     split = cache.split_keys and steps == 1
-    if (
-        split
-        and attention.window is None
-        and attention.sink is None
-        and cache.block_table is None
-        and _has_flash_kernel(query)
-    ):
+    is_contiguous = attention.window is None and attention.sink is None and cache.block_table is None
+    if split and is_contiguous and _has_flash_kernel(query):
         mixed = _flash_decode(grouped, cache, batch, attention.scale)
     else:
         keys, values = _rows_of(cache, batch)
@@ -120,14 +115,10 @@ def _attend_in_parts(
 
 def _has_flash_kernel(query: torch.Tensor) -> bool:
     head_dim = query.shape[3]
-    return (
-        query.is_cuda
-        and query.element_size() == 2
-        and head_dim % 8 == 0
-        and head_dim <= 256
-        and torch.backends.cuda.is_flash_attention_available()
-        and torch.cuda.get_device_capability(query.device) >= (8, 0)
-    )
+    if not query.is_cuda or query.element_size() != 2 or head_dim % 8 or head_dim > 256:
+        return False
+    is_ampere = torch.cuda.get_device_capability(query.device) >= (8, 0)
+    return is_ampere and torch.backends.cuda.is_flash_attention_available()
 
 
 def _flash_decode(query: torch.Tensor, cache: LayerCache, batch: Batch, scale: float) -> torch.Tensor:

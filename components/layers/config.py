@@ -105,10 +105,8 @@ class DecoderConfig:
             (names.mlp, [names.down], [width], self.mlp),
         ]:
             for part, size in zip(parts, outputs if len(parts) > 1 else [sum(outputs)], strict=True):
-                name, biased = (
-                    f"{branch}.{part}",
-                    self.mlp_bias if branch == names.mlp else part[0] in self.attention_biases,
-                )
+                name = f"{branch}.{part}"
+                biased = self.mlp_bias if branch == names.mlp else part[0] in self.attention_biases
                 layer |= biased_shapes(name, size, inputs) if biased else {f"{name}.weight": (size, inputs)}
         if self.head_norms:
             layer |= {f"{names.attention}.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}

@@ -34,9 +34,8 @@ class ChatTokenizer:
             raise InputError(f"input.chat is true, but {self._folder} has no chat template. Use input.chat=false.")
         as_turn = has_template if chat is None else chat
         with self._lock:
-            return self._backend.encode(
-                self._turn(text) if as_turn else text, add_special_tokens=not as_turn, verbose=False
-            )
+            prompt = self._turn(text) if as_turn else text
+            return self._backend.encode(prompt, add_special_tokens=not as_turn, verbose=False)
 
     def decode(self, ids: Sequence[int]) -> str:
         with self._lock:

@@ -41,12 +41,9 @@ class Qwen2Tokenizer:
         if _merges_end_early(ids, merges):
             raise CheckpointError(f"{folder / 'merges.txt'} is truncated at {len(merges)} merges. Download it again.")
         self._backend.normalizer = normalizers.NFC()
-        self._backend.pre_tokenizer = pre_tokenizers.Sequence(
-            [
-                pre_tokenizers.Split(Regex(QWEN2_PIECES), behavior="isolated"),
-                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-            ]
-        )
+        words = pre_tokenizers.Split(Regex(QWEN2_PIECES), behavior="isolated")
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        self._backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
 
     def encode(self, text: str) -> list[int]:
         return self._backend.encode(text).ids

@@ -89,13 +89,10 @@ def _copy_rate(stream: CudaStream, size: int, origin: torch.device) -> float | N
     with stream.active():
         try:
             target = torch.empty(size if on_gpu else 2**26, dtype=torch.uint8, device=stream.device)
-            source = torch.ones(
-                len(target), dtype=torch.uint8, device=origin, pin_memory=on_gpu and origin.type == "cpu"
-            )
+            pinned = on_gpu and origin.type == "cpu"
+            source = torch.ones(len(target), dtype=torch.uint8, device=origin, pin_memory=pinned)
         except torch.OutOfMemoryError:  # a model that only just fits must not lose its run to this
-            log.warning(
-                "%s has no room to time a large copy, so the figures that need one are left out.", stream.device
-            )
+            log.warning("%s has no room to time a large copy, so figures that need one are left out.", stream.device)
             return None
         for _ in range(3):
             stream.synchronize()

@@ -24,7 +24,7 @@ from ..request import Chunk
 from .request_state import RequestState, WakeUp
 from .runner import ModelRunner
 from .scheduler import Limits, Scheduler, Slot
-from .sequence import UNBOUNDED, Sequence
+from .sequence import UNBOUNDED
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
@@ -144,11 +144,7 @@ class Engine:
         if self._in_flight:
             busy = True
             self._read_frame()
-        due = {
-            number: np.stack(frames)
-            for number, slot in self._slots.items()
-            if (frames := self._due_frames(slot.sequence))
-        }
+        due = {number: np.stack(frames) for number, slot in self._slots.items() if (frames := self._due_frames(slot))}
         if due:
             with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
                 self.output.launch(due)
@@ -198,11 +194,8 @@ class Engine:
         """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
         if len(self._slots) == 1:
             (slot,) = self._slots.values()
-            if (
-                slot.request.sounded_frames
-                < self._frames_to_sound
-                == slot.sequence.queued - slot.sequence.pattern.delay
-            ):
+            queued_frames = slot.sequence.queued - slot.sequence.pattern.delay
+            if slot.request.sounded_frames < self._frames_to_sound == queued_frames:
                 return 1
         return self.frames_ahead
 
@@ -252,27 +245,22 @@ class Engine:
         for request in moved:
             request.frame_times.append(now)
 
-    def _due_frames(self, sequence: Sequence) -> list[np.ndarray]:
+    def _due_frames(self, slot: Slot) -> list[np.ndarray]:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
+        sequence = slot.sequence
         if sequence.rendering is not None:
             return []
         decoded = sequence.frames - len(sequence.undecoded)
         at_rest = sequence.halt_reason or (sequence.lacks_text and sequence.steps == sequence.queued)
         length = 1 if at_rest else min(max(decoded, 1), self.output.chunk_frames, sequence.run_ahead or UNBOUNDED)
-        return (
-            sequence.undecoded[: self.output.chunk_frames]
-            if sequence.error is None and len(sequence.undecoded) >= length
-            else []
-        )
+        is_due = sequence.error is None and len(sequence.undecoded) >= length
+        return sequence.undecoded[: self.output.chunk_frames] if is_due else []
 
     def _render_halted(self) -> bool:
         """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
-        halted = [
-            (slot, slot.sequence.rendering)
-            for slot in self._slots.values()
-            if slot.sequence.halt_reason and slot.sequence.rendering is not None
-        ]
-        for slot, rendering in halted:
+        halted = [(slot, slot.sequence.rendering) for slot in self._slots.values() if slot.sequence.halt_reason]
+        renderings = [(slot, rendering) for slot, rendering in halted if rendering is not None]
+        for slot, rendering in renderings:
             if not slot.sequence.undecoded:
                 continue
             try:
@@ -281,7 +269,7 @@ class Engine:
             except StepgraphError as error:
                 traceback.clear_frames(error.__traceback__)
                 slot.sequence.error = error
-        return bool(halted)
+        return bool(renderings)
 
     def _deliver(self, slot: Slot, codes: np.ndarray, output: np.ndarray | str) -> None:
         sequence = slot.sequence
@@ -299,11 +287,8 @@ class Engine:
         """Returns whether a row came free."""
         before = len(self._slots)
         for number, slot in list(self._slots.items()):
-            if (
-                (slot.sequence.halt_reason and not slot.sequence.undecoded)
-                or slot.sequence.error
-                or slot.request.cancelled
-            ):
+            is_heard = slot.sequence.halt_reason and not slot.sequence.undecoded
+            if is_heard or slot.sequence.error or slot.request.cancelled:
                 self._retire(number)
         return len(self._slots) < before
 

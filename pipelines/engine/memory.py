@@ -45,11 +45,11 @@ def cache_bytes_per_row(setup: Setup) -> int:
 def weight_bytes(setup: Setup) -> int:
     """About, on the device."""
     model, codec, size = setup.model, setup.codec, setup.dtype.itemsize
-    shapes = {name: shape for name, shape in model.source.shapes.items() if name not in codec.shapes}
+    shapes = {name: shape for name, shape in model.source.shapes.items() if name not in codec.source.shapes}
     layers = sum(math.prod(shape) for name, shape in shapes.items() if len(shape) > 1 and "layers" in name)
     layer_bytes = layers * (1 if model.int8 else size)
     others = size * (sum(map(math.prod, shapes.values())) - layers)
-    weights = layer_bytes + others + _codec_itemsize(setup) * sum(map(math.prod, codec.shapes.values()))
+    weights = layer_bytes + others + _codec_itemsize(setup) * sum(map(math.prod, codec.source.shapes.values()))
     if setup.resident_gb is None:
         return weights
     return min(weights, max(int(setup.resident_gb * GIGABYTE), weights - int(STREAMED_SHARE * layer_bytes)))

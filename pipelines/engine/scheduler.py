@@ -64,11 +64,8 @@ class Scheduler:
         streams = len({*held, *(request for request in self._requests if request.begun)})
         most_rows, admitted, self._crowded = min(limits.request_rows, limits.rows), list[int](), False
         for request in [*self._by_urgency([request for request in self._requests if request not in held]), *held]:
-            if (
-                request.cancelled
-                or request.upcoming is None
-                or len(request.sequences) >= UNREAD_PIECES_PER_ROW * most_rows
-            ):
+            is_ahead = len(request.sequences) >= UNREAD_PIECES_PER_ROW * most_rows
+            if request.cancelled or request.upcoming is None or is_ahead:
                 continue
             if request in held and (held[request] >= most_rows or len(free) <= limits.spare_rows):
                 continue

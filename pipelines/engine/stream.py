@@ -112,11 +112,9 @@ class Stream:
             whole = sequence.done and not sequence.open
             if sequence.chunks:
                 chunk = self._take_chunk(sequence)
-                if (
-                    finished := chunk
-                    if self._post_processor is None or not len(chunk.codes)
-                    else self._post_processor(chunk)
-                ):
+                if self._post_processor is None or not len(chunk.codes):
+                    return chunk
+                if finished := self._post_processor(chunk):
                     return finished
             elif whole:
                 self._end_piece(sequence)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ...components.codecs.base import CodecSpec
+from ...components.codecs.base import CodecSpec, random_weights
 from ...components.codecs.mimi import PUBLISHED_MIMI, Mimi
 from ...components.errors import InputError, brief, unknown_choice
 from ...components.kernels.base import Kernels
@@ -18,7 +18,7 @@ from ...components.layers.config import HEAD, DecoderConfig
 from ...components.layers.embedding import SummedEmbedding
 from ...components.loading.checkpoint import GENERATION_CONFIG, Checkpoint, RawConfig
 from ...components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer, JsonTokenizer
-from ...components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader
+from ...components.loading.weights import FileWeights, Shapes, WeightReader
 from ...components.runtime.rows import Batch
 from ..engine.sequence import NOTHING, Prompt
 from ..model import Pretrained
@@ -68,7 +68,7 @@ class CSM(Pretrained, SpeechModel):
     continues_voice = True  # with no context, it makes one up
     speakers = ("0", "1")
     languages = ("auto", "english")
-    most_speakers = 100
+    last_speaker = 99
 
     def configure(self, raw: RawConfig) -> Shapes:
         raw.expect("model_type", "csm")
@@ -109,7 +109,7 @@ class CSM(Pretrained, SpeechModel):
         mimi = Checkpoint("codec.checkpoint", PUBLISHED_MIMI)
         self.codec = CodecSpec(self.codebooks, self._codes, mimi, random=folder is None, encodes=True)
         if not isinstance(self.source, FileWeights):
-            self.codec = replace(self.codec, raw=self._mimi, open_weights=lambda shapes, _: RandomWeights(shapes))
+            self.codec = replace(self.codec, raw=self._mimi, open_weights=random_weights)
         elif self.source.unused:
             own = partial(FileWeights, self.weight_files, prefix=CODEC)
             self.codec = replace(self.codec, raw=self._mimi, open_weights=own)
@@ -135,23 +135,17 @@ class CSM(Pretrained, SpeechModel):
         )
 
     def check(self, request: SpeechRequest) -> None:
-        if request.speaker is not None and str(request.speaker) not in map(str, range(self.most_speakers)):
-            raise InputError(
-                f"input.speaker is {brief(request.speaker)}. Give a number from 0 to {self.most_speakers - 1}."
-            )
+        if request.speaker is not None and str(request.speaker) not in map(str, range(self.last_speaker + 1)):
+            raise InputError(f"input.speaker is {brief(request.speaker)}. Give a number from 0 to {self.last_speaker}.")
         if not re.fullmatch(r"auto|english|eng?([-_].*)?", (request.language or "auto").strip(), re.IGNORECASE):
             raise unknown_choice("input.language", request.language, self.languages)
         for key in ("instruct", "stream_text", "xvector_only"):
             if getattr(request, key):
-                raise InputError(
-                    f"input.{key} is set, but this model has no use for it. Leave it out, or use Qwen3-TTS."
-                )
+                raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
 
     def check_voice(self, voice: Voice) -> None:
         if voice.embedding is not None:
-            raise InputError(
-                "The voice has a speaker's embedding, as it is another model's. Prepare it again with this."
-            )
+            raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
         super().check_voice(voice)
 
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -92,9 +93,8 @@ def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser) -> Non
         body = parse_object(await request.body(), "The body")
         admission.check_ready()
         text = parser.checked_text("input", body.get("input"))
-        speech = (
-            await asyncio.to_thread(parser.read, body, "mp3") if parser.voices.are_cloned else parser.read(body, "mp3")
-        )
+        read = partial(parser.read, body, "mp3")
+        speech = await asyncio.to_thread(read) if parser.voices.are_cloned else read()
         return SpeechResponse(admission, speech, text)
 
     @app.websocket("/v1/audio/speech/stream")
@@ -112,13 +112,8 @@ def _add_voices(app: FastAPI, admission: Admission, parser: SpeechParser) -> Non
     @app.post(VOICES_PATH)
     async def add_voice(request: Request) -> dict[str, Any]:
         name = await uploads.receive(request)
-        return {
-            "id": name,
-            "name": name,
-            "object": "audio.voice",
-            "type": "audio_sample",
-            "created_at": int(time.time()),
-        }
+        made = int(time.time())
+        return {"id": name, "name": name, "object": "audio.voice", "type": "audio_sample", "created_at": made}
 
     @app.delete(VOICES_PATH + "/{name}")
     def delete_voice(name: str) -> dict[str, Any]:

@@ -34,9 +34,8 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
                 break
             rows, streams = size, int(size * usable / seconds)
     if streams == UNBOUNDED:
-        log.warning(
-            "%s is too slow for real time. Callers wait in the queue, and hear gaps.", pipeline.info.device_name
-        )
+        device = pipeline.info.device_name
+        log.warning("%s is too slow for real time. Callers wait in the queue, and hear gaps.", device)
     return Limits(
         rows,
         run_ahead=round(RUN_AHEAD_SECONDS / frame),

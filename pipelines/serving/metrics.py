@@ -15,12 +15,8 @@ class ServerMetrics:
         self.errors = Counter("stepgraph_errors", "Refusals and failures, by their code", ["code"], registry=registry)
         self.audio = Counter("stepgraph_audio_seconds", "Sound made for callers", registry=registry)
         self.underruns = Counter("stepgraph_underruns", "Streams whose sound came late", registry=registry)
-        self.first_audio = Histogram(
-            "stepgraph_first_audio_seconds",
-            "From a request to its sound",
-            buckets=FIRST_AUDIO_BUCKETS,
-            registry=registry,
-        )
+        name, meaning = "stepgraph_first_audio_seconds", "From a request to its sound"
+        self.first_audio = Histogram(name, meaning, buckets=FIRST_AUDIO_BUCKETS, registry=registry)
 
     def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"stepgraph_{name}", meaning, registry=self.registry).set_function(read)

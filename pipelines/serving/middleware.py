@@ -71,29 +71,23 @@ class AccessMiddleware:
         trusted = not host or is_loopback(_name_of(host)) or self._hosts & {"*", _name_of(host)}
         if (is_loopback(self._settings.host) or self._settings.allowed_hosts) and not trusted:
             raise APIError(403, "host_not_allowed", f"The host is {brief(host)}. Add it to serve.allowed_hosts.")
-        if (
-            origin is not None
-            and origin.lower().partition("://")[2] != host
-            and not self._origins & {"*", origin.lower()}
-        ):
-            raise APIError(
-                403, "origin_not_allowed", f"The origin is {brief(origin)}. Add it to serve.allowed_origins."
-            )
+        is_foreign = origin is not None and origin.lower().partition("://")[2] != host
+        if is_foreign and not self._origins & {"*", str(origin).lower()}:
+            message = f"The origin is {brief(origin)}. Add it to serve.allowed_origins."
+            raise APIError(403, "origin_not_allowed", message)
         path = _route_of(scope)
         if self._key and path not in OPEN_PATHS and not path.startswith(PAGE_PATH):
             offered = _offered_keys(headers, scope.get("subprotocols") or ())
             if not any(hmac.compare_digest(key, self._key.encode()) for key in offered):
-                raise APIError(
-                    401, "invalid_api_key", "The API key is missing or wrong. Send Authorization: Bearer KEY."
-                )
+                message = "The API key is missing or wrong. Send Authorization: Bearer KEY."
+                raise APIError(401, "invalid_api_key", message)
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         """The body's size is checked as stated, and again as it comes."""
         settings, is_upload = self._settings, _route_of(scope) == VOICES_PATH
         most = settings.max_upload_mb * 2**20 if is_upload else settings.max_body_kb * 2**10
-        too_large = (
-            f"The body is over the limit of {most} bytes. Send a shorter {'recording' if is_upload else 'text'}."
-        )
+        content = "recording" if is_upload else "text"
+        too_large = f"The body is over the limit of {most} bytes. Send a shorter {content}."
         stated, size, whole = Headers(scope=scope).get("content-length", ""), 0, False
         if stated.isdecimal() and int(stated) > most:
             raise APIError(413, "body_too_large", too_large)

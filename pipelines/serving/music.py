@@ -116,9 +116,8 @@ class MusicSocket:
                 if self._stopped:
                     break
                 now = time.perf_counter()
-                played_out = (
-                    max(played_out, now - 1 / admission.pipeline.setup.codec.frames_per_second) if played_out else now
-                )
+                frame_seconds = 1 / admission.pipeline.setup.codec.frames_per_second
+                played_out = max(played_out, now - frame_seconds) if played_out else now
                 played_out += len(chunk.audio) / chunk.sample_rate
                 await asyncio.sleep(played_out - lead - now)
             reason = self._call.stream.finish_reason or "cancelled"

@@ -40,9 +40,8 @@ class SpeechResponse(Response):
         speech = self._speech
         async with self._admission.call(self._request) as call:
             try:
-                ending = await self._stream(
-                    call, Encoder(speech.response_format, speech.rate, speech.speed, speech.whole)
-                )
+                encoder = Encoder(speech.response_format, speech.rate, speech.speed, speech.whole)
+                ending = await self._stream(call, encoder)
             except Exception as error:
                 api_error = api_error_for(error)
                 if speech.as_events and self._begun and api_error.code != "timeout":

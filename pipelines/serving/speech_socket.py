@@ -119,10 +119,8 @@ class SpeechSocket:
             self._queue.popleft()
 
     async def _speak(self, utterance: Utterance) -> None:
-        speech, live = (
-            await asyncio.to_thread(self._parser.read, utterance.options, "pcm"),
-            self._parser.takes_live_text,
-        )
+        speech = await asyncio.to_thread(self._parser.read, utterance.options, "pcm")
+        live = self._parser.takes_live_text
         request = speech.saying(utterance.text() if live else "".join([part async for part in utterance.text()]))
         about = {"seed": request.seed, "sample_rate": speech.rate, "channels": 1, "warnings": speech.warnings}
         async with self._admission.call(request, timed=not live) as call:

@@ -58,9 +58,7 @@ class Voices:
         self._speakers = {_folded(name): name for name in (model.speakers if model else ())}
         self._folder = user_path("serve.voices_dir", settings.voices_dir)
         self._most = settings.max_voices
-        self._has_default = (
-            not (model and model.needs_voice) or defaults.is_set("voice") or defaults.is_set("ref_audio")
-        )
+        self._has_default = not (model and model.needs_voice) or any(map(defaults.is_set, ("voice", "ref_audio")))
         self._writing = threading.Lock()
         self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
         if self._cloner and self._folder.exists() and not self._folder.is_dir():
@@ -93,9 +91,7 @@ class Voices:
 
     def check_upload(self) -> None:
         if self._cloner is None:
-            message = (
-                "This server's model can't clone. Serve one that can, such as a Base checkpoint, to upload voices."
-            )
+            message = "This server's model can't clone. To upload voices, serve one that can, such as a Base model."
             raise APIError(400, "cannot_clone", message)
 
     def add(self, name: Any, recording: bytes, transcript: Any) -> str:
@@ -111,9 +107,8 @@ class Voices:
             if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
                 raise APIError(409, "voice_exists", f"name is {brief(name)}, which is taken. Choose another.", "name")
             if len(saved) >= self._most:
-                raise APIError(
-                    409, "too_many_voices", f"The server holds its limit of {self._most} voices. Delete one."
-                )
+                message = f"The server holds its limit of {self._most} voices. Delete one."
+                raise APIError(409, "too_many_voices", message)
             samples = decode_recording("audio_sample", recording, LONGEST_SECONDS)
             reference = {"ref_audio": samples, "ref_text": transcript or None}
             reference["xvector_only"] = not transcript and self._cloner.embedding_width is not None
@@ -134,11 +129,8 @@ class Voices:
 
     def _own_names(self) -> Sequence[str]:
         saved = sorted(path.name.removesuffix(SUFFIX) for path in self._saved().values())
-        return [
-            *[DEFAULT] * (self._has_default and (self.are_cloned or not self._speakers)),
-            *self._speakers.values(),
-            *saved,
-        ]
+        lists_default = self._has_default and (self.are_cloned or not self._speakers)
+        return [*[DEFAULT] * lists_default, *self._speakers.values(), *saved]
 
     def _saved(self) -> dict[str, Path]:
         try:

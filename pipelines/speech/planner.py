@@ -138,9 +138,8 @@ class SpeechPlanner:
         sequence = Sequence(prompt, self._sampling, seed, min_frames, Limit(max_frames), hooks=guard, open=True)
         if request.max_frames is None:
             most = max(self._model.frame_budget, min_frames)
-            sequence.stop_at(
-                most, "budget", f"The speech was cut at the model's limit of {most} frames. Set max_frames."
-            )
+            warning = f"The speech was cut at the model's limit of {most} frames. Set max_frames."
+            sequence.stop_at(most, "budget", warning)
         sequence.stop_within_cache(self._cache, "speech")
         if guard.frames is not None:
             self._first = sequence, guard

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 
 from ...components.audio.devices import DeviceLostError, Speaker, listening
@@ -40,9 +40,8 @@ class Play(RecordedTask):
             raise InputError(f"pipeline={pipeline.name} makes no sound to play. Use task=generate.")
         playing: list[Stream] = []
         with ExitStack() as devices:
-            speaker = devices.enter_context(
-                closing(Speaker(self._device, pipeline.rate_of(request), pipeline.channels))
-            )
+            speaker = Speaker(self._device, pipeline.rate_of(request), pipeline.channels)
+            devices.callback(speaker.close)
             if self._midi_port is not None:
                 if not isinstance(pipeline.model, Steerable):
                     raise InputError("task.midi_port is for pipeline=music, which can be steered. Leave it out.")

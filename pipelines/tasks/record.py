@@ -151,11 +151,8 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
         lines["length"] = f"{result['audio_seconds']:.2f} s, {length}"
     if path.is_file():
         lines[label] = str(path) if sound else f"{path}\n{_opening_of(path)}"
-    lines |= {
-        key: str(folder / name)
-        for key, name in (("subtitles", SUBTITLES), ("score", SCORE))
-        if (folder / name).is_file()
-    }
+    extras = {"subtitles": folder / SUBTITLES, "score": folder / SCORE}
+    lines |= {key: str(path) for key, path in extras.items() if path.is_file()}
     lines["phases"] = phase_lines(result.get("phases", {}))
     if (folder / SCHEDULE).is_file():
         lines["replay"] = _replay_command(result, folder)
@@ -173,9 +170,8 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
 def _replay_command(result: Mapping[str, Any], folder: Path) -> str:
     """The schedule opens with every control, so the user's own inputs are not needed."""
     kept = [override for override in result["overrides"] if not re.match(r"[+~]*(task|max_frames)\b", override)]
-    return shlex.join(
-        ["stepgraph", *kept, f"input.schedule_file={folder / SCHEDULE}", f"max_frames={result['frames']}"]
-    )
+    replay = [f"input.schedule_file={folder / SCHEDULE}", f"max_frames={result['frames']}"]
+    return shlex.join(["stepgraph", *kept, *replay])
 
 
 def summary_line(label: str, text: str) -> str:

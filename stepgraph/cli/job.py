@@ -66,16 +66,12 @@ class CommandJob:
             else:
                 config |= smaller
                 self._identity.choices |= config["demo"]
-                text = pipeline.model.demo({})["text"]
-                pipeline.notices.append(
-                    f"{reason} The demo speaks with model={config['demo']['model']} instead: {text}"
-                )
+                name, text = config["demo"]["model"], pipeline.model.demo({})["text"]
+                pipeline.notices.append(f"{reason} The demo speaks with model={name} instead: {text}")
                 return pipeline
         config["model"]["weights"], self.is_silent = "random", True
         pipeline = build_pipeline(config)
-        pipeline.notices.append(
-            f"{reason} The demo times the pipeline on random weights instead, and writes no output."
-        )
+        pipeline.notices.append(f"{reason} The demo times the pipeline on random weights, and writes no output.")
         return pipeline
 
     def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:

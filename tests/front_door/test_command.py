@@ -171,7 +171,7 @@ def test_only_the_demo_falls_back_to_random_weights(command, tmp_path, monkeypat
     monkeypatch.setattr(Generate, "run", plan_only)
     assert command("device=cpu")[0] == 0
     ((config, notices, sequence),) = planned
-    assert (config["model"]["weights"], "on random weights instead" in notices[-1]) == ("random", True)
+    assert (config["model"]["weights"], "times the pipeline on random weights" in notices[-1]) == ("random", True)
     assert 30 < sequence.limit.frames < 70
     for own in (
         "input.text=Hi",

@@ -46,7 +46,7 @@ def test_with_no_hub_the_demo_times_random_weights_says_so_and_writes_no_sound(c
     status, output, errors = command(*small_talker, *task, "logger=none")
     ((folder, result),) = results(tmp_path).items()
     assert (status, result["weights"], result["metrics"]["ms_per_frame"] > 0) == (0, "random", True)
-    assert "times the pipeline on random weights instead, and writes no output" in result["notices"][0]
+    assert "times the pipeline on random weights, and writes no output" in result["notices"][0]
     assert (result["notices"][0] in output + errors, "audio      none, since" in output) == (True, True)
     assert not [path for path in folder.iterdir() if "audio" in path.name]
 

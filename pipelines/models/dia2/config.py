@@ -18,10 +18,8 @@ class Dia2Config:
     """The defaults are the original's, for keys that a config leaves out."""
 
     def __init__(self, raw: RawConfig) -> None:
-        data, runtime = (
-            raw.section("data").with_defaults(text_zero_token_id=7, second_stream_ahead=0),
-            raw.section("runtime"),
-        )
+        data = raw.section("data").with_defaults(text_zero_token_id=7, second_stream_ahead=0)
+        runtime = raw.section("runtime")
         model = raw.section("model").with_defaults(
             linear={}, rope_min_timescale=1, rope_max_timescale=10_000, normalization_layer_epsilon=1e-5
         )
@@ -52,30 +50,24 @@ class Dia2Config:
         depth.expect("kv_heads", depth.size("gqa_query_heads"))
         self.backbone = _stack(model, decoder, BACKBONE, rope=True)
         stack = _stack(model, depth, DEPTH, rope=bool(depth.get("apply_rope")))
-        self.depth_sets = {
-            n: replace(
-                stack,
-                names=replace(NAMES, attention="self_attention", qkv=(f"in_proj.{n}",), attention_out=f"out_proj.{n}"),
-            )
-            for n in sorted(set(self.schedule))
-        }
+        self.depth_sets = {}
+        for n in sorted(set(self.schedule)):
+            names = replace(NAMES, attention="self_attention", qkv=(f"in_proj.{n}",), attention_out=f"out_proj.{n}")
+            self.depth_sets[n] = replace(stack, names=names)
         self.depth_width, self.depth_reads_text = stack.width, bool(depth.get("text_embedding"))
         self._text_width = decoder.with_defaults(low_rank_dim=self.backbone.width).size("low_rank_dim")
 
     def shapes(self) -> Shapes:
         width, depth_width = self.backbone.width, self.depth_width
         shapes = self.backbone.shapes() | self._text_shapes(BACKBONE, self._text_width, width)
-        shapes |= {
-            f"{BACKBONE}.action_head.weight": (2, width),
-            f"{BACKBONE}.cb0_head.weight": (self.vocabulary, width),
-        }
+        shapes[f"{BACKBONE}.action_head.weight"] = (2, width)
+        shapes[f"{BACKBONE}.cb0_head.weight"] = (self.vocabulary, width)
         shapes |= {f"{BACKBONE}.audio_embeds.{n}.weight": (self.vocabulary, width) for n in range(self.codebooks)}
         for n, stack in self.depth_sets.items():
             shapes |= stack.shapes() | {f"{DEPTH}.depformer_in.{n}.weight": (depth_width, width)}
         for stage in range(self.codebooks - 1):
-            shapes |= {
-                f"{DEPTH}.{kind}.{stage}.weight": (self.vocabulary, depth_width) for kind in ("audio_embeds", "logits")
-            }
+            for kind in ("audio_embeds", "logits"):
+                shapes[f"{DEPTH}.{kind}.{stage}.weight"] = (self.vocabulary, depth_width)
         return shapes | (self._text_shapes(DEPTH, depth_width, depth_width) if self.depth_reads_text else {})
 
     def _text_shapes(self, stack: str, inner: int, width: int) -> Shapes:

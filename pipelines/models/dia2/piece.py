@@ -52,10 +52,8 @@ class Piece(Hooks):
         self._prompt = Prompt([ids, unguided], rope_offset=self._first_step - frames, extra=tables)
 
     def sequence(self, request: DialogueRequest, sampling: Sampling, seed: int, fewest: int, most: int) -> Sequence:
-        prompt, kept = (
-            replace(self._prompt, ids=self._prompt.ids[: request.branches]),
-            self._first_step - self._first_frame,
-        )
+        prompt = replace(self._prompt, ids=self._prompt.ids[: request.branches])
+        kept = self._first_step - self._first_frame
         guidance = Guidance([request.guidance_scale - 1], request.guidance_filter_k if request.branches > 1 else 0)
         sequence = Sequence(prompt, sampling, seed, fewest + kept, Limit(most + kept), guidance, self._pattern, self)
         frames = self._config.context - self._first_step - self._pattern.delay

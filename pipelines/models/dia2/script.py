@@ -102,11 +102,9 @@ def split_script(entries: Sequence[Entry], room: int | None, tokenizer: AnyToken
                 f"The script's {what} takes {steps} frames, and the model's context has room for "
                 f"{int(PIECE_SHARE * room)} beside any voice prefix. Shorten one or the other."
             )
-        cut = (
-            end
-            if end == len(entries)
-            else max(range(start + 1, end + 1), key=lambda at: _merit(entries, start, at, end))
-        )
+        cut = end
+        if end < len(entries):
+            cut = max(range(start + 1, end + 1), key=lambda at: _merit(entries, start, at, end))
         pieces.append(_opened(entries[start:cut], tokenizer))
         start = cut
     return pieces

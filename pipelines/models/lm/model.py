@@ -49,11 +49,8 @@ class LanguageModel(Model):
         return Detokenizer(self.decode, stream)
 
     def plan(self, request: TextRequest, setup: Setup) -> Plan:
-        sampling, ids, random = (
-            setup.sampling_for(request),
-            self._ids_of(request, setup.cache),
-            self.weights == "random",
-        )
+        sampling = setup.sampling_for(request)
+        ids, random = self._ids_of(request, setup.cache), self.weights == "random"
         prompt, limit = Prompt([ids[:, None]], penalized=ids), Limit(request.max_frames or UNBOUNDED)
         sequence = Sequence(prompt, sampling, request.seed, request.min_frames or 0, limit)
         if request.max_frames is None:

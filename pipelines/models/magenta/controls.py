@@ -88,10 +88,8 @@ class ControlScheduler(Hooks):
         self._sounding, self._is_steady = listed | strike, not struck
         scales = state["guidance"]["tokens"]
         tokens = [round((min(max(scales[key], -1), 7) + 1) / step) for key, step in TOKEN_STEPS.items()]
-        style, drums = (
-            state["style_tokens"] or [MASKED] * STYLE_LEVELS,
-            MASKED if state["drums"] is None else state["drums"],
-        )
+        style = state["style_tokens"] or [MASKED] * STYLE_LEVELS
+        drums = MASKED if state["drums"] is None else state["drums"]
         controls = np.tile(np.array([*style, *notes, drums, *tokens], np.int64), (1 + len(self._check.negatives), 1))
         for branch, key in enumerate(self._check.negatives, 1):
             controls[branch, CHANNELS[key]] = MASKED

@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 
-from ....components.codecs.base import CodecSpec
+from ....components.codecs.base import CodecSpec, random_weights
 from ....components.codecs.spectrostream import SpectroStream, SpectroStreamConfig, codec_sizes_of
 from ....components.errors import InputError, StepgraphError, brief
 from ....components.loading.checkpoint import Checkpoint, RawConfig, is_file_name
@@ -81,12 +82,11 @@ class MagentaRT2(AudioModel):
         self.codebooks = config.codebooks
         self.cache_sizes = 2 * config.temporal.layers, config.temporal.heads, config.temporal.head_dim
         shapes = config.shapes() | SpectroStreamConfig(raw).shapes()
-        self.source = (
-            RandomWeights(shapes) if random else FileWeights(files, shapes, UNUSED_TENSORS, "its first layers")
-        )
-        self.codec = CodecSpec(
-            config.codebooks, config.codes, origin, random, raw=raw, open_weights=lambda *_: self.source
-        )
+        self.source = RandomWeights(shapes)
+        if not random:
+            self.source = FileWeights(files, shapes, UNUSED_TENSORS, "its first layers")
+        open_codec = random_weights if random else partial(FileWeights, files)
+        self.codec = CodecSpec(config.codebooks, config.codes, origin, random, raw=raw, open_weights=open_codec)
         self.styles = StyleEncoder(origin, random)
         self._takes_prompts = True  # from a server's callers
 
@@ -102,15 +102,10 @@ class MagentaRT2(AudioModel):
         def start() -> Iterator[Sequence]:
             check.warn()
             if (last := script[-1][0]) > limit.frames:
-                log.warning(
-                    "The changes go on to frame %d, and max_frames is %d. Raise it to hear them all.",
-                    last,
-                    limit.frames,
-                )
+                message = "The changes go on to frame %d, and max_frames is %d. Raise it to hear them all."
+                log.warning(message, last, limit.frames)
             prompt = Prompt([np.full((1, self.codebooks), NOTHING)] * (1 + len(check.negatives)))
-            return iter(
-                [Sequence(prompt, sampling, request.seed, 0, limit, hooks=controls, run_ahead=request.frames_ahead)]
-            )
+            yield Sequence(prompt, sampling, request.seed, 0, limit, hooks=controls, run_ahead=request.frames_ahead)
 
         return Plan(start, steer=controls.steer)
 

@@ -57,9 +57,8 @@ class MusicCoCa:
         return np.mean([self._run("music_encoder", self._run("audio_preprocessor", clip)) for clip in clips], 0)
 
     def tokens_of(self, embedding: np.ndarray) -> list[int]:
-        return (
-            self._run("pretrained_vector_quantizer", embedding.astype(np.float32))[:STYLE_LEVELS].astype(int).tolist()
-        )
+        tokens = self._run("pretrained_vector_quantizer", embedding.astype(np.float32))
+        return tokens[:STYLE_LEVELS].astype(int).tolist()
 
     def _run(self, name: str, *inputs: np.ndarray) -> np.ndarray:
         """Inputs are told apart by dtype, and then by order. All arrays are flat on this side."""

@@ -50,9 +50,8 @@ class MusicNetwork(Network):
         self._keys_values = table.new_zeros(BRANCHES * runner.slots, *shape)
         self._new_ids = codes.new_zeros(BRANCHES, 1, len(TABLE_OFFSETS))
         self._new_keys_values = table.new_zeros(BRANCHES, *shape)
-        self._encode = runner.capture(
-            Step("controls", [Stage("encode", [Segment(partial(self._run_encoder, runner.ops))])])
-        )
+        encode = Segment(partial(self._run_encoder, runner.ops))
+        self._encode = runner.capture(Step("controls", [Stage("encode", [encode])]))
 
     def update(self, slot: int, extra: NewControls) -> None:
         rows = slice(BRANCHES * slot, BRANCHES * (slot + 1))

@@ -47,11 +47,10 @@ def blend_parts(key: str, blend: Any) -> list[Part]:
             raise InputError(f"{name} is {brief(part)}. Give {PART_FORM}.")
         weight = validate(f"{name}.weight", part.get("weight", 1.0), Annotated[float, between(1e-9, 1e9)])
         is_text = "text" in part
-        parts.append(
-            text_part(f"{name}.text", part["text"], weight)
-            if is_text
-            else Part(f"{name}.audio", None, part["audio"], weight)
-        )
+        if is_text:
+            parts.append(text_part(f"{name}.text", part["text"], weight))
+        else:
+            parts.append(Part(f"{name}.audio", None, part["audio"], weight))
     return parts
 
 

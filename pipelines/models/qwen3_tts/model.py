@@ -97,9 +97,7 @@ class Qwen3TTS(Pretrained, SpeechModel):
 
     def check_voice(self, voice: Voice) -> None:
         if voice.embedding is None:
-            raise InputError(
-                "The voice has no speaker's embedding, as it is another model's. Prepare it again with this."
-            )
+            raise InputError("The voice has no speaker's embedding, so it is another model's. Prepare it again.")
         if (width := len(voice.embedding)) != self.embedding_width:
             raise InputError(
                 f"The voice was prepared for a talker {width} wide, and this one is {self.embedding_width} wide. "

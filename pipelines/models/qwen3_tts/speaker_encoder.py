@@ -34,11 +34,7 @@ class SpeakerEncoderConfig:
         if not 3 <= len(channels) == len(taps) == len(dilations):
             raise raw.fault("enc_channels", "as long as enc_kernel_sizes and enc_dilations, with three or more")
         self.blocks = [f"blocks.{n}" for n in range(1, len(channels) - 1)]
-        joined, squeezed, attention = (
-            channels[-1],
-            raw.size("enc_se_channels"),
-            raw.size("enc_attention_channels"),
-        )
+        joined, squeezed, attention = channels[-1], raw.size("enc_se_channels"), raw.size("enc_attention_channels")
         self.convs = {  # outputs, inputs, taps, dilation
             "blocks.0.conv": (channels[0], self.bands, taps[0], dilations[0]),
             "mfa.conv": (joined, sum(channels[1:-1]), taps[-1], dilations[-1]),

@@ -31,7 +31,7 @@ class SmallVoice(CSM):
     warm_up_text = "The number is one two."
     longest_piece = 105  # characters: two long sentences, or three short ones
     continues_voice = False  # its speakers keep theirs
-    most_speakers = 2
+    last_speaker = 1
 
     def __init__(self, *, weights: Weights = "checkpoint", quantize: Quantization = None) -> None:
         super().__init__(FOLDER, weights=weights, quantize=quantize)
@@ -53,9 +53,7 @@ def _as_taught(text: str) -> str:
     for sentence in re.split(r"[.!?…]", text):
         words = re.findall(r"[^\s,;:\"“”]+", sentence)
         if unknown := next((word for word in words if word.lower() not in SPELLINGS), None):
-            raise InputError(
-                f"input.text has {brief(unknown)}, a word that the small voice does not know. {WHAT_IT_SAYS}"
-            )
+            raise InputError(f"input.text has {brief(unknown)}, a word that the small voice lacks. {WHAT_IT_SAYS}")
         if spelled := " ".join(SPELLINGS[word.lower()] for word in words):
             if not SENTENCE.fullmatch(spelled):
                 raise InputError(f"input.text has {brief(spelled)}, which the small voice can't say. {WHAT_IT_SAYS}")

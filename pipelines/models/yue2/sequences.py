@@ -85,9 +85,8 @@ class SongSequences(Hooks):
     def _sequence(self, prompts: list[np.ndarray], fewest: int, limit: Limit) -> Sequence:
         plan, prompt = self._plan, Prompt([ids[:, None] for ids in prompts])
         guidance, pattern = Guidance([plan.guidance_scale - 1]), Parallel(MUSIC_END - FIRST_CODE)
-        return Sequence(
-            prompt, plan.sampling, plan.request.seed, fewest, limit, guidance, pattern, self, is_paced=False
-        )
+        seed = plan.request.seed
+        return Sequence(prompt, plan.sampling, seed, fewest, limit, guidance, pattern, self, is_paced=False)
 
     def _phase_of(self, sequence: Sequence) -> Phase:
         return self._score if sequence.is_first_stage else self._semantic
@@ -106,9 +105,8 @@ class SongSequences(Hooks):
             sequence.halt_reason = "budget"
         plan, prompt, codes = self._plan, sequence.prompt.ids[0][:, 0], np.stack(sequence.undecoded)
         noise, steps = plan.noise.first(len(codes)), plan.request.flow_steps
-        yield from decoder.render(
-            runner, DrawnSong(prompt, codes, noise, steps, plan.flow_context, self._flow, self._vae)
-        )
+        song = DrawnSong(prompt, codes, noise, steps, plan.flow_context, self._flow, self._vae)
+        yield from decoder.render(runner, song)
 
 
 def _until_done(sequence: Sequence) -> Iterator[Sequence | None]:

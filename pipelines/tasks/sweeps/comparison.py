@@ -102,11 +102,8 @@ def _conditions(run: Run) -> dict[str, object]:
 
 def _draws(run: Run) -> dict[str, object]:
     """What changes the tokens on purpose."""
-    return _conditions(run) | {
-        "seed": run.seed,
-        "sampler": _settings_of(run, "sampler", "guidance", "score"),
-        "dtype": run.dtype,
-    }
+    sampler = _settings_of(run, "sampler", "guidance", "score")
+    return _conditions(run) | {"seed": run.seed, "sampler": sampler, "dtype": run.dtype}
 
 
 def _settings_of(run: Run, *groups: str) -> dict[str, object]:

@@ -124,7 +124,7 @@ def test_defaults_that_follow_other_keys_do_as_in_transformers(config):
 def test_csm_and_mimi_take_the_defaults_of_transformers():
     def read(config):
         model = random_model(CSM, config)
-        return model.backbone, model.depth, model.source.shapes, Mimi().open(model.codec).shapes
+        return model.backbone, model.depth, model.source.shapes, Mimi().open(model.codec).source.shapes
 
     assert_defaults(read, {"model_type": "csm"}, defaults_of_transformers("csm"))
     assert_defaults(

@@ -221,7 +221,7 @@ def test_the_real_model_has_the_tensors_that_transformers_gives_it():
     config = composed("model=csm_1b")
     talker = Talker(CSM(weights="random", dummy=config["model"]["dummy"]), device="cpu")
     ours = talker.model.source.shapes | {
-        f"codec_model.{name}": shape for name, shape in talker.setup.codec.shapes.items()
+        f"codec_model.{name}": shape for name, shape in talker.setup.codec.source.shapes.items()
     }
     assert {name: real[name] for name in ours} == ours
     assert all(name == DEPTH_TABLE or name.endswith(".initialized") for name in real.keys() - ours.keys())
