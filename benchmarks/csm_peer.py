@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from transformers import CsmConfig, CsmForConditionalGeneration
 
-FRAMES, PROMPT_TOKENS, WARM_UPS, REPEATS = 125, 16, 2, 5
+FRAMES, PROMPT_TOKENS, WARM_UPS, REPEATS = 125, 16, 2, 3
 
 
 def main(go_file=None):

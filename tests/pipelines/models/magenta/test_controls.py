@@ -174,7 +174,7 @@ def test_every_tensor_of_a_real_model_is_read_and_its_shapes_give_its_sizes(size
     model.source = MetaWeights(real)
     model.load(WeightReader(model.source, META, torch.bfloat16, placement=Placement(META)))
     codec = build(config, "codec").open(model.codec)
-    codec.read_decoder(codec.reader(META, torch.bfloat16), 1)
+    codec.read_decoder(WeightReader(model.source, META, torch.float32), 1)
     assert model.source.read == set(real)
 
 
