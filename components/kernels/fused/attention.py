@@ -41,10 +41,8 @@ def attend_decode(
 
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + own_d, d < D, other=0.0)
-    query, key = (
-        shared.load_pairs(qkv + head * D, d < D, own_d, D),
-        shared.load_pairs(qkv + (HEADS + kv_head) * D, d < D, own_d, D),
-    )
+    query = shared.load_pairs(qkv + head * D, d < D, own_d, D)
+    key = shared.load_pairs(qkv + (HEADS + kv_head) * D, d < D, own_d, D)
     keep_above()
     query = shared.rotated(query, query_own, query_partner, eps, D, query_gain is not None) * scale
     key = shared.rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
@@ -111,10 +109,8 @@ def attend_prefill(
     new_keys, new_values = qkv + (HEADS + kv_head) * D, qkv + (HEADS + KV_HEADS + kv_head) * D
     real = (q < count) & (d < D)
     value = tl.load(new_values + q * TOKEN + d, real, other=0.0)
-    query, key = (
-        shared.load_pairs(qkv + q * TOKEN + head * D, real, d, D),
-        shared.load_pairs(new_keys + q * TOKEN, real, d, D),
-    )
+    query = shared.load_pairs(qkv + q * TOKEN + head * D, real, d, D)
+    key = shared.load_pairs(new_keys + q * TOKEN, real, d, D)
     query = (shared.rotated(query, own, partner, eps, D, query_gain is not None) * scale).to(value.dtype)
     key = shared.rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
     if head % (HEADS // KV_HEADS) == 0:
@@ -138,9 +134,8 @@ def attend_prefill(
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
         near = _sees(start + q, start + j[None, :], pinned, window, sliding)
         best, total, mixed = shared.mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)
-    seen, past = shared.past_of(
-        start + own_block, start, pinned, capacity, window, sliding
-    )  # the block's first sees furthest
+    # The block's first token sees furthest.
+    seen, past = shared.past_of(start + own_block, start, pinned, capacity, window, sliding)
     first_pin, pins_seen = past[0], past[1]
     for block in range(0, seen, BLOCK_T):
         t = block + tl.arange(0, BLOCK_T)

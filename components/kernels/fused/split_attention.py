@@ -66,10 +66,8 @@ def merge_parts(
     place = (first + shared.paged(position % capacity, real, blocks)) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
-    query, key = (
-        shared.load_pairs(qkv + head * D, d < D, d, D),
-        shared.load_pairs(qkv + (HEADS + kv_head) * D, d < D, d, D),
-    )
+    query = shared.load_pairs(qkv + head * D, d < D, d, D)
+    key = shared.load_pairs(qkv + (HEADS + kv_head) * D, d < D, d, D)
     turned = shared.rope_start_of(position, rope_starts, row)
     own, partner = shared.rope_factors(turned, frequencies, query_gain, d, D)
     query = shared.rotated(query, own, partner, eps, D, query_gain is not None) * scale
