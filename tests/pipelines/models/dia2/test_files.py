@@ -41,7 +41,7 @@ def test_every_tensor_of_the_real_mimi_is_read_but_for_its_tables_flags():
     config = composed("pipeline=dialogue", "model.weights=random")
     codec = build(config, "codec").open(build(config, "model").codec)
     real = {name: shape for name, shape in real_tensors(DATA, "mimi").items() if not name.endswith(".initialized")}
-    assert codec.shapes == real
+    assert codec.source.shapes == real
     reader = WeightReader(MetaWeights(real), META, torch.float32)
     codec.read_decoder(reader, 1)
     codec.read_encoder(reader)

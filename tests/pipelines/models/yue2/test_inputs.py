@@ -10,7 +10,7 @@ from stepgraph import CheckpointError, FlashCache, InputError, SongRequest, Wind
 from stepgraph.cli.assemble import build
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.layers.decoder import Decoder
-from stepgraph.components.loading.weights import WeightNormed, WeightReader
+from stepgraph.components.loading.weights import RandomWeights, WeightNormed, WeightReader
 from stepgraph.components.text.section_tags import odd_tags
 from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
 from stepgraph.pipelines.tasks import generate
@@ -36,7 +36,7 @@ def test_every_tensor_of_the_real_checkpoints_is_read_but_for_the_vaes_encoder()
     model, real = build(config, "model"), real_tensors(DATA, "YuE2-3B")
     codec = build(config, "codec").open(model.codec)
     decoder = {name: shape for name, shape in real_tensors(DATA, "YuE2-Vae").items() if not name.startswith("encoder.")}
-    assert (model.config.shapes(), codec.shapes) == (real, decoder)
+    assert (model.config.shapes(), codec.source.shapes) == (real, WeightNormed(RandomWeights(decoder)).shapes)
     model.source, vae = MetaWeights(real), MetaWeights(decoder)
     vae.fingerprint = None
     model.load(WeightReader(model.source, META, torch.bfloat16, placement=Placement(META)))
