@@ -113,13 +113,13 @@ def _figures(rate: float, visits: list[Visit]) -> dict[str, Any]:
     def ms(seconds: list, share: int) -> float | None:
         return round(1e3 * float(np.percentile(seconds, share)), 1) if seconds else None
 
-    firsts, limits = [listener.first_audio for listener in heard], {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+    firsts, shares = [listener.first_audio for listener in heard], {"p50": 50, "p95": 95, "p99": 99, "max": 100}
     return {
         "rate": rate,
         "sent": len(visits),
         "refused": refused,
         "failed": len(visits) - refused - len(heard),
         "underruns": sum(listener.ran_dry for listener in heard),
-        **{f"first_audio_ms_{name}": ms(firsts, share) for name, share in limits.items()},
+        **{f"first_audio_ms_{name}": ms(firsts, share) for name, share in shares.items()},
         "send_delay_ms_p95": ms([visit.send_delay for visit in visits], 95),
     }
