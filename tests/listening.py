@@ -34,13 +34,13 @@ def _whisper():
     return AutoProcessor.from_pretrained(folder), WhisperForConditionalGeneration.from_pretrained(folder)
 
 
-def heard_in(clips, rate=RATE):
+def heard_in(clips):
     """A transcript of each clip, which has up to 30 s."""
     processor, model = _whisper()
-    assert max(map(len, clips)) <= WINDOW_SECONDS * rate
+    assert max(map(len, clips)) <= WINDOW_SECONDS * RATE
     texts = []
     for first in range(0, len(clips), 8):
-        batch = [soxr.resample(clip, rate, 16000) for clip in clips[first : first + 8]]
+        batch = [soxr.resample(clip, RATE, 16000) for clip in clips[first : first + 8]]
         features = processor(batch, sampling_rate=16000, return_tensors="pt", return_attention_mask=True)
         texts += processor.batch_decode(model.generate(**features, language="en"), skip_special_tokens=True)
     return texts

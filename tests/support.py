@@ -201,6 +201,14 @@ def relative_error(got, exact):
     return np.linalg.norm(got - exact) / np.linalg.norm(exact)
 
 
+def assert_as_exact_as_stock(model, fused, exact, stock):
+    """Each maps a run's parts to arrays. Against float32, the fused kernels may err twice as much as stock ones."""
+    for name in exact:
+        errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
+        print(f"{model} {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
+        assert errors[0] <= 2 * errors[1] < 0.2
+
+
 class Watched:
     """Kernels for one request on a GPU. They keep its logits, `[steps, draws, branches, ids]`, and what was drawn.
     Given `forced` codes, they draw those."""

@@ -6,7 +6,7 @@ import pytest
 from stepgraph import SpeechRequest, Talker, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
 from tests.listening import DATA
-from tests.support import Watched, composed, relative_error
+from tests.support import Watched, assert_as_exact_as_stock, composed
 
 pytestmark = pytest.mark.gpu
 
@@ -38,7 +38,4 @@ def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16():
     forced = np.pad(codes, ((0, 1), (0, 0)))
     (exact_codes, exact), (_, stock) = (watched_run(TorchKernels(), dtype, forced) for dtype in ("float32", "bfloat16"))
     np.testing.assert_array_equal(exact_codes, codes)
-    for name in exact:
-        errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
-        print(f"csm {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
-        assert errors[0] <= 2 * errors[1] < 0.2
+    assert_as_exact_as_stock("csm", fused, exact, stock)

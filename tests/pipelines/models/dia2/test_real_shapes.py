@@ -5,7 +5,7 @@ import pytest
 
 from stepgraph import Dialogue, DialogueRequest, PerStage, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
-from tests.support import Watched, composed, relative_error
+from tests.support import Watched, assert_as_exact_as_stock, composed
 
 pytestmark = pytest.mark.gpu
 
@@ -52,7 +52,4 @@ def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16(size):
     np.testing.assert_array_equal(speak(size, graph=PerStage(), kernels=TritonKernels(pdl=False)).audio, fused["sound"])
     (_, exact), (_, stock) = (watched_run(size, TorchKernels(), dtype, drawn) for dtype in ("float32", "bfloat16"))
     assert (len(exact["sound"]), (np.abs(exact["sound"]) < 1).mean() > 0.9) == (FRAMES * 1920, True)
-    for name in exact:
-        errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
-        print(f"{size} {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
-        assert errors[0] <= 2 * errors[1] < 0.2
+    assert_as_exact_as_stock(size, fused, exact, stock)

@@ -7,7 +7,7 @@ import pytest
 
 from stepgraph import Music, MusicRequest, PerStage, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
-from tests.support import Watched, composed, relative_error
+from tests.support import Watched, assert_as_exact_as_stock, composed, relative_error
 
 pytestmark = pytest.mark.gpu
 
@@ -28,13 +28,12 @@ def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16(size, bra
     def watched(choice, dtype, forced=None):
         kernels = Watched(choice, (FRAMES, 12, 3, 1024), forced)
         take = play(size, request, kernels=kernels, dtype=dtype)
-        return take, kernels.logits[:, :, :branches].cpu().numpy()  # the others hold what warm-up left
+        return take, {"logits": kernels.logits[:, :, :branches].cpu().numpy()}  # the others hold what warm-up left
 
     take, fused = watched(TritonKernels(), "bfloat16")
     np.testing.assert_array_equal(play(size, request, graph=PerStage()).audio, take.audio)
     (exact_take, exact), (_, stock) = (watched(TorchKernels(), dtype, take.codes) for dtype in ("float32", "bfloat16"))
-    errors = relative_error(fused, exact), relative_error(stock, exact)
+    assert_as_exact_as_stock(size, fused, exact, stock)
     sound_error = relative_error(take.audio, exact_take.audio)
-    print(f"{size} logits: fused {errors[0]:.4f}, stock {errors[1]:.4f}; sound {sound_error:.1e}")
-    assert errors[0] <= 2 * errors[1] < 0.2
+    print(f"{size} sound: {sound_error:.1e}")
     assert sound_error < 2**-15  # a 16-bit step: the codec is float32 in both

@@ -9,7 +9,7 @@ import torch
 from stepgraph import FlashCache, PerLayer, SpeechRequest, Talker, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
 from stepgraph.components.runtime.memory import PeakMemory
-from tests.support import POLICIES, Watched, composed, relative_error, slowly
+from tests.support import POLICIES, Watched, assert_as_exact_as_stock, composed, slowly
 
 pytestmark = pytest.mark.gpu
 
@@ -61,10 +61,7 @@ def test_the_shipped_path_is_repeatable_lean_and_as_exact_as_stock_bfloat16(size
     np.testing.assert_array_equal(exact_codes, codes)
     np.testing.assert_array_equal(stock_codes, codes)
     assert (np.abs(exact["sound"]) < 1).mean() > 0.9  # clipping would hide errors
-    for name in exact:
-        errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
-        print(f"{size} {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
-        assert errors[0] <= 2 * errors[1] < 0.2
+    assert_as_exact_as_stock(size, fused, exact, stock)
 
 
 def test_pdl_changes_no_bit():

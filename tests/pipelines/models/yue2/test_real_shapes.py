@@ -9,7 +9,7 @@ import torch
 from stepgraph import FlashCache, Song, SongRequest, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
 from stepgraph.components.runtime.memory import PeakMemory
-from tests.support import Watched, composed, relative_error
+from tests.support import Watched, assert_as_exact_as_stock, composed
 
 pytestmark = pytest.mark.gpu
 
@@ -37,10 +37,7 @@ def test_the_shipped_path_is_as_exact_as_stock_bfloat16():
     forced = np.pad(codes + 1, ((0, 1), (0, 0)))
     (exact_codes, exact), (_, stock) = (watched(TorchKernels(), dtype, forced) for dtype in ("float32", "bfloat16"))
     np.testing.assert_array_equal(exact_codes, codes)
-    for name in exact:
-        errors = relative_error(fused[name], exact[name]), relative_error(stock[name], exact[name])
-        print(f"song {name}: fused {errors[0]:.4f}, stock {errors[1]:.4f}")
-        assert errors[0] <= 2 * errors[1] < 0.2
+    assert_as_exact_as_stock("song", fused, exact, stock)
 
 
 def test_low_memory_gives_the_same_song_and_hands_its_memory_back():
