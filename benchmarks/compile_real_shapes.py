@@ -4,7 +4,6 @@ python -m benchmarks.compile_real_shapes 80 86 89 90 120
 """
 
 import sys
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,7 +12,6 @@ from triton.backends.compiler import GPUTarget
 
 from stepgraph import Eager
 from stepgraph.cli.assemble import build_pipeline
-from stepgraph.components.cache.kv_cache import blocks_for
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.kernels.fused.kernels import FusedKernels
@@ -28,7 +26,7 @@ MAKE_RUNNER = Runner.__init__
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 120: 99}  # the most that one program can have
 SETUPS = [
     "model=qwen3_tts_0.6b_base cache=windowed",
-    "model=qwen3_tts_1.7b batch.rows=64",
+    "model=qwen3_tts_1.7b batch.rows=256",
     "model=qwen3_tts_1.7b model.quantize=int8 batch.rows=32 cache=flash",
     "dtype=float32",
     "model=csm_1b batch.rows=4",
@@ -78,11 +76,10 @@ def compile_all(capability, setups):
         pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *overrides.split()))
         setup, stream, placement = pipeline.setup, CudaStream(META), Placement(META)
         setup.device, setup.dtype = META, torch.float32 if "float32" in overrides else torch.bfloat16
-        kernels = FusedKernels(pdl=capability >= 90, exact=setup.dtype == torch.float32)
-        setup.model.load_output(setup, kernels, placement, stream)
-        ModelRunner(setup, kernels, stream, placement)
-        if setup.model.has_budgets and setup.cache.limit:  # a server may page its cache
-            ModelRunner(replace(setup, pool_blocks=blocks_for(setup.cache.limit)), kernels, stream, placement)
+        kernels = FusedKernels(pdl=capability >= 90, exact=setup.dtype == torch.float32, hopper=capability == 90)
+        output = setup.model.load_output(setup, kernels, placement, stream)
+        if (ring := ModelRunner(setup, kernels, stream, placement, output).rows.ring) is not None:
+            output.capture(ring)
         if pipeline.name == "song":
             compile_song(setup, kernels)
     return list(compiled.values())

@@ -4,15 +4,17 @@ import os
 from abc import ABC, abstractmethod
 from collections import abc
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
 
 from ..components.cache.kv_cache import Cache, CacheShape, KVCache, PagedKVCache
+from ..components.cache.pool import pool_blocks
 from ..components.codecs.base import Codec, CodecOption, CodecSpec
-from ..components.codecs.streaming import Output, StreamingCodec
+from ..components.codecs.output import Output
+from ..components.codecs.streaming import KEPT_CONTEXTS, StreamingCodec
 from ..components.errors import InputError
 from ..components.graph.placement import Placement
 from ..components.graph.step import GraphPolicy
@@ -46,7 +48,7 @@ class Setup:
     dtype: torch.dtype
     rows: int
     encoders: OnDemand  # of recordings
-    pool_blocks: int | None = None  # if set, the cache is paged
+    codec_rows: int | None = None  # the most whole chunks in one pass of the codec, if memory is short
     low_memory: bool = False  # a model that works in phases keeps only the running one's weights on the device
 
     @property
@@ -71,11 +73,14 @@ class Setup:
         return values
 
     def allocate_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
+        """Several sequences share a pool of blocks. One needs none, and a model's own ring is always full."""
         if self.model.ring_positions is not None:
             return cache.allocate_ring(shape, rows, self.model.ring_positions)
-        if self.pool_blocks is not None:
-            return PagedKVCache(shape, rows, cache.capacity, self.pool_blocks, cache.split_keys)
-        return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
+        if self.rows == 1:
+            return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
+        layout = cache.allocate(replace(shape, device=torch.device("meta")), 1, prompt_pass=LONGEST_CHUNK)
+        blocks = pool_blocks(layout, rows, self.model.max_branches, cache.pool_gb, shape.device)
+        return PagedKVCache(layout, rows, blocks, shape.device)
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,6 @@ class Model(ABC):
     is_endless: ClassVar[bool] = False
     takes_live_text: ClassVar[bool] = False
     times_words: ClassVar[bool] = False  # its chunks have timestamps
-    has_budgets: ClassVar[bool] = False  # its sequences stay far below the cache's capacity, so they can share a pool
     memory_remedy: ClassVar[str] = (
         "Lower them, stream layers with graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
     )
@@ -152,9 +156,10 @@ class AudioModel(Model):
     def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
         codec, own_stream = setup.codec, CudaStream(setup.device)
         with own_stream.active():
-            decoder = codec.read_decoder(codec.reader(setup.device, setup.dtype), setup.rows)
+            slots = setup.rows + KEPT_CONTEXTS * self.codec.takes_context
+            decoder = codec.read_decoder(codec.reader(setup.device, setup.dtype), slots)
         placement.keep(bytes_of(decoder.weights))
-        sizes = setup.rows, codec.option.chunk_frames
+        sizes = codec.option.chunk_frames, setup.codec_rows or codec.pass_rows
         return StreamingCodec(decoder, ops, setup.graph, own_stream, *sizes, self.codec.takes_context)
 
     def served(self, defaults: Any) -> Any:

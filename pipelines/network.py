@@ -71,6 +71,11 @@ class Network(ABC):
         """The id that steps read once their feed is used up."""
         return -1
 
+    @property
+    def known_frames(self) -> int:
+        """The most that a sequence's pattern can know beforehand, plus its longest delay, if that is over 16."""
+        return 0
+
     def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
         return self.backbone.segments(ops, hidden, cache, batch)
 

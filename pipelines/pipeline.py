@@ -29,7 +29,7 @@ from ..components.validation import validate, validated
 from .engine.async_stream import AsyncStream
 from .engine.live_text import LiveText
 from .engine.loop import Engine
-from .engine.memory import rows_for
+from .engine.memory import fit_pieces
 from .engine.output import PostProcessor
 from .engine.request_state import RequestState
 from .engine.runner import ModelRunner
@@ -142,7 +142,7 @@ class Pipeline(Generic[RequestT]):
         plan = self.plan(request)
         self.setup.cache = plan.cache or self.setup.cache
         if rows:
-            self.setup.rows = rows_for(plan.pieces, self.setup)
+            fit_pieces(self.setup, plan.pieces, request.max_frames or plan.typical_frames or 0)
 
     def load(self) -> Self:
         """Load the weights, compile the kernels and capture every graph. A second call does nothing."""
@@ -219,13 +219,13 @@ class Pipeline(Generic[RequestT]):
         return streams
 
     def _start(self, requests: Sequence[RequestT], plans: Sequence[Plan], paced: bool) -> list[Stream]:
-        wake_engine, streams = self.engine.wake_up.set, []
+        news, streams = self.engine.news, []
         for request, plan in zip(requests, plans, strict=True):
             rate, post_processor = self.rate_of(request), None
             if isinstance(request, SoundRequest) and (request.trim_silence or rate != self.sample_rate):
                 sizes = self.sample_rate, rate, self.model.codebooks
                 post_processor = PostProcessor(*sizes, request.trim_silence, self.channels)
-            state = RequestState(self.run_explained(plan.start), wake_engine, paced)
+            state = RequestState(self.run_explained(plan.start), news, paced)
             streams.append(Stream(state, self, plan, rate, request.max_frames, post_processor))
         with self._loading:
             self._refuse_if_closed()
@@ -280,7 +280,10 @@ class Pipeline(Generic[RequestT]):
                 log.warning(notice)
             ops, placement = with_adjustment(kernels, setup.sampler), Placement(self.device, setup.resident_gb)
             output = model.load_output(setup, ops, placement, stream)
-            runner = ModelRunner(setup, ops, stream, placement)
+            runner = ModelRunner(setup, ops, stream, placement, output)
+            if runner.rows.ring is not None:
+                stream.synchronize()
+                output.capture(runner.rows.ring)
             for notice in placement.notices:
                 log.warning(notice)
             engine = Engine(setup, runner, output, partial(_explain, setup))

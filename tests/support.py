@@ -33,6 +33,7 @@ from stepgraph import (
     WholeStep,
     WindowedCache,
 )
+from stepgraph.components.codecs.output import Chunks
 from stepgraph.components.runtime.rows import Batch
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -152,6 +153,37 @@ def doc_blocks(page, language):
 
 def batch_of(slots, start, count, device):
     return Batch(*(torch.tensor(values, device=device) for values in (slots, start, count)))
+
+
+def chunks_of(parts):
+    """`parts` is `slot: (start, codes)`."""
+    starts, codes = zip(*parts.values(), strict=True)
+    padded = [np.pad(own, ((0, max(map(len, codes)) - len(own)), (0, 0))) for own in codes]
+    return Chunks(np.array(list(parts)), np.array(starts), np.array(list(map(len, codes))), np.stack(padded))
+
+
+class RingFed:
+    """A `StreamingCodec` with a ring of frames that the test fills, as the steps would."""
+
+    def __init__(self, codec, slots):
+        self.codec, self._frames = codec, [0] * slots
+        self._ring = torch.zeros(slots, codec.chunk_frames + 3, codec.decoder.codebooks, dtype=torch.int64)
+        self._ring = self._ring.to(codec.stream.device)
+        codec.capture(self._ring)
+
+    def reset(self, slot, context=None):
+        self._frames[slot] = 0
+        self.codec.reset({slot: context})
+
+    def decode(self, codes):
+        """Both are by slot."""
+        parts = {slot: (self._frames[slot], own) for slot, own in codes.items()}
+        with self.codec.stream.active():
+            self._ring.fill_(10**6)
+            for slot, (start, own) in parts.items():
+                self._ring[slot, np.arange(start, start + len(own)) % self._ring.shape[1]] = self._ring.new_tensor(own)
+                self._frames[slot] += len(own)
+        return dict(zip(codes, self.codec.launch(chunks_of(parts)).wait(), strict=True))
 
 
 def encoded(audio, rate=24000, container="WAV", subtype=None):

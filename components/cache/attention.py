@@ -50,8 +50,7 @@ class AttentionCache:
     def reset(self, prompt_length: Count) -> None:
         """Empty the cache for a prompt of this many tokens, which a `WindowedCache` pins."""
         self._option.check_fits(prompt_length)
-        for slot in range(len(self._slots)):
-            self._cache.clear(slot, prompt_length)
+        self._cache.clear(range(len(self._slots)), [prompt_length] * len(self._slots))
         self._start.zero_()
         self._length, self._knows_prompt = 0, True
 

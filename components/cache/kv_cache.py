@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..runtime.streams import upload
+from ..runtime.streams import scatter, to_device
 from ..validation import Validated, between, part
 
 BLOCK_POSITIONS = 16  # of a paged cache
+COPIED_BLOCKS = 8  # at a time, to or from the host, so that it takes little memory on the device
 MAX_CAPACITY = 2**20
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 
@@ -35,8 +36,9 @@ class CacheShape:
 class LayerCache:
     """A slot's pinned positions keep their own index, and the later ones go round the rest of its capacity."""
 
-    keys: torch.Tensor  # [slots, kv_heads, capacity, head_dim]
+    keys: torch.Tensor  # [slots, kv_heads, capacity, head_dim] or, paged, [blocks, kv_heads, 16, head_dim]
     values: torch.Tensor
+    capacity: int
     window: int  # a token sees this many positions: the pinned ones, and the newest up to its own
     pinned: torch.Tensor | None  # int64 [slots], each below `window`
     split_keys: bool  # a lone token attends to parts of the keys side by side, and merges the results
@@ -56,36 +58,60 @@ class KVCache:
         self.capacity = storage.shape[4]
         self.pinned = storage.new_zeros(storage.shape[2], dtype=torch.int64) if pins else None
         self.window = window or self.capacity
-        self.layers = [LayerCache(keys, values, self.window, self.pinned, split_keys) for keys, values in storage]
+        self.split_keys = split_keys
+        self.layers = [LayerCache(k, v, self.capacity, self.window, self.pinned, split_keys) for k, v in storage]
 
     @property
     def bytes_per_position(self) -> int:
         return self.storage[:, :, 0, :, 0].nbytes
 
-    def clear(self, slot: int | slice, prompt: int = 0) -> None:
-        """Ready a slot for a prompt of this many positions. A masked NaN poisons plain attention, so nothing stays."""
-        self.storage[:, :, slot].zero_()
-        if self.pinned is not None:
-            self.pinned[slot].fill_(prompt)
+    def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
+        """Ready slots for prompts of these lengths. A masked NaN poisons plain attention, so nothing stays."""
+        self.storage.index_fill_(2, to_device(slots, self.storage.device), 0)
+        self._pin(slots, prompts)
+
+    def _pin(self, slots: Sequence[int], prompts: Sequence[int] | None) -> None:
+        if self.pinned is not None and prompts is not None:
+            scatter(self.pinned[None], slots, np.array(prompts)[:, None])
 
 
 class PagedKVCache(KVCache):
-    """All slots share one pool of blocks, of which a request takes only what it can reach. It never wraps.
+    """Each slot keeps its positions as `layout` does, in blocks from one pool. A block table says which.
 
-    The storage has one slot. Its last position is in no block and stays zero, for padding.
+    Attention reads only what a slot has written. The last block is nobody's and stays zero, for padding.
     """
 
-    def __init__(self, shape: CacheShape, slots: int, capacity: int, blocks: int, split_keys: bool) -> None:
-        super().__init__(shape.zeros(1, blocks * BLOCK_POSITIONS + 1), capacity, split_keys=split_keys)
+    def __init__(self, layout: KVCache, slots: int, blocks: int, device: torch.device) -> None:
+        layers, _, _, kv_heads, capacity, head_dim = layout.storage.shape
+        sizes = (layers, 2, blocks + 1, kv_heads, BLOCK_POSITIONS, head_dim)
+        self.storage = torch.empty(sizes, dtype=layout.storage.dtype, device=device)  # a CPU commits only what is used
+        self.storage[:, :, -1] = 0
+        self.blocks = blocks
         self.capacity = capacity
-        self.block_table = torch.zeros(slots, blocks_for(capacity), dtype=torch.int32, device=shape.device)
-        self.layers = [replace(layer, block_table=self.block_table) for layer in self.layers]
+        self.window = layout.window
+        self.split_keys = layout.split_keys
+        self.pinned = None if layout.pinned is None else torch.zeros(slots, dtype=torch.int64, device=device)
+        self.block_table = torch.zeros(slots, blocks_for(capacity), dtype=torch.int32, device=device)
+        view = (capacity, self.window, self.pinned, self.split_keys, self.block_table)
+        self.layers = [LayerCache(keys, values, *view) for keys, values in self.storage]
 
-    def assign(self, slot: int, blocks: Sequence[int]) -> None:
-        upload(self.block_table[slot, : len(blocks)], np.array(blocks, np.int32))
+    def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
+        self._pin(slots, prompts)
 
-    def clear(self, slot: int | slice, prompt: int = 0) -> None:
-        """Attention here reads only what the request itself has written."""
+    def assign(self, entries: Sequence[tuple[int, int, int]]) -> None:
+        """Each is a slot, a place in its table, and the block that goes there."""
+        slots, places, blocks = to_device(entries, self.storage.device, torch.int32).T
+        self.block_table[slots, places] = blocks
+
+    def copy_out(self, blocks: Sequence[int]) -> list[torch.Tensor]:
+        """Their contents, on the host. It waits for the device."""
+        groups = to_device(blocks, self.storage.device).split(COPIED_BLOCKS)
+        return [self.storage.index_select(2, group).cpu() for group in groups]
+
+    def copy_in(self, blocks: Sequence[int], contents: Sequence[torch.Tensor]) -> None:
+        groups = to_device(blocks, self.storage.device).split(COPIED_BLOCKS)
+        for group, values in zip(groups, contents, strict=True):
+            self.storage.index_copy_(2, group, values.to(self.storage.device, non_blocking=True))
 
 
 def blocks_for(positions: int) -> int:
@@ -98,6 +124,7 @@ class Cache(Validated):
     split_keys: ClassVar[bool] = False
     key_prefix = "cache."
     capacity: Annotated[int, between(1, MAX_CAPACITY)] = 2048
+    pool_gb: Annotated[float, between(1e-9, 1e6)] | None = None  # what several rows share
 
     @property
     def limit(self) -> int | None:
@@ -146,7 +173,7 @@ CacheOption = Annotated[Cache, part("allocate", "stepgraph.StaticCache()")]
 
 @dataclass(frozen=True, kw_only=True)
 class StaticCache(Cache):
-    """A fixed number of positions a row, allocated at load. A request's prompt and frames share them."""
+    """Up to a fixed number of positions a row. A request's prompt and frames share them."""
 
     name = "static"
 

@@ -18,6 +18,7 @@ from ..runtime.rows import Batch
 from ..validation import between, validated
 
 WARM_UP_FRAMES = 32  # in one pass that makes no sound
+PASS_VALUES = 512_000_000  # of scratch memory
 
 
 def random_weights(shapes: Shapes, unused: str) -> WeightSource:
@@ -43,6 +44,7 @@ class CodecDecoder(Protocol):
     """A causal decoder on a device, with the carried state of every slot."""
 
     weights: Any
+    state: list[torch.Tensor]  # each has the slots as its first axis; zeros begin a stream
     codebooks: int
     channels: int
     samples_per_frame: int
@@ -53,9 +55,6 @@ class CodecDecoder(Protocol):
 
         With no `audio` it only warms up: it stops after the transformer.
         """
-
-    def reset(self, slot: int) -> None:
-        """Make a slot's state blank."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +69,17 @@ class Codec:
     read_encoder: Callable[[WeightReader], Any] | None = None  # it has `encode(samples)`
     channels: int = 1
     lookahead: int = 0  # frames; as many silent ones open every stream
-    scratch_values: int = 3_500_000  # that its graphs keep for each frame of a row's chunk, as measured
+    scratch_values: int = 2_000_000  # that its graphs keep for each frame of a row's chunk, as measured
+    state_values: int = 2_200_000  # that it carries for each row, about
 
     @property
     def frames_per_second(self) -> float:
         return self.sample_rate / self.samples_per_frame
+
+    @property
+    def pass_rows(self) -> int:
+        """Whole chunks in one pass: more would be no faster, and take more memory."""
+        return max(PASS_VALUES // (self.scratch_values * self.option.chunk_frames), 1)
 
     def reader(self, device: torch.device, model_dtype: torch.dtype) -> WeightReader:
         return WeightReader(self.source, device, DTYPES.get(self.option.dtype, model_dtype))

@@ -1,15 +1,17 @@
 """Causal convolutions that stream. Time is the middle axis, so each one is a projection over a few taps."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
 from ..kernels.base import ConvActivation, Kernels, Linear, Snake
 from ..loading.weights import Shapes, WeightReader
 from ..runtime.rows import Batch
+
+ALIGNMENT = 16  # values; Triton loads whole words only from what is aligned so
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,11 @@ class CausalConv:
     @property
     def history_shape(self) -> tuple[int, int]:
         return self.linear.left_context, self.linear.outputs if self.depthwise else self.linear.inputs
+
+    def output_shape(self, inputs: torch.Tensor) -> tuple[int, int, int]:
+        """For `inputs` that begin with its history."""
+        steps = inputs.shape[1] - self.linear.left_context
+        return len(inputs), steps * self.stride, self.linear.outputs // self.stride
 
 
 def snake_shapes(name: str, channels: int) -> Shapes:
@@ -93,16 +100,17 @@ class HasHistory(Protocol):
 class ConvHistory:
     """The last inputs of each convolution, for every slot."""
 
-    def __init__(self, convs: Iterable[HasHistory], slots: int) -> None:
+    def __init__(self, convs: Sequence[HasHistory], slots: int) -> None:
+        shapes = {conv: conv.history_shape for conv in convs if conv.linear.left_context}
+        sizes = [-(-math.prod(shape) // ALIGNMENT) * ALIGNMENT for shape in shapes.values()]
+        self.storage = convs[0].linear.weight.new_zeros(slots, sum(sizes))  # so that one kernel resets or copies a slot
         self._inputs = {
-            conv: conv.linear.weight.new_zeros(slots, *conv.history_shape) for conv in convs if conv.linear.left_context
+            conv: part[:, : math.prod(shape)].unflatten(1, shape)
+            for (conv, shape), part in zip(shapes.items(), self.storage.split(sizes, 1), strict=True)
         }
 
     def get(self, conv: HasHistory) -> torch.Tensor | None:
         return self._inputs.get(conv)
-
-    def clear(self, slot: int) -> None:
-        torch._foreach_zero_([inputs[slot] for inputs in self._inputs.values()])  # in one launch
 
 
 @dataclass(frozen=True)
@@ -117,11 +125,25 @@ class ConvPass:
     def __call__(
         self, conv: CausalConv, x: torch.Tensor, out: torch.Tensor | None = None, accumulate: bool = False
     ) -> torch.Tensor:
-        linear, history = conv.linear, self.history.get(conv)
-        if history is not None or conv.before is not None:
-            x = self.kernels.extend(x, history, self.batch, x.shape[1] // self.frames, conv.before)
+        linear, x = conv.linear, self.input_of(conv, x)
         if conv.depthwise:
             mixed = (x.unfold(1, linear.taps, 1).float() * linear.weight).sum(-1)
             return (mixed if linear.bias is None else mixed + linear.bias).to(x.dtype)
         y = self.kernels.project(x, linear, out=out, accumulate=accumulate)
         return y.view(len(y), -1, linear.outputs // conv.stride)
+
+    def input_of(self, conv: CausalConv, x: torch.Tensor) -> torch.Tensor:
+        """Its history, then its activation of `x`."""
+        history = self.history.get(conv)
+        if history is None and conv.before is None:
+            return x
+        return self.kernels.extend(x, history, self.batch, x.shape[1] // self.frames, conv.before)
+
+    def into(self, following: CausalConv, conv: CausalConv, inputs: torch.Tensor, **residual: Any) -> torch.Tensor:
+        """From the input of `conv` to that of the `following` one, with no copy. The keywords are `convolve`'s."""
+        (rows, steps, channels), context = conv.output_shape(inputs), following.linear.left_context
+        extended = inputs.new_empty(rows, context + steps, channels)
+        self.kernels.convolve(inputs, conv.linear, following.before, extended[:, context:], **residual)
+        if (history := self.history.get(following)) is not None:
+            self.kernels.swap_history(extended, history, self.batch, steps // self.frames)
+        return extended

@@ -55,10 +55,14 @@ class ResidualBlock:
     def convs(self) -> list[CausalConv]:
         return [self.entry, *(conv for unit in self.units for conv in unit)]
 
-    def run(self, convolve: ConvPass, x: torch.Tensor) -> torch.Tensor:
-        x = convolve(self.entry, x)
-        for first, second in self.units:
-            convolve(second, convolve(first, x), out=x, accumulate=True)
+    def run(self, convolve: ConvPass, x: torch.Tensor, following: CausalConv) -> torch.Tensor:
+        """From the input of its entry to that of the `following` convolution."""
+        readers = [*(first for first, _ in self.units), following]
+        residual = x.new_empty(self.entry.output_shape(x)) if self.units else None
+        x = convolve.into(readers[0], self.entry, x, residual=residual, keep=bool(self.units))
+        for (first, second), reader in zip(self.units, readers[1:], strict=True):
+            x = convolve.into(second, first, x)
+            x = convolve.into(reader, second, x, residual=residual, accumulate=True, keep=reader is not following)
         return x
 
 
@@ -68,8 +72,9 @@ class CodecWeights:
     pre_conv: CausalConv  # its stride is the transformer's steps for each frame
     transformer: Decoder
     projections: tuple[Linear, Linear] | None  # to the transformer's width, and back
-    blocks: Sequence[ConvNeXtBlock | ResidualBlock]
+    blocks: Sequence[ResidualBlock]
     to_audio: CausalConv
+    first_blocks: Sequence[ConvNeXtBlock] = ()
 
 
 class TransformerCodecDecoder:
@@ -80,17 +85,15 @@ class TransformerCodecDecoder:
     def __init__(self, weights: CodecWeights, slots: int, chunk_frames: int) -> None:
         self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
         self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
-        upsampling = [*(conv for block in weights.blocks for conv in block.convs()), weights.to_audio]
+        upsampling = [conv for block in weights.first_blocks for conv in block.convs()]
+        upsampling += [*(conv for block in weights.blocks for conv in block.convs()), weights.to_audio]
         steps, window = weights.pre_conv.stride, weights.transformer.layers[0].attention.window
         assert window is not None
         self.samples_per_frame = steps * math.prod(conv.stride for conv in upsampling)
         self.upsampling_context = math.ceil(left_context_of(upsampling) / steps)
         self._history = ConvHistory([weights.pre_conv, *upsampling], slots)
         self._cache = weights.transformer.new_cache(slots, window + steps * max(chunk_frames, WARM_UP_FRAMES) - 1)
-
-    def reset(self, slot: int) -> None:
-        self._history.clear(slot)
-        self._cache.clear(slot)
+        self.state = [self._history.storage, self._cache.storage.movedim(2, 0)]
 
     def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         weights, (rows, frames, _), steps = self.weights, codes.shape, self.weights.pre_conv.stride
@@ -111,15 +114,19 @@ class TransformerCodecDecoder:
 
         def upsample() -> None:
             x = hidden if back is None else kernels.project(hidden, back, norm=weights.transformer.norm)
-            for block in weights.blocks:
-                x = block.run(convolve, x)
-            convolve(weights.to_audio, x, out=audio)
+            for first_block in weights.first_blocks:
+                x = first_block.run(convolve, x)
+            entry, *readers = *(block.entry for block in weights.blocks), weights.to_audio
+            x = convolve.input_of(entry, x)
+            for block, following in zip(weights.blocks, readers, strict=True):
+                x = block.run(convolve, x, following)
+            kernels.project(x, weights.to_audio.linear, out=audio)
 
         stages = [
             Stage("embed", [Segment(embed, tensors_of([weights.pre_conv, into]))]),
             Stage("transformer", weights.transformer.segments(kernels, hidden, self._cache, inner_batch)),
         ]
         if audio is not None:
-            upsampling_weights = tensors_of([back, weights.blocks, weights.to_audio])
+            upsampling_weights = tensors_of([back, weights.first_blocks, weights.blocks, weights.to_audio])
             stages.append(Stage("upsample", [Segment(upsample, upsampling_weights)]))
         return Step("codec", stages)

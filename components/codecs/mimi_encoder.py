@@ -45,7 +45,7 @@ class MimiEncoder:
                 y = _causal(F.elu(y), linear, stride)
             x = y.add_(x) if len(block) > 1 else y
         batch = HostBatch(1, x.device)
-        batch.assign({0: (0, len(x))})
+        batch.assign([0], 0, len(x))
         cache = self._transformer.new_cache(1, len(x))
         for segment in self._transformer.segments(PlainKernels(), x[None], cache, batch):
             segment.run()

@@ -124,12 +124,13 @@ def read_decoder(config: Qwen3TTSCodecConfig, reader: WeightReader) -> CodecWeig
         pre_conv=read_conv(reader, "decoder.pre_conv.conv"),
         transformer=config.transformer.load(reader),
         projections=(reader.linear(f"{TRANSFORMER}.input_proj"), reader.linear(f"{TRANSFORMER}.output_proj")),
+        first_blocks=list(_read_first_blocks(config, reader)),
         blocks=list(_read_blocks(config, reader)),
         to_audio=read_conv(reader, f"decoder.decoder.{last + 1}.conv", read_snake(reader, f"decoder.decoder.{last}")),
     )
 
 
-def _read_blocks(config: Qwen3TTSCodecConfig, reader: WeightReader) -> Iterator[ConvNeXtBlock | ResidualBlock]:
+def _read_first_blocks(config: Qwen3TTSCodecConfig, reader: WeightReader) -> Iterator[ConvNeXtBlock]:
     for n, stride in enumerate(config.first_strides):
         block = f"decoder.upsample.{n}"
         yield ConvNeXtBlock(
@@ -139,6 +140,9 @@ def _read_blocks(config: Qwen3TTSCodecConfig, reader: WeightReader) -> Iterator[
             widen=reader.linear(f"{block}.1.pwconv1"),
             narrow=reader.linear(f"{block}.1.pwconv2", scale=f"{block}.1.gamma"),
         )
+
+
+def _read_blocks(config: Qwen3TTSCodecConfig, reader: WeightReader) -> Iterator[ResidualBlock]:
     yield ResidualBlock(read_conv(reader, "decoder.decoder.0.conv"))
     for n, stride in enumerate(config.strides, 1):
         block = f"decoder.decoder.{n}.block"

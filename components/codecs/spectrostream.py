@@ -134,9 +134,7 @@ class SpectroStreamDecoder:
         self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
         convs = [conv for unit in weights.units for conv in (unit.first, unit.second)]
         self._history = ConvHistory([*convs, weights.to_spectrum, weights.to_audio], slots)
-
-    def reset(self, slot: int) -> None:
-        self._history.clear(slot)
+        self.state = [self._history.storage]
 
     def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         weights, (rows, frames, _) = self.weights, codes.shape

@@ -1,5 +1,6 @@
 """A codec that decodes chunk by chunk, captured, on a stream of its own."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,32 +8,14 @@ import numpy as np
 import torch
 
 from ..graph.runner import Runner
-from ..graph.step import GraphPolicy
+from ..graph.step import GraphPolicy, Segment, Stage, Step
 from ..kernels.base import Kernels
-from ..runtime.rows import HostBatch, bucket_for, buckets
-from ..runtime.streams import CudaStream, Readback, upload
+from ..runtime.rows import HostBatch, bucket_for, buckets, doubling
+from ..runtime.streams import CudaStream, Readback, to_device, upload
 from .base import WARM_UP_FRAMES, CodecDecoder
+from .output import Chunks, Launch, Output
 
-
-class Output:
-    """What turns codes into output, a chunk at a time: a codec's decoder, or a detokenizer. By default, nothing."""
-
-    stream: CudaStream
-    chunk_frames: int = 1
-    bytes_per_frame: float = 0.0  # of weights
-
-    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
-        """Begin anew, or as if just after the codes of `context`."""
-
-    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
-        """Start on each slot's next codes, `[frames, codebooks]`."""
-
-    def collect(self) -> Mapping[int, np.ndarray | str]:
-        """Wait for the last launch, and return each slot's samples or text."""
-        return {}
-
-    def release(self) -> None:
-        """Free any graphs and weights."""
+KEPT_CONTEXTS = 8  # each has a slot of the decoder's, after those of the sequences
 
 
 @dataclass(frozen=True)
@@ -41,15 +24,36 @@ class _ChunkPass:
 
     batch: HostBatch
     codes: torch.Tensor
-    audio: Readback
     run: Runner
 
 
-class StreamingCodec(Output):
-    """Chunks of any length up to `chunk_frames` join to the sound of one pass. One launch is in flight at a time.
+class _Sound(Launch):
+    def __init__(self, readback: Readback, first: int, shape: tuple[int, ...], lengths: list[int]) -> None:
+        self._readback = readback  # each row's sum, and from `first` on the samples
+        self._first = first
+        self._shape = shape
+        self._lengths = lengths  # samples
 
-    With `takes_context`, a stream can begin where other codes left off.
+    @property
+    def is_ready(self) -> bool:
+        return self._readback.is_ready
+
+    def wait(self) -> list[np.ndarray | None]:
+        values, rows = self._readback.wait(), self._shape[0]
+        audio = values[self._first :][: np.prod(self._shape)].reshape(self._shape)
+        each = zip(audio, self._lengths, np.isfinite(values[:rows]).tolist(), strict=True)
+        return [samples[:length].copy() if is_finite else None for samples, length, is_finite in each]
+
+
+class StreamingCodec(Output):
+    """Chunks of any length up to `chunk_frames` join to the sound of one pass, clipped to full scale.
+
+    A pass takes up to `pass_rows` whole chunks, which bounds its scratch memory. With `takes_context`, a stream can
+    begin where other codes left off, and the decoder has `KEPT_CONTEXTS` more slots.
     """
+
+    reads_device = True
+    most_launches = 6
 
     def __init__(
         self,
@@ -57,78 +61,130 @@ class StreamingCodec(Output):
         kernels: Kernels,
         policy: GraphPolicy,
         stream: CudaStream,
-        slots: int,
         chunk_frames: int,
+        pass_rows: int,
         takes_context: bool = False,
     ) -> None:
         self.chunk_frames = chunk_frames
         self.stream = stream
         self.decoder = decoder
-        self._decoded = [0] * slots  # frames
-        self._batch_sizes = buckets(1, slots)
-        self._lengths = sorted({1, chunk_frames})  # a lone frame is the way to first audio; others are padded
-        self._launched: tuple[_ChunkPass, dict[int, int]] | None = None
+        self._kernels = kernels
+        self._policy = policy
+        slots = len(decoder.state[0]) - KEPT_CONTEXTS * takes_context
+        self._context_frames = np.zeros(slots, np.int64)
+        self._spare_slots = list(range(slots, len(decoder.state[0])))
+        self._kept: dict[bytes, int] = {}  # the slot that holds the state after each context, last used last
+        # By chunk length. A lone frame is the way to first audio, and others are padded.
+        self._sizes = {
+            1: doubling(1, min(slots, pass_rows * chunk_frames)),
+            chunk_frames: buckets(min(slots, pass_rows)),
+        }
+        self._passes: dict[tuple[int, int], _ChunkPass] = {}
+        self._context_passes: list[_ChunkPass] = []
+        self._readbacks: deque[Readback] = deque()
 
-        def capture(rows: int, frames: int, sounds: bool = True) -> _ChunkPass:
-            batch, samples = HostBatch(rows, stream.device), frames * decoder.samples_per_frame * sounds
-            codes = batch.slots.new_zeros(rows, frames, decoder.codebooks)
-            audio = codes.new_zeros(rows, samples, decoder.channels, dtype=torch.float32)
-            step = decoder.step(kernels, codes, batch, audio if sounds else None)
-            return _ChunkPass(batch, codes, Readback(audio), Runner(step, policy, stream))
-
-        with stream.active():
-            self._passes = {
-                (rows, frames): capture(rows, frames)
-                for rows in reversed(self._batch_sizes)
-                for frames in reversed(self._lengths)
-            }
-            self._warm_up = capture(1, WARM_UP_FRAMES, sounds=False) if takes_context else None
-            decoder.reset(0)  # CUDA loads a kernel at its first launch, which no request should wait for
-        self.bytes_per_frame = self._passes[1, chunk_frames].run.step.bytes_read / chunk_frames  # of a full chunk
-
-    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
-        self._decoded[slot] = 0
+    def capture(self, ring: torch.Tensor) -> None:
+        self._first_sample = -(-self.most_rows(1) // 16) * 16  # aligned
+        frame_values = self.decoder.samples_per_frame * self.decoder.channels
+        most_frames = self.most_rows(self.chunk_frames) * self.chunk_frames
         with self.stream.active():
-            self.decoder.reset(slot)
-            if context is None:
-                return
-            assert self._warm_up is not None
+            self._results = ring.new_zeros(self._first_sample + most_frames * frame_values, dtype=torch.float32)
+            self._readbacks.extend(Readback(self._results) for _ in range(self.most_launches))
+            shapes = [(rows, frames) for frames, sizes in self._sizes.items() for rows in sizes]
+            for rows, frames in sorted(shapes, key=np.prod, reverse=True):  # so the others fit in its scratch memory
+                self._passes[rows, frames] = self._capture(rows, frames, ring)
+            if self._spare_slots:
+                skim = self._capture(1, WARM_UP_FRAMES, sounds=False)
+                self._context_passes = [skim, self._capture(1, self.chunk_frames)]
+                self._copy_state([0], self._spare_slots[0])
+        self.reset({0: None})  # CUDA loads a kernel at its first launch, which no request should wait for
+        self.bytes_per_frame = self._passes[1, self.chunk_frames].run.step.bytes_read / self.chunk_frames
+
+    def _capture(self, rows: int, frames: int, ring: torch.Tensor | None = None, sounds: bool = True) -> _ChunkPass:
+        """With no `ring`, the host fills in the codes."""
+        decoder, batch = self.decoder, HostBatch(rows, self.stream.device)
+        codes = batch.slots.new_zeros(rows, frames, decoder.codebooks)
+        shape = (rows, frames * decoder.samples_per_frame, decoder.channels)
+        audio = self._results[self._first_sample :][: np.prod(shape)].view(shape) if sounds else None
+        stages = decoder.step(self._kernels, codes, batch, audio).stages
+        if ring is not None and audio is not None:
+            ages, sums = torch.arange(frames, device=codes.device), self._results[:rows]
+
+            def gather() -> None:
+                frames = ring[batch.slots[:, None], (batch.offsets[:, None] + ages) % ring.shape[1]]
+                torch.mul(
+                    frames, (ages < batch.count[:, None])[:, :, None], out=codes
+                )  # what lies beyond may be no code
+
+            def finish() -> None:
+                torch.sum(audio, (1, 2), out=sums)
+                audio.clamp_(-1, 1)
+
+            stages = [Stage("gather", [Segment(gather)]), *stages, Stage("finish", [Segment(finish)])]
+        return _ChunkPass(batch, codes, Runner(Step("codec", stages), self._policy, self.stream))
+
+    def most_rows(self, frames: int) -> int:
+        return self._sizes[1 if frames == 1 else self.chunk_frames][-1]
+
+    def reset(self, contexts: Mapping[int, np.ndarray | None]) -> None:
+        groups: dict[bytes | None, list[int]] = {}
+        for slot, context in contexts.items():
+            groups.setdefault(None if context is None else context.tobytes(), []).append(slot)
+            self._context_frames[slot] = 0 if context is None else len(context)
+        with self.stream.active():
+            for key, slots in groups.items():
+                if key is None:
+                    self._clear_state(slots)
+                else:
+                    self._copy_state(slots, self._slot_after(key, contexts[slots[0]]))
+
+    def _clear_state(self, slots: list[int]) -> None:
+        indices = to_device(slots, self.stream.device)
+        for state in self.decoder.state:
+            state.index_fill_(0, indices, 0)
+
+    def _copy_state(self, slots: list[int], source: int) -> None:
+        indices = to_device([source, *slots], self.stream.device)
+        for state in self.decoder.state:
+            state[indices[1:]] = state[indices[:1]]
+
+    def _slot_after(self, key: bytes, context: np.ndarray | None) -> int:
+        """One that holds the state after `context`, which is worked out once for all who share it."""
+        assert context is not None
+        slot = self._kept.pop(key, None)
+        if slot is None:
+            if len(self._kept) == len(self._spare_slots):
+                del self._kept[next(iter(self._kept))]
+            slot = min(set(self._spare_slots) - set(self._kept.values()))
+            self._clear_state([slot])
             # Upsampling is most of the work, and only the newest frames leave a trace in it.
-            parts = np.split(context, [max(len(context) - self.decoder.upsampling_context, 0)])
-            for codes, chunk_pass in zip(parts, (self._warm_up, self._passes[1, self.chunk_frames]), strict=True):
+            bounds = 0, max(len(context) - self.decoder.upsampling_context, 0), len(context)
+            for chunk_pass, first, end in zip(self._context_passes, bounds, bounds[1:], strict=False):
                 frames = chunk_pass.codes.shape[1]
-                for start in range(0, len(codes), frames):
-                    self._decode(chunk_pass, {slot: codes[start : start + frames]})
+                for start in range(first, end, frames):
+                    codes = np.ascontiguousarray(context[start:end][:frames], np.int64)
+                    upload(chunk_pass.codes[0, : len(codes)], codes)
+                    chunk_pass.batch.assign([slot], start, len(codes))
+                    chunk_pass.run()
+        self._kept[key] = slot
+        return slot
 
-    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
-        lengths = {slot: len(codes) for slot, codes in chunks.items()}
-        rows, frames = bucket_for(len(chunks), self._batch_sizes), bucket_for(max(lengths.values()), self._lengths)
-        chunk_pass = self._passes[rows, frames]
+    def launch(self, chunks: Chunks) -> Launch:
+        decoder, frames = self.decoder, 1 if chunks.counts.max() == 1 else self.chunk_frames
+        chunk_pass = self._passes[bucket_for(len(chunks.slots), self._sizes[frames]), frames]
+        shape = (len(chunks.slots), frames * decoder.samples_per_frame, decoder.channels)[: 2 + (decoder.channels > 1)]
+        self._readbacks.rotate()
         with self.stream.active():
-            self._decode(chunk_pass, chunks)
-            chunk_pass.audio.request()
-        self._launched = chunk_pass, lengths
-
-    def _decode(self, chunk_pass: _ChunkPass, chunks: Mapping[int, np.ndarray]) -> None:
-        padded, ranges = np.zeros(chunk_pass.codes.shape, dtype=np.int64), {}
-        for row, (slot, codes) in enumerate(chunks.items()):
-            padded[row, : len(codes)] = codes
-            ranges[slot] = self._decoded[slot], len(codes)
-            self._decoded[slot] += len(codes)
-        upload(chunk_pass.codes, padded)
-        chunk_pass.batch.assign(ranges)
-        chunk_pass.run()
-
-    def collect(self) -> dict[int, np.ndarray]:
-        if self._launched is None:
-            return {}
-        (chunk_pass, lengths), self._launched = self._launched, None
-        audio = chunk_pass.audio.wait()
-        audio = audio[:, :, 0] if self.decoder.channels == 1 else audio
-        samples = self.decoder.samples_per_frame
-        return {slot: audio[row, : frames * samples].copy() for row, (slot, frames) in enumerate(lengths.items())}
+            positions = self._context_frames[chunks.slots] + chunks.starts
+            chunk_pass.batch.assign(chunks.slots, positions, chunks.counts, offsets=chunks.starts)
+            chunk_pass.run()
+            self._readbacks[0].request(self._first_sample + int(np.prod(shape)))
+        return _Sound(
+            self._readbacks[0], self._first_sample, shape, (chunks.counts * decoder.samples_per_frame).tolist()
+        )
 
     def release(self) -> None:
-        for chunk_pass in filter(None, (*self._passes.values(), self._warm_up)):
+        for chunk_pass in (*self._passes.values(), *self._context_passes):
             chunk_pass.run.release()
-        self._passes, self._warm_up, self._launched = {}, None, None
+        self._passes, self._context_passes = {}, []
+        self._readbacks.clear()

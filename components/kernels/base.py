@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 import torch
 
 from ..cache.kv_cache import LayerCache
-from ..runtime.rows import Batch
+from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
@@ -110,6 +110,11 @@ class Kernels(Protocol):
         row state and the cache which the next operation reads were written before the last plain one without it.
         """
 
+    def add_projection(
+        self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
+    ) -> None:
+        """Add `linear(x)` to `hidden` and, with a `norm`, write that of the sum to `normed`, which is contiguous."""
+
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
         """`norm(x)`, or `add_to` with that added to it in place."""
 
@@ -132,6 +137,28 @@ class Kernels(Protocol):
 
         `history` is `[slots, context, channels]`, and moves on by the steps that the batch counts.
         """
+
+    def convolve(
+        self,
+        x: torch.Tensor,
+        linear: Linear,
+        then: ConvActivation,
+        activated: torch.Tensor,
+        *,
+        residual: torch.Tensor | None = None,
+        accumulate: bool = False,
+        keep: bool = False,
+    ) -> None:
+        """Write `then(linear(x))` straight into the next convolution's input, `[rows, steps * stride, channels]`.
+
+        With `accumulate` the `residual`, of that shape, is added before `then`. With `keep` it gets that sum.
+        """
+
+    def swap_history(self, extended: torch.Tensor, history: torch.Tensor, batch: Batch, steps_per_token: int) -> None:
+        """As `extend`, in place: `extended` has room for the history, and after that its new steps."""
+
+    def advance(self, rows: RowState) -> None:
+        """`rows.advance()`."""
 
     def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
         """Sample a code for each running row, and write the code's row of `draw.table`, if any, to `out`.

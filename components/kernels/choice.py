@@ -80,7 +80,7 @@ def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels
         raise _CardTooOldError(
             "the fused kernels need compute capability 8.0 or later, and this card has {}.{}.".format(*capability)
         )
-    kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32)
+    kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32, hopper=capability[0] == 9)
     ones = torch.ones(16, 16, device=device, dtype=dtype)
     if not (kernels.project(ones[None], Linear(ones)) == 16).all():
         raise RuntimeError("a test kernel gave a wrong result")

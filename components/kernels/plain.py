@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from ..cache.kv_cache import LayerCache
-from ..runtime.rows import Batch
+from ..runtime.rows import Batch, RowState
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
 from .base import Activation, Attention, ConvActivation, Linear, Norm, Snake
@@ -41,6 +41,13 @@ class PlainKernels:
             return y
         return out.add_(y) if accumulate else out.copy_(y)
 
+    def add_projection(
+        self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
+    ) -> None:
+        self.project(x, linear, out=hidden, accumulate=True)
+        if norm is not None:
+            normed.copy_(normalize(hidden, norm))
+
     def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
         return normalize(x, norm) if add_to is None else add_to.add_(normalize(x, norm))
 
@@ -67,17 +74,39 @@ class PlainKernels:
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
-        if isinstance(before, Snake):
-            wide = x.float()
-            x = (wide + before.amplitude * torch.sin(wide * before.frequency).square()).to(x.dtype)
-        elif before == "elu":
-            x = F.elu(x)
+        x = _activated(x, before)
         if history is None:
             return x
-        extended = torch.cat([history[batch.slots], x], 1)
-        newest = batch.count[:, None] * steps_per_token + torch.arange(history.shape[1], device=x.device)
-        history[batch.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, x.shape[2]))
+        extended = F.pad(x, (0, 0, history.shape[1], 0))
+        self.swap_history(extended, history, batch, steps_per_token)
         return extended
+
+    def convolve(
+        self,
+        x: torch.Tensor,
+        linear: Linear,
+        then: ConvActivation,
+        activated: torch.Tensor,
+        *,
+        residual: torch.Tensor | None = None,
+        accumulate: bool = False,
+        keep: bool = False,
+    ) -> None:
+        y = self.project(x, linear).view(activated.shape)
+        if residual is not None:
+            y = y.add_(residual) if accumulate else y
+            if keep:
+                residual.copy_(y)
+        activated.copy_(_activated(y, then))
+
+    def swap_history(self, extended: torch.Tensor, history: torch.Tensor, batch: Batch, steps_per_token: int) -> None:
+        _, context, channels = history.shape
+        extended[:, :context] = history[batch.slots]
+        newest = batch.count[:, None] * steps_per_token + torch.arange(context, device=history.device)
+        history[batch.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, channels))
+
+    def advance(self, rows: RowState) -> None:
+        rows.advance()
 
     def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
         codes = draw_code(guided(logits, draw, batch.slots), draw, batch.slots)
@@ -91,6 +120,13 @@ def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:
     if norm.shift is None:
         return F.rms_norm(x, x.shape[-1:], norm.gain, norm.eps)
     return F.layer_norm(x, x.shape[-1:], norm.gain, norm.shift, norm.eps)
+
+
+def _activated(x: torch.Tensor, activation: ConvActivation) -> torch.Tensor:
+    if isinstance(activation, Snake):
+        wide = x.float()
+        return (wide + activation.amplitude * torch.sin(wide * activation.frequency).square()).to(x.dtype)
+    return x if activation is None else F.elu(x)
 
 
 def _heads_of(

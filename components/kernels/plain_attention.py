@@ -19,18 +19,15 @@ def store_and_attend(
     offsets = torch.arange(steps, device=query.device)
     positions, real = batch.start[:, None] + offsets, offsets < batch.count[:, None]  # [rows, steps]
     pinned = None if cache.pinned is None else cache.pinned[batch.slots, None]
-    if cache.block_table is None:
-        place = (batch.slots[:, None], _ring_index(positions, pinned, cache.keys.shape[2]))
-    else:
-        place = (torch.zeros_like(positions), _paged_index(positions, real, cache, batch))
+    indices = _ring_index(positions, pinned, cache.capacity)
+    place = (batch.slots[:, None], indices) if cache.block_table is None else _paged(indices, real, cache, batch)
     for stored, new in ((cache.keys.transpose(1, 2), key), (cache.values.transpose(1, 2), value)):
         stored[place] = torch.where(real[:, :, None, None], new, stored[place])
 
     # The heads of a group go in as extra queries, so that no key is copied for them.
     grouped = query.transpose(1, 2).reshape(rows, attention.kv_heads, -1, head_dim)
-    split = cache.split_keys and steps == 1
-    is_contiguous = attention.window is None and attention.sink is None and cache.block_table is None
-    if split and is_contiguous and _has_flash_kernel(query):
+    split = cache.split_keys and steps == 1 and cache.block_table is None
+    if split and attention.window is None and attention.sink is None and _has_flash_kernel(query):
         mixed = _flash_decode(grouped, cache, batch, attention.scale)
     else:
         keys, values = _rows_of(cache, batch)
@@ -67,19 +64,25 @@ def _ring_index(positions: torch.Tensor, pinned: torch.Tensor | None, capacity: 
     return torch.where(positions < pinned, positions, pinned + (positions - pinned) % (capacity - pinned))
 
 
-def _paged_index(positions: torch.Tensor, own: torch.Tensor, cache: LayerCache, batch: Batch) -> torch.Tensor:
+def _paged(
+    indices: torch.Tensor, own: torch.Tensor, cache: LayerCache, batch: Batch
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The block of each, and its place in that. Those that are not a row's `own` go to the block of zeros."""
     assert cache.block_table is not None
-    blocks = cache.block_table[batch.slots[:, None], positions * own // BLOCK_POSITIONS]
-    return torch.where(own, blocks * BLOCK_POSITIONS + positions % BLOCK_POSITIONS, cache.keys.shape[2] - 1)
+    blocks = cache.block_table[batch.slots[:, None], indices // BLOCK_POSITIONS]
+    return torch.where(own, blocks.long(), len(cache.keys) - 1), indices % BLOCK_POSITIONS
 
 
 def _rows_of(cache: LayerCache, batch: Batch) -> tuple[torch.Tensor, ...]:
     """Each row's keys and values, `[rows, kv_heads, positions, head_dim]`."""
     if cache.block_table is None:
         return tuple(x if len(x) == 1 else x.index_select(0, batch.slots) for x in (cache.keys, cache.values))
-    positions = torch.arange(cache.window, device=batch.slots.device)
-    index = _paged_index(positions, positions < (batch.start + batch.count)[:, None], cache, batch)
-    return tuple(x[0][:, index].transpose(0, 1) for x in (cache.keys, cache.values))
+    _, kv_heads, _, head_dim = cache.keys.shape
+    indices, heads = (torch.arange(size, device=batch.slots.device) for size in (cache.capacity, kv_heads))
+    written = (batch.start + batch.count) * (batch.count > 0)
+    blocks, places = _paged(indices, indices < written[:, None], cache, batch)
+    flat = (blocks[:, None] * kv_heads + heads[:, None]) * BLOCK_POSITIONS + places
+    return tuple(F.embedding(flat, x.view(-1, head_dim)) for x in (cache.keys, cache.values))
 
 
 def _visible(

@@ -1,6 +1,6 @@
 """The decoder core: one transformer block, configured per family and filled from its checkpoint."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from ..kernels.base import Activation, Attention, Kernels, Linear, Norm, tensors
 from ..runtime.rows import Batch
 
 Attend = Callable[[torch.Tensor, Attention, int], torch.Tensor]  # from QKV, for a layer's first attention or its second
+FOLDED_TOKENS = 8  # up to here a norm is quickest inside the projection that reads it
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,22 @@ class Layer:
             add(attend(cross_qkv, cross.attention, 1), cross.out, cross.after)
         add(kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation), self.down, self.after_mlp)
 
+    def run_wide(
+        self,
+        kernels: Kernels,
+        hidden: torch.Tensor,
+        attend: Attend,
+        normed: torch.Tensor,
+        is_first: bool,
+        following: Norm | None,
+    ) -> None:
+        """The same for many tokens: each norm goes with the sum before it, and `normed` takes it to the next layer."""
+        x = kernels.normalize(hidden, self.attention_norm) if is_first else normed
+        mixed = attend(kernels.project(x, self.qkv), self.attention, 0)
+        kernels.add_projection(mixed, self.attention_out, hidden, self.mlp_norm, normed)
+        inner = kernels.project(normed, self.up, activation=self.activation)
+        kernels.add_projection(inner, self.down, hidden, following, normed)
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -90,12 +107,8 @@ class Decoder:
         def attend(n: int, qkv: torch.Tensor, attention: Attention, which: int) -> torch.Tensor:
             return kernels.attend(qkv, attention, cache.layers[which * len(self.layers) + n], batch)
 
-        segments = []
-        for n, layer in enumerate(self.layers):
-            crossing = None if cross_qkv is None else cross_qkv[n]
-            run = partial(layer.run, kernels, hidden, partial(attend, n), crossing, settled=n > 0)
-            segments.append(Segment(run, tensors_of(layer), layer.streamed))
-        return segments
+        runs = zip(self.layers, self._runs(kernels, hidden, attend, cross_qkv), strict=True)
+        return [Segment(run, tensors_of(layer), layer.streamed) for layer, run in runs]
 
     def run_bidirectional(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
         """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""
@@ -103,8 +116,22 @@ class Decoder:
         def attend(n: int, qkv: torch.Tensor, attention: Attention, which: int) -> torch.Tensor:
             return kernels.attend_bidirectional(qkv, attention, known[n])
 
+        for run in self._runs(kernels, hidden, attend):
+            run()
+
+    def _runs(
+        self, kernels: Kernels, hidden: torch.Tensor, attend: Callable, cross_qkv: torch.Tensor | None = None
+    ) -> Iterator[Callable[[], None]]:
+        first = self.layers[0]
+        is_plain = first.cross is None and first.after_attention is None and first.after_mlp is None
+        normed = hidden.new_empty(hidden.shape) if is_plain and len(hidden) * hidden.shape[1] > FOLDED_TOKENS else None
         for n, layer in enumerate(self.layers):
-            layer.run(kernels, hidden, partial(attend, n))
+            if normed is None:
+                crossing = None if cross_qkv is None else cross_qkv[n]
+                yield partial(layer.run, kernels, hidden, partial(attend, n), crossing, settled=n > 0)
+            else:
+                following = self.layers[n + 1].attention_norm if n + 1 < len(self.layers) else None
+                yield partial(layer.run_wide, kernels, hidden, partial(attend, n), normed, n == 0, following)
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
         """Zeros of `[*leading, width]`."""

@@ -5,7 +5,8 @@ size moves no state.
 """
 
 import enum
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -14,9 +15,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from ..validation import between
-from .streams import scatter, upload
+from .streams import scatter, to_device, upload
 
-MAX_ROWS = 256
+MAX_ROWS = 1024
 
 Rows = Annotated[int, between(1, MAX_ROWS)]
 
@@ -31,14 +32,22 @@ class Halt(enum.IntFlag):
 
 
 class RowState:
-    """What the generation loop and the sampler know of each slot. Fields are int64 `[slots]`."""
+    """What the generation loop and the sampler know of each slot. Fields are int64 `[slots]`.
 
-    def __init__(self, slots: int, outputs: int, device: torch.device) -> None:
+    With `ring_frames`, each step's first `codebooks` outputs also go into a ring of frames, for the codec.
+    """
+
+    def __init__(
+        self, slots: int, outputs: int, device: torch.device, codebooks: int = 0, ring_frames: int = 0
+    ) -> None:
         self.slots = slots
-        self._table = torch.zeros(6 + outputs, slots, dtype=torch.int64, device=device)
+        self._table = torch.zeros(6 + outputs + codebooks, slots, dtype=torch.int64, device=device)
         self.position, self.min_frames, self.max_frames, self.noise_key, self.halt, self.frames = self._table[:6]
-        self.codes = self._table[6:]  # [outputs, slots]: the newest step's draws, and what else it reports
-        self.report = self._table[4:]  # one tensor, so that the host reads a step's outcome with one copy
+        self.codes = self._table[6 : 6 + outputs]  # [outputs, slots]: the newest step's draws, and what else it reports
+        self.report = self._table[4 : 6 + outputs]  # one tensor, so that the host reads a step's outcome with one copy
+        self.first_frames = self._table[6 + outputs :]  # [codebooks, slots]: to which the first step's codes belong
+        self.ring = self._table.new_zeros(slots, ring_frames, codebooks) if ring_frames else None
+        self._paused = self._table.new_zeros(slots)
         self.halt.fill_(Halt.LIMIT)
 
     def start(
@@ -50,25 +59,25 @@ class RowState:
         max_frames: ArrayLike,
         noise_key: ArrayLike,
         codes: ArrayLike = 0,
+        first_frames: ArrayLike = 0,
     ) -> None:
         """Each value is one for all of `slots`, or one for each."""
         values = np.zeros((len(slots), len(self._table)), np.int64)
         values[:, 0], values[:, 1], values[:, 2], values[:, 3] = position, min_frames, max_frames, noise_key
-        values[:, 6:] = codes
+        values[:, 6 : 6 + len(self.codes)], values[:, 6 + len(self.codes) :] = codes, first_frames
         scatter(self._table, slots, values)
 
     def limit(self, slot: int, max_frames: int) -> None:
         """It must be above the frames that the slot has."""
         self.max_frames[slot].fill_(max_frames)  # queued like a kernel, where assigning a number would wait
 
-    def stop(self, slot: int) -> None:
-        self.halt[slot].fill_(int(Halt.LIMIT))
+    def stop(self, slots: Sequence[int]) -> None:
+        self.halt.index_fill_(0, to_device(slots, self.halt.device), int(Halt.LIMIT))
 
-    def pause(self, slot: int, paused: bool) -> None:
-        if paused:
-            self.halt[slot].bitwise_or_(int(Halt.PAUSED))
-        else:
-            self.halt[slot].bitwise_and_(~int(Halt.PAUSED))
+    def pause(self, paused: np.ndarray) -> None:
+        """Bool `[slots]`. The others go on."""
+        upload(self._paused, paused * np.int64(Halt.PAUSED))
+        self.halt.bitwise_and_(~int(Halt.PAUSED)).bitwise_or_(self._paused)
 
     def locate(self, batch: "Batch") -> None:
         """Inside a step: give each running row of the batch one token, at its position."""
@@ -78,6 +87,12 @@ class RowState:
     def advance(self) -> None:
         """Inside a step: count the frame just drawn, in the slots that still run."""
         running = self.halt == 0
+        if self.ring is not None:
+            frames = (self.frames + self.first_frames).T[:, None]
+            places, wanted = frames % self.ring.shape[1], running[:, None, None] & (frames >= 0)
+            self.ring.scatter_(
+                1, places, torch.where(wanted, self.codes[: self.ring.shape[2]].T[:, None], self.ring.gather(1, places))
+            )
         self.frames += running
         self.position += running
         self.halt |= self.frames >= self.max_frames  # true is Halt.LIMIT
@@ -122,29 +137,32 @@ class HostBatch(Batch):
 
     def __init__(self, rows: int, device: torch.device) -> None:
         self._table = torch.zeros(4, rows, dtype=torch.int64, device=device)
-        slots, start, count, self.offsets = self._table  # the last is for a `Packing`
+        slots, start, count, self.offsets = self._table  # the last is where each row's inputs begin
         super().__init__(slots, start, count)
-        self.assign({})
+        self.assign([])
 
-    def assign(self, ranges: Mapping[int, tuple[int, int]]) -> None:
-        """Give the first rows these `slot: (start, count)`, and pad the batch with other slots."""
-        rows = len(self.slots)
-        table = [(slot, start, count, 0) for slot, (start, count) in ranges.items()]
-        table += [(slot, 0, 0, 0) for slot in range(rows) if slot not in ranges]
-        values = np.array(table[:rows], dtype=np.int64).T.copy()
-        values[3] = values[2].cumsum() - values[2]
+    def assign(self, slots: ArrayLike, starts: ArrayLike = 0, counts: ArrayLike = 0, offsets: ArrayLike = 0) -> None:
+        """Give the first rows these values, and pad the batch with other slots."""
+        values, used = np.zeros(self._table.shape, np.int64), np.size(slots)
+        values[0, :used], values[1, :used], values[2, :used], values[3, :used] = slots, starts, counts, offsets
+        if used < values.shape[1]:
+            rows = values.shape[1]
+            values[0, used:] = np.flatnonzero(np.bincount(values[0, :used], minlength=rows) == 0)[: rows - used]
         upload(self._table, values)
 
 
-def buckets(smallest: int, largest: int) -> list[int]:
-    """The sizes to capture for: doubling from `smallest`, and ending with `largest`."""
-    sizes = []
-    while smallest < largest:
-        sizes.append(smallest)
-        smallest *= 2
-    return [*sizes, largest]
+def buckets(largest: int, smallest: int = 1) -> list[int]:
+    """The sizes to capture for. Above `smallest`, no size pads what it takes by more than a quarter of itself."""
+    sizes = [1, 2, 3, 4, 6, 8, 12]
+    sizes += [quarters << shift for shift in range(2, largest.bit_length()) for quarters in (4, 5, 6)]
+    return [*(size for size in sizes if smallest <= size < largest), largest]
+
+
+def doubling(smallest: int, largest: int) -> list[int]:
+    """Fewer sizes, for where padding costs little."""
+    return [*(smallest << shift for shift in range(largest.bit_length()) if smallest << shift < largest), largest]
 
 
 def bucket_for(needed: int, sizes: Sequence[int]) -> int:
-    """The smallest size that holds `needed`, or else the largest."""
-    return min((size for size in sizes if size >= needed), default=max(sizes))
+    """Of ascending sizes, the smallest that holds `needed`, or else the largest."""
+    return sizes[min(bisect_left(sizes, needed), len(sizes) - 1)]

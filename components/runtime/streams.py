@@ -90,7 +90,7 @@ def upload(target: torch.Tensor, values: np.ndarray) -> None:
 
 def to_device(values: ArrayLike, device: torch.device, dtype: torch.dtype = torch.int64) -> torch.Tensor:
     """As `upload`, into a new tensor."""
-    return torch.tensor(np.asarray(values), dtype=dtype, device="cpu").to(device, non_blocking=True)
+    return torch.from_numpy(np.array(values)).to(dtype).to(device, non_blocking=True)
 
 
 def scatter(table: torch.Tensor, slots: Iterable[int], values: ArrayLike) -> None:
@@ -106,10 +106,15 @@ class Readback:
         self._host = torch.empty(source.shape, dtype=source.dtype, pin_memory=source.is_cuda)
         self._copied = torch.cuda.Event() if source.is_cuda else None
 
-    def request(self) -> None:
-        self._host.copy_(self._source, non_blocking=True)
+    def request(self, length: int | None = None) -> None:
+        """Of all of it, or of its first `length` items."""
+        self._host[:length].copy_(self._source[:length], non_blocking=True)
         if self._copied is not None:
             self._copied.record()
+
+    @property
+    def is_ready(self) -> bool:
+        return self._copied is None or self._copied.query()
 
     def wait(self) -> np.ndarray:
         """The values, valid until the next `request`."""

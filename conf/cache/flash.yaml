@@ -1,3 +1,4 @@
 # Split-key flash decoding, for long contexts.
 _target_: stepgraph.FlashCache
 capacity: 2048 # positions a row, for the prompt and the frames together
+pool_gb: null # that several rows share; null: by their number

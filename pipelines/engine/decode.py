@@ -97,4 +97,4 @@ class DecodeStep:
         rows = self._state.rows
         if (finished := self._network.is_finished(rows.codes)) is not None:
             rows.halt.masked_fill_(finished & (rows.halt == 0) & (rows.frames >= rows.min_frames), int(Halt.END))
-        rows.advance()
+        self._ops.advance(rows)

@@ -2,7 +2,8 @@
 
 It has a thread of its own, so it works while a caller plays a chunk, and nothing that befalls a caller lands in the
 middle of a turn. Each turn moves every running sequence on by a step. The host stays ahead of the device, so the next
-step is already queued when a step's codes are read and sent to the codec.
+step is already queued when a step's codes are read and its frames are sent to the codec. Python runs for a sequence
+when it starts, ends, has news or gives a chunk; a frame is array operations.
 """
 
 import threading
@@ -14,20 +15,23 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
-from ...components.codecs.streaming import Output
-from ...components.errors import GenerationError, StepgraphError
+from ...components.cache.kv_cache import PagedKVCache
+from ...components.codecs.output import Output
+from ...components.errors import GenerationError
 from ...components.graph.runner import StageTimer
 from ...components.runtime.rows import Halt
 from ...components.runtime.streams import CudaStream, Readback
 from ..model import Setup
-from ..request import Chunk
-from .request_state import RequestState, WakeUp
+from .blocks import BlockManager
+from .delivery import Delivery, not_finite
+from .progress import Progress
+from .request_state import News, RequestState
 from .runner import ModelRunner
-from .scheduler import Limits, Scheduler, Slot
-from .sequence import UNBOUNDED
+from .scheduler import Limits, Scheduler
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
+STOPS = int(Halt.LIMIT | Halt.END | Halt.FAULT)
 CLOSED = "The pipeline was closed before this request finished."
 
 
@@ -40,21 +44,27 @@ class Engine:
         self.runner = runner
         self.output = output
         self.stream = runner.stream
-        limits = Limits(runner.slots, max(RUN_AHEAD_FRAMES, 2 * output.chunk_frames))
-        self.scheduler = Scheduler(limits, setup.pool_blocks)
+        self.news = News()
+        self.wake_up = self.news.wake_up
+        self.progress = progress = Progress(runner.slots, setup.model.codebooks, runner.ring_frames)
+        limits, cache = Limits(runner.slots, max(RUN_AHEAD_FRAMES, 2 * output.chunk_frames)), runner.cache
+        keeps_prompts = setup.cache.limit is not None or cache.pinned is not None
+        blocks = BlockManager(cache, keeps_prompts) if isinstance(cache, PagedKVCache) else None
+        self.scheduler = Scheduler(limits, progress, blocks, setup.model.max_branches)
+        self._slots = self.scheduler.slots
+        self._sample_rate = setup.codec.sample_rate if setup.opened_codec else 0
+        self._silent_frames = setup.codec.lookahead if setup.opened_codec else 0
+        self.delivery = Delivery(output, self._slots, progress, self._sample_rate, self._silent_frames)
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
         self.frames_ahead = 2 if runner.are_graphs else 1
-        self.wake_up = WakeUp()
-        self._slots = self.scheduler.slots
-        self._codebooks = setup.model.codebooks
-        self._sample_rate = setup.codec.sample_rate if setup.opened_codec else 0
-        self._frames_to_sound = 1 + (setup.codec.lookahead if setup.opened_codec else 0)
         self._explain = explain
-        self._in_flight: deque[tuple[Readback, dict[int, Slot]]] = deque()
+        self._starting: Iterator[int] | None = None  # a prefill that goes on in the next turn
+        self._next_tokens = 0  # of its next pass
+        self._in_flight: deque[tuple[Readback, np.ndarray]] = deque()  # each with its slots, as a mask
         self._readbacks = deque(Readback(runner.rows.report) for _ in range(2))
         self._turn = threading.Lock()
         self._turn_began: float | None = None  # None between turns
-        self._failures = 0
+        self._failures = self._failed_at = 0  # in a row, and the chunks delivered before them
         self._lost_device = self._stopping = False
         self._thread = threading.Thread(target=self._run, name="stepgraph loop", daemon=True)
 
@@ -76,7 +86,7 @@ class Engine:
         began = self._turn_began
         if not self._thread.is_alive():
             return "its thread has died"
-        if self._lost_device or self._failures >= MOST_FAILURES:
+        if self._lost_device or (self._failures >= MOST_FAILURES and self._failed_at == self.delivery.delivered):
             return "the device keeps failing"
         if began is not None and time.perf_counter() - began > stall_seconds:
             return f"one frame has taken over {stall_seconds:g} s"
@@ -132,187 +142,177 @@ class Engine:
 
     def _noted(self, error: Exception) -> Exception:
         """Count a failure, and return the error that its requests get."""
-        self._failures += 1
+        self._failures = 1 + self._failures * (self._failed_at == self.delivery.delivered)
+        self._failed_at = self.delivery.delivered
         traceback.clear_frames(error.__traceback__)  # whoever keeps the error must not keep the weights
         return self._explain(error)
 
     def _advance(self) -> bool:
         """One turn. Returns whether another may have work without news from a caller."""
-        self._retire_finished()
-        busy = self._admit_and_update()
+        busy = self._take_news()
+        busy |= (prefilled := self._admit())
         self._queue_frames()
         if self._in_flight:
             busy = True
             self._read_frame()
-        due = {number: np.stack(frames) for number, slot in self._slots.items() if (frames := self._due_frames(slot))}
-        if due:
+        if len(due := self.delivery.due()):
+            busy = True
             with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
-                self.output.launch(due)
+                self.delivery.launch(due)
         if self._depth() > 1:
-            if self.scheduler.has_arrivals:  # so that they wait behind one frame, not two
-                self._admit_and_update()
+            if self.scheduler.has_arrivals and not prefilled:  # they wait behind one frame, not two
+                self._admit()
             self._queue_frames()
-        for number, output in self.output.collect().items():
-            self._deliver(self._slots[number], due[number], output)
-        busy |= self._render_halted()
-        return self._retire_finished() or busy or bool(self._in_flight or due)
+        self.delivery.collect(everything=not self._in_flight)
+        busy |= self.delivery.render()
+        busy |= self._retire(np.flatnonzero(self.progress.halted & (self.progress.decoded >= self.progress.frames)))
+        return busy or bool(self._in_flight) or self.scheduler.has_arrivals
 
-    def _admit_and_update(self) -> bool:
-        """Returns whether a sequence was given a slot."""
-        admitted = {number: self._slots[number] for number in self.scheduler.admit()}
-        if admitted:
-            self._start(admitted)
-        for number, slot in self._slots.items():
-            if slot.prompt is not slot.sequence.prompt:
-                slot.prompt = slot.sequence.prompt
-                self.runner.state.feed(number, slot.prompt)
-            if slot.max_steps != slot.sequence.max_steps:
-                slot.max_steps = slot.sequence.max_steps
-                self.runner.rows.limit(number, slot.max_steps)
-        return bool(admitted)
+    def _take_news(self) -> bool:
+        """Returns whether a row came free."""
+        progress, cancelled = self.progress, []
+        for request in self.news.take():
+            if request.cancelled:
+                self.scheduler.drop(request)
+                cancelled += [number for number in request.slots if progress.running[number] or progress.halted[number]]
+            elif request.slots:  # only the oldest can have been read from
+                number = next(iter(request.slots))
+                progress.read[number] = self._slots[number].sequence.frames_read
+        return self._retire(cancelled)
 
-    def _start(self, admitted: dict[int, Slot]) -> None:
-        """If they fail together, each is tried alone. If the device is at fault, the rest of the turn fails too."""
-        sequences = {number: slot.sequence for number, slot in admitted.items()}
+    def _admit(self) -> bool:
+        """Prefill for up to the scheduler's budget of tokens. Returns whether there was any to do."""
+        self._update([number for number in self.scheduler.poll() if self.progress.running[number]])
+        if self._starting is None:
+            if not (admitted := self.scheduler.admit()):
+                return False
+            self._starting = self._start(admitted)
+        tokens, self._next_tokens = self._next_tokens, 0
+        with self._timing("prefill", self.stream):
+            for following in self._starting:
+                if tokens and tokens + following > self.scheduler.limits.prefill_tokens:
+                    self._next_tokens = following
+                    return True
+                tokens += following
+        self._starting = None
+        return True
+
+    def _start(self, numbers: list[int]) -> Iterator[int]:
+        """Yields the tokens of each pass before it. If they fail together, each is tried alone.
+
+        If the device is at fault, the rest of the turn fails too.
+        """
+        slots = {number: self._slots[number] for number in numbers}
         try:
-            for sequence in sequences.values():
-                sequence.hooks.on_start(sequence, self)
+            for slot in slots.values():
+                slot.sequence.hooks.on_start(slot.sequence, self)
             self.runner.capture_steps()  # a model that moves its weights has released them
-            with self._timing("prefill", self.stream):
-                self.runner.start(sequences, {number: slot.blocks for number, slot in admitted.items()})
-            for number, sequence in sequences.items():
-                self.output.reset(number, sequence.prompt.codec_context)
+            yield from self.runner.start(slots, self.scheduler.blocks)
+            self.output.reset({number: slot.prompt.codec_context for number, slot in slots.items()})
         except Exception as error:
-            for number, slot in admitted.items():
-                if len(admitted) > 1:
-                    self._start({number: slot})
-                else:
-                    slot.sequence.error = self._noted(error)
-                    self._retire(number)
+            if len(slots) == 1:
+                slots[numbers[0]].sequence.error = self._noted(error)
+                self._retire(numbers)
+            for number in numbers if len(slots) > 1 else ():
+                yield from self._start([number])
+            return
+        self.progress.running[numbers] = True
+        self.progress.renders[numbers] = [slot.sequence.rendering is not None for slot in slots.values()]
+        self._update(numbers)
+        self._retire([number for number, slot in slots.items() if slot.request.cancelled])
+
+    def _update(self, numbers: list[int]) -> None:
+        """Take in what their sources or their hooks have changed."""
+        fed = {}
+        for number in numbers:
+            slot, sequence = self._slots[number], self._slots[number].sequence
+            self.progress.update(number, sequence)
+            if slot.prompt is not sequence.prompt:
+                slot.prompt = fed[number] = sequence.prompt
+            if slot.max_steps != sequence.max_steps:
+                slot.max_steps = sequence.max_steps
+                self.runner.rows.limit(number, slot.max_steps)
+            if sequence.error is not None:
+                self.delivery.fail(number, sequence.error, after_launched=True)
+            elif sequence.halt_reason:
+                self.progress.halt(number)
+        if fed:
+            self.runner.state.feed(fed)
 
     def _depth(self) -> int:
         """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
         if len(self._slots) == 1:
             (slot,) = self._slots.values()
             queued_frames = slot.sequence.queued - slot.sequence.pattern.delay
-            if slot.request.sounded_frames < self._frames_to_sound == queued_frames:
+            if slot.request.sounded_frames < self._silent_frames + 1 == queued_frames:
                 return 1
         return self.frames_ahead
 
     def _queue_frames(self) -> None:
+        progress = self.progress
         while len(self._in_flight) < self._depth():
-            batch = {}
-            for number, slot in self._slots.items():
-                sequence, paused = slot.sequence, not self.scheduler.may_run(slot)
-                if paused != slot.paused:
-                    slot.paused = paused
-                    self.runner.rows.pause(number, paused)
-                if not (paused or sequence.halt_reason) and sequence.queued < sequence.max_steps:
-                    batch[number] = slot
-            if not batch:
+            batch = self.scheduler.runnable()
+            if not len(numbers := np.flatnonzero(batch)):
                 return
-            for number, slot in batch.items():
-                if (update := slot.sequence.hooks.before_step(slot.sequence)) is not None:
+            paused = (progress.running | progress.halted) & ~batch
+            if (paused != progress.paused).any():
+                progress.paused[:] = paused
+                self.runner.rows.pause(paused)
+            if self.scheduler.blocks is not None:
+                self.scheduler.blocks.upload()
+            for number in np.flatnonzero(batch & progress.steers).tolist():
+                sequence = self._slots[number].sequence
+                if (update := sequence.hooks.before_step(sequence)) is not None:
                     self.runner.update(number, update)
-            self.runner.decode({number: slot.sequence for number, slot in batch.items()})
+            self.runner.decode(numbers)
             self._readbacks.rotate()
             self._readbacks[0].request()
             self._in_flight.append((self._readbacks[0], batch))
-            for slot in batch.values():
-                slot.sequence.queued += 1
+            progress.queued += batch
 
     def _read_frame(self) -> None:
-        readback, batch = self._in_flight.popleft()
+        progress, (readback, batch) = self.progress, self._in_flight.popleft()
         report = readback.wait()
-        now, moved = time.perf_counter(), set()
-        for number, slot in batch.items():
-            sequence = slot.sequence
-            if sequence.done or sequence.halt_reason:  # the step was queued past its stop
-                continue
-            halt, steps = report[:2, number].tolist()
-            if steps > sequence.steps:
-                sequence.steps = steps
-                outputs = report[2:, number].copy()
-                sequence.hooks.after_step(sequence, outputs)
-                if not sequence.is_first_stage and (frames := sequence.pattern.frames(outputs[: self._codebooks])):
-                    sequence.frames += len(frames)
-                    sequence.undecoded += frames
-                    moved.add(slot.request)
+        batch &= progress.running  # the others' step was queued past their stop
+        numbers = np.flatnonzero(batch & (report[1] > progress.steps))
+        outputs = report[2:, numbers].T
+        progress.record(numbers, outputs, time.perf_counter())
+        for row in np.flatnonzero(progress.watching(numbers, outputs)).tolist():
+            sequence = self._slots[int(numbers[row])].sequence
+            sequence.hooks.after_step(sequence, outputs[row])
+            self._update([int(numbers[row])])
+        for number in numbers[progress.looping(numbers, outputs[:, 0])].tolist():
+            self._slots[number].sequence.halt_reason = "loop"
+            progress.halt(number)
+        for number in np.flatnonzero(batch & (report[0] & STOPS > 0)).tolist():
+            sequence, halt = self._slots[number].sequence, int(report[0, number])
             if halt & Halt.FAULT:
-                sequence.error = _not_finite("model", sequence.frames)
-            elif halt & (Halt.END | Halt.LIMIT):
+                self.delivery.fail(number, not_finite("model", sequence.frames), after_launched=True)
+            else:
                 sequence.halt_reason = "end" if halt & Halt.END else sequence.limit.reason
-        for request in moved:
-            request.frame_times.append(now)
+                progress.halt(number)
 
-    def _due_frames(self, slot: Slot) -> list[np.ndarray]:
-        """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
-        sequence = slot.sequence
-        if sequence.rendering is not None:
-            return []
-        decoded = sequence.frames - len(sequence.undecoded)
-        at_rest = sequence.halt_reason or (sequence.lacks_text and sequence.steps == sequence.queued)
-        length = 1 if at_rest else min(max(decoded, 1), self.output.chunk_frames, sequence.run_ahead or UNBOUNDED)
-        is_due = sequence.error is None and len(sequence.undecoded) >= length
-        return sequence.undecoded[: self.output.chunk_frames] if is_due else []
-
-    def _render_halted(self) -> bool:
-        """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
-        halted = [(slot, slot.sequence.rendering) for slot in self._slots.values() if slot.sequence.halt_reason]
-        renderings = [(slot, rendering) for slot, rendering in halted if rendering is not None]
-        for slot, rendering in renderings:
-            if not slot.sequence.undecoded:
-                continue
-            try:
-                if made := next(rendering):
-                    self._deliver(slot, *made)
-            except StepgraphError as error:
-                traceback.clear_frames(error.__traceback__)
-                slot.sequence.error = error
-        return bool(renderings)
-
-    def _deliver(self, slot: Slot, codes: np.ndarray, output: np.ndarray | str) -> None:
-        sequence = slot.sequence
-        if isinstance(output, str):
-            sequence.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
-        elif np.isfinite(output).all():
-            sequence.chunks.append(Chunk(output.clip(-1, 1), codes, self._sample_rate))
-        else:
-            sequence.error = _not_finite("codec", sequence.frames - len(sequence.undecoded))
-        del sequence.undecoded[: len(codes)]
-        self._failures = 0
-        slot.request.note_sound(len(codes))
-
-    def _retire_finished(self) -> bool:
-        """Returns whether a row came free."""
-        before = len(self._slots)
-        for number, slot in list(self._slots.items()):
-            is_heard = slot.sequence.halt_reason and not slot.sequence.undecoded
-            if is_heard or slot.sequence.error or slot.request.cancelled:
-                self._retire(number)
-        return len(self._slots) < before
-
-    def _retire(self, number: int) -> None:
-        self.runner.rows.stop(number)
-        self.scheduler.release(number).request.wake_reader()
+    def _retire(self, numbers: abc.Sequence[int] | np.ndarray) -> bool:
+        """Returns whether there were any."""
+        if not len(numbers):
+            return False
+        self.runner.rows.stop(list(numbers))
+        for _, batch in self._in_flight:
+            batch[numbers] = False
+        for number in numbers:
+            self.scheduler.release(int(number)).request.wake_reader()
+        return True
 
     def _abandon_all(self, error: Exception) -> None:
         """Fail every request and go back to idle, from any state."""
+        self._starting = None
         self.scheduler.fail_all(error)
         self._in_flight.clear()
+        self.delivery.in_flight.clear()
         try:
-            self.output.collect()
             with self.stream.active():
-                for number in range(self.runner.rows.slots):
-                    self.runner.rows.stop(number)
+                self.runner.rows.stop(range(self.runner.slots))
             self.stream.synchronize()
             self.output.stream.synchronize()
         except RuntimeError:  # a fault on the device fails every later call, and has been reported
             self._lost_device = True
-
-
-def _not_finite(part: str, frame: int) -> GenerationError:
-    return GenerationError(
-        f"The {part} produced NaN or infinity at frame {frame}. "
-        "Check that its checkpoint is intact; if it is, try dtype=float32."
-    )

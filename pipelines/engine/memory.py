@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from ...components.cache.kv_cache import CacheShape, blocks_for
+from ...components.cache.kv_cache import BLOCK_POSITIONS, CacheShape, blocks_for
 from ...components.errors import GenerationError, InputError
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import free_unused_memory
@@ -15,31 +15,46 @@ from ..model import AudioModel, Setup
 
 log = logging.getLogger(__name__)
 
-MOST_FITTED_ROWS = {"cuda": 16, "cpu": 4}
-MOST_SERVED_ROWS = {"cuda": 64, "cpu": 4}
+MOST_ROWS = {"cuda": 256, "cpu": 4}  # past these, a row more adds as much time as sound
 ENDLESS_ROWS = 4  # such a stream never gives up its row
-CACHE_SHARE = 0.25  # of a card's memory, for the rows that a long text is given
+CARD_SHARE = 0.25  # of its memory, for the rows that a long text is given
 STREAMED_SHARE = 0.8  # of the layers' bytes; depth stacks and the buffers stay
 DEFAULT_GPU_GB = 8
-CONTEXT_BYTES = 850e6  # what a process holds on a GPU outside torch's allocator: CUDA's context, kernels and graphs
+CONTEXT_BYTES = 900e6  # what a process holds on a GPU outside torch's allocator: CUDA's context, kernels and graphs
 WORKING_BYTES = 400e6  # on a GPU: tables made at load, workspaces, and the allocator's rounding
-USUAL_POSITIONS = 768  # that a pool has for each row: the budget of a long sentence or two
+SERVED_POSITIONS = (
+    160  # that a server's pool has for each row: its rows are seldom all in use, and half done on average
+)
+PROMPT_ALLOWANCE = 1.6  # a piece's positions over its frames, with its prompt and a slow voice
 RETRY_SHARE = 0.08  # of the budget, left free after each load that does not fit
 
 
-def rows_for(pieces: int, setup: Setup) -> int:
-    """One for each piece of a text, as far as the device suits."""
-    rows = min(pieces, MOST_FITTED_ROWS[setup.device.type])
-    if rows > 1 and setup.device.type == "cuda":
-        room = CACHE_SHARE * torch.cuda.get_device_properties(setup.device).total_memory
-        rows = max(min(rows, int(room // cache_bytes_per_row(setup))), 1)
-    return rows
+def fit_pieces(setup: Setup, pieces: int, frames: int) -> None:
+    """Take a row for each piece of a text of that many `frames`, as far as the device suits, and a pool for them."""
+    setup.rows = min(pieces, MOST_ROWS[setup.device.type])
+    if setup.rows == 1 or setup.device.type != "cuda":
+        return
+    room = CARD_SHARE * torch.cuda.get_device_properties(setup.device).total_memory
+    whole, positions = _cache_bytes(setup)
+    piece = whole * min(PROMPT_ALLOWANCE * frames / pieces / positions, 1)
+    rows = max(min(setup.rows, int(room // (piece + _state_bytes(setup)))), 1)
+    setup.rows = math.ceil(pieces / math.ceil(pieces / rows))  # so that the last round is as full as the first
+    if setup.cache.pool_gb is None:
+        setup.cache = replace(setup.cache, pool_gb=max(setup.rows * piece, 2 * whole) / GIGABYTE)
 
 
-def cache_bytes_per_row(setup: Setup) -> int:
+def _cache_bytes(setup: Setup) -> tuple[int, int]:
+    """Of a sequence at its longest, and that one's positions."""
     assert isinstance(setup.model, AudioModel)
     shape = CacheShape(*setup.model.cache_sizes, torch.device("meta"), setup.dtype)
-    return replace(setup, pool_blocks=None).allocate_cache(shape, setup.model.max_branches, setup.cache).storage.nbytes
+    cache = replace(setup, rows=1).allocate_cache(shape, 1, setup.cache)
+    positions = blocks_for(cache.capacity) * BLOCK_POSITIONS
+    return setup.model.max_branches * positions * cache.bytes_per_position, positions
+
+
+def _state_bytes(setup: Setup) -> int:
+    """About, for a row, beside its cache."""
+    return setup.codec.state_values * _codec_itemsize(setup) if setup.device.type == "cuda" else 0
 
 
 def weight_bytes(setup: Setup) -> int:
@@ -55,8 +70,13 @@ def weight_bytes(setup: Setup) -> int:
     return min(weights, max(int(setup.resident_gb * GIGABYTE), weights - int(STREAMED_SHARE * layer_bytes)))
 
 
-def scratch_bytes_per_row(setup: Setup) -> int:
-    values = setup.codec.option.chunk_frames * setup.codec.scratch_values
+def _codec_rows(setup: Setup, rows: int) -> int:
+    """A server's rows come at all times, so only some have a whole chunk in any turn."""
+    return min(math.ceil(rows / setup.codec.option.chunk_frames), setup.codec.pass_rows)
+
+
+def _scratch_bytes(setup: Setup, rows: int) -> int:
+    values = _codec_rows(setup, rows) * setup.codec.option.chunk_frames * setup.codec.scratch_values
     return values * _codec_itemsize(setup) if setup.device.type == "cuda" else 0
 
 
@@ -70,6 +90,7 @@ class Budget:
     def __init__(self, setup: Setup, rows: int | None, memory_gb: float | None) -> None:
         self._setup = setup
         self._rows = rows
+        self._pool_gb = setup.cache.pool_gb
         self._on_gpu = setup.device.type == "cuda"
         self.gigabytes = memory_gb or (DEFAULT_GPU_GB if self._on_gpu else None)
         if self._on_gpu and self.gigabytes:
@@ -78,7 +99,7 @@ class Budget:
             if memory_gb and memory_gb > card:
                 raise InputError(f"serve.memory_gb is {memory_gb:g}, and the card has {card:.1f} GB. Lower it.")
             self.gigabytes = min(self.gigabytes, card)
-        setup.rows = rows or (ENDLESS_ROWS if setup.model.is_endless else MOST_SERVED_ROWS[setup.device.type])
+        setup.rows = rows or (ENDLESS_ROWS if setup.model.is_endless else MOST_ROWS[setup.device.type])
         if self.gigabytes is not None:
             self._fit(self.gigabytes, margin=0.0)
 
@@ -105,14 +126,19 @@ class Budget:
             torch.cuda.set_per_process_memory_fraction(1.0, self._setup.device)
 
     def _fit(self, gigabytes: float, margin: float) -> None:
-        """Where there is no room for each row's whole cache, the rows share a paged one, if the model has budgets."""
+        """The pool gets what the rows leave."""
         setup, rows = self._setup, self._rows or 1
-        scratch, cache, capacity = scratch_bytes_per_row(setup), cache_bytes_per_row(setup), setup.cache.limit
-        share = cache * min(USUAL_POSITIONS / capacity, 1) if setup.model.has_budgets and capacity else cache
+        whole, positions = _cache_bytes(setup)
+        is_paged = setup.model.ring_positions is None
+        share = whole * min(SERVED_POSITIONS / positions, 1) if is_paged else whole
         fixed = margin + weight_bytes(setup) + (CONTEXT_BYTES + WORKING_BYTES) * self._on_gpu
 
+        def beside_pool(count: int) -> float:
+            return fixed + _scratch_bytes(setup, count) + count * _state_bytes(setup)
+
         def needed(count: int) -> float:
-            return fixed + count * scratch + max(count * share, cache)
+            own = self._pool_gb * GIGABYTE if self._pool_gb and is_paged else count * share
+            return beside_pool(count) + max(own, whole)
 
         fitting = max((count for count in range(1, setup.rows + 1) if needed(count) <= gigabytes * GIGABYTE), default=0)
         if fitting < rows:
@@ -122,6 +148,5 @@ class Budget:
                 f"serve.memory_gb is {gigabytes:.3g}. Raise that{fewer}, lower cache.capacity, "
                 "or use model.quantize=int8 or a smaller model."
             )
-        room = gigabytes * GIGABYTE - fixed - fitting * scratch
-        setup.rows = fitting
-        setup.pool_blocks = blocks_for(int(room / cache * capacity)) if capacity and room < fitting * cache else None
+        setup.rows, setup.codec_rows = fitting, _codec_rows(setup, fitting)
+        setup.cache = replace(setup.cache, pool_gb=self._pool_gb or gigabytes - beside_pool(fitting) / GIGABYTE)

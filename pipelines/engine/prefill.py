@@ -1,7 +1,7 @@
 """Packed prefill: the prompts of several sequences share a pass, and a long one takes several."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from ...components.graph.step import Segment, Stage, Step
-from ...components.runtime.rows import HostBatch, Packing, buckets
+from ...components.runtime.rows import HostBatch, Packing, buckets, doubling
 from ...components.runtime.streams import upload
 
 if TYPE_CHECKING:
     from .runner import ModelRunner
 
 SHORTEST_PASS, LONGEST_CHUNK = 16, 128  # tokens: of a pass, and of one row in it
-MOST_ROWS = 8
+LONGEST_PASS = 1024  # on a GPU, where a longer one is no faster for each token
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,16 @@ class Prefill:
 
     def __init__(self, runner: "ModelRunner", rows: int, branches: int) -> None:
         self._chunk = min(LONGEST_CHUNK, runner.cache.capacity)
+        sizes = doubling(SHORTEST_PASS, self._chunk * branches)
+        if runner.stream.device.type != "cpu" and rows > branches:
+            sizes += buckets(min(self._chunk * rows, LONGEST_PASS), smallest=3 * sizes[-1] // 2)
         self._passes = [
-            _Pass(runner, size, min(rows, MOST_ROWS, max(size // SHORTEST_PASS, 1)), self._chunk)
-            for size in reversed(buckets(SHORTEST_PASS, self._chunk * branches))
+            _Pass(runner, size, min(rows, max(size // SHORTEST_PASS, 1)), self._chunk)
+            for size in sorted({*sizes})[::-1]
         ]
 
-    def __call__(self, extents: Iterable[Extent]) -> None:
+    def passes(self, extents: Iterable[Extent]) -> Iterator[int]:
+        """Yields the tokens of each before it runs."""
         waiting, largest = deque(extent for extent in extents if extent.start < len(extent.ids)), self._passes[0]
         while waiting:
             chunks, rests, room = list[Extent](), list[Extent](), largest.tokens
@@ -51,6 +55,7 @@ class Prefill:
                     rests.append(replace(extent, start=len(chunks[-1].ids)))
             waiting.extendleft(reversed(rests))
             fitting = [one for one in self._passes if one.tokens >= largest.tokens - room and one.rows >= len(chunks)]
+            yield largest.tokens - room
             fitting[-1].run(chunks)
 
 
@@ -82,5 +87,6 @@ class _Pass:
                     upload(self._vectors[0, used + position - chunk.start], vector)
             used = end
         upload(self._table, table)
-        self._batch.assign({chunk.row: (chunk.start, len(chunk.ids) - chunk.start) for chunk in chunks})
+        rows, starts, ends = np.array([(chunk.row, chunk.start, len(chunk.ids)) for chunk in chunks]).T
+        self._batch.assign(rows, starts, ends - starts, offsets=np.cumsum(ends - starts) - (ends - starts))
         self._runner()

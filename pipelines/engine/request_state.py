@@ -6,7 +6,7 @@ wakes the other afterwards.
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -30,15 +30,30 @@ class WakeUp:
             self._calls.get(timeout=seconds)
 
 
+class News:
+    """The requests that have something to tell the engine. As safe as a `WakeUp`."""
+
+    def __init__(self) -> None:
+        self.wake_up = WakeUp()
+        self._requests: deque[RequestState] = deque()
+
+    def add(self, request: "RequestState") -> None:
+        self._requests.append(request)
+        self.wake_up.set()
+
+    def take(self) -> Iterable["RequestState"]:
+        return dict.fromkeys(self._requests.popleft() for _ in range(len(self._requests)))
+
+
 class RequestState:
     """`source` yields each sequence, or None while it waits. A `paced` request waits for a slow reader."""
 
-    def __init__(self, source: Iterator[Sequence | None], wake_engine: Callable[[], None], paced: bool) -> None:
-        self.wake_engine = wake_engine
+    def __init__(self, source: Iterator[Sequence | None], news: News, paced: bool) -> None:
         self.paced = paced
         self.wake_reader: Callable[[], None] = lambda: None
         self.cancelled = False  # the reader's; it also pops `sequences` and their chunks
         self.sequences: deque[Sequence] = deque()  # those that have had a row, and are not read to their end
+        self.slots: dict[int, None] = {}  # the numbers of those that it holds, oldest first
         self.upcoming: Sequence | None = None
         self.exhausted = False  # no sequence will be added to `sequences`
         self.error: Exception | None = None  # for after the last sequence
@@ -47,11 +62,15 @@ class RequestState:
         self.first_sound: float | None = None
         self.sounded_frames = 0
         self._source = source
+        self._news = news
         self._newest: Sequence | None = None
 
     @property
     def begun(self) -> bool:
         return self._newest is not None
+
+    def wake_engine(self) -> None:
+        self._news.add(self)
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -82,6 +101,14 @@ class RequestState:
         if sequence.chunks:
             self.wake_reader()
         return sequence
+
+    def note_frames(self, times: list[float]) -> None:
+        """Pieces that run side by side have the same times, which count once."""
+        own, later = self.frame_times, []
+        times = times if times[0] else list(filter(None, times))  # a frame that was known beforehand has none
+        while own and times and own[-1] >= times[0]:
+            later.append(own.pop())
+        own.extend(sorted({*later, *times}) if later else times)
 
     def note_sound(self, frames: int) -> None:
         self.first_sound = self.first_sound or time.perf_counter()

@@ -1,28 +1,31 @@
 """The model runner: prefill and decode for any `Network`, captured in every shape that a batch can have."""
 
-from collections import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from ...components.cache.kv_cache import Cache, PagedKVCache
+from ...components.codecs.output import Output
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
 from ...components.kernels.base import Kernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
-from ...components.runtime.rows import HostBatch, bucket_for, buckets
+from ...components.runtime.rows import HostBatch, RowState, bucket_for, buckets
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.samplers import SamplingValues
 from ..model import Setup
 from ..network import Network
+from .blocks import BlockManager
 from .decode import DecodeStep, depth_positions
 from .prefill import Extent, Prefill
+from .scheduler import Slot
 from .sequence import Prompt, Sequence, Update
 from .slots import SlotState
 
 FIRST_STAGE = 0  # in place of a number of branches
+RING_CHUNKS, RING_FRAMES = 8, 32  # the codec may be so many of both behind the steps
 
 
 class ModelRunner:
@@ -31,7 +34,7 @@ class ModelRunner:
     A model that needs the device for something else can `unload`. What is needed comes back with its next use.
     """
 
-    def __init__(self, setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement) -> None:
+    def __init__(self, setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement, output: Output) -> None:
         self.ops = ops
         self.stream = stream
         self.slots = setup.rows
@@ -43,11 +46,15 @@ class ModelRunner:
         self._prefill: Prefill | None = None
         self._graphs: list[Runner] = []
         self._timed: dict[tuple[int, int], TimedRunner] = {}
-        self._batches = {size: HostBatch(size, stream.device) for size in buckets(1, self.slots)}
-        self._batch_slots: list[int] = []
+        self._batches = {size: HostBatch(size, stream.device) for size in buckets(self.slots)}
+        self._batch_sizes = list(self._batches)
+        self._batch_slots = b""
+        self._slot_branches = np.ones(self.slots, np.int64)
         self._cache_size: tuple[Cache, int] | None = None
-        self.state = SlotState(self.network, self.slots, self._most_branches, setup.cache.capacity, stream.device)
-        self.rows = self.state.rows
+        self.ring_frames = self.network.known_frames + RING_CHUNKS * output.chunk_frames + RING_FRAMES
+        ring = (setup.model.codebooks, self.ring_frames) if output.reads_device else (0, 0)
+        self.rows = RowState(self.slots, self.network.outputs, stream.device, *ring)
+        self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity)
         self.resize(*setup.model.first_cache(setup))
         self.capture_steps()
         self._warm_up()
@@ -61,35 +68,41 @@ class ModelRunner:
             self._network = self._read_network(Placement(self.stream.device, self._setup.resident_gb))
         return self._network
 
-    def cache_rows(self, slot: int) -> slice:
-        return slice(self._most_branches * slot, self._most_branches * (slot + 1))
-
     def capture(self, step: Step) -> Runner:
         """Under the pipeline's policy. It is released with the runner's own graphs."""
         self._graphs.append(Runner(step, self._setup.graph, self.stream))
         return self._graphs[-1]
 
-    def start(self, sequences: Mapping[int, Sequence], blocks: Mapping[int, abc.Sequence[list[int]]]) -> None:
-        """Give each slot its sequence, and prefill them all. A paged cache takes the `blocks` of each branch."""
-        extents = []
-        for slot, sequence in sequences.items():
-            prompt, rows = sequence.prompt, self.cache_rows(slot)
-            self.cache.clear(rows, prompt.positions)
-            if self._depth_cache is not None:
-                self._depth_cache.clear(rows)
-            if isinstance(self.cache, PagedKVCache):
-                for row, own in enumerate(blocks[slot], rows.start):
-                    self.cache.assign(row, own)
-            extents += [Extent(row, ids[:-1], 0, prompt.vectors) for row, ids in enumerate(prompt.ids, rows.start)]
-            self.network.start(slot, prompt)
+    def start(self, slots: Mapping[int, Slot], blocks: BlockManager | None) -> Iterator[int]:
+        """Give each slot its sequence, and prefill them all. Yields the tokens of each pass before it."""
+        extents, most = [], self._most_branches
+        rows = [number * most + branch for number, slot in slots.items() for branch in range(self._branches)]
+        self.cache.clear(rows, [slot.prompt.positions for slot in slots.values() for _ in range(self._branches)])
+        if self._depth_cache is not None:
+            self._depth_cache.clear(rows)
+        if blocks is not None:
+            blocks.upload()
+        for number, slot in slots.items():
+            prompt, table, shared = slot.prompt, slot.table, slot.table.shared if slot.table else 0
+            branches = list(enumerate(prompt.ids, number * most))
+            if blocks is not None and table is not None and table.prefix in blocks.unwritten:
+                # In passes of its own, so that its bits are the same whoever comes first.
+                yield from self._passes(Extent(row, ids[:shared], 0, prompt.vectors) for row, ids in branches)
+                blocks.unwritten.remove(table.prefix)
+            extents += [Extent(row, ids[:-1], shared, prompt.vectors) for row, ids in branches]
+            self._slot_branches[number] = FIRST_STAGE if slot.sequence.is_first_stage else len(branches)
+            self.network.start(number, prompt)
         if self._setup.model.ring_positions is None:
-            self.prefill(extents)
-        self.state.start(sequences)
+            yield from self._passes(extents)
+        self.state.start({number: slot.sequence for number, slot in slots.items()})
 
     def prefill(self, extents: Iterable[Extent]) -> None:
+        list(self._passes(extents))
+
+    def _passes(self, extents: Iterable[Extent]) -> Iterator[int]:
         if self._prefill is None:
             self._prefill = Prefill(self, self._rows, self._branches)
-        self._prefill(extents)
+        return self._prefill.passes(extents)
 
     def update(self, slot: int, update: Update) -> None:
         for name, values in (update.sampling or {}).items():
@@ -99,14 +112,14 @@ class ModelRunner:
         if update.extra is not None:
             self.network.update(slot, update.extra)
 
-    def decode(self, sequences: Mapping[int, Sequence]) -> None:
+    def decode(self, slots: np.ndarray) -> None:
         """Queue one step of these slots."""
-        size = bucket_for(len(sequences), list(self._batches))
-        if list(sequences) != self._batch_slots:
-            self._batch_slots = []  # until the upload is queued
-            self._batches[size].assign(dict.fromkeys(sequences, (0, 0)))  # the step finds each start and count itself
-            self._batch_slots = list(sequences)
-        shape = size, max(FIRST_STAGE if s.is_first_stage else len(s.prompt.ids) for s in sequences.values())
+        size = bucket_for(len(slots), self._batch_sizes)
+        if slots.tobytes() != self._batch_slots:
+            self._batch_slots = b""  # until the upload is queued
+            self._batches[size].assign(slots)  # the step finds each start and count itself
+            self._batch_slots = slots.tobytes()
+        shape = size, int(self._slot_branches[slots].max())
         self._timed.get(shape, self.steps[shape])()
 
     def time_with(self, timer: StageTimer | None) -> None:
@@ -173,4 +186,11 @@ class ModelRunner:
         """CUDA loads a kernel at its first launch, which no request should wait for."""
         prompt = Prompt([np.zeros((1, self.network.outputs + self.network.feed_streams), np.int64)])
         self.state.start({0: Sequence(prompt, dict.fromkeys(self.state.heads, SamplingValues()))})
-        self.rows.stop(0)
+        self.rows.limit(0, 0)
+        self.rows.pause(np.zeros(self.slots, bool))
+        self.rows.stop([0])
+        self.cache.clear([0], [0])
+        if self._depth_cache is not None:
+            self._depth_cache.clear([0])
+        if isinstance(self.cache, PagedKVCache):
+            self.cache.assign([(0, 0, 0)])

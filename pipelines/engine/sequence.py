@@ -37,6 +37,7 @@ class Prompt:
     codec_context: np.ndarray | None = None  # codes that the codec goes on from
     rope_offset: int = 0  # of the steps, from their place in the cache
     penalized: np.ndarray | None = None  # ids that the repetition penalty counts as drawn
+    shared: int = 0  # leading positions that other prompts are likely to have too, such as a voice's
     extra: Any = None  # for the network's `start`
 
     @property
@@ -65,7 +66,13 @@ class Limit:
 
 
 class Hooks:
-    """A model's part in one sequence, on the host. The engine's thread calls them."""
+    """A model's part in one sequence, on the host. The engine's thread calls those that a subclass has.
+
+    A hook for each step costs Python for each row of each frame, which a wide batch can't afford.
+    """
+
+    watched_output: int | None = None  # if set, `after_step` is only for the first step, and those that change this one
+    halts_loops = False  # once its first codebook has long been one short cycle
 
     def on_start(self, sequence: "Sequence", engine: "Engine") -> None:
         """It has a slot, and is about to be prefilled."""
@@ -75,6 +82,9 @@ class Hooks:
 
     def after_step(self, sequence: "Sequence", outputs: np.ndarray) -> None:
         """It may halt the sequence, or lower its limit."""
+
+    def after_chunk(self, sequence: "Sequence", codes: np.ndarray) -> None:
+        """These frames have been given to the reader."""
 
 
 @dataclass(eq=False)
@@ -94,19 +104,30 @@ class Sequence:
     is_paced: bool = True  # waits for a slow reader; a long text's pieces are bounded by their number instead
     run_ahead: int | None = None  # unread frames at which it waits, even while others wait for its slot
     is_first_stage: bool = False  # it only prepares the next one: it draws by other heads, and no reader sees it
-    rendering: Rendering | None = None  # in place of the codec, once it halts and until no code is `undecoded`
+    rendering: Rendering | None = None  # in place of the codec, once it halts and until it has given all its frames
 
-    queued: int = field(default=0, init=False)  # steps launched
-    steps: int = field(default=0, init=False)  # those whose codes have reached the host
-    frames: int = field(default=0, init=False)
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(3, np.int64), init=False)  # a view, while it has a slot
     frames_read: int = field(default=0, init=False)
-    undecoded: list[np.ndarray] = field(default_factory=list, init=False)
     chunks: deque[Chunk] = field(default_factory=deque, init=False)
     words: deque[tuple[str, int]] = field(default_factory=deque, init=False)  # each with its first frame
     changes: deque[dict[str, Any]] = field(default_factory=deque, init=False)
     halt_reason: FinishReason | None = field(default=None, init=False)  # the model has stopped; sound may yet come
     error: Exception | None = field(default=None, init=False)
     done: bool = field(default=False, init=False)  # no more chunks will come
+
+    @property
+    def queued(self) -> int:
+        """Steps launched."""
+        return int(self.counts[0])
+
+    @property
+    def steps(self) -> int:
+        """Those whose codes have reached the host."""
+        return int(self.counts[1])
+
+    @property
+    def frames(self) -> int:
+        return int(self.counts[2])
 
     @property
     def lacks_text(self) -> bool:
@@ -119,6 +140,7 @@ class Sequence:
     def end(self) -> None:
         if self.rendering is not None:
             self.rendering.close()  # so that whoever keeps the sequence keeps no device memory
+        self.counts = self.counts.copy()
         self.done = True
 
     def stop_at(self, frames: int, reason: FinishReason, warning: str | None) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ...components.runtime.rows import Batch, RowState
-from ...components.runtime.streams import scatter, upload
+from ...components.runtime.streams import scatter, to_device, upload
 from ...components.sampling.noise import noise_key
 from ...components.sampling.samplers import OTHER_HEADS
 from ...components.sampling.state import GuidanceState, HeadState
@@ -17,8 +17,9 @@ from .sequence import Prompt, Sequence
 class SlotState:
     """A slot has `branches` rows of the cache side by side, and uses as many as its prompt has."""
 
-    def __init__(self, network: Network, slots: int, branches: int, capacity: int, device: torch.device) -> None:
-        self.rows = RowState(slots, network.outputs, device)
+    def __init__(self, network: Network, rows: RowState, branches: int, capacity: int) -> None:
+        self.rows = rows
+        slots, device = rows.slots, rows.codes.device
         self.heads: dict[str, HeadState] = {}
         for head in (*network.heads, *network.first_stage):
             if head.sampling not in self.heads:
@@ -48,6 +49,7 @@ class SlotState:
             max_frames=[sequence.max_steps for sequence in each],
             noise_key=[noise_key(sequence.seed) for sequence in each],
             codes=np.stack([s.prompt.ids[0][-1, :outputs] - self._first_ids[s.is_first_stage] for s in each]),
+            first_frames=np.stack([np.broadcast_to(s.pattern.first_frames, len(self.rows.first_frames)) for s in each]),
         )
         for name, head in self.heads.items():
             if values := {slot: s.sampling[name] for slot, s in sequences.items() if name in s.sampling}:
@@ -56,17 +58,24 @@ class SlotState:
             self.guidance.set({slot: sequence.guidance for slot, sequence in sequences.items()})
         if self.has_branch_rows:
             scatter(self._branches, sequences, np.stack([self._branch_values(s.prompt) for s in each]))
+        self.feed({slot: sequence.prompt for slot, sequence in sequences.items()})
         for slot, sequence in sequences.items():
-            self.feed(slot, sequence.prompt)
+            if self.rows.ring is not None and (known := sequence.pattern.known) is not None:
+                upload(self.rows.ring[slot, : len(known)], np.ascontiguousarray(known))
             if sequence.prompt.penalized is not None:
                 self.heads["main"].count_as_drawn(slot, sequence.prompt.penalized)
 
-    def feed(self, slot: int, prompt: Prompt) -> None:
-        if self._feed is not None:
-            first, ids = prompt.positions - 1, prompt.ids[0][-1:, len(self.rows.codes) :]
+    def feed(self, prompts: Mapping[int, Prompt]) -> None:
+        if self._feed is None:
+            return
+        (_, length, streams), parts = self._feed.shape, []
+        for slot, prompt in prompts.items():
+            ids = prompt.ids[0][-1:, len(self.rows.codes) :]
             ids = ids if prompt.feed is None else np.concatenate([ids, prompt.feed])
-            self._feed[slot, first + len(ids) :].fill_(self._feed_padding)
-            upload(self._feed[slot, first : first + len(ids)], np.ascontiguousarray(ids))
+            parts.append(np.column_stack([slot * length + prompt.positions - 1 + np.arange(len(ids)), ids]))
+        table = to_device(np.concatenate(parts), self._feed.device)
+        self._feed.index_fill_(0, to_device(list(prompts), self._feed.device), self._feed_padding)
+        self._feed.view(-1, streams).index_copy_(0, table[:, 0], table[:, 1:])
 
     def locate(self, batch: Batch, wide: Batch) -> None:
         """Inside a step: fill in `batch`, and from it `wide`, which has a row for each branch of each of its rows."""

@@ -156,7 +156,8 @@ class CSM(Pretrained, SpeechModel):
             frames = np.pad(voice.codes, ((0, 1), (0, 1)), constant_values=self._end_code)
             frames[:, -1] = NOTHING
             context = [self._turn(own or speaker, voice.text), frames]
-        return lambda text, _: Prompt([np.concatenate([*context, self._turn(speaker, text)])])
+        shared = sum(map(len, context))
+        return lambda text, _: Prompt([np.concatenate([*context, self._turn(speaker, text)])], shared=shared)
 
     def _turn(self, speaker: str | int, text: str) -> np.ndarray:
         tokens = [self._text_marks[0], *self._tokenizer.encode(f"[{speaker}]{text}"), self._text_marks[1]]

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ...components.runtime.rows import buckets
+from ...components.runtime.rows import doubling
 from ..engine.scheduler import Limits
 from ..engine.sequence import UNBOUNDED
 from ..pipeline import Pipeline
@@ -18,7 +18,7 @@ USABLE_SHARE = 0.7  # of the device's time; the rest is for prompts, longer cont
 TIMED_FRAMES, FIRST_FRAMES = 12, 3
 RUN_AHEAD_SECONDS = 30  # of a reader: most pieces end sooner, and free their row
 REQUEST_SHARE = 4  # one text takes at most a row in this many
-ADMITTED_AT_ONCE = 2
+PREFILL_TOKENS = {"cuda": 1024, "cpu": 128}  # between two frames
 
 
 def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None) -> Limits:
@@ -26,7 +26,7 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
     rows, streams, frame = pipeline.info.rows, max_streams or UNBOUNDED, 1 / pipeline.setup.codec.frames_per_second
     usable, first = USABLE_SHARE * frame, _step_seconds(pipeline, request, 1, FIRST_FRAMES)
     if max_streams is None and first < 2 * frame:  # else there is no doubt, and timing would take long
-        for size in buckets(1, pipeline.info.rows):
+        for size in doubling(1, pipeline.info.rows):
             seconds = _step_seconds(pipeline, request, size, TIMED_FRAMES)
             if seconds > usable:  # one hiccup must not set the limits for good
                 seconds = _step_seconds(pipeline, request, size, TIMED_FRAMES)
@@ -42,7 +42,7 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
         request_rows=max(rows // REQUEST_SHARE, 1),
         spare_rows=rows // 2,
         streams=min(streams, rows) if pipeline.model.is_endless else streams,  # endless music never gives up its row
-        admitted_at_once=ADMITTED_AT_ONCE,
+        prefill_tokens=PREFILL_TOKENS[pipeline.device.type],
         frame_seconds=frame,
     )
 

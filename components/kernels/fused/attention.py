@@ -28,8 +28,7 @@ def attend_decode(
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
     position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
     seen, past = shared.past_of(position, position, pinned, capacity, window, sliding)
-    first, blocks = shared.locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
-    keys, values = keys + first * D, values + first * D
+    keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
     first_keys, first_values = shared.load_past(keys, values, blocks, t, seen, past, d, D)
     turned = shared.rope_start_of(position, rope_starts, row)
     query_own, query_partner = shared.rope_factors(turned, frequencies, query_gain, d, D)
@@ -72,12 +71,6 @@ def attend_decode(
     tl.store(values + place, value, writes)
 
 
-@triton.jit
-def _sees(position, other, pinned, window, sliding):
-    age = position - other
-    return (age >= 0) & (age < sliding) & ((other < pinned) | (age < window - pinned))
-
-
 @triton.jit(do_not_specialize=[*shared.BATCH_ARGUMENTS, "offsets", "steps"])
 def attend_prefill(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
@@ -98,8 +91,7 @@ def attend_prefill(
             return
         first_token, written = tl.load(offsets + row).to(tl.int32), count
     start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
-    first, blocks = shared.locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS)
-    keys, values = keys + first * D, values + first * D
+    keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
     turned = shared.rope_start_of(start, rope_starts, row)
     own, partner = shared.rope_factors(turned + q, frequencies, query_gain, d, D)
     key_own, key_partner = shared.rope_factors(turned + q, frequencies, key_gain, d, D)
@@ -123,7 +115,7 @@ def attend_prefill(
     if sink is not None:
         best, sink_value = shared.sink_of(query, shared.load_sink(sink, kv_head, d, KV_HEADS, D))
         total, mixed = total + 1, mixed + sink_value
-    visible = _sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, sliding)
+    visible = shared.sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, sliding)
     best, total, mixed = shared.mix(query, key, value, visible, best, total, mixed)
     for block in range(0, own_block, BLOCK_Q):  # this pass's earlier tokens
         j = block + tl.arange(0, BLOCK_Q)
@@ -132,15 +124,14 @@ def attend_prefill(
         pairs = shared.load_pairs(new_keys + j[:, None] * TOKEN, mask, d, D)
         earlier = shared.rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
-        near = _sees(start + q, start + j[None, :], pinned, window, sliding)
+        near = shared.sees(start + q, start + j[None, :], pinned, window, sliding)
         best, total, mixed = shared.mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)
     # The block's first token sees furthest.
     seen, past = shared.past_of(start + own_block, start, pinned, capacity, window, sliding)
-    first_pin, pins_seen = past[0], past[1]
     for block in range(0, seen, BLOCK_T):
         t = block + tl.arange(0, BLOCK_T)
         past_keys, past_values = shared.load_past(keys, values, blocks, t[:, None], seen, past, d, D)
-        others = tl.where(t < pins_seen, first_pin + t, start - seen + t)[None, :]
-        in_view = (t[None, :] < seen) & _sees(start + q, others, pinned, window, sliding)
+        others = shared.past_positions(t[None, :], start, seen, past)
+        in_view = (t[None, :] < seen) & shared.sees(start + q, others, pinned, window, sliding)
         best, total, mixed = shared.mix(query, past_keys, past_values, in_view, best, total, mixed)
     tl.store(out + ((first_token + q) * HEADS + head) * D + d, mixed / total, (q < written) & (d < D))

@@ -83,20 +83,20 @@ def pinned_of(pins, slot):
 
 
 @triton.jit
-def locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS: tl.constexpr):
-    """Where a slot's key head begins among all the positions of a layer's cache, and its blocks or an empty tuple."""
-    first, blocks = (slot * KV_HEADS + kv_head) * capacity, ()
+def locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS: tl.constexpr, D: tl.constexpr):
+    """A slot's keys and values of one head, and its block table or an empty tuple."""
+    first, blocks = (slot * KV_HEADS + kv_head) * capacity * D, ()
     if block_table is not None:
-        first = kv_head.to(tl.int64) * capacity
-        blocks = (block_table + slot * tl.cdiv(window, BLOCK),)
-    return first, blocks
+        first = kv_head * BLOCK * D
+        blocks = (block_table + slot * tl.cdiv(capacity, BLOCK), KV_HEADS * BLOCK)
+    return keys + first, values + first, blocks
 
 
 @triton.jit
 def paged(index, mask, blocks):
-    """From an index in a slot's positions to one in the pool, if the cache is paged."""
+    """From an index in a slot's positions to one from its head's place in the first block, if the cache is paged."""
     if len(blocks) > 0:
-        index = tl.load(blocks[0] + index // BLOCK, mask, other=0) * BLOCK + index % BLOCK
+        index = tl.load(blocks[0] + index // BLOCK, mask, other=0).to(tl.int64) * blocks[1] + index % BLOCK
     return index
 
 
@@ -113,6 +113,18 @@ def past_of(position, end, pinned, capacity, window, sliding):
     oldest = tl.maximum(pinned + tl.maximum(position - window + 1, 0), first_pin)
     shift = ring_index(oldest, pinned, capacity) - pins_seen
     return pins_seen + tl.maximum(end - oldest, 0), (first_pin, pins_seen, shift, capacity, capacity - pinned)
+
+
+@triton.jit
+def past_positions(t, end, seen, past):
+    """Of numbers `t` among the `seen` positions below `end`."""
+    return tl.where(t < past[1], past[0] + t, end - seen + t)
+
+
+@triton.jit
+def sees(position, other, pinned, window, sliding):
+    age = position - other
+    return (age >= 0) & (age < sliding) & ((other < pinned) | (age < window - pinned))
 
 
 @triton.jit

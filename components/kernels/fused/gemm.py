@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from .ordering import wait_for_inputs
-from .projection_parts import finish, per_output
+from .projection_parts import activate, finish, per_output, prefetch_weights
 
 
 @triton.jit
@@ -24,7 +24,7 @@ def split_k(
     x, weight, scale, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride,
     tokens, steps, outputs, INPUTS: tl.constexpr, ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr,
     PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    PARTS: tl.constexpr, HELD: tl.constexpr, PDL: tl.constexpr,
+    PARTS: tl.constexpr, HELD: tl.constexpr, PREFETCH: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """For a batch of rows, on tensor cores. The outputs are too few to go round, so the warps part the inputs.
 
@@ -50,6 +50,9 @@ def split_k(
             tiles += (_weight_tile(columns, wanted, gain, i * TILE + down, dtype, INPUTS),)
             if GATED:
                 up_tiles += (_weight_tile(columns + outputs * INPUTS, wanted, gain, i * TILE + down, dtype, INPUTS),)
+    if PREFETCH:
+        first = tl.program_id(0) * BLOCK_N
+        prefetch_weights(weight, tl.program_id(1) == 0, first, outputs, INPUTS, INPUTS, BLOCK_N, GATED, PDL)
     scales = per_output(scale, n[None, :], n[None, :] < outputs, outputs, GATED)
     biases = per_output(bias, n[None, :], n[None, :] < outputs, outputs, GATED)
     wait_for_inputs(PDL)
@@ -97,43 +100,67 @@ def split_k(
 @triton.jit(do_not_specialize=["tokens", "steps", "taps", "dilation"])
 def gemm(
     x, weight, scale, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride,
-    tokens, steps, outputs, inputs, taps, dilation,
-    ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr, PRECISION: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
+    tokens, steps, outputs, inputs, taps, dilation, activated, activated_row_stride, frequency, amplitude, channels,
+    ELU: tl.constexpr, KEEP: tl.constexpr, ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr, PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PREFETCH: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """For blocks of tokens, on tensor cores. The norm's factor is applied after the product."""
+    """For blocks of tokens, on tensor cores. The norm's factor is applied after the product.
+
+    `activated` gets the result after the next convolution's activation, and then `out` is written only to `KEEP` it.
+    The grid's second axis parts the inputs of a single tap evenly, and then `out` has each part's rows in turn.
+    """
     GATED: tl.constexpr = ACTIVATION == "swiglu"
-    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    n = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    row, step = (m // steps).to(tl.int64), m % steps
-    source = x + row * x_row_stride + step * x_step_stride
-    columns = weight + n * (taps * inputs)
-    tiles_per_tap = tl.cdiv(inputs, BLOCK_K)
-    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    up = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    COLUMNS: tl.constexpr = 2 * BLOCK_N if GATED else BLOCK_N
+    # Neighbouring programs share a tile of the larger operand, so that it comes from memory once.
+    program, blocks_m, blocks_n = tl.program_id(0), tl.cdiv(tokens, BLOCK_M), tl.cdiv(outputs, BLOCK_N)
+    block_m = tl.where(tokens > outputs, program // blocks_n, program % blocks_m)
+    block_n = tl.where(tokens > outputs, program % blocks_n, program // blocks_m)
+    m = block_m * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    n = block_n * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    row, step, k = (m // steps).to(tl.int64), m % steps, tl.arange(0, BLOCK_K)
+    own = n
+    if GATED:  # a gate and its `up` are neighbours, which one thread holds
+        pair = tl.arange(0, COLUMNS)[None, :]
+        own = block_n * BLOCK_N + pair // 2
+        columns = weight + (own + pair % 2 * outputs) * (taps * inputs) + k[:, None]
+    else:
+        columns = weight + n * (taps * inputs) + k[:, None]
+    source = x + row * x_row_stride + step * x_step_stride + k[None, :]
+    tiles = taps * tl.cdiv(inputs, BLOCK_K) // tl.num_programs(1)
+    tap, first = 0, tl.program_id(1) * tiles * BLOCK_K
+    if PREFETCH:
+        stride, length = taps * inputs, taps * inputs // tl.num_programs(1)
+        prefetch_weights(weight + first, block_m == 0, block_n * BLOCK_N, outputs, stride, length, BLOCK_N, GATED, PDL)
+    y = tl.zeros((BLOCK_M, COLUMNS), tl.float32)
     squares = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
     wait_for_inputs(PDL)
 
-    for i in range(taps * tiles_per_tap):
-        tap = i // tiles_per_tap
-        k = i % tiles_per_tap * BLOCK_K + tl.arange(0, BLOCK_K)
-        inside = k < inputs
-        v = tl.load(source + tap * dilation * x_step_stride + k[None, :], (m < tokens) & inside[None, :], other=0.0)
+    for _ in range(tiles):
+        first = tl.multiple_of(first, BLOCK_K)
+        inside = first + k < inputs
+        v = tl.load(source + (tap * dilation * x_step_stride + first), (m < tokens) & inside[None, :], other=0.0)
         if gain is not None:
             squares += v.to(tl.float32) * v.to(tl.float32)
-            v = (v * tl.load(gain + k, inside, other=0.0)[None, :]).to(v.dtype)
-        tile, mask = columns + tap * inputs + k[:, None], inside[:, None] & (n < outputs)
-        y = tl.dot(v, tl.load(tile, mask, other=0).to(v.dtype), y, input_precision=PRECISION)
-        if GATED:
-            up_tile = tl.load(tile + outputs * taps * inputs, mask, other=0)
-            up = tl.dot(v, up_tile.to(v.dtype), up, input_precision=PRECISION)
+            v = (v * tl.load(gain + first + k, inside, other=0.0)[None, :]).to(v.dtype)
+        w = tl.load(columns + (tap * inputs + first), inside[:, None] & (own < outputs), other=0)
+        y = tl.dot(v, w.to(v.dtype), y, input_precision=PRECISION)
+        is_last = first + BLOCK_K >= inputs
+        tap, first = tap + is_last.to(tl.int32), tl.where(is_last, 0, first + BLOCK_K)
 
     if gain is not None:
-        factor = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) / inputs + eps)
-        y, up = y * factor, up * factor
+        y *= tl.rsqrt(tl.sum(squares, 1, keep_dims=True) / inputs + eps)
+    up = y
+    if GATED:
+        y, up = tl.split(tl.reshape(y, (BLOCK_M, BLOCK_N, 2)))
     scales, biases = per_output(scale, n, n < outputs, outputs, GATED), per_output(bias, n, n < outputs, outputs, GATED)
     y = finish(y, up, scales, biases, scale is not None, bias is not None, ACTIVATION)
+    out += tl.program_id(1) * tokens * outputs
     target, mask = out + row * out_row_stride + step * out_step_stride + n, (m < tokens) & (n < outputs)
     if ACCUMULATE:
         y += tl.load(target, mask, other=0.0).to(tl.float32)
-    tl.store(target, y, mask)
+    y = y.to(out.dtype.element_ty)
+    if KEEP:
+        tl.store(target, y, mask)
+    if activated is not None:
+        y = activate(y, frequency, amplitude, n % channels, n < outputs, ELU)
+        tl.store(activated + row * activated_row_stride + step * outputs + n, y, mask)

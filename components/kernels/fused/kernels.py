@@ -6,19 +6,21 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from triton import cdiv
+from triton import cdiv, next_power_of_2
 
 from ...cache.kv_cache import LayerCache
 from ...graph.recording import launch
-from ...runtime.rows import Batch
+from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
 from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from ..plain_attention import attend_unmasked, with_room
 from . import gemm, gemv, long_pass, projection_tiles, sampling, split_attention, streaming, tiles, wide_sampling
+from .advance import advance
 from .attention import attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
-from .norm import normalize
+from .grouped_attention import attend_grouped
+from .norm import add_and_normalize, normalize
 
 HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wider instructions
     SDPBackend.CUDNN_ATTENTION,
@@ -31,9 +33,12 @@ HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wid
 class FusedKernels:
     name = "triton"
 
-    def __init__(self, *, pdl: bool, exact: bool = True) -> None:
-        """Unless `exact`, a float32 product is made of three TF32 ones: on tensor cores, and nearly as precise."""
-        self.pdl, self._exact = pdl, exact
+    def __init__(self, *, pdl: bool, exact: bool = True, hopper: bool = False) -> None:
+        """Unless `exact`, a float32 product is made of three TF32 ones: on tensor cores, and nearly as precise.
+
+        With `hopper` it takes the tiles that were measured there, some of which need that card's shared memory.
+        """
+        self.pdl, self._exact, self._hopper = pdl, exact, hopper
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
@@ -51,39 +56,87 @@ class FusedKernels:
         accumulate: bool = False,
         settled: bool = False,
     ) -> torch.Tensor:
-        bare = linear.taps == 1 and linear.bias is None and linear.scale is None and activation in (None, "swiglu")
-        if x.shape[1] > tiles.LONG_PASS and bare and (out is None or (accumulate and activation is None)):
-            return self._project_long(x if norm is None else self.normalize(x, norm), linear, bool(activation), out)
+        gated = activation == "swiglu"
+        suits_cublas = _is_bare(linear) and activation in (None, "swiglu") and out is None
+        tokens = len(x) * (x.shape[1] - linear.left_context)
+        choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas)
+        return self._project(choice, x, linear, norm, activation, out, accumulate, settled)
+
+    def add_projection(
+        self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
+    ) -> None:
+        """Its outputs are few, so programs may part the inputs too. The norm's kernel adds up what they make."""
+        rows, steps, width = hidden.shape
+        choice = projection_tiles.choose(rows * steps, x, linear, "added", self._hopper, _is_bare(linear))
+        out = x.new_empty(choice.parts * rows, steps, width, dtype=torch.float32) if choice.parts > 1 else None
+        parts = self._project(choice, x, linear, out=out)
+        gain, shift, eps = (None, None, 0.0) if norm is None else (norm.gain, norm.shift, norm.eps)
+        operands = (parts, hidden, gain, shift, normed, eps, *hidden.stride()[:2], steps, choice.parts, width)
+        self._launch(add_and_normalize, (rows * steps,), *operands, **tiles.norm(width, choice.parts))
+
+    def _project(
+        self,
+        choice: projection_tiles.Choice,
+        x: torch.Tensor,
+        linear: Linear,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
+        out: torch.Tensor | None = None,
+        accumulate: bool = False,
+        settled: bool = False,
+    ) -> torch.Tensor:
         gated = activation == "swiglu"
         rows, steps = len(x), x.shape[1] - linear.left_context
         tokens, outputs, inputs = rows * steps, linear.outputs // (1 + gated), linear.inputs
-        choice = projection_tiles.choose(tokens, x, linear, gated)
         kind, tile = choice.kernel, choice.tile
         if norm is not None and (norm.shift is not None or choice.norm_first):  # only RMS norm folds into the product
             x, norm = self.normalize(x, norm), None
+        if kind == "cublas":
+            return self._project_by_cublas(x, linear, gated)
         if out is None:
             out = x.new_empty(rows, steps, outputs)
-        gain, eps = (None, 0.0) if norm is None else (norm.gain, norm.eps)
-        operands = (x, linear.weight, linear.scale, linear.bias, gain, out, eps, *x.stride()[:2], *out.stride()[:2])
-        columns = cdiv(outputs, tile["BLOCK_N"])
+        operands, columns = _operands(x, linear, norm, out), cdiv(outputs, tile["BLOCK_N"])
         if kind == "gemv":
             early, sizes = int(settled or accumulate or activation is not None), (rows, steps, outputs, inputs)
             self._launch(gemv.gemv, (columns,), *operands, early, *sizes, activation, accumulate, **tile)
             return out
         extent, blocks = (tokens, steps, outputs, inputs), cdiv(tokens, tile["BLOCK_M"])
-        kinds = (activation, accumulate, "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3")
+        kinds = (activation, accumulate, self._precision(x))
         if kind == "split_k":
             self._launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
         else:
-            taps = (linear.taps, linear.dilation)
-            self._launch(gemm.gemm, (blocks, columns), *operands, *extent, *taps, *kinds, **tile)
+            taps, then = (linear.taps, linear.dilation), (None, 0, None, None, 0, False, True)
+            self._launch(gemm.gemm, (blocks * columns, choice.parts), *operands, *extent, *taps, *then, *kinds, **tile)
         return out
 
-    def _project_long(self, x: torch.Tensor, linear: Linear, gated: bool, add_to: torch.Tensor | None) -> torch.Tensor:
-        if add_to is not None:
-            for row, target in zip(x, add_to, strict=True):
-                target.addmm_(row, linear.weight.T)
-            return add_to
+    def convolve(
+        self,
+        x: torch.Tensor,
+        linear: Linear,
+        then: ConvActivation,
+        activated: torch.Tensor,
+        *,
+        residual: torch.Tensor | None = None,
+        accumulate: bool = False,
+        keep: bool = False,
+    ) -> None:
+        rows, steps, outputs = len(x), x.shape[1] - linear.left_context, linear.outputs
+        tile = projection_tiles.for_convolution(rows * steps, x, linear, self._hopper)
+        snake, out = then if isinstance(then, Snake) else None, activated if residual is None else residual
+        self._launch(
+            gemm.gemm,
+            (cdiv(rows * steps, tile["BLOCK_M"]) * cdiv(outputs, tile["BLOCK_N"]),),
+            *_operands(x, linear, None, out.view(rows, steps, outputs)),
+            *(rows * steps, steps, outputs, linear.inputs, linear.taps, linear.dilation),
+            *(activated, activated.stride(0), snake and snake.frequency, snake and snake.amplitude, activated.shape[2]),
+            *(then == "elu", keep, None, accumulate, self._precision(x)),
+            **tile,
+        )
+
+    def _precision(self, x: torch.Tensor) -> str:
+        return "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3"
+
+    def _project_by_cublas(self, x: torch.Tensor, linear: Linear, gated: bool) -> torch.Tensor:
         y = F.linear(x, linear.weight)
         if not gated:
             return y
@@ -105,17 +158,21 @@ class FusedKernels:
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, cache.keys, cache.values, out)
         places = (batch.slots, batch.start, batch.count, batch.rope_start, cache.block_table)
-        capacity, sliding = cache.keys.shape[2], min(attention.window or NO_WINDOW, NO_WINDOW)
+        capacity, sliding = cache.capacity, min(attention.window or NO_WINDOW, NO_WINDOW)
         view = (*places, cache.pinned, capacity, cache.window, sliding)
         factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
         sizes = (heads, attention.kv_heads, head_dim)
-        if steps > 1 or batch.packing:
-            tile = tiles.prefill_attention(head_dim)
+        seen = min(cache.window, sliding)
+        if not batch.packing and tiles.suits_groups(rows, steps, heads, attention.kv_heads, seen, cache.split_keys):
+            tile = tiles.grouped_attention(rows, steps, *sizes, seen, qkv.element_size())
+            self._launch(attend_grouped, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, steps, **tile)
+        elif steps > 1 or batch.packing:
+            tile = tiles.prefill_attention(head_dim, rows * steps)
             packed = (batch.packing.offsets, batch.packing.longest) if batch.packing else (None, steps)
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
-            tile = tiles.decode_attention(head_dim, min(cache.window, sliding), rows, qkv.element_size())
+            tile = tiles.decode_attention(head_dim, seen, rows, qkv.element_size())
             self._launch(attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
@@ -125,10 +182,10 @@ class FusedKernels:
                 split_attention.attend_part,
                 (parts, attention.kv_heads, rows),
                 *(qkv, query_gain, attention.frequencies, cache.keys, cache.values, *results),
-                *(*places, capacity, cache.window, sliding, *factors, *sizes),
+                *(*places, capacity, sliding, *factors, *sizes),
                 **tile,
             )
-            merging = (*operands, *results, *places, capacity, cache.window, *factors, *sizes, parts, tile["BLOCK_D"])
+            merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
             self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
 
@@ -140,8 +197,7 @@ class FusedKernels:
         operands = (qkv, *gains, attention.frequencies, queries, *keys_values, steps, known.shape[2], eps)
         grid = (cdiv(steps, tile["BLOCK_Q"]),)
         self._launch(long_pass.place_heads, grid, *operands, heads, attention.kv_heads, head_dim, **tile)
-        is_hopper = qkv.is_cuda and torch.cuda.get_device_capability(qkv.device)[0] == 9
-        with sdpa_kernel(HOPPER_ATTENTION, set_priority=True) if is_hopper else nullcontext():
+        with sdpa_kernel(HOPPER_ATTENTION, set_priority=True) if self._hopper else nullcontext():
             return attend_unmasked(queries, keys_values, attention.scale)
 
     def extend(
@@ -154,11 +210,24 @@ class FusedKernels:
         self._launch(
             streaming.extend,
             (cdiv(context + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
-            *(x.contiguous(), history, snake and snake.frequency, snake and snake.amplitude, out),
+            *(x.contiguous(), history, 0 if history is None else history.stride(0)),
+            *(snake and snake.frequency, snake and snake.amplitude, out),
             *(batch.slots, batch.count, steps, steps_per_token, context, channels, before == "elu"),
             **tile,
         )
         return out
+
+    def swap_history(self, extended: torch.Tensor, history: torch.Tensor, batch: Batch, steps_per_token: int) -> None:
+        _, context, channels = history.shape
+        tile, operands = tiles.swapped_history(context), (extended, extended.stride(0), history, history.stride(0))
+        grid, places = (cdiv(channels, tile["BLOCK_C"]), len(extended)), (batch.slots, batch.count, steps_per_token)
+        self._launch(streaming.swap_history, grid, *operands, *places, context, channels, **tile)
+
+    def advance(self, rows: RowState) -> None:
+        codebooks, length = len(rows.first_frames), 0 if rows.ring is None else rows.ring.shape[1]
+        state = (rows.position, rows.frames, rows.max_frames, rows.halt, rows.codes)
+        ring = (None if rows.ring is None else rows.first_frames, rows.ring, rows.slots, length, codebooks)
+        self._launch(advance, (rows.slots,), *state, *ring, BLOCK_C=next_power_of_2(max(codebooks, 1)), num_warps=1)
 
     def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
         rows, head, (size, branches, vocabulary) = draw.rows, draw.head, logits.shape
@@ -180,3 +249,13 @@ class FusedKernels:
         self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
         self._launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)
+
+
+def _is_bare(linear: Linear) -> bool:
+    return linear.taps == 1 and linear.bias is None and linear.scale is None
+
+
+def _operands(x: torch.Tensor, linear: Linear, norm: Norm | None, out: torch.Tensor) -> tuple[Any, ...]:
+    """What every projection kernel takes first."""
+    gain, eps = (None, 0.0) if norm is None else (norm.gain, norm.eps)
+    return x, linear.weight, linear.scale, linear.bias, gain, out, eps, *x.stride()[:2], *out.stride()[:2]

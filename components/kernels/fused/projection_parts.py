@@ -1,7 +1,44 @@
-"""What the projection kernels share: all that follows the product."""
+"""What the projection kernels share: fetching weights early, and all that follows the product."""
 
 import triton
 import triton.language as tl
+
+from .ordering import INTERPRETED
+
+PREFETCH_TO_L2 = tl.constexpr(
+    "{ .reg .pred p; setp.ne.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }"
+)
+
+
+@triton.jit
+def prefetch_weights(
+    weight, wanted, first, outputs, stride, length, BLOCK_N: tl.constexpr, GATED: tl.constexpr, PDL: tl.constexpr
+):
+    """Call it before the wait. It asks for `length` two-byte values of each of `BLOCK_N` rows, from row `first` on."""
+    if PDL:  # only a card that has it has this instruction
+        PIECES: tl.constexpr = max(128 // BLOCK_N, 1)  # of a row, so that each thread asks for another
+        piece = tl.arange(0, BLOCK_N * PIECES)
+        row, size = first + piece // PIECES, length // (8 * PIECES) * 8
+        for half in tl.static_range(2 if GATED else 1):
+            start = weight + (half * outputs + row) * stride + piece % PIECES * size
+            sizes = tl.where(wanted & (row < outputs), 2 * size, 0)
+            tl.inline_asm_elementwise(PREFETCH_TO_L2, "=r,l,r", [start, sizes], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def activate(x, frequency, amplitude, channel, wanted, ELU: tl.constexpr):
+    """What comes before a convolution: a snake, if it has a `frequency`, or ELU, or nothing."""
+    wide = x.to(tl.float32)
+    if frequency is not None:
+        angle = wide * tl.load(frequency + channel, wanted, other=0.0)
+        if INTERPRETED or x.dtype == tl.float32:
+            sine = tl.sin(angle)
+        else:  # one instruction, whose error is far below the rounding that follows
+            sine = tl.inline_asm_elementwise("sin.approx.f32 $0, $1;", "=r,r", [angle], tl.float32, True, 1)
+        wide += tl.load(amplitude + channel, wanted, other=0.0) * sine * sine
+    if ELU:
+        wide = tl.where(wide > 0, wide, tl.exp(wide) - 1)
+    return wide.to(x.dtype)
 
 
 @triton.jit

@@ -2,9 +2,12 @@
 
 The tables are keyed by `(outputs, inputs, gated)`. They hold what a search on Hopper, timing whole frames, found better
 than the rule. What counts there is less a kernel's own speed than the registers that it leaves the next ones.
+`hopper_tiles.json` is the same for wide batches and convolutions, and `benchmarks/tune_tiles.py` writes it.
 """
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -16,7 +19,7 @@ from .tiles import DOT_MINIMUM, ENOUGH_PROGRAMS, SHARED_BYTES, Tiles, clamped
 Shape = tuple[int, int, bool]
 
 FEW_TOKENS = {2: 2, 4: 4}  # by an element's bytes: up to here a projection is faster without tensor cores
-SMALL_BATCH, BATCH, PROMPT = 8, 32, 128  # tokens
+SMALL_BATCH, BATCH, PROMPT, LONG_PASS = 8, 32, 128, 1024  # tokens
 LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
 LOAD_BYTES, WARP = 16, 32
 
@@ -68,24 +71,67 @@ BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, an
 
 @dataclass(frozen=True)
 class Choice:
-    kernel: Literal["gemv", "split_k", "gemm"]
+    kernel: Literal["gemv", "split_k", "gemm", "cublas"]
     tile: Tiles
     norm_first: bool = False  # a kernel of its own is quicker than folding it into the loop
+    parts: int = 1  # of the inputs, each with programs and a result of its own
+
+    @classmethod
+    def parse(cls, text: str) -> "Choice":
+        """As in `gemm 64 32 128 4 6 x2 prefetch`: BLOCK_M, BLOCK_N, BLOCK_K, warps and stages, then any options."""
+        kernel, *words = text.split()
+        if kernel == "cublas":
+            return cls("cublas", {}, norm_first=True)
+        tile: Tiles = dict(
+            zip(("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_warps", "num_stages"), map(int, words), strict=False)
+        )
+        tile["PREFETCH"] = "prefetch" in words
+        if kernel == "gemm":
+            return cls("gemm", tile, True, next((int(word[1:]) for word in words if word[0] == "x"), 1))
+        return cls("split_k", tile | {"PARTS": tile["num_warps"], "HELD": "held" in words}, "norm_first" in words)
 
 
-def choose(tokens: int, x: torch.Tensor, linear: Linear, gated: bool) -> Choice:
+HOPPER_FILE = Path(__file__).with_name("hopper_tiles.json")
+HOPPER: dict[str, dict[str, str]] = json.loads(HOPPER_FILE.read_bytes())  # by `key_of`, and by the most tokens
+
+
+def key_of(linear: Linear, role: str) -> str:
+    return f"{linear.inputs} to {linear.outputs} {role}".strip() + f", {linear.taps} taps" * (linear.taps > 1)
+
+
+def choose(tokens: int, x: torch.Tensor, linear: Linear, role: str, hopper: bool, suits_cublas: bool) -> Choice:
+    """`role` is "gated", "added" for `add_projection`, or empty."""
+    gated = role == "gated"
     shape, int8 = (linear.outputs // (1 + gated), linear.inputs, gated), linear.scale is not None
     element_bytes = x.element_size()
     if linear.taps == 1 and tokens <= FEW_TOKENS[element_bytes] and _is_whole_words(x):
         tables = (ONE_TOKEN_INT8, TWO_TOKENS_INT8) if int8 else (ONE_TOKEN, TWO_TOKENS)
         return _few(shape, element_bytes, tables[tokens - 1].get(shape) if element_bytes == 2 else None)
+    if suits_cublas and tokens > LONG_PASS:
+        return Choice.parse("cublas")
+    tuned = _tuned(tokens, linear, role) if hopper else None
+    if tuned and (suits_cublas or (tuned.kernel != "cublas" and tuned.parts == 1)):
+        return tuned
+    if suits_cublas and tokens > (BATCH if element_bytes == 2 else 2 * PROMPT):
+        return Choice.parse("cublas")
     if linear.taps == 1 and element_bytes == 2 and tokens <= PROMPT:
         if tokens > BATCH and not int8:  # the wide instructions that this takes can't convert on the way
-            tile = {"BLOCK_M": 64, "BLOCK_N": 16, "BLOCK_K": 128, "num_stages": 4 - gated, "num_warps": 4}
-            return Choice("gemm", tile, norm_first=True)
+            return Choice.parse(f"gemm 64 16 128 4 {4 - gated}")
         measured = next((table.get(shape) for most, table in BATCHES.items() if tokens <= most), None)
         return _batch(tokens, shape, measured)
     return _many(tokens, shape, element_bytes)
+
+
+def for_convolution(tokens: int, x: torch.Tensor, linear: Linear, hopper: bool) -> Tiles:
+    """Those of a `gemm`, which alone can activate its result for the next one."""
+    if hopper and (tuned := _tuned(tokens, linear, "")) and tuned.kernel == "gemm":
+        return tuned.tile
+    return _many(tokens, (linear.outputs, linear.inputs, False), x.element_size()).tile
+
+
+def _tuned(tokens: int, linear: Linear, role: str) -> Choice | None:
+    choices = HOPPER.get(key_of(linear, role), {}) if linear.weight.element_size() == 2 else {}
+    return next((Choice.parse(text) for most, text in choices.items() if tokens <= int(most)), None)
 
 
 def _is_whole_words(x: torch.Tensor) -> bool:
@@ -119,17 +165,19 @@ def _batch(tokens: int, shape: Shape, measured: tuple[int, int, int, int, bool, 
     block_m, block_n, block_k, parts, held, norm_first = measured or (*blocks, 4, False, large)
     stage_bytes = 2 * (block_m + block_n * (1 + gated)) * parts * block_k
     stages = min(4 - (gated and large), SHARED_BYTES // stage_bytes + 1)  # the last is in registers
-    tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "PARTS": parts, "HELD": held}
+    tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "PARTS": parts, "HELD": held, "PREFETCH": False}
     return Choice("split_k", tile | {"num_warps": parts, "num_stages": stages}, norm_first=norm_first)
 
 
 def _many(tokens: int, shape: Shape, element_bytes: int) -> Choice:
     outputs, inputs, gated = shape
-    block_m, block_n = clamped(tokens, 64), clamped(outputs, 32 if gated else 64)
+    widest = 128 if element_bytes == 2 else 64
+    block_m, block_n = clamped(tokens, widest), clamped(outputs, widest // (1 + gated))
     while cdiv(tokens, block_m) * cdiv(outputs, block_n) < ENOUGH_PROGRAMS and max(block_m, block_n) > DOT_MINIMUM:
         block_m, block_n = (block_m, block_n // 2) if block_n >= block_m else (block_m // 2, block_n)
-    stages, block_k = 4, clamped(inputs & -inputs, 256)  # a divisor of `inputs`, where that is long enough
-    while stages * (block_m + block_n * (1 + gated)) * block_k * element_bytes > SHARED_BYTES:
+    is_large = block_m * block_n * (1 + gated) > 64 * 64
+    stages, block_k = 4 - is_large, clamped(inputs & -inputs, 256)  # a divisor of `inputs`, where that is long enough
+    while (4 - 2 * is_large) * (block_m + block_n * (1 + gated)) * block_k * element_bytes > SHARED_BYTES:
         block_k //= 2
-    tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "num_stages": stages, "num_warps": 4}
-    return Choice("gemm", tile)
+    block_k = min(block_k, 64) if is_large else block_k
+    return replace(Choice.parse(f"gemm {block_m} {block_n} {block_k} 4 {stages}"), norm_first=is_large)

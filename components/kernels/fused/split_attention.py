@@ -14,7 +14,7 @@ from .ordering import keep_above, release_next, wait_for_inputs
 @triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def attend_part(
     qkv, query_gain, frequencies, keys, values, partial, sums,
-    slots, starts, counts, rope_starts, block_table, capacity, window, sliding, scale, eps,
+    slots, starts, counts, rope_starts, block_table, capacity, sliding, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -26,8 +26,8 @@ def attend_part(
     seen, past = shared.past_of(position, position, tl.full((), 0, tl.int32), capacity, capacity, sliding)
     share = tl.cdiv(seen, PARTS * BLOCK_T) * BLOCK_T
     begin, end = part * share, tl.minimum((part + 1) * share, seen)
-    first, blocks = shared.locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
-    keys, values = keys + first * D, values + first * D
+    slot = tl.load(slots + row)
+    keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
     first_keys, first_values = shared.load_past(keys, values, blocks, begin + t[:, None], end, past, d, D)
     own, partner = shared.rope_factors(shared.rope_start_of(position, rope_starts, row), frequencies, query_gain, d, D)
     wait_for_inputs(PDL)
@@ -51,7 +51,7 @@ def attend_part(
 @triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def merge_parts(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out, partial, sums,
-    slots, starts, counts, rope_starts, block_table, capacity, window, scale, eps,
+    slots, starts, counts, rope_starts, block_table, capacity, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     PARTS: tl.constexpr, BLOCK_D: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
@@ -62,8 +62,9 @@ def merge_parts(
     d, part = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, PARTS)[:, None]
     real = tl.load(counts + row) > 0
     position = tl.where(real, tl.load(starts + row), 0).to(tl.int32)
-    first, blocks = shared.locate_head(tl.load(slots + row), kv_head, block_table, capacity, window, KV_HEADS)
-    place = (first + shared.paged(position % capacity, real, blocks)) * D + d
+    slot = tl.load(slots + row)
+    keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
+    place = shared.paged(position % capacity, real, blocks) * D + d
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     value = tl.load(qkv + (HEADS + KV_HEADS + kv_head) * D + d, d < D, other=0.0)
     query = shared.load_pairs(qkv + head * D, d < D, d, D)

@@ -1,21 +1,17 @@
-"""A streaming convolution's activation and history in one kernel."""
+"""A streaming convolution's input: its history, and its activation."""
 
 import triton
 import triton.language as tl
 
 from .ordering import wait_for_inputs
+from .projection_parts import activate
 
 
 @triton.jit
 def _extended_at(t, mask, x, history, frequency, amplitude, context, channels, c, ELU: tl.constexpr):
     """Step `t` of the history followed by the activated input."""
     new = tl.load(x + (t - context) * channels + c, mask & (t >= context), other=0.0)
-    if frequency is not None:
-        wide = new.to(tl.float32)
-        sine = tl.sin(wide * tl.load(frequency + c, c < channels, other=0.0))
-        new = (wide + tl.load(amplitude + c, c < channels, other=0.0) * sine * sine).to(new.dtype)
-    if ELU:
-        new = tl.where(new > 0, new, (tl.exp(new.to(tl.float32)) - 1).to(new.dtype))
+    new = activate(new, frequency, amplitude, c, c < channels, ELU)
     if history is not None:
         new = tl.where(t < context, tl.load(history + t * channels + c, mask & (t < context), other=0.0), new)
     return new
@@ -23,7 +19,7 @@ def _extended_at(t, mask, x, history, frequency, amplitude, context, channels, c
 
 @triton.jit(do_not_specialize=["slots", "counts", "steps", "steps_per_token", "context"])
 def extend(
-    x, history, frequency, amplitude, out, slots, counts, steps, steps_per_token, context, channels,
+    x, history, slot_stride, frequency, amplitude, out, slots, counts, steps, steps_per_token, context, channels,
     ELU: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_C: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """`BLOCK_T` is at least `context`, so a channel's history belongs to its first program alone."""
@@ -34,7 +30,7 @@ def extend(
 
     x += row * steps * channels
     if history is not None:
-        history += tl.load(slots + row) * context * channels
+        history += tl.load(slots + row) * slot_stride
     inside = (t < context + steps) & (c < channels)
     extended = _extended_at(t, inside, x, history, frequency, amplitude, context, channels, c, ELU)
     tl.store(out + (row * (context + steps) + t) * channels + c, extended, inside)
@@ -45,3 +41,23 @@ def extend(
             newest = _extended_at(moved, kept, x, history, frequency, amplitude, context, channels, c, ELU)
             tl.debug_barrier()  # every thread has read the old history
             tl.store(history + t * channels + c, newest, kept)
+
+
+@triton.jit(do_not_specialize=["slots", "counts", "steps_per_token", "context"])
+def swap_history(
+    extended, row_stride, history, slot_stride, slots, counts, steps_per_token, context, channels,
+    BLOCK_T: tl.constexpr, BLOCK_C: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    """Some channels of one row. `BLOCK_T` is at least `context`."""
+    row = tl.program_id(1).to(tl.int64)
+    t, c = tl.arange(0, BLOCK_T)[:, None], tl.program_id(0) * BLOCK_C + tl.arange(0, BLOCK_C)[None, :]
+    wait_for_inputs(PDL)
+
+    extended, history = extended + row * row_stride + c, history + tl.load(slots + row) * slot_stride + c
+    moved, mask = t + tl.load(counts + row).to(tl.int32) * steps_per_token, (t < context) & (c < channels)
+    old = tl.load(history + t * channels, mask)
+    kept = tl.load(history + moved * channels, mask & (moved < context))
+    new = tl.load(extended + moved * channels, mask & (moved >= context))
+    tl.debug_barrier()  # every thread has read the old history
+    tl.store(extended + t * channels, old, mask)
+    tl.store(history + t * channels, tl.where(moved < context, kept, new), mask)

@@ -6,13 +6,14 @@ from triton import cdiv, next_power_of_2
 
 Tiles = dict[str, Any]
 
-LONG_PASS = 256  # steps of one row; past it cuBLAS is faster than any fusing
 GATE_BLOCK = 1024  # values
 ENOUGH_PROGRAMS = 128  # about one for each multiprocessor of a large card
 SHARED_BYTES = 80 * 1024  # for a loop's pipeline; consumer cards give a program 99 KiB in all
 DOT_MINIMUM = 16  # the shortest side that tl.dot takes
 ONE_BLOCK_WINDOW = 32  # positions; up to here attention is faster without tensor cores
 MOST_KEY_PARTS = 64
+GROUPED_PROGRAMS = 64  # from here on, attention has one for each KV head in place of one for each head
+MOST_GROUPED_STEPS = 8  # tokens of a row, each of which is code of its own
 WIDEST_DRAW = 8192  # ids that one program holds in registers
 WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
@@ -31,6 +32,30 @@ def decode_attention(head_dim: int, window: int, rows: int, element_bytes: int) 
     return {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": False, "num_warps": warps, "num_stages": stages}
 
 
+def suits_groups(rows: int, steps: int, heads: int, kv_heads: int, window: int, split_keys: bool) -> bool:
+    """Whether a program for each KV head of each row is the quickest way."""
+    if steps > 1:
+        return steps <= MOST_GROUPED_STEPS and steps * heads // kv_heads <= DOT_MINIMUM
+    return rows * kv_heads >= GROUPED_PROGRAMS * (4 if split_keys or window <= ONE_BLOCK_WINDOW else 1)
+
+
+def grouped_attention(
+    rows: int, steps: int, heads: int, kv_heads: int, head_dim: int, window: int, element_bytes: int
+) -> Tiles:
+    """While all programs fit on the card at once, they wait for memory, so their blocks are long and come early."""
+    block_q, block_d = next_power_of_2(steps * heads // kv_heads), max(DOT_MINIMUM, next_power_of_2(head_dim))
+    programs, longest = rows * kv_heads, 16384 // (block_d * element_bytes)
+    if window <= ONE_BLOCK_WINDOW:
+        block_t, warps, stages = clamped(window, 32), 4 if steps > 1 and programs <= 4 * ENOUGH_PROGRAMS else 2, 1
+    elif programs <= 4 * ENOUGH_PROGRAMS:
+        block_t, warps, stages = clamped(longest, 64), 4, 2
+    else:
+        block_t, warps, stages = 16, 1 if steps == 1 else 2, 2
+    early = programs <= 4 * ENOUGH_PROGRAMS or window <= ONE_BLOCK_WINDOW
+    tile = {"BLOCK_Q": block_q, "BLOCK_D": block_d, "BLOCK_T": block_t, "EARLY": early}
+    return tile | {"num_warps": warps, "num_stages": stages}
+
+
 def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int, element_bytes: int) -> Tiles:
     block_d, block_g = (max(DOT_MINIMUM, next_power_of_2(size)) for size in (head_dim, heads // kv_heads))
     block_t = clamped(32768 // (block_d * element_bytes), 128)  # long blocks beat pipelined short ones on an H100
@@ -39,23 +64,27 @@ def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int
     return {"PARTS": parts, "BLOCK_G": block_g, "BLOCK_D": block_d, "BLOCK_T": block_t, "num_warps": 4, "num_stages": 1}
 
 
-def prefill_attention(head_dim: int) -> Tiles:
+def prefill_attention(head_dim: int, tokens: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
-    return {"BLOCK_D": block_d, "BLOCK_Q": 16, "BLOCK_T": 32, "num_warps": 8, "num_stages": 2}
+    return {"BLOCK_D": block_d, "BLOCK_Q": 16, "BLOCK_T": 32, "num_warps": 8 if tokens <= 128 else 4, "num_stages": 2}
 
 
 def placed_heads(head_dim: int) -> Tiles:
     return {"BLOCK_Q": 4, "BLOCK_D": next_power_of_2(head_dim), "num_warps": 4}
 
 
-def norm(width: int) -> Tiles:
-    return {"BLOCK_W": next_power_of_2(width), "num_warps": 4}
+def norm(width: int, parts: int = 1) -> Tiles:
+    return {"BLOCK_W": next_power_of_2(width), "num_warps": 4 if width * parts <= 4096 else 8}
 
 
 def history(context: int, steps: int, channels: int) -> Tiles:
     if channels > WIDE_STEP:  # a spectrogram's, with few steps
         return {"BLOCK_T": clamped(context + steps, max(16, next_power_of_2(context))), "BLOCK_C": 256, "num_warps": 8}
     return {"BLOCK_T": max(64, next_power_of_2(context)), "BLOCK_C": 32, "num_warps": 8}
+
+
+def swapped_history(context: int) -> Tiles:
+    return {"BLOCK_T": max(next_power_of_2(context), 8), "BLOCK_C": 128 if context <= 8 else 32, "num_warps": 4}
 
 
 def draw(vocabulary: int, width: int) -> Tiles:

@@ -41,6 +41,10 @@ class DialogueNetwork(Network):
     def embedding_weights(self) -> Sequence[torch.Tensor]:
         return tensors_of(self.text.projection)
 
+    @property
+    def known_frames(self) -> int:
+        return self.config.context + max(self.config.delays)
+
     def allocate(self, runner: ModelRunner) -> None:
         config, sets, codes = self.config, list(self.config.depth_sets), runner.rows.codes
         self._state = codes[-machine.FIELDS :]

@@ -28,6 +28,8 @@ def first_free_step(prefix_frames: int) -> int:
 
 
 class Piece(Hooks):
+    watched_output = machine.ENTRY - machine.FIELDS
+
     def __init__(self, config: Dia2Config, bos: int, prefix: Prefix, script: list[Entry], keeps_prefix: bool) -> None:
         frames = len(prefix.codes)
         self._first_step = first_free_step(frames)
@@ -49,7 +51,8 @@ class Piece(Hooks):
         ids = np.concatenate([codes[[*range(frames), self._first_step]], actions, np.concatenate(states, 1).T], 1)
         unguided = ids.copy()
         unguided[:, -TEXT_STREAMS:] = config.zero, config.pad
-        self._prompt = Prompt([ids, unguided], rope_offset=self._first_step - frames, extra=tables)
+        shared = min(sorted(prefix.word_steps)[-config.words_ahead - 1 :], default=0)  # later ones look at the script
+        self._prompt = Prompt([ids, unguided], rope_offset=self._first_step - frames, shared=shared, extra=tables)
 
     def sequence(self, request: DialogueRequest, sampling: Sampling, seed: int, fewest: int, most: int) -> Sequence:
         prompt = replace(self._prompt, ids=self._prompt.ids[: request.branches])
@@ -65,7 +68,7 @@ class Piece(Hooks):
         return sequence
 
     def after_step(self, sequence: Sequence, outputs: np.ndarray) -> None:
-        if self._note_entry(int(outputs[machine.ENTRY - machine.FIELDS]), self._first_step + sequence.steps - 1):
+        if self._note_entry(int(outputs[self.watched_output]), self._first_step + sequence.steps - 1):
             # The device is at most two steps ahead, and the closing steps are more.
             frames = sequence.steps - 1 + closing_steps(self._config) - self._pattern.delay
             sequence.stop_at(max(frames, sequence.min_frames), "end", None)

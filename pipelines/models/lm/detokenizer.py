@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ....components.codecs.streaming import Output
+from ....components.codecs.output import Chunks, Launch, Output
 from ....components.runtime.streams import CudaStream
 
 UNFINISHED = "\ufffd"  # what a character's first bytes decode to
@@ -19,17 +19,13 @@ class Detokenizer(Output):
         self.stream = stream
         self._context: dict[int, list[int]] = {}  # by slot: the last tokens that gave text
         self._held: dict[int, list[int]] = {}
-        self._texts: dict[int, str] = {}
 
-    def reset(self, slot: int, context: np.ndarray | None = None) -> None:
-        self._context[slot], self._held[slot] = [] if context is None else context[:, 0].tolist(), []
+    def reset(self, contexts: Mapping[int, np.ndarray | None]) -> None:
+        for slot, context in contexts.items():
+            self._context[slot], self._held[slot] = [] if context is None else context[:, 0].tolist(), []
 
-    def launch(self, chunks: Mapping[int, np.ndarray]) -> None:
-        self._texts = {slot: self._extend(slot, codes[:, 0].tolist()) for slot, codes in chunks.items()}
-
-    def collect(self) -> dict[int, str]:
-        texts, self._texts = self._texts, {}
-        return texts
+    def launch(self, chunks: Chunks) -> Launch:
+        return Launch(list(map(self._extend, chunks.slots.tolist(), chunks.codes[:, :, 0].tolist())))
 
     def _extend(self, slot: int, ids: list[int]) -> str:
         context, held = self._context[slot], self._held[slot]

@@ -61,7 +61,8 @@ class PromptWriter:
         if self._context is not None:
             ids[len(code_side) :, :-1] = self._context
         vectors = {} if self._embedding is None else {len(opening) + len(self._tags) - 1: self._embedding}
-        return Prompt([ids], np.array(text_side[length:], np.int64)[:, None], vectors, self._context)
+        feed, shared = np.array(text_side[length:], np.int64)[:, None], len(opening) + len(self._tags) + 1
+        return Prompt([ids], feed, vectors, self._context, shared=shared + len(self._transcript))
 
 
 def _speaker(name: str | int | None, config: Qwen3TTSConfig) -> str | None:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from ....components.codecs.oobleck import Oobleck
-from ....components.codecs.streaming import Output
+from ....components.codecs.output import Output
 from ....components.errors import GenerationError
 from ....components.kernels.base import Kernels, Linear, bytes_of
 from ....components.layers.decoder import Decoder

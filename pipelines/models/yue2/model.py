@@ -9,7 +9,7 @@ from typing import Any
 from ....components.cache.kv_cache import Cache
 from ....components.codecs.base import CodecSpec
 from ....components.codecs.oobleck import YuE2VAE
-from ....components.codecs.streaming import Output
+from ....components.codecs.output import Output
 from ....components.graph.placement import Placement
 from ....components.kernels.base import Kernels
 from ....components.layers.config import HEAD, TABLE

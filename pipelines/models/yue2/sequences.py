@@ -12,7 +12,6 @@ from ....components.errors import GenerationError
 from ....components.kernels.base import tensors_of
 from ....components.sampling.state import Guidance
 from ...engine.loop import Engine
-from ...engine.patterns import Parallel
 from ...engine.runner import ModelRunner
 from ...engine.sequence import Hooks, Limit, Prompt, Rendering, Sequence
 from ...request import Chunk, Phase
@@ -39,6 +38,7 @@ class SongSequences(Hooks):
         self._sample_rate = sample_rate
         self._warns = warns
         self._tokens: list[int] = []  # of the score, as they are drawn
+        self._draws: list[int] = []  # of the codes' head, whose first id is the song's end
         self._step_bytes = self._position_bytes = 0  # that the running phase reads: weights, and a branch's cache
         self._score = Phase("score", "tokens", plan.max_tokens)
         self._semantic = Phase("semantic", "frames", plan.max_frames)
@@ -79,14 +79,12 @@ class SongSequences(Hooks):
 
     def after_step(self, sequence: Sequence, outputs: np.ndarray) -> None:
         self._phase_of(sequence).advance()
-        if sequence.is_first_stage:
-            self._tokens.append(int(outputs[0]))
+        (self._tokens if sequence.is_first_stage else self._draws).append(int(outputs[0]))
 
     def _sequence(self, prompts: list[np.ndarray], fewest: int, limit: Limit) -> Sequence:
         plan, prompt = self._plan, Prompt([ids[:, None] for ids in prompts])
-        guidance, pattern = Guidance([plan.guidance_scale - 1]), Parallel(MUSIC_END - FIRST_CODE)
-        seed = plan.request.seed
-        return Sequence(prompt, plan.sampling, seed, fewest, limit, guidance, pattern, self, is_paced=False)
+        guidance = Guidance([plan.guidance_scale - 1])
+        return Sequence(prompt, plan.sampling, plan.request.seed, fewest, limit, guidance, hooks=self, is_paced=False)
 
     def _phase_of(self, sequence: Sequence) -> Phase:
         return self._score if sequence.is_first_stage else self._semantic
@@ -103,7 +101,8 @@ class SongSequences(Hooks):
         self._close(sequence)
         if sequence.halt_reason == "end" and self._score.finish_reason == "budget":
             sequence.halt_reason = "budget"
-        plan, prompt, codes = self._plan, sequence.prompt.ids[0][:, 0], np.stack(sequence.undecoded)
+        plan, prompt = self._plan, sequence.prompt.ids[0][:, 0]
+        codes = np.array(self._draws, np.int64)[:, None] + MUSIC_END - FIRST_CODE
         noise, steps = plan.noise.first(len(codes)), plan.request.flow_steps
         song = DrawnSong(prompt, codes, noise, steps, plan.flow_context, self._flow, self._vae)
         yield from decoder.render(runner, song)

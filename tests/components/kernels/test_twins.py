@@ -1,13 +1,14 @@
 """Each fused kernel against its plain twin, in float32 and at sizes that leave ragged edges."""
 
+import numpy as np
 import pytest
 import torch
 
-from stepgraph.components.cache.kv_cache import BLOCK_POSITIONS, CacheShape, KVCache, PagedKVCache, blocks_for
+from stepgraph.components.cache.kv_cache import BLOCK_POSITIONS, KVCache, PagedKVCache, blocks_for
 from stepgraph.components.kernels.base import Attention, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.loading.weights import WeightReader
-from stepgraph.components.runtime.rows import HostBatch, Packing
+from stepgraph.components.runtime.rows import Halt, HostBatch, Packing, RowState
 from tests.support import batch_of
 
 plain = PlainKernels()
@@ -17,6 +18,16 @@ plain = PlainKernels()
 def random(device):
     generator = torch.Generator().manual_seed(0)
     return lambda *shape: torch.randn(*shape, generator=generator).to(device)
+
+
+@pytest.fixture(params=["by head", "by group"])
+def any_kernel(request, fused, monkeypatch):
+    """The second is for wide batches, and here takes a few rows too."""
+    if request.param == "by group":
+        monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.GROUPED_PROGRAMS", 0)
+    else:
+        monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.MOST_GROUPED_STEPS", 1)
+    return request.param
 
 
 def assert_close(got, expected):
@@ -57,9 +68,9 @@ def quantized(weight, bias=None):
     ("rows", "kernel", "tile"),
     [
         (2, "gemv", {"BLOCK_N": 8, "BLOCK_K": 64, "GROUPS": 2}),
-        (3, "split_k", {"BLOCK_M": 8, "BLOCK_N": 16, "BLOCK_K": 16, "PARTS": 4, "HELD": True}),
-        (19, "split_k", {"BLOCK_M": 16, "BLOCK_N": 8, "BLOCK_K": 16, "PARTS": 4, "HELD": False}),
-        (19, "gemm", {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 64}),
+        (3, "split_k", {"BLOCK_M": 8, "BLOCK_N": 16, "BLOCK_K": 16, "PARTS": 4, "HELD": True, "PREFETCH": False}),
+        (19, "split_k", {"BLOCK_M": 16, "BLOCK_N": 8, "BLOCK_K": 16, "PARTS": 4, "HELD": False, "PREFETCH": False}),
+        (19, "gemm", {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 64, "PREFETCH": False}),
     ],
 )
 def test_each_projection_kernel(fused, random, monkeypatch, rows, kernel, tile, activation, accumulate, int8):
@@ -113,7 +124,7 @@ def test_project_rows_that_are_not_whole_words(fused, random, start, inputs, wid
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 @pytest.mark.parametrize("int8", [False, True])
-@pytest.mark.parametrize("rows", [1, 2, 3, 11, 22, 64])
+@pytest.mark.parametrize("rows", [1, 2, 3, 11, 22, 64, 160, 256, 320, 1024, 2048])
 @pytest.mark.parametrize(("outputs", "inputs", "gated"), [(3072, 1024, True), (2048, 6144, False), (200, 576, False)])
 def test_project_at_real_sizes_in_bfloat16_is_exact_enough_and_a_row_never_leaks(
     fused, random, rows, outputs, inputs, gated, int8
@@ -136,7 +147,7 @@ def test_project_at_real_sizes_in_bfloat16_is_exact_enough_and_a_row_never_leaks
 
 @pytest.mark.parametrize(("activation", "accumulate"), [(None, False), ("swiglu", False), (None, True)])
 def test_project_a_long_pass(fused, random, monkeypatch, activation, accumulate):
-    monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.LONG_PASS", 2)
+    monkeypatch.setattr("stepgraph.components.kernels.fused.projection_tiles.LONG_PASS", 2)
     x, linear, residual = random(2, 3, 56), Linear(random(46, 56) / 7), random(2, 3, 46)
     options = {"norm": Norm(random(56), 1e-6), "activation": activation, "accumulate": accumulate}
     assert_close(
@@ -151,6 +162,37 @@ def test_attend_both_ways(fused, random, device, head_dim, normed):
     attention = Attention(6, 2, head_dim, 0.3, frequencies, *norms)
     qkv, known = random(1, 7, 10 * head_dim), random(2, 2, 40, head_dim)[:, :, :19]
     assert_close(fused.attend_bidirectional(qkv, attention, known), plain.attend_bidirectional(qkv, attention, known))
+
+
+@pytest.mark.parametrize(
+    ("choice", "norm"), [("gemm 16 16 16 4 2 x4", "rms"), ("gemm 16 16 32 4 2", None), ("cublas", "layer")]
+)
+def test_add_projection(fused, random, monkeypatch, choice, norm):
+    from stepgraph.components.kernels.fused import projection_tiles
+
+    monkeypatch.setattr(projection_tiles, "choose", lambda *_: projection_tiles.Choice.parse(choice))
+    x, linear, hidden = random(9, 2, 128), Linear(random(23, 128) / 11), random(2, 9, 23)
+    norm = norm and Norm(random(23), 1e-6, random(23) if norm == "layer" else None)
+    results = [(hidden.clone().transpose(0, 1), x.new_zeros(9, 2, 23)) for _ in range(2)]
+    for kernels, (own, normed) in zip((fused, plain), results, strict=True):
+        kernels.add_projection(x, linear, own, norm, normed)
+    assert_close(*results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("rows", [12, 24, 64, 160, 256, 320, 1024])
+@pytest.mark.parametrize(("outputs", "inputs"), [(1024, 3072), (2048, 6144)])
+def test_add_projection_at_real_sizes_in_bfloat16(fused, random, rows, outputs, inputs):
+    tensors = [random(rows, 1, inputs), random(outputs, inputs) / 64, random(rows, 1, outputs), random(outputs)]
+
+    def result(kernels, dtype):
+        x, weight, hidden, gain = (tensor.bfloat16().to(dtype) for tensor in tensors)
+        kernels.add_projection(x, Linear(weight), hidden, Norm(gain, 1e-6), normed := torch.empty_like(hidden))
+        return torch.cat([hidden, normed]).float()
+
+    exact = result(plain, torch.float32)
+    assert (result(fused, torch.bfloat16) - exact).norm() <= 2 * (result(plain, torch.bfloat16) - exact).norm()
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -204,12 +246,15 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
         (2, [0, 0], [2, 2], 16, {}),
         (40, [70, 5], [37, 0], 110, {}),
         (4, [101, 2], [4, 3], 15, {"reach": 12}),
+        (3, [90, 8], [3, 2], 22, {"window": 20, "pinned": [10, 0, 7], "sink": True}),
         (40, [90, 0], [40, 33], 44, {"window": 5}),
         (40, [90, 3], [40, 33], 59, {"window": 20, "pinned": [10, 0, 7]}),
         (40, [30, 0], [40, 33], 89, {"window": 50, "pinned": [20, 0, 40], "reach": 45}),
     ],
 )
-def test_attend(fused, random, device, head_dim, normed, steps, start, count, capacity, options):
+def test_attend(fused, any_kernel, random, device, head_dim, normed, steps, start, count, capacity, options):
+    if any_kernel == "by group" and (steps > 8 or "split_keys" in options or not normed):
+        pytest.skip("the other case takes the same kernel, or differs only in a shared part")
     frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
     norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
     attention = Attention(
@@ -242,31 +287,39 @@ def test_attend(fused, random, device, head_dim, normed, steps, start, count, ca
 
 
 def scattered(own, lengths, split_keys=False):
-    """A paged cache with the first `lengths[slot]` positions of `own` in shuffled blocks, and NaN in all the rest.
-    Also where it has each position of each slot."""
-    layers, _, slots, kv_heads, capacity, head_dim = own.storage.shape
-    shape, each = CacheShape(layers, kv_heads, head_dim, own.storage.device, own.storage.dtype), blocks_for(capacity)
-    paged = PagedKVCache(shape, slots, capacity, slots * each + 2, split_keys)
-    paged.storage[:, :, :, :, :-1] = torch.nan
+    """A paged cache with the first `lengths[slot]` indices of `own` in shuffled blocks, and NaN in all the rest.
+    Also the block of each index of each slot, and its place in that."""
+    (slots, _, capacity, _), device = own.storage.shape[2:], own.storage.device
+    each, own.split_keys = blocks_for(capacity), split_keys
+    paged = PagedKVCache(own, slots, slots * each + 2, device)
+    paged.storage[:, :, :-1] = torch.nan
+    if own.pinned is not None:
+        paged.pinned.copy_(own.pinned)
     blocks = torch.randperm(slots * each + 2, generator=torch.Generator().manual_seed(0))[2:].view(slots, each)
-    places = (blocks[:, :, None] * BLOCK_POSITIONS + torch.arange(BLOCK_POSITIONS)).flatten(1).to(shape.device)
+    indices = torch.arange(capacity)
+    places = blocks[:, indices // BLOCK_POSITIONS].to(device), (indices % BLOCK_POSITIONS).to(device)
     for slot, length in lengths.items():
-        paged.assign(slot, blocks[slot].tolist())
-        paged.storage[:, :, 0, :, places[slot, :length]] = own.storage[:, :, slot, :, :length]
+        paged.assign([(slot, *entry) for entry in enumerate(blocks[slot].tolist())])
+        paged.storage[:, :, places[0][slot, :length], :, places[1][:length]] = own.storage[
+            :, :, slot, :, :length
+        ].movedim(3, 0)
     return paged, places
 
 
 def assert_holds_only(paged, places, own, lengths):
     for slot, length in lengths.items():
-        assert_close(paged.storage[:, :, 0, :, places[slot, :length]], own.storage[:, :, slot, :, :length])
-    assert (~paged.storage[:, :, :, :, :-1].isnan()).sum() == sum(lengths.values()) * own.storage[:, :, 0, :, 0].numel()
-    assert not paged.storage[:, :, :, :, -1].any()
+        held = paged.storage[:, :, places[0][slot, :length], :, places[1][:length]]
+        assert_close(held, own.storage[:, :, slot, :, :length].movedim(3, 0))
+    positions = sum(min(length, own.capacity) for length in lengths.values())
+    assert (~paged.storage[:, :, :-1].isnan()).sum() == positions * own.storage[:, :, 0, :, 0].numel()
+    assert not paged.storage[:, :, -1].any()
 
 
 def packed_batch(ranges, rows, tokens, longest, device):
     """`ranges` is `slot: (start, count)`, and the rest of `rows` and of `tokens` is padding."""
     batch = HostBatch(rows, device)
-    batch.assign(ranges)
+    starts, counts = np.array([*ranges.values()], np.int64).reshape(-1, 2).T
+    batch.assign(list(ranges), starts, counts, counts.cumsum() - counts)
     positions = [position for start, count in ranges.values() for position in range(start, start + count)]
     positions = torch.tensor(positions + [0] * (tokens - len(positions)), device=device)
     batch.packing = Packing(batch.offsets, positions, longest)
@@ -284,6 +337,7 @@ def normed_attention(random, device, reach=None):
         (1, [29, 16, 9], 30, False, None),
         (1, [299, 0, 9], 300, False, None),
         (1, [287, 48, 9], 300, False, 100),
+        (1, [299, 41, 9], 40, False, None),
         (1, [33, 0, 9], 40, True, None),
         (1, [299, 128, 9], 300, True, None),
         (1, [287, 47, 9], 300, True, 100),
@@ -293,7 +347,7 @@ def normed_attention(random, device, reach=None):
     ],
 )
 def test_attend_in_scattered_blocks_is_as_in_slots_of_their_own(
-    fused, random, device, steps, start, capacity, split_keys, reach
+    fused, any_kernel, random, device, steps, start, capacity, split_keys, reach
 ):
     attention = normed_attention(random, device, reach)
     own, qkv = KVCache(random(1, 2, 3, 2, capacity, 16)), random(3, steps, 8 * 16)
@@ -312,18 +366,23 @@ def test_attend_in_scattered_blocks_is_as_in_slots_of_their_own(
 @pytest.mark.parametrize(
     ("kind", "ranges"),
     [
-        *((kind, {3: (41, 19), 0: (0, 33), 4: (16, 1)}) for kind in ("static", "windowed", "pinned", "paged")),
+        *(
+            (kind, {3: (41, 19), 0: (0, 33), 4: (16, 1)})
+            for kind in ("static", "windowed", "pinned", "paged", "paged ring")
+        ),
         *((kind, {1: (5, 0), 2: (7, 16)}) for kind in ("static", "paged")),
         *((kind, {}) for kind in ("static", "paged")),
     ],
 )
 def test_attend_to_packed_rows_is_as_to_each_row_alone(fused, random, device, kind, ranges):
     attention, qkv = normed_attention(random, device), random(1, 60, 8 * 16)
-    before = random(1, 2, 6, 2, 52 if kind in ("windowed", "pinned") else 70, 16)
+    pins = kind in ("pinned", "paged ring")
+    window = 20 if pins or kind == "windowed" else None
+    before = random(1, 2, 6, 2, 52 if window else 70, 16)
 
     def new_cache():
-        cache = KVCache(before.clone(), 20 if kind in ("windowed", "pinned") else None, pins=kind == "pinned")
-        if kind == "pinned":
+        cache = KVCache(before.clone(), window, pins=pins)
+        if pins:
             cache.pinned.copy_(torch.tensor([10, 0, 0, 7, 17, 0]))
         return cache
 
@@ -335,12 +394,12 @@ def test_attend_to_packed_rows_is_as_to_each_row_alone(fused, random, device, ki
     qkv[:, used:] = torch.nan
     for kernels in (fused, plain):
         cache = new_cache()
-        if kind == "paged":
+        if "paged" in kind:
             cache, places = scattered(cache, {slot: start for slot, (start, _) in ranges.items()})
         got = kernels.attend(qkv, attention, cache.layers[0], packed_batch(ranges, 5, 60, 33, device))
         assert got.shape == expected.shape
         assert_close(got[:, :used], expected[:, :used])
-        if kind == "paged":
+        if "paged" in kind:
             assert_holds_only(cache, places, alone, {slot: sum(extent) for slot, extent in ranges.items()})
         else:
             assert_close(cache.storage, alone.storage)
@@ -372,12 +431,13 @@ def test_attend_in_real_sized_scattered_blocks_in_bfloat16(fused, random, device
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
-@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (8, 1), (1, 128)])
+@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (8, 1), (1, 128), (256, 1), (256, 2)])
 @pytest.mark.parametrize("split_keys", [False, True])
 def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, rows, steps, split_keys):
     frequencies = (1e6 ** -(torch.arange(0, 128, 2, device=device) / 128)).repeat(2)
-    tensors = [random(128), random(1, 2, rows, 8, 2048, 128), random(rows, steps, 32 * 128)]
-    batch = batch_of(list(reversed(range(rows))), [1900 - 250 * row for row in range(rows)], [steps] * rows, device)
+    tensors = [random(128), torch.randn(1, 2, rows, 8, 2048, 128, device=device), random(rows, steps, 32 * 128)]
+    starts = [(1900 - 250 * row) % 1901 for row in range(rows)]
+    batch = batch_of(list(reversed(range(rows))), starts, [steps] * rows, device)
 
     def attend(kernels, dtype, split_keys=False):
         gain, storage, qkv = (tensor.bfloat16().to(dtype) for tensor in tensors)
@@ -388,6 +448,35 @@ def test_attend_deep_in_a_real_sized_cache_in_bfloat16(fused, random, device, ro
     stock_error = (attend(plain, torch.bfloat16) - exact).norm()
     for kernels in (fused, plain):
         assert (attend(kernels, torch.bfloat16, split_keys) - exact).norm() <= 2 * stock_error
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("paged", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "steps", "split_keys"), [(2, 1, False), (2, 1, True), (256, 1, False), (2, 40, False)]
+)
+def test_attend_past_two_to_the_31_elements_of_one_layer(fused, random, device, paged, rows, steps, split_keys):
+    """The rows' keys lie at the far end of a large cache, and give what they do in a small one."""
+    frequencies = (1e6 ** -(torch.arange(0, 128, 2, device=device) / 128)).repeat(2)
+    attention, qkv = Attention(16, 8, 128, 128**-0.5, frequencies), random(rows, steps, 32 * 128).bfloat16()
+    small = KVCache(random(1, 2, rows, 8, 128, 128).bfloat16(), split_keys=split_keys)
+    first, batch = 2**31 // (8 * 128 * 128), batch_of(list(range(rows)), [70] * rows, [steps] * rows, device)
+    far = batch if paged else batch_of(list(range(first, first + rows)), [70] * rows, [steps] * rows, device)
+    if paged:
+        large = PagedKVCache(small, rows, 8 * (first + rows), device)
+        large.assign([(row, place, 8 * (first + row) + place) for row in range(rows) for place in range(8)])
+        end = large.storage[:, :, 8 * first : -1].unflatten(2, (rows, 8)).transpose(3, 4)
+    else:
+        large = KVCache(small.storage.new_empty(1, 2, first + rows, 8, 128, 128), split_keys=split_keys)
+        end = large.storage[:, :, first:]
+    end.copy_(small.storage.view(end.shape))
+    got, expected = (
+        fused.attend(qkv, attention, large.layers[0], far),
+        fused.attend(qkv, attention, small.layers[0], batch),
+    )
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(end, small.storage.view(end.shape))
 
 
 @pytest.mark.parametrize(
@@ -406,3 +495,51 @@ def test_extend(fused, random, device, reach, steps_per_token, activation):
     assert_close(got, expected)
     assert_close(fused_history, plain_history)
     assert torch.equal(fused_history[1:3], before[1:3])  # the paused slot, and the one outside the batch
+
+
+@pytest.mark.parametrize(("context", "steps_per_token"), [(2, 1), (54, 8), (6, 40)])
+def test_swap_history(fused, random, device, context, steps_per_token):
+    extended, history = random(3, context + 4 * steps_per_token, 36), random(4, 2, context, 36)
+    batch, results = batch_of([3, 0, 1], [0, 0, 0], [4, 1, 0], device), []
+    for kernels in (fused, plain):
+        results.append((extended.clone(), history.clone()))
+        kernels.swap_history(results[-1][0], results[-1][1][:, 1], batch, steps_per_token)
+    assert_close(*results)
+    assert torch.equal(results[0][0][:, :context], history[[3, 0, 1], 1])
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "then", "accumulate", "keep"),
+    [(7, 1, "snake", False, False), (2, 3, "snake", False, True), (1, 1, "elu", True, True), (1, 1, None, True, False)],
+)
+@pytest.mark.parametrize(
+    ("rows", "dtype", "tolerance"),
+    [(2, torch.float32, 1e-5), pytest.param(256, torch.bfloat16, 0.01, marks=pytest.mark.gpu)],
+)
+def test_convolve_into_the_next_ones_input(fused, random, rows, dtype, tolerance, taps, stride, then, accumulate, keep):
+    then = Snake(random(24).exp(), random(24).exp()) if then == "snake" else then
+    x, residual = random(rows, 70 + 3 * (taps - 1), 40), random(rows, 70 * stride, 24)
+    weight, bias, results = random(24 * stride, taps * 40) / (taps * 40) ** 0.5, random(24 * stride), []
+    for kernels, own in ((fused, dtype), (plain, torch.float32)):
+        x, weight, bias, residual = (tensor.to(own) for tensor in (x, weight, bias, residual))
+        extended, kept = x.new_zeros(rows, 5 + 70 * stride, 24), residual.clone()
+        options = {"residual": kept if accumulate or keep else None, "accumulate": accumulate, "keep": keep}
+        kernels.convolve(x, Linear(weight, bias, taps, 3), then, extended[:, 5:], **options)
+        results.append(torch.cat([extended, kept], 1).float())
+        assert (torch.equal(kept, residual), extended[:, :5].any()) == (not keep, False)
+    assert (results[0] - results[1]).norm() < tolerance * results[1].norm()
+
+
+@pytest.mark.parametrize("ring", [(0, 0), (3, 4)])
+def test_advance(fused, device, ring):
+    states = [RowState(5, 4, device, *ring) for _ in range(2)]
+    for kernels, rows in zip((fused, plain), states, strict=True):
+        first_frames = [1, 0, -2][: ring[0]]
+        rows.start([0, 1, 3], position=7, min_frames=0, max_frames=[9, 2, 9], noise_key=0, first_frames=first_frames)
+        for step in range(6):
+            rows.pause(np.arange(5) == (3 if step == 2 else -1))
+            rows.codes.copy_(100 * step + torch.arange(20).view(4, 5))
+            kernels.advance(rows)
+    got, expected = ([rows.report, rows.position, rows.ring] for rows in states)
+    assert_close(got, expected)
+    assert (states[0].frames.tolist(), states[0].halt[1]) == ([6, 2, 0, 5, 0], Halt.LIMIT)

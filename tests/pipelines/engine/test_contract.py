@@ -1,6 +1,6 @@
 """A model of the test's own, from public names alone, and the runner's batch interface."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ import stepgraph
 from stepgraph import Delayed, Greedy, InputError, Pipeline, SpeechRequest, StaticCache, TorchKernels
 from stepgraph.components.loading.weights import RandomWeights
 from stepgraph.pipelines.engine.patterns import delay_frames
+from stepgraph.pipelines.engine.progress import Progress
 from tests.dialogues import MIMI
 from tests.support import ENGINES, STRATEGIES, tiny_talker
 
@@ -101,6 +102,19 @@ def test_the_prompts_of_several_requests_share_a_pass_and_a_long_one_takes_sever
     assert kernels.passes[:: BACKBONE.layers] == [[10, 20, 98], [102]]
 
 
+def test_a_long_prompt_is_prefilled_between_the_frames_of_a_running_stream(monkeypatch):
+    kernels, long = CountsPasses(), Tune((1,) * 600, max_frames=2)
+    with Pipeline(Hummer(), graph=stepgraph.Eager(), kernels=kernels, device="cpu", rows=2) as pipeline:
+        alone, runner, seen = pipeline.generate(long), pipeline.engine.runner, []
+        pipeline.engine.scheduler.limits = replace(pipeline.engine.scheduler.limits, prefill_tokens=128)
+        kernels.passes.clear()
+        decode = runner.decode
+        monkeypatch.setattr(runner, "decode", lambda slots: (seen.append(len(kernels.passes)), decode(slots)))
+        _, beside = pipeline.generate([Tune(max_frames=9), long])
+    assert [count // BACKBONE.layers for count in seen[:7]] == [0, 1, 2, 3, 4, 5, 5]
+    assert beside.codes.tolist() == alone.codes.tolist()
+
+
 @pytest.fixture(scope="module")
 def talker():
     with tiny_talker(sampler=Greedy(), graph=stepgraph.Eager(), rows=4) as talker:
@@ -119,6 +133,9 @@ def test_a_request_s_codes_are_the_same_whatever_it_is_packed_with(talker, lengt
 def test_delayed_steps_give_back_their_frames(delays, known):
     frames = np.arange(20 * len(delays)).reshape(20, -1)
     steps = delay_frames(frames, delays, 20, blank=-1)
-    pattern = Delayed(delays, steps[:known])
-    made = [frame for step in steps[known:] for frame in pattern.frames(step)]
-    assert np.array_equal(made, frames[: 20 - known - pattern.delay])
+    pattern, progress, slot = Delayed(delays, steps[:known]), Progress(1, len(delays), 32), np.zeros(1, np.int64)
+    progress.start(0, sequence := stepgraph.Sequence(stepgraph.Prompt([steps]), {}, pattern=pattern), has_reader=False)
+    for step in steps[known:]:
+        progress.record(slot, step[None], now=1.0)
+    assert sequence.frames == 20 - max(delays)
+    assert np.array_equal(progress.frames_from(slot, slot, sequence.frames)[0][0], frames[: sequence.frames])

@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.graph.runner import Runner
+from stepgraph.pipelines.engine.request_state import RequestState
 from tests import dialogues, music
 from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed, running_ahead
 
@@ -14,6 +15,7 @@ CLONE = [f"input.ref_audio={DATA / 'ref_short.wav'}", "input.ref_text=Calm.", "i
 FAMILIES = {
     "talker": QUICK,
     "clone": [*QUICK, f"model.checkpoint={TINY_BASE}", f"codec.checkpoint={TINY_CODEC}", *CLONE],
+    "paged": [*QUICK, "batch.rows=2"],
     "dialogue": [*dialogues.QUICK, "cache.capacity=208"],
     "music": music.QUICK,
 }
@@ -60,7 +62,7 @@ def test_between_its_steps_the_engine_launches_nothing_that_loading_has_not(fami
             active = pipeline.engine.stream.active
         monkeypatch.setattr(pipeline.engine.stream, "active", watched_turn)
         pipeline.generate(build_requests(config, pipeline, {})[0])
-    assert "_foreach_zero_" in running.names
+    assert "index_fill_" in running.names
     assert running.names - loading.names == set()
 
 
@@ -70,15 +72,13 @@ def test_no_frame_is_queued_beside_a_lone_requests_first_sound(family, frames_qu
     config, queued = config_of(family), []
     with build_pipeline(config) as pipeline:
         engine = running_ahead(pipeline).engine
-        collect = engine.output.collect
+        note_sound = RequestState.note_sound
 
-        def watched_collect():
-            sounds = collect()
-            for number in sounds:
-                sequence = engine.scheduler.slots[number].sequence
-                queued.append(sequence.queued - sequence.pattern.delay)
-            return sounds
+        def watched(request, frames):
+            (slot,) = engine.scheduler.slots.values()
+            queued.append(slot.sequence.queued - slot.sequence.pattern.delay)
+            note_sound(request, frames)
 
-        monkeypatch.setattr(engine.output, "collect", watched_collect)
+        monkeypatch.setattr(RequestState, "note_sound", watched)
         pipeline.generate(build_requests(config, pipeline, {})[0])
     assert queued[pipeline.setup.codec.lookahead] == frames_queued

@@ -49,7 +49,7 @@ def slot_state(talker, slot):
     held = (
         runner.rows.report[1:, slot],
         runner.rows.position[slot],
-        runner.cache.storage[:, :, slot],
+        runner.cache.storage[:, :, talker.engine.scheduler.slots[slot].table.blocks[0]].nan_to_num(),
         runner.state.heads["main"].tally[slot],
     )
     runner.stream.synchronize()
@@ -79,10 +79,10 @@ def test_a_slow_reader_finds_sound_waiting_and_holds_up_nobody(three_rows, one_r
 
 
 def test_a_paused_slot_can_pad_a_batch(device):
-    """Three running rows of four take the graph for four, whose last row is then the paused slot."""
-    with running_ahead(tiny_talker(device=device, rows=4)) as talker:
+    """Five running rows of six take the graph for six, whose last row is then the paused slot."""
+    with running_ahead(tiny_talker(device=device, rows=6)) as talker:
         unread = talker.stream(case_request("long"))
-        for speech in talker.generate([case_request("long")] * 3):
+        for speech in talker.generate([case_request("long")] * 5):
             assert_same_speech([speech], *case_output("long"))
         assert [sequence.frames for sequence in at_rest(talker)] == [RUN_AHEAD_FRAMES]
         assert_same_speech(list(unread), *case_output("long"))
@@ -132,6 +132,33 @@ def test_threads_share_a_pipeline_and_take_fewer_steps_than_one_after_another(th
         for name, speech in zip(names, pool.map(speak, names), strict=True):
             assert_same_speech([speech], *case_output(name))
     assert len(steps) < sum(len(case_output(name)[0]) for name in names)
+
+
+def test_a_frame_takes_no_more_python_for_more_rows():
+    """Between the first chunks and the last, in the turns that give no chunk and take no block."""
+
+    def calls_in_quiet_turns(rows):
+        with running_ahead(tiny_talker(rows=rows, graph=Eager())) as talker:
+            engine, counts, advance = talker.engine, [], talker.engine._advance
+
+            def count(frame, event, _):
+                counts[-1] += "engine" in frame.f_code.co_filename
+                return count
+
+            def counted_turn():
+                counts.append(0)
+                sys.settrace(count)
+                try:
+                    return advance()
+                finally:
+                    sys.settrace(None)
+
+            engine.settle()
+            engine._advance = counted_turn
+            talker.generate([replace(SAMPLED, min_frames=14, max_frames=14)] * rows)
+            return min(counts[7:11])
+
+    assert calls_in_quiet_turns(2) == calls_in_quiet_turns(8) > 100
 
 
 def test_no_chunk_is_longer_than_the_sound_before_it(one_row):
@@ -204,7 +231,7 @@ def test_ctrl_c_stops_its_own_request_and_harms_no_other(three_rows, monkeypatch
         monkeypatch.undo()
         time.sleep(0.05)  # until the caller waits
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        launch(*arguments)
+        return launch(*arguments)
 
     monkeypatch.setattr(three_rows.engine.output, "launch", interrupt)
     stream = three_rows.stream(replace(SAMPLED, min_frames=200, max_frames=200))

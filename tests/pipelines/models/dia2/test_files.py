@@ -22,7 +22,7 @@ from stepgraph.components.loading.checkpoint import RawConfig
 from stepgraph.components.loading.weights import FileWeights, WeightReader
 from stepgraph.components.runtime.streams import CudaStream
 from tests.dialogues import CASES, DATA, MIMI, MODEL, QUICK, case_output, tiny_dialogue
-from tests.support import TINY, MetaWeights, composed, edit_json, edit_tensors, fetched, real_tensors, results
+from tests.support import TINY, MetaWeights, RingFed, composed, edit_json, edit_tensors, fetched, real_tensors, results
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 
@@ -102,12 +102,10 @@ def test_mimi_streams_what_transformers_decodes_at_other_sizes(tmp_path, chunk_f
     assert len(np.unique(codes)) > 8
 
     decoder = TransformerCodecDecoder(read_decoder(config, reader), 1, chunk_frames)
-    codec, chunks = StreamingCodec(decoder, PlainKernels(), WholeStep(), CudaStream(CPU), 1, chunk_frames), []
-    for start in range(0, len(codes), chunk_frames):
-        codec.launch({0: codes[start : start + chunk_frames]})
-        chunks.append(codec.collect()[0])
+    codec = RingFed(StreamingCodec(decoder, PlainKernels(), WholeStep(), CudaStream(CPU), chunk_frames, 1), 1)
+    chunks = [codec.decode({0: codes[start : start + chunk_frames]})[0] for start in range(0, len(codes), chunk_frames)]
     expected = mimi.decode(torch.from_numpy(codes).T[None]).audio_values[0, 0].detach().numpy()
-    np.testing.assert_allclose(np.concatenate(chunks), expected, atol=1e-5 * np.abs(expected).max())
+    np.testing.assert_allclose(np.concatenate(chunks), expected.clip(-1, 1), atol=1e-5 * np.abs(expected).max())
 
 
 def test_whisper_times_a_prefix_once(device, monkeypatch):

@@ -22,7 +22,7 @@ from stepgraph import (
 )
 from stepgraph.pipelines.models.lm.detokenizer import Detokenizer
 from tests.language_models import END, FAMILIES, reference_tokens, save_tiny_lm
-from tests.support import CACHES, ENGINES, STRATEGIES, edit_json, results
+from tests.support import CACHES, ENGINES, STRATEGIES, chunks_of, edit_json, results
 
 TEXT, COUNT = "Tide, 你好 and a boat.", 20
 
@@ -175,11 +175,8 @@ def test_missing_and_damaged_files_are_named(tmp_path):
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\ufffd"), max_size=12))
 def test_streamed_text_never_splits_a_character(text):
     detokenizer = Detokenizer(lambda ids: bytes(ids).decode(errors="replace"), None)
-    detokenizer.reset(0)
-    pieces = []
-    for byte in text.encode():
-        detokenizer.launch({0: np.array([[byte]])})
-        pieces.append(detokenizer.collect()[0])
+    detokenizer.reset({0: None})
+    pieces = [detokenizer.launch(chunks_of({0: (0, np.array([[byte]]))})).wait()[0] for byte in text.encode()]
     assert "".join(pieces) == text
 
 

@@ -32,7 +32,7 @@ def played(music, request, frames, live=()):
     for frame in range(frames):
         for change in live[frame] if frame < len(live) else ():
             plan.steer(change)
-        sequence.queued = frame
+        sequence.counts[:] = frame
         update = sequence.hooks.before_step(sequence)
         rows.append(rows[-1] if update is None or update.extra.controls is None else update.extra.controls[0])
     return np.array(rows), list(sequence.changes)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
 import torch
 
-from stepgraph import SpeechRequest, TopK
-from stepgraph.pipelines.speech.ending import LOOP_FRAMES, LoopGuard
+from stepgraph import Prompt, Sequence, SpeechRequest, TopK
+from stepgraph.pipelines.engine.progress import LOOP_FRAMES, Progress
+from stepgraph.pipelines.speech.ending import LoopGuard
 from tests.support import (
     EndsSoon,
     NeverEnds,
@@ -74,8 +76,10 @@ def test_a_stuck_model_is_stopped_but_not_below_min_frames(device, caplog):
     ids=["a short cycle", "long pauses", "a long cycle"],
 )
 def test_what_counts_as_a_loop(codes, stuck_at):
-    guard = LoopGuard()
-    assert next((frame for frame, code in enumerate(codes, 1) if guard(code)), None) == stuck_at
+    progress, slot = Progress(1), np.zeros(1, np.int64)
+    progress.start(0, Sequence(Prompt([slot[None]]), {}, hooks=LoopGuard()), has_reader=False)
+    halts = (frame for frame, code in enumerate(codes, 1) if progress.looping(slot, slot + code))
+    assert next(halts, None) == stuck_at
 
 
 def test_an_end_before_the_text_was_read_is_reported(caplog):

@@ -146,7 +146,8 @@ def test_speech_starts_with_the_first_word_and_a_dry_row_waits_and_holds_up_nobo
     opening = next(stream)
     (sequence,) = at_rest(plain)
     assert_same_speech([plain.generate(case_request("english"))], *case_output("english"))
-    assert (sequence.frames, sequence.undecoded) == (sequence.prompt.fed_steps + 1, [])
+    assert sequence.frames == sum(len(chunk.codes) for chunk in sequence.chunks) + sequence.frames_read
+    assert sequence.frames == sequence.prompt.fed_steps + 1
     written.put(STREAMED.text[first_word:])
     written.put(None)
     assert_same_speech([opening, *stream], whole.codes, whole.audio)

@@ -1,0 +1,239 @@
+"""Search the tiles of wide projections and of convolutions on this card, and write `hopper_tiles.json`.
+
+python -m benchmarks.tune_tiles TIMES.json
+
+A projection is timed inside its stack of layers, since kernels overlap; a convolution is timed alone. The best times go
+to TIMES.json, and what is there already is not timed again. It takes a few minutes, and every core.
+"""
+
+import json
+import os
+import statistics
+import sys
+import zlib
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import partial
+from itertools import groupby, product
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+import triton
+from triton import cdiv, next_power_of_2
+
+from benchmarks.compile_real_shapes import META, compile_only
+from stepgraph.cli.assemble import build_pipeline
+from stepgraph.components.graph.placement import Placement
+from stepgraph.components.graph.step import Segment
+from stepgraph.components.kernels.fused import projection_tiles
+from stepgraph.components.kernels.fused.kernels import FusedKernels
+from stepgraph.components.kernels.fused.projection_tiles import HOPPER, HOPPER_FILE, key_of
+from stepgraph.components.layers.decoder import Decoder
+from stepgraph.components.loading.weights import RandomWeights, WeightReader
+from stepgraph.components.runtime.rows import Batch
+from tests.support import composed
+
+STACKS = {
+    "model=qwen3_tts_1.7b": (8, 16, 32, 64, 96, 128, 192, 256, 512, 1024),
+    "model=csm_1b": (8, 16, 32, 64, 128, 256),
+    "pipeline=dialogue": (8, 16, 32, 64, 128, 256),
+}
+CODECS = ("model=qwen3_tts_1.7b", "model=csm_1b")
+CHUNKS = ((1, 1), (1, 4), (2, 4), (4, 4), (8, 4), (16, 4), (32, 4), (64, 4))  # rows and frames
+TILES = [  # BLOCK_M, columns, BLOCK_K, warps, stages
+    (16, 16, 256, 4, 4), (16, 32, 256, 4, 3), (16, 64, 128, 4, 4), (32, 16, 256, 4, 3), (32, 32, 128, 4, 4),
+    (16, 64, 64, 4, 6), (16, 128, 64, 4, 4), (32, 64, 128, 4, 4), (32, 128, 64, 4, 4),
+    (64, 16, 128, 4, 5), (64, 32, 128, 4, 4), (64, 32, 256, 4, 4), (64, 64, 64, 4, 6),
+    (64, 64, 128, 4, 3), (64, 64, 128, 4, 6), (64, 128, 64, 4, 4), (64, 128, 128, 4, 4), (128, 32, 128, 8, 5),
+    (128, 64, 64, 4, 4), (128, 64, 128, 8, 4), (128, 128, 64, 4, 3), (128, 128, 64, 8, 3), (128, 128, 64, 8, 6),
+    (128, 256, 64, 8, 4), (256, 128, 64, 8, 4), (256, 64, 64, 4, 3),
+    (64, 32, 32, 4, 4), (64, 64, 32, 4, 4), (64, 128, 32, 4, 4), (128, 16, 32, 4, 4), (128, 32, 32, 4, 4),
+    (128, 64, 32, 4, 4), (128, 128, 32, 4, 4), (128, 128, 32, 8, 4), (256, 128, 32, 8, 5),
+]  # fmt: skip
+PARTS = (1, 2, 3, 4, 6, 8)
+LAYERS = 5  # of a stack, which is more weights than the L2 cache holds
+TOLERANCE, STACK_TOLERANCE = 0.02, 0.004  # so near the best will do if others use it too: each costs a compilation
+KEPT = []
+PDL_KERNELS = FusedKernels(pdl=True, exact=False, hopper=True)
+
+
+class Recorder:
+    """Kernels that note each projection with tiles to choose: its tokens, its candidates and its call."""
+
+    def __init__(self, in_stack):
+        self.problems, self._in_stack = {}, in_stack
+
+    def __getattr__(self, name):
+        return partial(self._call, name)
+
+    def _call(self, name, *args, **options):
+        call = partial(getattr(PDL_KERNELS, name), *args, **options)
+        if name in ("project", "add_projection", "convolve"):
+            x, linear = args[:2]
+            role = "added" if name == "add_projection" else "gated" * (options.get("activation") == "swiglu")
+            tokens, key = len(x) * (x.shape[1] - linear.left_context), key_of(linear, role)
+            if key not in self.problems and (linear.taps > 1 or tokens > 2):
+                found = list(gemm_candidates(tokens, linear, role, self._in_stack))
+                if name != "convolve" and linear.taps == 1:
+                    found += other_candidates(tokens, x, linear, role, options)
+                self.problems[key] = tokens, found, call
+        return call()
+
+
+def gemm_candidates(tokens, linear, role, in_stack):
+    outputs, inputs, gated = linear.outputs, linear.inputs, role == "gated"
+    for (m, columns, k, warps, stages), parts in product(TILES, PARTS if role == "added" else (1,)):
+        programs = cdiv(tokens, m) * cdiv(outputs, columns) * parts
+        too_few = programs < 48 and m * columns > 16 * 32 and (k > 32 or m * columns > 64 * 32)
+        too_many = programs > (528 if in_stack else 2112) and m * columns < 64 * 128 and columns < outputs
+        padded = m > max(next_power_of_2(tokens), 16) or columns > max(next_power_of_2(outputs), 16) or k > 2 * inputs
+        uneven = parts > 1 and (
+            inputs % (parts * k) or not 90 < programs <= 264 or columns < 32 or linear.bias is not None
+        )
+        if not (too_few or too_many or padded or uneven or (k == 32 and inputs > 192) or (gated and columns == 16)):
+            own = f"gemm {m} {columns // (1 + gated)} {k} {warps} {stages}" + f" x{parts}" * (parts > 1)
+            yield from [own, own + " prefetch"] if in_stack else [own]
+
+
+def other_candidates(tokens, x, linear, role, options):
+    found = ["cublas"] * (linear.bias is None and tokens > 16 and options.get("out") is None)
+    if tokens <= 32:
+        rule, normed = projection_tiles.choose(tokens, x, linear, role, False, False), options.get("norm") is not None
+        m, n, k, _, held, _, warps, stages = rule.tile.values()
+        own, norms = f"split_k {m} {n} {k} {warps} {stages}", {rule.norm_first, normed} if normed else [True]
+        found += [own + flag + " norm_first" * first for first in norms for flag in (" held" * held, " prefetch")]
+    return found
+
+
+def workloads(device):
+    """Each is a function of the kernels that gives a list of calls, and whether those are timed together."""
+
+    def batch(rows, position, steps):
+        slots = torch.arange(rows, device=device)
+        return Batch(slots, torch.full_like(slots, position), torch.full_like(slots, steps))
+
+    def calls_of(make, *args):
+        return lambda kernels: [segment.run for segment in make(kernels, *args)]
+
+    for overrides, sizes in STACKS.items():
+        pipeline = build_pipeline(composed("model.weights=random", "device=cpu", overrides))
+        reader = WeightReader(pipeline.model.source, device, torch.bfloat16, False, Placement(device))
+        network = pipeline.model.load(reader)
+        for stack, position in ((network.backbone, 40), (network.heads[-1].depth, 8)):
+            stack = Decoder(stack.layers[:LAYERS], None)
+            for rows in sizes:
+                hidden, cache = stack.new_hidden(rows, 1).normal_(), stack.new_cache(rows, 2 * position)
+                yield calls_of(stack.segments, hidden, cache, batch(rows, position, 1)), True
+        for rows in sizes if overrides in CODECS[:1] else ():
+            hidden, heads = stack.new_hidden(rows, 1).normal_(), network.heads[1:]
+            yield calls_of(logits_of, network, hidden, heads), True
+        decoder = pipeline.setup.codec.read_decoder(pipeline.setup.codec.reader(device, torch.bfloat16), 64)
+        for rows, frames in CHUNKS if overrides in CODECS else ():
+            codes = torch.randint(2048, (rows, frames, decoder.codebooks), device=device)
+            audio = torch.zeros(rows, frames * decoder.samples_per_frame, 1, device=device)
+            yield calls_of(segments_of, decoder, codes, batch(rows, 40, frames), audio), False
+
+
+def logits_of(kernels, network, hidden, heads):
+    return [Segment(partial(network.logits, kernels, hidden, head)) for head in heads]
+
+
+def segments_of(kernels, decoder, *args):
+    return decoder.step(kernels, *args).segments
+
+
+def problems_of(calls_for, in_stack):
+    HOPPER.clear()
+    recorder = Recorder(in_stack)
+    for call in calls_for(recorder):
+        call()
+    return recorder.problems
+
+
+def compile_share(number, workers, known):
+    """On the meta device. Triton's cache on the disk then serves the process that times."""
+    RandomWeights.fill, compile_kernel = lambda *_: None, compile_only({})
+
+    def own_share(kernel, grid):
+        def launch(*args, **options):
+            sizes = [] if kernel.__name__ == "gemm" else [value for value in args[-6:] if isinstance(value, int)]
+            if zlib.crc32(f"{options} {sizes}".encode()) % workers == number:
+                compile_kernel(kernel, grid)(*args, **options)
+
+        return launch
+
+    triton.JITFunction.__getitem__ = own_share
+    for workload in workloads(META):
+        for key, (tokens, found, call) in problems_of(*workload).items():
+            for candidate in () if str(tokens) in known.get(key, ()) else found:
+                HOPPER[key] = {str(tokens): candidate}
+                call()
+
+
+def microseconds(calls):
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(pool=POOL)
+    try:
+        for call in calls:
+            call()
+    finally:
+        graph.capture_end()
+    KEPT[:] = [*KEPT[:1], graph]  # a pool lives as long as one of its graphs
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    mark.synchronize()
+    return 1e3 * statistics.median(map(torch.cuda.Event.elapsed_time, marks, marks[1:]))
+
+
+def measure(calls_for, in_stack, times):
+    """Each projection in turn, beside the best so far of the others, and then its best few again."""
+    problems, calls = problems_of(calls_for, in_stack), calls_for(PDL_KERNELS)
+    for key, (tokens, _, _) in list(problems.items()):
+        if known := times[key].get(str(tokens)):
+            HOPPER[key] = {str(tokens): best(known)}
+            del problems[key]
+    for again in range(1 + in_stack):
+        for key, (tokens, found, first) in problems.items():
+            earlier, own = times[key].get(str(tokens), {}), {}
+            for candidate in sorted(earlier, key=earlier.get)[:4] if again else found:
+                HOPPER[key] = {str(tokens): candidate}
+                with suppress(triton.OutOfResources):
+                    (calls[-1] if in_stack else first)()  # compiles what only the last layer has
+                    own[candidate] = microseconds(calls if in_stack else [first] * 4) / (len(calls) if in_stack else 4)
+            HOPPER.pop(key, None)
+            if own:
+                is_final, least = again or not in_stack, min(own.values())
+                kept = least * (1 + (STACK_TOLERANCE if in_stack else TOLERANCE)) if is_final else 2 * least
+                times[key][str(tokens)] = {name: round(time, 2) for name, time in own.items() if time <= kept}
+                HOPPER[key] = {str(tokens): best(own)}
+
+
+def best(times):
+    return min(times, key=times.get)
+
+
+def choices(times):
+    """The most common of each problem's good candidates."""
+    uses, table = Counter(name for each in times.values() for good in each.values() for name in good), {}
+    for key in sorted(filter(times.get, times)):
+        chosen = [(tokens, max(times[key][tokens], key=uses.get)) for tokens in sorted(times[key], key=int)]
+        table[key] = {[*run][-1][0]: name for name, run in groupby(chosen, key=lambda pair: pair[1])}
+    return table
+
+
+if __name__ == "__main__":
+    path, workers = Path(sys.argv[1]), len(os.sched_getaffinity(0))
+    measured = defaultdict(dict, json.loads(path.read_text()) if path.exists() else {})
+    with get_context("spawn").Pool(workers) as pool:
+        pool.starmap(compile_share, [(number, workers, measured) for number in range(workers)], chunksize=1)
+    print("compiled", flush=True)
+    POOL = torch.cuda.graph_pool_handle()
+    with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream()):
+        for workload in workloads(torch.device("cuda", 0)):
+            measure(*workload, measured)
+            path.write_text(json.dumps(measured))
+            lines = (f"{json.dumps(key)}: {json.dumps(own)}" for key, own in choices(measured).items())
+            HOPPER_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

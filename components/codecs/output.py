@@ -1,0 +1,60 @@
+"""What turns codes into output, a chunk at a time: a codec's decoder, or a detokenizer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..runtime.streams import CudaStream
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """The next frames of several slots."""
+
+    slots: np.ndarray
+    starts: np.ndarray  # among each one's frames
+    counts: np.ndarray
+    codes: np.ndarray  # the host's copy, [slots, most frames, codebooks]
+
+
+@dataclass
+class Launch:
+    """Output that may still be on its way."""
+
+    outputs: Sequence[np.ndarray | str | None] = ()
+
+    @property
+    def is_ready(self) -> bool:
+        return True
+
+    def wait(self) -> Sequence[np.ndarray | str | None]:
+        """Each slot's samples or text, or None for samples that are not all finite."""
+        return self.outputs
+
+
+class Output:
+    """By default, nothing."""
+
+    stream: CudaStream
+    chunk_frames: int = 1
+    most_launches: int = 1  # that have not been waited for
+    bytes_per_frame: float = 0.0  # of weights
+    reads_device: bool = False  # it takes its codes from the ring of frames there
+
+    def capture(self, ring: torch.Tensor) -> None:
+        """If it `reads_device`. Frame `f` of a slot is `ring[slot, f % ring.shape[1]]`."""
+
+    def most_rows(self, frames: int) -> int:
+        """Of one launch whose longest chunk is this long."""
+        return 2**31
+
+    def reset(self, contexts: Mapping[int, np.ndarray | None]) -> None:
+        """Let each slot begin anew, or as if just after the codes of its context."""
+
+    def launch(self, chunks: Chunks) -> Launch:
+        return Launch()
+
+    def release(self) -> None:
+        """Free any graphs and weights."""

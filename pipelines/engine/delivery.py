@@ -1,0 +1,135 @@
+"""Which frames go to the codec, and its sound to the readers."""
+
+import traceback
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...components.codecs.output import Chunks, Launch, Output
+from ...components.errors import GenerationError, StepgraphError
+from ..request import Chunk
+from .progress import Progress
+from .scheduler import Slot
+from .sequence import UNBOUNDED
+
+
+@dataclass(frozen=True)
+class _InFlight:
+    launch: Launch
+    chunks: Chunks
+    slots: list[Slot]
+    times: np.ndarray
+
+
+class Delivery:
+    """It spends Python on each chunk, and none on a frame. `silent_frames` open each stream."""
+
+    def __init__(
+        self, output: Output, slots: dict[int, Slot], progress: Progress, sample_rate: int, silent_frames: int
+    ) -> None:
+        self.delivered = 0  # chunks
+        self.in_flight: deque[_InFlight] = deque()
+        self._output = output
+        self._slots = slots
+        self._progress = progress
+        self._sample_rate = sample_rate
+        self._silent_frames = silent_frames
+
+    def due(self) -> np.ndarray:
+        """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
+        progress = self._progress
+        at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
+        length = np.minimum(progress.launched.clip(1, self._output.chunk_frames), progress.run_ahead)
+        is_due = progress.frames - progress.launched >= np.where(at_rest, 1, length)
+        return np.flatnonzero(is_due & (progress.running | progress.halted))
+
+    def launch(self, numbers: np.ndarray) -> None:
+        """Lone frames go first and apart, since they are first sounds, and padding them would be most of the work."""
+        progress, output = self._progress, self._output
+        counts = (progress.frames[numbers] - progress.launched[numbers]).clip(max=output.chunk_frames)
+        is_lone = counts == 1
+        for chosen, length in ((is_lone, 1), (~is_lone, output.chunk_frames)):
+            slots, own, most = numbers[chosen], counts[chosen], output.most_rows(length)
+            for first in range(0, len(slots), most):
+                self._launch(slots[first : first + most], own[first : first + most], length)
+
+    def _launch(self, numbers: np.ndarray, counts: np.ndarray, length: int) -> None:
+        if len(self.in_flight) == self._output.most_launches:
+            self._collect_oldest()
+        starts, slots = self._progress.launched[numbers], list(map(self._slots.__getitem__, numbers.tolist()))
+        codes, times = self._progress.frames_from(numbers, starts, length)
+        chunks = Chunks(numbers, starts, counts, codes)
+        self.in_flight.append(_InFlight(self._output.launch(chunks), chunks, slots, times))
+        self._progress.launched[numbers] += counts
+
+    def collect(self, everything: bool) -> None:
+        """Deliver what is ready, and wait for any first or last chunk.
+
+        So a slot comes free in the same turn however fast the codec is, and a job's batches are the same every time.
+        """
+        halted, awaited = self._progress.halted, 0
+        for count, each in enumerate(self.in_flight, 1):
+            if everything or each.chunks.starts.min() <= self._silent_frames or halted[each.chunks.slots].any():
+                awaited = count
+        for count in range(len(self.in_flight)):
+            if count >= awaited and not self.in_flight[0].launch.is_ready:
+                break
+            self._collect_oldest()
+
+    def _collect_oldest(self) -> None:
+        oldest = self.in_flight.popleft()
+        chunks, outputs = oldest.chunks, iter(oldest.launch.wait())
+        rows = zip(chunks.slots.tolist(), oldest.slots, chunks.counts.tolist(), oldest.times.tolist(), strict=True)
+        for row, (number, slot, count, times) in enumerate(rows):
+            output = next(outputs, None)
+            if self._slots.get(number) is slot and self._progress.decoded[number] != UNBOUNDED:
+                slot.request.note_frames(times[:count])
+                if slot.sequence.rendering is None:
+                    self._deliver(number, chunks.codes[row, :count].copy(), output)
+
+    def render(self) -> bool:
+        """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
+        progress = self._progress
+        numbers = np.flatnonzero(progress.renders & progress.halted & (progress.decoded < progress.frames)).tolist()
+        for number in numbers:
+            sequence = self._slots[number].sequence
+            assert sequence.rendering is not None
+            try:
+                if made := next(sequence.rendering):
+                    codes, audio = made
+                    self._deliver(number, codes, audio.clip(-1, 1) if np.isfinite(audio).all() else None)
+            except StepgraphError as error:
+                traceback.clear_frames(error.__traceback__)
+                self.fail(number, error)
+        return bool(numbers)
+
+    def fail(self, number: int, error: Exception, after_launched: bool = False) -> None:
+        """It gives nothing more, or only what is already with the codec."""
+        progress, sequence = self._progress, self._slots[number].sequence
+        sequence.error = error
+        progress.halt(number)
+        if not after_launched or progress.renders[number]:
+            progress.launched[number] = progress.decoded[number] = UNBOUNDED
+        progress.frames[number] = min(progress.frames[number], progress.launched[number])
+
+    def _deliver(self, number: int, codes: np.ndarray, output: np.ndarray | str | None) -> None:
+        slot, sequence = self._slots[number], self._slots[number].sequence
+        if output is None:
+            self.fail(number, not_finite("codec", int(self._progress.decoded[number])))
+            return
+        if isinstance(output, str):
+            sequence.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
+        else:
+            sequence.chunks.append(Chunk(output, codes, self._sample_rate))
+        sequence.hooks.after_chunk(sequence, codes)
+        self._progress.decoded[number] += len(codes)
+        self.delivered += 1
+        slot.request.note_sound(len(codes))
+
+
+def not_finite(part: str, frame: int) -> GenerationError:
+    return GenerationError(
+        f"The {part} produced NaN or infinity at frame {frame}. "
+        "Check that its checkpoint is intact; if it is, try dtype=float32."
+    )

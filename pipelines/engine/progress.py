@@ -1,0 +1,121 @@
+"""How far each slot has come, in arrays on the host, so that a frame takes no Python for each row."""
+
+import numpy as np
+
+from .sequence import UNBOUNDED, Hooks, Sequence
+
+LOOP_FRAMES, LONGEST_CYCLE = 50, 8  # 4 s: longer than any pause, in which one code may rightly repeat
+EVERY_STEP, NO_STEP = -(2**31), -(2**31) + 1  # in place of a watched output
+
+
+class Progress:
+    """Arrays are `[slots]`. Those of a free slot mean nothing, but for the flags, which are false.
+
+    It also has the host's copy of the ring of frames, and when each of those came.
+    """
+
+    def __init__(self, slots: int, codebooks: int = 1, ring_frames: int = 1) -> None:
+        def integers() -> np.ndarray:
+            return np.zeros(slots, np.int64)
+
+        self._counts = np.zeros((3, slots), np.int64)
+        self.queued, self.steps, self.frames = self._counts  # as a `Sequence` has them
+        self.launched = integers()  # frames sent to the codec
+        self.decoded = integers()  # frames that are back from it
+        self.read = integers()  # frames, as last heard from the reader
+        self.delay = integers()
+        self.min_frames = integers()
+        self.max_steps = integers()
+        self.fed_steps = integers()  # that it has text for
+        self.paged_steps = integers()  # that it has blocks for
+        self.run_ahead = integers()  # its own
+        self.watched = integers()
+        self.first_frames = np.zeros((slots, codebooks), np.int64)
+        self._newest_frame = integers()  # of `first_frames`
+
+        self._flags = np.zeros((8, slots), bool)
+        self.running, self.halted = self._flags[:2]  # a slot that is being prefilled is neither
+        self.paused = self._flags[2]  # on the device
+        self.is_paced, self.has_reader = self._flags[3:5]
+        self.renders, self.steers, self._halts_loops = self._flags[5:]
+
+        self.ring_frames = ring_frames
+        self._codes = np.zeros((slots, ring_frames, codebooks), np.int64)
+        self._times = np.zeros((slots, ring_frames))  # by perf_counter
+        self._last_watched = integers()
+        self._recent = np.zeros((slots, LONGEST_CYCLE), np.int64)  # first codes, newest first
+        self._repeats = np.zeros_like(self._recent)  # how many codes running equal the one 1, 2, ... frames before
+
+    def start(self, slot: int, sequence: Sequence, has_reader: bool) -> None:
+        """`has_reader` is whether its request ever waits for one."""
+        pattern, hooks = sequence.pattern, sequence.hooks
+        self._counts[:, slot] = self.launched[slot] = self.decoded[slot] = 0
+        sequence.counts = self._counts[:, slot]
+        self.delay[slot] = UNBOUNDED if sequence.is_first_stage else pattern.delay
+        self.min_frames[slot] = sequence.min_frames
+        self.paged_steps[slot] = UNBOUNDED
+        self.run_ahead[slot] = sequence.run_ahead or UNBOUNDED
+        self.has_reader[slot] = has_reader
+        self.is_paced[slot] = sequence.is_paced and not sequence.run_ahead
+        self.steers[slot] = type(hooks).before_step is not Hooks.before_step
+        watched = EVERY_STEP if hooks.watched_output is None else hooks.watched_output
+        self.watched[slot] = NO_STEP if type(hooks).after_step is Hooks.after_step else watched
+        self._halts_loops[slot] = hooks.halts_loops
+        self._recent[slot], self._repeats[slot], self._last_watched[slot] = -1, 0, -UNBOUNDED
+        self.first_frames[slot], self._newest_frame[slot] = pattern.first_frames, 0
+        if pattern.known is not None:
+            self._codes[slot, : len(pattern.known)] = pattern.known
+            self._times[slot], self._newest_frame[slot] = 0, len(pattern.known)
+        self.update(slot, sequence)
+
+    def update(self, slot: int, sequence: Sequence) -> None:
+        """Take in what its reader, its source or its hooks may have changed."""
+        self.read[slot] = sequence.frames_read
+        self.max_steps[slot] = sequence.max_steps
+        self.fed_steps[slot] = sequence.prompt.fed_steps + 1 if sequence.open else UNBOUNDED
+
+    def halt(self, slot: int) -> None:
+        self.running[slot], self.halted[slot] = False, True
+
+    def release(self, slot: int) -> None:
+        self._flags[:, slot] = False
+
+    def may_run(self, run_ahead: int) -> np.ndarray:
+        """Whether each has the text for another step, room in the ring, and a reader that is not too far behind."""
+        unread = self.frames - self.read + self.queued - self.steps
+        is_ahead = self.has_reader & (unread >= np.where(self.is_paced, run_ahead, self.run_ahead))
+        is_full = self.queued + self._newest_frame - self.decoded >= self.ring_frames
+        is_held = is_ahead | (is_full & ~self.renders & (self.delay != UNBOUNDED))
+        return self.running & (self.queued < np.minimum(self.max_steps, self.fed_steps)) & ~is_held
+
+    def record(self, slots: np.ndarray, outputs: np.ndarray, now: float) -> None:
+        """One more step of these slots has come, with `outputs` of `[slots, outputs]`."""
+        steps, codebooks = self.steps[slots], self._codes.shape[2]
+        places = (steps[:, None] + self.first_frames[slots]) % self.ring_frames
+        self._codes[slots[:, None], places, np.arange(codebooks)] = outputs[:, :codebooks]
+        self.steps[slots] = steps + 1
+        self.frames[slots] = frames = np.maximum(steps + 1 - self.delay[slots], 0)
+        self._times[slots, (frames - 1) % self.ring_frames] = now
+
+    def watching(self, slots: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """After `record`: whether each one's `after_step` is due."""
+        watched = self.watched[slots]
+        is_due = watched != NO_STEP
+        if is_due.any():
+            values = outputs[np.arange(len(slots)), watched % outputs.shape[1]]
+            is_due &= (watched == EVERY_STEP) | (values != self._last_watched[slots])
+            self._last_watched[slots] = values
+        return is_due
+
+    def looping(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """After `record`: whether each one's newest `LOOP_FRAMES` first codes are a short cycle that halts it."""
+        recent = self._recent[slots]
+        self._repeats[slots] = repeats = (self._repeats[slots] + 1) * (recent == codes[:, None])
+        self._recent[slots] = np.concatenate([codes[:, None], recent[:, :-1]], 1)
+        is_cycle = (repeats + np.arange(1, LONGEST_CYCLE + 1) >= LOOP_FRAMES).any(1)
+        return is_cycle & self._halts_loops[slots] & (self.steps[slots] >= self.min_frames[slots])
+
+    def frames_from(self, slots: np.ndarray, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Their codes, `[slots, length, codebooks]`, and their times, which are 0 for those that were known."""
+        places = slots[:, None], (starts[:, None] + np.arange(length)) % self.ring_frames
+        return self._codes[places], self._times[places]
