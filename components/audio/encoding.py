@@ -9,7 +9,6 @@ import numpy as np
 
 from ..errors import InputError
 from .export import RATES
-from .wav import pcm16, wav_header
 
 SLOWEST_TEMPO = 0.5  # of one `atempo` filter
 
@@ -17,8 +16,8 @@ SLOWEST_TEMPO = 0.5  # of one `atempo` filter
 @dataclass(frozen=True)
 class Format:
     media_type: str
-    container: str | None = None
-    codec: str = ""
+    container: str | None  # none: the samples as they are
+    codec: str
     rates: tuple[int, ...] = ()  # none: any
     bits_per_second: int = 0
     options: dict[str, str] = field(default_factory=dict)  # the container's
@@ -29,9 +28,14 @@ FORMATS = {
     "opus": Format("audio/ogg", "ogg", "libopus", RATES[".opus"], 48_000, {"page_duration": "20000"}),  # microseconds
     "aac": Format("audio/aac", "adts", "aac", (*RATES[".mp3"], 64000, 88200, 96000), 64_000),
     "flac": Format("audio/flac", "flac", "flac", options={"metadata_header_padding": "0"}),
-    "wav": Format("audio/wav"),
-    "pcm": Format("audio/pcm"),
+    "wav": Format("audio/wav", "wav", "pcm_s16le"),
+    "pcm": Format("audio/pcm", None, "pcm_s16le"),
 }
+
+
+def pcm16(audio: np.ndarray) -> bytes:
+    """Little-endian, clipped and not normalised."""
+    return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2").tobytes()
 
 
 def check_rate(key: str, name: str, rate: int) -> None:
@@ -46,18 +50,16 @@ class Encoder:
     """
 
     def __init__(self, name: str, rate: int, speed: float = 1.0, whole: bool = False) -> None:
-        self._name, self._rate, self._whole, self._format = name, rate, whole, FORMATS[name]
+        self._rate, self._whole, self._format = rate, whole, FORMATS[name]
         self._container: Any = None
         self._stretcher = None if speed == 1 else _Stretcher(rate, speed)
         self._sink: Any = io.BytesIO() if whole else _Pipe()
         self._samples = 0
-        if name == "wav":
-            self._sink.write(wav_header(rate, 1, None))
 
     @property
     def is_quick(self) -> bool:
         """Whether it takes only microseconds."""
-        return self._stretcher is None and self._format.container is None
+        return self._stretcher is None and self._format.codec.startswith("pcm_")
 
     def write(self, audio: np.ndarray) -> bytes:
         """From float32 `[samples]`."""
@@ -67,12 +69,10 @@ class Encoder:
     def finish(self) -> bytes:
         if self._stretcher is not None:
             self._encode(self._stretcher(None))
-        if self._container is not None:
+        if self._format.container is not None:
+            self._container = self._container or self._open()
             self._container.mux(self._container.streams.audio[0].encode(None))
             self._container.close()  # only now are the last packets written
-        if self._whole and self._name == "wav":
-            self._sink.seek(0)
-            self._sink.write(wav_header(self._rate, 1, 2 * self._samples))
         return self._sink.getvalue() if self._whole else self._sink.take()
 
     def __del__(self) -> None:
@@ -99,8 +99,9 @@ class Encoder:
         stream: Any = container.add_stream(chosen.codec, self._rate, layout="mono")
         if chosen.bits_per_second:
             stream.bit_rate = min(chosen.bits_per_second, 4 * self._rate)
-        else:  # FLAC's own blocks are longer than a stream's first chunk
+        elif chosen.codec == "flac":  # FLAC's own blocks are longer than a stream's first chunk
             stream.options = {"frame_size": "512"}
+        container.start_encoding()
         return container
 
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from starlette.websockets import WebSocket
 
-from ...components.audio.wav import pcm16
+from ...components.audio.encoding import pcm16
 from ...components.errors import InputError, brief
 from ..model import AudioModel, Steerable
 from ..pipeline import Pipeline
