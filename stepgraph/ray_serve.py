@@ -18,12 +18,14 @@ from .components.validation import between, validate
 
 __all__ = ["app"]
 
+MOST_SECONDS_AHEAD = 30  # of real time: Ray queues all that is sent, and never tells how much a caller has read
 MOST_REQUESTS = 10_000  # of a replica, for Ray; the server's own limits refuse long before
 
 
 class _Replica:
     async def __init__(self, config: dict[str, Any]) -> None:  # type: ignore[misc]
         self._service = build_service(config)
+        self._service.admission.most_seconds_ahead = MOST_SECONDS_AHEAD
         await asyncio.to_thread(self._service.load)
 
     def __serve_build_asgi_app__(self) -> Any:

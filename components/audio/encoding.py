@@ -21,6 +21,7 @@ class Format:
     rates: tuple[int, ...] = ()  # none: any
     bits_per_second: int = 0
     options: dict[str, str] = field(default_factory=dict)  # the container's
+    implied_rate: int | None = None  # that readers assume, of a format with no header
 
 
 FORMATS = {
@@ -29,7 +30,9 @@ FORMATS = {
     "aac": Format("audio/aac", "adts", "aac", (*RATES[".mp3"], 64000, 88200, 96000), 64_000),
     "flac": Format("audio/flac", "flac", "flac", options={"metadata_header_padding": "0"}),
     "wav": Format("audio/wav", "wav", "pcm_s16le"),
-    "pcm": Format("audio/pcm", None, "pcm_s16le"),
+    "pcm": Format("audio/pcm", None, "pcm_s16le", implied_rate=24000),
+    "mulaw": Format("audio/pcmu", "mulaw", "pcm_mulaw", implied_rate=8000),
+    "alaw": Format("audio/pcma", "alaw", "pcm_alaw", implied_rate=8000),
 }
 
 
@@ -54,7 +57,7 @@ class Encoder:
         self._container: Any = None
         self._stretcher = None if speed == 1 else _Stretcher(rate, speed)
         self._sink: Any = io.BytesIO() if whole else _Pipe()
-        self._samples = 0
+        self.samples = 0  # encoded so far
 
     @property
     def is_quick(self) -> bool:
@@ -64,6 +67,13 @@ class Encoder:
     def write(self, audio: np.ndarray) -> bytes:
         """From float32 `[samples]`."""
         self._encode(audio if self._stretcher is None else self._stretcher(audio))
+        return b"" if self._whole else self._sink.take()
+
+    def flush(self) -> bytes:
+        """What a change of speed holds back. A compressing codec still keeps its last frames."""
+        if self._stretcher is not None:
+            self._encode(self._stretcher(None))
+            self._stretcher = _Stretcher(self._rate, self._stretcher.speed)
         return b"" if self._whole else self._sink.take()
 
     def finish(self) -> bytes:
@@ -85,9 +95,9 @@ class Encoder:
             self._sink.write(pcm16(audio))
         elif len(audio):
             self._container = self._container or self._open()
-            frame = _frame_of(np.frombuffer(pcm16(audio), "<i2"), "s16", self._rate, self._samples)
+            frame = _frame_of(np.frombuffer(pcm16(audio), "<i2"), "s16", self._rate, self.samples)
             self._container.mux(self._container.streams.audio[0].encode(frame))
-        self._samples += len(audio)
+        self.samples += len(audio)
 
     def _open(self) -> Any:
         import av
@@ -124,7 +134,7 @@ class _Stretcher:
     def __init__(self, rate: int, speed: float) -> None:
         import av
 
-        self._rate, self._speed, self._read, self._written = rate, speed, 0, 0
+        self._rate, self.speed, self._read, self._written = rate, speed, 0, 0
         self._graph: Any = av.filter.Graph()
         self._graph.threads = 1
         source = self._graph.add_abuffer(sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate))
@@ -146,7 +156,7 @@ class _Stretcher:
         except BlockingIOError:
             stretched = np.concatenate(parts)
         if audio is None:
-            stretched = stretched[: max(round(self._read / self._speed) - self._written, 0)]
+            stretched = stretched[: max(round(self._read / self.speed) - self._written, 0)]
         self._written += len(stretched)
         return stretched
 

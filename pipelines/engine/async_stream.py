@@ -1,7 +1,7 @@
 """A `Stream` for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -10,7 +10,7 @@ from ...components.errors import InputError
 from ..request import Chunk, FinishReason, Phase
 from .live_text import LiveText
 from .request_state import RequestState
-from .stream import Stream
+from .stream import FinishedPiece, Stream
 
 
 class AsyncStream:
@@ -23,6 +23,7 @@ class AsyncStream:
         self._start = start
         self._closed = False
         self._stream: Stream | None = None
+        self._text: LiveText | None = None
         self._changed = asyncio.Event()
         self._clean_ups: list[Callable[[], object]] = []
 
@@ -39,6 +40,15 @@ class AsyncStream:
     @property
     def state(self) -> RequestState | None:
         return None if self._stream is None else self._stream.state
+
+    @property
+    def pieces(self) -> Sequence[FinishedPiece]:
+        return () if self._stream is None else self._stream.pieces
+
+    @property
+    def piece_texts(self) -> Sequence[str]:
+        """Of live text, as far as they are known. They are ahead of `pieces`."""
+        return () if self._text is None else self._text.pieces
 
     @property
     def prompt_positions(self) -> int:
@@ -86,7 +96,7 @@ class AsyncStream:
 
     async def _begin(self) -> None:
         self._stream, text = await asyncio.to_thread(self._start)  # if we are cancelled, the dropped stream stops
-        loop, request = asyncio.get_running_loop(), self._stream.state
+        loop, request, self._text = asyncio.get_running_loop(), self._stream.state, text
         request.wake_reader = partial(_call_in, loop, self._changed.set)
         if text is not None and isinstance(text.source, AsyncIterable):
             self._clean_ups.append(partial(_call_in, loop, loop.create_task(text.read(request)).cancel))

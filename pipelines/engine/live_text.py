@@ -17,6 +17,7 @@ class LiveText:
     def __init__(self, source: Iterable[str] | AsyncIterable[str]) -> None:
         self.source = source
         self.error: Exception | None = None  # with which the source ended
+        self.pieces: list[str] = []  # the planner's, each once all of it is known
         self._fragments: deque[str] = deque()
         self._added = self._taken = 0  # characters
         self._ended = False

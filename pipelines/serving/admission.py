@@ -36,8 +36,8 @@ NOT_READY = {
 class Call:
     """One caller's stream of chunks. `abort` ends it with an error from outside."""
 
-    def __init__(self, stream: AsyncStream, metrics: ServerMetrics, timed: bool) -> None:
-        self.stream, self.frames = stream, 0
+    def __init__(self, stream: AsyncStream, metrics: ServerMetrics, timed: bool, continues: bool) -> None:
+        self.stream, self.frames, self.continues = stream, 0, continues
         self.api_error: APIError | None = None
         self._metrics, self._timed = metrics, timed
         self._opened, self._dry_at = time.perf_counter(), 0.0
@@ -82,6 +82,11 @@ class Admission:
         self.limits = Limits(0, 0, streams=0)
         self.calls: set[Call] = set()
         self.uploads = 0  # being received or encoded
+        self.utterances = 0  # being spoken; between its segments one has no call
+        self.is_crowded = False  # a call waits for room
+        self.most_seconds_ahead: float | None = None  # of real time, for a server whose `send` waits for no reader
+        self.stopping = asyncio.Event()
+        self._newcomers: set[Call] = set()  # they may be waiting
         self._engine: Engine | None = None
         self._usual_switch = sys.getswitchinterval()
         watch = self.metrics.watch
@@ -102,7 +107,7 @@ class Admission:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.calls or self.uploads)
+        return bool(self.calls or self.uploads or self.utterances)
 
     def load(self, sample: Request) -> None:
         """Capture every graph, and time `sample` in every batch size."""
@@ -128,12 +133,17 @@ class Admission:
             raise APIError(503, self.state, NOT_READY[self.state])
 
     @asynccontextmanager
-    async def call(self, request: Request, timed: bool = True) -> AsyncIterator[Call]:
-        """Takes a place in the queue, or refuses at once. `timed` is false where the caller sets the pace."""
-        self.check_ready()
-        self._check_room()
-        call, outcome = Call(self.pipeline.astream(request), self.metrics, timed), "cancelled"
+    async def call(self, request: Request, timed: bool = True, continues: bool = False) -> AsyncIterator[Call]:
+        """Takes a place in the queue, or refuses at once. `timed` is false where the caller sets the pace.
+
+        One that `continues` an utterance is refused neither by a full queue nor by a drain.
+        """
+        if not continues or self.state == "failed":
+            self.check_ready()
+            self._check_room()
+        call, outcome = Call(self.pipeline.astream(request), self.metrics, timed, continues), "cancelled"
         self.calls.add(call)
+        self._newcomers.add(call)
         try:
             yield call
             outcome = call.stream.finish_reason or outcome
@@ -142,6 +152,7 @@ class Admission:
             raise
         finally:
             self.calls.discard(call)
+            self._newcomers.discard(call)
             call.stream.close()
             self.metrics.requests.labels(outcome).inc()
             self.metrics.underruns.inc(call.was_late)
@@ -150,6 +161,7 @@ class Admission:
         """Take no more requests. Music has no end to wait for, so it stops now."""
         if self.state != "failed":
             self.state = "draining"
+        self.stopping.set()
         if self.pipeline.model.is_endless:
             self.abort_all()
 
@@ -165,12 +177,14 @@ class Admission:
                 continue
             if fault := self._engine.fault(self.settings.stall_s):
                 self.state, self.fault = "failed", f"The generation loop has failed: {fault}."
+                self.stopping.set()
                 self.abort_all()
-            elif self.keeps_time:
-                self._refuse_overdue()
+            else:
+                self._watch_queue()
 
     def _waiting(self) -> int:
-        return sum(call.is_waiting for call in list(self.calls))
+        self._newcomers = {call for call in self._newcomers if call.is_waiting}
+        return len(self._newcomers)
 
     def _check_room(self) -> None:
         assert self._engine is not None
@@ -184,10 +198,12 @@ class Admission:
             busy = f"The server is full, with {len(self.calls)} streams, of which {waiting} wait. Try again shortly."
             raise APIError(429, "server_busy", busy)
 
-    def _refuse_overdue(self) -> None:
-        longest = self.settings.max_wait_s
-        for call in list(self.calls):
+    def _watch_queue(self) -> None:
+        longest, now, self.is_crowded = self.settings.max_wait_s, time.perf_counter(), False
+        for call in list(self._newcomers):
             state = call.stream.state
-            if call.is_waiting and state and state.ready_since and time.perf_counter() - state.ready_since > longest:
+            waited = now - state.ready_since if call.is_waiting and state and state.ready_since else 0.0
+            self.is_crowded |= waited > WATCH_SECONDS
+            if waited > longest and self.keeps_time and not call.continues:
                 busy = f"The server plays all that it can in real time, and had no room for {longest:g} s. Try again."
                 call.abort(APIError(429, "server_busy", busy))

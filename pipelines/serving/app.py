@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -19,14 +18,17 @@ from ...components.errors import InputError
 from ..model import AudioModel, Steerable
 from ..pipeline import Pipeline
 from .admission import Admission
-from .errors import APIError, parse_object
-from .middleware import PAGE_PATH, VOICES_PATH, AccessMiddleware
+from .errors import APIError
+from .middleware import PAGE_PATH, SPEECH_PATH, VOICES_PATH, AccessMiddleware
 from .music import MusicParser, MusicSocket
+from .realtime import RealtimeSocket
+from .schemas import refuse_fields
 from .settings import Settings
 from .speech import SpeechParser
 from .speech_response import OWN_HEADERS, SpeechResponse
 from .speech_socket import SpeechSocket
-from .voices import Uploads
+from .uploads import Uploads
+from .voices import Voices
 
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 PAGE_HEADERS = {
@@ -62,11 +64,13 @@ class Service:
             _add_music(app, self.admission, self._parser)
         else:
             self._parser = SpeechParser(pipeline, settings, inputs, common)
-            _add_speech(app, self.admission, self._parser)
-            _add_voices(app, self.admission, self._parser)
-        _add_status(app, self.admission, self.has_key)
+            uploads = Uploads(self.admission, self._parser.voices)
+            _add_speech(app, self.admission, self._parser, uploads)
+            _add_voices(app, self._parser.voices, uploads)
+        _add_status(app, self.admission, self.has_key, self._parser.describe())
         _add_page(app)
-        app.add_middleware(AccessMiddleware, settings, self.admission.metrics)
+        clones = isinstance(self._parser, SpeechParser) and self._parser.voices.are_cloned
+        app.add_middleware(AccessMiddleware, settings, self.admission.metrics, clones)
         if origins := settings.allowed_origins:  # outside the guard, since a browser's preflight has no key
             app.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=OWN_HEADERS)
 
@@ -87,27 +91,30 @@ async def _refuse(request: Request, error: Any) -> Response:
     return response
 
 
-def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser) -> None:
-    @app.post("/v1/audio/speech")
+def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, uploads: Uploads) -> None:
+    @app.post(SPEECH_PATH)
     async def speak(request: Request) -> Response:
-        body = parse_object(await request.body(), "The body")
+        body = await uploads.read_body(request)
         admission.check_ready()
         text = parser.checked_text("input", body.get("input"))
-        read = partial(parser.read, body, "mp3")
-        speech = await asyncio.to_thread(read) if parser.voices.are_cloned else read()
+        speech = await parser.read(body, "mp3", await uploads.clone_in(body))
+        if speech.marks:
+            refuse_fields(body, ["marks"], f"only a WebSocket has them. Use {SPEECH_PATH}/stream")
         return SpeechResponse(admission, speech, text)
 
-    @app.websocket("/v1/audio/speech/stream")
+    @app.websocket(f"{SPEECH_PATH}/stream")
     async def speak_live(socket: WebSocket) -> None:
-        await SpeechSocket(socket, admission, parser).serve()
+        await SpeechSocket(socket, admission, parser, uploads).serve()
+
+    @app.websocket("/v1/realtime")
+    async def speak_realtime(socket: WebSocket) -> None:
+        await RealtimeSocket(socket, admission, parser).serve()
 
 
-def _add_voices(app: FastAPI, admission: Admission, parser: SpeechParser) -> None:
-    uploads = Uploads(admission, parser.voices)
-
+def _add_voices(app: FastAPI, voices: Voices, uploads: Uploads) -> None:
     @app.get(VOICES_PATH)
     def list_voices() -> dict[str, Any]:
-        return {"voices": [{"id": name, "name": name} for name in parser.voices.names()]}
+        return {"voices": [{"id": name, "name": name} for name in voices.names()]}
 
     @app.post(VOICES_PATH)
     async def add_voice(request: Request) -> dict[str, Any]:
@@ -117,7 +124,7 @@ def _add_voices(app: FastAPI, admission: Admission, parser: SpeechParser) -> Non
 
     @app.delete(VOICES_PATH + "/{name}")
     def delete_voice(name: str) -> dict[str, Any]:
-        parser.voices.delete(name)
+        voices.delete(name)
         return {"id": name, "object": "audio.voice.deleted", "deleted": True}
 
 
@@ -127,15 +134,15 @@ def _add_music(app: FastAPI, admission: Admission, parser: MusicParser) -> None:
         await MusicSocket(socket, admission, parser).serve()
 
 
-def _add_status(app: FastAPI, admission: Admission, has_key: bool) -> None:
+def _add_status(app: FastAPI, admission: Admission, has_key: bool, about: Mapping[str, Any]) -> None:
     pipeline = admission.pipeline
     name = PurePath(pipeline.model.record_name()).name or pipeline.name  # a folder's path is the server's own business
     model = {"id": name, "name": name, "object": "model", "created": int(time.time()), "owned_by": "stepgraph"}
-    model["weights"] = pipeline.model.weights
+    model |= {"weights": pipeline.model.weights, **about}
 
     def status(is_well: bool) -> Response:
-        about = {"status": admission.state, "pipeline": pipeline.name, "needs_key": has_key}
-        return JSONResponse(about, 200 if is_well else 503)
+        health = {"status": admission.state, "pipeline": pipeline.name, "needs_key": has_key}
+        return JSONResponse(health, 200 if is_well else 503)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:

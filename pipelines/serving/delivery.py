@@ -1,13 +1,14 @@
 """Getting a stream's sound to a caller who may be slow, or gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...components.audio.encoding import Encoder
-from .admission import Call
 from .errors import APIError
 
 MessageT = TypeVar("MessageT")
@@ -15,12 +16,31 @@ MessageT = TypeVar("MessageT")
 _ENCODING = ThreadPoolExecutor(4, "stepgraph encoding")  # apart from the threads that start requests
 
 
-async def encoded(call: Call, encoder: Encoder) -> AsyncIterator[bytes]:
-    """The first item comes with the first sound, even if the encoder still holds all of that back."""
-    in_thread = partial(asyncio.get_running_loop().run_in_executor, _ENCODING)
-    async for chunk in call:
-        yield encoder.write(chunk.audio) if encoder.is_quick else await in_thread(encoder.write, chunk.audio)
-    yield encoder.finish() if encoder.is_quick else await in_thread(encoder.finish)
+class Playback:
+    """A listener who plays sound as it comes. No more than `most_seconds` of it are sent ahead."""
+
+    def __init__(self, most_seconds: float | None) -> None:
+        self._most_seconds, self._ends_at = most_seconds, 0.0
+
+    @property
+    def seconds_ahead(self) -> float:
+        return max(self._ends_at - time.perf_counter(), 0.0)
+
+    async def add(self, seconds: float) -> None:
+        now = time.perf_counter()
+        self._ends_at = max(self._ends_at, now) + seconds
+        if self._most_seconds is not None and (early := self._ends_at - now - self._most_seconds) > 0:
+            await asyncio.sleep(early)
+
+    def clear(self) -> None:
+        self._ends_at = 0.0
+
+
+async def encode(encoder: Encoder, method: Callable[..., bytes], *audio: np.ndarray) -> bytes:
+    """Call one of the encoder's methods without holding up the event loop."""
+    if encoder.is_quick:
+        return method(*audio)
+    return await asyncio.get_running_loop().run_in_executor(_ENCODING, method, *audio)
 
 
 def impatient(send: Callable[[MessageT], Awaitable[None]], seconds: float) -> Callable[[MessageT], Awaitable[None]]:

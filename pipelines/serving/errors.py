@@ -13,7 +13,7 @@ from ...components.errors import GenerationError, InputError, StepgraphError
 log = logging.getLogger(__name__)
 
 KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-FIELDS = {"input.text": "input", "input.instruct": "instructions", "input.ref_audio": "audio_sample"}
+FIELDS = {"input.text": "input", "input.instruct": "instructions"}
 LEADING_KEY = re.compile(r"(?:input|output|sampler)\.[\w.\[\]]+(?= )")
 
 
@@ -32,6 +32,7 @@ class APIError(Exception):
     def response(self) -> Response:
         headers = {"Retry-After": "1"} if self.status in (429, 503) else {}
         headers |= {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+        headers |= {"X-Should-Retry": "false"} if self.status == 409 else {}  # or OpenAI's client sends it twice more
         return Response(json.dumps(self.body), self.status, headers, "application/json")
 
 

@@ -17,7 +17,8 @@ from .settings import Settings, is_loopback
 from .websocket import POLICY_VIOLATION
 
 OPEN_PATHS = ("/", "/health", "/ready")  # and the page's files
-PAGE_PATH, VOICES_PATH = "/page/", "/v1/audio/voices"
+PAGE_PATH, SPEECH_PATH, VOICES_PATH = "/page/", "/v1/audio/speech", "/v1/audio/voices"
+OPENAI_KEY_PROTOCOL = "openai-insecure-api-key."  # then the key itself
 KEY_PROTOCOL = "key."  # then the key in base64url: a browser's WebSocket can set no header, and a URL gets logged
 DOCKER_HOST = "host.docker.internal"
 
@@ -25,7 +26,8 @@ DOCKER_HOST = "host.docker.internal"
 class AccessMiddleware:
     """ASGI middleware. It also turns what a route raises into an error response, or breaks off one that has begun."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: ServerMetrics) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: ServerMetrics, clones: bool) -> None:
+        self._clones = clones
         self._app, self._settings, self._metrics, self._key = app, settings, metrics, settings.api_key
         self._origins = {origin.lower() for origin in settings.allowed_origins}
         self._hosts = {DOCKER_HOST, *(_name_of(host) for host in settings.allowed_hosts)}
@@ -84,10 +86,13 @@ class AccessMiddleware:
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         """The body's size is checked as stated, and again as it comes."""
-        settings, is_upload = self._settings, _route_of(scope) == VOICES_PATH
-        most = settings.max_upload_mb * 2**20 if is_upload else settings.max_body_kb * 2**10
-        content = "recording" if is_upload else "text"
-        too_large = f"The body is over the limit of {most} bytes. Send a shorter {content}."
+        settings, route = self._settings, _route_of(scope)
+        most, remedy = settings.max_body_kb * 2**10, "Send a shorter text, and no recording"
+        if route == VOICES_PATH:
+            most, remedy = settings.max_upload_mb * 2**20, "Send a shorter recording"
+        elif route == SPEECH_PATH and self._clones:  # room for `ref_audio`, in base64
+            most, remedy = most + settings.max_upload_mb * 2**20 * 4 // 3, "Send a shorter recording"
+        too_large = f"The body is over the limit of {most} bytes. {remedy}."
         stated, size, whole = Headers(scope=scope).get("content-length", ""), 0, False
         if stated.isdecimal() and int(stated) > most:
             raise APIError(413, "body_too_large", too_large)
@@ -125,4 +130,6 @@ def _offered_keys(headers: Headers, protocols: list[str] | tuple[str, ...]) -> l
         if protocol.startswith(KEY_PROTOCOL):
             with suppress(ValueError):
                 keys.append(base64.urlsafe_b64decode(protocol.removeprefix(KEY_PROTOCOL) + "=="))
+        elif protocol.startswith(OPENAI_KEY_PROTOCOL):
+            keys.append(protocol.removeprefix(OPENAI_KEY_PROTOCOL).encode())
     return keys

@@ -14,7 +14,7 @@ from ..model import AudioModel, Steerable
 from ..pipeline import Pipeline
 from .admission import Admission, Call
 from .errors import APIError
-from .schemas import MusicBody, given, remote_fields, request_fields
+from .schemas import MusicBody, given, local_fields, refuse_fields, remote_fields, request_fields
 from .speech import RANDOM_WEIGHTS
 from .websocket import WebSocketSession
 
@@ -26,8 +26,21 @@ class MusicParser:
         self._pipeline = pipeline
         self._model = cast(AudioModel, pipeline.model)
         self.controls = cast(Steerable, pipeline.model)
-        self._defaults = self._model.served(pipeline.request_from(inputs, **common))
+        self._given = pipeline.request_from(inputs, **common)
+        self._defaults = self._model.served(self._given)
         pipeline.check(self._defaults)
+
+    def describe(self) -> dict[str, Any]:
+        """The operator's values, for a page to start from. A style that a caller could not give is only told of."""
+        values = {name: getattr(self._given, name) for name in remote_fields(self._model.request_type)}
+        has_style = any(map(self._given.is_set, self.controls.style_controls))
+        try:
+            self.controls.check_remote(given(values, *self.controls.style_controls))
+        except InputError:  # it names a file
+            values |= dict.fromkeys(self.controls.style_controls)
+        sampling = self._pipeline.setup.sampling_for(self._defaults)["main"]
+        values |= {"temperature": sampling.temperature, "top_k": sampling.top_k, "has_style": has_style}
+        return {"defaults": given(values, *values)}
 
     def prepare(self) -> Any:
         """Returns a request for the warm-up."""
@@ -43,6 +56,10 @@ class MusicParser:
             if not isinstance(values, Mapping) or values.keys() - set(keys):
                 raise InputError(f"{group} is {brief(values)}. Give an object with any of: {', '.join(keys)}.")
             grouped |= {f"{group}_{key}": value for key, value in values.items()}
+        local = [key for key in local_fields(kind) if key not in self.controls.style_controls]
+        refuse_fields(body, local, "only the command takes it. Leave it out, and send steer")
+        if body.get("response_format") not in (None, "pcm") or body.get("speed") not in (None, 1):
+            refuse_fields(body, ["speed", "response_format"], "music comes only as pcm, at its own speed")
         style = given(body, *self.controls.style_controls)
         self.controls.check_remote(style)
         no_style = dict.fromkeys(self.controls.style_controls) if style else {}

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...components.errors import InputError
 from ...components.terminal import say
@@ -26,6 +27,35 @@ CLOSING_SECONDS = 2  # for the last bytes to leave
 KEEP_ALIVE_SECONDS = 75  # longer than clients' and proxies' own, so that they never reuse a closing connection
 
 
+class _TimedHeaders(HttpToolsProtocol):
+    """It closes a connection whose request's headers take over `seconds`. Uvicorn's own would wait for ever."""
+
+    seconds: float
+    _closing: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._closing = self.loop.call_later(self.seconds, transport.close)
+
+    def data_received(self, data: bytes) -> None:
+        if self._closing is None and self.cycle is not None and self.cycle.response_complete:
+            self._closing = self.loop.call_later(self.seconds, self.transport.close)
+        super().data_received(data)
+
+    def on_headers_complete(self) -> None:
+        self._stay_open()
+        super().on_headers_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stay_open()
+        super().connection_lost(exc)
+
+    def _stay_open(self) -> None:
+        if self._closing is not None:
+            self._closing.cancel()
+            self._closing = None
+
+
 class Server(uvicorn.Server):
     """It answers /health while the model loads. The first signal drains it, and a second cuts that short."""
 
@@ -33,6 +63,7 @@ class Server(uvicorn.Server):
         settings = service.admission.settings
         config = uvicorn.Config(
             service.app,
+            http=type("Protocol", (_TimedHeaders,), {"seconds": settings.idle_s}),
             log_config=None,
             access_log=False,  # paths hold the names of voices
             server_header=False,

@@ -1,7 +1,7 @@
 """The bodies that callers send. A model's own fields go straight into its request, which validates them."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal, Self
 
@@ -10,9 +10,11 @@ from ...components.sampling.samplers import OTHER_HEADS, Greedy, Sampler, Sampli
 from ...components.validation import Validated, between
 from ..pipeline import Pipeline
 from ..request import Mark, Request
+from .errors import APIError
 
 MOST_FRAMES = 15_000  # that a caller can ask for
 SLOWEST, FASTEST = 0.25, 4.0
+COMMON_FIELDS = ("seed", "sample_rate", "trim_silence", "min_frames", "max_frames")
 SAMPLING_FIELDS = (*SamplingValues.__annotations__, *OTHER_HEADS)
 
 
@@ -30,10 +32,11 @@ class Body(Validated):
 
 @dataclass(frozen=True, kw_only=True)
 class SpeechBody(Body):
-    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] | None = None
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"] | None = None
     stream_format: Literal["audio", "sse"] = "audio"
     speed: Annotated[float, between(SLOWEST, FASTEST)] = 1.0
     stream: bool = True
+    marks: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +49,21 @@ def given(body: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: body[key] for key in keys if body.get(key) is not None}
 
 
+def refuse_fields(body: Mapping[str, Any], keys: Iterable[str], why: str) -> None:
+    """Those that the server knows, and can't honour in this place."""
+    if key := next(iter(given(body, *keys)), None):
+        raise APIError(400, "unsupported_parameter", f"{key} is set, but {why}.", key)
+
+
+def local_fields(kind: type[Request]) -> list[str]:
+    """The command's `input.*` keys that a caller can't set under those names."""
+    keys = kind.command_keys().items()
+    return [key.removeprefix("input.") for key, marks in keys if key.startswith("input.") and Mark.REMOTE not in marks]
+
+
 def request_fields(body: Mapping[str, Any], pipeline: Pipeline) -> dict[str, Any]:
     """Those of a parsed body that are the request's: the common ones, and the model's `REMOTE` ones."""
-    common = ("seed", "sample_rate", "trim_silence", "min_frames", "max_frames")
-    values = {"seed": secrets.randbits(32)} | given(body, *common, *remote_fields(pipeline.model.request_type))
+    values = {"seed": secrets.randbits(32)} | given(body, *COMMON_FIELDS, *remote_fields(pipeline.model.request_type))
     if sampling := given(body, *SAMPLING_FIELDS):
         values["sampler"] = _with_values(pipeline.setup.sampler, sampling)
     return values

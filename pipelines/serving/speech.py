@@ -1,7 +1,8 @@
 """From the body of a speech request to what the pipeline is asked."""
 
-from collections.abc import AsyncIterable, Mapping
-from dataclasses import dataclass, replace
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, cast
 
@@ -17,13 +18,24 @@ from ..model import AudioModel
 from ..pipeline import Pipeline
 from ..request import Request
 from ..speech.model import SpeechModel
+from ..speech.voice import Voice
 from .errors import APIError
-from .schemas import FASTEST, SpeechBody, request_fields
+from .schemas import (
+    COMMON_FIELDS,
+    FASTEST,
+    SAMPLING_FIELDS,
+    SpeechBody,
+    local_fields,
+    refuse_fields,
+    remote_fields,
+    request_fields,
+)
 from .settings import Settings
-from .voices import DEFAULT, Voices
+from .voices import CLONE_FIELDS, DEFAULT, Voices
 
 WARM_UP_RATE = 24000
 NO_INSTRUCTIONS = "instructions were ignored: this checkpoint takes none"
+LOCAL_FIELD = "that is a key of the command. A request has input, voice, instructions, ref_audio and ref_text"
 RANDOM_WEIGHTS = "the weights are random, so the sound is noise"
 
 
@@ -37,9 +49,10 @@ class Speech:
     speed: float
     as_events: bool
     whole: bool
+    marks: bool
     warnings: tuple[str, ...]
 
-    def saying(self, text: str | AsyncIterable[str]) -> Request:
+    def saying(self, text: str) -> Request:
         return replace(self.request, text=text)
 
 
@@ -55,7 +68,12 @@ class SpeechParser:
         inputs = {**inputs, "text": model.warm_up_text, "text_file": None}
         self._defaults = model.served(pipeline.request_from(inputs, **common))
         self._takes_instructions = isinstance(model, SpeechModel) and model.takes_instruction
-        self.takes_live_text = model.takes_live_text
+        self._local_fields = [key for key in local_fields(model.request_type) if key not in ("voice", *CLONE_FIELDS)]
+        self.known_fields = (  # of a request, wherever they are sent
+            *(field.name for field in fields(SpeechBody)),
+            *(*COMMON_FIELDS, *SAMPLING_FIELDS, *remote_fields(model.request_type), *self._local_fields),
+            *("input", "voice", "instructions", *CLONE_FIELDS),
+        )
         self.voices = Voices(pipeline, settings, self._defaults)
         pipeline.check(model.warm_up_request(self._defaults))
 
@@ -69,19 +87,40 @@ class SpeechParser:
         self._defaults = self._pipeline.run_explained(partial(self._model.preload, self._defaults, setup))
         return self._model.warm_up_request(self._defaults)
 
-    def read(self, body: Mapping[str, Any], usual_format: str) -> Speech:
-        """Any `model` will do."""
+    def describe(self) -> dict[str, Any]:
+        """What a page needs to show only the fields that count, with the operator's values."""
+        talker = self._model if isinstance(self._model, SpeechModel) else None
+        capabilities = {
+            "cloning": self.voices.are_cloned,
+            "cloning_without_text": self.voices.are_cloned and talker is not None and bool(talker.embedding_width),
+            "instructions": self._takes_instructions,
+            "languages": list(talker.languages) if talker else [],
+        }
+        text = talker.demo_text if talker else self._model.demo({}).get("text")
+        return {"capabilities": capabilities, "defaults": {"voice": self.voices.default_name, "input": text}}
+
+    async def read(self, body: Mapping[str, Any], usual_format: str, clone: Voice | None = None) -> Speech:
+        """Any `model` will do. `clone` is what became of the body's `ref_audio`."""
+        if self.voices.are_cloned:  # it reads files
+            return await asyncio.to_thread(self._read, body, usual_format, clone)
+        return self._read(body, usual_format, clone)
+
+    def _read(self, body: Mapping[str, Any], usual_format: str, clone: Voice | None) -> Speech:
         options = SpeechBody.parse(body)
-        fields = request_fields(body, self._pipeline) | self.voices.fields_for(_voice_name(body))
+        name = options.response_format or usual_format
+        refuse_fields(body, self._local_fields, LOCAL_FIELD)
+        fields = {"sample_rate": rate} if (rate := FORMATS[name].implied_rate) else dict[str, Any]()
+        fields |= request_fields(body, self._pipeline) | self.voices.fields_for(_voice_name(body), clone)
         warnings = [RANDOM_WEIGHTS] * (self._model.weights == "random")
         if body.get("instructions") is not None and has_speech(self.checked_text("instructions", body["instructions"])):
             fields |= {"instruct": body["instructions"]} if self._takes_instructions else {}
             warnings += [] if self._takes_instructions else [NO_INSTRUCTIONS]
         request = replace(self._defaults, **self._with_room_for(fields))
-        name, rate = options.response_format or usual_format, self._pipeline.rate_of(request)
+        rate = self._pipeline.rate_of(request)
         check_rate("sample_rate", name, rate)
         as_events = options.stream_format == "sse"
-        return Speech(request, rate, name, options.speed, as_events, not (options.stream or as_events), tuple(warnings))
+        whole = not (options.stream or as_events)
+        return Speech(request, rate, name, options.speed, as_events, whole, options.marks, tuple(warnings))
 
     def checked_text(self, field: str, text: Any, before: int = 0) -> str:
         """`before` characters of it have come already."""

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...components.audio.encoding import FORMATS, Encoder
 from .admission import Admission, Call
-from .delivery import encoded, first_of, impatient
+from .delivery import Playback, encode, first_of, impatient
 from .errors import APIError, api_error_for
 from .speech import Speech
 
@@ -52,23 +52,31 @@ class SpeechResponse(Response):
 
     async def _stream(self, call: Call, encoder: Encoder) -> bytes:
         """Returns the last bytes to send."""
-        speech = self._speech
-        async for data in encoded(call, encoder):
-            if speech.whole:
-                continue
-            if not self._begun:
-                await self._begin({})
-            if data:
-                await self._write(
-                    _event("speech.audio.delta", audio=base64.b64encode(data).decode()) if speech.as_events else data
-                )
+        speech, playback = self._speech, Playback(self._admission.most_seconds_ahead)
+        async for chunk in call:
+            data = await encode(encoder, encoder.write, chunk.audio)
+            if not speech.whole:
+                await self._play(data)
+                await playback.add(len(chunk.audio) / chunk.sample_rate / speech.speed)
+        data = await encode(encoder, encoder.finish)
         reason = call.stream.finish_reason or "cancelled"
         if speech.whole:
             await self._begin({"Content-Length": str(len(data)), FINISH_REASON: reason})
             return data
+        await self._play(data)
         prompt = call.stream.prompt_positions
         usage = {"input_tokens": prompt, "output_tokens": call.frames, "total_tokens": prompt + call.frames}
         return _event("speech.audio.done", usage=usage, finish_reason=reason) if speech.as_events else b""
+
+    async def _play(self, data: bytes) -> None:
+        """The headers go with the first sound, even if the encoder still holds all of that back."""
+        if not self._begun:
+            await self._begin({})
+        if data:
+            as_events = self._speech.as_events
+            await self._write(
+                _event("speech.audio.delta", audio=base64.b64encode(data).decode()) if as_events else data
+            )
 
     async def _begin(self, headers: dict[str, str]) -> None:
         speech, self._begun = self._speech, True

@@ -1,132 +1,128 @@
-"""The WebSocket for text in and sound out. Utterances are spoken one after another, and `cancel` drops them all."""
+"""Our own protocol for text in and sound out."""
 
-import asyncio
-from collections import deque
-from collections.abc import AsyncIterator
-from typing import Any
+from dataclasses import asdict
+from functools import partial
+from itertools import count
+from typing import Annotated, Any
 
 from starlette.websockets import WebSocket
 
-from ...components.audio.encoding import Encoder
+from ...components.errors import InputError, brief
+from ...components.validation import Give, validate
+from ..request import FinishReason
 from .admission import Admission
-from .delivery import encoded
-from .errors import APIError
-from .speech import SpeechParser
-from .websocket import WebSocketSession
+from .marks import Mark
+from .schemas import refuse_fields
+from .speaker import Listener
+from .speech import Speech, SpeechParser
+from .speech_session import MOST_UTTERANCES, SpeechSession, Turn
+from .uploads import Uploads
+from .utterance import Utterance
 
-MOST_UTTERANCES = 32  # that wait on one session
-
-
-class Utterance:
-    """Its text, as that comes."""
-
-    def __init__(self, options: dict[str, Any], idle_seconds: float) -> None:
-        self.options, self.characters, self._idle_seconds = options, 0, idle_seconds
-        self._fragments: asyncio.Queue[str | Exception | None] = asyncio.Queue()
-
-    def add(self, fragment: str | Exception | None) -> None:
-        """None ends it, and so does an error."""
-        if fragment != "":
-            self.characters += len(fragment) if isinstance(fragment, str) else 0
-            self._fragments.put_nowait(fragment)
-
-    async def text(self) -> AsyncIterator[str]:
-        while True:
-            try:
-                async with asyncio.timeout(self._idle_seconds):
-                    fragment = await self._fragments.get()
-            except TimeoutError:
-                raise APIError(
-                    408, "timeout", f"No text came for {self._idle_seconds:g} s. Send end after it."
-                ) from None
-            if fragment is None:
-                return
-            if isinstance(fragment, Exception):
-                raise fragment
-            yield fragment
+MOST_FLUSHES = 1000  # that wait in one utterance
+Name = Annotated[str, Give("text of 1 to 128 characters", lambda name: isinstance(name, str) and 0 < len(name) <= 128)]
 
 
-class SpeechSocket:
-    def __init__(self, socket: WebSocket, admission: Admission, parser: SpeechParser) -> None:
-        self._session, self._admission, self._parser = WebSocketSession(socket, admission), admission, parser
-        self._options: dict[str, Any] = {}
-        self._open: Utterance | None = None  # that takes the next text
-        self._discarding = False  # the rest of an utterance that has failed
-        self._queue: deque[Utterance] = deque()  # the first is being spoken
-        self._speaking: asyncio.Task | None = None
+class SpeechSocket(SpeechSession):
+    def __init__(self, socket: WebSocket, admission: Admission, parser: SpeechParser, uploads: Uploads) -> None:
+        super().__init__(socket, admission)
+        self._parser, self._uploads = parser, uploads
+        self._read = partial(parser.read, {}, "pcm")
+        self._open: dict[str, Utterance] = {}  # those with no `end` yet; one that has failed drops its text
+        self._last: str | None = None  # for a message with no id
+        self._names = (f"utterance_{number}" for number in count(1))
 
     async def serve(self) -> None:
-        handlers = {"start": self._start, "text": self._text, "end": self._end, "cancel": self._cancel}
-        session = self._session
-        try:
-            await session.run(
-                lambda: session.listen(handlers), lambda: session.until_shutdown(lambda: bool(self._queue))
-            )
-        finally:
-            await self._fall_silent()
+        writers = {kind: partial(self._write, kind) for kind in ("text", "flush", "end")}
+        await self.converse({"start": self._start, **writers, "cancel": self._cancel})
+
+    async def report(self, error: Exception, **about: Any) -> Any:
+        return await super().report(error, **{"id": None} | about)
 
     async def _start(self, options: dict[str, Any]) -> None:
-        """They hold for every later utterance."""
-        await asyncio.to_thread(self._parser.read, options, "pcm")
-        self._options = options
-
-    async def _text(self, message: dict[str, Any]) -> None:
-        if self._discarding:
-            return
-        try:
-            text = self._parser.checked_text("text", message.get("text"), self._open.characters if self._open else 0)
-            self._open = self._open or self._new_utterance()
-            self._open.add(text)
-        except Exception as error:
-            failed, self._open, self._discarding = self._open, None, True
-            if failed is None:
-                raise
-            failed.add(error)
-
-    async def _end(self, _: dict[str, Any]) -> None:
-        if not self._discarding:
-            (self._open or self._new_utterance()).add(None)
-        self._open, self._discarding = None, False
-
-    async def _cancel(self, _: dict[str, Any]) -> None:
-        await self._fall_silent()
-        await self._session.tell("cancelled")
-
-    def _new_utterance(self) -> Utterance:
+        """They hold for every utterance that opens later."""
+        refuse_fields(options, ("input", "text", "id"), "start only sets options. Send it in a text message")
         self._admission.check_ready()
-        if len(self._queue) >= MOST_UTTERANCES:
-            raise APIError(429, "server_busy", f"{MOST_UTTERANCES} utterances wait on this socket. Wait for a done.")
-        self._queue.append(Utterance(self._options, self._admission.settings.idle_s))
-        if len(self._queue) == 1:
-            self._speaking = asyncio.create_task(self._speak_all())
-        return self._queue[-1]
+        read = partial(self._parser.read, options, "pcm", await self._uploads.clone_in(options))
+        speech = await read()
+        if speech.as_events or speech.whole:
+            refuse_fields(options, ["stream_format" if speech.as_events else "stream"], "a socket streams binary sound")
+        self._read = read
 
-    async def _fall_silent(self) -> None:
-        if self._speaking is not None:
-            self._speaking.cancel()
-            await asyncio.gather(self._speaking, return_exceptions=True)
-        self._queue.clear()
-        self._open, self._discarding, self._speaking = None, False, None
+    async def _write(self, kind: str, message: dict[str, Any]) -> None:
+        """A message that is refused ends its utterance, so that no text is spoken with a part left out."""
+        utterance = await self._utterance_for(message)
+        try:
+            self._refuse_options(kind, message)
+            if kind == "text":
+                fragment = utterance.whole_characters(message.get("text"))
+                utterance.add(self._parser.checked_text("text", fragment, len(utterance.text)))
+            elif kind == "end":
+                utterance.end()
+            elif utterance.open_flushes < MOST_FLUSHES:
+                utterance.flush()
+            else:
+                raise InputError(f"{MOST_FLUSHES} flushes wait in this utterance. Wait for a flushed.")
+        except Exception as error:
+            utterance.fail(error)
+        if kind == "end":
+            del self._open[utterance.id]
 
-    async def _speak_all(self) -> None:
-        while self._queue:
+    async def _cancel(self, message: dict[str, Any]) -> None:
+        self._refuse_options("cancel", message)
+        name = validate("id", message.get("id"), Name | None)
+
+        async def confirm(turns: list[Turn]) -> None:
+            names = [turn.utterance.id for turn in turns]
+            await self.tell("cancelled", id=name or next(iter(names), None), ids=names)
+
+        self._open = {key: each for key, each in self._open.items() if name not in (None, key)}
+        await self.cancel(list(self.turns) if name is None else [name], confirm)
+
+    def _refuse_options(self, kind: str, message: dict[str, Any]) -> None:
+        if kind != "text":
+            refuse_fields(message, ["text"], f"{kind} takes none. Send it in a text message first")
+        others = [key for key in message if key != "text" and key in self._parser.known_fields]
+        refuse_fields(message, others, f"a {kind} message can't change it. Send it in start, before the utterance")
+
+    async def _utterance_for(self, message: dict[str, Any]) -> Utterance:
+        """The one that it names, or else the last one written to. If that has ended, a new one."""
+        name = validate("id", message.get("id"), Name | None) or (self._last if self._last in self._open else None)
+        name = name or next(name for name in self._names if name not in self.turns and name not in self._open)
+        if name not in self._open:
+            if name in self.turns:
+                raise InputError(f"id is {brief(name)}, an utterance that has had its end. Give a new id.")
+            if len(self._open) >= 2 * MOST_UTTERANCES:  # forget one that failed, and never got its end
+                del self._open[next(key for key in self._open if key not in self.turns)]
+            self._open[name] = utterance = Utterance(name)
             try:
-                await self._speak(self._queue[0])
+                self.queue(Turn(utterance, _Events(self, name), self._read))
             except Exception as error:
-                if self._open is self._queue[0]:
-                    self._open, self._discarding = None, True
-                await self._session.report(error)
-            self._queue.popleft()
+                utterance.fail(error)
+                await self.report(error, id=name)
+        self._last = name
+        return self._open[name]
 
-    async def _speak(self, utterance: Utterance) -> None:
-        speech = await asyncio.to_thread(self._parser.read, utterance.options, "pcm")
-        live = self._parser.takes_live_text
-        request = speech.saying(utterance.text() if live else "".join([part async for part in utterance.text()]))
-        about = {"seed": request.seed, "sample_rate": speech.rate, "channels": 1, "warnings": speech.warnings}
-        async with self._admission.call(request, timed=not live) as call:
-            async for data in encoded(call, Encoder(speech.response_format, speech.rate, speech.speed)):
-                if about:
-                    await self._session.tell("started", format=speech.response_format, **about)
-                    about = {}
-                await self._session.play(data)
-            await self._session.tell("done", finish_reason=call.stream.finish_reason, frames=call.frames)
+
+class _Events(Listener):
+    def __init__(self, session: SpeechSession, name: str) -> None:
+        self._session, self._name = session, name
+
+    async def started(self, speech: Speech) -> None:
+        about = {"sample_rate": speech.rate, "channels": 1, "format": speech.response_format}
+        await self._session.tell("started", id=self._name, seed=speech.request.seed, warnings=speech.warnings, **about)
+
+    async def sound(self, data: bytes) -> None:
+        await self._session.play(data)
+
+    async def mark(self, mark: Mark) -> None:
+        await self._session.tell("mark", id=self._name, **asdict(mark))
+
+    async def flushed(self, samples: int) -> None:
+        await self._session.tell("flushed", id=self._name, samples=samples)
+
+    async def done(self, reason: FinishReason, frames: int, positions: int) -> None:
+        await self._session.tell("done", id=self._name, finish_reason=reason, frames=frames)
+
+    async def failed(self, error: Exception) -> None:
+        await self._session.report(error, id=self._name)

@@ -1,30 +1,25 @@
 """The voices that callers can name: a checkpoint's speakers, saved and uploaded ones, and aliases."""
 
-import asyncio
 import logging
 import os
 import re
 import threading
 import unicodedata
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from starlette.datastructures import UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import Request
-
 from ...components.audio.recording import decode_recording
 from ...components.errors import InputError, StepgraphError, brief
 from ...components.files import user_path
+from ...components.text.sentences import has_speech
 from ...components.validation import Text, validate
 from ..pipeline import Pipeline
 from ..speech.model import SpeechModel
 from ..speech.reference import LONGEST_SECONDS
 from ..speech.voice import Voice
-from .admission import Admission
 from .errors import APIError
 from .settings import Settings
 
@@ -40,12 +35,18 @@ NAME = re.compile(
 )  # a file's, anywhere
 CLONER_REMEDY = "Upload it to /v1/audio/voices, point it at a voice with serve.aliases, or choose from"
 LISTED_NAMES = 30  # in a message
-MOST_UPLOADS = 8  # in memory at once
-FORM = "Send multipart/form-data with name, the file audio_sample, and its words in ref_text."
+CLONE_FIELDS = ("ref_audio", "ref_text", "x_vector_only_mode", "speaker_embedding")  # as vLLM-Omni names them
+JOINERS = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
 
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _is_name(name: str) -> bool:
+    """Vowel signs and other marks count as letters, which in `\\w` they do not."""
+    rest = ("_" if unicodedata.category(each).startswith("M") or each in JOINERS else each for each in name[1:])
+    return bool(NAME.fullmatch(name[:1] + "".join(rest))) and _folded(name) != DEFAULT
 
 
 class Voices:
@@ -59,6 +60,7 @@ class Voices:
         self._folder = user_path("serve.voices_dir", settings.voices_dir)
         self._most = settings.max_voices
         self._has_default = not (model and model.needs_voice) or any(map(defaults.is_set, ("voice", "ref_audio")))
+        self._defaults = defaults
         self._writing = threading.Lock()
         self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
         if self._cloner and self._folder.exists() and not self._folder.is_dir():
@@ -72,9 +74,23 @@ class Voices:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self._own_names(), *self._aliases]))
 
-    def fields_for(self, name: str) -> dict[str, Any]:
-        """What a request for this voice sets. `default`, and OpenAI's names until they are taken, set nothing."""
+    @property
+    def default_name(self) -> str | None:
+        """The listed voice that a request with none gets, if that is known."""
+        if DEFAULT in self._aliases or (self._has_default and (self.are_cloned or not self._speakers)):
+            return DEFAULT
+        return self._speakers.get(_folded(str(getattr(self._defaults, "speaker", None) or "")))
+
+    def fields_for(self, name: str, clone: Voice | None) -> dict[str, Any]:
+        """What a request for this voice sets. `default`, and OpenAI's names until they are taken, set nothing.
+
+        OpenAI's client must name a voice, so beside a `clone` only a name that means another recording is refused.
+        """
         saved, wanted = self._saved(), _folded(name)
+        if clone is not None:
+            if wanted in saved and wanted not in OPENAI_NAMES:
+                raise InputError(f"voice is {brief(name)}, a saved voice, and ref_audio is set too. Give one of them.")
+            return {"voice": clone} | ({"speaker": self._speakers[wanted]} if wanted in self._speakers else {})
         if wanted in OPENAI_NAMES and not any(wanted in names for names in (self._aliases, self._speakers, saved)):
             wanted = DEFAULT
         wanted = _folded(self._aliases.get(wanted, wanted))
@@ -91,17 +107,15 @@ class Voices:
 
     def check_upload(self) -> None:
         if self._cloner is None:
-            message = "This server's model can't clone. To upload voices, serve one that can, such as a Base model."
+            message = "This server's model can't clone. To use a recording, serve one that can, such as a Base model."
             raise APIError(400, "cannot_clone", message)
 
     def add(self, name: Any, recording: bytes, transcript: Any) -> str:
-        """It takes seconds of the CPU. With no transcript, the voice is any speaker's embedding alone."""
-        assert self._cloner is not None
+        """It takes seconds of the CPU."""
         validate("name", name, Text)
         name = unicodedata.normalize("NFC", name.strip())
-        if not NAME.fullmatch(name) or _folded(name) == DEFAULT:
+        if not _is_name(name):
             raise InputError(f"name is {brief(name)}. Give up to 60 letters and digits, with spaces or .-_ between.")
-        validate("ref_text", transcript, Text | None)
         with self._writing:
             saved = self._saved()
             if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
@@ -109,10 +123,7 @@ class Voices:
             if len(saved) >= self._most:
                 message = f"The server holds its limit of {self._most} voices. Delete one."
                 raise APIError(409, "too_many_voices", message)
-            samples = decode_recording("audio_sample", recording, LONGEST_SECONDS)
-            reference = {"ref_audio": samples, "ref_text": transcript or None}
-            reference["xvector_only"] = not transcript and self._cloner.embedding_width is not None
-            voice = self._pipeline.run_explained(partial(self._cloner.prepare_voice, self._pipeline.setup, **reference))
+            voice = self.clone("audio_sample", recording, transcript)
             try:
                 voice.save(self._folder / f"{name}{SUFFIX}")
             except StepgraphError:  # its message has the caller's name for the voice
@@ -120,6 +131,31 @@ class Voices:
                     f"Can't write in {self._folder}. Free some space, or fix its permissions."
                 ) from None
         return name
+
+    def clone(self, field: str, recording: bytes, transcript: Any) -> Voice:
+        """`field` holds the recording. With no transcript, the voice is any speaker's embedding alone."""
+        assert self._cloner is not None
+        pipeline, has_words = self._pipeline, has_speech(validate("ref_text", transcript, Text | None) or "")
+        reference = {"ref_audio": decode_recording(field, recording, LONGEST_SECONDS)}
+        embeds = not has_words and self._cloner.embedding_width is not None
+        prepare = partial(self._cloner.prepare_voice, ref_text=transcript if has_words else None, xvector_only=embeds)
+        try:
+            voice = pipeline.run_explained(partial(prepare, pipeline.setup, **reference))
+        except InputError as error:
+            raise InputError(str(error).replace("input.ref_audio", field)) from None
+        shortest = replace(
+            self._defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=0.0, ref_trim=False
+        )
+        try:
+            pipeline.check(shortest)
+        except InputError:
+            key, size = pipeline.setup.cache.size
+            message = (
+                f"ref_text has {len(transcript or '')} characters, which with the recording leave no room for speech "
+                f"in this server's cache.{key} of {size}. Give a shorter recording, and only the words that it says."
+            )
+            raise APIError(400, "voice_too_long", message, "ref_text") from None
+        return voice
 
     def delete(self, name: str) -> None:
         path = self._saved().get(_folded(name))
@@ -156,39 +192,3 @@ class Voices:
             if not self.are_cloned:
                 raise InputError(f"{problem}. Choose one of: {', '.join(dict.fromkeys(known))}.")
             log.warning("%s until one is uploaded under that name.", problem)
-
-
-class Uploads:
-    def __init__(self, admission: Admission, voices: Voices) -> None:
-        self._admission, self._voices = admission, voices
-        self._encoding = ThreadPoolExecutor(1, "stepgraph voices")
-
-    async def receive(self, request: Request) -> str:
-        """Returns the saved voice's name."""
-        self._admission.check_ready()
-        self._voices.check_upload()
-        if self._admission.uploads >= MOST_UPLOADS:
-            raise APIError(429, "server_busy", f"{MOST_UPLOADS} voices are being prepared. Try again shortly.")
-        self._admission.uploads += 1
-        try:
-            fields = await self._read(request)
-            return await asyncio.get_running_loop().run_in_executor(self._encoding, self._voices.add, *fields)
-        finally:
-            self._admission.uploads -= 1
-
-    async def _read(self, request: Request) -> tuple[object, bytes, object]:
-        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise InputError(f"The body is no form. {FORM}")
-        parser = MultiPartParser(request.headers, request.stream(), max_files=2, max_fields=16)
-        parser.spool_max_size = self._admission.settings.max_upload_mb * 2**20  # so that no recording touches the disk
-        try:
-            form = await parser.parse()
-        except (MultiPartException, ValueError):
-            raise InputError(f"The form can't be read. {FORM}") from None
-        try:
-            recording = form.get("audio_sample")
-            if not isinstance(recording, UploadFile):
-                raise InputError(f"audio_sample is missing, or no file. {FORM}")
-            return form.get("name"), await recording.read(), form.get("ref_text")
-        finally:
-            await form.close()

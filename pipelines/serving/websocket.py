@@ -1,4 +1,4 @@
-"""What the two WebSockets share: JSON messages in, and JSON messages and sound out."""
+"""What the WebSockets share: JSON messages in, and JSON messages and sound out."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from .admission import WATCH_SECONDS, Admission
 from .delivery import first_of, impatient
 from .errors import APIError, api_error_for, parse_object
 
-PROTOCOL = "stepgraph"  # for a browser to offer beside its key
+PROTOCOLS = ("stepgraph", "realtime")  # for a browser to offer beside its key
 NORMAL, GOING_AWAY, POLICY_VIOLATION, SERVER_ERROR, TRY_AGAIN = 1000, 1001, 1008, 1011, 1013
 CLOSE_CODES = {429: TRY_AGAIN, 500: SERVER_ERROR, 503: GOING_AWAY}  # by status
 
@@ -32,7 +32,7 @@ class WebSocketSession:
     async def run(self, *work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Accept, run all of `work` until one ends, and close with a code that says how."""
         offered = [protocol.strip() for protocol in self._socket.scope.get("subprotocols") or ()]
-        await self._socket.accept(PROTOCOL if PROTOCOL in offered else None)
+        await self._socket.accept(next((protocol for protocol in PROTOCOLS if protocol in offered), None))
         with suppress(HungUp, APIError):
             code = NORMAL
             try:
@@ -47,19 +47,25 @@ class WebSocketSession:
             data = received.get("text") or received.get("bytes") or ""
             if len(data) > (most := self._admission.settings.max_body_kb * 2**10):
                 raise APIError(413, "body_too_large", f"The message is over the limit of {most} bytes. Split it.")
+            message = {}
             try:
                 message = parse_object(data, "The message")
                 if str(message.get("type")) not in handlers:
                     raise unknown_choice("type", message.get("type"), handlers)
                 await handlers[message.pop("type")](message)
             except Exception as error:
-                await self.report(error)
+                await self.refuse(message, error)
             await asyncio.sleep(0)  # a flood of messages must not hold the event loop
+
+    async def refuse(self, message: dict[str, Any], error: Exception) -> None:
+        await self.report(error)
 
     async def until_shutdown(self, is_busy: Callable[[], bool]) -> None:
         """Raises once the server takes no more requests, and this session has none open."""
-        while self._admission.state == "ready" or is_busy():
-            await asyncio.sleep(4 * WATCH_SECONDS)
+        if self._admission.state == "ready":
+            await self._admission.stopping.wait()
+        while is_busy():
+            await asyncio.sleep(WATCH_SECONDS)
         self._admission.check_ready()
 
     async def tell(self, kind: str, **fields: Any) -> None:
@@ -69,10 +75,14 @@ class WebSocketSession:
         if sound:
             await self._post({"type": "websocket.send", "bytes": sound})
 
-    async def report(self, error: Exception) -> APIError:
+    async def report(self, error: Exception, **about: Any) -> APIError:
+        api_error = self.counted(error)
+        await self.tell("error", **about, status=api_error.status, **api_error.body)
+        return api_error
+
+    def counted(self, error: Exception) -> APIError:
         api_error = api_error_for(error)
         self._admission.metrics.errors.labels(api_error.code).inc()
-        await self.tell("error", status=api_error.status, **api_error.body)
         return api_error
 
     async def _unless_hung_up(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -52,6 +52,18 @@ class SpeechModel(AudioModel):
         """Of a prefix whose prompt may be written, whatever is added to `text`."""
         return 0
 
+    def live_start(self, request: SpeechRequest) -> Callable[[str], bool]:
+        """Whether a request would begin to speak, if its live text had come only so far."""
+        write = self.prompter(replace(request, text=iter(())), self._saved_voice(request))
+
+        def can_begin(text: str) -> bool:
+            if len(text.rstrip()) > self.longest_piece:
+                return True
+            stable = text[: self.stable_length(text)]
+            return any(map(str.isalnum, stable)) and write(stable, False) is not None
+
+        return can_begin
+
     def embed_speaker(self, reference: Reference, setup: Setup) -> np.ndarray | None:
         return None
 

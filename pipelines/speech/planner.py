@@ -81,6 +81,7 @@ class SpeechPlanner:
                     sequence.is_last, sequence.is_paced = False, index == 0
                 sequence.prompt = prompt
                 if complete:
+                    live.pieces.append(text)
                     sequence.is_last = splitter.ended and not splitter.waiting
                     self._complete(sequence, speaking_seconds(text))
                 if is_new:
