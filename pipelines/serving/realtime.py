@@ -82,7 +82,11 @@ class RealtimeSocket(SpeechSession):
     async def _tell_session(self, kind: str) -> None:
         options = self._options
         session: dict[str, Any] = {"type": "realtime", "object": "realtime.session", "id": self._id, "tools": []}
-        session |= {"model": self._model, "output_modalities": ["audio"], "instructions": options.get("instructions") or ""}
+        session |= {
+            "model": self._model,
+            "output_modalities": ["audio"],
+            "instructions": options.get("instructions") or "",
+        }
         session["audio"] = {"output": output_of(options) | {"speed": options.get("speed") or 1.0}}
         await self.tell(kind, session=session | {"max_output_tokens": options.get("max_frames") or "inf"})
 
