@@ -18,27 +18,31 @@ from stepgraph.integrations.connection import Endpoint, send
 from tests.listening import RATE, SENTENCES, WHISPER
 
 
-async def speak(base_url, text, **options):
-    sound, marks = b"", []
+async def speak(base_url, texts, **options):
+    """Each text's sound and marks, from one socket."""
+    spoken = []
     async with await Endpoint(base_url, None).open(options) as socket:
-        await send(socket, "text", text=text)
-        await send(socket, "end")
-        while isinstance(message := await socket.recv(), bytes) or json.loads(message)["type"] in ("started", "mark"):
-            sound += message if isinstance(message, bytes) else b""
-            marks += [json.loads(message)] if isinstance(message, str) and '"mark"' in message else []
-    return np.frombuffer(sound, "<i2").astype(np.float32) / 32768, marks
+        for text in texts:
+            await send(socket, "text", text=text)
+            await send(socket, "end")
+            sound, events = b"", []
+            while not (events and events[-1]["type"] in ("done", "error")):
+                message = await socket.recv()
+                sound += message if isinstance(message, bytes) else b""
+                events += [json.loads(message)] if isinstance(message, str) else []
+            spoken.append((np.frombuffer(sound, "<i2").astype(np.float32) / 32768, events[1:-1]))
+    return spoken
 
 
 if __name__ == "__main__":
-    transcribe, errors, used = Transcriber(find_whisper("whisper", WHISPER), torch.device("cpu")), [], 0
     texts = [" ".join(SENTENCES[first : first + 2]) for first in range(0, len(SENTENCES), 2)]
-    for seed, text in enumerate(texts):
-        audio, marks = asyncio.run(speak(sys.argv[1], text, seed=seed, voice=str(seed % 2)))
+    spoken = [each for n in (0, 1) for each in asyncio.run(speak(sys.argv[1], texts[n::2], seed=n, voice=str(n)))]
+    transcribe, errors, used = Transcriber(find_whisper("whisper", WHISPER), torch.device("cpu")), [], 0
+    for audio, marks in spoken:
         if len(words := transcribe(audio, RATE)) == len(marks):  # it may write several digits as one word
+            pairs = zip(marks, words, strict=True)
+            errors += [mark["end"] / RATE - word.end for mark, word in pairs if not mark["exact"]]
             used += 1
-            errors += [
-                mark["end"] / RATE - word.end for mark, word in zip(marks, words, strict=True) if not mark["exact"]
-            ]
     median, most = np.percentile(np.abs(errors), [50, 95])
     print(f"{len(errors)} estimated marks in {used} of {len(texts)} utterances, against Whisper's words:")
     print(f"median error {median:.2f} s, 95th percentile {most:.2f} s, worst {np.abs(errors).max():.2f} s")

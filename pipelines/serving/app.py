@@ -114,7 +114,7 @@ def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, upload
 def _add_voices(app: FastAPI, voices: Voices, uploads: Uploads) -> None:
     @app.get(VOICES_PATH)
     def list_voices() -> dict[str, Any]:
-        return {"voices": [{"id": name, "name": name} for name in voices.names()]}
+        return {"voices": voices.listing()}
 
     @app.post(VOICES_PATH)
     async def add_voice(request: Request) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ..request import Chunk
 # With the space before it. In Chinese and Japanese, a character and the punctuation after it.
 WORD = re.compile(rf"\s*(?:[{HAN}{KANA}][^\w\s]*|[^\s{HAN}{KANA}]+)")
 AUDIBLE = 10 * SILENT  # of one sample
+PACE_MEMORY = 0.8  # of what earlier pieces count for, with each new one
 LEAD_SECONDS = 0.5  # before a word is heard; until then, the end of its piece may yet make its mark better
 
 
@@ -26,22 +27,34 @@ class Mark:
     exact: bool  # `end` was measured, and not estimated
 
 
+class Pace:
+    """How long a socket's speech has taken lately, against what `speaking_seconds` expects."""
+
+    def __init__(self) -> None:
+        self._taken = self._expected = 1.0  # seconds; these keep one short piece from deciding
+
+    def __call__(self, text: str) -> float:
+        return speaking_seconds(text) * self._taken / self._expected
+
+    def learn(self, text: str, seconds: float) -> None:
+        self._taken = PACE_MEMORY * self._taken + seconds
+        self._expected = PACE_MEMORY * self._expected + speaking_seconds(text)
+
+
 class Marker:
     """For a model that does not time its words. The end of each piece is known, and its words are spread over its
-    sound by their lengths. Those that are heard before that end is known go by the last piece's pace.
+    sound by their lengths. Those that are heard before that end is known go by the `pace`.
 
     A method's `text` is the utterance's, as far as the model has been given it. New marks are put in `marks`.
     """
 
-    def __init__(self, rate: int, speed: float) -> None:
+    def __init__(self, rate: int, speed: float, pace: Pace) -> None:
         self.marks: deque[Mark] = deque()
-        self._rate, self._speed = rate, speed
+        self._rate, self._speed, self._pace = rate, speed, pace
         self._samples = 0.0  # of sound so far, at its speed
         self._marked = 0  # characters
         self._at = 0.0  # the sample at which the next word starts
-        self._pace = rate / speed  # samples for a second of ordinary speech
         self._voiced: tuple[float, float] | None = None  # the piece's first and last audible samples
-        self._seconds = 0.0  # of ordinary speech, in the piece's marks
         self.begin_segment(0)
 
     def begin_segment(self, start: int) -> None:
@@ -65,11 +78,14 @@ class Marker:
             stop = self._piece_stop(text, stream)
             if piece.finish_reason == "end":
                 self._spread(text[:stop])
+                if self._voiced:
+                    seconds = (self._voiced[1] - self._voiced[0]) * self._speed / self._rate
+                    self._pace.learn(text[self._piece_start : stop], seconds)
             else:  # it was cut, so its last words may not have been said
                 self._estimate(text, stop, self._samples)
             self._marked = max(self._marked, len(text[:stop].rstrip()))
             self._piece, self._piece_start = self._piece + 1, stop
-            self._at, self._voiced, self._seconds = self._samples, None, 0.0
+            self._at, self._voiced = self._samples, None
 
     def end(self, text: str, is_whole: bool) -> None:
         """No more sound will come."""
@@ -85,23 +101,19 @@ class Marker:
         return text.index(piece, self._piece_start) + len(piece)
 
     def _estimate(self, text: str, stop: int, before: float) -> None:
-        """The words of `text[:stop]` that would start `before` that sample, and whose sound would be whole."""
+        """The words of `text[:stop]` that would start in the sound so far, and `before` that sample."""
+        before = min(before, self._samples)
         while self._voiced and self._at < before and (word := WORD.match(text, self._marked)) and word.end() <= stop:
-            seconds = speaking_seconds(word[0])
-            if self._at + seconds * self._pace > self._samples:
-                break
-            self._mark(word[0], self._at + seconds * self._pace, False)
-            self._seconds += seconds
+            self._mark(word[0], self._at + self._pace(word[0]) * self._rate / self._speed, False)
 
     def _spread(self, text: str) -> None:
         if not (words := WORD.findall(text.rstrip(), self._marked)):
             return
-        seconds, (first, last) = list(map(speaking_seconds, words)), self._voiced or (self._at, self._samples)
-        pace = max(last - self._at, 0) / sum(seconds)
+        seconds, self._at = list(map(speaking_seconds, words)), min(self._at, self._samples)
+        stretch = max((self._voiced[1] if self._voiced else self._samples) - self._at, 0) / sum(seconds)
         for word, each in zip(words[:-1], seconds, strict=False):
-            self._mark(word, self._at + each * pace, False)
+            self._mark(word, self._at + each * stretch, False)
         self._mark(words[-1], self._samples, True)
-        self._pace = (last - first) / (self._seconds + sum(seconds)) or self._pace
 
     def _mark(self, text: str, end: float, exact: bool) -> None:
         self.marks.append(Mark(text, round(self._at), round(end), exact))

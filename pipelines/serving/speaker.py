@@ -15,7 +15,7 @@ from ..speech.model import SpeechModel
 from ..speech.voice import Voice
 from .admission import Admission
 from .delivery import Playback, encode
-from .marks import Mark, Marker, TimedMarker
+from .marks import Mark, Marker, Pace, TimedMarker
 from .speech import Speech
 from .utterance import Segment, Utterance
 
@@ -44,7 +44,13 @@ class Listener(ABC):
 
 class Speaker:
     def __init__(
-        self, admission: Admission, playback: Playback, speech: Speech, utterance: Utterance, listener: Listener
+        self,
+        admission: Admission,
+        playback: Playback,
+        pace: Pace,
+        speech: Speech,
+        utterance: Utterance,
+        listener: Listener,
     ) -> None:
         self._admission, self._playback, self._speech = admission, playback, speech
         self._utterance, self._listener, self._request = utterance, listener, speech.request
@@ -52,7 +58,7 @@ class Speaker:
         self._talker = model if isinstance(model, SpeechModel) else None  # any other takes only whole texts
         self._encoder = Encoder(speech.response_format, speech.rate, speech.speed)
         self._marker = (
-            (TimedMarker if model.times_words else Marker)(speech.rate, speech.speed) if speech.marks else None
+            (TimedMarker if model.times_words else Marker)(speech.rate, speech.speed, pace) if speech.marks else None
         )
         self._reason: FinishReason = "end"
         self._frames = self._positions = self._pieces = 0
@@ -113,11 +119,10 @@ class Speaker:
                     await self._listener.started(self._speech)
                 if keeps_voice:
                     codes.append(chunk.codes)
-                if data := await encode(self._encoder, self._encoder.write, chunk.audio):
-                    await self._listener.sound(data)
+                data = await encode(self._encoder, self._encoder.write, chunk.audio)
                 if marker:
                     marker.hear(self._given, call.stream, chunk, self._playback.seconds_ahead)
-                    await self._send(b"")
+                await self._send(data)
                 await self._playback.add(len(chunk.audio) / chunk.sample_rate / self._speech.speed)
         stream = call.stream
         if marker:
@@ -141,8 +146,8 @@ class Speaker:
         return replace(request, text=text, seed=seed, min_frames=None, max_frames=most, trim_silence=False)
 
     async def _send(self, data: bytes) -> None:
-        """Any sound, then the marks that are new."""
-        if data:
-            await self._listener.sound(data)
+        """The marks that are new, then any sound."""
         while self._marker and self._marker.marks:
             await self._listener.mark(self._marker.marks.popleft())
+        if data:
+            await self._listener.sound(data)

@@ -9,6 +9,7 @@ from starlette.websockets import WebSocket
 from .admission import Admission
 from .delivery import Playback
 from .errors import APIError
+from .marks import Pace
 from .speaker import Listener, Speaker
 from .speech import Speech
 from .utterance import Utterance
@@ -30,6 +31,7 @@ class SpeechSession(WebSocketSession):
         super().__init__(socket, admission)
         self.turns: dict[str, Turn] = {}  # by id; the first is being spoken
         self._playback = Playback(admission.most_seconds_ahead)
+        self._pace = Pace()
         self._speaking: asyncio.Task | None = None
 
     async def converse(self, handlers: Mapping[str, Handler]) -> None:
@@ -77,7 +79,7 @@ class SpeechSession(WebSocketSession):
             self._admission.utterances += 1
             try:
                 turn.speaker = Speaker(
-                    self._admission, self._playback, await turn.read(), turn.utterance, turn.listener
+                    self._admission, self._playback, self._pace, await turn.read(), turn.utterance, turn.listener
                 )
                 await turn.speaker.speak()
             except Exception as error:

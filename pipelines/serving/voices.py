@@ -36,6 +36,7 @@ NAME = re.compile(
 CLONER_REMEDY = "Upload it to /v1/audio/voices, point it at a voice with serve.aliases, or choose from"
 LISTED_NAMES = 30  # in a message
 CLONE_FIELDS = ("ref_audio", "ref_text", "x_vector_only_mode", "speaker_embedding")  # as vLLM-Omni names them
+RECORDED = ("voice", "ref_audio")  # the keys that give a request a cloned voice
 JOINERS = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
 
 
@@ -59,7 +60,7 @@ class Voices:
         self._speakers = {_folded(name): name for name in (model.speakers if model else ())}
         self._folder = user_path("serve.voices_dir", settings.voices_dir)
         self._most = settings.max_voices
-        self._has_default = not (model and model.needs_voice) or any(map(defaults.is_set, ("voice", "ref_audio")))
+        self._has_default = not (model and model.needs_voice) or any(map(defaults.is_set, RECORDED))
         self._defaults = defaults
         self._writing = threading.Lock()
         self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
@@ -76,10 +77,18 @@ class Voices:
 
     @property
     def default_name(self) -> str | None:
-        """The listed voice that a request with none gets, if that is known."""
-        if DEFAULT in self._aliases or (self._has_default and (self.are_cloned or not self._speakers)):
+        """The operator's speaker, if that is all there is to the default voice. None if there is no default."""
+        if DEFAULT in self._aliases:
             return DEFAULT
-        return self._speakers.get(_folded(str(getattr(self._defaults, "speaker", None) or "")))
+        if self._speakers and self._defaults.is_set("speaker") and not any(map(self._defaults.is_set, RECORDED)):
+            return self._speakers.get(_folded(str(self._defaults.speaker)), DEFAULT)
+        return DEFAULT if self._has_default else None
+
+    def listing(self) -> list[dict[str, Any]]:
+        saved = self._saved()
+        return [
+            {"id": name, "name": name} | ({"saved": True} if _folded(name) in saved else {}) for name in self.names()
+        ]
 
     def fields_for(self, name: str, clone: Voice | None) -> dict[str, Any]:
         """What a request for this voice sets. `default`, and OpenAI's names until they are taken, set nothing.

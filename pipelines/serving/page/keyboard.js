@@ -29,15 +29,21 @@ export class Keyboard {
 
   #newKey(letter, step) {
     const key = Object.assign(document.createElement("span"), { textContent: letter, className: BLACK.has(step) ? "black" : "" });
-    key.addEventListener("pointerdown", () => this.#press(`pointer${step}`, this.#lowest + step));
+    key.addEventListener("pointerdown", () => {
+      document.activeElement.blur(); // so that the letters play too
+      this.#press(`pointer${step}`, this.#lowest + step);
+    });
     for (const kind of ["pointerup", "pointerleave", "pointercancel"]) key.addEventListener(kind, () => this.#release(`pointer${step}`));
     return key;
   }
 
   #keyDown(event) {
-    if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=range]), select")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (byId("music").hidden || event.target.matches("input:not([type=range])")) return;
     const step = event.code.startsWith("Key") ? LETTERS.indexOf(event.code[3]) : -1;
     const shift = { KeyZ: -12, KeyX: 12 }[event.code];
+    if (step >= 0 || shift) event.preventDefault(); // a menu would take the letter for a choice
+    if (event.repeat) return;
     if (step >= 0) this.#press(event.code, this.#lowest + step);
     if (shift) this.#lowest = Math.min(Math.max(this.#lowest + shift, 12), 108);
     this.#draw();

@@ -1,30 +1,50 @@
-import { Player, ask, byId, complain, say } from "./shared.js";
+import { Player, WAV_HEADER_BYTES, wavFile } from "./player.js";
+import { Refusal, ask, check, refusalFor } from "./server.js";
+import { byId, complain, remember, say } from "./shared.js";
+import { addTake } from "./takes.js";
+import { refreshVoices, showVoices } from "./voices.js";
 
-const DEMOS = { talker: "Hello from stepgraph. Type something, and listen.", dialogue: "[S1] Is this stepgraph? [S2] It is." };
-const WAV_HEADER_BYTES = 44;
+const CUT_SHORT = {
+  max_frames: "it reached this server's limit on length. Say less at once.",
+  cache_full: "the server ran out of room for it. Say less at once.",
+  budget: "the model did not find the text's end. Speak again, with another seed.",
+  loop: "the model got stuck. Speak again, with another seed.",
+};
 let stopLast = () => {};
+let sample = ""; // a text that the model can say
+let isTyped = remember(byId("text"), "text");
+remember(byId("instructions"), "instructions");
 
-export async function listVoices() {
-  const { voices } = await (await ask("v1/audio/voices")).json();
-  byId("voice").replaceChildren(...voices.map(({ id, name }) => new Option(name, id)));
+export function showSpeech({ capabilities, defaults }) {
+  sample = defaults.input ?? "";
+  if (!isTyped) byId("text").value = sample;
+  byId("style-field").hidden = !capabilities.instructions;
+  const languages = capabilities.languages.filter((name) => name !== "auto"), chosen = byId("language").value;
+  byId("language-field").hidden = languages.length < 2;
+  byId("language").replaceChildren(new Option("Default", ""), ...languages.map((name) => new Option(name[0].toUpperCase() + name.slice(1), name, false, name === chosen)));
+  showVoices(capabilities, defaults.voice);
+  if (byId("hush").disabled) say("Ready.");
 }
 
-export function setUpSpeech(pipeline) {
-  byId("text").value ||= DEMOS[pipeline];
-  byId("style-field").hidden = pipeline !== "talker";
-  byId("hush").addEventListener("click", () => {
-    stopLast();
-    say("Stopped.");
-  });
-  byId("speech").addEventListener("submit", (event) => {
-    event.preventDefault();
-    speak();
-  });
-}
-
-async function speak() {
+byId("text").addEventListener("input", () => { isTyped = true; });
+byId("request").addEventListener("input", () => complain(""));
+byId("request").addEventListener("submit", (event) => {
+  event.preventDefault();
+  speak(byId("text").value);
+});
+byId("hear").addEventListener("click", () => speak(sample));
+byId("hush").addEventListener("click", () => {
   stopLast();
-  const request = new AbortController();
+  say("Stopped.");
+});
+byId("takes").addEventListener("play", () => byId("hush").click(), true);
+
+async function speak(text) {
+  stopLast();
+  if (byId("voice").disabled) return complain("This model has no voice of its own. Add one first, under “Add a voice”.");
+  for (const audio of document.querySelectorAll("audio")) audio.pause();
+  const request = new AbortController(), asked = body(text), began = performance.now();
+  const take = { text, voice: byId("voice-field").hidden ? "" : asked.voice, parts: [] };
   let player = null;
   const stop = (stopLast = () => {
     request.abort();
@@ -32,58 +52,64 @@ async function speak() {
     byId("hush").disabled = true;
   });
   byId("hush").disabled = false;
-  byId("save").hidden = true;
   complain("");
   say("Waiting for the first sound…");
-  const began = performance.now();
   try {
-    const response = await ask("v1/audio/speech", { method: "POST", signal: request.signal, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body()) });
-    const about = `first sound after ${Math.round(performance.now() - began)} ms, seed ${response.headers.get("X-Stepgraph-Seed")}`;
-    const warning = response.headers.get("X-Stepgraph-Warning");
-    complain(warning ? `Note: ${warning}.` : "");
-    say(`Speaking: ${about}.`);
-    player = new Player(Number(response.headers.get("X-Sample-Rate")), 1);
-    const parts = await playAll(response.body.getReader(), player);
-    await offerFile(new Blob(parts));
-    say(`${player.seconds.toFixed(2)} s of sound: ${about}.`);
+    const response = await ask("v1/audio/speech", { method: "POST", signal: request.signal, headers: { "Content-Type": "application/json" }, body: JSON.stringify(asked) });
+    const wait = `first sound after ${Math.round(performance.now() - began)} ms`;
+    Object.assign(take, { seed: response.headers.get("X-Stepgraph-Seed"), rate: Number(response.headers.get("X-Sample-Rate")) });
+    say(`Speaking: ${wait}.`);
+    player = new Player(take.rate, 1);
+    const reason = await playAll(response.body, player, take.parts);
+    if (reason === "end") say(`${player.seconds.toFixed(2)} s of sound: ${wait}.`);
+    else {
+      take.flaw = "Cut short";
+      say("");
+      complain(`The speech was cut short: ${CUT_SHORT[reason] ?? "speak again."}`);
+    }
     setTimeout(() => stopLast === stop && stop(), 1000 * player.secondsAhead + 500);
   } catch (error) {
+    take.flaw = request.signal.aborted ? "Stopped early" : "Broke off";
     if (request.signal.aborted) return;
-    complain(player ? `The sound broke off: ${error.message}` : error.message);
-    say("Ready.");
     stop();
+    say("");
+    if (error instanceof Refusal) complain(error.message);
+    else if (await check()) complain("The connection broke in the middle of the speech. Speak again.");
+    if (error.code === "voice_not_found") refreshVoices();
+  } finally {
+    if (player?.seconds) addTake({ ...take, seconds: player.seconds, file: wavFile(take.parts, take.rate) });
   }
 }
 
-function body() {
-  const seed = byId("seed").value;
+function body(input) {
+  const seed = byId("seed").value.trim();
   return {
-    input: byId("text").value,
+    input,
     voice: byId("voice").value,
-    instructions: byId("instructions").value,
+    language: byId("language").value || null,
+    instructions: byId("style-field").hidden ? null : byId("instructions").value,
     speed: Number(byId("speed").value),
     seed: seed ? Number(seed) : null,
-    response_format: "wav",
+    response_format: "wav", // at the server's own rate
+    stream_format: "sse", // only its last event tells whether the speech is whole
   };
 }
 
-async function playAll(reader, player) {
-  const parts = [];
-  let header = WAV_HEADER_BYTES;
+// Returns why the speech ended.
+async function playAll(stream, player, parts) {
+  const reader = stream.pipeThrough(new TextDecoderStream()).getReader();
+  let header = WAV_HEADER_BYTES, rest = "";
   for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    parts.push(read.value);
-    player.add(read.value.subarray(header));
-    header = Math.max(header - read.value.length, 0);
+    const lines = (rest + read.value).split("\n\n");
+    rest = lines.pop();
+    for (const event of lines.map((line) => JSON.parse(line.slice("data: ".length)))) {
+      if (event.type === "error") throw refusalFor(event.error);
+      if (event.type === "speech.audio.done") return event.finish_reason;
+      const bytes = Uint8Array.from(atob(event.audio), (character) => character.charCodeAt(0));
+      parts.push(bytes.subarray(header));
+      player.add(parts.at(-1));
+      header = Math.max(header - bytes.length, 0);
+    }
   }
-  return parts;
-}
-
-// A stream's header has no sizes, so the file gets them here.
-async function offerFile(blob) {
-  const wav = new DataView(await blob.arrayBuffer());
-  wav.setUint32(4, wav.byteLength - 8, true);
-  wav.setUint32(WAV_HEADER_BYTES - 4, wav.byteLength - WAV_HEADER_BYTES, true);
-  URL.revokeObjectURL(byId("save").href);
-  byId("save").href = URL.createObjectURL(new Blob([wav], { type: "audio/wav" }));
-  byId("save").hidden = false;
+  throw new Error("The stream ended early.");
 }

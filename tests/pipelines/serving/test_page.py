@@ -1,7 +1,9 @@
-"""The page, in Chromium. What it gives the browser's audio graph is recorded."""
+"""The page, in Chromium, on a phone's screen and a laptop's. What it gives the browser's audio graph is recorded."""
 
 import io
+import re
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from tests import music
-from tests.serving import ON_CPU, TALKER, assert_same_sound, serving
+from tests.serving import CLONER, ON_CPU, RECORDING, TALKER, assert_same_sound, serving
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on the PATH")
@@ -21,58 +23,177 @@ AudioBufferSourceNode.prototype.start = function (when) {
   played.push({ rate, channels, samples: [...this.buffer.getChannelData(0)] });
   start.call(this, when);
 };
+const wait = setTimeout;
+window.setTimeout = (call, ms) => wait(call, ms === 2000 ? 300 : ms); // between two looks at the server
 window.piano = { name: "Fake piano" };
 navigator.requestMIDIAccess = async () => ({ inputs: new Map([["1", piano]]) });
 """
 
 
-@pytest.fixture
-def page():
+KEY, SIX = "open>sesame?", ("min_frames=6", "max_frames=6")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    microphone = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=BROWSER).new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
-        page.on("console", lambda message: "Content Security" not in message.text or faults.append(message.text))
-        page.add_init_script(LISTENING)
         expect.set_options(timeout=30_000)
-        yield page
-    assert faults == []
+        yield playwright.chromium.launch(executable_path=BROWSER, args=microphone)
 
 
-def unlock(page, server, key):
-    page.goto(server.url)
+@pytest.fixture(params=[(390, 660), (1280, 720)], ids=["390", "1280"])
+def page(browser, request):
+    width, height = request.param
+    page, faults = browser.new_page(viewport={"width": width, "height": height}), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+    page.on("console", lambda message: "Content Security" not in message.text or faults.append(message.text))
+    page.add_init_script(LISTENING)
+    yield page
+    assert (faults, page.evaluate("document.documentElement.scrollWidth")) == ([], width)
+    page.close()
+
+
+@pytest.fixture(scope="module")
+def talker():
+    """Its speech ends by itself, after six frames."""
+    own = ["sampler._target_=tests.support.EndsSoon", "min_frames=6", "input.speaker=vivian", "serve.max_characters=60"]
+    with serving(*TALKER, "batch.rows=1", *own) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def cloner(tmp_path_factory):
+    with serving(*CLONER, "batch.rows=1", *SIX, f"serve.voices_dir={tmp_path_factory.mktemp('voices')}") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def band():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STEPGRAPH_API_KEY", KEY)
+        with serving(*music.QUICK, *ON_CPU, "batch.rows=1", "input.prompt=sea shanty", "sampler.top_k=7") as running:
+            running.http.get("/ready")
+            patch.undo()
+            yield running
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def unlock(page, key):
     page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Use key").click()
+    press(page, "Use key")
 
 
-def test_type_and_listen(page, monkeypatch):
-    monkeypatch.setenv("STEPGRAPH_API_KEY", "open>sesame?")
-    with serving(*TALKER, "batch.rows=1", "min_frames=6", "max_frames=6", "serve.max_characters=60") as server:
-        unlock(page, server, "wrong")
-        expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
-        unlock(page, server, "open>sesame?")
-        page.get_by_label("Text").fill("<b>Hello</b> there.")
-        page.get_by_label("Voice").select_option("vivian")
-        page.get_by_label("Seed").fill("5")
-        page.get_by_role("button", name="Speak").click()
-        expect(page.get_by_role("status")).to_contain_text("0.48 s of sound")
-        expected = server.post(
-            6, {"Authorization": "Bearer open>sesame?"}, input="<b>Hello</b> there.", voice="vivian", seed=5
+def saved(page, link):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=link).first.click()
+    return download.value.suggested_filename, soundfile.read(
+        io.BytesIO(download.value.path().read_bytes()), dtype="int16"
+    )[0]
+
+
+def test_type_listen_and_keep_every_take(page, talker):
+    page.goto(talker.url)
+    status, problem, takes = page.get_by_role("status"), page.locator("#problem"), page.get_by_role("listitem")
+    expect(page.get_by_label("Voice")).to_have_value("vivian")
+    for ignored in (page.get_by_label("Instructions"), page.get_by_text("Add a voice", exact=True)):
+        expect(ignored).to_be_hidden()
+    page.get_by_label("Text").fill("<b>Hello</b> there.")
+    page.get_by_label("Seed").fill("5")
+    press(page, "Speak")
+    expect(status).to_contain_text("0.48 s of sound")
+    expected = talker.post(None, input="<b>Hello</b> there.", voice="vivian", seed=5).content
+    assert_same_sound(expected, np.concatenate([part["samples"] for part in page.evaluate("played")]))
+    assert saved(page, "Save as WAV")[1].tobytes() == expected
+
+    page.get_by_label("Text").fill("a" * 61)
+    press(page, "Speak")
+    expect(problem).to_have_text("The text has 61 characters, over the limit of 60. Shorten it.")
+    expect(problem).to_be_in_viewport()
+    page.get_by_label("Text").fill("Shorter.")
+    expect(problem).to_be_empty()
+
+    page.get_by_label("Seed").fill("")
+    held = threading.Event()
+    with talker.before_frames(lambda: talker.slots[0].sequence.queued < 3 or held.wait(30)):
+        press(page, "Speak")
+        expect(status).to_contain_text("Speaking")
+        press(page, "Stop")
+        held.set()
+    expect(takes).to_contain_text([re.compile("Shorter.*Stopped early", re.S), re.compile("<b>Hello.*seed 5", re.S)])
+    takes.last.get_by_role("button", name="Use its seed").click()
+    expect(page.get_by_label("Seed")).to_have_value("5")
+    takes.first.get_by_role("button", name="Remove").click()
+    expect(takes).to_have_count(1)
+
+
+def test_a_new_user_of_a_cloning_model_records_uploads_hears_and_deletes_voices(page, cloner):
+    page.goto(cloner.url)
+    status, problem, voice = page.get_by_role("status"), page.locator("#problem"), page.locator("#voice")
+    expect(voice).to_be_disabled()
+    press(page, "Speak")
+    expect(problem).to_contain_text("Add one first")
+    press(page, "Record")
+    page.get_by_role("button", name="Stop recording (1 s)").click()
+    expect(page.get_by_label("The recording", exact=True)).to_be_visible()
+    page.get_by_label("Name").fill("हिन्दी")
+    press(page, "Add voice")
+    expect(voice).to_have_value("हिन्दी")
+    expect(problem).to_be_empty()
+
+    press(page, "Hear it")  # this server cuts all speech at six frames
+    expect(problem).to_contain_text("The speech was cut short")
+    expect(page.get_by_role("listitem")).to_contain_text("Cut short")
+    name, samples = saved(page, "Save this part")
+    assert ("incomplete" in name, len(samples), "of sound" in status.text_content()) == (True, 6 * 1920, False)
+
+    page.get_by_text("Add a voice", exact=True).click()
+    page.get_by_label("Name").fill("ada")
+    for recording, outcome in ((b"junk", "^The recording "), (RECORDING, "^$")):
+        page.get_by_label("Or choose a file").set_input_files(
+            {"name": "a.wav", "mimeType": "audio/wav", "buffer": recording}
         )
-        assert_same_sound(expected.content, np.concatenate([part["samples"] for part in page.evaluate("played")]))
-        with page.expect_download() as saved:
-            page.get_by_role("link", name="Save as WAV").click()
-        assert (
-            soundfile.read(io.BytesIO(saved.value.path().read_bytes()), dtype="int16")[0].tobytes() == expected.content
-        )
-        page.get_by_label("Text").fill("a" * 61)
-        page.get_by_role("button", name="Speak").click()
-        expect(page.get_by_role("alert")).to_contain_text("over the limit of 60")
+        press(page, "Add voice")
+        expect(page.locator("#voice-problem")).to_have_text(re.compile(outcome))
+    expect(voice).to_have_value("ada")
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Delete")
+    expect(voice.locator("option")).to_have_text(["हिन्दी"])
+    assert cloner.http.delete("/v1/audio/voices/हिन्दी").status_code == 200  # by somebody else
+    expect(voice).to_be_disabled()
 
 
-def test_play_with_prompts_sliders_keys_and_midi(page, monkeypatch):
-    monkeypatch.setenv("STEPGRAPH_API_KEY", "open>sesame?")
-    frames = []
+def test_a_server_that_stops_and_comes_back_with_another_key_costs_no_text(page, monkeypatch):
+    notice, status, text = page.locator("#notice"), page.locator("#status"), page.get_by_label("Text")
+    monkeypatch.setenv("STEPGRAPH_API_KEY", KEY)
+    with serving(*TALKER, "batch.rows=1", *SIX) as server:
+        page.goto(server.url)
+        for key, words in (("wrong", "does not accept"), ("clé", "Paste it again")):
+            unlock(page, key)
+            expect(notice).to_contain_text(words)
+        unlock(page, f" “{KEY}” ")
+        text.fill("Keep me.")
+    press(page, "Speak")
+    expect(notice).to_contain_text("not answering")
+    expect(status).to_be_hidden()
+    assert "fetch" not in page.locator("main").inner_text()
+    monkeypatch.setenv("STEPGRAPH_API_KEY", "another")
+    with serving(*TALKER, "batch.rows=1", *SIX, f"serve.port={server.port}"):
+        unlock(page, '"another"')
+        expect(notice).to_be_empty()
+        expect(status).to_have_text("Ready.")
+        expect(page.locator("#problem")).to_be_empty()
+        page.reload()
+        unlock(page, "another")
+        expect(text).to_be_visible()
+        expect(text).to_have_value("Keep me.")
+
+
+def test_play_with_prompts_sliders_keys_and_midi(page, band):
+    frames, status, style = [], page.get_by_role("status"), page.locator("#style")
     page.on("websocket", lambda line: line.on("framereceived", lambda frame: frames.append(frame)))
 
     def takes_effect(words):
@@ -82,28 +203,44 @@ def test_play_with_prompts_sliders_keys_and_midi(page, monkeypatch):
             page.wait_for_timeout(50)
         raise AssertionError(f"no change had {words}")
 
-    with serving(*music.QUICK, *ON_CPU, "batch.rows=1") as server:
-        unlock(page, server, "open>sesame?")
-        page.get_by_role("button", name="Play").click()
-        takes_effect('"frame": 0')
-        page.get_by_label("Prompt").nth(1).fill("slow piano")  # its letters are no notes
-        page.get_by_label("Weight").nth(1).fill("0.5")
-        takes_effect("style_tokens")
-        page.get_by_label("Temperature").fill("0.7")
-        takes_effect('"temperature": 0.7')
-        for key in "xad":
-            page.keyboard.down(key)
-        takes_effect('"notes": [72, 76]')
-        for key in "ad":
-            page.keyboard.up(key)
-        takes_effect('"notes": []')
-        page.get_by_role("button", name="Connect MIDI").click()
-        expect(page.locator("#midi-state")).to_contain_text("Fake piano")
-        for message in ([0xB0, 64, 127], [0x90, 48, 90], [0x80, 48, 0], [0x90, 55, 90]):
-            page.evaluate("data => piano.onmidimessage({ data })", message)
-        takes_effect('"notes": [48, 55]')
-        last = page.evaluate("played.at(-1)")
-        assert (last["rate"], last["channels"], np.std(last["samples"]) > 0) == (48000, 2, True)
-        page.get_by_role("button", name="Stop").click()
-        server.wait_until_idle()
-        expect(page.get_by_role("alert")).to_be_empty()
+    page.goto(band.url)
+    unlock(page, KEY)
+    expect(page.get_by_label("Prompt").first).to_have_value("sea shanty")
+    expect(page.get_by_label("Top-k")).to_have_value("7")
+    for first_needed in (page.get_by_role("button", name="Play"), page.locator("#keys")):
+        expect(first_needed).to_be_in_viewport(ratio=1)
+    press(page, "Play")
+    expect(style).to_have_text("Style now: “sea shanty”.")
+    second = page.get_by_label("Prompt").nth(1)
+    second.press_sequentially("sad")  # its letters are no notes
+    expect(style).to_contain_text("Press Enter")
+    second.press("Enter")
+    expect(style).to_have_text("Style now: “sea shanty” + “sad”.")
+    assert not any('"notes": [6' in frame for frame in frames if isinstance(frame, str))
+    for key in "xad":
+        page.keyboard.down(key)
+    takes_effect('"notes": [72, 76]')
+    for key in "ad":
+        page.keyboard.up(key)
+    takes_effect('"notes": []')
+    expect(second).to_have_value("sad")
+    page.get_by_label("Weight").nth(1).fill("0.1")
+    takes_effect("style_tokens")
+    page.get_by_label("Temperature").fill("0.7")
+    takes_effect('"temperature": 0.7')
+    press(page, "Connect MIDI")
+    expect(page.locator("#midi-state")).to_contain_text("Fake piano")
+    for message in ([0xB0, 64, 127], [0x90, 48, 90], [0x80, 48, 0], [0x90, 55, 90]):
+        page.evaluate("data => piano.onmidimessage({ data })", message)
+    takes_effect('"notes": [48, 55]')
+    last = page.evaluate("played.at(-1)")
+    assert (last["rate"], last["channels"], np.std(last["samples"]) > 0) == (48000, 2, True)
+
+    thawed = threading.Event()
+    with band.before_frames(lambda: thawed.wait(20)):
+        expect(status).to_contain_text("No sound has come")
+        thawed.set()
+    expect(status).to_contain_text("Playing")
+    press(page, "Stop")
+    band.wait_until_idle()
+    expect(page.locator("#problem")).to_be_empty()
