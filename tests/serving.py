@@ -25,6 +25,7 @@ ON_CPU = ["device=cpu", "dtype=float32", "serve.max_streams=100"]
 TALKER = [f"model.checkpoint={TINY}", f"codec.checkpoint={TINY_CODEC}", "cache.capacity=256", *ON_CPU]
 CLONER = [*TALKER, f"model.checkpoint={TINY_BASE}"]
 RECORDING = (DATA / "ref_short.wav").read_bytes()
+ENDS_SOON = "sampler._target_=tests.support.EndsSoon"  # so that a tiny checkpoint's speech ends by itself
 FRAME_BYTES = 2 * 1920
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5),
@@ -114,6 +115,12 @@ def assert_same_sound(data, audio):
 
 def tell(line, kind, **fields):
     line.send(json.dumps({"type": kind, **fields}))
+
+
+def say(line, *fragments, **fields):
+    for fragment in fragments:
+        tell(line, "text", text=fragment, **fields)
+    tell(line, "end", **fields)
 
 
 def hear(line, *until):

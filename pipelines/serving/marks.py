@@ -62,7 +62,8 @@ class Marker:
 
     def hear(self, text: str, stream: AsyncStream, chunk: Chunk, seconds_ahead: float) -> None:
         """The listener has `seconds_ahead` of earlier sound still to play."""
-        self.end_pieces(text, stream)
+        if stream.finish_reason is None:  # else the chunk is the last piece's tail, which a resampler held back
+            self.end_pieces(text, stream)
         heard, audible = self._samples - seconds_ahead * self._rate, np.flatnonzero(np.abs(chunk.audio) > AUDIBLE)
         if len(audible):
             first, last = (self._samples + int(audible[index]) / self._speed for index in (0, -1))

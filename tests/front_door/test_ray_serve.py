@@ -44,7 +44,7 @@ def exercise(voices):
             born: float(seconds) for page in pages for seconds, born in re.findall(SECONDS_SERVED, page, re.M | re.S)
         }
         with connect(f"ws://127.0.0.1:{port}/v1/audio/speech/stream", proxy=None) as line:
-            tell(line, "start", **body)
+            tell(line, "start", **body | {"input": None})
             tell(line, "text", text="Hello.")
             tell(line, "end")
             sizes.append(len(hear(line, "done", "error")[0]))

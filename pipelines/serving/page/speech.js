@@ -41,6 +41,7 @@ byId("takes").addEventListener("play", () => byId("hush").click(), true);
 
 async function speak(text) {
   stopLast();
+  say("");
   if (byId("voice").disabled) return complain("This model has no voice of its own. Add one first, under “Add a voice”.");
   for (const audio of document.querySelectorAll("audio")) audio.pause();
   const request = new AbortController(), asked = body(text), began = performance.now();

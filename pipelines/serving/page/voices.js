@@ -25,7 +25,7 @@ export async function refreshVoices(chosen) {
   const select = byId("voice"), before = select.value;
   if (JSON.stringify(voices) !== JSON.stringify(listed) || !select.options.length) { // an open menu must not jump
     select.replaceChildren(...voices.map(({ id, name }) => new Option(name, id)));
-    if (!voices.length) select.append(new Option("None yet: add one below", ""));
+    if (!voices.length) select.append(new Option("None yet", ""));
     if (!voices.length) byId("cloning").open = true;
     if (before && !voices.some(({ id }) => id === before) && chosen === undefined) say(`The voice “${before}” is no longer on the server.`);
   }

@@ -34,7 +34,7 @@ def pitch_of(audio):
 
 
 @pytest.mark.parametrize("whole", [False, True])
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", ["mp3", "opus", "aac", "flac", "wav", "pcm"])
 def test_each_format_is_one_file_with_all_the_sound(name, whole):
     parts = parts_of(name, whole=whole)
     audio, (lead, frame) = decoded(name, b"".join(parts)), PADDING.get(name, (0, 0))
@@ -70,6 +70,21 @@ def test_a_speed_changes_the_length_and_keeps_the_pitch(speed, cuts):
     assert len(audio) == round(len(TONE) / speed)
     assert abs(pitch_of(audio) - PITCH) < 5
     assert np.abs(audio[-round(1500 / speed) - 500 :]).max() > 0.2  # the end is sound, not the silence that pushed it
+
+
+@pytest.mark.parametrize(("name", "subtype"), [("mulaw", "ULAW"), ("alaw", "ALAW")])
+def test_a_telephones_format_has_a_byte_for_each_sample_and_holds_none_back(name, subtype):
+    parts = parts_of(name, rate=8000)
+    audio, _ = soundfile.read(io.BytesIO(b"".join(parts)), format="RAW", subtype=subtype, samplerate=8000, channels=1)
+    np.testing.assert_allclose(audio, TONE, rtol=0.04, atol=5e-4)
+    assert (len(parts[0]), parts[-1]) == (1920, b"")
+
+
+def test_a_flush_gives_up_what_a_speed_holds_back():
+    encoder = Encoder("pcm", RATE, speed=2)
+    for times in (1, 2):
+        assert (len(encoder.write(TONE) + encoder.flush()), encoder.samples) == (len(TONE), times * len(TONE) // 2)
+    assert encoder.finish() == b""
 
 
 def test_an_encoder_that_is_dropped_unfinished_closes_its_file(monkeypatch):

@@ -59,7 +59,7 @@ def test_a_socket_takes_the_key_in_a_header_or_as_a_browser_can_send_it(server):
     for options in ({"additional_headers": AUTHORIZED}, {"subprotocols": in_protocol, "origin": FRIEND}):
         with server.socket(**options) as line:
             tell(line, "cancel")
-            assert hear(line, "cancelled")[1] == [{"type": "cancelled"}]
+            assert hear(line, "cancelled")[1] == [{"type": "cancelled", "id": None, "ids": []}]
     elsewhere = {"additional_headers": AUTHORIZED, "origin": "https://other.example"}
     for options in ({}, {"subprotocols": ["stepgraph", "key.a"]}, elsewhere):
         with pytest.raises(InvalidStatus, match="403"), server.socket(**options):

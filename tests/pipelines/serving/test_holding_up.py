@@ -21,7 +21,7 @@ from stepgraph.components.codecs.base import Codec
 from stepgraph.pipelines.engine.sequence import UNBOUNDED
 from stepgraph.pipelines.serving import capacity
 from stepgraph.pipelines.serving.load_generator import Listener
-from tests.serving import FRAME_BYTES, TALKER, serving
+from tests.serving import FRAME_BYTES, TALKER, body_for, hear, say, serving, tell
 from tests.support import wait_until
 
 
@@ -175,6 +175,37 @@ def test_a_body_over_the_limit_is_refused_whether_or_not_it_says_its_length(serv
     for content in (large, iter([large[:1000], large[1000:]])):
         response = server.http.post("/v1/audio/speech", content=content)
         assert (response.status_code, "262144 bytes" in response.text) == (413, True)
+
+
+def test_where_sending_never_waits_the_sound_is_held_to_real_time(server, monkeypatch):
+    monkeypatch.setattr(server.admission, "most_seconds_ahead", 0.2)
+    limit(server, run_ahead=8)
+    with server.socket(max_queue=None) as line, server.raw(2000, speed=0.25):
+        began, before = time.monotonic(), server.metric("audio_seconds_total")
+        tell(line, "start", min_frames=2000, max_frames=2000, speed=0.25)
+        say(line, "Hello.")
+        time.sleep(1.5)
+        sent = 4 * (server.metric("audio_seconds_total") - before) / 2
+        assert 0 < sent < time.monotonic() - began + 0.2 + 4 * 0.32  # and one chunk
+
+
+def test_a_connection_that_never_finishes_its_headers_is_closed_and_a_slow_answer_is_not(server, monkeypatch):
+    monkeypatch.setattr(server.server.config.http, "seconds", 0.3)
+    whole = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    for answered, rest in ((b"", b""), (b"", whole[:-2]), (whole, whole[:9]), (whole, b"\r\n")):
+        with socket.create_connection(("127.0.0.1", server.port), timeout=10) as connection:
+            connection.sendall(answered)
+            while answered and not connection.recv(1000).endswith(b"}"):
+                pass
+            connection.sendall(rest)
+            assert connection.recv(1) == b""
+    with server.slowed(0.1), server.socket() as line:
+        assert (
+            len(httpx.post(f"{server.url}/v1/audio/speech", json=body_for(6), trust_env=False).content)
+            == 6 * FRAME_BYTES
+        )
+        tell(line, "cancel")
+        assert hear(line, "cancelled")
 
 
 def test_a_player_with_no_buffer_starts_on_a_whole_frame_and_notes_a_gap():

@@ -11,7 +11,7 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from tests import music
-from tests.serving import CLONER, ON_CPU, RECORDING, TALKER, assert_same_sound, serving
+from tests.serving import CLONER, ENDS_SOON, ON_CPU, RECORDING, TALKER, assert_same_sound, serving
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on the PATH")
@@ -57,7 +57,7 @@ def page(browser, request):
 @pytest.fixture(scope="module")
 def talker():
     """Its speech ends by itself, after six frames."""
-    own = ["sampler._target_=tests.support.EndsSoon", "min_frames=6", "input.speaker=vivian", "serve.max_characters=60"]
+    own = [ENDS_SOON, "min_frames=6", "input.speaker=vivian", "serve.max_characters=60"]
     with serving(*TALKER, "batch.rows=1", *own) as running:
         yield running
 

@@ -21,9 +21,10 @@ from stepgraph.components.audio.encoding import FORMATS
 from stepgraph.pipelines.serving.schemas import SAMPLING_FIELDS
 from stepgraph.pipelines.serving.voices import OPENAI_NAMES
 from tests import dialogues
-from tests.serving import ANY_JSON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, body_for, hear, serving, tell
+from tests.serving import ANY_JSON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, body_for, hear, say, serving, tell
 from tests.support import CASES, TINY_DESIGN, TINY_WIDE, case_output, doc_blocks
 
+TELEPHONE = {"mulaw", "alaw"}
 FIVE = {"min_frames": 5, "max_frames": 5, "seed": 7}
 SOLO = SpeechRequest("Hello there.", **FIVE)
 
@@ -52,7 +53,7 @@ def events_of(response):
 def test_every_field_format_and_voice_of_the_official_client_is_known():
     hints = get_type_hints(SpeechCreateParams)
     assert set(hints) == {"input", "model", "voice", "instructions", "response_format", "speed", "stream_format"}
-    assert set(get_args(hints["response_format"])) == set(FORMATS)
+    assert set(get_args(hints["response_format"])) == set(FORMATS) - TELEPHONE
     assert set(get_args(get_args(speech_create_params.Voice)[1])) == set(OPENAI_NAMES)
 
 
@@ -64,7 +65,7 @@ def test_the_sound_is_the_originals(server):
     assert_same_sound(response.content, case_output("english")[1])
 
 
-@pytest.mark.parametrize("name", [*FORMATS, openai.omit])
+@pytest.mark.parametrize("name", [*(name for name in FORMATS if name not in TELEPHONE), openai.omit])
 def test_the_official_client_gets_each_format_as_a_stream(client, name):
     response, chosen = create(client, response_format=name), name or "mp3"
     assert response.headers["content-type"] == FORMATS[chosen].media_type
@@ -72,6 +73,15 @@ def test_the_official_client_gets_each_format_as_a_stream(client, name):
     with av.open(io.BytesIO(response.content), **({"format": "s16le"} if name == "pcm" else {})) as file:
         rate = 24000 if name == "pcm" else file.streams.audio[0].rate
         assert 0.4 <= sum(frame.samples for frame in file.decode(audio=0)) / rate < 0.49
+
+
+@pytest.mark.parametrize(("name", "subtype"), [("mulaw", "ULAW"), ("alaw", "ALAW")])
+def test_a_telephones_format_is_at_8_khz(server, name, subtype):
+    response = server.post(**FIVE, response_format=name)
+    audio, _ = soundfile.read(io.BytesIO(response.content), format="RAW", subtype=subtype, samplerate=8000, channels=1)
+    expected = server.pipeline.generate(replace(SOLO, sample_rate=8000)).audio
+    np.testing.assert_allclose(audio, expected, rtol=0.04, atol=5e-4)
+    assert response.headers["x-sample-rate"] == "8000"
 
 
 @pytest.mark.parametrize("rate", [None, 16000])
@@ -114,7 +124,7 @@ def test_a_request_without_a_seed_gets_a_fresh_one_that_repeats_it(server):
         ),
         ({"top_p": 0.3}, {"sampler": TopP(top_p=0.3)}),
         ({"input": "${oc.env:HOME} ??? <|im_end|>"}, {"text": "${oc.env:HOME} ??? <|im_end|>"}),
-        ({"ref_audio": "/etc/passwd", "text_file": "/etc/passwd", "_target_": "os.abort"}, {}),
+        ({"task_type": "CustomVoice", "ref_text": "", "_target_": "os.abort"}, {}),
     ],
 )
 def test_a_field_means_what_it_does_in_python(server, fields, changes):
@@ -169,6 +179,12 @@ def test_models_and_voices_are_listed(server, client):
         ({"voice": "../secret"}, "voice", "ryan"),
         ({"voice": 3}, "voice", "Give text"),
         ({"response_format": "ogg"}, "response_format", "mp3, opus, aac, flac, wav, pcm"),
+        ({"text_file": "chapter.txt"}, "text_file", "a key of the command"),
+        ({"speaker": "vivian"}, "speaker", "a key of the command"),
+        ({"marks": True}, "marks", "only a WebSocket"),
+        ({"ref_audio": "ada.wav"}, "ref_audio", "no path or URL"),
+        ({"ref_audio": "data:audio/wav;base64,AAAA"}, None, "can't clone"),
+        ({"ref_text": "Hello."}, "ref_text", "ref_audio is not"),
         ({"speed": 4.5}, "speed", "0.25 to 4"),
         ({"language": "klingon"}, "language", "english"),
         ({"seed": -1}, "seed", "whole number"),
@@ -196,7 +212,7 @@ def test_a_body_as_windows_saves_it_sounds_the_same(server, encoding):
 
 FIELDS = [
     *("input", "voice", "instructions", "response_format", "stream_format", "stream", "speed", "language", "seed"),
-    *("sample_rate", "trim_silence", "stream_text", "min_frames", *SAMPLING_FIELDS),
+    *("sample_rate", "trim_silence", "stream_text", "min_frames", "ref_audio", "ref_text", "marks", *SAMPLING_FIELDS),
 ]
 
 
@@ -225,14 +241,23 @@ def test_a_wrong_route_has_the_same_shape(server):
 
 @pytest.mark.parametrize("checkpoint", [TINY_WIDE, TINY_DESIGN], ids=["styled", "designed"])
 def test_instructions_reach_a_checkpoint_that_takes_them_and_the_operators_keys_are_the_defaults(checkpoint):
-    own = ["batch.rows=1", "input.instruct=Slowly, sadly", "max_frames=4", "min_frames=4", "sampler=greedy"]
+    own = [
+        "batch.rows=1",
+        "input.instruct=Slowly, sadly",
+        "max_frames=4",
+        "min_frames=4",
+        "sampler=greedy",
+        "output.sample_rate=8000",
+    ]
     with serving(*TALKER, f"model.checkpoint={checkpoint}", *own) as server:
         for fields, instruct in (({}, "Slowly, sadly"), ({"instructions": "Shout."}, "Shout.")):
             response = server.post(None, voice="alloy", **fields)
             request = SpeechRequest("Hello there.", instruct=instruct, min_frames=4, max_frames=4)
             assert_same_sound(response.content, server.pipeline.generate(request).audio)
             assert "x-stepgraph-warning" not in response.headers
-        assert len(server.post(None, max_frames=2).content) == 2 * FRAME_BYTES
+        assert len(server.post(None, max_frames=2).content) == 2 * FRAME_BYTES  # pcm has no header, so it is 24 kHz
+        asked = ({"response_format": "wav"}, {"sample_rate": 16000})
+        assert [server.post(1, **fields).headers["x-sample-rate"] for fields in asked] == ["8000", "16000"]
 
 
 def test_a_dialogue_is_served_in_the_voices_of_the_operators_prefix(device):
@@ -248,11 +273,20 @@ def test_a_dialogue_is_served_in_the_voices_of_the_operators_prefix(device):
         assert_same_sound(audio.tobytes(), server.pipeline.generate(replace(request, max_frames=6)).audio)
         np.testing.assert_allclose(audio[:2000] / 32768, dialogues.case_output("prefix_two")[1][:2000], atol=1e-4)
         with server.socket() as line:
-            tell(line, "start", **body)
+            tell(line, "start", **body | {"input": None}, marks=True)
             for part in (request.text[:7], request.text[7:]):
                 tell(line, "text", text=part)
             tell(line, "end")
             assert hear(line, "done", "error")[0] == audio.tobytes()
+            script = "[S1] It’s late. [S2] Yes."
+            tell(line, "start", guidance_scale=request.guidance_scale, marks=True, speed=2)
+            say(line, script)
+            sound, events = hear(line, "done", "error")
+        words = server.pipeline.generate(replace(request, text=script, max_frames=None)).timestamps
+    marks = [event for event in events if event["type"] == "mark"]
+    assert [mark["text"] for mark in marks] == ["[S1]", " It’s", " late. [S2]", " Yes."]
+    assert [mark["start"] for mark in marks[1:]] == [round(seconds * rate / 2) for _, seconds in words]
+    assert (marks[-1]["end"], {mark["exact"] for mark in marks}) == (len(sound) // 2, {True})
 
 
 def test_the_example_in_the_docs_runs(server, tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """Voices that callers bring, on a Base checkpoint."""
 
+import base64
 import io
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +13,8 @@ import soundfile
 
 from stepgraph import SpeechRequest, Voice
 from stepgraph.components.graph.runner import Runner
-from tests.serving import CLONER, RECORDING, assert_same_sound, serving
+from stepgraph.pipelines.serving.voices import Voices
+from tests.serving import CLONER, RECORDING, assert_same_sound, hear, say, serving, tell
 from tests.support import DATA, encoded
 
 WORDS = "The harbour was quiet."
@@ -94,6 +97,7 @@ def test_a_stereo_flac_gives_the_voice_of_a_mono_wav(server, folder):
         ("x", b"no sound at all", 400, "audio_sample is corrupt"),
         ("x", encoded(np.zeros(9000)), 400, "audio_sample is silent"),
         ("x", encoded(np.sin(np.arange(61 * 8000)), 8000), 400, "limit of 60 s"),
+        ("\u0947x", RECORDING, 400, "letters and digits"),
         ("x", bytes(2**20), 413, "1048576 bytes"),
     ],
     ids=lambda value: str(value)[:12],
@@ -119,6 +123,64 @@ def test_an_upload_can_name_no_path_replace_no_voice_and_fill_no_disk(server):
         200,
         409,
     ]
+
+
+def test_names_with_vowel_signs_are_taken_and_a_taken_one_is_not_sent_again(server):
+    names, before = ["हिन्दी", "น้ำผึ้ง", "தமிழ்"], server.metric("errors_total", code="voice_exists")
+    assert [server.upload(name).json().get("id") for name in names] == names
+    assert [server.post(1, voice=name).status_code for name in names] == [200] * 3
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client, pytest.raises(openai.ConflictError):
+        client.audio.voices.create(name=names[0], audio_sample=RECORDING, consent="c")
+    assert server.metric("errors_total", code="voice_exists") == before + 1
+
+
+def test_a_transcript_that_can_never_fit_and_an_hours_recording_are_refused_for_what_they_are(server, folder):
+    assert server.upload("x", ref_text="龘 " * 300).json()["error"]["code"] == "voice_too_long"
+    hour = encoded(np.zeros(3600 * 4000, np.float32), 4000, "FLAC")
+    message = server.upload("x", hour).json()["error"]["message"]
+    assert re.findall(r"[\d.]+(?= s)", message) in (["60"], ["3600.0", "60"]), message
+    assert not folder.exists()
+
+
+def uri_of(recording):
+    return "data:audio/wav;base64," + base64.b64encode(recording).decode()
+
+
+def test_a_recording_inside_a_request_is_cloned_once_and_not_saved(server, folder, monkeypatch):
+    long = encoded(np.tile(SAMPLES, 1 + 150_000 // len(SAMPLES)), RATE)  # over serve.max_body_kb
+    assert server.post(1, ref_audio=uri_of(long)).status_code == 200
+    clone = {"ref_audio": uri_of(RECORDING), "ref_text": WORDS, "task_type": "Base", "seed": 1}
+    for embeds in (True, False):
+        voice = server.pipeline.prepare_voice(DATA / "ref_short.wav", None if embeds else WORDS, xvector_only=embeds)
+        assert_same_sound(server.post(**clone, voice="Vivian", x_vector_only_mode=embeds).content, solo(server, voice))
+    monkeypatch.setattr(Voices, "clone", None)
+    with server.socket() as line:
+        tell(line, "start", **clone, min_frames=3, max_frames=3)
+        say(line, "Hello ", "there.")
+        assert_same_sound(hear(line, "done", "error")[0], solo(server, voice))
+    assert (folder.exists(), server.admission.uploads) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "words"),
+    [
+        ({"ref_audio": str(DATA / "ref_short.wav")}, 400, "no path or URL"),
+        ({"ref_audio": (DATA / "ref_short.wav").as_uri()}, 400, "no path or URL"),
+        ({"ref_audio": "data:audio/wav;base64,é"}, 400, "not valid base64"),
+        ({"ref_audio": uri_of(b"no sound at all")}, 400, "ref_audio is corrupt"),
+        ({"ref_audio": uri_of(RECORDING), "ref_text": 5}, 400, "ref_text is 5"),
+        ({"ref_audio": uri_of(RECORDING), "voice": "bo"}, 400, "Give one of them"),
+        ({"ref_audio": uri_of(RECORDING), "padding": "a" * 300_000}, 413, "262144 bytes"),
+        ({"ref_audio": uri_of(bytes(2**21))}, 413, "shorter recording"),
+        ({"speaker_embedding": [0.5]}, 400, "takes none"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_recording_inside_a_request_is_refused(server, folder, fields, status, words):
+    folder.mkdir()
+    (folder / "bo.safetensors").touch()
+    response = server.post(**fields)
+    assert (response.status_code, words in response.json()["error"]["message"]) == (status, True), response.text
 
 
 def test_a_damaged_voice_is_refused_without_the_servers_path(server, folder):
