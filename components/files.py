@@ -3,9 +3,13 @@
 import errno
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import chain, count
 from pathlib import Path
+from typing import TextIO
 
 from .errors import InputError, StepgraphError, brief
 
@@ -21,14 +25,34 @@ def unreadable(key: str, path: object, error: OSError) -> InputError:
 
 
 def read_user_file(key: str, path: object, most_bytes: int) -> bytes:
+    """The path "-" is standard input."""
     try:
-        with user_path(key, path).open("rb") as file:
-            data = file.read(most_bytes + 1)
+        if isinstance(path, str) and path == "-":
+            data = _read_once(sys.stdin, most_bytes + 1)
+        else:
+            with user_path(key, path).open("rb") as file:
+                data = file.read(most_bytes + 1)
     except OSError as error:
         raise unreadable(key, path, error) from None
     if len(data) > most_bytes:
         raise InputError(f"{key} is '{path}', which is over the limit of {most_bytes // 2**20} MiB. Split it.")
     return data
+
+
+@lru_cache(1)
+def _read_once(stream: TextIO | None, size: int) -> bytes:
+    """Every job of a sweep gets the same."""
+    return b"" if stream is None else stream.buffer.read(size)
+
+
+def fragment_tag(*paths: Path) -> str:
+    """What goes before the files' endings, so that an unfinished run takes no file's place: "" if none is there."""
+    tags = chain(["", ".partial"], (f".partial-{number}" for number in count(2)))
+    return next(tag for tag in tags if not any(os.path.lexists(tagged(path, tag)) for path in paths))
+
+
+def tagged(path: Path, tag: str) -> Path:
+    return path.with_name(f"{path.stem}{tag}{path.suffix}")
 
 
 def draft_of(path: Path) -> Path:

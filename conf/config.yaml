@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - task: generate # generate, play, benchmark, voice, serve, load, report, workspace
+  - task: generate # generate, play, benchmark, info, voice, serve, load, report, workspace
   - graph: whole_step # eager, whole_step, per_stage, per_layer
   - cache: static # static, windowed, flash
   - kernels: auto # auto, triton, torch
@@ -37,7 +37,7 @@ hydra:
     template: |
       stepgraph: autoregressive audio models, as fast as a GPU allows.
 
-        stepgraph input.text="Hello, world" input.speaker=vivian
+        stepgraph "Hello, world" input.speaker=vivian
         stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
         stepgraph pipeline=dialogue input.text="[S1] Ready? [S2] Ready."
         stepgraph pipeline=music input.prompt="disco funk" 'input.notes=[60,64,67]'

@@ -13,11 +13,12 @@ from ..components.audio.recording import Recording
 from ..components.errors import InputError
 from ..components.loading.text_file import read_text_file
 from ..components.sampling.samplers import SamplerOption, Seed
+from ..components.text.subtitles import is_subtitles, words_of_subtitles
 from ..components.text.wrapping import unwrap
 from ..components.validation import UNCHECKED, Count, Positive, Text, Validated, between, longest, parts_of, validate
 
 MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English
-EMPTY_TEXT = "The text is empty. Give at least one character to say."
+EMPTY_TEXT = "The text is empty, or has no letter or digit. Give at least one to say."
 OUTPUT_FIELDS = ("sample_rate", "trim_silence")
 
 FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
@@ -44,7 +45,8 @@ class FromFile:
 
 
 def read_prose(key: str, path: str) -> str:
-    return unwrap(read_text_file(key, path))
+    text = read_text_file(key, path)
+    return words_of_subtitles(text) if is_subtitles(text) else unwrap(text)
 
 
 SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.TEXT, FromFile(read_prose)]

@@ -5,8 +5,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..files import check_writable, replacing
+from ..interrupts import deferred_interrupts
 
 FORMATS = {  # libsndfile's format and subtype
     ".wav": ("WAV", "PCM_16"),
@@ -22,7 +25,8 @@ RATES = {
 BLOCK_SAMPLES = 2**15
 
 
-def check_export(key: str, path: Path, sample_rate: int) -> None:
+def check_export(key: str, path: Path, sample_rate: int, channels: int = 1) -> None:
+    """Refuse what `export` would. The encoder itself is asked, with a moment of silence."""
     import soundfile
 
     suffix = path.suffix.lower()
@@ -35,6 +39,14 @@ def check_export(key: str, path: Path, sample_rate: int) -> None:
         )
     if not soundfile.check_format(*FORMATS[suffix]):
         raise InputError(f"{key} is '{path}', which this libsndfile can't write. Upgrade it, or choose .flac.")
+    container, subtype = FORMATS[suffix]
+    try:
+        soundfile.write(io.BytesIO(), np.zeros((64, channels)), sample_rate, subtype, format=container)
+    except soundfile.LibsndfileError:
+        raise InputError(
+            f"{key} is '{path}', and that format has no rate of {sample_rate} Hz. "
+            "Set output.sample_rate to a usual one, such as 48000, or choose .wav."
+        ) from None
     check_writable(path)
 
 
@@ -46,10 +58,16 @@ def export(wav: Path, path: Path) -> None:
         if container == "WAV":
             shutil.copyfile(wav, draft)
             return
-        with soundfile.SoundFile(wav) as source, _CheckedFile(draft, "w+") as file:
+        # An interrupt would be lost inside libsndfile's calls to the file, so it is raised between two blocks.
+        with (
+            deferred_interrupts() as raise_pending,
+            soundfile.SoundFile(wav) as source,
+            _CheckedFile(draft, "w+") as file,
+        ):
             with soundfile.SoundFile(file, "w", source.samplerate, source.channels, subtype, format=container) as sink:
                 for block in source.blocks(BLOCK_SAMPLES, dtype="int16" if subtype == "PCM_16" else "float32"):
                     sink.write(block)
+                    raise_pending()
             if file.error is not None:
                 raise file.error
 

@@ -5,6 +5,9 @@ import numpy as np
 SILENT = 10 ** (-50 / 20)  # RMS, of full scale
 BELOW_LOUDEST = 10 ** (-40 / 20)  # in a recording, whose level and noise are unknown
 BLOCK_SECONDS, MARGIN_SECONDS = 0.02, 0.1
+SHORTEST_SOUND, LONGEST_GAP, STEADY_BLOCKS = 5, 8, 15  # blocks; a gap inside a word, as before a "t", is shorter
+DIGITAL_SILENCE = 1e-4
+LOUDEST_HISS, ABOVE_HISS = 10 ** (-12 / 20), 1.4  # of the loudest level; of the hiss's
 
 
 def levels(audio: np.ndarray, block: int) -> np.ndarray:
@@ -24,7 +27,21 @@ def trim_silence(audio: np.ndarray, rate: int) -> np.ndarray:
 
 
 def _loud_blocks(audio: np.ndarray, rate: int) -> np.ndarray:
-    """Their first samples."""
+    """Their first samples. Hiss is not loud, nor is a click that stands alone."""
     block = round(BLOCK_SECONDS * rate)
     found = levels(audio, block)
-    return block * np.flatnonzero(found >= BELOW_LOUDEST * found.max())
+    loudest = np.median(_windows(found, SHORTEST_SOUND), axis=1).max() or found.max()  # no click sets it
+    loud = np.flatnonzero(found >= max(BELOW_LOUDEST * loudest, ABOVE_HISS * _hiss(found, loudest)))
+    sounds = np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_GAP) + 1)
+    return block * np.concatenate([sound for sound in sounds if len(sound) >= SHORTEST_SOUND] or sounds)
+
+
+def _hiss(found: np.ndarray, loudest: float) -> float:
+    """The level of the quietest steady stretch that is not digital silence, or 0."""
+    low, high = np.percentile(_windows(found, STEADY_BLOCKS), [20, 80], axis=1)
+    steady = high[(low > DIGITAL_SILENCE) & (high < 2 * low) & (high < LOUDEST_HISS * loudest)]
+    return float(steady.min()) if len(steady) else 0.0
+
+
+def _windows(values: np.ndarray, length: int) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(values, min(length, len(values)))

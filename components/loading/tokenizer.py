@@ -85,6 +85,8 @@ class DummyTokenizer:
         return [zlib.crc32(piece.encode()) % self._vocabulary for piece in self.PIECES.findall(text)]
 
     def stable_length(self, text: str) -> int:
+        if text.endswith(" "):
+            return len(text.rstrip(" "))
         return max((piece.start() for piece in self.PIECES.finditer(text)), default=0)
 
 

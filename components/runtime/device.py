@@ -33,7 +33,30 @@ def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
         index = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     if index >= count:
         raise InputError(f"device is {name!r}, but torch sees {count} GPU(s). Choose cuda:0 to cuda:{count - 1}.")
-    return torch.device("cuda", index), []
+    faults: list[str] = []
+    for card in [index] if ":" in name else dict.fromkeys([index, *range(count)]):
+        if (fault := _missing_kernels(card)) is None:
+            return torch.device("cuda", card), [f"Running on cuda:{card}. {' '.join(faults)}"] if faults else []
+        faults.append(fault)
+    reason = f"{' '.join(faults)} Install a build of torch that has them, as pytorch.org/get-started describes."
+    if name != "auto":
+        raise InputError(f"device is {name!r}, but {reason} Or use device=cpu.")
+    return torch.device("cpu"), [f"Running on the CPU, with torch kernels: {reason}"]
+
+
+def _missing_kernels(index: int) -> str | None:
+    """A binary (`sm_`) runs on later cards of its own major version, and PTX (`compute_`) on any later card."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    card = torch.cuda.get_device_capability(index)
+    for kind, major, minor in built:
+        if (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0]):
+            return None
+    if not built:  # not a build for NVIDIA's cards
+        return None
+    return (
+        f"cuda:{index} ({torch.cuda.get_device_name(index)}) has compute capability {card[0]}.{card[1]}, and torch "
+        f"{torch.__version__} has no kernels for it, only for {', '.join(f'{a}.{b}' for _, a, b in built)}."
+    )
 
 
 def _unusable_card_remedy() -> str | None:

@@ -6,18 +6,20 @@ arriving is cut in the same places however it comes.
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from enum import IntEnum, auto
 
 from .scripts import UNSPACED
 
 CLOSERS = "\"'”’»›)\\]}）］」』】〉》〕*_"
-_AFTER_MARK = rf"(?=[^\s{CLOSERS}.!?…。！？｡．,，、;；:：])"
+# Each pattern takes a run of marks or blanks whole and gives none of it back, so that time stays linear.
 SENTENCE_END = re.compile(
-    rf"(?:(?P<mark>[.!?…।؟]+)(?:[{CLOSERS}]|\s»)*+(?:\s+|(?=[{UNSPACED}]))"
-    rf"|(?:[。！？｡]|(?<![0-9０-９])．)+(?P<quoted>[{CLOSERS}]*+)\s*|\n\s*\n\s*)(?=[^\s.!?…。！？｡,，、;；:：])"
+    rf"(?<![.!?…।؟])(?P<mark>[.!?…।؟]++)(?P<closed>(?:[{CLOSERS}]|\s»)*+)(?:\s++|(?=[{UNSPACED}]))"
+    rf"|(?P<wide>[。！？｡]|(?<![0-9０-９])．)++(?P<quoted>[{CLOSERS}]*+)\s*+|\n\s*+"
 )
-CLAUSE_END = re.compile(rf"(?:[,;:][{CLOSERS}]*+\s+|[，、；：—–]+\s*|\n\s*){_AFTER_MARK}")
-WORD_END = re.compile(r"\s+(?=\S)")
+CLAUSE_END = re.compile(rf"[,;:][{CLOSERS}]*+\s++|[，、；：—–]++\s*+|\n\s*+")
+WORD_END = re.compile(r"\s++")
+SENTENCE_START = re.compile(r"[^.!?…。！？｡,，、;；:：]")
+CLAUSE_START = re.compile(rf"[^{CLOSERS}.!?…。！？｡．,，、;；:：]")
 # A full stop after these ends no sentence. One that was missed only makes a longer sentence.
 ABBREVIATIONS = re.compile(
     r"(?<![\w'’])(?:[^\W\d_]|mrs?|ms|mx|drs?|dra|prof|sra?|srta|jr|st|mt|ft|messrs|mme|mlle|mm|sig|dott|ing|avv|hr|fr"
@@ -26,31 +28,64 @@ ABBREVIATIONS = re.compile(
     re.IGNORECASE,
 )
 BEFORE_NUMBERS = re.compile(r"\b(?:no|nos|art|sec|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)$", re.IGNORECASE)
-ORDINAL = re.compile(r"(?:^\s*|\n\s*|[:.!?]\s+|\b(?:am|der|den|dem|des|die|das|im|vom|zum)\s)\d{1,2}$", re.IGNORECASE)
+NUMBER = re.compile(r"(?<![\w.,:])(?:\d{1,3}|\d\d?\.\d\d?|[IVX]{2,5})$|(?<=\.[-–/])\d\d?$")  # it may be an ordinal
+ORDINAL = re.compile(
+    r"(?:^\s*|\n\s*|[:.!?]\s+|\b(?:a[mb]|ans|bis|beim|d(?:e[mnrs]|ie|as)|im|ins|seit|vom|zu[mr]|und|oder"
+    r"|(?:[dkms]?ein|ihr|unser|jed)(?:e[mnrs]?)?)\s+)\d{1,3}$",
+    re.IGNORECASE,
+)
 LOOK_BEHIND = 16  # characters; more than any of those patterns needs
+WORD_CHARACTER = re.compile(r"[^\W_]")
+
+
+class Break(IntEnum):
+    """The places at which a piece may end, from the worst to the best."""
+
+    AFTER_ABBREVIATION = auto()  # or an ordinal
+    WORD = auto()
+    AFTER_NUMBER = auto()  # a full stop there may mark an ordinal, as in German
+    CLAUSE = auto()
+    BEFORE_LOWERCASE = auto()  # a sentence's end, if the text has no capitals
+    SENTENCE = auto()
 
 
 def has_speech(text: str) -> bool:
     return any(character.isprintable() and not character.isspace() for character in text)
 
 
-def sentence_breaks(text: str) -> Iterator[int]:
-    return (found.end() for found in SENTENCE_END.finditer(text) if _ends_sentence(text, found))
+def has_words(text: str) -> bool:
+    """Whether it has a letter or a digit."""
+    return WORD_CHARACTER.search(text) is not None
 
 
-def _ends_sentence(text: str, found: re.Match[str]) -> bool:
+def breaks_in(text: str) -> dict[int, Break]:
+    breaks = {found.end(): Break.WORD for found in WORD_END.finditer(text) if found.end() < len(text)}
+    breaks |= {
+        found.end(): Break.CLAUSE for found in CLAUSE_END.finditer(text) if CLAUSE_START.match(text, found.end())
+    }
+    for found in SENTENCE_END.finditer(text):
+        if SENTENCE_START.match(text, found.end()) and (kind := _kind_of(text, found)):
+            breaks[found.end()] = kind
+    return breaks
+
+
+def _kind_of(text: str, found: re.Match[str]) -> Break | None:
     following, start = text[found.end()], found.start()
     if found[0].count("\n") > 1:
-        return True
+        return Break.SENTENCE
     if found["mark"] is None:
-        return not (found["quoted"] and following in "とっ")  # as in 「はい。」と言った
-    if following.islower():
-        return False
-    if found["mark"] != ".":
-        return True
-    behind = max(start - LOOK_BEHIND, 0)
-    patterns = [ABBREVIATIONS, ORDINAL, *([BEFORE_NUMBERS] if following.isdigit() else [])]
-    return not any(pattern.search(text, behind, start) for pattern in patterns)
+        goes_on = not found["wide"] or (found["quoted"] and following in "とっ")  # as in 「はい。」と言った
+        return None if goes_on else Break.SENTENCE
+    if found["mark"] == ".":
+        behind = max(start - LOOK_BEHIND, 0)
+        patterns = [ABBREVIATIONS, ORDINAL, *([BEFORE_NUMBERS] if following.isdigit() else [])]
+        if any(pattern.search(text, behind, start) for pattern in patterns):
+            return Break.AFTER_ABBREVIATION
+        if not found["closed"] and NUMBER.search(text, behind, start):
+            return Break.AFTER_NUMBER
+    if not following.islower():
+        return Break.SENTENCE
+    return Break.CLAUSE if found["closed"] or found["mark"].endswith(("..", "…")) else Break.BEFORE_LOWERCASE
 
 
 class Splitter:
@@ -77,7 +112,7 @@ class Splitter:
         return len(self._text) - self._start
 
     def pop(self) -> str | None:
-        """The next piece, if its end is known. Blank ones are left out."""
+        """The next piece, if its end is known. One with no letter or digit, such as `* * *`, is left out."""
         while self.waiting:
             text = self._window()
             if len(text.rstrip()) > self._longest or len(text) == 2 * self._longest:
@@ -88,14 +123,15 @@ class Splitter:
             else:
                 return None
             self._start += cut
-            if has_speech(piece):
+            if has_words(piece):
                 return piece
         return None
 
     def known(self) -> str:
         """After `pop` gave None: text with which the next piece begins, whatever is added, and one character more."""
         text = self._window()
-        return text[: len(text[: self._best_break(text)].rstrip()) + 1]
+        sure = text[: self._best_break(text)].rstrip()
+        return text[: len(sure) + 1] if has_words(sure) else ""
 
     def _window(self) -> str:
         return self._text[self._start : self._start + 2 * self._longest]
@@ -103,12 +139,17 @@ class Splitter:
     def _best_break(self, text: str) -> int:
         if len(text.rstrip()) <= self._shortest:
             return len(text)
-        others = ((found.end() for found in pattern.finditer(text)) for pattern in (CLAUSE_END, WORD_END))
-        for breaks in (sentence_breaks(text), *others):
-            if fitting := [cut for cut in breaks if self._shortest <= len(text[:cut].rstrip()) <= self._longest]:
-                return fitting[-1]
+        latest = WORD_END.match(text, self._longest)  # blanks at a piece's end do not count
+        for cut, _ in sorted(breaks_in(text[: (latest.end() if latest else self._longest) + 1]).items(), key=_merit):
+            if len(text[:cut].rstrip()) >= self._shortest:
+                return cut
         cut = min(len(text) - 1, self._longest)
         return next((n for n in range(cut, self._shortest - 1, -1) if _begins_character(text, n)), cut)
+
+
+def _merit(found: tuple[int, Break]) -> tuple[int, int]:
+    """For sorting: the best kind first, and of each the last."""
+    return -found[1], -found[0]
 
 
 def _begins_character(text: str, index: int) -> bool:

@@ -1,22 +1,65 @@
-"""Word timestamps as a SubRip file."""
+"""Subtitles: word timestamps as a SubRip file, and the words of a SubRip or WebVTT file."""
 
+import html
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
-LONGEST_CUE_SECONDS = 1.5  # so that no word stays up through a pause
+from .wrapping import joined, plain
+
+LONGEST_CUE_MS = 1500  # so that no word stays up through a pause
+LAST_CUE_MS = 80  # for a word that begins where the sound ends
 MARKUP = re.compile(r"(?<=[<{&])|(?<=--)(?=>)")  # SubRip has no escapes, so an invisible joiner breaks these up
+TIME = r"(?:\d{1,3}:)?\d\d?:\d\d?(?:[,.:]\d{1,3})?"
+CUE_TIMES = re.compile(rf"{TIME}\s*+-->\s*+{TIME}")
+OPENING = re.compile(rf"WEBVTT\b|(?:\d++\s++)?{CUE_TIMES.pattern}")
+COMMENTS = re.compile(r"(?:\A|\n\n)(?:WEBVTT|NOTE|STYLE|REGION)\b.*+(?:\n(?!.*-->).++)*+")
+TAGS = re.compile(
+    rf"<rt>[^<>]*+|</?(?:[biuscv]|br|em|strong|span|font|lang|ruby|rt)(?:[\s./][^<>]*+)?>|<{TIME}>|\{{\\[^{{}}]*+\}}",
+    re.IGNORECASE,
+)
 
 
 def subrip(timestamps: Sequence[tuple[str, float]], seconds: float) -> str:
-    """One cue for each word of a sound that is `seconds` long."""
-    ends = [*(start for _, start in timestamps[1:]), seconds]
-    cues = []
-    for number, ((word, start), end) in enumerate(zip(timestamps, ends, strict=False), 1):
-        text = MARKUP.sub("\u2060", " ".join(word.split()))
-        cues.append(f"{number}\n{_clock(start)} --> {_clock(min(end, start + LONGEST_CUE_SECONDS))}\n{text}\n\n")
+    """One cue for each word of a sound that is `seconds` long. Words that begin together share one."""
+    together = groupby(timestamps, lambda timestamp: round(1000 * timestamp[1]))
+    starts = {start: " ".join(word for word, _ in words) for start, words in together}
+    cues: list[str] = []
+    for (start, words), end in zip(starts.items(), [*starts, round(1000 * seconds)][1:], strict=True):
+        text = MARKUP.sub("\u2060", " ".join(words.split()))
+        end = min(end, start + LONGEST_CUE_MS) if end > start else start + LAST_CUE_MS
+        cues.append(f"{len(cues) + 1}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n")
     return "".join(cues)
 
 
-def _clock(seconds: float) -> str:
-    whole, milliseconds = divmod(round(1000 * seconds), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{milliseconds:03}"
+def _clock(milliseconds: int) -> str:
+    whole, rest = divmod(milliseconds, 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{rest:03}"
+
+
+def is_subtitles(text: str) -> bool:
+    return OPENING.match(text) is not None
+
+
+def words_of_subtitles(text: str) -> str:
+    is_webvtt = text.startswith("WEBVTT")
+    lines = [line.strip() for line in (COMMENTS.sub("\n", text) if is_webvtt else text).split("\n")]
+    spoken: list[str] = []
+    after_times = True  # no line has come since the last cue's times
+    for index, line in enumerate(lines):
+        if CUE_TIMES.match(line):
+            is_name = is_webvtt and index > 1 and lines[index - 1] and not lines[index - 2]
+            if not after_times and (is_name or (not is_webvtt and spoken[-1].lstrip("\ufeff").isdecimal())):
+                spoken.pop()
+            after_times = True
+        elif line:
+            spoken.append(line)
+            after_times = False
+    spoken = [" ".join(plain(html.unescape(TAGS.sub(_in_place_of, line))).split()) for line in spoken]
+    if re.search(f"<{TIME}><c>", text):  # captions that roll up show each line in two cues or more
+        spoken = [line for line, _ in groupby(filter(None, spoken))]
+    return joined([line for line in spoken if line])
+
+
+def _in_place_of(tag: re.Match[str]) -> str:
+    return " " if tag[0].lower().startswith("<br") else ""

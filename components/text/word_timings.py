@@ -10,7 +10,7 @@ from ..errors import InputError, brief
 from ..loading.text_file import read_text_file
 from ..validation import Text, validate
 
-WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]]  # a JSON file, or what it would hold
+WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]] | Mapping[str, Any]  # a JSON file, or what it would hold
 FORM = 'a list such as [{"text": "Hello", "start": 0.0, "end": 0.4}], in seconds'
 MOST_WORDS, LONGEST_WORD = 2000, 200
 OVERHANG_SECONDS = 1.0  # aligners often end the last word after its recording
@@ -31,6 +31,7 @@ def read_word_timings(key: str, timings: WordTimings, seconds: float) -> list[Ti
             entries = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{key} is '{timings}', which is not valid JSON ({error}). Give {FORM}.") from None
+    entries = _words_in(key, entries)
     if not isinstance(entries, list | tuple) or not 1 <= len(entries) <= MOST_WORDS:
         raise InputError(f"{key} holds {brief(entries)}. Give 1 to {MOST_WORDS} words, as {FORM}.")
     words: list[TimedWord] = []
@@ -38,6 +39,9 @@ def read_word_timings(key: str, timings: WordTimings, seconds: float) -> list[Ti
         name = f"Word {number} of {key}"
         fields = entry if isinstance(entry, Mapping) else {}
         text, start, end = fields.get("text", fields.get("word")), fields.get("start"), fields.get("end")
+        if isinstance(times := fields.get("timestamp"), list | tuple) and len(times) == 2:  # of `transformers`
+            start, end = times
+            end = max(start, seconds) if end is None and _is_time(start) else end  # the sound ended inside the word
         if not (isinstance(text, str) and 0 < len(text.strip()) <= LONGEST_WORD and _is_time(start) and _is_time(end)):
             raise InputError(f"{name} is {brief(entry)}. Give {FORM}.")
         validate(name, text, Text)
@@ -48,6 +52,27 @@ def read_word_timings(key: str, timings: WordTimings, seconds: float) -> list[Ti
                 f"within the recording's {seconds:.2f}."
             )
         words.append(word)
+    return words
+
+
+def _words_in(key: str, content: Any) -> Any:
+    """OpenAI's API has them in `words`, Whisper in the `words` of its `segments`, and `transformers` in `chunks`."""
+    if isinstance(content, Mapping):
+        name = next((name for name in ("words", "segments", "chunks") if content.get(name)), None)
+        content = content if name is None else content[name]
+    if not isinstance(content, list | tuple) or not all(isinstance(entry, Mapping) for entry in content):
+        return content
+    words = []
+    for entry in content:
+        if isinstance(entry.get("words"), list | tuple):
+            words += [word for word in entry["words"] if not isinstance(word, Mapping) or word.get("word") != ""]
+        elif entry.keys() & {"id", "timestamp"} and len(str(entry.get("text")).split()) > 1:
+            raise InputError(
+                f"{key} times whole phrases, such as {brief(entry['text'])}, and not words. "
+                "Transcribe the recording again with word timestamps."
+            )
+        else:
+            words.append(entry)
     return words
 
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import StepgraphError
-from ..files import discard, draft_of, make_durable
+from ..files import discard, draft_of, fragment_tag, make_durable, tagged
 
 FORMAT_VERSION = 1  # of result.json and failure.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
 SCHEDULE_VERSION = 1
 SUBTITLES, SCHEDULE, SCORE, RESULT, FAILURE = "words.srt", "schedule.json", "score.abc", "result.json", "failure.json"
+
+RUN_FILES = (RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE)
 
 
 def unwritable(path: object, error: OSError) -> StepgraphError:
@@ -35,29 +37,36 @@ class RunFolder:
     """Making one checks that it can be written to, so that no work is done for nothing."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.tag = path, ""
         with self._staged({RESULT: b"{}"}):
             pass
+
+    def file(self, name: str) -> Path:
+        return tagged(self.path / name, self.tag)
+
+    def keep_earlier_run(self) -> None:
+        """For a run that did not finish. If the folder holds a run, this one's files go beside it, under a `tag`."""
+        self.tag = fragment_tag(*(self.path / name for name in RUN_FILES))
 
     def save(self, files: Mapping[str, bytes | Path], result: Mapping[str, Any]) -> None:
         """A path among `files` is a draft in this folder that is already written."""
         with self._staged({**files, RESULT: _encode_record(result)}) as drafts:
             # An earlier run's must not pass for this one's.
-            for name in (RESULT, FAILURE, AUDIO, TEXT, SUBTITLES, SCHEDULE, SCORE, TRACE):
-                (self.path / name).unlink(missing_ok=True)
+            for name in (*RUN_FILES, FAILURE):
+                self.file(name).unlink(missing_ok=True)
             self._publish(drafts)
 
     def save_failure(self, failure: Mapping[str, Any]) -> None:
         """An earlier run's files in the folder stay as they are."""
         self.write({FAILURE: _encode_record(failure)})
 
-    def write(self, files: Mapping[str, bytes]) -> None:
+    def write(self, files: Mapping[str, bytes | Path]) -> None:
         with self._staged(files) as drafts:
             self._publish(drafts)
 
     def _publish(self, drafts: Mapping[str, Path]) -> None:
         for name, draft in drafts.items():
-            draft.replace(self.path / name)
+            draft.replace(self.file(name))
 
     @contextmanager
     def _staged(self, files: Mapping[str, bytes | Path]) -> Iterator[dict[str, Path]]:

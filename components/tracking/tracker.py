@@ -1,6 +1,7 @@
 """The `logger` group's interface."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,14 +16,22 @@ METRIC_KEYS = (
 )
 
 
+@dataclass(frozen=True)
+class Content:
+    """The keys that hold the user's words and the paths of their files."""
+
+    values: Mapping[str, Any]
+    is_private: bool  # the run's input, and so its output, is the user's own and not one of the package's
+
+
 class Tracker(Protocol):
-    def log(self, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> str | None:
+    def log(self, folder: Path, record: Mapping[str, Any], content: Content) -> str | None:
         """Log a run whose files are saved, and return a line for its summary. It never raises.
 
-        `record` is its result or its failure, and `content` the keys that hold the user's words.
+        `record` is its result or its failure.
         """
 
 
 class NoTracker:
-    def log(self, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> None:
+    def log(self, folder: Path, record: Mapping[str, Any], content: Content) -> None:
         return None

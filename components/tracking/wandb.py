@@ -1,8 +1,10 @@
 """`logger=wandb`. It runs after the run's files are saved, so its failure loses nothing."""
 
+import hashlib
 import html
 import logging
 import os
+import re
 import secrets
 import shlex
 from collections.abc import Mapping
@@ -14,7 +16,7 @@ import numpy as np
 from ..errors import first_line
 from ..validation import validated
 from .run_folder import AUDIO, FRAME_TIMES, TEXT
-from .tracker import METRIC_KEYS
+from .tracker import METRIC_KEYS, Content
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ SUMMARY_KEYS = (
 )
 MOST_LOGGED_FRAMES, MOST_AUDIO_BYTES = 10_000, 200_000_000
 INIT_SECONDS, FINISH_SECONDS = 20, 120
-OPT_OUT = "logger.upload_content=false keeps them out"
+OPT_IN = "logger.upload_content=true logs them"
 
 
 def _column_of(key: str) -> str:
@@ -32,12 +34,27 @@ def _column_of(key: str) -> str:
     return key.replace(".", "/")
 
 
-class WandbTracker:
-    @validated("logger.")
-    def __init__(self, *, project: str = "stepgraph", entity: str | None = None, upload_content: bool = True) -> None:
-        self.project, self.entity, self.upload_content = project, entity, upload_content
+def _without_content(name: str | None, content: Content) -> str | None:
+    """A run's name, with a short hash in place of each private value."""
 
-    def log(self, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> str:
+    def hidden(override: re.Match[str]) -> str:
+        is_plain = override[1].lstrip("+") not in content.values or override[2].startswith("#")
+        return override[0] if is_plain else f"{override[1]}=#{hashlib.sha256(override[2].encode()).hexdigest()[:6]}"
+
+    return name and re.sub(r"(\S+?)=(.*?)(?= \S+=|\Z)", hidden, name, flags=re.DOTALL)
+
+
+class WandbTracker:
+    """With `upload_content` at None, text and sound are logged only if they are not the user's own."""
+
+    @validated("logger.")
+    def __init__(
+        self, *, project: str | None = None, entity: str | None = None, upload_content: bool | None = None
+    ) -> None:
+        self.project = project or os.environ.get("WANDB_PROJECT") or "stepgraph"
+        self.entity, self.upload_content = entity, upload_content
+
+    def log(self, folder: Path, record: Mapping[str, Any], content: Content) -> str:
         try:
             mode = choose_mode()
             if mode == "disabled":
@@ -52,7 +69,7 @@ class WandbTracker:
             log.warning("W&B failed (%s). The run's files are saved; logger=none skips W&B.", first_line(error))
             return "not logged"
 
-    def _log_run(self, mode: Any, folder: Path, record: Mapping[str, Any], content: Mapping[str, Any]) -> str:
+    def _log_run(self, mode: Any, folder: Path, record: Mapping[str, Any], content: Content) -> str:
         import wandb
 
         settings = wandb.Settings(
@@ -67,12 +84,14 @@ class WandbTracker:
             finish_timeout=FINISH_SECONDS,
             finish_timeout_raises=True,
         )
-        config = {**record["settings"], **(content if self.upload_content else {})}
+        uploads = not content.is_private if self.upload_content is None else self.upload_content
+        config = {key: value for key, value in record["settings"].items() if key not in content.values}
+        config |= content.values if self.upload_content else {}
         with wandb.init(
             project=str(self.project),
             entity=self.entity,
             id=secrets.token_hex(6),  # an inherited WANDB_RUN_ID would merge a sweep's jobs
-            name=record["name"],
+            name=record["name"] if self.upload_content else _without_content(record["name"], content),
             group=record["sweep"],
             job_type=record["task"],
             dir=str(folder),
@@ -85,26 +104,26 @@ class WandbTracker:
             if mode != "online":
                 place = f"offline; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
             failed, metrics = "error" in record, record.get("metrics", {})
-            logged = {} if failed else self._log_outputs(run, folder, metrics)
+            logged = {} if failed else self._log_outputs(run, folder, metrics, uploads)
             summary = {key: metrics.get(key) for key in METRIC_KEYS} | {key: record.get(key) for key in SUMMARY_KEYS}
             summary |= {key: None for key in ("audio", "text") if key not in logged}
             if failed and not self.upload_content:
                 summary["error"] = "kept out, since it may quote the text"
             run.summary.update(summary | {"status": "failed" if failed else "finished"})
             run.finish(exit_code=int(failed))
-        if not self.upload_content:
-            return f"{place}\ntext and audio were kept out"
+        if not uploads:
+            return f"{place}\ntext and audio were kept out; {OPT_IN}"
         if mode == "online":
-            return f"{place}\ntext and audio were uploaded ({OPT_OUT})"
-        return f"{place}\nnothing was uploaded; syncing uploads the text and audio too ({OPT_OUT})"
+            return f"{place}\ntext and audio were uploaded"
+        return f"{place}\nnothing was uploaded; syncing uploads the text and audio too"
 
-    def _log_outputs(self, run: Any, folder: Path, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    def _log_outputs(self, run: Any, folder: Path, metrics: Mapping[str, Any], uploads: bool) -> dict[str, Any]:
         run.define_metric("frame", summary="none", hidden=True)
         run.define_metric("frame_ms", step_metric="frame", summary="none")
         for frame, milliseconds in enumerate(np.load(folder / FRAME_TIMES)[:MOST_LOGGED_FRAMES].tolist()):
             run.log({"frame": frame, "frame_ms": milliseconds})
         entries = {key: value for key, value in metrics.items() if value is not None}
-        if self.upload_content:
+        if uploads:
             entries |= _content(folder)
         run.log(entries)
         return entries
@@ -125,10 +144,9 @@ def _content(folder: Path) -> dict[str, Any]:
 
 def choose_mode() -> str:
     """Online only with stored credentials, and unless the user turned it off. It never prompts."""
-    os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
 
-    chosen = wandb.setup().settings.mode  # from WANDB_MODE or `wandb offline`
+    chosen = wandb.setup(wandb.Settings(silent=True)).settings.mode  # from WANDB_MODE or `wandb offline`
     if chosen in ("offline", "dryrun", "disabled"):
         return chosen
     return "online" if wandb.login(prompt=False, verify=False) else "offline"

@@ -1,5 +1,5 @@
 # Online when you are logged in, and offline otherwise.
 _target_: stepgraph.components.tracking.wandb.WandbTracker
-project: stepgraph
+project: null # null: WANDB_PROJECT, or else stepgraph
 entity: null
-upload_content: true # false keeps the text and the audio out
+upload_content: null # the text and the sound; null: only of stepgraph's own demos and prompt sets

@@ -24,5 +24,5 @@ input:
   ref_text: null # what it says
   ref_text_file: null
   xvector_only: false # true: clone from the speaker embedding alone, with no transcript
-  ref_pad_seconds: 0.0 # silence to add after the recording
+  ref_pad_seconds: null # silence to add after the recording; null: 0.5 for Base, 0 for CSM
   ref_trim: false # true: cut the silence at both its ends

@@ -59,7 +59,7 @@ class Talker(Pipeline[SpeechRequest]):
         ref_text: str | None = None,
         *,
         xvector_only: bool = False,
-        ref_pad_seconds: float = 0.0,
+        ref_pad_seconds: float | None = None,
         ref_trim: bool = False,
         speaker: Speaker | None = None,
     ) -> Voice:

@@ -32,7 +32,7 @@ class Reference:
         self.rate = codec.sample_rate
         audio = read_recording("input.ref_audio", request.ref_audio, self.rate, LONGEST_SECONDS)
         self.audio = trim_silence(audio, self.rate) if request.ref_trim else audio
-        self.padded = np.pad(self.audio, (0, round(request.ref_pad_seconds * self.rate)))  # as it is in context
+        self.padded = np.pad(self.audio, (0, round((request.ref_pad_seconds or 0) * self.rate)))  # as in context
         self.frames = -(-len(self.padded) // codec.samples_per_frame)
 
     def warn_of_mismatch(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from ...components.errors import InputError
-from ...components.text.sentences import has_speech
+from ...components.text.sentences import has_words
 from ...components.validation import UNCHECKED, Count, Give, Text, between
 from ..request import EMPTY_TEXT, FromFile, Mark, RecordingField, SoundRequest, SpokenText, read_prose
 from .voice import Transcript, Voice
@@ -41,12 +41,12 @@ class SpeechRequest(SoundRequest):
     ref_audio: RecordingField = None
     ref_text: Annotated[Transcript | None, Mark.TEXT, FromFile(read_prose)] = None
     xvector_only: bool = False
-    ref_pad_seconds: PadSeconds = 0.0
+    ref_pad_seconds: PadSeconds | None = None  # the model's choice
     ref_trim: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.text, str) and not has_speech(self.text):
+        if isinstance(self.text, str) and not has_words(self.text):
             raise InputError(EMPTY_TEXT)
         if self.ref_audio is None:
             for key in ("ref_text", "ref_pad_seconds", "ref_trim"):

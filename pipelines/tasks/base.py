@@ -1,10 +1,11 @@
 """What a task is, and what the command offers it. Nothing here imports torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ...components.tracking.tracker import Tracker
+from ...components.tracking.tracker import Content, Tracker
+from .prompt_sets import Prompts
 
 if TYPE_CHECKING:
     from ..pipeline import Pipeline
@@ -26,7 +27,7 @@ class Job(Protocol):
     def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
         """Not yet loaded. The flags say what a demo may fall back to, in this order."""
 
-    def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
         """The checked request of `input`, or one for each of `prompts`. The pipeline is fitted to them."""
 
     def service(self) -> "Service": ...
@@ -36,7 +37,7 @@ class Job(Protocol):
     def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
         """What sets the run apart, for its record."""
 
-    def content(self) -> dict[str, Any]:
+    def content(self) -> Content:
         """The user's own keys, which the record leaves out."""
 
 

@@ -8,8 +8,6 @@ from typing import Annotated, ClassVar
 
 from tqdm import tqdm
 
-from ...components.errors import InputError
-from ...components.loading.text_file import read_text_file
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import measure_bandwidth
 from ...components.tracking.tracker import Metrics
@@ -17,11 +15,11 @@ from ...components.validation import Text, between, validated
 from ..pipeline import Pipeline
 from ..request import Chunk, Request
 from .measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
+from .prompt_sets import read_prompts
 from .recorded import RecordedTask
 from .writer import OutputWriter
 
 DEFAULT_FRAMES = 125
-MOST_PROMPTS = 10_000
 
 
 class Benchmark(RecordedTask):
@@ -43,7 +41,7 @@ class Benchmark(RecordedTask):
     ) -> None:
         self.warmup = warmup
         self.repeats = repeats
-        self.prompts = {} if prompts_file is None else _read_prompts(prompts_file)
+        self.prompts = {} if prompts_file is None else read_prompts(prompts_file)
 
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
@@ -79,16 +77,6 @@ class Benchmark(RecordedTask):
         ]
         medians = [statistics.median(request.ms_per_frame for request in repeat) for repeat in repeats if repeat]
         return Outcome(timed[0][0], metrics, rows, medians, [batch[0].phases for batch in timed[:: len(batches)]])
-
-
-def _read_prompts(path: str) -> dict[str, str]:
-    lines = enumerate(read_text_file("task.prompts_file", path, margins=True).split("\n"), 1)
-    prompts = {f"line {number} of '{path}'": line.strip() for number, line in lines if line.strip()}
-    if not 1 <= len(prompts) <= MOST_PROMPTS:
-        raise InputError(
-            f"task.prompts_file is '{path}', which has {len(prompts)} prompts. Give 1 to {MOST_PROMPTS}, one a line."
-        )
-    return prompts
 
 
 def _at_fixed_length(request: Request, typical_frames: int | None) -> Request:

@@ -1,9 +1,7 @@
 """`task=generate`."""
 
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar
@@ -11,6 +9,7 @@ from typing import ClassVar
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from ...components.interrupts import on_first_interrupt
 from ..engine.stream import Stream
 from ..pipeline import Pipeline
 from ..request import Chunk, Phase, Request
@@ -42,30 +41,9 @@ class Generate(RecordedTask):
         def around(stream: Stream) -> AbstractContextManager[None]:
             phases.extend(stream.phases)
             stream.on_wait = partial(show_phase, progress, phases)
-            return closing_on_interrupt(stream)
+            return on_first_interrupt(stream.close)  # it ends between two chunks, and the run is saved whole
 
         with progress, logging_redirect_tqdm():
             batch = timed_batch(pipeline, [request], keep, around)
         metrics = speed_metrics(pipeline, [batch], peak) | startup
         return Outcome(batch[0], metrics, 1, [])
-
-
-@contextmanager
-def closing_on_interrupt(stream: Stream) -> Iterator[None]:
-    """The first Ctrl-C ends the stream between two chunks, so that the run keeps what it has. A second one raises."""
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    ours = [number for number in signals if signal.getsignal(number) is signal.default_int_handler]
-
-    def handle_with(handler: object) -> None:
-        for number in ours:
-            signal.signal(number, handler)  # type: ignore[arg-type]
-
-    def close(*_: object) -> None:
-        handle_with(signal.default_int_handler)
-        stream.close()
-
-    handle_with(close)
-    try:
-        yield
-    finally:
-        handle_with(signal.default_int_handler)

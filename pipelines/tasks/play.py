@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 from ...components.audio.devices import DeviceLostError, Speaker, listening
 from ...components.audio.midi import Keyboard
 from ...components.errors import InputError
+from ...components.interrupts import on_first_interrupt
 from ...components.terminal import say
 from ...components.validation import Count, Text, validated
 from ..engine.stream import Stream
 from ..model import Steerable
 from ..pipeline import Pipeline
 from ..request import Chunk, Request
-from .generate import closing_on_interrupt
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
 from .recorded import RecordedTask
 from .writer import OutputWriter
@@ -53,7 +53,7 @@ class Play(RecordedTask):
             def around(stream: Stream) -> Iterator[None]:
                 playing.append(stream)
                 say("playing; Ctrl-C ends and saves the take")
-                with closing_on_interrupt(stream):
+                with on_first_interrupt(stream.close):
                     yield
 
             def play(row: int, chunk: Chunk) -> None:

@@ -24,6 +24,7 @@ from ...components.tracking.run_folder import (
     SUBTITLES,
     TEXT,
     TRACE,
+    RunFolder,
     encode_array,
 )
 from ...components.tracking.tracker import METRIC_KEYS
@@ -100,15 +101,17 @@ def phase_lines(figures: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def files_of(outcome: Outcome, writer: OutputWriter, is_silent: bool) -> dict[str, bytes | Path]:
-    files: dict[str, bytes | Path] = {
-        **writer.finish(),
-        FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
-    }
+def output_files(writer: OutputWriter) -> dict[str, bytes | Path]:
+    files: dict[str, bytes | Path] = {**writer.finish()}
     if writer.timestamps:
-        files[SUBTITLES] = subrip(writer.timestamps, outcome.saved.audio_seconds).encode()
+        files[SUBTITLES] = subrip(writer.timestamps, writer.seconds).encode()
     if writer.score:
         files[SCORE] = writer.score.encode()
+    return files
+
+
+def files_of(outcome: Outcome, writer: OutputWriter, is_silent: bool) -> dict[str, bytes | Path]:
+    files = output_files(writer) | {FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32))}
     return {name: file for name, file in files.items() if name in (CODES, FRAME_TIMES) or not is_silent}
 
 
@@ -138,23 +141,23 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
     }
 
 
-def summary_of(result: Mapping[str, Any], folder: Path) -> str:
+def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
     sound = result["sample_rate"] is not None
     values = {key: value for key, value in result["metrics"].items() if value is not None}
     values["output"] = "audio" if sound else "token"
     length = "{frames} frames, finish_reason={finish_reason}".format(**result)
     if len(result["pieces"]) > 1:
         length += f", {len(result['pieces'])} pieces"
-    label, path = ("audio", folder / AUDIO) if sound else ("text", folder / TEXT)
-    lines = {label: f"none, since the weights are random; the figures are in {folder}", "length": length}
+    label, path = ("audio", folder.file(AUDIO)) if sound else ("text", folder.file(TEXT))
+    lines = {label: f"none, since the weights are random; the figures are in {folder.path}", "length": length}
     if sound:
         lines["length"] = f"{result['audio_seconds']:.2f} s, {length}"
     if path.is_file():
         lines[label] = str(path) if sound else f"{path}\n{_opening_of(path)}"
-    extras = {"subtitles": folder / SUBTITLES, "score": folder / SCORE}
+    extras = {"subtitles": folder.file(SUBTITLES), "score": folder.file(SCORE)}
     lines |= {key: str(path) for key, path in extras.items() if path.is_file()}
     lines["phases"] = phase_lines(result.get("phases", {}))
-    if (folder / SCHEDULE).is_file():
+    if folder.file(SCHEDULE).is_file():
         lines["replay"] = _replay_command(result, folder)
     noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""
     lines["model"] = f"{result['checkpoint']}{noise}"
@@ -163,14 +166,14 @@ def summary_of(result: Mapping[str, Any], folder: Path) -> str:
     for label, parts in METRIC_LINES.items():
         lines[label] = "; ".join(filter(None, (_filled(part, values) for part in parts)))
     if "stage_ms" in result:
-        lines |= {"stages": stage_lines(result["stage_ms"]), "trace": str(folder / TRACE)}
+        lines |= {"stages": stage_lines(result["stage_ms"]), "trace": str(folder.file(TRACE))}
     return "\n".join(summary_line(label, text) for label, text in lines.items() if text)
 
 
-def _replay_command(result: Mapping[str, Any], folder: Path) -> str:
+def _replay_command(result: Mapping[str, Any], folder: RunFolder) -> str:
     """The schedule opens with every control, so the user's own inputs are not needed."""
     kept = [override for override in result["overrides"] if not re.match(r"[+~]*(task|max_frames)\b", override)]
-    replay = [f"input.schedule_file={folder / SCHEDULE}", f"max_frames={result['frames']}"]
+    replay = [f"input.schedule_file={folder.file(SCHEDULE)}", f"max_frames={result['frames']}"]
     return shlex.join(["stepgraph", *kept, *replay])
 
 

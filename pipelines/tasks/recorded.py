@@ -2,18 +2,24 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 from ...components.audio.export import check_export, export
+from ...components.files import fragment_tag, tagged
+from ...components.interrupts import deferred_interrupts, one_interrupt
 from ...components.terminal import say
-from ...components.tracking.run_folder import AUDIO, TRACE, RunFolder
+from ...components.tracking.run_folder import AUDIO, TEXT, TRACE, RunFolder
 from ..pipeline import Pipeline
 from ..request import Request
 from . import profile
 from .base import Job
 from .measure import Outcome
-from .record import files_of, result_of, summary_line, summary_of
+from .prompt_sets import Prompts
+from .record import files_of, output_files, result_of, summary_line, summary_of
 from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
@@ -23,7 +29,7 @@ class RecordedTask(ABC):
     name: ClassVar[str]
     ends_by_interrupt: ClassVar[bool] = False
     fallbacks: ClassVar[Mapping[str, bool]]  # of a demo, as `Job.pipeline` takes them
-    prompts: Mapping[str, str] = {}  # texts of its own in place of `input.text`, by where each comes from
+    prompts: Prompts = MappingProxyType({})  # of its own, in place of `input.text`
 
     @abstractmethod
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
@@ -35,24 +41,50 @@ class RecordedTask(ABC):
             path, requests = job.output_path(), job.requests(pipeline, self.prompts)
             rate = pipeline.rate_of(requests[0])
             if path is not None:
-                check_export("output.path", path, rate)
-            with OutputWriter(job.folder, rate, pipeline.model.codebooks, pipeline.channels) as writer:
-                outcome = self.measure(pipeline, requests, writer, job.started)
-                files, record = files_of(outcome, writer, job.is_silent), result_of(pipeline, outcome, writer)
-                if job.config["profile"] and record["finish_reason"] != "cancelled":
-                    stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
-                    record["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
-                    files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
-                record |= job.identity_of(self.name, requests)
-                folder.save(files, record)
+                check_export("output.path", path, rate, pipeline.channels)
+            writer = OutputWriter(job.folder, rate, pipeline.model.codebooks, pipeline.channels)
+            with writer, one_interrupt(), _keeping_fragment(folder, writer, job.is_silent):
+                files, record = self._record(job, pipeline, requests, writer)
+                is_take = self.ends_by_interrupt and pipeline.model.is_endless and requests[0].max_frames is None
+                is_fragment = record["finish_reason"] == "cancelled" and not (is_take and record["frames"])
+                with deferred_interrupts():
+                    if is_fragment:
+                        folder.keep_earlier_run()
+                    folder.save(files, record)
+                    say(summary_of(record, folder))
         # The run is saved by now, so a failure from here on loses nothing.
-        say(summary_of(record, job.folder))
         if path is not None and record["audio_seconds"]:
-            export(job.folder / AUDIO, path)
+            path = tagged(path, fragment_tag(path)) if is_fragment else path
+            export(folder.file(AUDIO), path)
             say(summary_line("copy", str(path)))
         elif path is not None:
             log.warning("The run made no sound, so %s was not written.", path)
-        if logged := tracker.log(job.folder, record, job.content()):
+        if not folder.tag and (logged := tracker.log(job.folder, record, job.content())):
             say(summary_line("W&B", logged))
         if record["finish_reason"] == "cancelled" and (job.in_sweep or not self.ends_by_interrupt):
             raise KeyboardInterrupt
+
+    def _record(
+        self, job: Job, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter
+    ) -> tuple[dict[str, bytes | Path], dict[str, Any]]:
+        outcome = self.measure(pipeline, requests, writer, job.started)
+        with deferred_interrupts():
+            files, record = files_of(outcome, writer, job.is_silent), result_of(pipeline, outcome, writer)
+        if job.config["profile"] and record["finish_reason"] != "cancelled":
+            stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
+            record["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
+            files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
+        return files, record | job.identity_of(self.name, requests)
+
+
+@contextmanager
+def _keeping_fragment(folder: RunFolder, writer: OutputWriter, is_silent: bool) -> Iterator[None]:
+    """Of a run that is stopped before it is saved, the output is kept with no record."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if (writer.frames or writer.score) and not is_silent and all(map(Path.exists, writer.finish().values())):
+            folder.keep_earlier_run()
+            folder.write(files := output_files(writer))
+            say(summary_line("kept", str(folder.file(AUDIO if AUDIO in files else TEXT))))
+        raise

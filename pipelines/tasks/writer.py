@@ -10,6 +10,7 @@ import numpy as np
 
 from ...components.audio.wav import WavWriter
 from ...components.files import discard, draft_of
+from ...components.interrupts import deferred_interrupts
 from ...components.tracking.run_folder import AUDIO, CODES, SCHEDULE, SCHEDULE_VERSION, TEXT, unwritable
 from ..request import Chunk
 
@@ -18,10 +19,10 @@ class OutputWriter:
     """Its files are drafts in `folder`. Those that the run has not published by the end of `with` are removed."""
 
     def __init__(self, folder: Path, sample_rate: int, codebooks: int, channels: int) -> None:
-        self._folder, self._codebooks, self._frames = folder, codebooks, 0
+        self._folder, self._codebooks, self.frames = folder, codebooks, 0
         self._drafts = {name: draft_of(folder / name) for name in (AUDIO if sample_rate else TEXT, CODES)}
         self._sample_rate, self._open = sample_rate, ExitStack()
-        self._channels = channels
+        self._channels, self.seconds = channels, 0.0
         self._schedule: IO[str] | None = None
         self.timestamps: list[tuple[str, float]] = []
         self.score, self.abc_tokens = "", list[int]()
@@ -38,14 +39,15 @@ class OutputWriter:
         return self
 
     def add(self, chunk: Chunk) -> None:
-        with self._writing():
+        with deferred_interrupts(), self._writing():
             self._codes.write(chunk.codes.astype("<i8").tobytes())
             self.timestamps += chunk.timestamps
             for change in chunk.changes:
                 self._write_change(change)
-            self._frames += len(chunk.codes)
+            self.frames += len(chunk.codes)
             if self._sample_rate:
                 self._audio.write(chunk.audio)
+                self.seconds += len(chunk.audio) / self._sample_rate
                 self.score += chunk.text
                 self.abc_tokens += chunk.abc_tokens
             else:
@@ -53,6 +55,8 @@ class OutputWriter:
 
     def finish(self) -> dict[str, Path]:
         """The finished drafts, by the names that they are to take."""
+        if self._codes.closed:
+            return self._drafts
         with self._writing():
             self._write_codes_header()
             if self._schedule is not None:
@@ -77,7 +81,7 @@ class OutputWriter:
     def _write_codes_header(self) -> None:
         """NumPy pads it, so that the first axis can grow in place."""
         self._codes.seek(0)
-        header = {"descr": "<i8", "fortran_order": False, "shape": (self._frames, self._codebooks)}
+        header = {"descr": "<i8", "fortran_order": False, "shape": (self.frames, self._codebooks)}
         np.lib.format.write_array_header_1_0(self._codes, header)
 
     @contextmanager

@@ -1,6 +1,7 @@
 """From a composed config to the objects it describes."""
 
 import inspect
+import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,8 @@ from hydra.utils import instantiate
 from ..components.errors import InputError, brief
 from ..pipelines.request import OUTPUT_FIELDS, Mark
 from ..pipelines.serving.settings import Settings
+from ..pipelines.tasks.prompt_sets import Prompts
+from .keys import flatten, top_level_keys, unread_key
 from .overrides import OPTION_KEYS, REQUEST_GROUPS
 
 if TYPE_CHECKING:
@@ -18,6 +21,18 @@ if TYPE_CHECKING:
 
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
+
+
+def check_top_level(config: Mapping[str, Any], unresolved: str) -> None:
+    """Refuse a key that belongs to no group, unless the `unresolved` config has an interpolation that reads it."""
+    unknown = config.keys() - top_level_keys() | ({"serve"} & config.keys() if not _serves(config) else set())
+    for key, _ in flatten({key: config[key] for key in sorted(unknown)}):
+        if not re.search(rf"\$\{{(?:[\w.]+:)?\.*{re.escape(key.partition('.')[0])}\b", unresolved):
+            raise unread_key(key)
+
+
+def _serves(config: Mapping[str, Any]) -> bool:
+    return isinstance(task := config.get("task"), Mapping) and str(task.get("_target_")).endswith("Serve")
 
 
 def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
@@ -54,7 +69,7 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     return pipeline
 
 
-def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
     inputs, common = config["input"], _common_keys(config, pipeline)
 
@@ -74,9 +89,9 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Map
         if inputs.get(key) is not None:
             raise InputError(f"Both task.prompts_file and input.{key} are set. Give one of them.")
     requests = []
-    for origin, text in prompts.items():
+    for origin, fields in prompts.items():
         try:
-            requests.append(checked(inputs | {"text": text}))
+            requests.append(checked(inputs | {key: value for key, value in fields.items() if f"input.{key}" in keys}))
         except InputError as error:
             raise InputError(f"With {origin}: {error}") from None
     return requests
@@ -108,4 +123,4 @@ def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
         if key not in accepted and not key.startswith("_"):
             if owner := OPTION_KEYS.get(f"{group}.{key}"):
                 raise InputError(f"{group}.{key} needs {group}={owner[0]}: {owner[1]}. Choose that, or drop the key.")
-            raise InputError(f"{group}.{key} is no setting here. The keys are: {known}.")
+            raise unread_key(f"{group}.{key}", [f"{group}.{name}" for name in accepted])

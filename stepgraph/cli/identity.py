@@ -3,12 +3,14 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from .overrides import CONTENT_KEYS, LIST_KEYS, OPTION_KEYS, TEXT_KEYS, as_typed, key_of
+from .keys import flatten, top_level_keys
+from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, OPTION_KEYS, REQUEST_KEYS, as_typed, key_of
 
 UNRECORDED_KEYS = ("_target_", "dummy", "demo")  # the option's name says the first, and the others nothing of a run
 
@@ -37,18 +39,24 @@ class Identity:
 
     def record(self, config: Mapping[str, Any]) -> dict[str, Any]:
         named = [_without_text(override) for override in self._overrides if key_of(override) in self._varies]
-        settings = {key: value for key, value in _flatten(config) if key not in CONTENT_KEYS}
+        settings = {key: value for key, value in _flatten(config) if not _is_content(key)}
         return {
             "task": self.choices.get("task"),
             "name": " ".join(named) or None,
             "sweep": self._sweep,
-            "overrides": [override for override in self._overrides if key_of(override) not in CONTENT_KEYS],
+            "overrides": [override for override in self._overrides if not _is_content(key_of(override))],
             "settings": self.choices | settings,
         }
 
 
 def content_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in _flatten(config) if key in CONTENT_KEYS}
+    return {key: value for key, value in _flatten(config) if _is_content(key)}
+
+
+def _is_content(key: str) -> bool:
+    """A key that we don't know may hold the user's words too."""
+    group = re.split("[./@]", key)[0]
+    return key in CONTENT_KEYS or group not in top_level_keys() or (group == "input" and key not in REQUEST_KEYS)
 
 
 def digest_of(value: object) -> str:
@@ -57,15 +65,11 @@ def digest_of(value: object) -> str:
 
 def _without_text(override: str) -> str:
     key, _, value = override.partition("=")
-    return f"{key}=#{digest_of(value)[:6]}" if key_of(override) in TEXT_KEYS | LIST_KEYS else override
+    is_text = _is_content(key_of(override)) and key_of(override) not in FILE_KEYS | NUMBER_KEYS
+    return f"{key}=#{digest_of(value)[:6]}" if is_text else override
 
 
-def _flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if key in UNRECORDED_KEYS:
-            continue
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
-            yield f"{prefix}{key}", value if plain else str(value)
+def _flatten(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in flatten(config, UNRECORDED_KEYS):
+        plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
+        yield key, value if plain else str(value)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ..components.errors import CheckpointUnavailableError, InputError, StepgraphError
 from ..components.files import user_path
 from ..components.tracking.run_folder import RunFolder
-from ..components.tracking.tracker import Tracker
+from ..components.tracking.tracker import Content, Tracker
 from ..components.validation import validate
 from ..pipelines.tasks.base import Task
+from ..pipelines.tasks.prompt_sets import OWN_SETS, Prompts
 from .assemble import build, build_pipeline, build_requests, build_service
 from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
@@ -74,7 +75,7 @@ class CommandJob:
         pipeline.notices.append(f"{reason} The demo times the pipeline on random weights, and writes no output.")
         return pipeline
 
-    def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
         requests, batch = build_requests(self.config, pipeline, prompts), self.config["batch"]
         if len(requests) == 1:
             pipeline.fit(requests[0], rows=batch.get("rows") is None and not prompts)
@@ -91,8 +92,17 @@ class CommandJob:
         inputs = [{key: value for key, value in vars(r).items() if not key.startswith(SAMPLING_KEYS)} for r in requests]
         return {"input_id": digest_of([task, inputs])} | self._identity.record(self.config)
 
-    def content(self) -> dict[str, Any]:
-        return content_of(self.config)
+    def content(self) -> Content:
+        return users_content(self.config)
+
+
+def users_content(config: Mapping[str, Any]) -> Content:
+    """A run has none of the user's if it says a demo, or one of the package's prompt sets, in a model's own voice."""
+    values, task = content_of(config), config["task"]
+    if task.get("prompts_file") not in (None, *OWN_SETS):
+        values["task.prompts_file"] = task["prompts_file"]
+    inputs = [*(value for key, value in values.items() if key != "output.path"), task.get("midi_port")]
+    return Content(values, is_private=any(value is not None for value in inputs))
 
 
 def record_failure(config: dict[str, Any], identity: Identity, output_dir: Path, reason: str) -> None:
@@ -101,7 +111,7 @@ def record_failure(config: dict[str, Any], identity: Identity, output_dir: Path,
     with suppress(StepgraphError):
         RunFolder(output_dir).save_failure(record)
     with suppress(Exception):
-        build(config, "logger").log(output_dir, record, content_of(config))
+        build(config, "logger").log(output_dir, record, users_content(config))
 
 
 def leave_process_clean() -> None:

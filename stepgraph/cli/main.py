@@ -1,129 +1,20 @@
-"""The `stepgraph` command."""
+"""The `stepgraph` command. It imports next to nothing until Ctrl-C is taken care of."""
 
 import io
-import logging
-import os
-import re
-import secrets
-import signal
 import sys
-import threading
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from ..components.errors import StepgraphError, first_line
+from ..components.interrupts import INTERRUPTED, signals_as_interrupts
 from ..components.terminal import say
-from ..components.tracking.run_folder import unwritable
-from .identity import Identity
-from .job import CommandJob, leave_process_clean, record_failure
-from .overrides import MISSING_RESOLVER, quote_overrides
-from .sweep import SweepCallback
-
-log = logging.getLogger(__name__)
-
-KNOWN_ERRORS = (StepgraphError, HydraException, OmegaConfBaseException, OSError)
-
-OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)
-OmegaConf.register_new_resolver(MISSING_RESOLVER, lambda: "???", replace=True)
 
 
 def main() -> None:
-    """A failure with a known cause ends in one message. HYDRA_FULL_ERROR=1 shows its traceback instead."""
-    arguments, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra hands errors on instead of printing them
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path in another script must not fail a finished run
     try:
-        sys.argv = [arguments[0], *quote_overrides(arguments[1:])]
-        with _terminating_as_interrupt():
-            _launch()
+        with signals_as_interrupts():
+            from .launch import launch
+
+            launch()
     except KeyboardInterrupt:
         say("interrupted", sys.stderr)
-        sys.exit(130)
-    except KNOWN_ERRORS as error:
-        if full_error == "1":
-            raise
-        say(f"error: {_explain(error)}", sys.stderr)
-        sys.exit(1)
-    finally:
-        sys.argv = arguments
-        if full_error is None:
-            del os.environ["HYDRA_FULL_ERROR"]
-        else:
-            os.environ["HYDRA_FULL_ERROR"] = full_error
-        SweepCallback.finish()
-
-
-@contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    """So that a sweep that a scheduler or `timeout` stops still gets its report."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-class _JobFailed(BaseException):
-    """Carries a lone job's error past Hydra, which would add a message of its own to any `Exception`."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-def _launch() -> None:
-    try:
-        _hydra_main()
-    except _JobFailed as failure:
-        raise failure.error from failure.error.__cause__
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, HydraException) and re.search(r"hydra/launcher/submitit_(slurm|local)'", str(error)):
-        return "This launcher needs Hydra's submitit plugin. Install it: `pip install hydra-submitit-launcher`."
-    if isinstance(error, HydraException | OmegaConfBaseException):
-        # Hydra follows its message with its search path, and OmegaConf with its node's types.
-        return str(error).split("Config search path:")[0].split("\n    full_key:")[0].strip()
-    if isinstance(error, OSError):  # outside a job it is Hydra's, making the folder or saving the config in it
-        return str(unwritable(error.filename or "the run's folder", error))
-    return str(error)
-
-
-@hydra.main(config_path="pkg://stepgraph.conf", config_name="config", version_base="1.3")
-def _hydra_main(composed: DictConfig) -> None:
-    job = HydraConfig.get()
-    identity, output_dir = Identity(job), Path(job.runtime.output_dir)
-    config: Any = {}
-    try:
-        config = OmegaConf.to_container(composed, resolve=True)  # once: a second pass would expand users' text
-        CommandJob(config, identity, output_dir).run()
-        reason = None
-    except Exception as error:
-        failure = StepgraphError(f"The system refused an operation: {error}") if isinstance(error, OSError) else error
-        known = isinstance(failure, KNOWN_ERRORS)
-        if not identity.in_sweep:
-            raise _JobFailed(failure) from None
-        if not known:
-            traceback.print_exc()
-        reason = _explain(failure) if known else f"{type(error).__name__}: {first_line(error)}"
-        del failure
-    if not identity.in_sweep:
-        return
-    # Hydra keeps a job's error, and every tensor in its traceback, for the rest of the sweep. So it gets a new one.
-    leave_process_clean()
-    if reason is not None:
-        log.warning("Job %s failed: %s", job.job.num, reason)  # Hydra goes on, and reports only the first
-        record_failure(config, identity, output_dir, reason)
-        raise StepgraphError(reason)
+        sys.exit(INTERRUPTED)

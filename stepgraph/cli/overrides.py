@@ -1,12 +1,15 @@
 """Free text is text: quoting the command line's text and paths before Hydra's grammar reads them."""
 
+import os
 import re
+import secrets
 from collections.abc import Sequence
 from importlib import import_module
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 
 from ..components.errors import InputError, brief
 from ..components.validation import Text, validate
@@ -26,7 +29,9 @@ def _marked(mark: Mark) -> set[str]:
 TEXT_KEYS = _marked(Mark.TEXT)  # a comma in these never makes a sweep
 FILE_KEYS = _marked(Mark.FILE) | {"output.path"}
 LIST_KEYS = _marked(Mark.NESTED)
-CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | _marked(Mark.PRIVATE)  # they stay out of a run's record
+NUMBER_KEYS = _marked(Mark.PRIVATE)
+CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | NUMBER_KEYS  # they stay out of a run's record
+REQUEST_KEYS = {key for key, _ in MARKS}
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     *FILE_KEYS,
     *_marked(Mark.NAME),
@@ -54,12 +59,17 @@ OPTION_KEYS = {  # keys that one option of a group has: the option, and why no o
     "cache.pin_prompt": ("windowed", "the other caches keep every position"),
 }
 MISSING_RESOLVER = "question_marks"  # OmegaConf has no escape for its "???"
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+CHOICE = re.compile(rf"(?:^|,)(\s*+{QUOTED}\s*+(?=,|\Z)|[^,]*+)", re.DOTALL)
+
+OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)
+OmegaConf.register_new_resolver(MISSING_RESOLVER, lambda: "???", replace=True)
 
 
-def quote_overrides(arguments: Sequence[str]) -> list[str]:
-    multirun = any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
-    multirun |= any(key_of(argument) == "experiment" and argument != "experiment=null" for argument in arguments)
-    return [_quote_override(argument, multirun) for argument in arguments]
+def quote_overrides(overrides: Sequence[str], multirun: bool = False) -> list[str]:
+    multirun |= "hydra.mode=MULTIRUN" in overrides
+    multirun |= any(key_of(override) == "experiment" and override != "experiment=null" for override in overrides)
+    return [_quote_override(override, multirun) for override in overrides]
 
 
 def key_of(override: str) -> str:
@@ -81,16 +91,46 @@ def _quote_override(argument: str, multirun: bool) -> str:
     validate(name if equals else "An argument", value if equals else argument, Text)
     if name in OPTION_KEYS and equals:  # past Hydra, which would not say why another option lacks the key
         return f"++{name}={value}"
-    if name == "task.runs" and value.startswith("[") and value.endswith("]"):
-        return argument
-    if name in LIST_KEYS and equals:
-        return f"{key}={_quote_lists(name, value)}"
-    if name not in TEXT_KEYS | NAME_KEYS | FOLDER_KEYS or not equals or _is_quoted(value, multirun):
+    if not equals:
         return argument
     if name in FOLDER_KEYS:
-        return f"{key}={_in_quotes(value)}"
-    values = value.split(",") if multirun and name in NAME_KEYS else [value]
-    return f"{key}={','.join(map(literal, values))}"
+        return f"{key}={_in_quotes(os.path.expanduser(_unquoted(value) or value))}"  # noqa: PTH111
+    if name == "task.runs" and value.startswith("[") and value.endswith("]"):
+        return f"{key}=[{_quote_choices(value[1:-1], trim=True)}]"
+    if name in LIST_KEYS or (name == "input" and value.startswith("{")):
+        return f"{key}={_quote_lists(name, value)}"
+    if name.startswith(tuple(f"{listed}." for listed in LIST_KEYS)) and name.endswith((".text", ".prompt", "audio")):
+        return f"{key}={_quote_value(value)}"
+    if name not in TEXT_KEYS | NAME_KEYS:
+        return argument
+    if multirun and (choices := re.fullmatch(r"choice\((.+)\)", value, re.DOTALL)):
+        return f"{key}={_quote_choices(choices[1], trim=True)}"
+    if multirun and name in NAME_KEYS and re.fullmatch(r"range\([\d ,]+\)", value):
+        return argument
+    if multirun and (name in NAME_KEYS or all(_unquoted(choice) is not None for choice in CHOICE.findall(value))):
+        return f"{key}={_quote_choices(value)}"
+    return f"{key}={_quote_value(value)}"
+
+
+def _quote_choices(value: str, trim: bool = False) -> str:
+    return ",".join(_quote_value(choice.strip() if trim else choice) for choice in CHOICE.findall(value))
+
+
+def _quote_value(value: str) -> str:
+    """Hydra's own quotes come off, and what is inside them is text all the same."""
+    text = _unquoted(value)
+    return value if value == "null" else literal(value if text is None else text)
+
+
+def _unquoted(value: str) -> str | None:
+    """What is inside, if Hydra reads all of `value` as one quoted string."""
+    if not re.fullmatch(QUOTED, value.strip(" "), re.DOTALL):
+        return None
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value.strip()}")
+    except HydraException:
+        return None
+    return None if parsed.is_sweep_override() else str(parsed.value())
 
 
 def _quote_lists(key: str, value: str) -> str:
@@ -111,30 +151,15 @@ def _spelled(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{_spelled(item)}" for key, item in value.items()) + "}"
     if isinstance(value, str):
-        return _in_quotes(value) if value == "null" else literal(value)
+        return literal(value)
     return "null" if value is None else str(value)
 
 
-def _is_quoted(value: str, multirun: bool) -> bool:
-    """Whether Hydra reads all of `value` as one quoted string or, in a sweep, as several."""
-    if not value.startswith(("'", '"')):
-        return False
-    try:
-        parsed = OverridesParser.create().parse_override(f"key={value}")
-    except HydraException:
-        return False
-    if parsed.is_sweep_override():
-        return multirun and all(isinstance(choice, QuotedString) for choice in parsed.sweep_iterator())
-    return True
-
-
 def literal(text: str) -> str:
-    if text == "null":
-        return text
     if text == "???":
         return f"${{{MISSING_RESOLVER}:}}"
     # Before "${" backslashes are escapes: double them, and add one for the "${" itself.
-    return _in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+    return _in_quotes(re.sub(r"(?<!\\)(\\*+)\$\{", r"\1\1\\${", text))
 
 
 def _in_quotes(text: str) -> str:

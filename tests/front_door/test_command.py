@@ -1,3 +1,4 @@
+import io
 import os
 import shutil
 import subprocess
@@ -7,12 +8,15 @@ import wave
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import stepgraph
 from stepgraph.cli import assemble
 from stepgraph.cli.job import CommandJob
 from stepgraph.pipelines.tasks.generate import Generate
 from tests.support import CASES, QUICK, ROOT, TINY, case_output, composed, edit_tensors, first_sequence, results
+
+RANDOM_LM = ["model.weights=random", "model.checkpoint=HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
 def test_run_py_writes_what_the_original_made(tmp_path):
@@ -117,7 +121,21 @@ def test_a_text_file_and_an_awkward_checkpoint_path(command, tmp_path):
         (["cache.capacity=lots"], "whole number"),
         (["codec.chunk_frames=0"], "from 1 to 256"),
         (["graph=fastest"], "whole_step"),
-        (["input.txt=a"], "input.txt"),
+        (["input.txt=a"], "input.txt is no setting. Did you mean input.text?"),
+        (["text=Hello"], "Did you mean input.text?"),
+        (["+text=Hello"], "Did you mean input.text?"),
+        (["++inputs.text=Hello"], "Did you mean input.text?"),
+        (["+input.speeker=ryan"], "Did you mean input.speaker?"),
+        (["temperature=1"], "Did you mean sampler.temperature?"),
+        (["modle=csm_1b"], "Did you mean model?"),
+        (["input.prompt=funk"], "needs pipeline=music"),
+        (["+serve.port=1"], "needs task=serve"),
+        (["input.instruct=Speak", "slowly"], "'slowly' has no key"),
+        (["Hello", "world"], "in quotes"),
+        (["serve"], "task=serve"),
+        ([TINY / "merges.txt"], "input.text_file="),
+        (["input.text=* * *"], "no letter or digit"),
+        (["output.path=a.flac", "output.sample_rate=65537"], "no rate of 65537 Hz"),
         (["+input.pitch=2"], "input.pitch"),
         (["+cache.window=2"], "cache.window needs cache=windowed"),
         (["cache=flash", "cache.pin_prompt=false"], "keep every position"),
@@ -125,10 +143,8 @@ def test_a_text_file_and_an_awkward_checkpoint_path(command, tmp_path):
         (["cache=windowed", "cache.window=1"], "from 2 to"),
         (["graph=per_layer", "graph.resident_gb=-1"], "from 0 to"),
         (["profile=often"], "true or false"),
-        (
-            ["model=smollm2_135m", "model.weights=random", "model.checkpoint=HuggingFaceTB/SmolLM2-135M-Instruct"],
-            "needs a SpeechModel",
-        ),
+        (["pipeline=talker", "model=smollm2_135m", *RANDOM_LM], "needs a SpeechModel"),
+        (["-m", "model=csm_1b,dia2_2b"], "dia2_2b is for pipeline=dialogue"),
         (["pipeline=lm"], "'qwen3_tts' model"),
         (["pipeline=lm", "model=qwen3_tts_0.6b"], "needs a LanguageModel"),
         (["task=benchmark", "task.prompts_file=no, such.txt"], "'no, such.txt'"),
@@ -151,6 +167,61 @@ def test_bad_input_gets_one_message_and_no_result(command, tmp_path, arguments, 
     assert errors.startswith("error: ")
     assert "Traceback" not in errors
     assert ("Can't write" in errors) == (message == "Can't write")
+
+
+@pytest.fixture
+def configs(monkeypatch):
+    """Those of the jobs, which do not run."""
+    seen = []
+    monkeypatch.setattr(CommandJob, "run", lambda job: seen.append(job.config))
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("model", "pipeline", "key"),
+    [("dia2_1b", "Dialogue", "text"), ("mrt2_base", "Music", "prompt"), ("csm_1b", "Talker", "text")],
+)
+def test_a_model_brings_its_pipeline_and_bare_text_is_its_first_input(command, configs, model, pipeline, key):
+    assert command(f"model={model}", "Hello world")[0] == 0
+    assert (configs[0]["pipeline"]["_target_"], configs[0]["input"][key]) == (f"stepgraph.{pipeline}", "Hello world")
+
+
+def test_a_key_of_ones_own_is_kept_if_an_interpolation_reads_it(command, configs):
+    assert (command("+base=3", "seed=${base}")[0], configs[0]["seed"]) == (0, 3)
+
+
+def test_the_version_is_our_own(command):
+    assert command("--version") == (0, f"stepgraph {stepgraph.__version__}\n", "")
+
+
+def test_standard_input_serves_every_job_and_paths_are_from_home_and_from_where_it_was_typed(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Hello\r\nthere.")))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    (tmp_path / "said.txt").write_text("Hello there.")
+    quick = [*QUICK, "graph=eager", "hydra.job.chdir=true"]
+    assert command(*quick, "input.text_file=-", "-m", "seed=1,2", "hydra.sweep.dir=~/piped")[0] == 0
+    assert command(*quick, "input.text_file=said.txt", "output.path=copy.wav", "hydra.run.dir=~/file")[0] == 0
+    assert [result["input_id"] for result in results(tmp_path / "home").values()].count(
+        results(tmp_path)[tmp_path / "home" / "file"]["input_id"]
+    ) == 3
+    assert (tmp_path / "copy.wav").is_file()
+
+
+def test_info_lists_a_checkpoint_that_has_no_weights(command, checkpoint, tmp_path):
+    (checkpoint / "model.safetensors").unlink()
+    status, output, errors = command("task=info", f"model.checkpoint={checkpoint}")
+    parameters = sum(tensor.numel() for tensor in load_file(TINY / "model.safetensors").values())
+    assert (status, errors, results(tmp_path)) == (0, "", {})
+    assert all(word in output for word in ("vivian", "english", f"{parameters:,} parameters", "24000 Hz"))
+
+
+@pytest.mark.parametrize("model", ["small_voice", "dia2_1b", "mrt2_small", "yue2_3b", "smollm2_135m"])
+def test_info_knows_every_family(command, model):
+    status, output, _ = command("task=info", f"model={model}")
+    assert (status, "parameters" in output) == (0, True)
 
 
 def test_nan_is_an_error_and_never_sound(command, checkpoint, tmp_path):
@@ -208,7 +279,7 @@ def test_every_option_can_be_built(path):
 
 def test_every_public_name_exists_and_importing_the_command_loads_neither_torch_nor_wandb():
     assert all(getattr(stepgraph, name).__name__ == name for name in stepgraph.__all__)
-    check = "import sys, run; sys.exit(bool({'torch', 'wandb'} & set(sys.modules)))"
+    check = "import sys, run, stepgraph.cli.launch; sys.exit(bool({'torch', 'wandb'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
 
 

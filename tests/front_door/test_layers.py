@@ -66,5 +66,5 @@ def test_nobody_touches_the_private_members_of_another_of_our_objects():
 
 @pytest.mark.parametrize("heavy", ["torch", "transformers"])
 def test_the_command_reads_the_requests_declarations_without_the_heavy_libraries(heavy):
-    script = f"import sys, stepgraph.cli.main; sys.exit({heavy!r} in sys.modules)"
+    script = f"import sys, stepgraph.cli.launch; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0

@@ -1,7 +1,10 @@
 import pytest
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hypothesis import example, given, settings, strategies as st
 
-from stepgraph.cli import main  # noqa: F401 (it registers the resolvers)
+from stepgraph.cli.arguments import hydra_arguments
 from stepgraph.cli.overrides import quote_overrides
 from tests.support import composed
 
@@ -25,6 +28,29 @@ def test_any_text_arrives_as_typed(text):
     assert config["input"]["text"] == config["model"]["checkpoint"] == text
 
 
+@settings(max_examples=20)
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map("".join), min_size=1, max_size=2), st.booleans())
+@example(["a", "${oc.env:HOME}"], False)
+@example(["???", "null"], True)
+def test_quoted_swept_and_nested_text_stays_text(texts, as_choice):
+    quoted = [QuotedString(text, quote).with_quotes() for text, quote in zip(texts, Quote, strict=False)]
+    listed = f"choice({', '.join(quoted)})" if as_choice else ",".join(quoted)
+    typed = [f"input.prompt={listed}", f"model.checkpoint={quoted[0]}", f"input.blend=[{{text:{quoted[0]}}}]"]
+    parsed = OverridesParser.create().parse_overrides(quote_overrides(typed, multirun=True))
+    configs = [composed("pipeline=music", *job) for job in BasicSweeper.split_arguments(parsed, None)[0]]
+    assert [config["input"]["prompt"] for config in configs] == texts
+    assert configs[0]["model"]["checkpoint"] == configs[0]["input"]["blend"][0]["text"] == texts[0]
+
+
+@pytest.mark.parametrize("text", ["Hello world", "null", '"Yes"', "2+2=4", "So x=1, ${oc.env:HOME}", "- Go on."])
+def test_text_needs_no_key(text):
+    assert composed(*hydra_arguments(["seed=1", text]))["input"]["text"] == text
+
+
+def test_a_mapping_of_inputs_holds_text_too():
+    assert composed(*quote_overrides(["input={text:'${oc.env:HOME}'}"]))["input"]["text"] == "${oc.env:HOME}"
+
+
 def test_hydras_own_quotes_and_null_are_left_alone():
     config = composed(*quote_overrides(["input.text='a, b'", "input.instruct=null", 'input.speaker="null"']))
     assert [config["input"][key] for key in ("text", "instruct", "speaker")] == ["a, b", None, "null"]
@@ -36,8 +62,11 @@ def test_hydras_own_quotes_and_null_are_left_alone():
         ("input.text=a, b", "input.text='a, b'"),
         ("input.text='a','b'", "input.text='a','b'"),
         ("model.checkpoint=my dir,other", "model.checkpoint='my dir','other'"),
+        ("input.speaker=choice(ryan, 01)", "input.speaker='ryan','01'"),
+        ("input.text=choice(Hi,'a, b')", "input.text='Hi','a, b'"),
+        ("task.runs=[~/a,b]", "task.runs=['~/a','b']"),
         ("seed=1,2", "seed=1,2"),
     ],
 )
 def test_in_a_sweep_commas_split_paths_but_not_text(typed, quoted):
-    assert quote_overrides(["-m", typed]) == ["-m", quoted]
+    assert hydra_arguments(["seed=0", "-m", typed]) == ["seed=0", quoted, "--multirun"]

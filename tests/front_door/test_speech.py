@@ -3,6 +3,7 @@
 import errno
 import shutil
 import signal
+import subprocess
 import sys
 import textwrap
 import wave
@@ -13,7 +14,7 @@ import soundfile
 
 from stepgraph.components.audio.wav import WavWriter
 from stepgraph.pipelines.tasks.writer import OutputWriter
-from tests.support import CASES, DATA, QUICK, TINY_BASE, TINY_CODEC, TINY_DESIGN, case_output, results
+from tests.support import CASES, DATA, QUICK, ROOT, TINY_BASE, TINY_CODEC, TINY_DESIGN, case_output, results
 
 BASE = [*QUICK, f"model.checkpoint={TINY_BASE}", f"codec.checkpoint={TINY_CODEC}"]
 ENDS_SOON = ["max_frames=null", "cache.capacity=512", "sampler._target_=tests.support.EndsSoon"]
@@ -24,12 +25,12 @@ def test_a_voice_is_saved_once_and_used_by_its_path_and_its_words_stay_out_of_th
     case = CASES["clone_long_reference"]["request"]
     shutil.copy(DATA / case["ref_audio"], tmp_path / "it's ${5}, me.wav")
     (tmp_path / "said.txt").write_bytes(textwrap.fill(case["ref_text"], 20).encode("utf-16"))
-    reference = ["input.ref_audio=it's ${5}, me.wav", "input.ref_text_file=said.txt"]
+    reference = ["input.ref_audio=it's ${5}, me.wav", "input.ref_text_file=said.txt", "input.ref_pad_seconds=0"]
     status, output, _ = command(*BASE, "task=voice", *reference, "output.path=voices/ada, 1.safetensors")
     assert (status, "ada, 1.safetensors" in output) == (0, True)
     speak = [*BASE, "sampler=greedy", "max_frames=null", f"input.text={case['text']}", "input.language=en"]
     assert command(*speak, "input.voice=voices/ada, 1.safetensors")[0] == 0
-    assert command(*speak, reference[0], f"input.ref_text={case['ref_text']}")[0] == 0
+    assert command(*speak, reference[0], reference[2], f"input.ref_text={case['ref_text']}")[0] == 0
     assert len(results(tmp_path)) == 2
     for folder in results(tmp_path):
         np.testing.assert_array_equal(np.load(folder / "codes.npy"), case_output("clone_long_reference")[0])
@@ -99,29 +100,78 @@ def test_bad_input_gets_one_message_and_costs_no_file(command, tmp_path, argumen
     assert (tmp_path / "me.wav").read_bytes() == (DATA / "ref_short.wav").read_bytes()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path, monkeypatch, number):
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+LONG = [*QUICK, "graph=eager", "min_frames=90", "max_frames=90"]
+
+
+@pytest.fixture
+def stop_with(tmp_path, monkeypatch):
+    """Send these signals while the eighth frame is written."""
     add = OutputWriter.add
 
-    def interrupted(writer, chunk):
-        if len(chunk.codes) == 4:
-            assert sum(draft.stat().st_size for draft in tmp_path.rglob(".audio*")) > 1920  # it is written as it goes
-            signal.raise_signal(number)
-        add(writer, chunk)
+    def patch(*names):
+        def interrupted(writer, chunk):
+            add(writer, chunk)
+            if len(chunk.codes) == 4:
+                assert sum(draft.stat().st_size for draft in tmp_path.rglob(".audio*")) > 1920  # written as it goes
+                for name in names:
+                    signal.raise_signal(getattr(signal, name))
 
-    monkeypatch.setattr(OutputWriter, "add", interrupted)
-    status, _, _ = command("-m", *QUICK, "seed=1,2", "min_frames=90", "max_frames=90", "output.path=a.flac")
+        monkeypatch.setattr(OutputWriter, "add", interrupted)
+
+    return patch
+
+
+@needs_signals
+@pytest.mark.parametrize("names", [["SIGINT"], ["SIGTERM"], ["SIGHUP", "SIGHUP"]])
+def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path, stop_with, names):
+    stop_with(*names)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    status, _, _ = command("-m", *LONG, "seed=1,2", "output.path=a.flac")
+    assert signal.signal(signal.SIGHUP, before) is signal.SIG_DFL
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     ((folder, result),) = results(tmp_path).items()
-    assert (status, result["finish_reason"], result["frames"], len(np.load(folder / "codes.npy"))) == (
-        130,
-        "cancelled",
-        8,
-        8,
-    )
+    assert (status, result["finish_reason"]) == (130, "cancelled")
+    assert result["frames"] == len(np.load(folder / "codes.npy")) == 8
     with wave.open(str(folder / "audio.wav")) as file:
         assert file.getnframes() == soundfile.info(folder / "a.flac").frames == 8 * 1920
+
+
+@needs_signals
+def test_an_interrupted_rerun_replaces_nothing_and_a_second_interrupt_loses_nothing(command, tmp_path, stop_with):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.glob("**/*.*") if ".hydra" not in path.parts}
+
+    places = ["hydra.run.dir=run", "output.path=a.flac"]
+    command(*QUICK, *places)
+    finished = files()
+    stop_with("SIGINT")
+    status, output, _ = command(*LONG, *places)
+    assert (status, "audio.partial.wav" in output, "a.partial.flac" in output) == (130, True, True)
+    stop_with("SIGINT", "SIGINT")
+    assert command(*LONG, *places)[0] == command(*LONG, "hydra.run.dir=new")[0] == 130
+    assert files().items() > finished.items()
+    for name in ("run/audio.partial.wav", "a.partial.flac", "run/audio.partial-2.wav", "new/audio.wav"):
+        assert soundfile.info(tmp_path / name).frames == 8 * 1920
+    assert not list(tmp_path.rglob("*.draft"))
+
+
+@needs_signals
+@pytest.mark.parametrize("module", ["hydra", "numpy._core"])
+def test_an_interrupt_during_imports_prints_no_traceback(tmp_path, module):
+    script = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Finder:
+    def find_spec(name, *_):
+        if name == {module!r}:
+            signal.raise_signal(signal.SIGINT)
+sys.meta_path.insert(0, Finder)
+from stepgraph.cli.main import main
+main()"""
+    line = [sys.executable, "-c", script, *QUICK, f"hydra.run.dir={tmp_path}"]
+    run = subprocess.run(line, cwd=ROOT, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (130, "interrupted\n")
 
 
 def test_a_disk_that_fills_in_mid_speech_leaves_the_earlier_run(command, tmp_path, monkeypatch):

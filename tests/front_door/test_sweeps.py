@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from stepgraph.components.runtime.memory import free_workspaces
 from stepgraph.components.tracking.tracker import METRIC_KEYS
 from stepgraph.pipelines.tasks import benchmark, generate
 from stepgraph.pipelines.tasks.recorded import RecordedTask
-from tests.support import QUICK, ROOT, results
+from tests.support import DATA, QUICK, ROOT, TINY_BASE, TINY_CODEC, results
 
 FAST = [*QUICK, "input.text=Hi.", "max_frames=2", "cache.capacity=32"]
 BENCHMARK = ["task=benchmark", "task.warmup=0", "task.repeats=1"]
@@ -75,7 +76,9 @@ def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is
 
     monkeypatch.setattr(generate.Generate, "measure", second_raises)
     monkeypatch.setenv("WANDB_RUN_ID", "inherited")
-    status, output, errors = command("-m", *FAST, "logger=wandb", "seed=1,2,3", "hydra.sweep.dir=my sweep")
+    status, output, errors = command(
+        "-m", *FAST, "logger=wandb", "logger.upload_content=true", "seed=1,2,3", "hydra.sweep.dir=my sweep"
+    )
     logged_out.teardown()
     sweep = tmp_path / "my sweep"
     runs = [wandb_run(sweep / str(number)) for number in range(3)]
@@ -97,6 +100,34 @@ def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is
     assert [row["status"] for row in table_in(sweep)] == ["finished", "finished", "failed"]
     assert sorted(row["seed"] for row in table_in(sweep)) == ["", "1", "3"]
     assert f"wandb sync {shlex.quote(str(sweep))}/*/wandb/offline-run-*" in output
+
+
+CLONE = [f"model.checkpoint={TINY_BASE}", f"codec.checkpoint={TINY_CODEC}", "input.ref_text=A marker."]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_sound"),
+    [
+        ([], True),
+        (["logger.upload_content=false"], False),
+        (["-m", *CLONE, "input.text=Say marker.", "input.ref_audio=marker.wav,no marker.wav"], False),
+        (["-m", "+text=marker", "+input.txt='marker a','marker b'"], False),
+        (["-m", "input={text:marker},{text:markers}"], False),
+        ([*BENCHMARK, "task.prompts_file=marker.txt"], False),
+    ],
+    ids=["demo", "demo kept out", "clone", "wrong keys", "mapping", "prompts"],
+)
+def test_by_default_no_file_of_wandbs_holds_the_users_words_paths_or_sound(
+    command, logged_out, tmp_path, arguments, has_sound
+):
+    shutil.copy(DATA / "ref_short.wav", tmp_path / "marker.wav")
+    (tmp_path / "marker.txt").write_text("Say marker.")
+    command(*QUICK, "graph=eager", "logger=wandb", "output.path=marker.flac", *arguments)
+    logged_out.teardown()
+    sent = [path for path in tmp_path.glob("**/wandb/**/*") if path.is_file()]
+    assert any(b"ms_per_frame" in path.read_bytes() for path in sent)
+    assert [path for path in sent if b"marker" in path.read_bytes() + path.name.encode()] == []
+    assert any(path.suffix == ".wav" for path in sent) == has_sound
 
 
 def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....components.errors import InputError, brief
 from ....components.loading.tokenizer import DummyTokenizer, JsonTokenizer
-from ....components.text.sentences import sentence_breaks
+from ....components.text.sentences import Break, breaks_in, has_words
 
 SPEAKER_TAGS = ("[S1]", "[S2]")
 FALLBACK_BOS = 1  # the original's, where the tokenizer's is 0 or missing
@@ -36,8 +36,12 @@ class DummyWordTokenizer(DummyTokenizer):
 AnyTokenizer = WordTokenizer | DummyWordTokenizer
 
 BREAK = re.compile(r'<break\s+time="([0-9]{1,9}(?:\.[0-9]*)?)s"\s*/?>')
-LIKE_BREAK = re.compile(r"<\s*/?\s*break\b[^>]{0,40}>?", re.IGNORECASE)
+LIKE_BREAK = re.compile(r"<\s*+/?\s*+break\b[^>]{0,40}>?", re.IGNORECASE)
 LIKE_TAG = re.compile(r"\[\s*(?:s|spk|speaker)[\s_]*\d+\s*\]", re.IGNORECASE)
+TAG = re.compile(r"(?:\*\*)?(\[S[12]\])(?:\*\*)?")
+LABEL = r"[*_]{0,2}(?:s|spk|speaker)[ _]?(\d{1,3})[*_]{0,2} ?[:：](?!\d)[*_]{0,2}"  # as in "S1:" and "**Speaker 1:**"
+LABEL_OF_LINE = re.compile(rf"(?:^|(?<=[.!?…\"”)>]))[^\S\n]*+{LABEL}", re.IGNORECASE | re.MULTILINE)
+ANY_LABEL = re.compile(rf"(?<!\w){LABEL}", re.IGNORECASE)
 WORD_STEPS = 5  # 0.4 s: an ordinary word
 PIECE_SHARE = 0.75  # of the room, so that slow speech fits too
 
@@ -59,7 +63,7 @@ class Entry:
 
 def parse_script(text: str, tokenizer: AnyTokenizer, frames_per_second: float) -> list[Entry]:
     entries, speaker, tagged = [], SPEAKER_TAGS[0], False
-    for index, part in enumerate(BREAK.split(text.replace("’", "'").replace(":", " "))):
+    for index, part in enumerate(BREAK.split(_with_tags(text).replace("’", "'").replace(":", " "))):
         if index % 2:
             hold = round(float(part) * frames_per_second)
             entries += [Entry("", (), hold, speaker)] if hold else []
@@ -69,14 +73,25 @@ def parse_script(text: str, tokenizer: AnyTokenizer, frames_per_second: float) -
             if word in SPEAKER_TAGS:
                 speaker, tagged = word, True
                 continue
-            glued = word.startswith(SPEAKER_TAGS)
             tokens = tuple(tokenizer.encode(f"{speaker} {word}" if tagged else word))
-            speaker = next((tag for tag in LIKE_TAG.findall(word)[-1:]), speaker)
-            entries.append(Entry(word, tokens, len(tokens), speaker, tagged or glued))
+            entries.append(Entry(word, tokens, len(tokens), speaker, tagged))
             tagged = False
-    if not any(entry.tokens and LIKE_TAG.sub("", entry.word) for entry in entries):
-        raise InputError("The script has no word to say, only tags and breaks. Give one, as in '[S1] Hello.'")
+    if not any(has_words(entry.word) for entry in entries):
+        raise InputError("The script has no word to say, only tags, breaks and marks. Give one, as in '[S1] Hello.'")
     return entries
+
+
+def _with_tags(text: str) -> str:
+    """Labels become tags, and tags stand apart. Inside a sentence, "S2:" counts only if all turns are on one line."""
+
+    def tag_of(label: re.Match[str]) -> str:
+        if (tag := f"[S{int(label[1])}]") not in SPEAKER_TAGS:
+            raise InputError(f"The script has the unknown speaker {brief(label[0].strip())}. Use S1: or S2:.")
+        return tag
+
+    text = text.strip()
+    labels = ANY_LABEL if "\n" not in text and ANY_LABEL.match(text) else LABEL_OF_LINE
+    return TAG.sub(r" \1 ", labels.sub(tag_of, text))
 
 
 def _check_markup(text: str) -> None:
@@ -105,7 +120,8 @@ def split_script(entries: Sequence[Entry], room: int | None, tokenizer: AnyToken
         cut = end
         if end < len(entries):
             cut = max(range(start + 1, end + 1), key=lambda at: _merit(entries, start, at, end))
-        pieces.append(_opened(entries[start:cut], tokenizer))
+        if any(has_words(entry.word) or not entry.tokens for entry in entries[start:cut]):  # not marks alone
+            pieces.append(_opened(entries[start:cut], tokenizer))
         start = cut
     return pieces
 
@@ -114,7 +130,9 @@ def _merit(entries: Sequence[Entry], start: int, at: int, end: int) -> tuple[int
     """Of a cut before `entries[at]`. The model expects the first speaker to begin, so a late turn of theirs is best."""
     entry = entries[at]
     begins_well = entry.opens_turn and entry.speaker == SPEAKER_TAGS[0] and 2 * at >= start + end
-    return begins_well, entry.opens_turn, any(sentence_breaks(f"{entries[at - 1].word} {entry.word}")), at
+    before = " ".join(earlier.word for earlier in entries[max(at - 2, 0) : at])
+    kind = breaks_in(f"{before} {entry.word}").get(len(before) + 1, Break.WORD)
+    return begins_well, entry.opens_turn, kind, at
 
 
 def _opened(entries: Sequence[Entry], tokenizer: AnyTokenizer) -> list[Entry]:
@@ -123,7 +141,7 @@ def _opened(entries: Sequence[Entry], tokenizer: AnyTokenizer) -> list[Entry]:
     for index, entry in enumerate(piece):
         if entry.tokens:
             tokens = entry.tokens
-            if not entry.opens_turn and entry.speaker != SPEAKER_TAGS[0] and not LIKE_TAG.search(entry.word):
+            if not entry.opens_turn and entry.speaker != SPEAKER_TAGS[0]:
                 tokens = tuple(tokenizer.encode(f"{entry.speaker} {entry.word}"))
             tokens = tokens if tokens[0] == first_tag else (first_tag, *tokens)
             piece[index] = replace(entry, tokens=tokens, hold=len(tokens))

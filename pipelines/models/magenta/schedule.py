@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....components.audio.midi import DRUM_CHANNEL, Keyboard, is_hit, timed_messages
+from ....components.audio.midi import DRUM_CHANNEL, Keyboard, is_hit, spare_releases
+from ....components.audio.midi_file import timed_messages
 from ....components.codecs.spectrostream import FRAMES_PER_SECOND
 from ....components.errors import InputError, brief
 from ....components.loading.text_file import read_text_file
@@ -68,8 +69,9 @@ def _read_schedule(key: str, path: str | os.PathLike) -> Any:
 def _midi_changes(path: str | os.PathLike, drums_between_hits: bool | None) -> Iterator[tuple[int, Change]]:
     keyboard, hits = Keyboard(), set()
     yield 0, {"notes": []}
-    for frame, message in timed_messages("input.midi_file", path, FRAMES_PER_SECOND):
-        if change := keyboard.change_by(message):
+    frames, messages = timed_messages("input.midi_file", path, FRAMES_PER_SECOND)
+    for frame, message, releases in zip(frames, messages, spare_releases(messages), strict=True):
+        if change := keyboard.change_by(message, releases):
             yield frame, change
         elif is_hit(message) and message.channel == DRUM_CHANNEL:
             hits.add(frame)

@@ -30,6 +30,7 @@ from .variants import BASE_BY_WIDTH, check_variant, languages
 DEPTH_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0}
 FIRST_DEFAULTS = DEPTH_DEFAULTS | {"repetition_penalty": 1.05}
 DEFAULT_MAX_NEW_TOKENS = 8192
+REF_PAD_SECONDS = 0.5  # a clone goes on from its reference's last frame, and would finish a sound that is cut there
 DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
 DRIFT_WARNING = (
     "The text is longer than one piece of {} characters, and VoiceDesign can't hold a voice from piece to piece. "
@@ -113,6 +114,10 @@ class Qwen3TTS(Pretrained, SpeechModel):
         if not np.isfinite(embedding).all():
             raise GenerationError("The speaker encoder produced NaN. Check that its checkpoint is intact.")
         return embedding
+
+    def _read_reference(self, request: SpeechRequest, setup: Setup) -> Reference:
+        padded = replace(request, ref_pad_seconds=REF_PAD_SECONDS) if request.ref_pad_seconds is None else request
+        return super()._read_reference(padded, setup)
 
     def _load_speaker_encoder(self, device: torch.device) -> SpeakerEncoder:
         assert self.config.speaker_encoder is not None

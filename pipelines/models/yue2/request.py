@@ -9,10 +9,12 @@ import numpy as np
 from ....components.errors import InputError
 from ....components.loading.text_file import read_exact_text
 from ....components.sampling.samplers import Nucleus, Penalty, SamplingValues, Temperature
+from ....components.text.lyrics import plain_lyrics
 from ....components.validation import UNCHECKED, Count, Positive, Text, between, longest
 from ...request import FromFile, Mark, SoundRequest
 
-Words = Annotated[Text, longest(200_000, "Shorten it."), Mark.TEXT]  # more than any context holds
+MOST_CHARACTERS = 200_000  # more than any context holds
+Words = Annotated[Text, longest(MOST_CHARACTERS, "Shorten it."), Mark.TEXT]
 REMEDIES = {  # for an empty one
     "style": "Describe the song, as in 'English, pop, piano, soft voice, 90 BPM'.",
     "lyrics": "Give lines to sing under tags such as [Verse], or tags alone.",
@@ -46,6 +48,8 @@ class SongRequest(SoundRequest):
     flow_context: Positive | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.lyrics, str) and len(self.lyrics) <= MOST_CHARACTERS:
+            object.__setattr__(self, "lyrics", plain_lyrics(self.lyrics))
         for key, remedy in REMEDIES.items():
             text = getattr(self, key)
             if (text is None and key != "abc") or (isinstance(text, str) and not text.strip()):

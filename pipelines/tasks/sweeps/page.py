@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import wave
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 
@@ -50,12 +49,14 @@ def _log_axis(values: Sequence[float | None]) -> Callable[[float], float]:
 
 
 def _sound_of(run: Run, seconds: int) -> str | None:
+    import soundfile
+
     excerpt = io.BytesIO()
     try:
-        with wave.open(str(run.folder / AUDIO)) as source, wave.open(excerpt, "wb") as target:
-            target.setparams(source.getparams())
-            target.writeframes(source.readframes(seconds * source.getframerate()))
-    except (OSError, EOFError, wave.Error):
+        with soundfile.SoundFile(run.folder / AUDIO) as source:
+            samples = source.read(seconds * source.samplerate, dtype="int16")
+            soundfile.write(excerpt, samples, source.samplerate, format="WAV")
+    except soundfile.LibsndfileError:
         return None
     return "data:audio/wav;base64," + base64.b64encode(excerpt.getvalue()).decode()
 

@@ -1,5 +1,7 @@
+import io
 import wave
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -7,10 +9,10 @@ from hypothesis import given, settings, strategies as st
 
 from stepgraph import InputError, StepgraphError
 from stepgraph.components.audio import export as exporting, wav
-from stepgraph.components.audio.recording import read_recording
+from stepgraph.components.audio.recording import decode_recording, read_recording
 from stepgraph.components.audio.resampling import Resampler, resample
 from stepgraph.components.audio.silence import trim_silence
-from tests.support import encoded
+from tests.support import ROOT, encoded
 
 
 def tones(rate, seconds=1.0):
@@ -46,7 +48,58 @@ def read(recording):
 def test_a_recording_reads_the_same_however_it_was_saved(tmp_path, container, subtype, rate, channels, error):
     path, gains = tmp_path / "misnamed.raw", np.linspace(0.5, 1.5, channels) if channels > 1 else [1]
     soundfile.write(path, np.outer(tones(rate), gains), rate, subtype, format=container)
-    np.testing.assert_allclose(read(path), tones(24000), atol=error)
+    audio = read(path)
+    assert 0 <= 24000 - len(audio) <= 100 * (subtype == "VORBIS")  # FFmpeg leaves out Vorbis's last short block
+    np.testing.assert_allclose(audio, tones(24000)[: len(audio)], atol=error)
+
+
+class Pipe(io.BytesIO):
+    """A muxer can't go back to write the length."""
+
+    def seekable(self):
+        return False
+
+
+def muxed(audio, container, codec, piped=False, options=None, **codec_options):
+    file = Pipe() if piped else io.BytesIO()
+    with av.open(file, "w", container, container_options=options or {}) as sink:
+        stream = sink.add_stream(codec, 24000, codec_options, layout="mono")
+        frame = av.AudioFrame.from_ndarray(audio[None], format="flt", layout="mono")
+        frame.sample_rate, frame.pts = 24000, 0
+        sink.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+SOUND = tones(24000) + np.pad(np.random.default_rng(0).normal(0, 0.1, 4000), (0, 20000)).astype(np.float32)
+HALVES = np.split(SOUND, 2)
+SAVED = {
+    "m4a": lambda: muxed(SOUND, "ipod", "aac"),
+    "alac": lambda: muxed(SOUND, "ipod", "alac"),
+    "aac": lambda: muxed(SOUND, "adts", "aac"),
+    "webm": lambda: muxed(SOUND, "webm", "libopus", piped=True),
+    "piped flac": lambda: muxed(SOUND, "flac", "flac", piped=True),
+    "piped wav": lambda: muxed(SOUND, "wav", "pcm_s16le", piped=True),
+    "vbr mp3": lambda: muxed(SOUND, "mp3", "libmp3lame", options={"write_xing": "0"}, flags="+qscale"),
+    "joined mp3": lambda: b"".join(muxed(half, "mp3", "libmp3lame") for half in HALVES),
+    "joined mp3 with end tags": lambda: b"".join(muxed(h, "mp3", "libmp3lame") + b"TAG" + bytes(125) for h in HALVES),
+    "chained ogg": lambda: b"".join(muxed(half, "ogg", "libopus") for half in HALVES),
+}
+
+
+@pytest.mark.parametrize("kind", SAVED)
+def test_a_file_or_an_upload_is_read_whole(tmp_path, kind):
+    (tmp_path / "clip.txt").write_bytes(data := SAVED[kind]())
+    audio = read(tmp_path / "clip.txt")
+    assert 0.99 <= len(audio) / 24000 < 1.2  # an encoder adds some silence
+    assert np.sum(audio**2) == pytest.approx(np.sum(SOUND**2), rel=0.1)
+    np.testing.assert_array_equal(read(decode_recording("key", data, 2)), audio)
+
+
+@pytest.mark.parametrize("gains", [[1, -1], [1, -0.97], [1, -0.5], [1, -1, 0, 0]])
+def test_of_channels_that_cancel_one_is_taken(tmp_path, gains):
+    soundfile.write(tmp_path / "a.flac", samples := np.outer(tones(24000), gains), 24000)
+    for recording in (tmp_path / "a.flac", (samples, 24000)):
+        np.testing.assert_allclose(read(recording), tones(24000), atol=1e-4)
 
 
 def test_samples_in_memory_read_as_a_file_does():
@@ -67,7 +120,9 @@ def test_samples_in_memory_read_as_a_file_does():
         (encoded(tones(24000))[:30], "is corrupt"),
         (encoded(tones(24000), container="FLAC")[:5000], "is corrupt"),
         (encoded(np.full(24000, 0.2)), "is silent"),
-        (encoded(np.outer(tones(24000), [1, -1])), "is silent"),
+        (encoded(np.outer(tones(24000), [0, 1, -1])), "channels that cancel"),
+        (b"ffconcat version 1.0\nfile other.wav\n", "is corrupt"),
+        (encoded(tones(24000), container="MP3") + encoded(tones(44100), 44100, "MP3"), "joined end to end"),
         (encoded(np.full(24000, np.nan), subtype="FLOAT"), "NaN"),
         (encoded(tones(24000, 0.05)), "0.050 s long, too short"),
         (encoded(tones(24000, 9)), "9.0 s long, over the limit of 2 s"),
@@ -87,6 +142,17 @@ def test_trimming_leaves_a_short_margin():
     np.testing.assert_array_equal(trim_silence(sound, 24000), sound)
 
 
+@pytest.mark.parametrize("hiss_db", [-200, -60, -50, -40])
+@pytest.mark.parametrize("clicks", [[], [100], [24000, 26000], [-9000]])
+def test_trimming_survives_clicks_and_hiss(hiss_db, clicks):
+    speech = soundfile.read(ROOT / "tests" / "data" / "small-voice" / "recording.wav")[0]
+    audio = np.pad(speech, 48000) + np.random.default_rng(0).normal(0, 10 ** (hiss_db / 20), len(speech) + 96000)
+    for start in clicks:
+        audio[start : start + 240] = np.tile([1, -1], 120)
+    trimmed, clean = trim_silence(audio, 24000), trim_silence(np.pad(speech, 48000), 24000)
+    assert len(clean) - 4800 <= len(trimmed) <= len(clean)  # hiss hides the faintest sounds, and the margin holds them
+
+
 @settings(max_examples=25)
 @given(st.sampled_from([8000, 16000, 44100]), st.lists(st.integers(0, 24000), max_size=9))
 def test_resampled_chunks_join_to_one_pass(rate, cuts):
@@ -104,9 +170,8 @@ def test_a_wav_is_clipped_and_not_normalised(tmp_path):
 
 def test_a_wav_past_its_size_limit_becomes_rf64(tmp_path, monkeypatch):
     monkeypatch.setattr(wav, "MOST_BYTES", 1000)
-    monkeypatch.setattr(wav, "MOVED_AT_ONCE", 7000)
-    path = write_wav(tmp_path / "a.wav", tones(24000))
-    assert soundfile.info(path).format == "RF64"
+    path = write_wav(tmp_path / "a.wav", *np.split(tones(24000), [300, 9000]))
+    assert (soundfile.info(path).format, list(tmp_path.iterdir())) == ("RF64", [path])
     np.testing.assert_allclose(soundfile.read(path)[0], tones(24000), atol=2e-5)
 
 
@@ -132,6 +197,22 @@ def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, suffix):
     try:
         with pytest.raises(StepgraphError, match=r"File too large\. Free some space"):
             exporting.export(source, path)
+        with pytest.raises(OSError, match="File too large"):
+            write_wav(source, tones(24000))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (path.read_bytes(), set(tmp_path.iterdir())) == (b"earlier", {source, path})
+
+
+@pytest.mark.parametrize("suffix", exporting.FORMATS)
+@pytest.mark.parametrize("rate", [8000, 8001, 65_537, 96_000, 191_999])
+def test_an_export_that_passes_the_check_succeeds(tmp_path, suffix, rate):
+    soundfile.write(tmp_path / "a.wav", np.outer(tones(rate, 0.2), [1, 1]), rate)
+    try:
+        exporting.check_export("key", tmp_path / f"b{suffix}", rate, 2)
+    except InputError:
+        assert suffix != ".wav"
+        assert rate != 8000
+    else:
+        exporting.export(tmp_path / "a.wav", tmp_path / f"b{suffix}")
+        assert soundfile.info(tmp_path / f"b{suffix}").samplerate == rate

@@ -48,10 +48,11 @@ def test_the_dummy_makes_about_a_token_a_word():
     assert len(DummyTokenizer(100).encode("assistant\nHello there, 你好")) == 6
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-be", "utf-32-be"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "  \n"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
-    (tmp_path / "text").write_bytes(f"\n{TEXT}\n\n".replace("\n", line_end).encode(encoding))
+    mark = "\ufeff" * encoding.endswith("be")
+    (tmp_path / "text").write_bytes(f"{mark}\n{TEXT}\n\n".replace("\n", line_end).encode(encoding))
     assert read_text_file("key", tmp_path / "text") == TEXT
 
 
@@ -60,7 +61,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
     [
         (None, "can't be read"),
         ("café".encode("cp1252"), "Save it as UTF-8"),
-        (b"a\0b\0", "UTF-8"),
+        (b"ab\0\0c", "UTF-8"),
+        (b"{\\rtf1\\ansi Dear all}", "an RTF document"),
+        (b"%PDF-1.4\n1 0 obj", "a PDF document"),
+        (b"PK\3\4\24\0\n word/document.xml", "a DOCX document"),
         (MAX_BYTES + 1, "16 MiB"),
     ],
 )

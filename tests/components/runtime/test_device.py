@@ -5,6 +5,7 @@ import torch
 
 from stepgraph import InputError
 from stepgraph.components.runtime.device import choose_device, choose_dtype
+from stepgraph.components.runtime.precision import without_tf32
 
 
 def test_a_cpu_only_torch_beside_an_nvidia_card_gets_the_remedy(monkeypatch):
@@ -25,3 +26,61 @@ def test_a_card_without_bfloat16_gets_float32_and_a_notice(monkeypatch, capabili
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "card")
     chosen, said = choose_dtype("auto", torch.device("cuda", 0))
     assert (chosen, len(said)) == (dtype, notices)
+
+
+@pytest.mark.parametrize(
+    ("cards", "built", "chosen"),
+    [
+        ([(6, 1)], "sm_75 sm_80 sm_90", "cpu"),
+        ([(7, 0), (8, 9)], "sm_75 sm_86", "cuda:1"),
+        ([(12, 0)], "sm_80 sm_90a", "cpu"),
+        ([(12, 0)], "sm_90 compute_90", "cuda:0"),
+        ([(12, 1)], "sm_100 sm_120", "cuda:0"),
+        ([(9, 4)], "gfx942", "cuda:0"),
+    ],
+)
+def test_a_card_that_torch_has_no_kernels_for_is_passed_over_with_the_reason(monkeypatch, cards, built, chosen):
+    answers = {"is_available": True, "is_initialized": False, "device_count": len(cards), "get_device_name": "card"}
+    for name, answer in (answers | {"get_arch_list": built.split()}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
+    device, notices = choose_device("auto")
+    assert (str(device), ["has no kernels" in notice for notice in notices]) == (chosen, [True] * (chosen != "cuda:0"))
+    if chosen != "cuda:0":
+        with pytest.raises(InputError, match="compute capability"):
+            choose_device("cuda:0")
+
+
+def precision_flags():
+    matmul, found = torch.backends.cuda.matmul, []
+    for read in (torch.get_float32_matmul_precision, lambda: matmul.allow_tf32):
+        try:
+            found.append(read())
+        except RuntimeError:
+            found.append("raises")
+    return [*found, matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "torch.set_float32_matmul_precision('high')",
+        "torch.set_float32_matmul_precision('medium')",
+        "torch.backends.cuda.matmul.allow_tf32 = True",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        "torch.backends.fp32_precision = 'tf32'",
+    ],
+)
+def test_turning_tf32_off_leaves_the_hosts_flags_as_they_were(choice):
+    try:
+        exec(choice)
+        before = precision_flags()
+        with without_tf32:
+            with without_tf32:
+                pass
+            assert precision_flags()[1:3] == [False, "ieee"]
+        assert precision_flags() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for flag in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+            flag.fp32_precision = "none"

@@ -1,14 +1,13 @@
-import textwrap
+import time
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from stepgraph.components.text.sentences import Splitter, sentence_breaks, split
-from stepgraph.components.text.wrapping import unwrap
+from stepgraph.components.text.sentences import Break, Splitter, breaks_in, has_words, split
 
 WORDS = [
-    "Tide",
+    *("Tide", "bis 3", "* * *", "." * 20, "\n", "…", "?"),
     "rose",
     "Dr.",
     "3.14",
@@ -43,7 +42,8 @@ TEXTS = st.lists(st.sampled_from(WORDS), max_size=120).map("".join)
 )
 def test_where_sentences_end(marked):
     text = marked.replace("|", "")
-    assert "|".join(text[start:end] for start, end in pairwise([0, *sentence_breaks(text), len(text)])) == marked
+    cuts = sorted(cut for cut, kind in breaks_in(text).items() if kind is Break.SENTENCE)
+    assert "|".join(text[start:end] for start, end in pairwise([0, *cuts, len(text)])) == marked
 
 
 def test_text_up_to_the_limit_is_one_piece_and_untouched():
@@ -60,6 +60,16 @@ def test_text_up_to_the_limit_is_one_piece_and_untouched():
         ("one two, three four five six", ["one two,", "three four five six"]),
         ("one two three four five", ["one two three four", "five"]),
         ("今天天气很好。我们去公园散步吧！你觉得怎么样？", ["今天天气很好。我们去公园散步吧！", "你觉得怎么样？"]),
+        ("the van is late. we wait, here.", ["the van is late.", "we wait, here."]),
+        ("is it? we wait, all of us", ["is it?", "we wait, all of us"]),
+        ("ask dr. moss, or me now.", ["ask dr. moss,", "or me now."]),
+        ("Gut. Zu bis 3. Oktober.", ["Gut.", "Zu bis 3. Oktober."]),
+        ("Gut. Freitag 13. Dezember", ["Gut.", "Freitag 13. Dezember"]),
+        ("Gut. Ludwig XIV. Sohn", ["Gut.", "Ludwig XIV. Sohn"]),
+        ("Wir feiern ihren 3. Geburtstag", ["Wir feiern ihren", "3. Geburtstag"]),
+        ("Take 1. Take 2. Take 3. Go", ["Take 1. Take 2.", "Take 3. Go"]),
+        ("We all went on home.\n\n* * *", ["We all went on home."]),
+        ("* * *\n\nWe all went on home.", ["We all went on home."]),
         ("x" * 19 + "e\u0301z", ["x" * 19, "e\u0301z"]),
     ],
 )
@@ -70,8 +80,15 @@ def test_pieces_hold_whole_sentences_or_else_clauses_words_and_characters(text, 
 @given(TEXTS)
 def test_no_piece_is_too_long_or_blank_and_nothing_is_lost(text):
     pieces = split(text, 30)
-    assert all(piece.strip() and len(piece) <= 30 for piece in pieces)
-    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert all(has_words(piece) and len(piece) <= 30 for piece in pieces)
+    assert list(filter(str.isalnum, "".join(pieces))) == list(filter(str.isalnum, text))
+
+
+@pytest.mark.parametrize("unit", [".", " ", "\n", "。", "，", '"', ". ", ".\n", "1. ", "a", "\u0301"])
+def test_time_is_linear_in_a_run_of_any_mark(unit):
+    begin = time.process_time()
+    split(f"Hi{unit * (100_000 // len(unit))}there", 400)
+    assert time.process_time() - begin < 1
 
 
 @settings(max_examples=300)
@@ -87,16 +104,3 @@ def test_arriving_text_is_cut_in_the_same_places_and_what_is_known_holds(text, s
         return pieces
 
     assert pieces_of([text[start : start + step] for start in range(0, len(text), step)]) == pieces_of([text])
-
-
-@pytest.mark.parametrize("line_end", ["\n", "\n   ", "\n\n", "\f\n"])
-def test_hard_wrapping_and_blank_lines_are_undone(line_end):
-    text = 'The well-known ferry left early. "It always does," she said, and so we all went home.'
-    for width in range(12, 60):
-        assert unwrap(line_end.join(textwrap.wrap(text, width))) == text
-
-
-def test_chinese_lines_join_without_a_space_and_a_heading_keeps_its_pause():
-    assert unwrap("今天天气\n很好。\n\n我们走吧。") == "今天天气很好。我们走吧。"
-    assert unwrap("오늘 날씨가\n좋아요.") == "오늘 날씨가 좋아요."
-    assert unwrap("Chapter One\n\n\n\nIt\u00a0was\nlate.") == "Chapter One\n\nIt was late."

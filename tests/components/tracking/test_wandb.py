@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from stepgraph.components.tracking.run_folder import RunFolder, encode_array
+from stepgraph.components.tracking.tracker import Content
 from stepgraph.components.tracking.wandb import WandbTracker
 from tests.support import encoded
 
 wandb = pytest.importorskip("wandb")
 
-CONTENT = {"input.text": "my private words", "input.instruct": "my private style"}
+CONTENT = Content({"input.text": "my private words", "input.instruct": "my private style"}, is_private=True)
 RESULT = {"task": "generate", "name": None, "sweep": None, "settings": {"input.speaker": "vivian"}}
 RESULT |= {"weights": "random", "metrics": {"ms_per_frame": 2.5}}
 
@@ -35,27 +36,27 @@ def asked_modes(monkeypatch):
     return modes
 
 
-@pytest.mark.parametrize("upload_content", [True, False])
-def test_a_run_holds_config_and_metrics_and_one_key_keeps_text_and_audio_out(folder, upload_content):
+@pytest.mark.parametrize("upload_content", [True, None])
+def test_a_run_holds_config_and_metrics_and_only_one_key_lets_the_users_content_in(folder, upload_content):
     line = WandbTracker(upload_content=upload_content).log(folder, RESULT, CONTENT)
     wandb.teardown()
     (run,) = folder.glob("wandb/offline-run-*")
     stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
     assert all(word in stored for word in (b"vivian", b"ms_per_frame", b"random"))
-    assert (b"my private" in stored) == bool(list(run.rglob("*.wav"))) == upload_content
+    assert (b"my private" in stored) == bool(list(run.rglob("*.wav"))) == bool(upload_content)
     assert f"wandb sync {run}" in line
-    assert ("kept out" in line) != upload_content
+    assert ("kept out" in line) != bool(upload_content)
 
 
 def test_an_error_that_quotes_the_text_is_kept_out_with_it(folder):
-    WandbTracker(upload_content=False).log(folder, RESULT | {"error": "'my private words' is bad"}, CONTENT)
+    WandbTracker().log(folder, RESULT | {"error": "'my private words' is bad"}, CONTENT)
     wandb.teardown()
     assert b"my private" not in next(folder.rglob("*.wandb")).read_bytes()
 
 
 def test_a_logged_in_user_is_online_and_told_what_was_uploaded(folder, monkeypatch, asked_modes):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
-    assert "text and audio were uploaded" in WandbTracker().log(folder, RESULT, CONTENT)
+    assert "text and audio were uploaded" in WandbTracker(upload_content=True).log(folder, RESULT, CONTENT)
     assert asked_modes == ["online"]
 
 
@@ -75,3 +76,8 @@ def test_a_failure_is_retried_offline_and_then_only_a_warning(folder, monkeypatc
     assert WandbTracker().log(folder, RESULT, CONTENT) == "not logged"
     assert "online is down" in caplog.text
     assert "offline is down" in caplog.text
+
+
+def test_the_project_is_the_keys_or_else_the_environments(monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "theirs")
+    assert (WandbTracker().project, WandbTracker(project="mine").project) == ("theirs", "mine")

@@ -3,7 +3,9 @@
 import json
 import random
 import shutil
+import time
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ import torch
 from hypothesis import given, strategies as st
 
 from stepgraph import Dia2, DialogueRequest, InputError
+from stepgraph.components.text.sentences import has_words
 from stepgraph.components.text.subtitles import subrip
 from stepgraph.components.text.word_timings import read_word_timings
+from stepgraph.components.text.wrapping import unwrap
 from stepgraph.pipelines.models.dia2 import machine
 from stepgraph.pipelines.models.dia2.script import Entry, parse_script, split_script
 from tests.dialogues import DATA, MODEL, tiny_dialogue
@@ -32,6 +36,9 @@ def model():
         ({"text": " \n"}, "empty"),
         ({"text": '[S1] <break time="1s"/> [S2][S1] :'}, "no word to say"),
         *(({"text": f"[S1] Hi {tag} there"}, "unknown speaker tag") for tag in ("[S3]", "[s1]", "x[Speaker 2]")),
+        ({"text": "S1: Hi.\nSpeaker 3: Ho."}, "unknown speaker 'Speaker 3:'"),
+        (VOICE | {"prefix_words_1": {"segments": [{"id": 0, "text": "Hi ho", "start": 0, "end": 1}]}}, "whole phrases"),
+        (VOICE | {"prefix_words_1": {"chunks": [{"text": "Hi ho", "timestamp": [0, 1]}]}}, "whole phrases"),
         *(
             ({"text": f"Hi {tag} there"}, 'malformed break.*time="0.7s"')
             for tag in (
@@ -74,6 +81,78 @@ def test_timings_read_the_same_however_they_were_saved(tmp_path):
     (tmp_path / "words").write_bytes(json.dumps(entries, indent=1).replace("\n", "\r\n").encode("utf-16"))
     assert read_word_timings("key", tmp_path / "words", 2) == clean
     assert clean[1] == ("morning,", 0.22, 0.6)
+
+
+WORDS = [{"word": " Good", "start": 0.1, "end": 0.4}, {"word": " morning.", "start": 0.4, "end": 0.9}]
+SEGMENT = {"id": 0, "text": " Good morning.", "start": 0.1, "end": 0.9}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"text": " Good morning.", "segments": [SEGMENT | {"words": WORDS[:1]}, SEGMENT | {"words": WORDS[1:]}]},
+        {"task": "transcribe", "segments": [SEGMENT], "words": WORDS},
+        {"chunks": [{"text": " Good", "timestamp": [0.1, 0.4]}, {"text": " morning.", "timestamp": [0.4, None]}]},
+    ],
+    ids=["whisper", "openai", "transformers"],
+)
+def test_timings_are_read_as_transcribers_write_them(tmp_path, content):
+    (tmp_path / "words.json").write_text(json.dumps(content))
+    assert read_word_timings("key", tmp_path / "words.json", 0.9) == [("Good", 0.1, 0.4), ("morning.", 0.4, 0.9)]
+
+
+LABELS = [
+    "[S{}] ",
+    "[S{}]",
+    "**[S{}]** ",
+    "[S{}]: ",
+    "S{}: ",
+    "s{}:",
+    "Speaker {}: ",
+    "**Speaker {}:** ",
+    "SPEAKER {} : ",
+]
+SPEECHES = ["Did the ferry go?", "at noon", 'Wait <break time="1s"/> here.', "(laughs)", "It left at 10:30."]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("12"), st.sampled_from(SPEECHES)), min_size=1, max_size=6),
+    st.sampled_from(LABELS),
+    st.sampled_from([" ", "\n", "\n\n"]),
+)
+def test_turns_are_the_same_however_they_are_labelled_typed_or_in_a_file(model, turns, label, gap):
+    clean = parse_script(" ".join(f"[S{speaker}] {words}" for speaker, words in turns), model.tokenizer, 12.5)
+    script = gap.join(label.format(speaker) + words for speaker, words in turns)
+    assert parse_script(script, model.tokenizer, 12.5) == parse_script(unwrap(script), model.tokenizer, 12.5) == clean
+
+
+def test_what_looks_like_a_label_inside_a_sentence_is_a_word(model):
+    entries = parse_script("[S1] My Galaxy S2: still fine.", model.tokenizer, 12.5)
+    assert [(entry.word, entry.speaker) for entry in entries[2:4]] == [("S2", "[S1]"), ("still", "[S1]")]
+
+
+PARTS = ["[S1]", "[S2]", "S2:", "Hi", "a", ".", " ", " ", "\n", "*", "<", '<break time="0.3s"/>', "[", "3", "好"]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=60).map("".join))
+def test_any_script_is_refused_or_cut_into_pieces_that_fit_and_hold_every_word(model, script):
+    try:
+        entries = parse_script(script, model.tokenizer, 12.5)
+        pieces = split_script(entries, 40, model.tokenizer)
+    except InputError:
+        return
+    words = [[(e.word, e.speaker) for e in part if has_words(e.word)] for part in (entries, *pieces)]
+    assert words[0] == [word for piece in words[1:] for word in piece]
+    assert not any(tag in entry.word for entry in entries for tag in ("[S1]", "[S2]"))
+    assert all(sum(entry.usual_steps for entry in piece[1:]) <= 40 for piece in pieces)
+
+
+@pytest.mark.parametrize("opening", ["<", "<break", "</", "[", "[S", ".", "\n", "S1"])
+def test_time_is_linear_in_the_blanks_after_any_mark(model, opening):
+    begin = time.process_time()
+    with suppress(InputError):
+        parse_script(f"Hi {opening}{' ' * 100_000}there", model.tokenizer, 12.5)
+    assert time.process_time() - begin < 1
 
 
 def test_cues_and_tags_are_tokens_and_control_spellings_stay_text(model):
@@ -176,4 +255,10 @@ def test_subtitles_give_each_word_a_cue_in_which_it_stays_text():
         "1\n00:00:00,160 --> 00:00:00,480\nHi\n\n"
         "2\n00:00:00,480 --> 00:00:01,980\n<|i>a--|>b\n\n"
         "3\n01:00:00,000 --> 01:00:00,400\n{|\\an8}\n\n"
+    )
+
+
+def test_no_cue_has_zero_length():
+    assert subrip([("Oh", 0.16), ("no", 0.16), ("way", 0.4)], 0.4) == (
+        "1\n00:00:00,160 --> 00:00:00,400\nOh no\n\n2\n00:00:00,400 --> 00:00:00,480\nway\n\n"
     )

@@ -83,7 +83,7 @@ def test_padding_and_trimming_are_options(base):
     def frames(**options):
         return len(base.prepare_voice((np.pad(SAMPLES, 24000), 24000), IN_CONTEXT.ref_text, **options).codes)
 
-    assert (frames(), frames(ref_pad_seconds=0.48)) == (51, 57)
+    assert (frames(ref_pad_seconds=0), frames(ref_pad_seconds=0.48), frames()) == (51, 57, frames(ref_pad_seconds=0.5))
     assert 26 <= frames(ref_trim=True) <= 29
 
 
