@@ -37,7 +37,7 @@ class RecordedTask(ABC):
 
     def run(self, job: Job) -> None:
         folder, tracker = RunFolder(job.folder), job.tracker()
-        with job.pipeline(**self.fallbacks) as pipeline:
+        with _closing(job.pipeline(**self.fallbacks)) as pipeline:
             path, requests = job.output_path(), job.requests(pipeline, self.prompts)
             rate = pipeline.rate_of(requests[0])
             if path is not None:
@@ -75,6 +75,16 @@ class RecordedTask(ABC):
             record["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
             files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
         return files, record | job.identity_of(self.name, requests)
+
+
+@contextmanager
+def _closing(pipeline: Pipeline) -> Iterator[Pipeline]:
+    """Python aborts at its exit if the engine's thread is still at work, so no interrupt cuts this short."""
+    try:
+        yield pipeline
+    finally:
+        with deferred_interrupts():
+            pipeline.close()
 
 
 @contextmanager

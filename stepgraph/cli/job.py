@@ -90,6 +90,9 @@ class CommandJob:
 
     def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
         inputs = [{key: value for key, value in vars(r).items() if not key.startswith(SAMPLING_KEYS)} for r in requests]
+        for fields in inputs:
+            if "ref_pad_seconds" in fields and fields["ref_audio"] is None:
+                fields["ref_pad_seconds"] = 0.0  # it pads nothing, and stored runs of the same input have this
         return {"input_id": digest_of([task, inputs])} | self._identity.record(self.config)
 
     def content(self) -> Content:

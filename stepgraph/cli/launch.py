@@ -1,5 +1,6 @@
 """Handing the command line to Hydra, and its jobs to `CommandJob`."""
 
+import io
 import logging
 import os
 import re
@@ -35,6 +36,8 @@ def launch() -> None:
     """A failure with a known cause ends in one message. HYDRA_FULL_ERROR=1 shows its traceback instead."""
     arguments, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra hands errors on instead of printing them
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path in another script must not fail a finished run
     try:
         sys.argv = [arguments[0], *hydra_arguments(arguments[1:])]
         _run_hydra()
