@@ -9,13 +9,14 @@ and a device that is barely faster than real time gives only those.
 import asyncio
 import json
 import sys
+from difflib import SequenceMatcher
 
 import numpy as np
 import torch
 
 from stepgraph.components.audio.transcribing import Transcriber, find_whisper
 from stepgraph.integrations.connection import Endpoint, send
-from tests.listening import RATE, SENTENCES, WHISPER
+from tests.listening import RATE, SENTENCES, WHISPER, words_of
 
 
 async def speak(base_url, texts, **options):
@@ -37,13 +38,16 @@ async def speak(base_url, texts, **options):
 if __name__ == "__main__":
     texts = [" ".join(SENTENCES[first : first + 2]) for first in range(0, len(SENTENCES), 2)]
     spoken = [each for n in (0, 1) for each in asyncio.run(speak(sys.argv[1], texts[n::2], seed=n, voice=str(n)))]
-    transcribe, errors, used = Transcriber(find_whisper("whisper", WHISPER), torch.device("cpu")), [], 0
+    transcribe, errors = Transcriber(find_whisper("whisper", WHISPER), torch.device("cpu")), []
     for audio, marks in spoken:
-        if len(words := transcribe(audio, RATE)) == len(marks):  # it may write several digits as one word
-            pairs = zip(marks, words, strict=True)
-            errors += [mark["end"] / RATE - word.end for mark, word in pairs if not mark["exact"]]
-            used += 1
+        words = transcribe(audio, RATE)
+        matches = SequenceMatcher(
+            None, [words_of(mark["text"]) for mark in marks], [words_of(word[0]) for word in words]
+        )
+        pairs = [(marks[a + n], words[b + n]) for a, b, size in matches.get_matching_blocks() for n in range(size)]
+        errors += [mark["end"] / RATE - word.end for mark, word in pairs if not mark["exact"]]
     median, most = np.percentile(np.abs(errors), [50, 95])
-    print(f"{len(errors)} estimated marks in {used} of {len(texts)} utterances, against Whisper's words:")
+    print(
+        f"{len(errors)} estimated marks of words that Whisper heard as they were written, in {len(texts)} utterances:"
+    )
     print(f"median error {median:.2f} s, 95th percentile {most:.2f} s, worst {np.abs(errors).max():.2f} s")
-    print(f"mean {np.mean(errors):+.2f} s")

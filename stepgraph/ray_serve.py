@@ -10,7 +10,6 @@ from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 from ray import serve
 
-from .cli import main  # noqa: F401 (registers the config's resolvers)
 from .cli.assemble import build_service
 from .cli.overrides import quote_overrides
 from .components.errors import InputError, StepgraphError, brief

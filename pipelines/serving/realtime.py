@@ -11,7 +11,7 @@ from typing import Any
 from starlette.websockets import WebSocket
 
 from ...components.errors import InputError, brief
-from ...components.text.sentences import has_speech
+from ...components.text.sentences import has_words
 from ...components.validation import Count, Text, validate
 from ..request import FinishReason
 from .admission import Admission
@@ -132,7 +132,7 @@ class RealtimeSocket(SpeechSession):
         asked = message.get("response") or {}
         options = self._options | options_from("response", asked, self._parser.known_fields)
         text, said = self._text_for(asked.get("input"))
-        if not has_speech(self._parser.checked_text("response.input", text)):
+        if not has_words(self._parser.checked_text("response.input", text)):
             raise APIError(400, "no_text", NOTHING_TO_SAY)
         speech = await self._parser.read(options, "pcm")
         utterance = Utterance(_new_id("resp"))

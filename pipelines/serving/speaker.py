@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...components.audio.encoding import Encoder
-from ...components.text.sentences import has_speech
+from ...components.text.sentences import has_words
 from ..engine.sequence import piece_seed
 from ..request import FinishReason, Request
 from ..speech.model import SpeechModel
@@ -74,7 +74,7 @@ class Speaker:
                 await self._listener.flushed(encoder.samples)
                 continue
             segment = await utterance.next_segment(can_begin, by_sentence, self._admission.settings.idle_s)
-            if segment.stop is not None and not self._has_words(segment.start, segment.stop):
+            if segment.stop is not None and not has_words(utterance.text[segment.start : segment.stop]):
                 utterance.take(segment.stop)
             elif self._frames == self._request.max_frames:
                 self._reason = "max_frames"
@@ -96,12 +96,6 @@ class Speaker:
     @property
     def _given(self) -> str:
         return self._utterance.text[: self._utterance.taken]
-
-    def _has_words(self, start: int, stop: int) -> bool:
-        """Punctuation or an emoji that a cut has left alone is not spoken, unless it is all there is."""
-        text = self._utterance.text
-        is_all = self._utterance.is_ended and (start, stop) == (0, len(text))
-        return has_speech(text) if is_all else any(map(str.isalnum, text[start:stop]))
 
     async def _speak_segment(self, segment: Segment) -> None:
         admission, utterance, marker, talker = self._admission, self._utterance, self._marker, self._talker

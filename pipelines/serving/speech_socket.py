@@ -55,7 +55,7 @@ class SpeechSocket(SpeechSession):
         try:
             self._refuse_options(kind, message)
             if kind == "text":
-                fragment = utterance.whole_characters(message.get("text"))
+                fragment = utterance.joiner(message.get("text"))
                 utterance.add(self._parser.checked_text("text", fragment, len(utterance.text)))
             elif kind == "end":
                 utterance.end()

@@ -12,8 +12,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...components.text.sentences import has_speech, sentence_breaks
+from ...components.text.sentences import Break, breaks_in, has_words
 from ...components.validation import Text, validate
+from ..engine.live_text import SurrogateJoiner
 from .errors import APIError
 
 # With no text and no sound: after a sentence or while others wait for a row, and otherwise.
@@ -37,18 +38,9 @@ class Utterance:
         self.is_ended = False
         self.error: Exception | None = None  # with which it ended
         self.active_at = time.perf_counter()  # when it last had text or sound
+        self.joiner = SurrogateJoiner()
         self._flushes: deque[int] = deque()  # places in the text
-        self._half = ""  # of a surrogate pair, as JavaScript and Java cut strings
         self._changed = asyncio.Event()
-
-    def whole_characters(self, fragment: object) -> object:
-        """A fragment with its surrogate pairs joined. A first half at its end is kept for the next."""
-        if not isinstance(fragment, str) or (fragment.isascii() and not self._half):
-            return fragment
-        text, self._half = self._half + fragment, ""
-        if "\ud800" <= text[-1] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
 
     def add(self, fragment: str) -> None:
         if fragment and not self.is_ended:
@@ -66,8 +58,7 @@ class Utterance:
         return len(self._flushes)
 
     def end(self) -> None:
-        if self._half:
-            validate("text", self.text + self._half, Text)
+        validate("text", self.text + self.joiner.half, Text)
         self.is_ended = True
         self._changed.set()
 
@@ -96,7 +87,7 @@ class Utterance:
             self._changed.clear()
             stop, paused = self._stop, time.perf_counter() - self.active_at
             text = self.text[start:stop][:SEARCHED_CHARACTERS]
-            if by_sentence and (cut := next(sentence_breaks(text), None)) and not can_begin(text[:cut]):
+            if by_sentence and (cut := min(_sentence_breaks(text), default=0)) and not can_begin(text[:cut]):
                 return Segment(start, start + cut)
             if stop is not None:
                 return Segment(start, stop)
@@ -104,7 +95,7 @@ class Utterance:
                 return Segment(start, None)
             if by_sentence and paused >= SHORT_PAUSE_SECONDS and _ends_sentence(text):
                 return Segment(start, len(self.text))
-            if not has_speech(self.text[start:]):
+            if not has_words(self.text[start:]):
                 await self._changed.wait()
             elif paused >= idle_seconds:
                 raise APIError(408, "timeout", f"No text came for {idle_seconds:g} s. Send flush or end after it.")
@@ -150,6 +141,10 @@ class Utterance:
                 await self._changed.wait()
 
 
+def _sentence_breaks(text: str) -> list[int]:
+    return [place for place, kind in breaks_in(text).items() if kind is Break.SENTENCE]
+
+
 def _ends_sentence(text: str) -> bool:
     text = text[-SEARCHED_CHARACTERS:] + " "
-    return len(text) in sentence_breaks(text + "A")
+    return len(text) in _sentence_breaks(text + "A")

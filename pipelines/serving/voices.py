@@ -153,7 +153,7 @@ class Voices:
         except InputError as error:
             raise InputError(str(error).replace("input.ref_audio", field)) from None
         shortest = replace(
-            self._defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=0.0, ref_trim=False
+            self._defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=None, ref_trim=False
         )
         try:
             pipeline.check(shortest)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...components.errors import InputError
-from ...components.text.sentences import split
+from ...components.text.sentences import has_words, split
 from ...components.validation import Text, validate
 from ..engine.live_text import LiveText
 from ..engine.sequence import UNBOUNDED, Prompt
@@ -58,9 +58,9 @@ class SpeechModel(AudioModel):
 
         def can_begin(text: str) -> bool:
             if len(text.rstrip()) > self.longest_piece:
-                return True
+                return has_words(text)
             stable = text[: self.stable_length(text)]
-            return any(map(str.isalnum, stable)) and write(stable, False) is not None
+            return has_words(stable) and write(stable, False) is not None
 
         return can_begin
 
@@ -120,7 +120,7 @@ class SpeechModel(AudioModel):
         if defaults.ref_audio is None:
             return replace(defaults, voice=self._saved_voice(defaults))
         voice = self._encode(self._read_reference(defaults, setup), setup)
-        return replace(defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=0.0, ref_trim=False)
+        return replace(defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=None, ref_trim=False)
 
     def warm_up_request(self, defaults: SpeechRequest) -> SpeechRequest:
         if self.needs_voice and defaults.voice is None and defaults.ref_audio is None:

@@ -164,6 +164,9 @@ class SynthesizeStream(tts.SynthesizeStream):
             elif event["type"] == "mark":
                 emitter.push_timed_transcript(TimedString(event["text"], event["start"] / rate, event["end"] / rate))
             elif event["type"] == "done":
+                if not has_started and self._pushed_text:  # it had no word, and LiveKit takes no sound for a failure
+                    emitter.start_segment(segment_id=name)
+                    emitter.push(bytes(2 * (rate * FRAME_MS // 1000)))
                 if event["finish_reason"] != "end":
                     log.warning(CUT_SHORT, event["finish_reason"])
                 return

@@ -26,7 +26,11 @@ __all__ = ["StepgraphTTSService", "StepgraphTTSSettings"]
 
 OPTIONS = ("voice", "language", "instructions", "speed", "seed")
 RECONNECTIONS = 15  # about two minutes in all, in which a server can load its model again
-SILENT_SECONDS = 15.0  # before Pipecat gives up on an utterance; its own 3 s are less than a wait in the queue
+SERVICE_DEFAULTS: dict[str, Any] = {
+    "stop_frame_timeout_s": 15.0,  # Pipecat's own 3 s are less than a wait in the server's queue
+    "reconnect_backoff_min_wait": 0.5,
+    "max_consecutive_zero_audio_contexts": 0,  # each has had its error, and a busy minute must not end the service
+}
 
 
 @dataclass
@@ -57,7 +61,6 @@ class StepgraphTTSService(WebsocketTTSService):
         defaults = self.Settings(model=None, voice=None, language=None, instructions=None, speed=None, seed=None)
         if settings is not None:
             defaults.apply_update(settings)
-        kwargs = {"stop_frame_timeout_s": SILENT_SECONDS, "reconnect_backoff_min_wait": 0.5} | kwargs
         super().__init__(
             sample_rate=sample_rate,
             settings=defaults,
@@ -65,7 +68,7 @@ class StepgraphTTSService(WebsocketTTSService):
             push_text_frames=False,  # the marks give them, each at its time
             push_start_frame=True,
             append_trailing_space=True,
-            **kwargs,
+            **SERVICE_DEFAULTS | kwargs,
         )
         self._endpoint = Endpoint(base_url, api_key)
         self._receive_task: asyncio.Task | None = None
@@ -150,6 +153,7 @@ class StepgraphTTSService(WebsocketTTSService):
         self._receive_task = self.create_task(self._receive_task_handler(self._report_error))
 
     async def _disconnect(self) -> None:
+        self._unfinished.clear()  # the server cancels them at the hang-up
         await super()._disconnect()
         await self._stop_receiving()
         await self._disconnect_websocket()
@@ -174,7 +178,7 @@ class StepgraphTTSService(WebsocketTTSService):
 
     async def _close_connection_contexts(self) -> None:
         """Pipecat would give a response a new context, in which the rest of a sentence would be said."""
-        if self._unfinished and not self._disconnecting:
+        if self._unfinished:
             await self.push_error("The connection to the stepgraph server closed in the middle of an utterance.")
         for context_id in list(self._unfinished):
             await self._finish(context_id)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,6 +49,9 @@ def exercise(voices):
             tell(line, "text", text="Hello.")
             tell(line, "end")
             sizes.append(len(hear(line, "done", "error")[0]))
+        began = time.monotonic()
+        http.post("/v1/audio/speech", json=body_for(110, voice="ada", speed=0.25)).raise_for_status()
+        assert time.monotonic() - began > 110 * 0.08 * 4 - 30 - 0.1  # what is past 30 s comes in real time
         refused = http.post("/v1/audio/speech", json={}).json()["error"]["param"]
     print("outcome:", json.dumps([sizes, list(served.values()), refused]))
     ray.shutdown()

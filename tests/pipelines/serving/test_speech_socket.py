@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from benchmarks.many_sockets import measure
-from stepgraph import Qwen3TTS, SpeechRequest
+from stepgraph import InputError, Qwen3TTS, SpeechRequest, Voice
 from stepgraph.pipelines.engine.sequence import piece_seed
 from stepgraph.pipelines.serving import utterance
-from tests.serving import ANY_JSON, ENDS_SOON, FRAME_BYTES, TALKER, assert_same_sound, hear, say, serving, tell
+from tests.pipelines.models.csm.test_csm import save_tiny_csm
+from tests.serving import ANY_JSON, ENDS_SOON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, hear, say, serving, tell
 from tests.support import wait_until
 
 TEXT = "The first ferry left a long silver line."
@@ -158,7 +159,7 @@ def test_one_utterance_is_cancelled_and_the_others_are_spoken_in_their_order(tal
         assert hear(line, "cancelled")[1] == [{"type": "cancelled", "id": "b", "ids": []}]
 
 
-@pytest.mark.parametrize("fragments", [[], [""], [" ", "\n"]], ids=str)
+@pytest.mark.parametrize("fragments", [[], [""], [" ", "\n"], ["…", "😀"]], ids=str)
 def test_an_end_with_no_text_is_done(brief, fragments):
     with brief.socket() as line:
         say(line, *fragments)
@@ -261,6 +262,29 @@ def test_a_pause_after_a_sentence_speaks_it_to_its_end(brief, monkeypatch):
         while not (mark := hear(line, "mark")[1][-1])["exact"]:
             pass
         assert (mark["text"], mark["end"], brief.metric("streams")) == (" you.", 30 * 1920, 0)
+
+
+def test_a_model_that_needs_whole_texts_starts_at_the_first_sentence_and_keeps_the_voice_it_made_up(
+    tmp_path, no_pauses
+):
+    save_tiny_csm(tmp_path)
+    first, second = "The baker sold it.", "The queen found it."
+    with serving(f"model.checkpoint={tmp_path}", "model=csm_1b", "sampler=greedy", "batch.rows=1", *ON_CPU) as server:
+        with server.socket() as line:
+            tell(line, "text", text=f"{first} T")
+            hear(line, "started")
+            say(line, second[1:])
+            sound = hear(line, "done", "error")[0]
+        opening = server.pipeline.generate(SpeechRequest(f"{first} "))
+        rest = server.pipeline.generate(SpeechRequest(second, voice=Voice(None, opening.codes, first)))
+    assert_same_sound(sound, np.concatenate([opening.audio, rest.audio]))
+
+
+def test_pythons_live_text_joins_surrogate_halves_too(brief):
+    halves = brief.pipeline.generate(SpeechRequest(iter(["A\ud83d", "", "\ude00 b."])))
+    assert halves.codes.tolist() == brief.pipeline.generate(SpeechRequest(iter(["A😀 b."]))).codes.tolist()
+    with pytest.raises(InputError, match="half of a surrogate pair"):
+        brief.pipeline.generate(SpeechRequest(iter(["A\ud83d"])))
 
 
 def test_of_500_open_sockets_50_speak(brief, monkeypatch):
