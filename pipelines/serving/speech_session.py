@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.websockets import WebSocket
@@ -83,7 +84,8 @@ class SpeechSession(WebSocketSession):
                 )
                 await turn.speaker.speak()
             except Exception as error:
-                await turn.listener.failed(error)
+                with suppress(APIError):  # the caller reads nothing
+                    await turn.listener.failed(error)
             finally:
                 self._admission.utterances -= 1
             del self.turns[turn.utterance.id]

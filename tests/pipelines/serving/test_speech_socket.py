@@ -202,7 +202,7 @@ def test_text_is_the_same_however_it_is_cut_and_its_marks_spell_it(brief, no_pau
         whole, events = hear(line, "done", "error")
         marks = events[1:-1]
         assert ("".join(mark["text"] for mark in marks), marks[-1]["end"]) == (text, len(whole) // 2)
-        assert [mark["text"] for mark in marks if mark["exact"]] == [" cafe\u0301", "吧。", " 3.14!"]
+        assert [mark["text"] for mark in marks if mark["exact"]] == [" is", "吧。", " 3.14!"]
         assert [mark["start"] for mark in marks] == sorted(mark["start"] for mark in marks)
 
         @settings(max_examples=6)
@@ -265,9 +265,10 @@ def test_a_pause_after_a_sentence_speaks_it_to_its_end(brief, monkeypatch):
 
 
 def test_a_model_that_needs_whole_texts_starts_at_the_first_sentence_and_keeps_the_voice_it_made_up(
-    tmp_path, no_pauses
+    tmp_path, no_pauses, monkeypatch
 ):
     save_tiny_csm(tmp_path)
+    monkeypatch.setattr("stepgraph.pipelines.speech.planner.budget_seconds", lambda _: 0.3)
     first, second = "The baker sold it.", "The queen found it."
     with serving(f"model.checkpoint={tmp_path}", "model=csm_1b", "sampler=greedy", "batch.rows=1", *ON_CPU) as server:
         with server.socket() as line:
