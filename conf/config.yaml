@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - task: generate # generate, play, benchmark, info, voice, serve, load, report, workspace
+  - task: generate # generate, play, benchmark, evaluate, info, voice, serve, load, report, workspace
   - graph: whole_step # eager, whole_step, per_stage, per_layer
   - cache: static # static, windowed, flash
   - kernels: auto # auto, triton, torch
@@ -39,6 +39,7 @@ hydra:
 
         stepgraph "Hello, world" input.speaker=vivian
         stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
+        stepgraph -m task=evaluate model.quantize=null,int8
         stepgraph pipeline=dialogue input.text="[S1] Ready? [S2] Ready."
         stepgraph pipeline=music input.prompt="disco funk" 'input.notes=[60,64,67]'
         stepgraph pipeline=song input.style="English, folk, guitar" input.lyrics_file=lyrics.txt

@@ -1,6 +1,5 @@
 """The words of an English recording and their times, from Whisper."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterator
@@ -33,7 +32,7 @@ class Transcriber:
 
         dtype = torch.float16 if device.type == "cuda" else torch.float32
         try:
-            with _quietly():
+            with quietly():
                 self._recognize: Any = pipeline("automatic-speech-recognition", str(folder), device=device, dtype=dtype)
         except (OSError, ValueError) as error:
             raise CheckpointError(
@@ -43,7 +42,7 @@ class Transcriber:
         self._options = {"num_beams": 1} | ({"language": "en", "task": "transcribe"} if multilingual else {})
 
     def __call__(self, audio: np.ndarray, rate: int) -> list[TimedWord]:
-        with _quietly():
+        with quietly():
             samples = resample(audio, rate, SAMPLE_RATE)
             heard = self._recognize(samples, return_timestamps="word", generate_kwargs=dict(self._options))
         seconds, words = len(audio) / rate, []
@@ -55,13 +54,16 @@ class Transcriber:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """`transformers` has advice on its own settings, which our users can't act on."""
-    logger = logging.getLogger("transformers")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    from transformers.utils import logging as theirs
+
+    level = theirs.get_verbosity()
+    theirs.set_verbosity_error()
+    hook = theirs.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        theirs.set_verbosity(level)
+        theirs.set_tqdm_hook(hook)

@@ -12,12 +12,14 @@ import numpy as np
 from ..errors import StepgraphError
 from ..files import discard, draft_of, fragment_tag, make_durable, tagged
 
-FORMAT_VERSION = 1  # of result.json and failure.json
+FORMAT_VERSION = 1  # of result.json, failure.json and sweep.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
 SCHEDULE_VERSION = 1
 SUBTITLES, SCHEDULE, SCORE, RESULT, FAILURE = "words.srt", "schedule.json", "score.abc", "result.json", "failure.json"
 
-RUN_FILES = (RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE)
+UTTERANCES = "utterances.json"
+ADOPTION = "sweep.json"  # the `sweep` and `name` of a later sweep that took the run as its own job
+RUN_FILES = (RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE, UTTERANCES, ADOPTION)
 
 
 def unwritable(path: object, error: OSError) -> StepgraphError:
@@ -59,6 +61,9 @@ class RunFolder:
     def save_failure(self, failure: Mapping[str, Any]) -> None:
         """An earlier run's files in the folder stay as they are."""
         self.write({FAILURE: _encode_record(failure)})
+
+    def adopt(self, sweep: str | None, name: str | None) -> None:
+        self.write({ADOPTION: _encode_record({"sweep": sweep, "name": name})})
 
     def write(self, files: Mapping[str, bytes | Path]) -> None:
         with self._staged(files) as drafts:

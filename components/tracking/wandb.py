@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ import numpy as np
 
 from ..errors import first_line
 from ..validation import validated
-from .run_folder import AUDIO, FRAME_TIMES, TEXT
-from .tracker import METRIC_KEYS, Content
+from .run_folder import AUDIO, FRAME_TIMES, TEXT, UTTERANCES
+from .tracker import METRIC_KEYS, WITH_INTERVALS, Content
+from .utterances import clip_of, read_utterances
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ SUMMARY_KEYS = (
     *("device", "device_name", "dtype", "graph", "cache", "kernels", "rows", "notices", "versions", "phases"),
 )
 MOST_LOGGED_FRAMES, MOST_AUDIO_BYTES = 10_000, 200_000_000
+RUNS_TABLE, SENTENCES_TABLE = "runs", "worst_sentences"
+MOST_SENTENCES, SENTENCE_SECONDS = 25, 60
 INIT_SECONDS, FINISH_SECONDS = 20, 120
 OPT_IN = "logger.upload_content=true logs them"
 
@@ -55,21 +58,47 @@ class WandbTracker:
         self.entity, self.upload_content = entity, upload_content
 
     def log(self, folder: Path, record: Mapping[str, Any], content: Content) -> str:
+        return self._logged(lambda mode: self._log_run(mode, folder, record, content))
+
+    def log_sweep(self, folder: Path, name: str, rows: Sequence[Mapping[str, Any]], content: Content) -> str:
+        def log_in(mode: str) -> str:
+            import wandb
+
+            columns = [key for key in rows[0] if key not in ("error", "folder", "overrides")]
+            named = [{**row, "run": self._name(row["run"], content)} for row in rows]
+            entries: dict[str, Any] = {
+                RUNS_TABLE: wandb.Table([*columns], [[r[key] for key in columns] for r in named])
+            }
+            for key in WITH_INTERVALS:
+                if points := [[r["run"], r["ms_per_row_frame"], r[key]] for r in named if r[key] is not None]:
+                    table = wandb.Table(["run", "ms_per_row_frame", key], points)
+                    entries[f"{key}_against_speed"] = wandb.plot.scatter(table, "ms_per_row_frame", key, key)
+            with self._init(mode, folder, name="report", group=name, job_type="report") as run:
+                run.log(entries)
+                return _place_of(run, mode)
+
+        return self._logged(log_in)
+
+    def _name(self, name: str | None, content: Content) -> str | None:
+        return name if self.upload_content else _without_content(name, content)
+
+    def _logged(self, log_in: Callable[[str], str]) -> str:
+        """`log_in` takes W&B's mode."""
         try:
             mode = choose_mode()
             if mode == "disabled":
                 return "disabled by WANDB_MODE"
             if mode == "online":
                 try:
-                    return self._log_run(mode, folder, record, content)
+                    return log_in(mode)
                 except Exception as error:
                     log.warning("W&B could not log online (%s), so the run is logged offline.", first_line(error))
-            return self._log_run("offline", folder, record, content)
+            return log_in("offline")
         except Exception as error:
             log.warning("W&B failed (%s). The run's files are saved; logger=none skips W&B.", first_line(error))
             return "not logged"
 
-    def _log_run(self, mode: Any, folder: Path, record: Mapping[str, Any], content: Content) -> str:
+    def _init(self, mode: Any, folder: Path, **identity: Any) -> Any:
         import wandb
 
         settings = wandb.Settings(
@@ -84,25 +113,24 @@ class WandbTracker:
             finish_timeout=FINISH_SECONDS,
             finish_timeout_raises=True,
         )
-        uploads = not content.is_private if self.upload_content is None else self.upload_content
-        config = {key: value for key, value in record["settings"].items() if key not in content.values}
-        config |= content.values if self.upload_content else {}
-        with wandb.init(
+        return wandb.init(
             project=str(self.project),
             entity=self.entity,
             id=secrets.token_hex(6),  # an inherited WANDB_RUN_ID would merge a sweep's jobs
-            name=record["name"] if self.upload_content else _without_content(record["name"], content),
-            group=record["sweep"],
-            job_type=record["task"],
             dir=str(folder),
-            config={_column_of(key): value for key, value in config.items()},
             mode=mode,
             reinit="create_new",
             settings=settings,
-        ) as run:
-            place = run.url
-            if mode != "online":
-                place = f"offline; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
+            **identity,
+        )
+
+    def _log_run(self, mode: str, folder: Path, record: Mapping[str, Any], content: Content) -> str:
+        uploads = not content.is_private if self.upload_content is None else self.upload_content
+        config = {key: value for key, value in record["settings"].items() if key not in content.values}
+        config |= content.values if self.upload_content else {}
+        identity = {"name": self._name(record["name"], content), "group": record["sweep"], "job_type": record["task"]}
+        with self._init(mode, folder, config={_column_of(key): config[key] for key in config}, **identity) as run:
+            place = _place_of(run, mode)
             failed, metrics = "error" in record, record.get("metrics", {})
             logged = {} if failed else self._log_outputs(run, folder, metrics, uploads)
             summary = {key: metrics.get(key) for key in METRIC_KEYS} | {key: record.get(key) for key in SUMMARY_KEYS}
@@ -125,8 +153,28 @@ class WandbTracker:
         entries = {key: value for key, value in metrics.items() if value is not None}
         if uploads:
             entries |= _content(folder)
+        if (folder / UTTERANCES).is_file():
+            entries[SENTENCES_TABLE] = _worst_sentences(folder, uploads)
         run.log(entries)
         return entries
+
+
+def _place_of(run: Any, mode: str) -> str:
+    return run.url if mode == "online" else f"offline; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
+
+
+def _worst_sentences(folder: Path, with_content: bool) -> Any:
+    import wandb
+
+    numbered = enumerate(read_utterances(folder / UTTERANCES), 1)
+    figures = ["errors", "words", "finish_reason", "seconds", "speaker_similarity"]
+    table = wandb.Table(["prompt", *figures, *["text", "transcript", "audio"] * with_content])
+    for number, said in sorted(numbered, key=lambda pair: -pair[1].errors / pair[1].words)[:MOST_SENTENCES]:
+        content: list[Any] = [said.text, said.transcript, None] if with_content else []
+        if with_content and said.seconds:
+            content[-1] = wandb.Audio(*clip_of(folder / AUDIO, said.start, min(said.seconds, SENTENCE_SECONDS)))
+        table.add_data(number, *(getattr(said, key) for key in figures), *content)
+    return table
 
 
 def _content(folder: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from ...components.tracking.tracker import Content, Tracker
 from .prompt_sets import Prompts
 
 if TYPE_CHECKING:
+    from ...components.kernels.base import KernelChoice
     from ..pipeline import Pipeline
     from ..request import Request
     from ..serving.app import Service
@@ -24,6 +25,8 @@ class Job(Protocol):
 
     def tracker(self) -> Tracker: ...
 
+    def kernels(self) -> "KernelChoice": ...
+
     def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
         """Not yet loaded. The flags say what a demo may fall back to, in this order."""
 
@@ -37,6 +40,9 @@ class Job(Protocol):
     def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
         """What sets the run apart, for its record."""
 
+    def resumed(self, prompts: Prompts) -> dict[str, Any] | None:
+        """In a sweep: the result of this same job, if its folder has one. That run is then this sweep's."""
+
     def content(self) -> Content:
         """The user's own keys, which the record leaves out."""
 
@@ -44,4 +50,5 @@ class Job(Protocol):
 class Task(Protocol):
     """An option of the `task` group."""
 
-    def run(self, job: Job) -> None: ...
+    def run(self, job: Job) -> object:
+        """Returns its objective, if it has one."""

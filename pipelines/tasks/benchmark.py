@@ -1,28 +1,70 @@
 """`task=benchmark`."""
 
+import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
+import torch
 from tqdm import tqdm
 
+from ...components.errors import StepgraphError
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import measure_bandwidth
 from ...components.tracking.tracker import Metrics
 from ...components.validation import Text, between, validated
 from ..pipeline import Pipeline
 from ..request import Chunk, Request
+from .base import Job
+from .divergence import measure_divergence
 from .measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
+from .objective import Objective
 from .prompt_sets import read_prompts
-from .recorded import RecordedTask
+from .recorded import Findings, RecordedTask
 from .writer import OutputWriter
+
+log = logging.getLogger(__name__)
 
 DEFAULT_FRAMES = 125
 
+Repeats = Annotated[int, between(1, 10_000)]
+Tolerance = Annotated[float, between(0, 100)]  # the report reads it from the run's settings
 
-class Benchmark(RecordedTask):
+
+class WeighedTask(RecordedTask):
+    """It times prompts in full batches, and then measures the divergence of its strategy from the exact one."""
+
+    def __init__(self, prompts_file: str | None, warmup: int, repeats: int, divergence: bool, objective: Any) -> None:
+        self.prompts = {} if prompts_file is None else read_prompts(prompts_file)
+        self.warmup, self.repeats, self.divergence, self.objective = warmup, repeats, divergence, objective
+
+    def batches_of(self, pipeline: Pipeline, requests: Sequence[Request]) -> tuple[int, list[list[Request]]]:
+        """Their size too. The last is filled up from the first prompts. A text in pieces fills the rows by itself."""
+        rows = 1 if any(pipeline.plan(request).typical_frames for request in requests) else pipeline.info.rows
+        firsts = range(0, len(requests), rows)
+        return rows, [[requests[(first + row) % len(requests)] for row in range(rows)] for first in firsts]
+
+    def assess(
+        self, job: Job, pipeline: Pipeline, requests: Sequence[Request], rows: int, files: Mapping[str, Any]
+    ) -> Findings:
+        pipeline.close()
+        if not self.divergence:
+            return Findings()
+        config, sweep = job.config, job.identity_of(self.name, requests)["sweep"]
+        model = {key: value for key, value in config["model"].items() if key != "quantize"}
+        shared_as = sweep and repr([sweep, model, config.get("codec"), config["sampler"], pipeline.device, requests])
+        try:
+            with tqdm(bar_format="measuring the divergence", leave=False, disable=None):
+                return Findings(measure_divergence(pipeline, job.kernels(), requests, rows, shared_as))
+        except (StepgraphError, torch.OutOfMemoryError) as error:
+            reason = "the exact strategy does not fit in memory" if "out of memory" in str(error) else "it failed"
+            log.warning("The exact strategy or its replay failed: %s", error)  # it may quote the text, unlike a notice
+            return Findings(notices=[f"The divergence is not measured, since {reason}."])
+
+
+class Benchmark(WeighedTask):
     """Times the `stream` call that users make, on full batches, with nothing kept from one request to the next.
 
     Unless `min_frames` is given, the end of speech is barred, so that every configuration makes as many frames.
@@ -36,22 +78,22 @@ class Benchmark(RecordedTask):
         self,
         *,
         warmup: Annotated[int, between(0, 10_000)] = 1,
-        repeats: Annotated[int, between(1, 10_000)] = 10,
+        repeats: Repeats = 10,
         prompts_file: Text | None = None,
+        divergence: bool = True,
+        tolerance: Tolerance = 0.01,
+        objective: Objective = None,
     ) -> None:
-        self.warmup = warmup
-        self.repeats = repeats
-        self.prompts = {} if prompts_file is None else read_prompts(prompts_file)
+        super().__init__(prompts_file, warmup, repeats, divergence, objective)
+
+    def assess(
+        self, job: Job, pipeline: Pipeline, requests: Sequence[Request], rows: int, files: Mapping[str, Any]
+    ) -> Findings:
+        return super().assess(job, pipeline, [_at_fixed_length(pipeline, request) for request in requests], rows, files)
 
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
-        typical = [pipeline.plan(request).typical_frames for request in requests]
-        in_pieces = any(typical)  # such a text fills the rows by itself
-        requests, rows = list(map(_at_fixed_length, requests, typical)), 1 if in_pieces else pipeline.info.rows
-        # The last batch is filled up from the first prompts, so that all are as large.
-        batches = [
-            [requests[(first + row) % len(requests)] for row in range(rows)] for first in range(0, len(requests), rows)
-        ]
+        rows, batches = self.batches_of(pipeline, [_at_fixed_length(pipeline, request) for request in requests])
         rounds = [*islice(cycle(batches), self.warmup), *batches * self.repeats]
         frames = sum(request.max_frames or 0 for batch in rounds for request in batch)
         timed: list[list[TimedRequest]] = []
@@ -69,7 +111,7 @@ class Benchmark(RecordedTask):
         if timed[0][0].phases:  # each has a floor of its own
             bandwidth = measure_bandwidth(pipeline.engine.stream)
             metrics["device_gb_per_s"] = bandwidth and bandwidth / GIGABYTE
-        elif not in_pieces:
+        elif not any(pipeline.plan(request).typical_frames for request in requests):
             metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"])
         repeats = [
             [request for batch in timed[first : first + len(batches)] for request in batch if request.frames]
@@ -79,7 +121,8 @@ class Benchmark(RecordedTask):
         return Outcome(timed[0][0], metrics, rows, medians, [batch[0].phases for batch in timed[:: len(batches)]])
 
 
-def _at_fixed_length(request: Request, typical_frames: int | None) -> Request:
+def _at_fixed_length(pipeline: Pipeline, request: Request) -> Request:
+    typical_frames = pipeline.plan(request).typical_frames
     frames = request.max_frames or max(request.min_frames or 0, typical_frames or DEFAULT_FRAMES)
     return replace(request, max_frames=frames, min_frames=frames if request.min_frames is None else request.min_frames)
 

@@ -24,10 +24,11 @@ from ...components.tracking.run_folder import (
     SUBTITLES,
     TEXT,
     TRACE,
+    UTTERANCES,
     RunFolder,
     encode_array,
 )
-from ...components.tracking.tracker import METRIC_KEYS
+from ...components.tracking.tracker import METRIC_KEYS, QUALITY_KEYS, Metrics
 from ..pipeline import Pipeline
 from ..request import Phase
 from .measure import Outcome
@@ -51,6 +52,12 @@ METRIC_LINES = {  # each part is shown if the run has its figures
         "{achieved_gb_per_s:.0f} of {device_gb_per_s:.0f} GB/s",
         "{times_floor:.2f}x the floor of {floor_ms_per_frame:.2f} ms a frame",
     ),
+    "words": (
+        "{word_error_rate:.1%} wrong ({word_error_rate_low:.1%} to {word_error_rate_high:.1%})",
+        "{cut_or_looped:.0%} of requests cut or looped, {failed_requests:.0%} failed",
+        "speaker similarity {speaker_similarity:.3f}",
+    ),
+    "divergence": ("KL {kl_divergence:.6f} nats from the exact strategy", "top-1 agreement {top1_agreement:.1%}"),
     "streaming": ("{streamed_mb:.4g} MB of weights", "{upload_gb_per_s:.1f} of the link's {link_gb_per_s:.1f} GB/s"),
     "footprint": ("start-up {startup_s:.1f} s", "peak memory {peak_memory_mb:.0f} MB", "weights {weights_mb:.0f} MB"),
 }
@@ -136,9 +143,13 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
         "quantize": info.quantize,
         "notices": list(info.notices),
         "versions": {"stepgraph": __version__, "torch": str(torch.__version__)},
-        "metrics": {key: None if value is None else round(value, 4) for key, value in metrics.items()},
+        "metrics": rounded(metrics),
         "repeats": [round(value, 4) for value in outcome.repeats],
     }
+
+
+def rounded(metrics: Metrics) -> Metrics:
+    return {key: value and round(value, 6 if key in QUALITY_KEYS else 4) for key, value in metrics.items()}
 
 
 def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
@@ -154,7 +165,7 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
         lines["length"] = f"{result['audio_seconds']:.2f} s, {length}"
     if path.is_file():
         lines[label] = str(path) if sound else f"{path}\n{_opening_of(path)}"
-    extras = {"subtitles": folder.file(SUBTITLES), "score": folder.file(SCORE)}
+    extras = {"subtitles": folder.file(SUBTITLES), "score": folder.file(SCORE), "sentences": folder.file(UTTERANCES)}
     lines |= {key: str(path) for key, path in extras.items() if path.is_file()}
     lines["phases"] = phase_lines(result.get("phases", {}))
     if folder.file(SCHEDULE).is_file():

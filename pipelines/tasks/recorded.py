@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -13,16 +14,28 @@ from ...components.files import fragment_tag, tagged
 from ...components.interrupts import deferred_interrupts, one_interrupt
 from ...components.terminal import say
 from ...components.tracking.run_folder import AUDIO, TEXT, TRACE, RunFolder
+from ...components.tracking.tracker import Metrics
 from ..pipeline import Pipeline
 from ..request import Request
 from . import profile
 from .base import Job
 from .measure import Outcome
+from .objective import objective_of
 from .prompt_sets import Prompts
-from .record import files_of, output_files, result_of, summary_line, summary_of
+from .record import files_of, output_files, result_of, rounded, summary_line, summary_of
 from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Findings:
+    """What a task adds to its run after the timing."""
+
+    metrics: Metrics = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    input_id: str | None = None  # if its requests do not tell its input
 
 
 class RecordedTask(ABC):
@@ -30,15 +43,28 @@ class RecordedTask(ABC):
     ends_by_interrupt: ClassVar[bool] = False
     fallbacks: ClassVar[Mapping[str, bool]]  # of a demo, as `Job.pipeline` takes them
     prompts: Prompts = MappingProxyType({})  # of its own, in place of `input.text`
+    objective: str | list[str] | None = None
 
     @abstractmethod
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         """One request's output goes into `writer`."""
 
-    def run(self, job: Job) -> None:
+    def requests(self, job: Job, pipeline: Pipeline) -> list[Request]:
+        return job.requests(pipeline, self.prompts)
+
+    def assess(
+        self, job: Job, pipeline: Pipeline, requests: Sequence[Request], rows: int, files: Mapping[str, Any]
+    ) -> Findings:
+        """After `measure`, which ran `rows` requests at once and made `files`. It may close the pipeline."""
+        return Findings()
+
+    def run(self, job: Job) -> object:
+        if (earlier := job.resumed(self.prompts)) is not None:
+            say(summary_line("skipped", f"{job.folder} has this job's finished run"))
+            return objective_of(earlier, self.objective)
         folder, tracker = RunFolder(job.folder), job.tracker()
         with _closing(job.pipeline(**self.fallbacks)) as pipeline:
-            path, requests = job.output_path(), job.requests(pipeline, self.prompts)
+            path, requests = job.output_path(), self.requests(job, pipeline)
             rate = pipeline.rate_of(requests[0])
             if path is not None:
                 check_export("output.path", path, rate, pipeline.channels)
@@ -63,6 +89,7 @@ class RecordedTask(ABC):
             say(summary_line("W&B", logged))
         if record["finish_reason"] == "cancelled" and (job.in_sweep or not self.ends_by_interrupt):
             raise KeyboardInterrupt
+        return objective_of(record, self.objective)
 
     def _record(
         self, job: Job, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter
@@ -74,7 +101,13 @@ class RecordedTask(ABC):
             stages = profile.time_stages(pipeline, outcome.saved.request, outcome.rows)
             record["stage_ms"] = {name: round(milliseconds, 4) for name, milliseconds in stages.items()}
             files[TRACE] = profile.trace(pipeline, outcome.saved.request, outcome.rows)
-        return files, record | job.identity_of(self.name, requests)
+        findings = self.assess(job, pipeline, requests, outcome.rows, files)
+        for notice in findings.notices:
+            log.warning(notice)
+        record["metrics"] |= rounded(findings.metrics)
+        record["notices"] += findings.notices
+        record |= job.identity_of(self.name, requests)
+        return files | findings.files, record | {"input_id": findings.input_id or record["input_id"]}
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from .sweeps.runs import find_runs
 
 
 class Report:
-    """Compares the runs in or below some folders. Their tokens are held against `baseline`'s, or else the first's."""
+    """Compares the runs in or below some folders. The `baseline` is by default the one with the most exact strategy."""
 
     def __init__(self, *, runs: str | list[str] | None = None, baseline: str | None = None) -> None:
         if not runs:
@@ -22,14 +22,14 @@ class Report:
         self._baseline = None if baseline is None else _folders("task.baseline", baseline)
 
     def run(self, job: Job) -> None:
-        runs = find_runs([*(self._baseline or ()), *self._folders])  # the first that finished is the baseline
+        runs = find_runs([*(self._baseline or ()), *self._folders])
         if not runs:
             raise InputError(f"task.runs names {brief(str(self._folders[0]))}, and no run is there. Check the path.")
         if self._baseline is not None:
             chosen = find_runs(self._baseline)
             if len(chosen) != 1 or chosen[0].error is not None:
                 raise InputError(f"task.baseline holds {len(chosen)} runs. Give the folder of one that finished.")
-        say(publish(runs, job.folder))
+        say(publish(runs, job.folder, baseline=None if self._baseline is None else runs[0]))
 
 
 def _folders(key: str, value: object) -> list[Path]:

@@ -4,7 +4,8 @@ from typing import Any
 
 from ...components.errors import InputError, StepgraphError, first_line
 from ...components.terminal import say
-from ...components.tracking.wandb import WandbTracker, choose_mode
+from ...components.tracking.tracker import WITH_INTERVALS
+from ...components.tracking.wandb import RUNS_TABLE, SENTENCES_TABLE, WandbTracker, choose_mode
 from ...components.validation import Text, validated
 from .base import Job
 
@@ -52,6 +53,13 @@ class Workspace:
         import wandb_workspaces.workspaces as views
 
         sections: dict[str, list[Any]] = {
+            "Quality against speed": [
+                *(
+                    panels.ScatterPlot(title=key, x=panels.SummaryMetric("frames_per_s"), y=panels.SummaryMetric(key))
+                    for key in WITH_INTERVALS
+                ),
+                *(panels.WeavePanelSummaryTable(table_name=name) for name in (RUNS_TABLE, SENTENCES_TABLE)),
+            ],
             "Which to ship": [panels.BarPlot(title=title, metrics=list(keys)) for title, keys in BAR_CHARTS.items()],
             "In detail": [
                 panels.LinePlot(title="ms for each frame", x="frame", y=["frame_ms"], log_y=True),

@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 
 from .keys import flatten, top_level_keys
 from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, OPTION_KEYS, REQUEST_KEYS, as_typed, key_of
+from .presets import keys_set_by
 
 UNRECORDED_KEYS = ("_target_", "dummy", "demo")  # the option's name says the first, and the others nothing of a run
 
@@ -30,6 +31,11 @@ class Identity:
         typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
         self._overrides = [as_typed(override) for override in typed if key_of(override) not in self._unused]
         self.typed_keys = set(map(key_of, self._overrides))
+        folders = (source.path for source in job.runtime.config_sources if source.provider == "command-line")
+        config_dir, config_name = next(folders, None), job.job.config_name
+        self._flags = ["--config-dir", config_dir] if config_dir else []
+        self._flags += ["--config-name", config_name] if config_name != "config" else []
+        self._preset_keys = list(keys_set_by(self.choices.get("experiment"), config_dir))
 
     def drop_unused_keys(self, config: dict[str, Any]) -> None:
         """In a sweep over a group, a key of one of its options is for the jobs with that option."""
@@ -39,13 +45,16 @@ class Identity:
 
     def record(self, config: Mapping[str, Any]) -> dict[str, Any]:
         named = [_without_text(override) for override in self._overrides if key_of(override) in self._varies]
-        settings = {key: value for key, value in _flatten(config) if not _is_content(key)}
+        settings = self.choices | {key: value for key, value in _flatten(config) if not _is_content(key)}
+        preset = {key: settings[key] for key in self._preset_keys if key in settings}
         return {
             "task": self.choices.get("task"),
             "name": " ".join(named) or None,
             "sweep": self._sweep,
             "overrides": [override for override in self._overrides if not _is_content(key_of(override))],
-            "settings": self.choices | settings,
+            "preset": [f"{key}={'null' if value is None else value}" for key, value in preset.items()],
+            "flags": self._flags,
+            "settings": settings,
         }
 
 

@@ -18,8 +18,10 @@ from .assemble import build, build_pipeline, build_requests, build_service
 from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
 from .overrides import FILE_KEYS
+from .resuming import finished_result, job_id
 
 if TYPE_CHECKING:
+    from ..components.kernels.base import KernelChoice
     from ..pipelines.pipeline import Pipeline
     from ..pipelines.request import Request
     from ..pipelines.serving.app import Service
@@ -37,16 +39,29 @@ class CommandJob:
         self.in_sweep = identity.in_sweep
         self.is_silent = False
         self._identity = identity
+        self._job_id: str | None = None
 
-    def run(self) -> None:
+    def run(self) -> object:
         RunFolder(self.folder)  # one that can't be written is refused before any work
         self._identity.drop_unused_keys(self.config)
         validate("profile", self.config.get("profile"), bool)
         task: Task = build(self.config, "task")
-        task.run(self)
+        return task.run(self)
 
     def tracker(self) -> Tracker:
         return build(self.config, "logger")
+
+    def kernels(self) -> "KernelChoice":
+        return build(self.config, "kernels")
+
+    def resumed(self, prompts: Prompts) -> dict[str, Any] | None:
+        if not self.in_sweep:
+            return None
+        self._job_id = job_id(self.config, dict(prompts))
+        if (result := finished_result(self.folder, self._job_id)) is not None:
+            record = self._identity.record(self.config)
+            RunFolder(self.folder).adopt(record["sweep"], record["name"])
+        return result
 
     def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
         config = self.config
@@ -56,7 +71,7 @@ class CommandJob:
             small_model = small_model and "demo" in config
             if not (small_model or random_weights) or not is_demo(config, self._identity.typed_keys):
                 raise
-            reason = str(error)
+            reason, self._job_id = str(error), None  # a later sweep tries the real checkpoint again
         if small_model:
             smaller = config | demo_options(config, self._identity.typed_keys)
             try:
@@ -93,7 +108,7 @@ class CommandJob:
         for fields in inputs:
             if "ref_pad_seconds" in fields and fields["ref_audio"] is None:
                 fields["ref_pad_seconds"] = 0.0  # it pads nothing, and stored runs of the same input have this
-        return {"input_id": digest_of([task, inputs])} | self._identity.record(self.config)
+        return {"input_id": digest_of([task, inputs]), "job_id": self._job_id} | self._identity.record(self.config)
 
     def content(self) -> Content:
         return users_content(self.config)

@@ -83,15 +83,16 @@ def _explain(error: Exception) -> str:
 
 
 @hydra.main(config_path="pkg://stepgraph.conf", config_name="config", version_base="1.3")
-def _hydra_main(composed: DictConfig) -> None:
+def _hydra_main(composed: DictConfig) -> object:
     job = HydraConfig.get()
     identity, output_dir = Identity(job), Path(job.runtime.output_dir)
     config: Any = {}
+    objective = None
     try:
         config = OmegaConf.to_container(composed, resolve=True)  # once: a second pass would expand users' text
         check_top_level(config, repr([composed, job.run, job.sweep, job.launcher]))
         with chdir(job.runtime.cwd):  # paths are from where the command was typed, also under hydra.job.chdir
-            CommandJob(config, identity, output_dir).run()
+            objective = CommandJob(config, identity, output_dir).run()
         reason = None
     except Exception as error:
         failure = StepgraphError(f"The system refused an operation: {error}") if isinstance(error, OSError) else error
@@ -103,10 +104,11 @@ def _hydra_main(composed: DictConfig) -> None:
         reason = _explain(failure) if known else f"{type(error).__name__}: {first_line(error)}"
         del failure
     if not identity.in_sweep:
-        return
+        return objective
     # Hydra keeps a job's error, and every tensor in its traceback, for the rest of the sweep. So it gets a new one.
     leave_process_clean()
     if reason is not None:
         log.warning("Job %s failed: %s", job.job.num, reason)  # Hydra goes on, and reports only the first
         record_failure(config, identity, output_dir, reason)
         raise StepgraphError(reason)
+    return objective

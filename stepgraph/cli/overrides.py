@@ -15,6 +15,7 @@ from ..components.errors import InputError, brief
 from ..components.validation import Text, validate
 from ..pipelines.request import Mark
 from ..pipelines.serving.settings import API_KEY_VARIABLE
+from . import presets
 
 PUBLIC = import_module("..", __package__)
 REQUESTS = [getattr(PUBLIC, name) for name in PUBLIC.__all__ if name.endswith("Request")]
@@ -43,6 +44,8 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "logger.entity",
     "task.prompts_file",
     "task.runs",
+    "task.asr",
+    "task.speaker_model",
     "task.baseline",
     "task.title",
     "task.device",
@@ -68,7 +71,8 @@ OmegaConf.register_new_resolver(MISSING_RESOLVER, lambda: "???", replace=True)
 
 def quote_overrides(overrides: Sequence[str], multirun: bool = False) -> list[str]:
     multirun |= "hydra.mode=MULTIRUN" in overrides
-    multirun |= any(key_of(override) == "experiment" and override != "experiment=null" for override in overrides)
+    experiments = [override.partition("=")[2] for override in overrides if key_of(override) == "experiment"]
+    multirun |= any(name != "null" and not presets.is_file(name) for name in experiments)
     return [_quote_override(override, multirun) for override in overrides]
 
 
@@ -93,6 +97,8 @@ def _quote_override(argument: str, multirun: bool) -> str:
         return f"++{name}={value}"
     if not equals:
         return argument
+    if name == "experiment" and presets.is_file(value):
+        return f"experiment={presets.register_file(value)}"
     if name in FOLDER_KEYS:
         return f"{key}={_in_quotes(os.path.expanduser(_unquoted(value) or value))}"  # noqa: PTH111
     if name == "task.runs" and value.startswith("[") and value.endswith("]"):

@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +16,9 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from ..components.errors import StepgraphError
 from ..components.terminal import say
-from .overrides import OPTION_KEYS, literal
+from ..components.tracking.tracker import Content, Tracker
+from .assemble import build
+from .overrides import CONTENT_KEYS, OPTION_KEYS, literal
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +29,7 @@ class SweepCallback(Callback):
     Hydra calls nothing at the end of a sweep that had a failure or an interrupt, so the command calls `finish`.
     """
 
-    _running: ClassVar[list[tuple[Path, str, int]]] = []  # folder, name, number of jobs
+    _running: ClassVar[list[tuple[Path, str, int, DictConfig]]] = []  # folder, name, number of jobs, config
 
     def __init__(self, *, name: str | None = None, varies: object = (), spared: object = ()) -> None:
         """The sweep's name; the keys that it varies; the `OPTION_KEYS` whose option is among those it sweeps."""
@@ -43,7 +47,8 @@ class SweepCallback(Callback):
         told = {"name": literal(name), "varies": _listed(varies), "spared": _listed(spared)}
         with read_write(config.hydra):
             config.hydra.overrides.hydra.extend([f"hydra.callbacks.sweep.{key}={value}" for key, value in told.items()])
-        self._running[:] = [(folder, name, math.prod(map(len, choices.values())))]
+        planned = config.hydra.sweeper.get("n_trials") or math.prod(map(len, choices.values()))
+        self._running[:] = [(folder, name, planned, config)]
 
     @classmethod
     def finish(cls) -> None:
@@ -53,12 +58,18 @@ class SweepCallback(Callback):
         from ..pipelines.tasks.sweeps.publish import publish
         from ..pipelines.tasks.sweeps.runs import find_runs
 
-        folder, name, planned = cls._running.pop()
+        folder, name, planned, config = cls._running.pop()
         try:
             if runs := [run for run in find_runs([folder]) if run.sweep == name]:
-                say("\n" + publish(runs, folder, planned=planned))
+                say("\n" + publish(runs, folder, planned=planned, log=partial(_log_sweep, config, folder, name)))
         except StepgraphError as error:
             log.warning("The sweep has no report: %s task=report rebuilds it.", error)
+
+
+def _log_sweep(config: DictConfig, folder: Path, name: str, rows: Sequence[Mapping[str, Any]]) -> str | None:
+    """`config` has no value for a key that is swept, so only its logger is read."""
+    tracker: Tracker = build({"logger": OmegaConf.to_container(config.logger, resolve=True)}, "logger")
+    return tracker.log_sweep(folder, name, rows, Content(dict.fromkeys([*CONTENT_KEYS, "task.prompts_file"]), True))
 
 
 def _listed(keys: list[str]) -> str:

@@ -64,6 +64,7 @@ def test_a_benchmark_of_a_chapter_sends_it_alone(command, tmp_path):
         3,
         None,
     )
+    assert result["metrics"]["top1_agreement"] == 1
 
 
 def test_the_sound_goes_to_a_path_at_a_rate_and_each_job_of_a_sweep_keeps_its_own(command, tmp_path):

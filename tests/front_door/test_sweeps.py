@@ -13,6 +13,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from stepgraph import AutoKernels, Qwen3TTS
 from stepgraph.components.kernels.plain import PlainKernels
@@ -23,7 +24,7 @@ from stepgraph.pipelines.tasks.recorded import RecordedTask
 from tests.support import DATA, QUICK, ROOT, TINY_BASE, TINY_CODEC, results
 
 FAST = [*QUICK, "input.text=Hi.", "max_frames=2", "cache.capacity=32"]
-BENCHMARK = ["task=benchmark", "task.warmup=0", "task.repeats=1"]
+BENCHMARK = ["task=benchmark", "task.warmup=0", "task.repeats=1", "task.divergence=false"]
 
 
 def table_in(folder):
@@ -198,6 +199,60 @@ def test_an_interrupted_sweep_reports_what_finished_and_nothing_of_an_earlier_on
     assert "Only 2 of the sweep's 4 jobs" in output
 
 
+def test_a_sweep_that_is_run_again_skips_the_jobs_that_finished_with_the_same_input(command, tmp_path, monkeypatch):
+    def sweep():
+        ran.clear()
+        arguments = [*QUICK, "graph=eager", "max_frames=1", "input.text_file=said.txt", "hydra.sweep.dir=used"]
+        command("-m", *arguments, "seed=1,2")
+        return ran, [row["status"] for row in table_in(tmp_path / "used")]
+
+    def noted(task, pipeline, requests, *others):
+        ran.append(requests[0].seed)
+        return measure(task, pipeline, requests, *others) if requests[0].seed not in failing else 1 / 0
+
+    measure, ran, failing = generate.Generate.measure, [], {2}
+    monkeypatch.setattr(generate.Generate, "measure", noted)
+    (tmp_path / "said.txt").write_text("Hi.")
+    assert sweep() == ([1, 2], ["finished", "failed"])
+    failing.clear()
+    first = (tmp_path / "used" / "0" / "result.json").read_bytes()
+    assert sweep() == ([2], ["finished"] * 2)
+    assert (tmp_path / "used" / "0" / "result.json").read_bytes() == first
+    (tmp_path / "said.txt").write_text("Hello.")
+    assert sweep() == ([1, 2], ["finished"] * 2)
+
+
+def test_the_winner_runs_as_printed_and_as_saved_with_the_users_own_config(command, tmp_path):
+    own = {
+        "cache/roomy.yaml": "_target_: stepgraph.FlashCache\ncapacity: 40",
+        "experiment/mine.yaml": "# @package _global_\ndefaults:\n  - override /sampler: top_p\nsampler:\n  top_k: 7",
+    }
+    for name, text in own.items():
+        (path := tmp_path / "my conf" / name).parent.mkdir(parents=True)
+        path.write_text(text)
+    arguments = [*FAST, "graph=eager", "cache=roomy", "experiment=mine", "hydra.sweep.dir=my, sweep"]
+    _, output, _ = command("-m", *arguments, "--config-dir", "my conf")
+    printed, saved = (shlex.split(output.partition(f"\n{label}: ")[2].splitlines()[0]) for label in ("winner", "ship"))
+    expected = {"graph": "eager", "cache": "roomy", "cache.capacity": 32, "sampler": "top_p", "sampler.top_k": 7}
+    for name, line in {"printed": printed, "saved": saved[1:]}.items():
+        assert command(*line, "Hi.", "max_frames=1", "logger=none", f"hydra.run.dir={name}")[0] == 0
+        assert results(tmp_path)[tmp_path / name]["settings"].items() >= expected.items()
+    status, config, _ = command(*saved[1:], "task=serve", "--cfg", "job")
+    assert (status, all(word in config for word in ("serve.Serve", "FlashCache", "top_k: 7"))) == (0, True)
+
+
+def test_optuna_searches_a_continuous_key_by_the_jobs_objective(command, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "sampler.temperature=interval(0.5,1.5)"]
+    text = "input.text=It's ${5}, ok"
+    status, _, errors = command("-m", *FAST, *BENCHMARK, "graph=eager", text, *search, "hydra.sweep.dir=all")
+    assert status == 0, errors
+    best = min(results(tmp_path).values(), key=lambda result: result["metrics"]["ms_per_frame"])
+    found = yaml.safe_load((tmp_path / "all" / "optimization_results.yaml").read_text())
+    assert found["best_params"] == {"sampler.temperature": best["settings"]["sampler.temperature"]}
+    assert (found["best_value"], len(table_in(tmp_path / "all"))) == (best["metrics"]["ms_per_frame"], 3)
+
+
 def test_swept_text_names_no_run(command, tmp_path):
     command("-m", *FAST, "graph=eager", "input.text='=secret one','secret two'", "hydra.sweep.dir=texts")
     assert len({row["run"] for row in table_in(tmp_path / "texts")}) == 2
@@ -286,7 +341,7 @@ def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command
 
     monkeypatch.setattr(benchmark, "timed_batch", watched)
     (tmp_path / "my prompts.txt").write_bytes("\r\nOne, ${two}.\r\n\r\n 你好 \r\nThree.\r\n".encode("utf-16"))
-    arguments = [*QUICK, "graph=eager", "task=benchmark", "task.prompts_file=my prompts.txt"]
+    arguments = [*QUICK, "graph=eager", "task=benchmark", "task.divergence=false", "task.prompts_file=my prompts.txt"]
     assert command(*arguments, "task.repeats=2", "batch.rows=2")[0] == 0
     first, second = ["One, ${two}.", "你好"], ["Three.", "One, ${two}."]
     assert batches == [first, first, second, first, second]

@@ -51,7 +51,8 @@ def test_the_view_is_saved_with_panels_for_the_keys_that_runs_log(command, servi
     assert (view["entityName"], view["projectName"]) == ("lab", "voices")
     plotted = {key for keys in BAR_CHARTS.values() for key in keys}
     assert plotted <= set(METRIC_KEYS)
-    assert all(f'"{key}"' in view["spec"] for key in (*plotted, "frame_ms", "audio"))
+    assert all(f'"{key}"' in view["spec"] for key in (*plotted, "frame_ms", "audio", "runs", "worst_sentences"))
+    assert all(key in view["spec"] for key in ("word_error_rate", "kl_divergence", "speaker_similarity"))
 
     service.refuses = True
     assert "W&B did not save the workspace" in command("task=workspace")[2]

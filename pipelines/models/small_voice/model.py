@@ -32,6 +32,7 @@ class SmallVoice(CSM):
     longest_piece = 105  # characters: two long sentences, or three short ones
     continues_voice = False  # its speakers keep theirs
     last_speaker = 1
+    prompt_set = "small_voice"  # for task=evaluate
 
     def __init__(self, *, weights: Weights = "checkpoint", quantize: Quantization = None) -> None:
         super().__init__(FOLDER, weights=weights, quantize=quantize)

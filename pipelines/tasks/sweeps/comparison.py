@@ -1,23 +1,22 @@
 """Which run wins, by how much, and what a reader should distrust."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from .quality import Measure, measures_of
 from .runs import Run
+from .shipping import shipping_overrides
 
 LEAST_NOISE = 0.01  # of a run's time, either way: two processes differ by this much, however steady each is
-NOT_FOR_SHIPPING = (
-    *("task", "logger", "experiment", "hydra", "profile", "input", "seed", "min_frames", "max_frames"),
-    *("model.weights", "graph", "cache", "kernels"),  # the last three groups are named as they really ran
-)
+POLICIES = ("eager", "whole_step", "per_stage", "per_layer")  # as a baseline, the plainest first
 WINNER, WITHIN_NOISE, POLICY_FAULT = "winner", "within noise", "TOKENS DIFFER ACROSS POLICIES"
+WORSE, FASTER_BUT_WORSE, UNKNOWN = "worse", "faster but worse", "quality unknown"
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     run: Run
     name: str
@@ -25,6 +24,7 @@ class Entry:
     speedup: float | None = None  # over the baseline
     parts_at: int | None = None  # the first frame whose tokens are not the baseline's
     tokens: str = ""  # the same, in words
+    loss: str = ""  # against the best of its race, in words, if it is worse
 
     @property
     def conditions(self) -> str:
@@ -32,46 +32,59 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Race:
+    """Runs on one card, with the same weights and input."""
+
+    entries: list[Entry]  # fastest first
+    measures: list[Measure]  # of quality, that judged them
+    winner: Entry
+    runner_up: Entry | None  # the next fastest that is as good
+
+
+@dataclass(frozen=True)
 class Comparison:
     entries: list[Entry]  # fastest first, and failed ones last
     baseline: Entry | None
-    winners: list[Entry]  # of the baseline's card, weights and input, then of any others that had a race
+    races: list[Race]  # the baseline's, then any others of several runs
+
+    @property
+    def winners(self) -> list[Entry]:
+        return [race.winner for race in self.races]
+
+    @property
+    def measures(self) -> list[Measure]:
+        return measures_of([entry.run for entry in self.entries])
 
 
-def compare(runs: Sequence[Run]) -> Comparison:
-    """The first run that finished is the baseline."""
+def compare(runs: Sequence[Run], baseline: Run | None = None) -> Comparison:
+    """Unless one is given, the baseline is the run with the most exact strategy."""
     entries = [Entry(run, name) for run, name in zip(runs, _names(runs), strict=True)]
     finished = [entry for entry in entries if entry.run.error is None]
-    base = finished[0] if finished else None
+    base = min(finished, key=lambda entry: (entry.run is not baseline, _inexactness(entry.run)), default=None)
     for entry in entries:
         if base is None or entry.run.error is not None:
             entry.marks.append("failed")
             continue
         entry.marks += [f"other {aspect}" for aspect in _differences(_conditions(entry.run), _conditions(base.run))]
         if entry.run.metrics.get("ms_per_frame") and base.run.metrics.get("ms_per_frame"):
-            entry.speedup = _cost(base.run) / _cost(entry.run)
+            entry.speedup = base.run.cost / entry.run.cost
         _compare_tokens(entry, base)
     _mark_policy_faults(finished)
-    entries.sort(key=lambda entry: _cost(entry.run))
+    entries.sort(key=lambda entry: entry.run.cost)
     races: dict[str, list[Entry]] = {repr(_conditions(base.run)): []} if base else {}
     for entry in entries:
         if "ms_per_frame" in entry.run.metrics and POLICY_FAULT not in entry.marks:
             races.setdefault(repr(_conditions(entry.run)), []).append(entry)
-    return Comparison(entries, base, [_mark_winner(race) for race in races.values() if len(race) > 1 or base in race])
+    return Comparison(entries, base, [_judge(race) for race in races.values() if len(race) > 1 or base in race])
 
 
-def shipping_overrides(run: Run) -> str:
-    """What to type for this run's engine, without what only the comparison needed."""
-    chosen = [f"{group}={getattr(run, group)}" for group in ("graph", "cache", "kernels") if getattr(run, group)]
-    for override in run.overrides:
-        key = override.partition("=")[0].lstrip("+~")
-        group = key.replace("/", ".").partition(".")[0]
-        tunes_engine = group in ("graph", "cache", "kernels") and key != group
-        if tunes_engine and group == "kernels" and run.kernels == "torch":
-            continue  # the keys of kernels that fell back
-        if tunes_engine or not {key, group} & set(NOT_FOR_SHIPPING):
-            chosen.append(override)
-    return shlex.join(chosen)
+def _inexactness(run: Run) -> tuple[object, ...]:
+    """What loses most comes first. The rest only keeps the choice free of the jobs' order."""
+    window = run.settings.get("cache.window")
+    forgets = 1 / window if run.cache == "windowed" and isinstance(window, int) and window else run.cache == "windowed"
+    policy = POLICIES.index(run.graph) if run.graph in POLICIES else len(POLICIES)
+    losses = forgets, bool(run.quantize), run.dtype != "float32"
+    return *losses, run.cache != "static", policy, run.rows, run.seed, sorted(run.overrides)
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
@@ -79,7 +92,7 @@ def _names(runs: Sequence[Run]) -> list[str]:
     if len({run.sweep for run in runs}) == 1 and all(run.sweep and run.name for run in runs):
         names = [run.name for run in runs]
     else:
-        described = [[*run.overrides, *shlex.split(shipping_overrides(run))] for run in runs]
+        described = [[*run.overrides, *shipping_overrides(run)] for run in runs]
         shared = {item for items in described for item in items if all(item in other for other in described if other)}
         names = [" ".join(item for item in dict.fromkeys(items) if item not in shared) for items in described]
     counts = Counter(names)
@@ -87,11 +100,6 @@ def _names(runs: Sequence[Run]) -> list[str]:
         name if name and counts[name] == 1 else f"{name} ({run.folder.resolve().parent.name}/{run.folder.name})".strip()
         for name, run in zip(names, runs, strict=True)
     ]
-
-
-def _cost(run: Run) -> float:
-    """Milliseconds for a frame of one row, so that batches of any size rank by throughput."""
-    return run.metrics.get("ms_per_frame", np.inf) / run.rows
 
 
 def _conditions(run: Run) -> dict[str, object]:
@@ -103,7 +111,7 @@ def _conditions(run: Run) -> dict[str, object]:
 def _draws(run: Run) -> dict[str, object]:
     """What changes the tokens on purpose."""
     sampler = _settings_of(run, "sampler", "guidance", "score")
-    return _conditions(run) | {"seed": run.seed, "sampler": sampler, "dtype": run.dtype}
+    return _conditions(run) | {"seed": run.seed, "sampler": sampler, "dtype": run.dtype, "quantization": run.quantize}
 
 
 def _settings_of(run: Run, *groups: str) -> dict[str, object]:
@@ -164,15 +172,30 @@ def _mark_policy_faults(entries: Sequence[Entry]) -> None:
 
 def _noise_band(run: Run) -> tuple[float, float]:
     """The middle 80% of its repeats."""
-    cost = _cost(run)
+    cost = run.cost
     low, high = np.percentile(run.repeats, [10, 90]) / run.rows if run.repeats else (cost, cost)
     return min(low, cost * (1 - LEAST_NOISE)), max(high, cost * (1 + LEAST_NOISE))
 
 
-def _mark_winner(fastest_first: Sequence[Entry]) -> Entry:
-    winner, *others = fastest_first
+def _judge(fastest_first: list[Entry]) -> Race:
+    """The winner is the fastest that is as good as the best, by each measure in turn."""
+    measures, good = measures_of([entry.run for entry in fastest_first]), fastest_first
+    for measure in measures:
+        measured = [entry for entry in good if measure.key in entry.run.metrics]
+        if not measured:
+            continue
+        best = min((entry.run for entry in measured), key=measure.loss)
+        for entry in good:
+            if entry not in measured:
+                entry.marks.append(UNKNOWN)
+            elif measure.is_worse(entry.run, best):
+                entry.loss = f"{measure.stated(entry.run)}, against {measure.shown(best)}"
+        good = [entry for entry in good if not entry.loss and (entry in measured or not entry.run.is_lossy)]
+    winner, *others = good
     winner.marks.insert(0, WINNER)
-    for entry in others:
-        if _noise_band(entry.run)[0] <= _noise_band(winner.run)[1]:
+    for entry in fastest_first:
+        if entry.loss:
+            entry.marks.insert(0, FASTER_BUT_WORSE if entry.run.cost < winner.run.cost else WORSE)
+        elif entry in others and _noise_band(entry.run)[0] <= _noise_band(winner.run)[1]:
             entry.marks.insert(0, WITHIN_NOISE)
-    return winner
+    return Race(fastest_first, measures, winner, next(iter(others), None))

@@ -1,26 +1,43 @@
 """Writing a comparison's files."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from ....components.files import discard
 from ....components.tracking.run_folder import RunFolder
 from .comparison import compare
 from .page import render_page
 from .runs import Run
-from .tables import spreadsheet, terminal_table
+from .shipping import shipping_config
+from .tables import records_of, spreadsheet, terminal_table
 
-PAGE, SPREADSHEET = "report.html", "results.csv"
+PAGE, SPREADSHEET, WINNER = "report.html", "results.csv", "winner.yaml"
+
+Log = Callable[[Sequence[Mapping[str, Any]]], str | None]
 
 
-def publish(runs: Sequence[Run], folder: Path, *, planned: int = 0) -> str:
-    """Write the page and the spreadsheet into `folder`, and return what the terminal shows."""
-    comparison, sweeps = compare(runs), {run.sweep for run in runs}
+def publish(
+    runs: Sequence[Run], folder: Path, *, planned: int = 0, baseline: Run | None = None, log: Log | None = None
+) -> str:
+    """Write the page, the spreadsheet and the winner into `folder`, and return what the terminal shows.
+
+    `log` is given the spreadsheet's rows, if they weigh quality against speed.
+    """
+    comparison, sweeps = compare(runs, baseline), {run.sweep for run in runs}
     missing = f"Only {len(runs)} of the sweep's {planned} jobs came to an end." if len(runs) < planned else None
     title = f"Sweep {runs[0].sweep}" if len(sweeps) == 1 and runs[0].sweep else "Comparison of runs"
     pages = {PAGE: render_page(comparison, title, missing), SPREADSHEET: spreadsheet(comparison)}
-    RunFolder(folder).write({name: text.encode(errors="replace") for name, text in pages.items()})
     lines = [missing, terminal_table(comparison), f"report: {folder / PAGE}", f"table:  {folder / SPREADSHEET}"]
+    for winner in comparison.winners[:1]:
+        pages[WINNER] = shipping_config(winner.run)
+        lines.append(f"ship:   {shlex.join(['stepgraph', f'experiment={folder / WINNER}', *winner.run.flags])}")
+    RunFolder(folder).write({name: text.encode(errors="replace") for name, text in pages.items()})
+    if WINNER not in pages:
+        discard(folder / WINNER)  # an earlier sweep's
+    if log is not None and comparison.measures and (logged := log(records_of(comparison))):
+        lines.append(f"W&B:    {logged}")
     return "\n".join(filter(None, [*lines, _upload_line(runs)]))
 
 

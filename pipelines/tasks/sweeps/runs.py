@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from ....components.errors import first_line
-from ....components.tracking.run_folder import CODES, FAILURE, FORMAT_VERSION, RESULT
+from ....components.tracking.run_folder import ADOPTION, CODES, FAILURE, FORMAT_VERSION, RESULT, UTTERANCES
+from ....components.tracking.tracker import QUALITY_KEYS
+from ....components.tracking.utterances import Utterance, read_utterances
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +25,13 @@ class Run:
     """The keys of `result.json` or `failure.json` that a comparison uses. Any that a file lacks stay blank."""
 
     folder: Path
+    task: str = ""
     name: str = ""
     sweep: str = ""
     error: str | None = None
     overrides: list[str] = field(default_factory=list)
+    preset: list[str] = field(default_factory=list)  # what the user's own experiment set, as overrides
+    flags: list[str] = field(default_factory=list)  # of the command, that find its config
     settings: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # only those that it has
     repeats: list[float] = field(default_factory=list)
@@ -39,6 +44,7 @@ class Run:
     input_id: str = ""
     device_name: str = ""
     dtype: str = ""
+    quantize: str = ""
     graph: str = ""
     cache: str = ""
     kernels: str = ""
@@ -47,6 +53,19 @@ class Run:
     frames: int = 0
     prompt_positions: int = 0
     codes: np.ndarray | None = None
+    utterances: list[Utterance] = field(default_factory=list)
+
+    @property
+    def cost(self) -> float:
+        """Milliseconds for a frame of one row, so that batches of any size rank by throughput."""
+        if self.task == "evaluate" and "frames_per_s" in self.metrics:  # its rows end at different times
+            return 1e3 / self.metrics["frames_per_s"]
+        return self.metrics.get("ms_per_frame", math.inf) / self.rows
+
+    @property
+    def is_lossy(self) -> bool:
+        """By design, and not only by rounding."""
+        return bool(self.quantize) or self.cache == "windowed"
 
 
 def find_runs(roots: Sequence[Path]) -> list[Run]:
@@ -70,6 +89,9 @@ def _read_run(folder: Path) -> Run:
     path = folder / FAILURE if (folder / FAILURE).is_file() else folder / RESULT  # a success removes a failure
     try:
         run = _from_record(folder, json.loads(path.read_bytes()))
+        if run.error is None and (folder / ADOPTION).is_file():
+            adopted = _from_record(folder, json.loads((folder / ADOPTION).read_bytes()))
+            run.sweep, run.name = adopted.sweep, adopted.name
     except (OSError, ValueError) as error:
         log.warning("%s can't be read (%s), so the run is listed as failed.", path, first_line(error))
         return Run(folder, error=f"{path.name} can't be read: {first_line(error)}")
@@ -79,6 +101,12 @@ def _read_run(folder: Path) -> Run:
             run.codes = codes if codes.ndim == 2 else None
         except (OSError, ValueError, EOFError):
             log.warning("%s can't be read, so the run's tokens are not compared.", folder / CODES)
+        try:
+            run.utterances = read_utterances(folder / UTTERANCES) if run.task == "evaluate" else []
+        except (OSError, ValueError) as error:
+            log.warning(
+                "%s can't be read (%s), so its sentences are not shown.", folder / UTTERANCES, first_line(error)
+            )
     return run
 
 
@@ -89,16 +117,16 @@ def _from_record(folder: Path, record: Any) -> Run:
     if version > FORMAT_VERSION:
         raise ValueError(f"its format is {version}, and this release reads up to {FORMAT_VERSION}; upgrade stepgraph")
     run = Run(folder)
-    for key in (item.name for item in fields(Run) if item.name not in ("folder", "codes")):
+    for key in (item.name for item in fields(Run) if item.name not in ("folder", "codes", "utterances")):
         value, blank = record.get(key), getattr(run, key)
         if value is not None and not isinstance(value, str if blank is None else type(blank)):
             raise ValueError(f"its {key} is of the wrong type")
         setattr(run, key, blank if value is None else value)
-    run.metrics = {key: value for key, value in run.metrics.items() if _is_figure(value)}
+    run.metrics = {key: value for key, value in run.metrics.items() if _is_figure(value, key in QUALITY_KEYS)}
     run.repeats, run.rows = list(filter(_is_figure, run.repeats)), max(run.rows, 1)
-    run.overrides = list(map(str, run.overrides))
+    run.overrides, run.preset, run.flags = (list(map(str, items)) for items in (run.overrides, run.preset, run.flags))
     return run
 
 
-def _is_figure(value: object) -> bool:
-    return isinstance(value, int | float) and 0 < value < math.inf
+def _is_figure(value: object, may_be_zero: bool = False) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value) and (value > 0 or may_be_zero)

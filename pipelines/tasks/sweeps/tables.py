@@ -2,16 +2,19 @@
 
 import csv
 import io
-from collections.abc import Mapping
+from typing import Any
 
 from ....components.tracking.tracker import METRIC_KEYS
-from .comparison import Comparison, Entry, shipping_overrides
+from .comparison import WITHIN_NOISE, Comparison, Entry, Race
+from .quality import DIVERGENCE, pareto_front
+from .shipping import shipping_line
 
 RUN_COLUMNS = (
     *("pipeline", "checkpoint", "weights", "weights_id", "device_name", "dtype", "graph", "cache", "kernels"),
     *("rows", "seed", "frames"),
 )
 TEXT_HEADINGS = ("run", "tokens", "notes")  # the others hold numbers
+SHARES = {"top-1": "top1_agreement", "cut": "cut_or_looped", "failed": "failed_requests"}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -21,14 +24,13 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 100 else f"{value:.2f}"
 
 
-def rows_of(comparison: Comparison) -> list[dict[str, str]]:
-    """The table that the terminal and the page share."""
-    runs = [entry.run for entry in comparison.entries if entry.run.error is None]
-    columns = {"ms/frame": "ms_per_frame", "p50": "ms_per_frame_p50", "p95": "ms_per_frame_p95"}
-    if any(run.rows > 1 for run in runs):
-        columns["frames/s"] = "frames_per_s"
-    columns |= {f"first {first_output(comparison)} ms": "first_audio_ms", "memory MB": "peak_memory_mb"}
-    return [_row_of(entry, columns) for entry in comparison.entries]
+def _has_batches(comparison: Comparison) -> bool:
+    return any(entry.run.rows > 1 for entry in comparison.entries)
+
+
+def cost_label(comparison: Comparison) -> str:
+    """Of the time that decides a race."""
+    return "ms a row's frame" if _has_batches(comparison) else "ms a frame"
 
 
 def first_output(comparison: Comparison) -> str:
@@ -41,14 +43,52 @@ def caveats_of(comparison: Comparison) -> list[str]:
     if any(run.device_name == "CPU" for run in runs) and len({run.graph for run in runs}) > 1:
         caveats.append("On a CPU a policy only imitates capture, and is no faster for it. Choose one on the GPU.")
     if any(len(run.repeats) < 3 for run in runs):
-        caveats.append("Some runs were timed fewer than 3 times, so their noise is unknown. task=benchmark repeats.")
+        caveats.append(
+            "Some runs were timed fewer than 3 times, so their noise is unknown. task.repeats sets that, in a benchmark or an evaluation."
+        )
+    if not comparison.measures and (len({run.dtype for run in runs}) > 1 or any(run.is_lossy for run in runs)):
+        caveats.append("Quality was not measured, so speed alone chose. task=benchmark and task=evaluate weigh both.")
     return caveats
 
 
-def _row_of(entry: Entry, columns: Mapping[str, str]) -> dict[str, str]:
-    return {
-        "run": entry.name,
-        **{heading: figure(entry.run.metrics.get(key)) for heading, key in columns.items()},
+def verdict_of(race: Race, comparison: Comparison) -> list[str]:
+    """By how much the winner won, and what each faster run would cost."""
+    winner, run = race.winner, race.winner.run
+    speed = f"{figure(run.cost)} ms a frame"
+    if _has_batches(comparison):
+        speed = f"{figure(run.cost)} ms a row's frame, which is {figure(1e3 / run.cost)} frames a second in all"
+    rivals = {race.runner_up: "the next" + " that is as good" * bool(race.measures)}
+    rivals.setdefault(comparison.baseline, "the baseline")
+    margins = [
+        f"{rival.run.cost / run.cost:.2f}x the speed of {role} ({rival.name})"
+        + ", which is within noise" * (WITHIN_NOISE in rival.marks)
+        for rival, role in rivals.items()
+        if rival is not None and rival is not winner and rival in race.entries
+    ]
+    sentences = [f"It takes {speed}{': ' * bool(margins)}{', and '.join(margins)}."]
+    for measure in (measure for measure in race.measures if measure.key in run.metrics):
+        rule = f"within the 95% intervals and a tolerance of {measure.tolerance_in(run):{measure.form}}"
+        sentences.append(f"It has {measure.stated(run, with_interval=True)}: as good as the best, {rule}.")
+        if measure is DIVERGENCE and measure.loss(run) > measure.tolerance_in(run):
+            sentences.append("Even so it is far from the exact strategy. Add one with no window or int8 to the sweep.")
+    faster = [entry for entry in race.entries if entry.loss and entry.run.cost < run.cost]
+    return sentences + [f"{e.name} is {run.cost / e.run.cost:.2f}x as fast, but has {e.loss}." for e in faster]
+
+
+def _row_of(entry: Entry, comparison: Comparison) -> dict[str, str]:
+    """The time that decides the race comes first."""
+    run, metrics = entry.run, entry.run.metrics
+    row = {"run": entry.name, "ms/row-frame": figure(run.cost if "ms_per_frame" in metrics else None)}
+    row |= {"ms/frame": figure(metrics.get("ms_per_frame")), "frames/s": figure(metrics.get("frames_per_s"))}
+    if not _has_batches(comparison):
+        row = {"run": entry.name, "ms/frame": row["ms/row-frame"]}
+    row |= {measure.label: measure.shown(run, measure is not DIVERGENCE) for measure in comparison.measures}
+    for heading, key in SHARES.items():
+        if any(key in other.run.metrics for other in comparison.entries):
+            row[heading] = f"{metrics[key]:.1%}" if key in metrics else "-"
+    columns = {"p95": "ms_per_frame_p95", f"first {first_output(comparison)} ms": "first_audio_ms"}
+    return row | {
+        **{heading: figure(metrics.get(key)) for heading, key in (columns | {"memory MB": "peak_memory_mb"}).items()},
         "speed-up": "-" if entry.speedup is None else f"{entry.speedup:.2f}x",
         "tokens": entry.tokens,
         "notes": ", ".join(entry.marks),
@@ -56,37 +96,47 @@ def _row_of(entry: Entry, columns: Mapping[str, str]) -> dict[str, str]:
 
 
 def terminal_table(comparison: Comparison) -> str:
-    rows = rows_of(comparison)
+    rows = [_row_of(entry, comparison) for entry in comparison.entries]
     widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) for heading in rows[0]}
     lines = [
         "  ".join(f"{row[key]:{'<' if key in TEXT_HEADINGS else '>'}{width}}" for key, width in widths.items()).rstrip()
         for row in ({heading: heading for heading in widths}, *rows)
     ]
     lines += ["", *(f"note: {caveat}" for caveat in caveats_of(comparison))]
-    for winner in comparison.winners:
-        where = f" for {winner.conditions}" if len(comparison.winners) > 1 else ""
-        lines.append(f"winner{where}: {shipping_overrides(winner.run)}")
+    for race in comparison.races:
+        where = f" for {race.winner.conditions}" if len(comparison.races) > 1 else ""
+        lines.append(f"winner{where}: {shipping_line(race.winner.run)}")
+        lines += [f"        {sentence}" for sentence in verdict_of(race, comparison)]
     return "\n".join(lines)
 
 
-def spreadsheet(comparison: Comparison) -> str:
-    rows = [
+def records_of(comparison: Comparison) -> list[dict[str, Any]]:
+    """A row for each run, with every figure."""
+    fronts = [
+        pareto_front([e.run for e in race.entries], race.measures[0]) for race in comparison.races if race.measures
+    ]
+    return [
         {
             "run": entry.name,
             "status": "finished" if entry.run.error is None else "failed",
             "notes": ", ".join(entry.marks),
             "speedup": entry.speedup and round(entry.speedup, 4),
+            "ms_per_row_frame": round(entry.run.cost, 4) if "ms_per_frame" in entry.run.metrics else None,
+            "on_pareto_front": any(entry.run in front for front in fronts),
             "tokens": entry.tokens,
             "parts_at_frame": entry.parts_at,
             **{key: entry.run.metrics.get(key) for key in METRIC_KEYS},
             **{key: getattr(entry.run, key) if entry.run.error is None else None for key in RUN_COLUMNS},
-            "overrides": shipping_overrides(entry.run) if entry.run.error is None else None,
+            "overrides": shipping_line(entry.run) if entry.run.error is None else None,
             "error": entry.run.error,
             "folder": str(entry.run.folder),
         }
         for entry in comparison.entries
     ]
-    file = io.StringIO()
+
+
+def spreadsheet(comparison: Comparison) -> str:
+    rows, file = records_of(comparison), io.StringIO()
     writer = csv.DictWriter(file, list(rows[0]))
     writer.writeheader()
     writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)

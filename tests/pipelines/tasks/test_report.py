@@ -7,6 +7,7 @@ import io
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import wave
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 from stepgraph.components.tracking.run_folder import RunFolder, encode_array
+from stepgraph.components.tracking.utterances import Utterance, encode_utterances
 from tests.support import ROOT, encoded
 
 USUAL = {"pipeline": "talker", "checkpoint": "model", "weights": "checkpoint", "weights_id": "a", "input_id": "a"}
@@ -23,12 +25,16 @@ USUAL |= {"device_name": "H100", "dtype": "bfloat16", "graph": "eager", "cache":
 
 @pytest.fixture
 def save(tmp_path):
-    def save(name, ms, *, spread=0.0, parts_at=None, frames=9, seconds=0.1, **record):
+    def save(name, ms, *, spread=0.0, parts_at=None, frames=9, seconds=0.1, quality=None, said=(), **record):
         codes = np.zeros((frames, 4), np.int64)
         codes[frames if parts_at is None else parts_at :, 3] = 1
         files = {"codes.npy": encode_array(codes), "audio.wav": encoded(np.zeros(int(8000 * seconds)), 8000)}
         metrics = {"ms_per_frame": ms, "first_audio_ms": 3 * ms, "peak_memory_mb": None}
         metrics |= {f"ms_per_frame_p{share}": ms * share / 50 for share in (50, 95, 99)}
+        for key, (low, value, high) in (quality or {}).items():
+            metrics |= {f"{key}_low": low, key: value, f"{key}_high": high}
+        if said:
+            files["utterances.json"], record["task"] = encode_utterances(said), "evaluate"
         figures = {"metrics": metrics, "repeats": [ms - spread, ms, ms + spread], "name": name, "sweep": "one"}
         RunFolder(tmp_path / "runs" / str(len(list(tmp_path.glob("runs/*"))))).save(files, USUAL | figures | record)
 
@@ -63,6 +69,63 @@ def test_the_fastest_wins_and_differences_within_the_noise_are_marked(save, repo
     assert float(table["best"]["speedup"]) == 5
     winner = shlex.split(output.partition("winner: ")[2].splitlines()[0])
     assert winner == ["graph=per_layer", "cache=static", "kernels=triton", *overrides[2:4]]
+
+
+def test_the_fastest_run_that_is_as_good_as_the_best_wins_and_a_faster_one_shows_its_cost(save, report):
+    save("window", 1, cache="windowed", quality={"word_error_rate": (0.4, 0.5, 0.6)})
+    save("other voice", 1.5, quality={"word_error_rate": (0, 0.02, 0.04), "speaker_similarity": (0.4, 0.5, 0.6)})
+    save("int8", 2, quantize="int8", quality={"word_error_rate": (0.045, 0.06, 0.08), "speaker_similarity": (0.9,) * 3})
+    save("exact", 4, dtype="float32", quality={"word_error_rate": (0, 0.02, 0.04), "speaker_similarity": (0.91,) * 3})
+    save("hot", 5, quality={"word_error_rate": (0.055, 0.1, 0.2)})
+    table, output, _ = report()
+    faster = dict.fromkeys(["window", "other voice"], "faster but worse")
+    assert column(table, "notes") == faster | {"int8": "winner", "exact": "", "hot": "worse"}
+    assert (table["exact"]["tokens"], table["hot"]["on_pareto_front"]) == ("baseline", "False")
+    assert "2.00x the speed of the next that is as good (exact)" in output
+    assert "window is 2.00x as fast, but has 50.0% of its words wrong, against 2.0%" in output
+
+
+@pytest.mark.parametrize(("tolerance", "winner"), [(0.01, "exact"), (0.5, "window")])
+def test_divergence_decides_where_no_words_were_scored_and_an_unmeasured_window_cannot_win(
+    save, report, tolerance, winner
+):
+    settings = {"task.tolerance": tolerance}
+    save("unmeasured", 1, cache="windowed")
+    save("window", 2, cache="windowed", settings=settings, quality={"kl_divergence": (0, 0.2, 0.4)})
+    save("exact", 3, settings=settings, quality={"kl_divergence": (0, 0, 0)})
+    table, *_ = report()
+    assert (table[winner]["notes"], table["unmeasured"]["notes"]) == ("winner", "quality unknown")
+    assert table["exact"]["kl_divergence"] == "0"
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_in_a_browser_each_run_shows_what_decided_its_race_and_nothing_runs_off_the_edge(save, report, tmp_path, width):
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if browser is None:
+        pytest.skip("needs Chromium or Chrome on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    for rows, ms, rate in [(1, 20, 0.02), (8, 96, 0.03), (16, 100, 0.6)]:
+        said = [Utterance("Mind the step. " * 9, seconds=1, finish_reason="end", transcript="x" * 90, errors=rows)]
+        name = f"batch.rows={rows} model.checkpoint={'/a_long_path' * 6}"
+        save(name, ms, rows=rows, seconds=2, said=said, quality={"word_error_rate": (rate / 2, rate, 1.5 * rate)})
+    RunFolder(tmp_path / "runs" / "failed").save_failure({"error": f"It failed in {'/deep' * 60}. " * 3, "name": "no"})
+    report()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page(viewport={"width": width, "height": 900})
+        page.goto((tmp_path / "report" / "report.html").as_uri())
+
+        def boxes(selector):
+            return [element.bounding_box() for element in page.locator(selector).all()]
+
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert all(0 <= box["x"] <= width - box["width"] for box in boxes("audio, .figure, .error, svg text, code"))
+        assert [box["width"] >= 290 for box in boxes("audio")] == [True] * 6
+        assert (len(boxes("svg .point")), len(boxes("svg .front")), len(boxes(".take"))) == (3, 2, 3)
+        assert "12.00 ms a row's frame" in page.locator(".ship").inner_text()
+        bars = [box["width"] for box in boxes(".figure:first-child i")]
+        assert bars == sorted(bars)
+        assert all(box["height"] < 300 for box in boxes(".run:has(audio)"))  # a name and its figures share a screen
 
 
 def test_another_card_weights_or_input_is_marked_and_races_apart(save, report):

@@ -28,7 +28,7 @@ from tests.support import (
 )
 
 IN_CONTEXT = case_request("clone_long_reference")
-REFERENCE = {"ref_audio": IN_CONTEXT.ref_audio, "ref_text": IN_CONTEXT.ref_text}
+REFERENCE = {"ref_audio": IN_CONTEXT.ref_audio, "ref_text": IN_CONTEXT.ref_text, "ref_pad_seconds": 0}
 SAMPLES = soundfile.read(IN_CONTEXT.ref_audio, dtype="float32")[0]
 
 
@@ -74,7 +74,7 @@ def test_a_reference_at_any_rate_and_in_stereo_gives_the_same_frames(base, tmp_p
     own = base.prepare_voice(**REFERENCE)
     for rate in (16000, 44100, 48000):
         soundfile.write(tmp_path / "clip.flac", np.outer(resample(SAMPLES, 24000, rate), [1, 1]), rate, "PCM_24")
-        voice = base.prepare_voice(tmp_path / "clip.flac", IN_CONTEXT.ref_text)
+        voice = base.prepare_voice(tmp_path / "clip.flac", IN_CONTEXT.ref_text, ref_pad_seconds=0)
         assert voice.codes.shape == own.codes.shape == (26, 16)
         assert (voice.codes[:, 0] == own.codes[:, 0]).mean() > 0.8
 
@@ -84,7 +84,7 @@ def test_padding_and_trimming_are_options(base):
         return len(base.prepare_voice((np.pad(SAMPLES, 24000), 24000), IN_CONTEXT.ref_text, **options).codes)
 
     assert (frames(ref_pad_seconds=0), frames(ref_pad_seconds=0.48), frames()) == (51, 57, frames(ref_pad_seconds=0.5))
-    assert 26 <= frames(ref_trim=True) <= 29
+    assert 26 <= frames(ref_trim=True, ref_pad_seconds=0) <= 29
 
 
 def test_a_transcript_that_does_not_fit_its_recording_gets_a_warning(base, caplog):

@@ -1,0 +1,105 @@
+"""Teacher forcing: kernels that keep a sequence's predictions, and can be made to draw another run's codes."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, cast
+
+import torch
+
+from ..kernels.base import KernelChoice, Kernels
+from ..runtime.rows import Batch
+from .noise import noise_key
+from .plain import barred_ids, guided
+from .state import Sample
+
+KEPT_STEPS = 128  # of a longer sequence, evenly spaced ones, so that memory is bounded
+SPARE_STEPS = 2**15  # beyond those expected: for a delay, or a song's score
+FREE = -1  # in place of a code
+LOWEST_LOG = -30.0  # of a probability, so that an id that only one side bars counts for much, and not for infinity
+
+HeadKey = tuple[int, int]  # the output that it writes, and its vocabulary
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One head's. Each tensor's last row takes what is written by steps that are not kept."""
+
+    codes: torch.Tensor  # [steps]: what was drawn
+    logits: torch.Tensor  # [KEPT_STEPS + 1, vocabulary]: the main branch's, before any penalty or temperature
+    is_kept: torch.Tensor  # [KEPT_STEPS + 1]
+
+
+Trace = Mapping[HeadKey, Predictions]
+
+
+class Probe:
+    """An option of `kernels` that watches the sequences of one seed, which must all be copies of one another.
+
+    It is captured with the step. Call its methods on the engine's stream, while that is idle.
+    """
+
+    def __init__(self, choice: KernelChoice, expected_steps: int) -> None:
+        self._choice, self._stride, self._steps = choice, -(-expected_steps // KEPT_STEPS), expected_steps + SPARE_STEPS
+        self._heads: dict[HeadKey, Predictions] = {}
+        self._forced: dict[HeadKey, torch.Tensor] = {}
+
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+        self._kernels, notices = self._choice.select(device, dtype)
+        self._noise_key = torch.zeros(1, dtype=torch.int64, device=device)
+        return cast(Kernels, self), notices
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernels, name)
+
+    def allocate(self, heads: Iterable[HeadKey]) -> None:
+        """Before any step is captured."""
+        for key in set(heads) - self._heads.keys():
+            self._forced[key] = self._noise_key.new_full((self._steps,), FREE)
+            logits = self._noise_key.new_zeros(KEPT_STEPS + 1, key[1], dtype=torch.float32)
+            self._heads[key] = Predictions(self._forced[key].clone(), logits, torch.zeros_like(logits[:, 0]).bool())
+
+    def watch(self, seed: int, forced: Trace | None) -> None:
+        self._noise_key.fill_(noise_key(seed))
+        for key, head in self._heads.items():
+            head.codes.fill_(FREE)
+            head.is_kept.zero_()
+            self._forced[key].copy_(head.codes if forced is None else forced[key].codes)
+
+    def trace(self) -> Trace:
+        """On the host."""
+        return {
+            key: Predictions(*(getattr(head, field.name).to("cpu", copy=True) for field in fields(head)))
+            for key, head in self._heads.items()
+        }
+
+    def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
+        key, rows, slots, last = (draw.codebook, logits.shape[2]), draw.rows, batch.slots, self._steps - 1
+        head, ids, steps = self._heads[key], torch.arange(key[1], device=logits.device), rows.frames[slots]
+        is_watched = (rows.halt[slots] == 0) & (rows.noise_key[slots] == self._noise_key) & (steps < last)
+        steps = steps.masked_fill(~is_watched, last)
+        row = is_watched.long().argmax(0, keepdim=True)  # one copy stands for all
+        step, slot = steps[row], slots[row]
+        is_skipped = (step == last) | (step % self._stride != 0)
+        place = (step // self._stride).clamp(max=KEPT_STEPS).masked_fill(is_skipped, KEPT_STEPS)
+        own = guided(logits[row], replace(draw, guidance=None), slot)
+        head.logits.index_copy_(0, place, own.masked_fill(barred_ids(ids, draw, slot), -math.inf))
+        head.is_kept.index_fill_(0, place, True)
+
+        codes = self._forced[key][steps, None]
+        only_that = torch.zeros_like(logits[:, 0]).masked_fill(ids != codes, -math.inf)
+        drawn_from = logits.new_empty(len(logits), 1, key[1])
+        drawn_from[:, 0] = only_that.where(is_watched[:, None] & (codes != FREE), guided(logits, draw, slots))
+        self._kernels.sample(drawn_from, replace(draw, guidance=None, soft_cap=None), batch, out)
+        head.codes.index_copy_(0, step, rows.codes[draw.codebook][slot])
+
+
+def compare(baseline: Trace, other: Trace) -> torch.Tensor:
+    """`[3, steps]`, summed over each step's draws: KL(baseline || other) in nats, equal likeliest ids, and draws."""
+    sums = torch.zeros(3, KEPT_STEPS, dtype=torch.float64)
+    for key, exact in baseline.items():
+        for place in (exact.is_kept & other[key].is_kept)[:-1].nonzero()[:, 0].tolist():
+            p, q = (side.logits[place].double().log_softmax(0) for side in (exact, other[key]))
+            divergence = (p.exp() * (p.clamp(min=LOWEST_LOG) - q.clamp(min=LOWEST_LOG))).sum().clamp(min=0)
+            sums[:, place] += sums.new_tensor([divergence, p.argmax() == q.argmax(), 1])
+    return sums[:, sums[2] > 0]
