@@ -27,6 +27,8 @@ class Measure:
         return min(ends), max(ends)
 
     def tolerance_in(self, run: Run) -> float:
+        if run.weights == "random" and run.is_lossy:  # their predictions hardly depend on what is lost
+            return 0.0
         own = run.settings.get("task.tolerance")
         return self.tolerance or (own if isinstance(own, int | float) else USUAL_TOLERANCE)
 
@@ -34,7 +36,7 @@ class Measure:
         """Its interval, or its exact figure, is further from the best's interval than the tolerance."""
         return (self.loss(run) if self.is_exact else self.interval(run)[0]) > self.interval(best)[
             1
-        ] + self.tolerance_in(best)
+        ] + self.tolerance_in(run)
 
     def shown(self, run: Run, with_interval: bool = False) -> str:
         if self.key not in run.metrics:
@@ -50,7 +52,7 @@ WORDS = Measure("word_error_rate", "words wrong", "{} of its words wrong", ".1%"
 SPEAKER = Measure(
     "speaker_similarity", "speaker similarity", "a speaker similarity of {}", ".3f", sign=-1, tolerance=0.02
 )
-DIVERGENCE = Measure("kl_divergence", "KL divergence", "a KL divergence of {}", ".4f", is_exact=True)
+DIVERGENCE = Measure("kl_divergence", "KL divergence", "a KL divergence of {}", ".5f", is_exact=True)
 
 
 def measures_of(runs: Sequence[Run]) -> list[Measure]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....components.tracking.tracker import METRIC_KEYS
 from .comparison import WITHIN_NOISE, Comparison, Entry, Race
-from .quality import DIVERGENCE, pareto_front
+from .quality import DIVERGENCE, USUAL_TOLERANCE, WORDS, pareto_front
 from .shipping import shipping_line
 
 RUN_COLUMNS = (
@@ -43,9 +43,9 @@ def caveats_of(comparison: Comparison) -> list[str]:
     if any(run.device_name == "CPU" for run in runs) and len({run.graph for run in runs}) > 1:
         caveats.append("On a CPU a policy only imitates capture, and is no faster for it. Choose one on the GPU.")
     if any(len(run.repeats) < 3 for run in runs):
-        caveats.append(
-            "Some runs were timed fewer than 3 times, so their noise is unknown. task.repeats sets that, in a benchmark or an evaluation."
-        )
+        caveats.append("Some runs were timed fewer than 3 times, so their noise is unknown. task.repeats sets that.")
+    if DIVERGENCE in comparison.measures and any(run.is_lossy and run.weights == "random" for run in runs):
+        caveats.append("Random weights hide what a window or int8 costs, so those get no tolerance. Use trained ones.")
     if not comparison.measures and (len({run.dtype for run in runs}) > 1 or any(run.is_lossy for run in runs)):
         caveats.append("Quality was not measured, so speed alone chose. task=benchmark and task=evaluate weigh both.")
     return caveats
@@ -67,9 +67,10 @@ def verdict_of(race: Race, comparison: Comparison) -> list[str]:
     ]
     sentences = [f"It takes {speed}{': ' * bool(margins)}{', and '.join(margins)}."]
     for measure in (measure for measure in race.measures if measure.key in run.metrics):
-        rule = f"within the 95% intervals and a tolerance of {measure.tolerance_in(run):{measure.form}}"
+        tolerance = format(measure.tolerance_in(run), ".1%" if measure is WORDS else "g")
+        rule = f"within the 95% intervals and a tolerance of {tolerance}"
         sentences.append(f"It has {measure.stated(run, with_interval=True)}: as good as the best, {rule}.")
-        if measure is DIVERGENCE and measure.loss(run) > measure.tolerance_in(run):
+        if measure is DIVERGENCE and measure.loss(run) > (measure.tolerance_in(run) or USUAL_TOLERANCE):
             sentences.append("Even so it is far from the exact strategy. Add one with no window or int8 to the sweep.")
     faster = [entry for entry in race.entries if entry.loss and entry.run.cost < run.cost]
     return sentences + [f"{e.name} is {run.cost / e.run.cost:.2f}x as fast, but has {e.loss}." for e in faster]

@@ -1,7 +1,6 @@
 import io
 import wave
 
-import av
 import numpy as np
 import pytest
 import soundfile
@@ -13,6 +12,8 @@ from stepgraph.components.audio.recording import decode_recording, read_recordin
 from stepgraph.components.audio.resampling import Resampler, resample
 from stepgraph.components.audio.silence import trim_silence
 from tests.support import ROOT, encoded
+
+av = pytest.importorskip("av")
 
 
 def tones(rate, seconds=1.0):

@@ -98,6 +98,14 @@ def test_divergence_decides_where_no_words_were_scored_and_an_unmeasured_window_
     assert table["exact"]["kl_divergence"] == "0"
 
 
+@pytest.mark.parametrize(("weights", "winner"), [("checkpoint", "window"), ("random", "bfloat16")])
+def test_on_random_weights_a_lossy_strategy_gets_no_tolerance(save, report, weights, winner):
+    save("window", 1, weights=weights, cache="windowed", quality={"kl_divergence": (3e-4, 4e-4, 5e-4)})
+    save("bfloat16", 2, weights=weights, quality={"kl_divergence": (1e-4, 1e-4, 1e-4)})
+    save("float32", 3, weights=weights, dtype="float32", quality={"kl_divergence": (0, 0, 0)})
+    assert report()[0][winner]["notes"] == "winner"
+
+
 @pytest.mark.parametrize("width", [390, 1280])
 def test_in_a_browser_each_run_shows_what_decided_its_race_and_nothing_runs_off_the_edge(save, report, tmp_path, width):
     browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
