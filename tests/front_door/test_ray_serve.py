@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -44,10 +45,13 @@ def exercise(voices):
             born: float(seconds) for page in pages for seconds, born in re.findall(SECONDS_SERVED, page, re.M | re.S)
         }
         with connect(f"ws://127.0.0.1:{port}/v1/audio/speech/stream", proxy=None) as line:
-            tell(line, "start", **body)
+            tell(line, "start", **body | {"input": None})
             tell(line, "text", text="Hello.")
             tell(line, "end")
             sizes.append(len(hear(line, "done", "error")[0]))
+        began = time.monotonic()
+        http.post("/v1/audio/speech", json=body_for(110, voice="ada", speed=0.25)).raise_for_status()
+        assert time.monotonic() - began > 110 * 0.08 * 4 - 30 - 0.1  # what is past 30 s comes in real time
         refused = http.post("/v1/audio/speech", json={}).json()["error"]["param"]
     print("outcome:", json.dumps([sizes, list(served.values()), refused]))
     ray.shutdown()
