@@ -84,7 +84,7 @@ class Running:
         """`hook` runs in the engine's thread before each step."""
         runner = self.pipeline.engine.runner
         decode = runner.decode
-        return mock.patch.object(runner, "decode", lambda sequences: (hook(), decode(sequences)))
+        return mock.patch.object(runner, "decode", lambda slots: (hook(), decode(slots)))
 
     def slowed(self, seconds=0.02):
         return self.before_frames(lambda: time.sleep(seconds))

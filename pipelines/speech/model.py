@@ -24,7 +24,7 @@ Prompter = Callable[[str, bool], Prompt | None]  # from a piece's text, and whet
 
 class SpeechModel(AudioModel):
     request_type = SpeechRequest
-    takes_live_text = has_budgets = True
+    takes_live_text = True
     demo_text: ClassVar[str] = "Hello from stepgraph. Each frame is one replay of one graph."
     longest_piece: ClassVar[int] = 400  # characters
     shortest_live_piece: ClassVar[int] = 160  # spoken before it is known where the piece ends: slack for a writer

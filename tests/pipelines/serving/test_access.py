@@ -4,16 +4,12 @@ import base64
 
 import openai
 import pytest
-import torch
 from websockets.exceptions import InvalidStatus
 
-from stepgraph import AutoKernels, InputError, TorchKernels
-from stepgraph.cli.assemble import build_service
-from stepgraph.components.cache.kv_cache import BLOCK_POSITIONS
-from stepgraph.pipelines.engine import memory
+from stepgraph import AutoKernels
 from stepgraph.pipelines.serving.settings import Settings
 from tests.serving import TALKER, hear, serving, tell
-from tests.support import NeverLoads, composed, tiny_talker
+from tests.support import NeverLoads, composed
 
 KEY, FRIEND = "s3cret+/=key", "https://friend.example"
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
@@ -117,37 +113,3 @@ def test_a_port_in_use_a_song_and_missing_weights_are_refused(command, server):
     assert "for speech and for music" in command("task=serve", "pipeline=song", "model.weights=random")[2]
     status, _, errors = command("task=serve")
     assert (status, "could not be fetched" in errors, "random" in errors) == (1, True, False)
-
-
-def test_the_memory_estimate_is_near_what_is_loaded_and_the_cache_stays_within_the_rest():
-    with tiny_talker() as talker:
-        weights, row = memory.weight_bytes(talker.setup), memory.cache_bytes_per_row(talker.setup)
-        memory.Budget(talker.setup, None, (weights + 3.5 * row) / 1e9)
-        assert (talker.info.rows, talker.engine.runner.cache.storage.nbytes) == (3, 3 * row)
-        assert weights == pytest.approx(talker.info.weight_bytes, rel=0.15)
-
-
-def test_a_load_that_does_not_fit_is_tried_again_with_fewer_rows_and_a_warning(monkeypatch, caplog):
-    class TwoRowsAtMost:
-        def select(self, device, dtype):
-            if talker.setup.rows > 2:
-                raise torch.OutOfMemoryError
-            return TorchKernels().select(device, dtype)
-
-    with tiny_talker(kernels=TwoRowsAtMost()) as talker:
-        weights, row = memory.weight_bytes(talker.setup), memory.cache_bytes_per_row(talker.setup)
-        monkeypatch.setattr(memory, "RETRY_SHARE", row / (weights + 4.5 * row))
-        memory.Budget(talker.setup, None, (weights + 4.5 * row) / 1e9).load(talker.load)
-        assert (talker.info.rows, "Trying again with 2 rows" in caplog.text) == (2, True)
-
-
-def test_the_large_talker_gets_many_rows_in_8_gb_by_paging_and_is_refused_in_4():
-    def planned(gigabytes):
-        real = ["task=serve", "model=qwen3_tts_1.7b", "model.weights=random", "device=cpu", "dtype=bfloat16"]
-        return build_service(composed(*real, "batch.rows=20", f"serve.memory_gb={gigabytes}")).admission.pipeline
-
-    room = 8e9 - memory.CONTEXT_BYTES - memory.WORKING_BYTES
-    positions = planned(room / 1e9).setup.pool_blocks * BLOCK_POSITIONS
-    assert 20 * memory.USUAL_POSITIONS <= positions <= (room - 4.0e9) / (112 * 1024)
-    with pytest.raises(InputError, match="needs about 5"):
-        planned(4)

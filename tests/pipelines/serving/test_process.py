@@ -22,10 +22,10 @@ import threading
 from stepgraph.cli import main as cli
 from stepgraph.pipelines.engine.runner import ModelRunner
 
-def decode(runner, sequences, decode=ModelRunner.decode):
-    if any(sequence.queued == 9 for sequence in sequences.values()):
+def decode(runner, slots, decode=ModelRunner.decode):
+    if runner.rows.frames.max() == 9:
         threading.Event().wait()
-    decode(runner, sequences)
+    decode(runner, slots)
 
 ModelRunner.decode = decode
 cli.main()
