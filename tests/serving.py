@@ -17,7 +17,7 @@ from websockets.sync.client import connect
 
 from stepgraph.cli.assemble import build_service
 from stepgraph.cli.overrides import quote_overrides
-from stepgraph.components.audio.wav import pcm16
+from stepgraph.components.audio.encoding import pcm16
 from stepgraph.pipelines.serving.process import Server
 from tests.support import DATA, TINY, TINY_BASE, TINY_CODEC, composed, wait_until
 
@@ -25,6 +25,7 @@ ON_CPU = ["device=cpu", "dtype=float32", "serve.max_streams=100"]
 TALKER = [f"model.checkpoint={TINY}", f"codec.checkpoint={TINY_CODEC}", "cache.capacity=256", *ON_CPU]
 CLONER = [*TALKER, f"model.checkpoint={TINY_BASE}"]
 RECORDING = (DATA / "ref_short.wav").read_bytes()
+ENDS_SOON = "sampler._target_=tests.support.EndsSoon"  # so that a tiny checkpoint's speech ends by itself
 FRAME_BYTES = 2 * 1920
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5),
@@ -83,7 +84,7 @@ class Running:
         """`hook` runs in the engine's thread before each step."""
         runner = self.pipeline.engine.runner
         decode = runner.decode
-        return mock.patch.object(runner, "decode", lambda sequences: (hook(), decode(sequences)))
+        return mock.patch.object(runner, "decode", lambda slots: (hook(), decode(slots)))
 
     def slowed(self, seconds=0.02):
         return self.before_frames(lambda: time.sleep(seconds))
@@ -114,6 +115,12 @@ def assert_same_sound(data, audio):
 
 def tell(line, kind, **fields):
     line.send(json.dumps({"type": kind, **fields}))
+
+
+def say(line, *fragments, **fields):
+    for fragment in fragments:
+        tell(line, "text", text=fragment, **fields)
+    tell(line, "end", **fields)
 
 
 def hear(line, *until):

@@ -1,12 +1,14 @@
 """What a task is, and what the command offers it. Nothing here imports torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ...components.tracking.tracker import Tracker
+from ...components.tracking.tracker import Content, Tracker
+from .prompt_sets import Prompts
 
 if TYPE_CHECKING:
+    from ...components.kernels.base import KernelChoice
     from ..pipeline import Pipeline
     from ..request import Request
     from ..serving.app import Service
@@ -23,10 +25,12 @@ class Job(Protocol):
 
     def tracker(self) -> Tracker: ...
 
+    def kernels(self) -> "KernelChoice": ...
+
     def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
         """Not yet loaded. The flags say what a demo may fall back to, in this order."""
 
-    def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
         """The checked request of `input`, or one for each of `prompts`. The pipeline is fitted to them."""
 
     def service(self) -> "Service": ...
@@ -36,11 +40,15 @@ class Job(Protocol):
     def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
         """What sets the run apart, for its record."""
 
-    def content(self) -> dict[str, Any]:
+    def resumed(self, prompts: Prompts) -> dict[str, Any] | None:
+        """In a sweep: the result of this same job, if its folder has one. That run is then this sweep's."""
+
+    def content(self) -> Content:
         """The user's own keys, which the record leaves out."""
 
 
 class Task(Protocol):
     """An option of the `task` group."""
 
-    def run(self, job: Job) -> None: ...
+    def run(self, job: Job) -> object:
+        """Returns its objective, if it has one."""

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 from ..components.errors import CheckpointUnavailableError, InputError, StepgraphError
 from ..components.files import user_path
 from ..components.tracking.run_folder import RunFolder
-from ..components.tracking.tracker import Tracker
+from ..components.tracking.tracker import Content, Tracker
 from ..components.validation import validate
 from ..pipelines.tasks.base import Task
+from ..pipelines.tasks.prompt_sets import OWN_SETS, Prompts
 from .assemble import build, build_pipeline, build_requests, build_service
 from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
 from .overrides import FILE_KEYS
+from .resuming import finished_result, job_id
 
 if TYPE_CHECKING:
+    from ..components.kernels.base import KernelChoice
     from ..pipelines.pipeline import Pipeline
     from ..pipelines.request import Request
     from ..pipelines.serving.app import Service
@@ -36,16 +39,29 @@ class CommandJob:
         self.in_sweep = identity.in_sweep
         self.is_silent = False
         self._identity = identity
+        self._job_id: str | None = None
 
-    def run(self) -> None:
+    def run(self) -> object:
         RunFolder(self.folder)  # one that can't be written is refused before any work
         self._identity.drop_unused_keys(self.config)
         validate("profile", self.config.get("profile"), bool)
         task: Task = build(self.config, "task")
-        task.run(self)
+        return task.run(self)
 
     def tracker(self) -> Tracker:
         return build(self.config, "logger")
+
+    def kernels(self) -> "KernelChoice":
+        return build(self.config, "kernels")
+
+    def resumed(self, prompts: Prompts) -> dict[str, Any] | None:
+        if not self.in_sweep:
+            return None
+        self._job_id = job_id(self.config, dict(prompts))
+        if (result := finished_result(self.folder, self._job_id)) is not None:
+            record = self._identity.record(self.config)
+            RunFolder(self.folder).adopt(record["sweep"], record["name"])
+        return result
 
     def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
         config = self.config
@@ -55,7 +71,7 @@ class CommandJob:
             small_model = small_model and "demo" in config
             if not (small_model or random_weights) or not is_demo(config, self._identity.typed_keys):
                 raise
-            reason = str(error)
+            reason, self._job_id = str(error), None  # a later sweep tries the real checkpoint again
         if small_model:
             smaller = config | demo_options(config, self._identity.typed_keys)
             try:
@@ -74,7 +90,7 @@ class CommandJob:
         pipeline.notices.append(f"{reason} The demo times the pipeline on random weights, and writes no output.")
         return pipeline
 
-    def requests(self, pipeline: "Pipeline", prompts: Mapping[str, str]) -> list["Request"]:
+    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
         requests, batch = build_requests(self.config, pipeline, prompts), self.config["batch"]
         if len(requests) == 1:
             pipeline.fit(requests[0], rows=batch.get("rows") is None and not prompts)
@@ -89,10 +105,22 @@ class CommandJob:
 
     def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
         inputs = [{key: value for key, value in vars(r).items() if not key.startswith(SAMPLING_KEYS)} for r in requests]
-        return {"input_id": digest_of([task, inputs])} | self._identity.record(self.config)
+        for fields in inputs:
+            if "ref_pad_seconds" in fields and fields["ref_audio"] is None:
+                fields["ref_pad_seconds"] = 0.0  # it pads nothing, and stored runs of the same input have this
+        return {"input_id": digest_of([task, inputs]), "job_id": self._job_id} | self._identity.record(self.config)
 
-    def content(self) -> dict[str, Any]:
-        return content_of(self.config)
+    def content(self) -> Content:
+        return users_content(self.config)
+
+
+def users_content(config: Mapping[str, Any]) -> Content:
+    """A run has none of the user's if it says a demo, or one of the package's prompt sets, in a model's own voice."""
+    values, task = content_of(config), config["task"]
+    if task.get("prompts_file") not in (None, *OWN_SETS):
+        values["task.prompts_file"] = task["prompts_file"]
+    inputs = [*(value for key, value in values.items() if key != "output.path"), task.get("midi_port")]
+    return Content(values, is_private=any(value is not None for value in inputs))
 
 
 def record_failure(config: dict[str, Any], identity: Identity, output_dir: Path, reason: str) -> None:
@@ -101,7 +129,7 @@ def record_failure(config: dict[str, Any], identity: Identity, output_dir: Path,
     with suppress(StepgraphError):
         RunFolder(output_dir).save_failure(record)
     with suppress(Exception):
-        build(config, "logger").log(output_dir, record, content_of(config))
+        build(config, "logger").log(output_dir, record, users_content(config))
 
 
 def leave_process_clean() -> None:

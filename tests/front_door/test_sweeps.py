@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from stepgraph import AutoKernels, Qwen3TTS
 from stepgraph.components.kernels.plain import PlainKernels
@@ -19,10 +21,10 @@ from stepgraph.components.runtime.memory import free_workspaces
 from stepgraph.components.tracking.tracker import METRIC_KEYS
 from stepgraph.pipelines.tasks import benchmark, generate
 from stepgraph.pipelines.tasks.recorded import RecordedTask
-from tests.support import QUICK, ROOT, results
+from tests.support import DATA, QUICK, ROOT, TINY_BASE, TINY_CODEC, results
 
 FAST = [*QUICK, "input.text=Hi.", "max_frames=2", "cache.capacity=32"]
-BENCHMARK = ["task=benchmark", "task.warmup=0", "task.repeats=1"]
+BENCHMARK = ["task=benchmark", "task.warmup=0", "task.repeats=1", "task.divergence=false"]
 
 
 def table_in(folder):
@@ -75,7 +77,9 @@ def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is
 
     monkeypatch.setattr(generate.Generate, "measure", second_raises)
     monkeypatch.setenv("WANDB_RUN_ID", "inherited")
-    status, output, errors = command("-m", *FAST, "logger=wandb", "seed=1,2,3", "hydra.sweep.dir=my sweep")
+    status, output, errors = command(
+        "-m", *FAST, "logger=wandb", "logger.upload_content=true", "seed=1,2,3", "hydra.sweep.dir=my sweep"
+    )
     logged_out.teardown()
     sweep = tmp_path / "my sweep"
     runs = [wandb_run(sweep / str(number)) for number in range(3)]
@@ -97,6 +101,34 @@ def test_three_jobs_are_three_wandb_runs_in_one_group_and_the_one_that_raised_is
     assert [row["status"] for row in table_in(sweep)] == ["finished", "finished", "failed"]
     assert sorted(row["seed"] for row in table_in(sweep)) == ["", "1", "3"]
     assert f"wandb sync {shlex.quote(str(sweep))}/*/wandb/offline-run-*" in output
+
+
+CLONE = [f"model.checkpoint={TINY_BASE}", f"codec.checkpoint={TINY_CODEC}", "input.ref_text=A marker."]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_sound"),
+    [
+        ([], True),
+        (["logger.upload_content=false"], False),
+        (["-m", *CLONE, "input.text=Say marker.", "input.ref_audio=marker.wav,no marker.wav"], False),
+        (["-m", "+text=marker", "+input.txt='marker a','marker b'"], False),
+        (["-m", "input={text:marker},{text:markers}"], False),
+        ([*BENCHMARK, "task.prompts_file=marker.txt"], False),
+    ],
+    ids=["demo", "demo kept out", "clone", "wrong keys", "mapping", "prompts"],
+)
+def test_by_default_no_file_of_wandbs_holds_the_users_words_paths_or_sound(
+    command, logged_out, tmp_path, arguments, has_sound
+):
+    shutil.copy(DATA / "ref_short.wav", tmp_path / "marker.wav")
+    (tmp_path / "marker.txt").write_text("Say marker.")
+    command(*QUICK, "graph=eager", "logger=wandb", "output.path=marker.flac", *arguments)
+    logged_out.teardown()
+    sent = [path for path in tmp_path.glob("**/wandb/**/*") if path.is_file()]
+    assert any(b"ms_per_frame" in path.read_bytes() for path in sent)
+    assert [path for path in sent if b"marker" in path.read_bytes() + path.name.encode()] == []
+    assert any(path.suffix == ".wav" for path in sent) == has_sound
 
 
 def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_path):
@@ -165,6 +197,60 @@ def test_an_interrupted_sweep_reports_what_finished_and_nothing_of_an_earlier_on
     status, output, _ = command("-m", *FAST, "graph=eager", "seed=1,2,3,4", "hydra.sweep.dir=used")
     assert (status, sorted(row["run"] for row in table_in(tmp_path / "used"))) == (130, ["seed=1", "seed=2"])
     assert "Only 2 of the sweep's 4 jobs" in output
+
+
+def test_a_sweep_that_is_run_again_skips_the_jobs_that_finished_with_the_same_input(command, tmp_path, monkeypatch):
+    def sweep():
+        ran.clear()
+        arguments = [*QUICK, "graph=eager", "max_frames=1", "input.text_file=said.txt", "hydra.sweep.dir=used"]
+        command("-m", *arguments, "seed=1,2")
+        return ran, [row["status"] for row in table_in(tmp_path / "used")]
+
+    def noted(task, pipeline, requests, *others):
+        ran.append(requests[0].seed)
+        return measure(task, pipeline, requests, *others) if requests[0].seed not in failing else 1 / 0
+
+    measure, ran, failing = generate.Generate.measure, [], {2}
+    monkeypatch.setattr(generate.Generate, "measure", noted)
+    (tmp_path / "said.txt").write_text("Hi.")
+    assert sweep() == ([1, 2], ["finished", "failed"])
+    failing.clear()
+    first = (tmp_path / "used" / "0" / "result.json").read_bytes()
+    assert sweep() == ([2], ["finished"] * 2)
+    assert (tmp_path / "used" / "0" / "result.json").read_bytes() == first
+    (tmp_path / "said.txt").write_text("Hello.")
+    assert sweep() == ([1, 2], ["finished"] * 2)
+
+
+def test_the_winner_runs_as_printed_and_as_saved_with_the_users_own_config(command, tmp_path):
+    own = {
+        "cache/roomy.yaml": "_target_: stepgraph.FlashCache\ncapacity: 40",
+        "experiment/mine.yaml": "# @package _global_\ndefaults:\n  - override /sampler: top_p\nsampler:\n  top_k: 7",
+    }
+    for name, text in own.items():
+        (path := tmp_path / "my conf" / name).parent.mkdir(parents=True)
+        path.write_text(text)
+    arguments = [*FAST, "graph=eager", "cache=roomy", "experiment=mine", "hydra.sweep.dir=my, sweep"]
+    _, output, _ = command("-m", *arguments, "--config-dir", "my conf")
+    printed, saved = (shlex.split(output.partition(f"\n{label}: ")[2].splitlines()[0]) for label in ("winner", "ship"))
+    expected = {"graph": "eager", "cache": "roomy", "cache.capacity": 32, "sampler": "top_p", "sampler.top_k": 7}
+    for name, line in {"printed": printed, "saved": saved[1:]}.items():
+        assert command(*line, "Hi.", "max_frames=1", "logger=none", f"hydra.run.dir={name}")[0] == 0
+        assert results(tmp_path)[tmp_path / name]["settings"].items() >= expected.items()
+    status, config, _ = command(*saved[1:], "task=serve", "--cfg", "job")
+    assert (status, all(word in config for word in ("serve.Serve", "FlashCache", "top_k: 7"))) == (0, True)
+
+
+def test_optuna_searches_a_continuous_key_by_the_jobs_objective(command, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "sampler.temperature=interval(0.5,1.5)"]
+    text = "input.text=It's ${5}, ok"
+    status, _, errors = command("-m", *FAST, *BENCHMARK, "graph=eager", text, *search, "hydra.sweep.dir=all")
+    assert status == 0, errors
+    best = min(results(tmp_path).values(), key=lambda result: result["metrics"]["ms_per_frame"])
+    found = yaml.safe_load((tmp_path / "all" / "optimization_results.yaml").read_text())
+    assert found["best_params"] == {"sampler.temperature": best["settings"]["sampler.temperature"]}
+    assert (found["best_value"], len(table_in(tmp_path / "all"))) == (best["metrics"]["ms_per_frame"], 3)
 
 
 def test_swept_text_names_no_run(command, tmp_path):
@@ -255,7 +341,7 @@ def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command
 
     monkeypatch.setattr(benchmark, "timed_batch", watched)
     (tmp_path / "my prompts.txt").write_bytes("\r\nOne, ${two}.\r\n\r\n 你好 \r\nThree.\r\n".encode("utf-16"))
-    arguments = [*QUICK, "graph=eager", "task=benchmark", "task.prompts_file=my prompts.txt"]
+    arguments = [*QUICK, "graph=eager", "task=benchmark", "task.divergence=false", "task.prompts_file=my prompts.txt"]
     assert command(*arguments, "task.repeats=2", "batch.rows=2")[0] == 0
     first, second = ["One, ${two}.", "你好"], ["Three.", "One, ${two}."]
     assert batches == [first, first, second, first, second]
