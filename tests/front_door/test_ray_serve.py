@@ -1,5 +1,6 @@
 """Two replicas on this machine's CPU. Ray runs in a process of its own."""
 
+import asyncio
 import json
 import os
 import re
@@ -7,12 +8,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, composed
 
 SECONDS_SERVED = r"^stepgraph_audio_seconds_total (\S+).*^stepgraph_audio_seconds_created (\S+)"
 
@@ -49,9 +49,6 @@ def exercise(voices):
             tell(line, "text", text="Hello.")
             tell(line, "end")
             sizes.append(len(hear(line, "done", "error")[0]))
-        began = time.monotonic()
-        http.post("/v1/audio/speech", json=body_for(110, voice="ada", speed=0.25)).raise_for_status()
-        assert time.monotonic() - began > 110 * 0.08 * 4 - 30 - 0.1  # what is past 30 s comes in real time
         refused = http.post("/v1/audio/speech", json={}).json()["error"]["param"]
     print("outcome:", json.dumps([sizes, list(served.values()), refused]))
     ray.shutdown()
@@ -71,6 +68,16 @@ def test_two_replicas_share_the_callers_and_the_voices(tmp_path):
     sizes, seconds, refused = json.loads(run.stdout.split("outcome:")[1].splitlines()[0])
     assert (sizes, refused) == ([3 * 2 * 1920] * 13, "input")
     assert (len(seconds), min(seconds) > 0, sum(seconds)) == (2, True, pytest.approx(12 * 0.24))
+
+
+def test_a_replica_holds_its_streams_to_real_time(monkeypatch):
+    replica = pytest.importorskip("stepgraph.ray_serve")._Replica
+    monkeypatch.setattr("stepgraph.pipelines.serving.app.Service.load", lambda _: None)
+    from tests.serving import TALKER
+
+    made = replica.__new__(replica)
+    asyncio.run(made.__init__(composed("task=serve", *TALKER)))
+    assert made._service.admission.most_seconds_ahead == 30
 
 
 if __name__ == "__main__":

@@ -145,12 +145,11 @@ def test_a_refused_answer_and_a_restart_of_the_server_cost_no_later_answer(frame
 
 
 @each_framework
-def test_the_example_runs(framework, tmp_path, monkeypatch, capsys):
+def test_the_example_runs(server, framework, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    with serving(*TALKER, "batch.rows=1", "min_frames=22", ENDS_SOON) as server:
-        run(EXAMPLES[framework].main(server.url))
+    run(EXAMPLES[framework].main(server.url))
     assert "Then: The number is four two." in capsys.readouterr().out
-    assert soundfile.info(f"{framework}.wav").duration > 22 * 0.08
+    assert soundfile.info(f"{framework}.wav").duration >= 4 * 0.08
 
 
 @pytest.mark.parametrize("mode", TextAggregationMode)

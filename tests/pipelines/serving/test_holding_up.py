@@ -131,8 +131,9 @@ def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dro
     (listening,) = server.server.servers[0].sockets
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     with server.raw(5000, sample_rate=192000):
-        wait_until(lambda: any(slot.paused for slot in server.slots))
+        wait_until(lambda: server.slots)
         (sequence,) = sequences_of(server)
+        wait_until(lambda: sequence.queued - sequence.frames_read >= 8)
         assert len(server.post(4).content) == 4 * FRAME_BYTES
         server.wait_until_idle()
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
@@ -156,7 +157,7 @@ def test_a_later_failure_breaks_off_the_stream(server, fields, caplog):
     def spoil_once_begun():
         if begun.is_set():
             begun.clear()
-            cache.storage.fill_(torch.nan)
+            cache.storage[:, :, :-1] = torch.nan  # the last block is padding, which nobody writes
 
     with server.slowed(), server.before_frames(spoil_once_begun), server.streaming(2000, **fields) as response:
         assert response.status_code == 200
