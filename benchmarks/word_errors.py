@@ -1,6 +1,6 @@
 """The small voice's word error rate on a device.
 
-python -m benchmarks.word_errors speak codes.npz [--int8]    or, for the original:    reference codes.npz
+python -m benchmarks.word_errors speak codes.npz [--int8] [--rows 256]    or, for the original:    reference codes.npz
 python -m benchmarks.word_errors score codes.npz
 
 Speaking needs no download, since it keeps only the codes. Scoring decodes them with the trained Mimi of `transformers`
@@ -9,6 +9,7 @@ on a CPU, and transcribes them with Whisper base.
 
 import argparse
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -19,13 +20,14 @@ from tests.listening import SENTENCES, word_error_rate
 TURNS = [(speaker, text) for speaker in (0, 1) for text in SENTENCES]
 
 
-def speak(path, int8, device):
-    """Each alone, with the checkpoint's own sampling."""
+def speak(path, int8, rows, device):
+    """With the checkpoint's own sampling. A wide batch is filled up with the same sentences under other seeds."""
     model = SmallVoice(quantize="int8" if int8 else None)
     model.codec = replace(model.codec, random=True)
-    requests = [SpeechRequest(text, speaker=speaker, seed=seed) for seed, (speaker, text) in enumerate(TURNS)]
-    with Talker(model, codec=Mimi(dummy={"model_type": "mimi"}), device=device) as talker:
-        speeches, info = [talker.generate(request) for request in requests], talker.info
+    turns = islice(cycle(TURNS), len(TURNS) + 2 * (rows - 1))
+    requests = [SpeechRequest(text, speaker=speaker, seed=seed) for seed, (speaker, text) in enumerate(turns)]
+    with Talker(model, codec=Mimi(dummy={"model_type": "mimi"}), device=device, rows=rows) as talker:
+        speeches, info = talker.generate(requests)[: len(TURNS)], talker.info
     np.savez_compressed(path, *(speech.codes for speech in speeches))
     ended = sum(speech.finish_reason == "end" for speech in speeches)
     print(info.device_name, info.dtype, info.kernels, info.graph, info.quantize, f"{ended} of {len(speeches)} ended")
@@ -58,9 +60,10 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=["speak", "reference", "score"])
     parser.add_argument("path")
     parser.add_argument("--int8", action="store_true")
+    parser.add_argument("--rows", type=int, default=1)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
     if options.step == "speak":
-        speak(options.path, options.int8, options.device)
+        speak(options.path, options.int8, options.rows, options.device)
     else:
         (score if options.step == "score" else reference)(options.path)

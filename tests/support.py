@@ -242,13 +242,14 @@ def assert_as_exact_as_stock(model, fused, exact, stock):
 
 
 class Watched:
-    """Kernels for one request on a GPU. They keep its logits, `[steps, draws, branches, ids]`, and what was drawn.
-    Given `forced` codes, they draw those."""
+    """Kernels that keep the last slot's logits on a GPU, `[steps, draws, branches, ids]`, and what it drew.
+    Given `forced` codes, every slot draws those."""
 
     def __init__(self, choice, shape, forced=None):
         self._choice, self._forced = choice, None if forced is None else torch.from_numpy(forced).cuda()
-        self.logits = torch.zeros(shape, device="cuda")
-        self.drawn = torch.zeros(shape[:2], dtype=torch.int64, device="cuda")
+        self._logits = torch.zeros(shape[0] + 1, *shape[1:], device="cuda")  # the last step is for when it is idle
+        self._drawn = torch.zeros(self._logits.shape[:2], dtype=torch.int64, device="cuda")
+        self.logits, self.drawn = self._logits[:-1], self._drawn[:-1]
         torch.cuda.synchronize()
 
     def select(self, device, dtype):
@@ -259,10 +260,12 @@ class Watched:
         return getattr(self._kernels, name)
 
     def sample(self, logits, draw, batch, out):
-        drawn_from, step = logits, draw.rows.frames
+        drawn_from, rows = logits, draw.rows
+        step = torch.where(rows.halt[-1:] == 0, rows.frames[-1:], len(self.logits))
         if self._forced is not None:
-            code = self._forced[step, draw.codebook].expand(*logits.shape[:2], 1)
-            drawn_from = torch.zeros_like(logits).scatter_(2, code, 1e4)
+            codes = self._forced[rows.frames[batch.slots].clamp(max=len(self._forced) - 1), draw.codebook]
+            drawn_from = torch.zeros_like(logits).scatter_(2, codes[:, None, None].expand(*logits.shape[:2], 1), 1e4)
         self._kernels.sample(drawn_from, draw, batch, out)
-        self.logits[:, draw.codebook, : logits.shape[1], : logits.shape[2]].index_copy_(0, step, logits)
-        self.drawn[:, draw.codebook].index_copy_(0, step, draw.rows.codes[draw.codebook])
+        own = logits[batch.slots.argmax(0, keepdim=True)]
+        self._logits[:, draw.codebook, : logits.shape[1], : logits.shape[2]].index_copy_(0, step, own)
+        self._drawn[:, draw.codebook].index_copy_(0, step, rows.codes[draw.codebook, -1:])

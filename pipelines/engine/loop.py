@@ -187,10 +187,10 @@ class Engine:
             if not (admitted := self.scheduler.admit()):
                 return False
             self._starting = self._start(admitted)
-        tokens, self._next_tokens = self._next_tokens, 0
+        tokens, self._next_tokens, budget = self._next_tokens, 0, self.scheduler.prefill_budget()
         with self._timing("prefill", self.stream):
             for following in self._starting:
-                if tokens and tokens + following > self.scheduler.limits.prefill_tokens:
+                if tokens and tokens + following > budget:
                     self._next_tokens = following
                     return True
                 tokens += following
@@ -240,13 +240,11 @@ class Engine:
             self.runner.state.feed(fed)
 
     def _depth(self) -> int:
-        """How many frames to keep queued. A lone request's first sound comes sooner if the codec has the card."""
-        if len(self._slots) == 1:
-            (slot,) = self._slots.values()
-            queued_frames = slot.sequence.queued - slot.sequence.pattern.delay
-            if slot.request.sounded_frames < self._silent_frames + 1 == queued_frames:
-                return 1
-        return self.frames_ahead
+        """How many frames to keep queued. Until anyone has sound, the first comes sooner if the codec has the card."""
+        progress, silent = self.progress, self._silent_frames
+        if (progress.running & (progress.decoded > silent)).any():
+            return self.frames_ahead
+        return 1 if (progress.running & (progress.queued - progress.delay == silent + 1)).any() else self.frames_ahead
 
     def _queue_frames(self) -> None:
         progress = self.progress

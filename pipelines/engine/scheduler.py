@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 UNREAD_PIECES_PER_ROW = 2  # bounds the sound that a long text keeps in memory
 NEARLY_DRY_SECONDS = 2.0  # a stream with less sound in hand goes before a newcomer
-PLANNED_AT_ONCE = 128  # new requests in a turn, so that the device starts before the host has planned them all
+PLANNED_AT_ONCE = 192  # new requests in a turn, so that the device starts before the host has planned them all
+IDLE_BUDGETS = 3  # for a prefill that no stream waits for; more would only keep its first sounds waiting
 SPARE_BLOCKS = 2  # are left for each running branch by one that comes in, so that few are ever swapped out
 
 
@@ -41,7 +42,7 @@ class Limits:
     request_rows: int = UNBOUNDED  # for the pieces of one text
     spare_rows: int = 0  # are left for requests that have none
     streams: int = UNBOUNDED  # requests that have had a row, and are not made to their end
-    prefill_tokens: int = 4096  # between two frames, since every stream waits for them
+    prefill_tokens: int = 2048  # between two frames, since every stream waits for them
     frame_seconds: float = 0.0  # if set, listeners are taken to play in real time from their first sound
 
 
@@ -97,9 +98,13 @@ class Scheduler:
         if not request.slots:
             self._streams.discard(request)
 
+    def prefill_budget(self) -> int:
+        """Tokens, before the next frame."""
+        return self.limits.prefill_tokens * (1 if self.progress.running.any() else IDLE_BUDGETS)
+
     def admit(self) -> list[int]:
-        """Give out free slots, for prompts of up to `prefill_tokens` in all, or for one longer one."""
-        blocks, admitted, tokens = self.blocks, list[int](), 0
+        """Give out free slots, for prompts that fit in the budget together, or for one longer one."""
+        blocks, admitted, tokens, budget = self.blocks, list[int](), 0, self.prefill_budget()
         self._crowded = False
         for request in self._candidates():
             assert request.upcoming is not None
@@ -111,7 +116,7 @@ class Scheduler:
             if blocks is not None:
                 table = blocks.table_for(prompt, self._free[0] * self._branches)
                 tokens -= len(prompt.ids) * table.shared * (table.prefix in blocks.prefixes)
-            if admitted and tokens > self.limits.prefill_tokens:
+            if admitted and tokens > budget:
                 break
             if table is not None and not self._has_blocks_for(table, len(admitted)):
                 break  # nobody passes it, or it might wait for ever

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from ...cache.kv_cache import BLOCK_POSITIONS
+from .ordering import INTERPRETED
 
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
 BATCH_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "sliding"]
@@ -22,10 +23,24 @@ def rope_start_of(start, rope_starts, row):
 
 
 @triton.jit
+def _cos_sin(angles):
+    """To within 1e-6. The card's own instructions hold that only for one turn, so whole turns are taken off first."""
+    if INTERPRETED:
+        cos, sin = tl.cos(angles), tl.sin(angles)
+    else:
+        turns = tl.floor(angles * 0.15915494309189535 + 0.5)
+        rest = tl.fma(turns, 1.7484555e-07, tl.fma(turns, -6.2831854820251465, angles))  # 2 pi, in two parts
+        cos = tl.inline_asm_elementwise("cos.approx.f32 $0, $1;", "=r,r", [rest], tl.float32, True, 1)
+        sin = tl.inline_asm_elementwise("sin.approx.f32 $0, $1;", "=r,r", [rest], tl.float32, True, 1)
+    return cos, sin
+
+
+@triton.jit
 def rope_factors(positions, frequencies, gain, d, D: tl.constexpr):
     """What multiplies an element and its partner half a head away, with the head norm's gain folded in."""
     angles = positions.to(tl.float32) * tl.load(frequencies + d, d < D, other=0.0)
-    own, partner = tl.cos(angles), tl.sin(angles) * tl.where(d < D // 2, -1.0, 1.0)
+    own, partner = _cos_sin(angles)
+    partner *= tl.where(d < D // 2, -1.0, 1.0)
     if gain is not None:
         own *= tl.load(gain + d, d < D, other=0.0).to(tl.float32)
         partner *= tl.load(gain + (d + D // 2) % D, d < D, other=0.0).to(tl.float32)

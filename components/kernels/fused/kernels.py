@@ -167,7 +167,7 @@ class FusedKernels:
             tile = tiles.grouped_attention(rows, steps, *sizes, seen, qkv.element_size())
             self._launch(attend_grouped, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, steps, **tile)
         elif steps > 1 or batch.packing:
-            tile = tiles.prefill_attention(head_dim, rows * steps)
+            tile = tiles.prefill_attention(head_dim, rows * steps, qkv.element_size())
             packed = (batch.packing.offsets, batch.packing.longest) if batch.packing else (None, steps)
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)

@@ -44,14 +44,16 @@ def grouped_attention(
 ) -> Tiles:
     """While all programs fit on the card at once, they wait for memory, so their blocks are long and come early."""
     block_q, block_d = next_power_of_2(steps * heads // kv_heads), max(DOT_MINIMUM, next_power_of_2(head_dim))
-    programs, longest = rows * kv_heads, 16384 // (block_d * element_bytes)
+    programs, longest = rows * kv_heads, max(32768 // (block_d * element_bytes), DOT_MINIMUM)
     if window <= ONE_BLOCK_WINDOW:
-        block_t, warps, stages = clamped(window, 32), 4 if steps > 1 and programs <= 4 * ENOUGH_PROGRAMS else 2, 1
+        warps = 4 if programs <= 2 * ENOUGH_PROGRAMS else 2 if programs <= 4 * ENOUGH_PROGRAMS or steps > 1 else 1
+        block_t, stages, early = clamped(window, 32), 1, steps == 1
+    elif programs <= 2 * ENOUGH_PROGRAMS:
+        block_t, warps, stages, early = clamped(min(window, longest), 128), 8, 1, True
     elif programs <= 4 * ENOUGH_PROGRAMS:
-        block_t, warps, stages = clamped(longest, 64), 4, 2
+        block_t, warps, stages, early = clamped(longest // 2, 64), 4, 2, False
     else:
-        block_t, warps, stages = 16, 1 if steps == 1 else 2, 2
-    early = programs <= 4 * ENOUGH_PROGRAMS or window <= ONE_BLOCK_WINDOW
+        block_t, warps, stages, early = clamped(longest // 2, 32), 2, 2, False
     tile = {"BLOCK_Q": block_q, "BLOCK_D": block_d, "BLOCK_T": block_t, "EARLY": early}
     return tile | {"num_warps": warps, "num_stages": stages}
 
@@ -64,9 +66,10 @@ def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int
     return {"PARTS": parts, "BLOCK_G": block_g, "BLOCK_D": block_d, "BLOCK_T": block_t, "num_warps": 4, "num_stages": 1}
 
 
-def prefill_attention(head_dim: int, tokens: int) -> Tiles:
+def prefill_attention(head_dim: int, tokens: int, element_bytes: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
-    return {"BLOCK_D": block_d, "BLOCK_Q": 16, "BLOCK_T": 32, "num_warps": 8 if tokens <= 128 else 4, "num_stages": 2}
+    block_q = 64 if tokens > 256 and block_d * element_bytes <= 256 else 16
+    return {"BLOCK_D": block_d, "BLOCK_Q": block_q, "BLOCK_T": 32, "num_warps": 8, "num_stages": 2}
 
 
 def placed_heads(head_dim: int) -> Tiles:

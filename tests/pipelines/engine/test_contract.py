@@ -106,7 +106,7 @@ def test_a_long_prompt_is_prefilled_between_the_frames_of_a_running_stream(monke
     kernels, long = CountsPasses(), Tune((1,) * 600, max_frames=2)
     with Pipeline(Hummer(), graph=stepgraph.Eager(), kernels=kernels, device="cpu", rows=2) as pipeline:
         alone, runner, seen = pipeline.generate(long), pipeline.engine.runner, []
-        pipeline.engine.scheduler.limits = replace(pipeline.engine.scheduler.limits, prefill_tokens=128)
+        pipeline.engine.scheduler.limits = replace(pipeline.engine.scheduler.limits, prefill_tokens=100)
         kernels.passes.clear()
         decode = runner.decode
         monkeypatch.setattr(runner, "decode", lambda slots: (seen.append(len(kernels.passes)), decode(slots)))

@@ -21,7 +21,7 @@ REQUEST = DialogueRequest(
 )
 
 
-def speak(size, **options):
+def speak(size, rows=1, **options):
     config = composed("pipeline=dialogue", f"model=dia2_{size}", "model.weights=random")
     model = build(config, "model")
     fill = model.source.fill
@@ -33,13 +33,13 @@ def speak(size, **options):
             target.div_(8)
 
     model.source.fill = fill_gently
-    with Dialogue(model, codec=build(config, "codec"), device="cuda", **options) as dialogue:
-        return dialogue.generate(REQUEST)
+    with Dialogue(model, codec=build(config, "codec"), device="cuda", rows=rows, **options) as dialogue:
+        return dialogue.generate([REQUEST] * rows)[-1]
 
 
-def watched_run(size, choice, dtype, forced=None):
+def watched_run(size, choice, dtype, forced=None, rows=1):
     kernels = Watched(choice, (FRAMES + LEAD, 33, 2, 2050), forced)
-    sound = speak(size, kernels=kernels, dtype=dtype).audio
+    sound = speak(size, rows, kernels=kernels, dtype=dtype).audio
     logits = kernels.logits.cpu().numpy()
     parts = {"backbone logits": logits[:, [0, 32]], "depth logits": logits[:, 1:32], "sound": sound}
     return kernels.drawn.cpu().numpy(), parts
@@ -53,3 +53,9 @@ def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16(size):
     (_, exact), (_, stock) = (watched_run(size, TorchKernels(), dtype, drawn) for dtype in ("float32", "bfloat16"))
     assert (len(exact["sound"]), (np.abs(exact["sound"]) < 1).mean() > 0.9) == (FRAMES * 1920, True)
     assert_as_exact_as_stock(size, fused, exact, stock)
+
+
+def test_128_guided_requests_are_as_exact_as_stock_bfloat16():
+    drawn, fused = watched_run("2b", TritonKernels(), "bfloat16", rows=128)
+    (_, exact), (_, stock) = (watched_run("2b", TorchKernels(), dtype, drawn) for dtype in ("float32", "bfloat16"))
+    assert_as_exact_as_stock("2b, 128 requests,", fused, exact, stock)

@@ -30,10 +30,10 @@ def real_talker(size, **options):
     return Talker(build(config, "model"), codec=build(config, "codec"), device="cuda", **options)
 
 
-def watched_run(size, choice, dtype, forced=None):
+def watched_run(size, choice, dtype, forced=None, rows=1):
     kernels = Watched(choice, LOGITS, forced)
-    with real_talker(size, kernels=kernels, dtype=dtype) as talker:
-        speech = talker.generate(REQUEST)
+    with real_talker(size, kernels=kernels, dtype=dtype, rows=rows) as talker:
+        speech = talker.generate([REQUEST] * rows)[-1]
     logits = kernels.logits.cpu().numpy()
     return speech.codes, {"talker logits": logits[:, 0], "predictor logits": logits[:, 1:], "sound": speech.audio}
 
@@ -62,6 +62,14 @@ def test_the_shipped_path_is_repeatable_lean_and_as_exact_as_stock_bfloat16(size
     np.testing.assert_array_equal(stock_codes, codes)
     assert (np.abs(exact["sound"]) < 1).mean() > 0.9  # clipping would hide errors
     assert_as_exact_as_stock(size, fused, exact, stock)
+
+
+@pytest.mark.parametrize(("size", "rows"), [("1.7b", 256), ("0.6b", 320)])
+def test_a_wide_batch_is_as_exact_as_stock_bfloat16(size, rows):
+    """Its pool has over 2^31 elements."""
+    codes, fused = watched_run(size, TritonKernels(), "bfloat16", rows=rows)
+    (_, exact), (_, stock) = (watched_run(size, TorchKernels(), dtype, codes) for dtype in ("float32", "bfloat16"))
+    assert_as_exact_as_stock(f"{size}, {rows} rows,", fused, exact, stock)
 
 
 def test_pdl_changes_no_bit():
