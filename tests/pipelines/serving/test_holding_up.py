@@ -239,6 +239,7 @@ def test_mixed_cancelled_and_malformed_requests_leave_nothing_behind(server):
         makers = ("stepgraph.", "av.", "starlette.", "uvicorn.", "_asyncio", "soxr")
         return sum(str(type(each).__module__).startswith(makers) for each in gc.get_objects())
 
+    server.admission.settings = replace(server.admission.settings, max_queue=32, max_wait_s=60)  # for those who left
     soak(server.port, 16, callers=2, frames=2)
     before = kept()
     assert soak(server.port, 120, callers=2, frames=2).keys() == {200, 400, 413, "left"}

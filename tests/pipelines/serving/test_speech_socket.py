@@ -236,7 +236,9 @@ def test_marks_claim_no_words_that_a_cancel_or_a_limit_cut_off(talker):
 
 def test_sockets_that_wait_for_text_hold_no_row_and_no_place_in_the_queue(talker, monkeypatch):
     monkeypatch.setattr(utterance, "LONG_PAUSE_SECONDS", 60)
-    monkeypatch.setattr(talker.admission, "settings", replace(talker.admission.settings, max_queue=1, idle_s=60))
+    monkeypatch.setattr(
+        talker.admission, "settings", replace(talker.admission.settings, max_queue=1, max_wait_s=60, idle_s=60)
+    )
     with ExitStack() as stack:
         lines = [stack.enter_context(talker.socket(max_queue=None)) for _ in range(6)]
         for line in lines:
