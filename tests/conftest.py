@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -35,6 +36,12 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+def pytest_runtest_teardown(item):
+    if item.get_closest_marker("gpu") and torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 2e9:
+        gc.collect()
+        torch.cuda.empty_cache()  # other workers share the card
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

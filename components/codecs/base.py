@@ -18,7 +18,7 @@ from ..runtime.rows import Batch
 from ..validation import between, validated
 
 WARM_UP_FRAMES = 32  # in one pass that makes no sound
-PASS_VALUES = 512_000_000  # of scratch memory
+PASS_VALUES = 720_000_000  # of scratch memory
 
 
 def random_weights(shapes: Shapes, unused: str) -> WeightSource:
@@ -69,8 +69,8 @@ class Codec:
     read_encoder: Callable[[WeightReader], Any] | None = None  # it has `encode(samples)`
     channels: int = 1
     lookahead: int = 0  # frames; as many silent ones open every stream
-    scratch_values: int = 2_000_000  # that its graphs keep for each frame of a row's chunk, as measured
-    state_values: int = 2_200_000  # that it carries for each row, about
+    scratch_values: int = 2_800_000  # that its graphs keep for each frame of a row's chunk, as measured
+    state_values: int = 2_800_000  # that it and the steps keep for each row, as measured
 
     @property
     def frames_per_second(self) -> float:

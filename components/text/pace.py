@@ -1,11 +1,12 @@
 """How long a text takes to say, roughly."""
 
 import re
+from functools import lru_cache
 
 from .scripts import HAN, HANGUL, KANA
 
 SECONDS = {  # for a character at an ordinary pace; the first pattern that matches counts
-    r"\s+": 0.065,
+    " ": 0.065,  # or any run of white space
     f"[{HAN}]": 0.24,
     f"[{KANA}{HANGUL}]": 0.17,
     r"\d": 0.35,  # "7" can be "seven hundred"
@@ -15,9 +16,12 @@ SECONDS = {  # for a character at an ordinary pace; the first pattern that match
     "[\"'“”‘’«»„()（）「」『』*_]": 0.03,
     ".": 0.35,  # a symbol, which may be read as a word
 }
-KINDS = re.compile("|".join(f"({pattern})" for pattern in SECONDS))
-_BY_GROUP = (0.0, *SECONDS.values())
 
 
 def speaking_seconds(text: str) -> float:
-    return sum(_BY_GROUP[found.lastindex or 0] for found in KINDS.finditer(text))
+    return sum(map(_character_seconds, re.sub(r"\s+", " ", text)))
+
+
+@lru_cache(2**14)
+def _character_seconds(character: str) -> float:
+    return next(seconds for pattern, seconds in SECONDS.items() if re.match(pattern, character))

@@ -21,7 +21,7 @@ CARD_SHARE = 0.25  # of its memory, for the rows that a long text is given
 STREAMED_SHARE = 0.8  # of the layers' bytes; depth stacks and the buffers stay
 DEFAULT_GPU_GB = 8
 CONTEXT_BYTES = 900e6  # what a process holds on a GPU outside torch's allocator: CUDA's context, kernels and graphs
-WORKING_BYTES = 400e6  # on a GPU: tables made at load, workspaces, and the allocator's rounding
+WORKING_BYTES = 750e6  # on a GPU: tables made at load, workspaces, and the allocator's rounding
 SERVED_POSITIONS = (
     160  # that a server's pool has for each row: its rows are seldom all in use, and half done on average
 )

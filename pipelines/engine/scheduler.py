@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 UNREAD_PIECES_PER_ROW = 2  # bounds the sound that a long text keeps in memory
 NEARLY_DRY_SECONDS = 2.0  # a stream with less sound in hand goes before a newcomer
 PLANNED_AT_ONCE = 192  # new requests in a turn, so that the device starts before the host has planned them all
-IDLE_BUDGETS = 3  # for a prefill that no stream waits for; more would only keep its first sounds waiting
+IDLE_BUDGETS = 4  # for a prefill that no stream waits for; more would only keep its first sounds waiting
 SPARE_BLOCKS = 2  # are left for each running branch by one that comes in, so that few are ever swapped out
 
 

@@ -36,7 +36,8 @@ def suits_groups(rows: int, steps: int, heads: int, kv_heads: int, window: int, 
     """Whether a program for each KV head of each row is the quickest way."""
     if steps > 1:
         return steps <= MOST_GROUPED_STEPS and steps * heads // kv_heads <= DOT_MINIMUM
-    return rows * kv_heads >= GROUPED_PROGRAMS * (4 if split_keys or window <= ONE_BLOCK_WINDOW else 1)
+    programs = rows * min(kv_heads, 8)  # the many heads of a lone request have nothing to share
+    return programs >= GROUPED_PROGRAMS * (4 if split_keys or window <= ONE_BLOCK_WINDOW else 1)
 
 
 def grouped_attention(

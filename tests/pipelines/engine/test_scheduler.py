@@ -119,7 +119,7 @@ def test_no_limit_is_ever_passed_and_every_piece_gets_its_turn(events):
                 chosen.cancel()
                 scheduler.drop(chosen)
             finish(scheduler, chosen)
-        budget = 2 if scheduler.slots else 6
+        budget = 2 if scheduler.slots else 8
         assert len(admitted(scheduler)) <= budget
         running = holders(scheduler, turns=0)
         assert set(scheduler.slots) <= set(range(4))

@@ -203,7 +203,7 @@ def test_astream_gives_the_same_speech_and_leaves_the_event_loop_free(plain, mon
     def once_the_event_loop_has_run(*arguments):
         ticked.clear()
         assert ticked.wait(20)
-        launch(*arguments)
+        return launch(*arguments)
 
     async def tick():
         while True:
