@@ -44,7 +44,7 @@ class Recognizer:
     def language_in(self, clip: np.ndarray) -> str:
         with quietly(), torch.inference_mode():
             token = self._model.detect_language(self._features([clip[: WINDOW_SECONDS * SAMPLE_RATE]]).input_features)
-        return self._processor.tokenizer.decode(token).strip("<|>")
+            return self._processor.tokenizer.decode(token).strip("<|>")
 
     def transcribe(self, clips: Sequence[np.ndarray], language: str) -> list[str]:
         options: dict[str, Any] = {"language": language, "task": "transcribe"} if self._is_multilingual else {}

@@ -5,10 +5,14 @@ import re
 from .scripts import HAN, HANGUL, KANA
 
 SCRIPTS = {"ja": f"[{KANA}]", "zh": f"[{HAN}]", "ko": f"[{HANGUL}]"}  # in this order, since Japanese has Han too
+OTHER_WORD = rf"[^\W\d_{KANA}{HAN}{HANGUL}]+"
 BY_CHARACTERS = ("zh", "ja", "yue")
 
 
 def language_by_script(text: str) -> str | None:
+    """None if most of its words are in other letters."""
+    if len(re.findall("|".join(SCRIPTS.values()), text)) < len(re.findall(OTHER_WORD, text)):
+        return None
     return next((language for language, pattern in SCRIPTS.items() if re.search(pattern, text)), None)
 
 

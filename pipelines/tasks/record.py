@@ -183,9 +183,10 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
 
 def _replay_command(result: Mapping[str, Any], folder: RunFolder) -> str:
     """The schedule opens with every control, so the user's own inputs are not needed."""
-    kept = [override for override in result["overrides"] if not re.match(r"[+~]*(task|max_frames)\b", override)]
+    overrides = [*result["preset"], *result["overrides"]]
+    kept = [override for override in overrides if not re.match(r"[+~]*(task|max_frames)\b", override)]
     replay = [f"input.schedule_file={folder.file(SCHEDULE)}", f"max_frames={result['frames']}"]
-    return shlex.join(["stepgraph", *kept, *replay])
+    return shlex.join(["stepgraph", *kept, *replay, *result["flags"]])
 
 
 def summary_line(label: str, text: str) -> str:

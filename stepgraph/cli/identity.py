@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 
 from .keys import flatten, top_level_keys
 from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, OPTION_KEYS, REQUEST_KEYS, as_typed, key_of
-from .presets import keys_set_by
+from .presets import FILE_OPTION, keys_set_by
 
 UNRECORDED_KEYS = ("_target_", "dummy", "demo")  # the option's name says the first, and the others nothing of a run
 
@@ -29,6 +29,7 @@ class Identity:
             key for key in (sweep.spared if sweep else ()) if self.choices[key.split(".")[0]] != OPTION_KEYS[key][0]
         ]
         typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
+        typed = [override for override in typed if override != f"experiment={FILE_OPTION}"]  # `preset` has its keys
         self._overrides = [as_typed(override) for override in typed if key_of(override) not in self._unused]
         self.typed_keys = set(map(key_of, self._overrides))
         folders = (source.path for source in job.runtime.config_sources if source.provider == "command-line")

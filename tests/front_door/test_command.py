@@ -56,7 +56,9 @@ def test_a_terminal_shows_progress(command, monkeypatch):
 def test_a_benchmark_runs_past_the_end_id_and_its_figures_agree(command, tmp_path):
     text = CASES["english"]["request"]["text"]
     arguments = ["sampler=greedy", f"input.text={text}", "input.language=english", "max_frames=14"]
-    status, output, _ = command(*QUICK, *arguments, "task=benchmark", "task.repeats=1", "task.warmup=0")
+    status, output, _ = command(
+        *QUICK, *arguments, "task=benchmark", "task.repeats=1", "task.warmup=0", "task.divergence=false"
+    )
     ((_, result),) = results(tmp_path).items()
     metrics = result["metrics"]
     assert (status, result["frames"]) == (0, 14)

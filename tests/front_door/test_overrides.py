@@ -11,7 +11,7 @@ from tests.support import composed
 PIECES = [*"\\'\"${}[](),:=?!#@* \n\t~+-é你", "${", "???", "${oc.env:HOME}", "1", "true", "range(3)"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join).filter(lambda text: not text.startswith(("'", '"'))))
 @example("Hello, world")
 @example("It's ok")

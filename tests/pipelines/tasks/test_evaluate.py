@@ -40,7 +40,7 @@ def test_errors_are_counted_after_whispers_normaliser(text, transcript, language
 
 
 def test_japanese_is_told_from_chinese():
-    assert list(map(language_by_script, ["天気です", "天气", "weather"])) == ["ja", "zh", None]
+    assert list(map(language_by_script, ["天気です", "天气", "We say 天."])) == ["ja", "zh", None]
 
 
 def test_an_interval_is_about_two_standard_errors_each_way():

@@ -144,7 +144,14 @@ def test_the_command_writes_timestamps_and_subtitles(command, tmp_path):
 
 
 def test_the_demo_is_benchmarked_and_profiled_with_and_without_guidance(command, tmp_path):
-    arguments = ["task=benchmark", "task.repeats=1", "task.warmup=0", "max_frames=3", "sampler.action.top_k=1"]
+    arguments = [
+        "task=benchmark",
+        "task.divergence=false",
+        "task.repeats=1",
+        "task.warmup=0",
+        "max_frames=3",
+        "sampler.action.top_k=1",
+    ]
     status, output, _ = command("-m", *QUICK, *arguments, "guidance.scale=1,2", "profile=true", "graph=eager")
     assert (status, [result["frames"] for result in results(tmp_path).values()]) == (0, [3, 3])
     assert "depth x7" in output
