@@ -33,6 +33,7 @@ from stepgraph import (
     WholeStep,
     WindowedCache,
 )
+from stepgraph.components.codecs.output import Chunks
 from stepgraph.components.runtime.rows import Batch
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -154,6 +155,37 @@ def batch_of(slots, start, count, device):
     return Batch(*(torch.tensor(values, device=device) for values in (slots, start, count)))
 
 
+def chunks_of(parts):
+    """`parts` is `slot: (start, codes)`."""
+    starts, codes = zip(*parts.values(), strict=True)
+    padded = [np.pad(own, ((0, max(map(len, codes)) - len(own)), (0, 0))) for own in codes]
+    return Chunks(np.array(list(parts)), np.array(starts), np.array(list(map(len, codes))), np.stack(padded))
+
+
+class RingFed:
+    """A `StreamingCodec` with a ring of frames that the test fills, as the steps would."""
+
+    def __init__(self, codec, slots):
+        self.codec, self._frames = codec, [0] * slots
+        self._ring = torch.zeros(slots, codec.chunk_frames + 3, codec.decoder.codebooks, dtype=torch.int64)
+        self._ring = self._ring.to(codec.stream.device)
+        codec.capture(self._ring)
+
+    def reset(self, slot, context=None):
+        self._frames[slot] = 0
+        self.codec.reset({slot: context})
+
+    def decode(self, codes):
+        """Both are by slot."""
+        parts = {slot: (self._frames[slot], own) for slot, own in codes.items()}
+        with self.codec.stream.active():
+            self._ring.fill_(10**6)
+            for slot, (start, own) in parts.items():
+                self._ring[slot, np.arange(start, start + len(own)) % self._ring.shape[1]] = self._ring.new_tensor(own)
+                self._frames[slot] += len(own)
+        return dict(zip(codes, self.codec.launch(chunks_of(parts)).wait(), strict=True))
+
+
 def encoded(audio, rate=24000, container="WAV", subtype=None):
     file = io.BytesIO()
     soundfile.write(file, audio, rate, subtype, format=container)
@@ -210,13 +242,14 @@ def assert_as_exact_as_stock(model, fused, exact, stock):
 
 
 class Watched:
-    """Kernels for one request on a GPU. They keep its logits, `[steps, draws, branches, ids]`, and what was drawn.
-    Given `forced` codes, they draw those."""
+    """Kernels that keep the last slot's logits on a GPU, `[steps, draws, branches, ids]`, and what it drew.
+    Given `forced` codes, every slot draws those."""
 
     def __init__(self, choice, shape, forced=None):
         self._choice, self._forced = choice, None if forced is None else torch.from_numpy(forced).cuda()
-        self.logits = torch.zeros(shape, device="cuda")
-        self.drawn = torch.zeros(shape[:2], dtype=torch.int64, device="cuda")
+        self._logits = torch.zeros(shape[0] + 1, *shape[1:], device="cuda")  # the last step is for when it is idle
+        self._drawn = torch.zeros(self._logits.shape[:2], dtype=torch.int64, device="cuda")
+        self.logits, self.drawn = self._logits[:-1], self._drawn[:-1]
         torch.cuda.synchronize()
 
     def select(self, device, dtype):
@@ -227,10 +260,12 @@ class Watched:
         return getattr(self._kernels, name)
 
     def sample(self, logits, draw, batch, out):
-        drawn_from, step = logits, draw.rows.frames
+        drawn_from, rows = logits, draw.rows
+        step = torch.where(rows.halt[-1:] == 0, rows.frames[-1:], len(self.logits))
         if self._forced is not None:
-            code = self._forced[step, draw.codebook].expand(*logits.shape[:2], 1)
-            drawn_from = torch.zeros_like(logits).scatter_(2, code, 1e4)
+            codes = self._forced[rows.frames[batch.slots].clamp(max=len(self._forced) - 1), draw.codebook]
+            drawn_from = torch.zeros_like(logits).scatter_(2, codes[:, None, None].expand(*logits.shape[:2], 1), 1e4)
         self._kernels.sample(drawn_from, draw, batch, out)
-        self.logits[:, draw.codebook, : logits.shape[1], : logits.shape[2]].index_copy_(0, step, logits)
-        self.drawn[:, draw.codebook].index_copy_(0, step, draw.rows.codes[draw.codebook])
+        own = logits[batch.slots.argmax(0, keepdim=True)]
+        self._logits[:, draw.codebook, : logits.shape[1], : logits.shape[2]].index_copy_(0, step, own)
+        self._drawn[:, draw.codebook].index_copy_(0, step, rows.codes[draw.codebook, -1:])

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from ...cache.kv_cache import BLOCK_POSITIONS
+from .ordering import INTERPRETED
 
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
 BATCH_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "sliding"]
@@ -22,10 +23,24 @@ def rope_start_of(start, rope_starts, row):
 
 
 @triton.jit
+def _cos_sin(angles):
+    """To within 1e-6. The card's own instructions hold that only for one turn, so whole turns are taken off first."""
+    if INTERPRETED:
+        cos, sin = tl.cos(angles), tl.sin(angles)
+    else:
+        turns = tl.floor(angles * 0.15915494309189535 + 0.5)
+        rest = tl.fma(turns, 1.7484555e-07, tl.fma(turns, -6.2831854820251465, angles))  # 2 pi, in two parts
+        cos = tl.inline_asm_elementwise("cos.approx.f32 $0, $1;", "=r,r", [rest], tl.float32, True, 1)
+        sin = tl.inline_asm_elementwise("sin.approx.f32 $0, $1;", "=r,r", [rest], tl.float32, True, 1)
+    return cos, sin
+
+
+@triton.jit
 def rope_factors(positions, frequencies, gain, d, D: tl.constexpr):
     """What multiplies an element and its partner half a head away, with the head norm's gain folded in."""
     angles = positions.to(tl.float32) * tl.load(frequencies + d, d < D, other=0.0)
-    own, partner = tl.cos(angles), tl.sin(angles) * tl.where(d < D // 2, -1.0, 1.0)
+    own, partner = _cos_sin(angles)
+    partner *= tl.where(d < D // 2, -1.0, 1.0)
     if gain is not None:
         own *= tl.load(gain + d, d < D, other=0.0).to(tl.float32)
         partner *= tl.load(gain + (d + D // 2) % D, d < D, other=0.0).to(tl.float32)
@@ -83,20 +98,20 @@ def pinned_of(pins, slot):
 
 
 @triton.jit
-def locate_head(slot, kv_head, block_table, capacity, window, KV_HEADS: tl.constexpr):
-    """Where a slot's key head begins among all the positions of a layer's cache, and its blocks or an empty tuple."""
-    first, blocks = (slot * KV_HEADS + kv_head) * capacity, ()
+def locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS: tl.constexpr, D: tl.constexpr):
+    """A slot's keys and values of one head, and its block table or an empty tuple."""
+    first, blocks = (slot * KV_HEADS + kv_head) * capacity * D, ()
     if block_table is not None:
-        first = kv_head.to(tl.int64) * capacity
-        blocks = (block_table + slot * tl.cdiv(window, BLOCK),)
-    return first, blocks
+        first = kv_head * BLOCK * D
+        blocks = (block_table + slot * tl.cdiv(capacity, BLOCK), KV_HEADS * BLOCK)
+    return keys + first, values + first, blocks
 
 
 @triton.jit
 def paged(index, mask, blocks):
-    """From an index in a slot's positions to one in the pool, if the cache is paged."""
+    """From an index in a slot's positions to one from its head's place in the first block, if the cache is paged."""
     if len(blocks) > 0:
-        index = tl.load(blocks[0] + index // BLOCK, mask, other=0) * BLOCK + index % BLOCK
+        index = tl.load(blocks[0] + index // BLOCK, mask, other=0).to(tl.int64) * blocks[1] + index % BLOCK
     return index
 
 
@@ -113,6 +128,18 @@ def past_of(position, end, pinned, capacity, window, sliding):
     oldest = tl.maximum(pinned + tl.maximum(position - window + 1, 0), first_pin)
     shift = ring_index(oldest, pinned, capacity) - pins_seen
     return pins_seen + tl.maximum(end - oldest, 0), (first_pin, pins_seen, shift, capacity, capacity - pinned)
+
+
+@triton.jit
+def past_positions(t, end, seen, past):
+    """Of numbers `t` among the `seen` positions below `end`."""
+    return tl.where(t < past[1], past[0] + t, end - seen + t)
+
+
+@triton.jit
+def sees(position, other, pinned, window, sliding):
+    age = position - other
+    return (age >= 0) & (age < sliding) & ((other < pinned) | (age < window - pinned))
 
 
 @triton.jit
