@@ -16,7 +16,7 @@ dtype: auto # bfloat16 on a GPU, float32 on a CPU
 min_frames: null # null: the model's own
 max_frames: null # null: a budget, from the text or the model
 batch:
-  rows: null # requests or pieces of text that can run at once; null: 1, or up to 16 for a long text
+  rows: null # requests or pieces of text that can run at once; null: 1, or up to 256 for a long text
 profile: false # true: write a trace, and print the time of each stage
 
 hydra:

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from .precision import without_tf32
+
 # cuBLAS keeps a workspace for every stream it has seen, so a finished stream hands its stream on.
 _idle_streams: dict[tuple[torch.device, bool], list[torch.cuda.Stream]] = defaultdict(list)
 
@@ -41,7 +43,7 @@ class CudaStream:
             if self.handle is None:
                 yield
             else:
-                with torch.cuda.device(self.device), torch.cuda.stream(self.handle), _without_tf32():
+                with torch.cuda.device(self.device), torch.cuda.stream(self.handle), without_tf32:
                     yield
 
     @contextmanager
@@ -67,20 +69,6 @@ class CudaStream:
     def synchronize(self) -> None:
         if self.handle is not None:
             self.handle.synchronize()
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """Keep float32 products exact, whatever the host program chose for its own."""
-    matmul = torch.backends.cuda.matmul
-    if matmul.fp32_precision != "tf32":
-        yield
-        return
-    matmul.allow_tf32 = False
-    try:
-        yield
-    finally:
-        matmul.allow_tf32 = True
 
 
 def upload(target: torch.Tensor, values: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..intervals import with_interval
 from .runs import Run
 
 USUAL_TOLERANCE = 0.01
@@ -33,19 +34,27 @@ class Measure:
         return self.tolerance or (own if isinstance(own, int | float) else USUAL_TOLERANCE)
 
     def is_worse(self, run: Run, best: Run) -> bool:
-        """Its interval, or its exact figure, is further from the best's interval than the tolerance."""
+        """Its interval, or its exact figure, is further from the best's interval than the tolerance.
+
+        Words are also compared prompt by prompt, which leaves out how hard each prompt is for both.
+        """
+        if self is WORDS and len(run.utterances) == len(best.utterances) > 0:
+            more = [own.errors - other.errors for own, other in zip(run.utterances, best.utterances, strict=True)]
+            fewest = with_interval("more", more, [max(said.words, 1) for said in best.utterances])["more_low"]
+            if fewest is not None and fewest > self.tolerance_in(run):
+                return True
         return (self.loss(run) if self.is_exact else self.interval(run)[0]) > self.interval(best)[
             1
         ] + self.tolerance_in(run)
 
-    def shown(self, run: Run, with_interval: bool = False) -> str:
+    def shown(self, run: Run, in_full: bool = False) -> str:
         if self.key not in run.metrics:
             return "-"
         low, high = (format(end, self.form) for end in sorted(self.sign * end for end in self.interval(run)))
-        return format(run.metrics[self.key], self.form) + f" ({low} to {high})" * (with_interval and low != high)
+        return format(run.metrics[self.key], self.form) + f" ({low} to {high})" * (in_full and low != high)
 
-    def stated(self, run: Run, with_interval: bool = False) -> str:
-        return self.phrase.format(self.shown(run, with_interval))
+    def stated(self, run: Run, in_full: bool = False) -> str:
+        return self.phrase.format(self.shown(run, in_full))
 
 
 WORDS = Measure("word_error_rate", "words wrong", "{} of its words wrong", ".1%")

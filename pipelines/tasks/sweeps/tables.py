@@ -69,7 +69,7 @@ def verdict_of(race: Race, comparison: Comparison) -> list[str]:
     for measure in (measure for measure in race.measures if measure.key in run.metrics):
         tolerance = format(measure.tolerance_in(run), ".1%" if measure is WORDS else "g")
         rule = f"within the 95% intervals and a tolerance of {tolerance}"
-        sentences.append(f"It has {measure.stated(run, with_interval=True)}: as good as the best, {rule}.")
+        sentences.append(f"It has {measure.stated(run, in_full=True)}: as good as the best, {rule}.")
         if measure is DIVERGENCE and measure.loss(run) > (measure.tolerance_in(run) or USUAL_TOLERANCE):
             sentences.append("Even so it is far from the exact strategy. Add one with no window or int8 to the sweep.")
     faster = [entry for entry in race.entries if entry.loss and entry.run.cost < run.cost]

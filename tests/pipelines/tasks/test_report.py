@@ -85,6 +85,13 @@ def test_the_fastest_run_that_is_as_good_as_the_best_wins_and_a_faster_one_shows
     assert "window is 2.00x as fast, but has 50.0% of its words wrong, against 2.0%" in output
 
 
+def test_a_run_that_errs_more_on_every_prompt_is_worse_even_if_the_intervals_overlap(save, report):
+    for name, ms, more in [("sloppy", 1, 1), ("careful", 2, 0)]:
+        said = [Utterance("Hi.", errors=errors + more, words=10) for errors in (0, 0, 1, 6)]
+        save(name, ms, said=said, quality={"word_error_rate": (more / 10, 0.175 + more / 10, 0.45 + more / 10)})
+    assert column(report()[0], "notes") == {"sloppy": "faster but worse", "careful": "winner"}
+
+
 @pytest.mark.parametrize(("tolerance", "winner"), [(0.01, "exact"), (0.5, "window")])
 def test_divergence_decides_where_no_words_were_scored_and_an_unmeasured_window_cannot_win(
     save, report, tolerance, winner
@@ -114,7 +121,7 @@ def test_in_a_browser_each_run_shows_what_decided_its_race_and_nothing_runs_off_
     from playwright.sync_api import sync_playwright
 
     for rows, ms, rate in [(1, 20, 0.02), (8, 96, 0.03), (16, 100, 0.6)]:
-        said = [Utterance("Mind the step. " * 9, seconds=1, finish_reason="end", transcript="x" * 90, errors=rows)]
+        said = [Utterance("Mind the step. " * 9, seconds=1, transcript="x" * 90, errors=round(rate * 100), words=100)]
         name = f"batch.rows={rows} model.checkpoint={'/a_long_path' * 6}"
         save(name, ms, rows=rows, seconds=2, said=said, quality={"word_error_rate": (rate / 2, rate, 1.5 * rate)})
     RunFolder(tmp_path / "runs" / "failed").save_failure({"error": f"It failed in {'/deep' * 60}. " * 3, "name": "no"})
