@@ -80,10 +80,10 @@ def _from_file(name: str, file: io.BufferedReader, longest_seconds: float) -> tu
     if not file.peek(1):
         raise InputError(f"{name} is empty. Give a {FORMATS} file of speech.")
     mix, rate = _Downmix(), 0
+    # Tags need not be UTF-8. PyAV 19, which needs Python 3.12, allows for that itself and has no such argument.
+    options: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(
-            file, "r", container_options={"format_whitelist": CONTAINERS}, metadata_errors="ignore"
-        ) as container:
+        with av.open(file, "r", container_options={"format_whitelist": CONTAINERS}, **options) as container:
             if not container.streams.audio:
                 raise InputError(f"{name} has no sound track. Give a {FORMATS} file of speech.")
             for block, block_rate in _decoded(container):

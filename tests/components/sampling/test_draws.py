@@ -112,7 +112,7 @@ def test_a_compounding_penalty_counts_each_occurrence_in_its_window(kernels, dev
             factors = 1.7 ** np.bincount(codes[-(window or 99) :], minlength=5)
             codes.append(int(np.where(shifted < 0, shifted * factors, shifted / factors).argmax()))
         assert drawer(shifted) == [codes[-1] for codes in drawn]
-    drawer.rows.pause(1, True)
+    drawer.rows.pause(np.arange(drawer.rows.slots) == 1)
     before = drawer.draw.head.tally[1].clone()
     drawer(logits)
     assert torch.equal(drawer.draw.head.tally[1], before)
@@ -148,7 +148,7 @@ def test_minus_infinity_bars_an_id(kernels, device):
 
 def test_a_paused_row_changes_nothing(kernels, device):
     drawer = Drawer(kernels, device, [GREEDY, GREEDY], 3)
-    drawer.rows.pause(0, True)
+    drawer.rows.pause(np.arange(drawer.rows.slots) == 0)
     assert drawer([0, 1, 2]) == [0, 2]
     assert drawer.rows.frames.tolist() == [0, 1]
     assert (drawer.draw.head.tally[0] < 0).all()

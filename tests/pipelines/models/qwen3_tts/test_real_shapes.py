@@ -111,7 +111,7 @@ def test_a_bfloat16_clone_is_the_same_live_and_typed():
         voice = talker.prepare_voice(clip, "Some words of about that length.")
         typed = talker.generate(replace(request, voice=voice))
         live = talker.generate(replace(request, voice=voice, text=slowly(request.text, talker)))
-    assert (voice.codes.shape, len(typed.codes)) == ((38, 16), 40)
+    assert (voice.codes.shape, len(typed.codes)) == ((44, 16), 40)  # with half a second of padding
     np.testing.assert_array_equal(live.codes, typed.codes)
     np.testing.assert_allclose(live.audio, typed.audio, atol=0.05)  # other chunk lengths round differently
 
