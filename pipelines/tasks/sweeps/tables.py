@@ -70,6 +70,9 @@ def verdict_of(race: Race, comparison: Comparison) -> list[str]:
         tolerance = format(measure.tolerance_in(run), ".1%" if measure is WORDS else "g")
         rule = f"within the 95% intervals and a tolerance of {tolerance}"
         sentences.append(f"It has {measure.stated(run, in_full=True)}: as good as the best, {rule}.")
+        best = min((entry.run for entry in race.entries if measure.key in entry.run.metrics), key=measure.loss)
+        if measure is WORDS and measure.loss(run) > measure.loss(best) + measure.tolerance_in(run):
+            sentences.append(f"The best has {measure.shown(best)}, but these prompts are too few to tell them apart.")
         if measure is DIVERGENCE and measure.loss(run) > (measure.tolerance_in(run) or USUAL_TOLERANCE):
             sentences.append("Even so it is far from the exact strategy. Add one with no window or int8 to the sweep.")
     faster = [entry for entry in race.entries if entry.loss and entry.run.cost < run.cost]

@@ -82,6 +82,7 @@ def test_the_fastest_run_that_is_as_good_as_the_best_wins_and_a_faster_one_shows
     assert column(table, "notes") == faster | {"int8": "winner", "exact": "", "hot": "worse"}
     assert (table["exact"]["tokens"], table["hot"]["on_pareto_front"]) == ("baseline", "False")
     assert "2.00x the speed of the next that is as good (exact)" in output
+    assert "The best has 2.0%, but these prompts are too few" in output
     assert "window is 2.00x as fast, but has 50.0% of its words wrong, against 2.0%" in output
 
 
