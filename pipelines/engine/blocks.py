@@ -49,6 +49,10 @@ class BlockManager:
         self._most = blocks_for(storage.capacity)
         self._entries: dict[tuple[int, int], int] = {}  # that the device's table lacks
 
+    def holds(self, rows: int) -> bool:
+        """Whether so many can all be at their longest."""
+        return rows * self._most <= len(self.users)
+
     def table_for(self, prompt: Prompt, first_row: int) -> BlockTable:
         """It has no blocks yet."""
         table = BlockTable(first_row, [len(ids) - 1 for ids in prompt.ids], blocks=[[] for _ in prompt.ids])

@@ -207,6 +207,8 @@ class Scheduler:
         return self._make_room(table, 1, self._idle(), self._spare_blocks(wanted, others))
 
     def _spare_blocks(self, wanted: np.ndarray, others: int = 0) -> int:
+        if self.blocks is None or self.blocks.holds(len(wanted) * self._branches):
+            return 0
         return SPARE_BLOCKS * self._branches * (others + int(np.count_nonzero(self.progress.paged_steps[wanted])))
 
     def _idle(self) -> Iterator[int]:

@@ -226,6 +226,12 @@ def test_a_request_that_waits_for_blocks_is_not_passed_by_a_smaller_one():
     assert holders(scheduler) == [large, small]
 
 
+def test_a_pool_with_room_for_every_row_keeps_nobody_waiting(caplog):
+    scheduler = scheduler_with(Limits(4, 16), Pool(4 * BRANCHES, capacity=BLOCK))
+    requests = [arriving(scheduler, prompts=(9, 9)) for _ in range(4)]
+    assert (holders(scheduler, turns=1), caplog.text) == (requests, "")
+
+
 def test_no_batch_is_more_than_a_quarter_padding():
     sizes = buckets(MAX_ROWS)
     assert (sizes[-1], all(0.75 <= rows / bucket_for(rows, sizes) <= 1 for rows in range(1, 1025))) == (1024, True)
