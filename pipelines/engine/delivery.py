@@ -67,10 +67,11 @@ class Delivery:
         """Deliver what is ready, and wait for any first or last chunk.
 
         So a slot comes free in the same turn however fast the codec is, and a job's batches are the same every time.
+        It also waits for a sequence that may run only a little ahead of its reader, which a late chunk would stall.
         """
-        halted, awaited = self._progress.halted, 0
+        is_urgent, awaited = self._progress.halted | (self._progress.run_ahead != UNBOUNDED), 0
         for count, each in enumerate(self.in_flight, 1):
-            if everything or each.chunks.starts.min() <= self._silent_frames or halted[each.chunks.slots].any():
+            if everything or each.chunks.starts.min() <= self._silent_frames or is_urgent[each.chunks.slots].any():
                 awaited = count
         for count in range(len(self.in_flight)):
             if count >= awaited and not self.in_flight[0].launch.is_ready:

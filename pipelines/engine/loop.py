@@ -160,6 +160,7 @@ class Engine:
             with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
                 self.delivery.launch(due)
         if self._depth() > 1:
+            busy |= self._take_news()  # a reader may have caught up during the wait
             if self.scheduler.has_arrivals and not prefilled:  # they wait behind one frame, not two
                 self._admit()
             self._queue_frames()

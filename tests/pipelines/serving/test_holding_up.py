@@ -1,5 +1,6 @@
 """Callers who leave, dawdle, crowd in or fail."""
 
+import base64
 import gc
 import json
 import socket
@@ -19,7 +20,8 @@ from benchmarks.serving_soak import soak
 from stepgraph import SpeechRequest
 from stepgraph.components.codecs.base import Codec
 from stepgraph.pipelines.engine.sequence import UNBOUNDED
-from stepgraph.pipelines.serving import capacity
+from stepgraph.pipelines.serving import capacity, speech_response
+from stepgraph.pipelines.serving.delivery import Playback
 from stepgraph.pipelines.serving.load_generator import Listener
 from tests.serving import FRAME_BYTES, TALKER, body_for, hear, say, serving, tell
 from tests.support import wait_until
@@ -244,3 +246,17 @@ def test_mixed_cancelled_and_malformed_requests_leave_nothing_behind(server):
     before = kept()
     assert soak(server.port, 120, callers=2, frames=2).keys() == {200, 400, 413, "left"}
     wait_until(lambda: kept() - before < 15, seconds=10)  # a cancelled kind alone is 15 requests
+
+
+def test_a_busy_server_sends_the_same_sound_in_fewer_writes_to_a_listener_with_sound_in_hand(server, monkeypatch):
+    def writes():
+        with server.streaming(24, seed=1, stream_format="sse") as response:
+            events = [json.loads(line[6:]) for line in response.iter_lines() if line]
+        return [base64.b64decode(event["audio"]) for event in events[:-1]]
+
+    monkeypatch.setattr(Playback, "seconds_ahead", property(lambda playback: 1.5 * bool(playback._ends_at)))
+    each = writes()
+    monkeypatch.setattr(speech_response, "BUSY_CALLS", 0)
+    joined = writes()
+    assert b"".join(joined) == b"".join(each)
+    assert ([len(data) // FRAME_BYTES for data in joined], len(each)) == ([1, 11, 12], 8)

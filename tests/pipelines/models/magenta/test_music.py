@@ -8,6 +8,7 @@ import pytest
 from stepgraph import Eager, InputError, MusicRequest, SpectroStream, TopK
 from stepgraph.components.audio.resampling import resample
 from stepgraph.components.graph.runner import Runner
+from stepgraph.components.runtime.streams import Readback
 from tests.music import CASES, assert_as_original, case_request, tiny_music
 from tests.support import ENGINES, STRATEGIES, at_rest, running_ahead, wait_until
 
@@ -55,6 +56,17 @@ def test_the_sound_is_the_same_in_chunks_of_any_size(device, chunk_frames):
         assert_as_original(list(music.stream(case_request("guidance_two"))), "guidance_two")
     assert_as_original(chunks, "schedule")
     assert (max(len(chunk.codes) for chunk in chunks) > 2, chunks[0].audio.any()) == (True, False)
+
+
+def test_each_frame_is_heard_before_the_next_is_waited_for(music, monkeypatch):
+    """It runs only two frames ahead of its reader, so sound that came a turn late would leave the device idle."""
+    engine, late = music.engine, []
+    read_frame = engine._read_frame
+    monkeypatch.setattr(Readback, "is_ready", False)
+    monkeypatch.setattr(engine, "frames_ahead", 2)
+    monkeypatch.setattr(engine, "_read_frame", lambda: (late.append(len(engine.delivery.in_flight)), read_frame()))
+    list(music.stream(MusicRequest(style_tokens=STYLE, max_frames=6)))
+    assert late == [0] * 6
 
 
 @pytest.mark.parametrize(
