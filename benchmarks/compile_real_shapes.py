@@ -1,9 +1,13 @@
 """Compile every pipeline's kernels at the real shapes for a card that need not be here, and check that they fit it.
 
 python -m benchmarks.compile_real_shapes 80 86 89 90 120
+
+With `--few` it takes only four forms of each kernel.
 """
 
+import math
 import sys
+from collections import defaultdict
 from functools import partial
 
 import torch
@@ -45,12 +49,15 @@ class OfflineDriver:
         self.get_current_stream = lambda device: 0
 
 
-def compile_only(compiled):
-    """In place of `kernel[grid]`."""
+def compile_only(compiled, most=math.inf):
+    """In place of `kernel[grid]`, for the first `most` forms of each kernel."""
+    forms = defaultdict(set)
 
     def compile_kernel(kernel, grid, *args, **options):
-        binary = kernel.warmup(*args, grid=grid, **options)
-        compiled[binary.hash] = binary
+        if len(forms[kernel]) < most:
+            binary = kernel.warmup(*args, grid=grid, **options)
+            compiled[binary.hash] = binary
+            forms[kernel].add(binary.hash)
 
     return lambda kernel, grid: partial(compile_kernel, kernel, grid)
 
@@ -67,11 +74,11 @@ def compile_song(setup, kernels):
     list(setup.codec.read_decoder(setup.codec.reader(META, setup.dtype), 1).tiles(kernels, latents))
 
 
-def compile_all(capability, setups):
+def compile_all(capability, setups, most=math.inf):
     """On the meta device, with every step run once in place of its capture."""
     triton.runtime.driver.set_active(OfflineDriver(capability))
     Runner.__init__, RandomWeights.fill, compiled = run_once, lambda *_: None, {}
-    triton.JITFunction.__getitem__ = compile_only(compiled)
+    triton.JITFunction.__getitem__ = compile_only(compiled, most)
     for overrides in setups:
         pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *overrides.split()))
         setup, stream, placement = pipeline.setup, CudaStream(META), Placement(META)
@@ -87,8 +94,8 @@ def compile_all(capability, setups):
 
 if __name__ == "__main__":
     chosen = [argument for argument in sys.argv[1:] if "=" in argument] or SETUPS
-    for card in (int(argument) for argument in sys.argv[1:] if "=" not in argument):
-        binaries = compile_all(card, chosen)
+    for card in (int(argument) for argument in sys.argv[1:] if argument.isdigit()):
+        binaries = compile_all(card, chosen, 4 if "--few" in sys.argv else math.inf)
         most = max(binary.metadata.shared for binary in binaries) / 1024
         names = " ".join(sorted({binary.name for binary in binaries}))
         print(

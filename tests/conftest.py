@@ -36,9 +36,13 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    gc.freeze()  # each pipeline that closes collects garbage, which takes 0.3 s if that has every library to look at
 
 
-def pytest_runtest_teardown(item):
+def pytest_runtest_teardown(item, nextitem):
+    if nextitem is None or nextitem.path != item.path:
+        gc.unfreeze()
+        gc.collect()
     if item.get_closest_marker("gpu") and torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 2e9:
         gc.collect()
         torch.cuda.empty_cache()  # other workers share the card

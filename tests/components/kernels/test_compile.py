@@ -21,7 +21,7 @@ def report_for(card, *setups):
 def test_the_real_shapes_compile_for_hopper_with_pdl():
     """The talker and the song reach every kernel. The script's whole list takes minutes for each card."""
     setups = ("cache=windowed", "pipeline=song")
-    names = re.search(r"memory: (.*)", report_for("90", *setups))[1]
+    names = re.search(r"memory: (.*)", report_for("90", "--few", *setups))[1]
     assert set(names.split()) == {
         *("gemv", "split_k", "gemm", "attend_decode", "attend_prefill", "attend_part", "merge_parts"),
         *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),

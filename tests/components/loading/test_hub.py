@@ -83,6 +83,7 @@ def test_a_whole_download_opens_again_without_a_word_to_the_hub(hub, lm, caplog)
     hub.files, turn = lm
     assert CausalLM(NAME).encode("Hi.", None) == turn
     hub.asked.clear()
+    caplog.clear()
     assert (CausalLM(NAME).encode("Hi.", None), hub.asked, caplog.messages) == (turn, [], [])
 
 

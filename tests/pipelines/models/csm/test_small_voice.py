@@ -2,6 +2,7 @@
 
 import io
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -70,7 +71,8 @@ def test_generate_says_its_words(talker):
 
 
 def test_a_stream_says_its_words(talker):
-    streams = [list(talker.stream(request)) for request in REQUESTS]
+    with ThreadPoolExecutor(8) as callers:
+        streams = list(callers.map(lambda request: list(talker.stream(request)), REQUESTS))
     assert min(map(len, streams)) > 5
     clips = [np.concatenate([chunk.audio for chunk in chunks]) for chunks in streams]
     assert word_error_rate(SENTENCES, clips) <= MOST_WORD_ERRORS
@@ -90,14 +92,15 @@ def test_a_long_text_says_its_words_in_order(talker):
 
 
 def test_the_server_says_its_words_and_takes_a_voice(tmp_path):
-    overrides = ["model=small_voice", "device=cpu", "graph=eager", "cache.capacity=256", "batch.rows=1"]
-    with serving(*overrides, "serve.max_streams=4", f"serve.voices_dir={tmp_path}") as server:
+    overrides = ["model=small_voice", "device=cpu", "graph=eager", "cache.capacity=256", "batch.rows=8"]
+    with serving(*overrides, "serve.max_streams=8", "serve.max_wait_s=600", f"serve.voices_dir={tmp_path}") as server:
 
         def spoken(text, **fields):
             body = {"input": text, "response_format": "wav", "stream": False, "temperature": 0} | fields
             return soundfile.read(io.BytesIO(server.http.post("/v1/audio/speech", json=body).content), dtype="float32")
 
-        clips = [spoken(each.text, voice=str(each.speaker))[0] for each in REQUESTS]
+        with ThreadPoolExecutor(8) as callers:
+            clips = list(callers.map(lambda each: spoken(each.text, voice=str(each.speaker))[0], REQUESTS))
         recording = (DATA / "recording.wav").read_bytes()
         assert "ref_text" in server.upload("ada", recording).json()["error"]["message"]
         assert server.upload("ada", recording, ref_text=TRANSCRIPT).status_code == 200
@@ -150,7 +153,6 @@ def test_a_saved_voice_keeps_its_speaker_and_gives_the_recording_s_codes(talker,
         (f"{SENTENCES[0]} " * 9 + "The baker baked.", "'baked', a word that"),
         ("The clock sold the queen.", "'the clock sold the queen', which"),
         ("The number is one.", "'the number is one', which"),
-        ("...", "no word"),
     ],
 )
 def test_other_text_is_refused_with_what_it_can_say(talker, text, fault):

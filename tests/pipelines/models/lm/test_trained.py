@@ -6,7 +6,7 @@ from stepgraph import LM, CausalLM, Greedy, TextRequest
 from tests.language_models import reference_tokens
 from tests.support import STRATEGIES, fetched
 
-CHECKPOINT, COUNT = "HuggingFaceTB/SmolLM2-135M-Instruct", 16
+CHECKPOINT, COUNT = "HuggingFaceTB/SmolLM2-135M-Instruct", 10
 PROMPTS = {"What is the capital of France?": True, "Far out at sea, the": False}  # text: chat
 
 

@@ -93,7 +93,7 @@ def cloned(voice, frames):
 @settings(max_examples=3)
 @given(
     st.lists(
-        st.tuples(st.integers(0, 1), st.sampled_from([2, 19, 28]), st.sampled_from("rswc")), min_size=3, max_size=5
+        st.tuples(st.integers(0, 1), st.sampled_from([2, 11, 19]), st.sampled_from("rswc")), min_size=3, max_size=5
     )
 )
 def test_a_request_is_as_it_is_alone_whatever_joins_leaves_pauses_or_shares_its_voice(crowded, arrivals):
