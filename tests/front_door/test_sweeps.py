@@ -291,10 +291,7 @@ def test_a_small_job_after_a_big_one_has_its_own_peak_and_memory_returns(command
     free_workspaces()  # as in a new process
     before = torch.cuda.memory_allocated() if device.type == "cuda" else 0
     sizes = "cache.window=32,100000,32"  # the big one's cache takes over 200 MB
-    assert (
-        command("-m", *FAST, f"device={device}", "cache=windowed", sizes, "batch.rows=4", "task.divergence=false")[0]
-        == 0
-    )
+    assert command("-m", *FAST, f"device={device}", "cache=windowed", sizes, "batch.rows=4")[0] == 0
     first, big, small = (result["metrics"]["peak_memory_mb"] for result in results(tmp_path).values())
     assert big - 150 > small == pytest.approx(first, abs=1 if device.type == "cuda" else 100)
     assert device.type == "cpu" or torch.cuda.memory_allocated() <= before
