@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..runtime.streams import scatter, to_device
 from ..validation import Validated, between, part
 
+ARRIVALS = 128  # heads of all rows; more than these fill a card without parting their keys
 BLOCK_POSITIONS = 16  # of a paged cache
 COPIED_BLOCKS = 8  # at a time, to or from the host, so that it takes little memory on the device
 MAX_CAPACITY = 2**20
@@ -36,13 +37,21 @@ class CacheShape:
 class LayerCache:
     """A slot's pinned positions keep their own index, and the later ones go round the rest of its capacity."""
 
-    keys: torch.Tensor  # [slots, kv_heads, capacity, head_dim] or, paged, [blocks, kv_heads, 16, head_dim]
-    values: torch.Tensor
+    keys_values: torch.Tensor  # [2, slots, kv_heads, capacity, head_dim] or, paged, [2, blocks, kv_heads, 16, head_dim]
+    arrivals: torch.Tensor  # int32 zeros, in which a kernel's programs count who has finished
     capacity: int
     window: int  # a token sees this many positions: the pinned ones, and the newest up to its own
     pinned: torch.Tensor | None  # int64 [slots], each below `window`
     split_keys: bool  # a lone token attends to parts of the keys side by side, and merges the results
     block_table: torch.Tensor | None = None  # of a paged cache, int32 [slots, blocks]
+
+    @property
+    def keys(self) -> torch.Tensor:
+        return self.keys_values[0]
+
+    @property
+    def values(self) -> torch.Tensor:
+        return self.keys_values[1]
 
 
 class KVCache:
@@ -59,7 +68,12 @@ class KVCache:
         self.pinned = storage.new_zeros(storage.shape[2], dtype=torch.int64) if pins else None
         self.window = window or self.capacity
         self.split_keys = split_keys
-        self.layers = [LayerCache(k, v, self.capacity, self.window, self.pinned, split_keys) for k, v in storage]
+        self.layers = self._layers()
+
+    def _layers(self, block_table: torch.Tensor | None = None) -> list[LayerCache]:
+        arrivals = self.storage.new_zeros(ARRIVALS, dtype=torch.int32)
+        view = (self.capacity, self.window, self.pinned, self.split_keys, block_table)
+        return [LayerCache(keys_values, arrivals, *view) for keys_values in self.storage]
 
     @property
     def bytes_per_position(self) -> int:
@@ -92,8 +106,7 @@ class PagedKVCache(KVCache):
         self.split_keys = layout.split_keys
         self.pinned = None if layout.pinned is None else torch.zeros(slots, dtype=torch.int64, device=device)
         self.block_table = torch.zeros(slots, blocks_for(capacity), dtype=torch.int32, device=device)
-        view = (capacity, self.window, self.pinned, self.split_keys, self.block_table)
-        self.layers = [LayerCache(keys, values, *view) for keys, values in self.storage]
+        self.layers = self._layers(self.block_table)
 
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
         self._pin(slots, prompts)
