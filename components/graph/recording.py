@@ -1,12 +1,13 @@
 """Capture on a CPU: record a step's tensor operations once and replay them without its Python.
 
-It is no faster than running the step. It is there so that capture mistakes show without a GPU: Python values freeze,
-rebound buffers go unseen, and reading a tensor on the host is an error.
+So capture mistakes show without a GPU: Python values freeze, rebound buffers go unseen, and reading a tensor on the
+host is an error.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -50,12 +51,13 @@ class _Operation:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    results: list[int]  # the temporaries it makes
+    results: list[int | None]  # the temporaries it makes; None for an argument that it gives back
+    gives_several: bool
     last_uses: list[int] = field(default_factory=list)  # those that are not needed after it
 
 
 class RecordedGraph:
-    """The tensor operations of `run`."""
+    """The tensor operations of `run`, as one Python function with no branch."""
 
     def __init__(self, name: str, run: Callable[[], Sequence[torch.Tensor]]) -> None:
         recorder = _Recorder(name)
@@ -67,31 +69,47 @@ class RecordedGraph:
             _recorder.reset(token)
         if not recorder.computes:
             raise CaptureError(f"Step {name!r} can't be captured: it computes nothing.")
-        self._operations = recorder.operations
-        self._results = recorder.refer(list(results))
+        operations, returned = recorder.operations, recorder.refer(list(results))
         for number, index in recorder.last_use.items():
-            if index < len(self._operations):  # a result's last use comes after them all
-                self._operations[index].last_uses.append(number)
+            if index < len(operations):  # a result's last use comes after them all
+                operations[index].last_uses.append(number)
+        self._replay = _as_function(operations, returned)
 
     def replay(self) -> Sequence[torch.Tensor]:
-        temporaries: dict[int, torch.Tensor] = {}
-
-        def resolve(value: Any) -> Any:
-            kind = type(value)
-            if kind is _Temporary:
-                return temporaries[value.number]
-            return kind(map(resolve, value)) if kind is tuple or kind is list else value
-
-        for operation in self._operations:
-            kwargs = {key: resolve(value) for key, value in operation.kwargs.items()}
-            result = operation.function(*resolve(operation.args), **kwargs)
-            temporaries.update(zip(operation.results, tensors_in(result), strict=False))
-            for number in operation.last_uses:
-                del temporaries[number]
-        return resolve(self._results)
+        return self._replay()
 
     def release(self) -> None:
-        self._operations, self._results = [], []
+        self._replay = list
+
+
+def _as_function(operations: Sequence[_Operation], returned: list[Any]) -> Callable[[], list[torch.Tensor]]:
+    """A loop over them would cost as much again as a small operation does. No value goes into the code as text."""
+    constants: list[Any] = []
+
+    def code_of(value: Any) -> str:
+        if type(value) is _Temporary:
+            return f"t{value.number}"
+        if type(value) in (tuple, list) and any(isinstance(item, _Temporary | tuple | list) for item in value):
+            items = "".join(f"{code_of(item)}," for item in value)
+            return f"[{items}]" if type(value) is list else f"({items})"
+        constants.append(value)
+        return f"c[{len(constants) - 1}]"
+
+    lines = ["def replay(c):"]
+    for operation in operations:
+        named = (f"{key}={code_of(value)}" for key, value in operation.kwargs.items())
+        call = f"{code_of(operation.function)}({','.join([*map(code_of, operation.args), *named])})"
+        lines.append(f" {_targets(operation)}{call}" + "".join(f"; del t{number}" for number in operation.last_uses))
+    scope: dict[str, Any] = {}
+    exec("\n".join([*lines, f" return {code_of(returned)}"]), scope)
+    return partial(scope.pop("replay"), constants)
+
+
+def _targets(operation: _Operation) -> str:
+    if not any(number is not None for number in operation.results):
+        return ""
+    names = ["_" if number is None else f"t{number}" for number in operation.results]
+    return f"[{','.join(names)}] = " if operation.gives_several else f"{names[0]} = "
 
 
 class _Recorder(TorchDispatchMode):
@@ -112,31 +130,37 @@ class _Recorder(TorchDispatchMode):
         if needs_values(func, args, kwargs or {}):
             raise host_sync_error(self._name, func.overloadpacket.__name__)
         result = func(*args, **(kwargs or {}))
-        self.note(func, args, kwargs or {}, result)
-        if not self.computes:
-            fresh = set(map(address_of, tensors_in(result))) - set(map(address_of, tensors_in(args)))
-            self.computes = func._schema.is_mutable or bool(fresh)
+        fresh = set(map(address_of, tensors_in(result))) - set(map(address_of, tensors_in(args)))
+        computes = bool(fresh) or (func._schema.is_mutable and torch.Tag.inplace_view not in func.tags)
+        # A view of what outlives the step is the same in every replay.
+        if computes or not (func.is_view or func._schema.is_mutable) or id(args[0]) in self._numbers:
+            self.note(func._op, args, kwargs or {}, result)
+        self.computes |= computes
         return result
 
     def note(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         named = {key: self.refer(value) for key, value in kwargs.items()}
-        operation = _Operation(function, self.refer(args), named, [])
-        for tensor in tensors_in(result):
-            number = len(self._alive)
-            self._alive.append(tensor)
-            self._numbers[id(tensor)] = number
-            self.last_use[number] = len(self.operations)
+        several, given = isinstance(result, tuple | list), {id(value) for value in (*args, *kwargs.values())}
+        operation = _Operation(function, self.refer(args), named, [], several)
+        for item in result if several else [result]:
+            number = len(self._alive) if isinstance(item, torch.Tensor) and id(item) not in given else None
             operation.results.append(number)
+            if number is not None:
+                self._alive.append(item)
+                self._numbers[id(item)], self.last_use[number] = number, len(self.operations)
         self.operations.append(operation)
 
     def refer(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self.refer, value))
-        if isinstance(value, torch.Tensor) and id(value) in self._numbers:
-            number = self._numbers[id(value)]
-            self.last_use[number] = len(self.operations)
-            return _Temporary(number)
-        return value
+        if not isinstance(value, torch.Tensor):
+            return value
+        if id(value) not in self._numbers:  # as it is now: a graph keeps an address and a shape
+            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+                return torch.ops.aten.alias.default(value) if value.dim() else value
+        number = self._numbers[id(value)]
+        self.last_use[number] = len(self.operations)
+        return _Temporary(number)
 
 
 class _HostGuard(TorchFunctionMode):

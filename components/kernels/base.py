@@ -3,6 +3,7 @@
 Activations are `[rows, steps, channels]`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Literal, Protocol
 
@@ -11,6 +12,7 @@ import torch
 from ..cache.kv_cache import LayerCache
 from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
+from .bound_attention import BoundAttention
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
@@ -123,6 +125,9 @@ class Kernels(Protocol):
 
         `qkv` must come straight from a plain `project`, or from a torch operation. Padding's output is undefined.
         """
+
+    def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
+        """When a step is built: the attentions of one pass of `steps` tokens a row, which must run in this order."""
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         """As `attend` for one row, whose tokens all see one another and the `known` positions before them.

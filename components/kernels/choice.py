@@ -23,7 +23,7 @@ class TorchKernels:
     """Plain PyTorch operations, on any device."""
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
-        return PlainKernels(), []
+        return PlainKernels(exact=False), []
 
 
 class TritonKernels:
@@ -50,11 +50,13 @@ class AutoKernels(TritonKernels):
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         if device.type != "cuda":
-            return PlainKernels(), []
+            return PlainKernels(exact=False), []
         try:
             return _launch_once(device, dtype, self.pdl), []
         except Exception as error:
-            return PlainKernels(), [f"Using torch kernels, which are several times slower: {_diagnose(error)}"]
+            return PlainKernels(exact=False), [
+                f"Using torch kernels, which are several times slower: {_diagnose(error)}"
+            ]
 
 
 def standalone_kernels(

@@ -1,5 +1,7 @@
 """The plain PyTorch twin of every fused kernel. `Kernels` says what each operation does."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 
@@ -7,12 +9,19 @@ from ..cache.kv_cache import LayerCache
 from ..runtime.rows import Batch, RowState
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
+from . import plain_attention
 from .base import Activation, Attention, ConvActivation, Linear, Norm, Snake
-from .plain_attention import attend_unmasked, store_and_attend, with_room
+from .bound_attention import BoundAttention
+
+INT8_BLOCK = 16  # inputs that torch's int8 kernel reads at once
 
 
 class PlainKernels:
     name = "torch"
+
+    def __init__(self, *, exact: bool = True) -> None:
+        """Unless `exact`, a CPU multiplies int8 weights by bfloat16 inputs, for which alone torch has a quick kernel."""
+        self._exact = exact
 
     def project(
         self,
@@ -28,11 +37,16 @@ class PlainKernels:
         x = normalize(x, norm)
         if linear.taps > 1:
             x = x.unfold(1, linear.left_context + 1, 1)[..., :: linear.dilation].transpose(2, 3).flatten(2)
-        weight = linear.weight if linear.scale is None else (linear.weight * linear.scale[:, None]).to(x.dtype)
-        y = F.linear(x, weight, linear.bias)
+        if linear.scale is not None:
+            y = self._int8_product(x, linear, linear.scale)
+        elif accumulate and out is not None and out.is_contiguous() and linear.bias is None and activation is None:
+            out.flatten(0, 1).addmm_(x.flatten(0, 1), linear.weight.T)
+            return out
+        else:
+            y = F.linear(x, linear.weight, linear.bias)
         if activation == "swiglu":
             gate, up = y.chunk(2, -1)
-            y = F.silu(gate) * up
+            y = F.silu(gate).mul_(up)
         elif activation == "silu":
             y = F.silu(y)
         elif activation is not None:
@@ -40,6 +54,14 @@ class PlainKernels:
         if out is None:
             return y
         return out.add_(y) if accumulate else out.copy_(y)
+
+    def _int8_product(self, x: torch.Tensor, linear: Linear, scale: torch.Tensor) -> torch.Tensor:
+        if self._exact or not x.is_cpu or x.shape[2] % INT8_BLOCK:
+            return F.linear(x, (linear.weight * scale[:, None]).to(x.dtype), linear.bias)
+        ones = torch.ones_like(scale, dtype=torch.bfloat16)  # the true scales would be rounded
+        y = torch._weight_int8pack_mm(x.flatten(0, 1).bfloat16().contiguous(), linear.weight, ones)
+        y = y * scale if linear.bias is None else torch.addcmul(linear.bias, y, scale)
+        return y.to(x.dtype).unflatten(0, x.shape[:2])
 
     def add_projection(
         self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
@@ -58,18 +80,26 @@ class PlainKernels:
             real = steps < batch.count[:, None]
             places = torch.where(real, packing.offsets[:, None] + steps, tokens)  # padding is one more token
             qkv = F.pad(qkv[0], (0, 0, 0, 1))[places]
-        start = batch.start if batch.rope_start is None else batch.rope_start
-        mixed = store_and_attend(*_heads_of(qkv, attention, start[:, None]), attention, cache, batch)
+        found = plain_attention.find_places(attention, cache, batch, qkv.shape[1], qkv.dtype)
+        mixed = plain_attention.store_and_attend(
+            qkv, attention, plain_attention.stacked_gains(attention), cache, batch, found
+        )
         if packing is None:
             return mixed
         return mixed.new_zeros(tokens + 1, mixed.shape[2]).index_put_((places,), mixed)[None, :tokens]
 
+    def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
+        if batch.packing is None:
+            return plain_attention.bind_sharing_places(self, layers, batch, steps)
+        return [BoundAttention(self, attention, cache, batch) for attention, cache in layers]  # its masks are large
+
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
-        query, *new = (heads[0].transpose(0, 1) for heads in _heads_of(qkv, attention, known.shape[2]))
-        keys_values = with_room(known, qkv.shape[1])
-        for target, heads in zip(keys_values, new, strict=True):
-            target[:, known.shape[2] :] = heads
-        return attend_unmasked(query, keys_values, attention.scale)
+        steps, first = qkv.shape[1], known.shape[2]
+        rope = plain_attention.rope_factors(attention, first + torch.arange(steps, device=qkv.device)[None], qkv.dtype)
+        query, new = plain_attention.heads_of(qkv, attention, plain_attention.stacked_gains(attention), rope)
+        keys_values = plain_attention.with_room(known, steps)
+        keys_values[:, :, first:] = new[:, 0].transpose(1, 2)
+        return plain_attention.attend_unmasked(query[0], keys_values, attention.scale)
 
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
@@ -127,21 +157,3 @@ def _activated(x: torch.Tensor, activation: ConvActivation) -> torch.Tensor:
         wide = x.float()
         return (wide + activation.amplitude * torch.sin(wide * activation.frequency).square()).to(x.dtype)
     return x if activation is None else F.elu(x)
-
-
-def _heads_of(
-    qkv: torch.Tensor, attention: Attention, start: torch.Tensor | int
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Queries, keys and values after the head norms and RoPE, `[rows, steps, heads, head_dim]` each."""
-    rows, steps, _ = qkv.shape
-    heads, kv_heads = attention.heads, attention.kv_heads
-    query, key, value = qkv.view(rows, steps, -1, attention.head_dim).split([heads, kv_heads, kv_heads], 2)
-    angles = (start + torch.arange(steps, device=qkv.device))[..., None, None] * attention.frequencies
-    cos, sin = angles.cos().to(qkv.dtype), angles.sin().to(qkv.dtype)
-    query, key = normalize(query, attention.query_norm), normalize(key, attention.key_norm)
-    return _rotate(query, cos, sin), _rotate(key, cos, sin), value
-
-
-def _rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    first, second = x.chunk(2, -1)
-    return x * cos + torch.cat([-second, first], -1) * sin

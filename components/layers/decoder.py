@@ -1,7 +1,7 @@
 """The decoder core: one transformer block, configured per family and filled from its checkpoint."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -10,9 +10,9 @@ from ..cache.kv_cache import CacheShape, KVCache
 from ..graph.placement import StreamedLayer
 from ..graph.step import Segment
 from ..kernels.base import Activation, Attention, Kernels, Linear, Norm, tensors_of
+from ..kernels.bound_attention import BoundAttention
 from ..runtime.rows import Batch
 
-Attend = Callable[[torch.Tensor, Attention, int], torch.Tensor]  # from QKV, for a layer's first attention or its second
 FOLDED_TOKENS = 8  # up to here a norm is quickest inside the projection that reads it
 
 
@@ -46,7 +46,8 @@ class Layer:
         self,
         kernels: Kernels,
         hidden: torch.Tensor,
-        attend: Attend,
+        attentions: Sequence[BoundAttention],
+        qkv: torch.Tensor | None = None,
         cross_qkv: torch.Tensor | None = None,
         settled: bool = False,
     ) -> None:
@@ -55,34 +56,37 @@ class Layer:
         A stack's first layer waits for all that came before it, so the others are `settled`.
         """
 
-        def add(x: torch.Tensor, linear: Linear, after: Norm | None) -> None:
-            if after is None:
-                kernels.project(x, linear, out=hidden, accumulate=True)
-            else:
-                kernels.normalize(kernels.project(x, linear, settled=True), after, add_to=hidden)
+        def attend(bound: BoundAttention, qkv: torch.Tensor, linear: Linear, after: Norm | None) -> None:
+            result = bound.project(qkv, linear, add_to=hidden if after is None else None)
+            if after is not None:
+                kernels.normalize(result, after, add_to=hidden)
 
-        qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm, settled=settled)
-        add(attend(qkv, self.attention, 0), self.attention_out, self.after_attention)
+        if qkv is None:
+            qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm, settled=settled)
+        attend(attentions[0], qkv, self.attention_out, self.after_attention)
         if (cross := self.cross) is not None:
             assert cross_qkv is not None
             queries = cross_qkv[:, :, : cross.query.outputs]
             kernels.project(hidden, cross.query, norm=cross.norm, out=queries, settled=True)
-            add(attend(cross_qkv, cross.attention, 1), cross.out, cross.after)
-        add(kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation), self.down, self.after_mlp)
+            attend(attentions[1], cross_qkv, cross.out, cross.after)
+        inner = kernels.project(hidden, self.up, norm=self.mlp_norm, activation=self.activation)
+        if self.after_mlp is None:
+            kernels.project(inner, self.down, out=hidden, accumulate=True)
+        else:
+            kernels.normalize(kernels.project(inner, self.down, settled=True), self.after_mlp, add_to=hidden)
 
     def run_wide(
         self,
         kernels: Kernels,
         hidden: torch.Tensor,
-        attend: Attend,
+        mix: Callable[[torch.Tensor], torch.Tensor],
         normed: torch.Tensor,
         is_first: bool,
         following: Norm | None,
     ) -> None:
         """The same for many tokens: each norm goes with the sum before it, and `normed` takes it to the next layer."""
         x = kernels.normalize(hidden, self.attention_norm) if is_first else normed
-        mixed = attend(kernels.project(x, self.qkv), self.attention, 0)
-        kernels.add_projection(mixed, self.attention_out, hidden, self.mlp_norm, normed)
+        kernels.add_projection(mix(kernels.project(x, self.qkv)), self.attention_out, hidden, self.mlp_norm, normed)
         inner = kernels.project(normed, self.up, activation=self.activation)
         kernels.add_projection(inner, self.down, hidden, following, normed)
 
@@ -101,37 +105,37 @@ class Decoder:
         cache: KVCache,
         batch: Batch,
         cross_qkv: torch.Tensor | None = None,
+        first_qkv: torch.Tensor | None = None,
     ) -> list[Segment]:
-        """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own."""
+        """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own.
 
-        def attend(n: int, qkv: torch.Tensor, attention: Attention, which: int) -> torch.Tensor:
-            return kernels.attend(qkv, attention, cache.layers[which * len(self.layers) + n], batch)
-
-        runs = zip(self.layers, self._runs(kernels, hidden, attend, cross_qkv), strict=True)
-        return [Segment(run, tensors_of(layer), layer.streamed) for layer, run in runs]
+        `first_qkv` is the first layer's, if that is known.
+        """
+        layers, first = self.layers, self.layers[0]
+        attentions = [layer.attention for layer in layers] + [layer.cross.attention for layer in layers if layer.cross]
+        bound = kernels.bind(list(zip(attentions, cache.layers, strict=True)), batch, hidden.shape[1])
+        is_plain = first.cross is None and first.after_attention is None and first.after_mlp is None
+        runs: list[Callable[[], None]] = []
+        if is_plain and first_qkv is None and len(hidden) * hidden.shape[1] > FOLDED_TOKENS:
+            runs += self._wide_runs(kernels, hidden, [attention.mix for attention in bound])
+        else:
+            for n, layer in enumerate(layers):
+                known = (None if n else first_qkv, None if cross_qkv is None else cross_qkv[n])
+                runs.append(partial(layer.run, kernels, hidden, bound[n :: len(layers)], *known, settled=n > 0))
+        weights = [layer if n or first_qkv is None else replace(layer, qkv=None) for n, layer in enumerate(layers)]
+        return [Segment(run, tensors_of(read), read.streamed) for read, run in zip(weights, runs, strict=True)]
 
     def run_bidirectional(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
         """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""
-
-        def attend(n: int, qkv: torch.Tensor, attention: Attention, which: int) -> torch.Tensor:
-            return kernels.attend_bidirectional(qkv, attention, known[n])
-
-        for run in self._runs(kernels, hidden, attend):
+        each = zip(self.layers, known, strict=True)
+        mixes = [partial(kernels.attend_bidirectional, attention=layer.attention, known=own) for layer, own in each]
+        for run in self._wide_runs(kernels, hidden, mixes):
             run()
 
-    def _runs(
-        self, kernels: Kernels, hidden: torch.Tensor, attend: Callable, cross_qkv: torch.Tensor | None = None
-    ) -> Iterator[Callable[[], None]]:
-        first = self.layers[0]
-        is_plain = first.cross is None and first.after_attention is None and first.after_mlp is None
-        normed = hidden.new_empty(hidden.shape) if is_plain and len(hidden) * hidden.shape[1] > FOLDED_TOKENS else None
+    def _wide_runs(self, kernels: Kernels, hidden: torch.Tensor, mixes: Sequence[Callable]) -> Iterator[Callable]:
+        normed, followers = hidden.new_empty(hidden.shape), [*(layer.attention_norm for layer in self.layers[1:]), None]
         for n, layer in enumerate(self.layers):
-            if normed is None:
-                crossing = None if cross_qkv is None else cross_qkv[n]
-                yield partial(layer.run, kernels, hidden, partial(attend, n), crossing, settled=n > 0)
-            else:
-                following = self.layers[n + 1].attention_norm if n + 1 < len(self.layers) else None
-                yield partial(layer.run_wide, kernels, hidden, partial(attend, n), normed, n == 0, following)
+            yield partial(layer.run_wide, kernels, hidden, mixes[n], normed, n == 0, followers[n])
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
         """Zeros of `[*leading, width]`."""

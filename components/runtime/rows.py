@@ -110,10 +110,12 @@ class Batch:
     count: torch.Tensor
     rope_start: torch.Tensor | None = None  # where RoPE counts from, if not from the place in the cache
     packing: "Packing | None" = None
+    position: int | None = None  # every row's start, if that is known when the step is built; see `at`
 
     def at(self, position: int, tokens: int = 1) -> "Batch":
-        """The same slots at a fixed place, for a depth stack's cache. That is scratch, so no row is padding there."""
-        return Batch(self.slots, torch.full_like(self.slots, position), torch.full_like(self.slots, tokens))
+        """As many rows at a fixed place in a depth stack's cache. That is scratch: row `i` has slot `i`, and is real."""
+        slots = torch.arange(len(self.slots), device=self.slots.device)
+        return Batch(slots, torch.full_like(slots, position), torch.full_like(slots, tokens), position=position)
 
     def positions(self, steps: int) -> torch.Tensor:
         """Of each token of activations with this many `steps`. Padding takes 0, which any table of positions has."""

@@ -10,17 +10,37 @@ import triton.language as tl
 from . import attention_parts as shared
 from .ordering import keep_above, release_next, wait_for_inputs
 
+PART_PADDING = tl.constexpr(4)  # values after a part's result; the first is the log of its total weight
+
+
+@triton.jit
+def _merge_if_last(partial, arrivals, out, used, d, PARTS: tl.constexpr, D: tl.constexpr):
+    """In the parts' own order, so the bits don't depend on who came last."""
+    tl.debug_barrier()
+    if tl.atomic_add(arrivals, 1, sem="acq_rel") == used - 1:
+        part = tl.arange(0, PARTS)[:, None]
+        starts = partial + part * (D + PART_PADDING)
+        sums = tl.load(starts + D, part < used, other=shared.HIDDEN, cache_modifier=".cg")
+        results = tl.load(starts + d, (part < used) & (d < D), other=0.0, cache_modifier=".cg")
+        weights = tl.exp(sums - tl.max(sums))
+        tl.store(out + d, tl.sum(weights * results, 0, keep_dims=True) / tl.sum(weights), d < D)
+        tl.store(arrivals, 0)
+
 
 @triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def attend_decode(
     qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
-    slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
+    slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps, partial, arrivals,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PDL: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PARTS: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """One head of one token. The first block of the cache is on its way before the wait."""
+    """One head of one token. The first block of the cache is on its way before the wait.
+
+    Past two blocks, up to `PARTS` programs share the positions. Each leaves its result in `partial`, and the last to
+    finish merges them.
+    """
     release_next(True, PDL)
-    head, row = tl.program_id(0), tl.program_id(1)
+    head, row, part = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     kv_head = head // (HEADS // KV_HEADS)
     d, t = tl.arange(0, BLOCK_D)[None, :], tl.arange(0, BLOCK_T)[:, None]
     COPIES: tl.constexpr = BLOCK_T if ONE_BLOCK else 1  # a copy of the token for each position saves layout conversions
@@ -28,8 +48,14 @@ def attend_decode(
     slot, real = tl.load(slots + row), tl.load(counts + row) > 0
     position, pinned = tl.where(real, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
     seen, past = shared.past_of(position, position, pinned, capacity, window, sliding)
+    begin, end = 0, seen
+    if PARTS > 1:
+        share = tl.maximum(tl.cdiv(seen, PARTS * BLOCK_T), 2) * BLOCK_T
+        begin, end = part * share, tl.minimum((part + 1) * share, seen)
+        if (part > 0) & (begin >= seen):
+            return
     keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
-    first_keys, first_values = shared.load_past(keys, values, blocks, t, seen, past, d, D)
+    first_keys, first_values = shared.load_past(keys, values, blocks, begin + t, end, past, d, D)
     turned = shared.rope_start_of(position, rope_starts, row)
     query_own, query_partner = shared.rope_factors(turned, frequencies, query_gain, d, D)
     key_own, key_partner = shared.rope_factors(turned, frequencies, key_gain, d, D)
@@ -58,15 +84,22 @@ def attend_decode(
     else:  # tl.dot takes 16 queries or more, so this one is repeated
         copy, across = tl.arange(0, 16)[:, None], tl.arange(0, BLOCK_T)[None, :]
         queries = tl.broadcast_to(query, (16, BLOCK_D)).to(value.dtype)
-        best, total = tl.broadcast_to(own_score, (16, 1)), tl.full((16, 1), 1.0, tl.float32)
-        mixed = tl.broadcast_to(own_value, (16, BLOCK_D))
-        best, total, mixed = shared.mix(queries, first_keys, first_values, across < seen, best, total, mixed)
-        for block in range(BLOCK_T, seen, BLOCK_T):
-            past_keys, past_values = shared.load_past(keys, values, blocks, block + t, seen, past, d, D)
-            best, total, mixed = shared.mix(queries, past_keys, past_values, block + across < seen, best, total, mixed)
-        tl.store(out + copy * D + d, mixed / total, (copy == 0) & (d < D))
+        best = tl.broadcast_to(tl.where(part == 0, own_score, shared.HIDDEN), (16, 1))
+        total = tl.full((16, 1), 1.0, tl.float32) * (part == 0)
+        mixed = tl.broadcast_to(own_value * (part == 0), (16, BLOCK_D))
+        best, total, mixed = shared.mix(queries, first_keys, first_values, begin + across < end, best, total, mixed)
+        for block in range(begin + BLOCK_T, end, BLOCK_T):
+            past_keys, past_values = shared.load_past(keys, values, blocks, block + t, end, past, d, D)
+            best, total, mixed = shared.mix(queries, past_keys, past_values, block + across < end, best, total, mixed)
+        if PARTS > 1 and seen > share:
+            parts = partial + (row * HEADS + head) * PARTS * (D + PART_PADDING)
+            tl.store(parts + part * (D + PART_PADDING) + copy * D + d, mixed / total, (copy == 0) & (d < D))
+            tl.store(parts + part * (D + PART_PADDING) + D + copy, best + tl.log(total), copy == 0)
+            _merge_if_last(parts, arrivals + row * HEADS + head, out, tl.cdiv(seen, share), d, PARTS, D)
+        else:
+            tl.store(out + copy * D + d, mixed / total, (copy == 0) & (d < D))
 
-    writes = is_first & (d < D) & real & (head % (HEADS // KV_HEADS) == 0)
+    writes = is_first & (d < D) & real & (part == 0) & (head % (HEADS // KV_HEADS) == 0)
     tl.store(keys + place, key, writes)
     tl.store(values + place, value, writes)
 

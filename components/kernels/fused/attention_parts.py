@@ -23,7 +23,7 @@ def rope_start_of(start, rope_starts, row):
 
 
 @triton.jit
-def _cos_sin(angles):
+def cos_sin(angles):
     """To within 1e-6. The card's own instructions hold that only for one turn, so whole turns are taken off first."""
     if INTERPRETED:
         cos, sin = tl.cos(angles), tl.sin(angles)
@@ -39,7 +39,7 @@ def _cos_sin(angles):
 def rope_factors(positions, frequencies, gain, d, D: tl.constexpr):
     """What multiplies an element and its partner half a head away, with the head norm's gain folded in."""
     angles = positions.to(tl.float32) * tl.load(frequencies + d, d < D, other=0.0)
-    own, partner = _cos_sin(angles)
+    own, partner = cos_sin(angles)
     partner *= tl.where(d < D // 2, -1.0, 1.0)
     if gain is not None:
         own *= tl.load(gain + d, d < D, other=0.0).to(tl.float32)
@@ -143,11 +143,16 @@ def sees(position, other, pinned, window, sliding):
 
 
 @triton.jit
-def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
+def past_place(blocks, t, end, past):
     """Of the positions that `past_of` counts, numbers `t` below `end`. They lie within one lap, so nothing divides."""
     first_pin, pins_seen, shift, capacity, lap = past
     index = tl.where(t < pins_seen, first_pin + t, tl.where(t + shift < capacity, t + shift, t + shift - lap))
-    place, mask = paged(index, t < end, blocks) * D + d, (t < end) & (d < D)
+    return paged(index, t < end, blocks)
+
+
+@triton.jit
+def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
+    place, mask = past_place(blocks, t, end, past) * D + d, (t < end) & (d < D)
     return tl.load(keys + place, mask, other=0.0), tl.load(values + place, mask, other=0.0)
 
 

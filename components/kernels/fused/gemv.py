@@ -6,7 +6,7 @@ Every tensor is `[groups, lanes]`, one element a thread, so Triton has no layout
 import triton
 import triton.language as tl
 
-from .lane_products import dot, fixed_point_dot, floats_of, load_words, to_fixed_point
+from .lane_products import dot, fixed_point_dot, floats_of, fold, load_words, to_fixed_point
 from .ordering import keep_above, release_next, wait_for_inputs
 from .projection_parts import finish, per_output
 
@@ -17,18 +17,6 @@ def _load_row(starts, wanted, INPUTS: tl.constexpr, BLOCK_K: tl.constexpr, VALUE
     for start in tl.static_range(0, INPUTS, BLOCK_K):
         words += load_words(starts + start, wanted, INPUTS - start, BLOCK_K // VALUES, VALUES)
     return words
-
-
-@triton.jit
-def _fold(sums, lane, APART: tl.constexpr = 1):
-    """From every lane's part of `n` sums, to a part of sum `lane % n` alone. That takes `n - 1` shuffles, not `5 n`."""
-    upper, folded = (lane & APART) != 0, ()
-    for i in tl.static_range(0, len(sums) - 1, 2):
-        sent = tl.where(upper, sums[i], sums[i + 1]).to(tl.int32, bitcast=True)
-        pairs = tl.reshape(sent, (sent.shape[0], sent.shape[1] // (2 * APART), 2, APART))
-        received = tl.reshape(pairs ^ tl.xor_sum(pairs, 2, keep_dims=True), sent.shape)
-        folded += (tl.where(upper, sums[i + 1], sums[i]) + received.to(tl.float32, bitcast=True),)
-    return sums[0] if len(sums) == 1 else _fold(folded, lane, 2 * APART)
 
 
 @triton.jit
@@ -46,9 +34,9 @@ def _totals(sums, squares, lane, DEPTH: tl.constexpr):
     """Over the lanes: output `lane % DEPTH`, then its `up` if `sums` goes on to those, then the `squares`, if any."""
     GROUPS: tl.constexpr = sums[0].shape[0]
     RUNS: tl.constexpr = sums[0].shape[1] // DEPTH
-    parts, totals = (tl.reshape(_fold(sums[:DEPTH], lane), (GROUPS, RUNS, DEPTH)),), ()
+    parts, totals = (tl.reshape(fold(sums[:DEPTH], lane), (GROUPS, RUNS, DEPTH)),), ()
     if len(sums) > DEPTH:
-        parts += (tl.reshape(_fold(sums[DEPTH:], lane), (GROUPS, RUNS, DEPTH)),)
+        parts += (tl.reshape(fold(sums[DEPTH:], lane), (GROUPS, RUNS, DEPTH)),)
     if squares is not None:
         in_run = tl.sum(tl.reshape(squares, (GROUPS, RUNS, DEPTH)), 2, keep_dims=True)
         parts += (tl.broadcast_to(in_run, (GROUPS, RUNS, DEPTH)),)

@@ -1,5 +1,6 @@
 """`Kernels` on Triton: shapes, grids and arguments. `Kernels` says what each operation does."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,10 +15,13 @@ from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
 from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
+from ..bound_attention import BoundAttention
 from ..plain_attention import attend_unmasked, with_room
 from . import gemm, gemv, long_pass, projection_tiles, sampling, split_attention, streaming, tiles, wide_sampling
 from .advance import advance
-from .attention import attend_decode, attend_prefill
+from .attention import PART_PADDING, attend_decode as old_decode, attend_prefill
+from .decode_attention import attend_decode
+from .depth_attention import attend_and_project
 from .attention_parts import NO_WINDOW
 from .grouped_attention import attend_grouped
 from .norm import add_and_normalize, normalize
@@ -172,8 +176,10 @@ class FusedKernels:
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
-            tile = tiles.decode_attention(head_dim, seen, rows, qkv.element_size())
-            self._launch(attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
+            tile = tiles.old_attention(heads, head_dim, seen, rows, qkv.element_size()) if tiles.OLD else tiles.decode_attention(rows * heads, seen, qkv.element_size())
+            parts = tile["PARTS"]
+            merging = (qkv.new_empty(rows * heads * parts, head_dim + PART_PADDING.value, dtype=torch.float32), cache.arrivals)
+            self._launch(old_decode if tiles.OLD else attend_decode, (heads, rows, parts), *operands, *view, *factors, *merging, *sizes, **tile)
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
@@ -188,6 +194,10 @@ class FusedKernels:
             merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
             self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
+
+    def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
+        kind = _DepthAttention if batch.position is not None and steps == 1 else BoundAttention
+        return [kind(self, attention, cache, batch) for attention, cache in layers]
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         steps, heads, head_dim = qkv.shape[1], attention.heads, attention.head_dim
@@ -249,6 +259,29 @@ class FusedKernels:
         self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
         self._launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)
+
+
+class _DepthAttention(BoundAttention):
+    kernels: FusedKernels
+
+    def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
+        attention, cache, position, rows = self.attention, self.cache, self.batch.position, len(qkv)
+        assert position is not None
+        tile = tiles.depth_attention(attention, position, rows, linear.outputs, qkv.dtype)
+        if tile is None:
+            return super().project(qkv.contiguous(), linear, add_to)
+        out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
+        gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
+        self.kernels._launch(
+            attend_and_project,
+            (cdiv(linear.outputs, tile["BLOCK_N"]), rows),
+            *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),
+            *(qkv.stride(0), out.stride(0), position, cache.capacity),
+            *(attention.scale, attention.query_norm.eps if attention.query_norm else 0.0),
+            *(attention.heads, attention.kv_heads, attention.head_dim, linear.outputs, add_to is not None),
+            **tile,
+        )
+        return out
 
 
 def _is_bare(linear: Linear) -> bool:

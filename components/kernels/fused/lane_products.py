@@ -61,6 +61,18 @@ def dot(left, right):
 
 
 @triton.jit
+def fold(sums, lane, APART: tl.constexpr = 1):
+    """From every lane's part of `n` sums, to a part of sum `lane % n` alone. That takes `n - 1` shuffles, not `5 n`."""
+    upper, folded = (lane & APART) != 0, ()
+    for i in tl.static_range(0, len(sums) - 1, 2):
+        sent = tl.where(upper, sums[i], sums[i + 1]).to(tl.int32, bitcast=True)
+        pairs = tl.reshape(sent, (sent.shape[0], sent.shape[1] // (2 * APART), 2, APART))
+        received = tl.reshape(pairs ^ tl.xor_sum(pairs, 2, keep_dims=True), sent.shape)
+        folded += (tl.where(upper, sums[i + 1], sums[i]) + received.to(tl.float32, bitcast=True),)
+    return sums[0] if len(sums) == 1 else fold(folded, lane, 2 * APART)
+
+
+@triton.jit
 def to_fixed_point(values):
     """As 16-bit integers, two to a word, and what one step is worth. NaN and infinity stay in the step.
 

@@ -1,5 +1,7 @@
 """Each fused kernel against its plain twin, in float32 and at sizes that leave ragged edges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -233,6 +235,7 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
         (1, [100, 3], [1, 1], 12, {"pinned": [5, 0, 11]}),
         (1, [700, 299], [1, 1], 303, {"window": 300, "pinned": [270, 0, 9]}),
         (1, [60, 21], [1, 1], 40, {"pinned": [20, 0, 30], "reach": 35}),
+        (1, [1099, 130], [1, 1], 1100, {"sink": True}),
         (1, [0, 7], [1, 1], 9, {"split_keys": True}),
         (1, [2199, 65], [1, 1], 2200, {"split_keys": True}),
         (1, [299, 40], [1, 0], 300, {"split_keys": True, "reach": 100}),
@@ -281,9 +284,54 @@ def test_attend(fused, any_kernel, random, device, head_dim, normed, steps, star
     for row, tokens in enumerate(count):
         assert_close(got[row, :tokens], expected[row, :tokens])
     assert got.isfinite().all()
+    assert not fused_cache.layers[0].arrivals.any()
     assert_close(fused_cache.storage, plain_cache.storage)
     written = (fused_cache.storage != before).any(-1).sum((0, 1, 3, 4)) // 4  # positions, by slot
     assert written.tolist() == [count[1], 0, count[0]]
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "head_dim", "position", "normed", "int8", "adds", "dtype"),
+    [
+        (12, 6, 16, 7, True, False, True, torch.float32),
+        (3, 1, 24, 0, False, True, False, torch.float32),
+        (4, 4, 8, 11, True, True, True, torch.bfloat16),
+        pytest.param(16, 8, 128, 16, True, False, True, torch.bfloat16, marks=pytest.mark.gpu),
+        pytest.param(16, 8, 128, 3, True, True, True, torch.bfloat16, marks=pytest.mark.gpu),
+        pytest.param(8, 2, 128, 30, False, False, True, torch.bfloat16, marks=pytest.mark.gpu),
+    ],
+)
+def test_a_depth_stacks_attention_with_its_projection(
+    fused, random, device, heads, kv_heads, head_dim, position, normed, int8, adds, dtype
+):
+    frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
+    shapes = [(2, head_dim), (1, 2, 2, kv_heads, 31, head_dim), (2, 1, (heads + 2 * kv_heads) * head_dim), (2, 1, 14)]
+    tensors, weight = [random(*shape).to(dtype) for shape in shapes], (random(14, heads * head_dim) / 8).to(dtype)
+    batch = batch_of([1, 0], [0, 0], [0, 0], device).at(position)
+
+    def result(project, dtype):
+        gains, storage, qkv, hidden = (tensor.to(dtype, copy=True) for tensor in tensors)
+        attention = Attention(heads, kv_heads, head_dim, 0.2, frequencies, *(Norm(g, 1e-6) for g in gains if normed))
+        linear = quantized(weight) if int8 else Linear(weight.to(dtype))
+        out = project(attention, KVCache(storage).layers[0], qkv, linear, hidden if adds else None)
+        return out.float(), storage.float()
+
+    def apart(attention, cache, qkv, linear, add_to):
+        mixed = plain.attend(qkv, attention, cache, replace(batch, position=None))
+        return plain.project(mixed, linear, out=add_to, accumulate=adds)
+
+    expected = result(apart, torch.float32)
+    for kernels in (fused, plain):
+        got = result(lambda a, cache, *rest, k=kernels: k.bind([(a, cache)], batch, 1)[0].project(*rest), dtype)
+        for own, exact in zip(got, expected, strict=True):
+            assert (own - exact).norm() <= (1e-5 if dtype == torch.float32 else 1e-2) * exact.norm()
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_cpus_quick_int8_product_is_as_near_as_bfloat16(rows):
+    weight, bias, x = torch.randn(23, 48), torch.randn(23), torch.randn(rows, 2, 48)
+    got, exact = (kernels.project(x, quantized(weight, bias)) for kernels in (PlainKernels(exact=False), plain))
+    assert 0 < (got - exact).norm() < 2**-8 * exact.norm()
 
 
 def scattered(own, lengths, split_keys=False):
