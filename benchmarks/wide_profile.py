@@ -50,12 +50,9 @@ def profile(pipeline, request):
     runner, output, slots = engine.runner, engine.output, np.arange(rows)
     with engine.stream.active():
         runner.rows.start(slots, position=POSITION, min_frames=999, max_frames=999, noise_key=0)
-    frames, ids = (
-        output.chunk_frames,
-        np.zeros((PROMPT, runner.network.outputs + runner.network.feed_streams), np.int64),
-    )
+    frames, ids = output.chunk_frames, np.zeros((PROMPT, runner.network.streams), np.int64)
     decoded = slots[: output.most_rows(frames)]
-    chunks = Chunks(decoded, np.full_like(decoded, POSITION), np.full_like(decoded, frames), decoded)
+    chunks = Chunks(decoded, np.full_like(decoded, POSITION), np.full_like(decoded, frames), decoded, frames, decoded)
     prompts = [Extent(row, ids) for row in slots[: LONGEST_PASS // PROMPT]]
     return {
         f"A step of {rows} rows": kernel_times(engine.stream, lambda: runner.decode(slots)),

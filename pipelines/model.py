@@ -15,6 +15,8 @@ from ..components.cache.pool import pool_blocks
 from ..components.codecs.base import Codec, CodecOption, CodecSpec
 from ..components.codecs.output import Output
 from ..components.codecs.streaming import KEPT_CONTEXTS, StreamingCodec
+from ..components.codecs.torch_codec import ModuleDecoder
+from ..components.codecs.windowed import WindowedCodec
 from ..components.errors import InputError
 from ..components.graph.placement import Placement
 from ..components.graph.step import GraphPolicy
@@ -23,9 +25,10 @@ from ..components.loading.checkpoint import CONFIG, GENERATION_CONFIG, Checkpoin
 from ..components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
 from ..components.runtime.streams import CudaStream, OnDemand
 from ..components.sampling.adjusting import check_same_adjustment
-from ..components.sampling.samplers import OTHER_HEADS, Sampler, SamplingValues
+from ..components.sampling.samplers import OTHER_HEADS, Sampler, SamplingValues, TopK
 from ..components.validation import Give, validated
 from .engine.live_text import LiveText
+from .engine.patterns import Parallel
 from .engine.prefill import LONGEST_CHUNK
 from .engine.sequence import Sequence
 from .network import Network
@@ -72,15 +75,22 @@ class Setup:
                 raise InputError(f"sampler.{head}.{key} is set, and this model has no such head. Use sampler.{key}.")
         return values
 
+    @property
+    def can_page(self) -> bool:
+        """Whether several sequences share a pool of blocks. A model's own ring is always full, so it gains nothing."""
+        return self.model.ring_positions is None
+
     def allocate_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
-        """Several sequences share a pool of blocks. One needs none, and a model's own ring is always full."""
-        if self.model.ring_positions is not None:
-            return cache.allocate_ring(shape, rows, self.model.ring_positions)
-        if self.rows == 1:
-            return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
-        layout = cache.allocate(replace(shape, device=torch.device("meta")), 1, prompt_pass=LONGEST_CHUNK)
+        if not self.can_page or self.rows == 1:
+            return self.unpaged_cache(shape, rows, cache)
+        layout = self.unpaged_cache(replace(shape, device=torch.device("meta")), 1, cache)
         blocks = pool_blocks(layout, rows, self.model.max_branches, cache.pool_gb, shape.device)
         return PagedKVCache(layout, rows, blocks, shape.device)
+
+    def unpaged_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
+        if self.model.ring_positions is None:
+            return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
+        return cache.allocate_ring(shape, rows, self.model.ring_positions)
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,8 @@ class Model(ABC):
     source: WeightSource = RandomWeights({})
     codebooks: int
     sampling: Mapping[str, SamplingValues | None]  # its own, by the heads' names for them; None follows "main"
+    sampler: ClassVar[Sampler] = TopK()  # of a pipeline that is given none
+    pattern: Parallel = Parallel()  # or `Flattened`; a sequence's `Delayed` one has that sequence's own codes
     ring_positions: int | None = None  # if it has no prompt, and sees only this many positions under any cache
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -149,6 +161,7 @@ class AudioModel(Model):
     """A model whose codes a codec turns into sound."""
 
     codec_type: ClassVar[type[CodecOption]]
+    streams_codes: ClassVar[bool] = True  # to its codec, for which a `TorchCodec` may then stand
     warm_up_text: ClassVar[str] = "Ready now."  # for a server that speaks
     codec: CodecSpec
     cache_sizes: tuple[int, int, int]  # the backbone's attentions, KV heads and head size, to plan memory by
@@ -159,7 +172,10 @@ class AudioModel(Model):
             slots = setup.rows + KEPT_CONTEXTS * self.codec.takes_context
             decoder = codec.read_decoder(codec.reader(setup.device, setup.dtype), slots)
         placement.keep(bytes_of(decoder.weights))
-        sizes = codec.option.chunk_frames, setup.codec_rows or codec.pass_rows
+        pass_rows = setup.codec_rows or codec.pass_rows
+        if isinstance(decoder, ModuleDecoder):
+            return WindowedCodec(decoder, setup.graph, own_stream, setup.rows, pass_rows)
+        sizes = codec.option.chunk_frames, pass_rows
         return StreamingCodec(decoder, ops, setup.graph, own_stream, *sizes, self.codec.takes_context)
 
     def served(self, defaults: Any) -> Any:

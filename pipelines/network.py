@@ -1,13 +1,14 @@
 """The device side of the model contract. The engine builds prefill and decode from a `Network`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
 from ..components.cache.kv_cache import KVCache
+from ..components.errors import InputError
 from ..components.graph.step import Segment
 from ..components.kernels.base import Kernels, Linear
 from ..components.kernels.plain import normalize
@@ -20,10 +21,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class TorchHead:
+    """In place of a head's projection: any tensor code from the last layer's output to the logits of `outputs` ids."""
+
+    run: Callable[[torch.Tensor], torch.Tensor]
+    outputs: int
+    weights: Sequence[torch.Tensor] = ()  # that it reads, for the benchmark's floor
+
+
+@dataclass(frozen=True)
 class Head:
     """One draw of a step. It reads the backbone's output or, with a `depth` stack, that one's."""
 
-    linear: Linear
+    linear: Linear | TorchHead
     sampling: str = "main"  # `sampler.*`, with the repetition penalty, or one of `sampler.depth.*` and `action.*`
     allowed: int | None = None  # ids from here on are barred, but for `eos`
     eos: tuple[int, ...] = ()  # they end the sequence
@@ -46,6 +56,7 @@ class Network(ABC):
     heads: Sequence[Head]
     depth_projection: Linear | None = None  # from the backbone's normed output to the first depth input
     first_stage: Sequence[Head] = ()  # the heads of sequences that are first stages; such a network takes one slot
+    is_flattened: bool = False  # its one stream has each head's draw in turn, as the `Flattened` pattern says
 
     extra_outputs: ClassVar[int] = 0  # of a step, after the heads' own
     feed_streams: ClassVar[int] = 0
@@ -62,6 +73,15 @@ class Network(ABC):
         return len(self.heads) + self.extra_outputs
 
     @property
+    def streams(self) -> int:
+        return 1 if self.is_flattened else self.outputs + self.feed_streams
+
+    @property
+    def has_window(self) -> bool:
+        """Whether a layer of the backbone has a sliding window of its own."""
+        return any(layer.attention.window is not None for layer in self.backbone.layers)
+
+    @property
     def embedding_weights(self) -> Sequence[torch.Tensor]:
         """Those that `embed` reads in full."""
         return ()
@@ -76,11 +96,24 @@ class Network(ABC):
         """The most that a sequence's pattern can know beforehand, plus its longest delay, if that is over 16."""
         return 0
 
+    def check(self, passes: int) -> None:
+        """Refuse what no step can be built from. `passes` are those of its model's pattern."""
+        if passes != (own := len(self.heads) if self.is_flattened else 1):
+            raise InputError(
+                f"The network runs its backbone {own} time(s) a frame, and the model's pattern {passes}. "
+                "Give a flattened network's model pattern = Flattened(its number of heads)."
+            )
+        has_more = self.extra_outputs or self.feed_streams or self.first_stage
+        if self.is_flattened and (has_more or any(head.depth or head.next_input is not None for head in self.heads)):
+            raise InputError("A flattened network has only plain heads. Leave out its feed, depth stack and the like.")
+
     def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
         return self.backbone.segments(ops, hidden, cache, batch)
 
     def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
         """Float32 `[rows, 1, ids]`."""
+        if isinstance(head.linear, TorchHead):
+            return head.linear.run(hidden).float().contiguous()
         out = hidden.new_empty(len(hidden), 1, head.linear.outputs, dtype=torch.float32)
         return ops.project(hidden, head.linear, norm=(head.depth or self.backbone).norm, out=out)
 

@@ -15,6 +15,7 @@ import torch
 
 from ..components.cache.kv_cache import CacheOption, StaticCache
 from ..components.codecs.base import CodecOption
+from ..components.codecs.torch_codec import TorchCodec
 from ..components.errors import GenerationError, InputError, StepgraphError, brief
 from ..components.graph.placement import Placement
 from ..components.graph.step import GraphOption, WholeStep
@@ -24,7 +25,7 @@ from ..components.runtime.memory import free_unused_memory
 from ..components.runtime.rows import Rows
 from ..components.runtime.streams import CudaStream, OnDemand
 from ..components.sampling.adjusting import with_adjustment
-from ..components.sampling.samplers import SamplerOption, TopK
+from ..components.sampling.samplers import SamplerOption
 from ..components.validation import validate, validated
 from .engine.async_stream import AsyncStream
 from .engine.live_text import LiveText
@@ -100,12 +101,13 @@ class Pipeline(Generic[RequestT]):
         self.model: Model = self._require("model", model, self.model_type)
         opened = None
         if isinstance(model, AudioModel):
-            opened = self._require("codec", codec or model.codec_type(), model.codec_type).open(model.codec)
+            kind = TorchCodec if isinstance(codec, TorchCodec) and model.streams_codes else model.codec_type
+            opened = self._require("codec", codec or model.codec_type(), kind).open(model.codec)
         elif codec is not None:
             raise InputError("This pipeline takes no codec. Leave it out.")
         self.sample_rate = opened.sample_rate if opened else 0
         self.channels = opened.channels if opened else 1
-        parts = graph or WholeStep(), cache or StaticCache(), sampler or TopK()
+        parts = graph or WholeStep(), cache or StaticCache(), sampler or self.model.sampler
         self.setup = Setup(self.model, opened, *parts, self.device, dtype, rows, OnDemand(self.device))
         self._kernels = kernels or AutoKernels()
         self._loading = threading.Lock()
@@ -301,7 +303,7 @@ class Pipeline(Generic[RequestT]):
             rows=setup.rows,
             weight_bytes=placement.resident_bytes,
             streamed_bytes=placement.streamed_bytes,
-            uploaded_bytes_per_frame=placement.uploaded_bytes,
+            uploaded_bytes_per_frame=placement.uploaded_bytes * model.pattern.passes,
             weight_bytes_per_frame=runner.bytes_read + output.bytes_per_frame,
             cache_bytes_per_position=runner.cache.bytes_per_position,
             cache_positions=runner.cache.window,

@@ -1,4 +1,5 @@
 from .components.cache.attention import AttentionCache as AttentionCache
+from .components.cache.eviction import Entries as Entries, EvictingCache as EvictingCache
 from .components.cache.kv_cache import (
     FlashCache as FlashCache,
     StaticCache as StaticCache,
@@ -8,7 +9,9 @@ from .components.codecs.base import CodecSpec as CodecSpec
 from .components.codecs.mimi import Mimi as Mimi
 from .components.codecs.oobleck import YuE2VAE as YuE2VAE
 from .components.codecs.qwen3_tts import Qwen3TTSCodec as Qwen3TTSCodec
+from .components.codecs.snac import SNAC as SNAC
 from .components.codecs.spectrostream import SpectroStream as SpectroStream
+from .components.codecs.torch_codec import TorchCodec as TorchCodec
 from .components.errors import (
     CaptureError as CaptureError,
     CheckpointError as CheckpointError,
@@ -26,31 +29,39 @@ from .components.kernels.choice import (
 from .components.layers.config import DecoderConfig as DecoderConfig
 from .components.layers.embedding import SummedEmbedding as SummedEmbedding
 from .components.loading.checkpoint import Checkpoint as Checkpoint
+from .components.sampling.adjusting import Draw as Draw
 from .components.sampling.samplers import Greedy as Greedy, SamplingValues as SamplingValues, TopK as TopK, TopP as TopP
 from .components.sampling.token_sampler import TokenSampler as TokenSampler
 from .pipelines.engine.async_stream import AsyncStream as AsyncStream
-from .pipelines.engine.patterns import Delayed as Delayed, Parallel as Parallel
+from .pipelines.engine.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel
 from .pipelines.engine.sequence import Prompt as Prompt, Sequence as Sequence
 from .pipelines.engine.stream import Stream as Stream
 from .pipelines.model import AudioModel as AudioModel, Plan as Plan, Pretrained as Pretrained
-from .pipelines.models.auto import LM as LM, Dialogue as Dialogue, Music as Music, Song as Song, Talker as Talker
+from .pipelines.models.auto import Talker as Talker
 from .pipelines.models.csm import CSM as CSM
 from .pipelines.models.dia2.model import Dia2 as Dia2
+from .pipelines.models.dia2.pipeline import Dialogue as Dialogue
 from .pipelines.models.dia2.request import DialogueRequest as DialogueRequest
 from .pipelines.models.lm.causal_lm import CausalLM as CausalLM
+from .pipelines.models.lm.orpheus import Orpheus as Orpheus
+from .pipelines.models.lm.pipeline import LM as LM
 from .pipelines.models.lm.request import TextRequest as TextRequest
-from .pipelines.models.lm.torch_lm import TorchLM as TorchLM
+from .pipelines.models.lm.token_speech import SpeechLM as SpeechLM
+from .pipelines.models.lm.torch_lm import TorchLM as TorchLM, TorchSpeechLM as TorchSpeechLM
 from .pipelines.models.magenta.model import MagentaRT2 as MagentaRT2
+from .pipelines.models.magenta.pipeline import Music as Music
 from .pipelines.models.magenta.request import MusicRequest as MusicRequest
 from .pipelines.models.qwen3_tts.model import Qwen3TTS as Qwen3TTS
 from .pipelines.models.small_voice.model import SmallVoice as SmallVoice
 from .pipelines.models.yue2.model import YuE2 as YuE2
+from .pipelines.models.yue2.pipeline import Song as Song
 from .pipelines.models.yue2.request import SongRequest as SongRequest
-from .pipelines.network import Head as Head, Network as Network
+from .pipelines.network import Head as Head, Network as Network, TorchHead as TorchHead
 from .pipelines.pipeline import Pipeline as Pipeline
-from .pipelines.request import Chunk as Chunk, Generation as Generation, SoundRequest as SoundRequest
+from .pipelines.request import Chunk as Chunk, Generation as Generation, Mark as Mark, SoundRequest as SoundRequest
 from .pipelines.speech.model import SpeechModel as SpeechModel
 from .pipelines.speech.request import SpeechRequest as SpeechRequest
 from .pipelines.speech.voice import Voice as Voice
+from .pipelines.torch_network import TorchNetwork as TorchNetwork
 
 __version__: str

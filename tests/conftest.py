@@ -108,3 +108,14 @@ def yue2(tmp_path_factory):
     from tests.songs import unpack_model
 
     return unpack_model(tmp_path_factory.mktemp("yue2"))
+
+
+@pytest.fixture(scope="session")
+def orpheus(tmp_path_factory):
+    """A tiny checkpoint's folder. In it, `snac` has a codec with noise, and `quiet_snac` one without."""
+    from tests.token_speech import save_orpheus, save_snac
+
+    folder = save_orpheus(tmp_path_factory.mktemp("orpheus"))
+    save_snac(folder / "snac")
+    save_snac(folder / "quiet_snac", noise=False)
+    return folder

@@ -155,11 +155,13 @@ def batch_of(slots, start, count, device):
     return Batch(*(torch.tensor(values, device=device) for values in (slots, start, count)))
 
 
-def chunks_of(parts):
+def chunks_of(parts, chunk_frames=1):
     """`parts` is `slot: (start, codes)`."""
     starts, codes = zip(*parts.values(), strict=True)
-    padded = [np.pad(own, ((0, max(map(len, codes)) - len(own)), (0, 0))) for own in codes]
-    return Chunks(np.array(list(parts)), np.array(starts), np.array(list(map(len, codes))), np.stack(padded))
+    counts = np.array(list(map(len, codes)))
+    padded = np.stack([np.pad(own, ((0, counts.max() - len(own)), (0, 0))) for own in codes])
+    length = 1 if counts.max() == 1 else chunk_frames
+    return Chunks(np.array(list(parts)), np.array(starts), counts, padded, length, np.full_like(counts, 2**31))
 
 
 class RingFed:
@@ -183,7 +185,7 @@ class RingFed:
             for slot, (start, own) in parts.items():
                 self._ring[slot, np.arange(start, start + len(own)) % self._ring.shape[1]] = self._ring.new_tensor(own)
                 self._frames[slot] += len(own)
-        return dict(zip(codes, self.codec.launch(chunks_of(parts)).wait(), strict=True))
+        return dict(zip(codes, self.codec.launch(chunks_of(parts, self.codec.chunk_frames)).wait(), strict=True))
 
 
 def encoded(audio, rate=24000, container="WAV", subtype=None):

@@ -1,6 +1,5 @@
 """A codec that decodes chunk by chunk, captured, on a stream of its own."""
 
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,9 +10,10 @@ from ..graph.runner import Runner
 from ..graph.step import GraphPolicy, Segment, Stage, Step
 from ..kernels.base import Kernels
 from ..runtime.rows import HostBatch, bucket_for, buckets, doubling
-from ..runtime.streams import CudaStream, Readback, to_device, upload
+from ..runtime.streams import CudaStream, to_device, upload
 from .base import WARM_UP_FRAMES, CodecDecoder
 from .output import Chunks, Launch, Output
+from .sound_buffer import MOST_LAUNCHES, SoundBuffer
 
 KEPT_CONTEXTS = 8  # each has a slot of the decoder's, after those of the sequences
 
@@ -27,24 +27,6 @@ class _ChunkPass:
     run: Runner
 
 
-class _Sound(Launch):
-    def __init__(self, readback: Readback, first: int, shape: tuple[int, ...], lengths: list[int]) -> None:
-        self._readback = readback  # each row's sum, and from `first` on the samples
-        self._first = first
-        self._shape = shape
-        self._lengths = lengths  # samples
-
-    @property
-    def is_ready(self) -> bool:
-        return self._readback.is_ready
-
-    def wait(self) -> list[np.ndarray | None]:
-        values, rows = self._readback.wait(), self._shape[0]
-        audio = values[self._first :][: np.prod(self._shape)].reshape(self._shape)
-        each = zip(audio, self._lengths, np.isfinite(values[:rows]).tolist(), strict=True)
-        return [samples[:length].copy() if is_finite else None for samples, length, is_finite in each]
-
-
 class StreamingCodec(Output):
     """Chunks of any length up to `chunk_frames` join to the sound of one pass, clipped to full scale.
 
@@ -53,7 +35,7 @@ class StreamingCodec(Output):
     """
 
     reads_device = True
-    most_launches = 6
+    most_launches = MOST_LAUNCHES
 
     def __init__(
         self,
@@ -81,15 +63,12 @@ class StreamingCodec(Output):
         }
         self._passes: dict[tuple[int, int], _ChunkPass] = {}
         self._context_passes: list[_ChunkPass] = []
-        self._readbacks: deque[Readback] = deque()
 
     def capture(self, ring: torch.Tensor) -> None:
-        self._first_sample = -(-self.most_rows(1) // 16) * 16  # aligned
-        frame_values = self.decoder.samples_per_frame * self.decoder.channels
-        most_frames = self.most_rows(self.chunk_frames) * self.chunk_frames
+        decoder, most_frames = self.decoder, self.most_rows(self.chunk_frames) * self.chunk_frames
         with self.stream.active():
-            self._results = ring.new_zeros(self._first_sample + most_frames * frame_values, dtype=torch.float32)
-            self._readbacks.extend(Readback(self._results) for _ in range(self.most_launches))
+            sizes = self.most_rows(1), most_frames, decoder.samples_per_frame, decoder.channels
+            self._sound = SoundBuffer(*sizes, ring.device)
             shapes = [(rows, frames) for frames, sizes in self._sizes.items() for rows in sizes]
             for rows, frames in sorted(shapes, key=np.prod, reverse=True):  # so the others fit in its scratch memory
                 self._passes[rows, frames] = self._capture(rows, frames, ring)
@@ -104,27 +83,21 @@ class StreamingCodec(Output):
         """With no `ring`, the host fills in the codes."""
         decoder, batch = self.decoder, HostBatch(rows, self.stream.device)
         codes = batch.slots.new_zeros(rows, frames, decoder.codebooks)
-        shape = (rows, frames * decoder.samples_per_frame, decoder.channels)
-        audio = self._results[self._first_sample :][: np.prod(shape)].view(shape) if sounds else None
+        audio = self._sound.audio(rows, frames) if sounds else None
         stages = decoder.step(self._kernels, codes, batch, audio).stages
         if ring is not None and audio is not None:
-            ages, sums = torch.arange(frames, device=codes.device), self._results[:rows]
+            ages = torch.arange(frames, device=codes.device)
 
             def gather() -> None:
                 frames = ring[batch.slots[:, None], (batch.offsets[:, None] + ages) % ring.shape[1]]
-                torch.mul(
-                    frames, (ages < batch.count[:, None])[:, :, None], out=codes
-                )  # what lies beyond may be no code
+                is_own = ages < batch.count[:, None]  # what lies beyond may be no code
+                torch.mul(frames, is_own[:, :, None], out=codes)
 
-            def finish() -> None:
-                torch.sum(audio, (1, 2), out=sums)
-                audio.clamp_(-1, 1)
-
-            stages = [Stage("gather", [Segment(gather)]), *stages, Stage("finish", [Segment(finish)])]
+            stages = [Stage("gather", [Segment(gather)]), *stages, self._sound.finish(audio)]
         return _ChunkPass(batch, codes, Runner(Step("codec", stages), self._policy, self.stream))
 
-    def most_rows(self, frames: int) -> int:
-        return self._sizes[1 if frames == 1 else self.chunk_frames][-1]
+    def most_rows(self, length: int) -> int:
+        return self._sizes[length][-1]
 
     def reset(self, contexts: Mapping[int, np.ndarray | None]) -> None:
         groups: dict[bytes | None, list[int]] = {}
@@ -170,21 +143,14 @@ class StreamingCodec(Output):
         return slot
 
     def launch(self, chunks: Chunks) -> Launch:
-        decoder, frames = self.decoder, 1 if chunks.counts.max() == 1 else self.chunk_frames
-        chunk_pass = self._passes[bucket_for(len(chunks.slots), self._sizes[frames]), frames]
-        shape = (len(chunks.slots), frames * decoder.samples_per_frame, decoder.channels)[: 2 + (decoder.channels > 1)]
-        self._readbacks.rotate()
+        chunk_pass = self._passes[bucket_for(len(chunks.slots), self._sizes[chunks.length]), chunks.length]
         with self.stream.active():
             positions = self._context_frames[chunks.slots] + chunks.starts
             chunk_pass.batch.assign(chunks.slots, positions, chunks.counts, offsets=chunks.starts)
             chunk_pass.run()
-            self._readbacks[0].request(self._first_sample + int(np.prod(shape)))
-        return _Sound(
-            self._readbacks[0], self._first_sample, shape, (chunks.counts * decoder.samples_per_frame).tolist()
-        )
+            return self._sound.read(chunks.counts, chunks.length)
 
     def release(self) -> None:
         for chunk_pass in (*self._passes.values(), *self._context_passes):
             chunk_pass.run.release()
         self._passes, self._context_passes = {}, []
-        self._readbacks.clear()

@@ -91,9 +91,9 @@ class DummyTokenizer:
 
 
 class JsonTokenizer:
-    """It finds added tokens such as `(laughs)`. Special ones such as `<|...|>` stay plain text."""
+    """It finds added tokens such as `(laughs)`. Special ones such as `<|...|>`, and `reserved` ones, stay text."""
 
-    def __init__(self, folder: Path, vocabulary: int) -> None:
+    def __init__(self, folder: Path, vocabulary: int, reserved: str = "(?!)") -> None:
         from tokenizers import Tokenizer as Backend
 
         self.path = folder / JSON_TOKENIZER_FILES[0]
@@ -101,6 +101,7 @@ class JsonTokenizer:
         try:
             for token in layout["added_tokens"]:
                 token["special"] = token["special"] and token["content"].startswith("<")
+                token["special"] |= bool(re.fullmatch(reserved, token["content"]))
             self.backend = Backend.from_str(json.dumps(layout | {"truncation": None, "padding": None}))
         except Exception as error:  # the library raises a bare Exception
             raise CheckpointError(f"{self.path} makes no tokenizer ({first_line(error)}). Download it again.") from None

@@ -35,10 +35,11 @@ class RowState:
     """What the generation loop and the sampler know of each slot. Fields are int64 `[slots]`.
 
     With `ring_frames`, each step's first `codebooks` outputs also go into a ring of frames, for the codec.
+    `history` is how many earlier draws of each output a sampler's own rule wants.
     """
 
     def __init__(
-        self, slots: int, outputs: int, device: torch.device, codebooks: int = 0, ring_frames: int = 0
+        self, slots: int, outputs: int, device: torch.device, codebooks: int = 0, ring_frames: int = 0, history: int = 0
     ) -> None:
         self.slots = slots
         self._table = torch.zeros(6 + outputs + codebooks, slots, dtype=torch.int64, device=device)
@@ -47,6 +48,8 @@ class RowState:
         self.report = self._table[4 : 6 + outputs]  # one tensor, so that the host reads a step's outcome with one copy
         self.first_frames = self._table[6 + outputs :]  # [codebooks, slots]: to which the first step's codes belong
         self.ring = self._table.new_zeros(slots, ring_frames, codebooks) if ring_frames else None
+        # A ring with one place to spare, so that a halted slot's draw harms none that is still wanted.
+        self.history = self._table.new_zeros(outputs, slots, history + 1) if history else None
         self._paused = self._table.new_zeros(slots)
         self.halt.fill_(Halt.LIMIT)
 
@@ -120,7 +123,8 @@ class Batch:
         if self.packing is not None:
             return self.packing.positions[None]
         offsets = torch.arange(steps, device=self.start.device)
-        return (self.start[:, None] + offsets) * (offsets < self.count[:, None])
+        start = self.start if self.rope_start is None else self.rope_start
+        return (start[:, None] + offsets) * (offsets < self.count[:, None])
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,53 @@
-"""A sampler's own `adjust`, in front of the shared draw."""
+"""A sampler's own rule, in front of the shared draw."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, brief
 from ..kernels.base import Kernels
-from ..runtime.rows import Batch
+from ..runtime.rows import Batch, RowState
+from ..validation import Positive, validate
 from .plain import barred_ids, guided
 from .samplers import Sampler
 from .state import Sample
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What `Sampler.adjust_draw` knows. The tensors are int64, and their ids are columns of a head's logits."""
+
+    head: str  # "main", "depth" or "action"
+    codebook: int  # the draw's place in its step
+    _rows: RowState
+    _slots: torch.Tensor
+
+    @property
+    def frame(self) -> torch.Tensor:
+        """`[rows]`: how many steps each has made."""
+        return self._rows.frames[self._slots]
+
+    @property
+    def earlier(self) -> torch.Tensor:
+        """`[rows, codebook]`: this step's draws so far."""
+        return self._rows.codes[: self.codebook, self._slots].T
+
+    @property
+    def history(self) -> torch.Tensor:
+        """`[rows, history_frames]`: this codebook's draws in earlier steps, newest last, and -1 before the first."""
+        assert self._rows.history is not None
+        ring = self._rows.history[self.codebook, self._slots]
+        frames = self.frame[:, None] + torch.arange(1 - ring.shape[1], 0, device=ring.device)
+        return ring.gather(1, frames % ring.shape[1]).masked_fill(frames < 0, -1)
+
+
+def history_frames(sampler: Sampler) -> int:
+    """That the rows must keep for it."""
+    if type(sampler).adjust_draw is Sampler.adjust_draw:
+        return 0
+    return validate(f"{type(sampler).__name__}.history_frames", sampler.history_frames, Positive)
 
 
 def with_adjustment(kernels: Kernels, sampler: Sampler) -> Kernels:
@@ -28,10 +64,11 @@ def check_same_adjustment(sampler: Sampler, captured: Sampler) -> None:
 
 def _adjustment(sampler: Sampler) -> tuple[object, dict[str, Any]] | None:
     """What a capture freezes of a sampler: its code, and the values that are not device tensors."""
-    if type(sampler).adjust is Sampler.adjust:
+    code = type(sampler).adjust, type(sampler).adjust_draw, history_frames(sampler)
+    if code == (Sampler.adjust, Sampler.adjust_draw, 0):
         return None
     built_in = {*sampler.head_keys, *Sampler.__dataclass_fields__}
-    return type(sampler).adjust, {key: value for key, value in vars(sampler).items() if key not in built_in}
+    return code, {key: value for key, value in vars(sampler).items() if key not in built_in}
 
 
 class _Adjusting:
@@ -42,7 +79,16 @@ class _Adjusting:
         return getattr(self._kernels, name)
 
     def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
-        barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, batch.slots)
+        rows, slots = draw.rows, batch.slots
+        barred = barred_ids(torch.arange(logits.shape[2], device=logits.device), draw, slots)
+        given = guided(logits, draw, slots).masked_fill(barred, -math.inf)
+        own = self._sampler.adjust_draw(given, Draw(draw.name, draw.codebook, rows, slots))
+        if not torch.is_tensor(own) or own.shape != given.shape:
+            found = list(own.shape) if torch.is_tensor(own) else brief(own)
+            raise InputError(f"The sampler {self._sampler.name!r} gave {found}. Return logits of {list(given.shape)}.")
         adjusted = logits.new_empty(len(logits), 1, logits.shape[2])
-        adjusted[:, 0] = self._sampler.adjust(guided(logits, draw, batch.slots).masked_fill(barred, -math.inf))
+        adjusted[:, 0] = own
         self._kernels.sample(adjusted, replace(draw, guidance=None, soft_cap=None), batch, out)
+        if rows.history is not None:
+            places = rows.frames[slots] % rows.history.shape[2]
+            rows.history[draw.codebook][slots, places] = rows.codes[draw.codebook][slots]

@@ -27,13 +27,16 @@ def noise_key(seed: int) -> int:
 
 
 def gumbel_noise(keys: torch.Tensor, frames: torch.Tensor, codebook: int, ids: torch.Tensor) -> torch.Tensor:
+    return -torch.log(-torch.log(uniform_noise(keys, frames, codebook, ids)))
+
+
+def uniform_noise(keys: torch.Tensor, frames: torch.Tensor, codebook: int, ids: torch.Tensor) -> torch.Tensor:
     """Float32 `[rows, ids]` from int64 `keys` and `frames` of `[rows, 1]`."""
     bits = keys + ((frames << FRAME_SHIFT) + (codebook << CODEBOOK_SHIFT) + ids) * _signed(INCREMENT)
     bits = (bits ^ _shift_right(bits, 30)) * _signed(MULTIPLIERS[0])
     bits = (bits ^ _shift_right(bits, 27)) * _signed(MULTIPLIERS[1])
     # SplitMix64's last shift leaves the top bits as they are, and only those are used.
-    uniform = (_shift_right(bits, 64 - UNIFORM_BITS).float() + 0.5) * 2.0**-UNIFORM_BITS
-    return -torch.log(-torch.log(uniform))
+    return (_shift_right(bits, 64 - UNIFORM_BITS).float() + 0.5) * 2.0**-UNIFORM_BITS
 
 
 def _signed(bits: int) -> int:

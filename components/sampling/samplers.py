@@ -10,6 +10,8 @@ from ..validation import Count, Positive, between, part, validate
 if TYPE_CHECKING:  # requests hold samplers, and the command reads their declarations before it imports torch
     import torch
 
+    from .adjusting import Draw
+
 DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
 MAX_SEED = 2**64 - 1
 OTHER_HEADS = ("depth", "action")
@@ -46,6 +48,7 @@ class Sampler:
 
     name: ClassVar[str]
     head_keys: ClassVar[tuple[str, ...]] = ()
+    history_frames: ClassVar[int] = 64  # that `adjust_draw` sees
 
     repetition_penalty: float | None = None
     penalty_window: int | None = None
@@ -70,6 +73,10 @@ class Sampler:
     def adjust(self, logits: "torch.Tensor") -> "torch.Tensor":
         """For a subclass: change float32 `[rows, vocabulary]` before each draw. It is captured with the step."""
         return logits
+
+    def adjust_draw(self, logits: "torch.Tensor", draw: "Draw") -> "torch.Tensor":
+        """The same for a rule that depends on the head, or on what the row has drawn."""
+        return self.adjust(logits)
 
     def first_values(self, own: SamplingValues) -> SamplingValues:
         return replace(self._defaults(own), **self._first_head())

@@ -1,5 +1,6 @@
 """Sampling values as device tensors, so that changing one never recaptures."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,16 @@ class HeadState:
         self._blank = NEVER if most_frames is None else 0
         if penalized_vocabulary is not None:
             self.tally = torch.full((slots, penalized_vocabulary), self._blank, dtype=torch.int64, device=device)
+        self._tallies = [] if self.tally is None else [self.tally]
+
+    def for_other_ids(self, vocabulary: int) -> "HeadState":
+        """For a head that draws by the same values from another range of ids, and so has a tally of its own."""
+        other = copy.copy(self)
+        if self.tally is not None:
+            other.tally = self.tally.new_full((len(self.tally), vocabulary), self._blank)
+            other.history = None if self.history is None else torch.zeros_like(self.history)
+            self._tallies.append(other.tally)
+        return other
 
     def set(self, values: Mapping[int, SamplingValues]) -> None:
         """Change how these slots draw. What they have drawn still counts."""
@@ -45,12 +56,18 @@ class HeadState:
 
     def start(self, values: Mapping[int, SamplingValues]) -> None:
         self.set(values)
-        if self.tally is not None:
-            self.tally.index_fill_(0, to_device(list(values), self.tally.device), self._blank)
+        if self._tallies:
+            slots = to_device(list(values), self._floats.device)
+            for tally in self._tallies:
+                tally.index_fill_(0, slots, self._blank)
 
     def count_as_drawn(self, slot: int, prompt: np.ndarray) -> None:
-        """After `start`: penalise a prompt's ids too, as if they were the frames before the first."""
+        """After `start`: penalise a prompt's ids too, as if they were the frames before the first.
+
+        Those that it can't draw are passed over.
+        """
         assert self.tally is not None
+        prompt = prompt[(prompt >= 0) & (prompt < self.tally.shape[1])]
         ids, from_end = np.unique(prompt[::-1], return_index=True)
         table = to_device(np.stack([ids, -1 - from_end]), self.tally.device)
         self.tally[slot].index_copy_(0, table[0], table[1])
@@ -99,3 +116,4 @@ class Sample:
     adds: bool = False  # that row is added to what the input already holds
     guidance: GuidanceState | None = None  # for logits of several branches; a filter that leaves no open id is ignored
     soft_cap: float | None = None  # each branch's logits become `soft_cap * tanh(logits / soft_cap)` first
+    name: str = "main"  # of the head's sampling values

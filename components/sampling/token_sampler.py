@@ -10,7 +10,7 @@ from ..graph.function_runner import GraphRunner
 from ..kernels.choice import KernelsOption, standalone_kernels
 from ..runtime.rows import Halt, HostBatch, Rows, RowState
 from ..validation import validated
-from .adjusting import check_same_adjustment, with_adjustment
+from .adjusting import check_same_adjustment, history_frames, with_adjustment
 from .noise import Vocabulary, noise_key
 from .samplers import SamplerOption, SamplingValues, Seed
 from .state import ALL_FRAMES, HeadState, Sample
@@ -32,7 +32,7 @@ class TokenSampler:
     ) -> None:
         chosen, device = standalone_kernels(kernels, device, torch.float32)
         self.kernels, self._kernels, self._sampler = chosen.name, with_adjustment(chosen, sampler), sampler
-        self._rows, self._batch = RowState(rows, 1, device), HostBatch(rows, device)
+        self._rows, self._batch = RowState(rows, 1, device, history=history_frames(sampler)), HostBatch(rows, device)
         self._draw = Sample(self._rows, HeadState(rows, device, vocabulary), 0, vocabulary)
         self._logits = torch.zeros(rows, 1, vocabulary, dtype=torch.float32, device=device)
         self._runner = GraphRunner("sampler", self._sample, state=self._draw)

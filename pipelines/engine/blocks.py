@@ -36,16 +36,17 @@ class BlockTable:
 class BlockManager:
     """A sequence takes blocks as it grows. A prefix stays after its last user, until its blocks are needed.
 
-    Unless the cache `keeps_prompts`, its ring writes over them, so none is shared.
+    Unless the cache `keeps_prompts`, its ring writes over them, so none is shared. A step takes `passes` positions.
     """
 
-    def __init__(self, storage: PagedStorage, keeps_prompts: bool) -> None:
+    def __init__(self, storage: PagedStorage, keeps_prompts: bool, passes: int = 1) -> None:
         self.free = list(reversed(range(storage.blocks)))
         self.users = [0] * storage.blocks  # a kept prefix counts as one
         self.prefixes: dict[Hashable, list[list[int]]] = {}  # each branch's blocks; last used last
         self.unwritten: set[Hashable] = set()  # prefixes whose blocks the next prefill must fill
         self._storage = storage
         self._keeps_prompts = keeps_prompts
+        self._passes = passes
         self._most = blocks_for(storage.capacity)
         self._entries: dict[tuple[int, int], int] = {}  # that the device's table lacks
 
@@ -88,8 +89,10 @@ class BlockManager:
             earlier = (own[:size] for own, size in zip(table.blocks, table.swapped_sizes, strict=True))
             self._storage.copy_in(list(chain(*earlier)), table.swapped)
             table.swapped = None
-        branches = zip(table.blocks, table.prefilled, strict=True)
-        return min(UNBOUNDED if len(own) == self._most else len(own) * BLOCK_POSITIONS - used for own, used in branches)
+        return min(
+            UNBOUNDED if len(own) == self._most else (len(own) * BLOCK_POSITIONS - used) // self._passes
+            for own, used in zip(table.blocks, table.prefilled, strict=True)
+        )
 
     def swap_out(self, table: BlockTable) -> None:
         """Move its contents to the host. It will come back with a copy of its own of any prefix."""
@@ -112,7 +115,7 @@ class BlockManager:
             self._entries.clear()
 
     def _sizes(self, table: BlockTable, steps: int) -> list[int]:
-        sizes = [min(blocks_for(used + steps), self._most) for used in table.prefilled]
+        sizes = [min(blocks_for(used + steps * self._passes), self._most) for used in table.prefilled]
         return sizes if table.swapped is None else list(map(max, sizes, table.swapped_sizes))
 
     def _append(self, table: BlockTable, branch: int, blocks: list[int]) -> None:

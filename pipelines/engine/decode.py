@@ -1,10 +1,11 @@
 """One step of a network, as stages of segments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 
+from ...components.cache.eviction import Eviction
 from ...components.cache.kv_cache import KVCache
 from ...components.graph.step import Segment, Stage, Step
 from ...components.kernels.base import Kernels, tensors_of
@@ -12,6 +13,8 @@ from ...components.runtime.rows import Batch, Halt
 from ...components.sampling.state import Sample
 from ..network import Head, Network
 from .slots import SlotState
+
+Stages = dict[str, list[Segment]]
 
 
 def depth_positions(network: Network) -> int:
@@ -34,12 +37,30 @@ class DecodeStep:
             self._wide = Batch(*batch.slots.new_zeros(3 + network.shifts_rope, len(batch.slots) * branches))
         self._hidden = network.backbone.new_hidden(len(self._wide.slots), 1)
 
-    def build(self, heads: Sequence[Head], cache: KVCache, depth_cache: KVCache | None) -> Step:
+    def build(
+        self, heads: Sequence[Head], cache: KVCache, depth_cache: KVCache | None, eviction: Eviction | None = None
+    ) -> Step:
+        network, stages = self._network, list[Stage]()
+        if network.is_flattened:
+            for index, head in enumerate(heads):
+                own = self._backbone(partial(self._embed_token, index, heads[index - 1].first_id), cache, eviction)
+                own["sample"] = [self._sample_segment(index, head, self._hidden, None)]
+                stages += [Stage(f"{name} {index + 1}", segments) for name, segments in own.items()]
+        else:
+            own = self._backbone(partial(self._embed_outputs, heads[-1].first_id), cache, eviction)
+            self._add_heads(own, heads, depth_cache)
+            stages += [Stage(name, segments) for name, segments in own.items()]
+        return Step("frame", [*stages, Stage("advance", [Segment(self._advance)])])
+
+    def _backbone(self, embed: Callable[[], None], cache: KVCache, eviction: Eviction | None) -> Stages:
+        stages, batch = {"embed": [Segment(embed, self._network.embedding_weights)]}, self._wide
+        if eviction is not None:
+            batch = Batch(batch.slots, torch.zeros_like(batch.start), batch.count, torch.zeros_like(batch.start))
+            stages["evict"] = [Segment(partial(eviction.make_room, self._wide, batch))]
+        return stages | {"backbone": self._network.layers(self._ops, self._hidden, cache, batch)}
+
+    def _add_heads(self, stages: Stages, heads: Sequence[Head], depth_cache: KVCache | None) -> None:
         network, ops, wide = self._network, self._ops, self._wide
-        stages: dict[str, list[Segment]] = {
-            "embed": [Segment(partial(self._embed, heads[0].first_id), network.embedding_weights)],
-            "backbone": network.layers(ops, self._hidden, cache, wide),
-        }
         segments, inputs = stages["backbone"], None
         filled, seen = int(not network.adds_to_depth), 0  # positions of the depth stack
         for index, head in enumerate(heads):
@@ -60,13 +81,21 @@ class DecodeStep:
             following = None if head.next_input is None or inputs is None else inputs[filled]
             filled += following is not None
             segments.append(self._sample_segment(index, head, x[:, -1:], following))
-        stages["advance"] = [Segment(self._advance)]
-        return Step("frame", [Stage(name, segments) for name, segments in stages.items()])
 
-    def _embed(self, first_id: int) -> None:
+    def _embed_outputs(self, first_id: int) -> None:
         self._state.locate(self._batch, self._wide)
         ids = self._state.next_ids(self._batch)[:, None]
-        ids = ids + first_id if first_id else ids
+        self._embed(ids + first_id if first_id else ids)
+
+    def _embed_token(self, index: int, first_id: int) -> None:
+        """Of the draw before head `index`, which for the first is the last frame's last."""
+        rows, batch = self._state.rows, self._batch
+        if index:
+            rows.position += rows.halt == 0
+        self._state.locate(batch, self._wide)
+        self._embed(((rows.codes[index - 1][batch.slots] + first_id) * batch.count)[:, None, None])
+
+    def _embed(self, ids: torch.Tensor) -> None:
         ids = ids.repeat(1, self._branches, 1) if self._branches > 1 else ids
         self._network.before_step(ids, self._wide)
         self._hidden.copy_(self._network.embed(self._ops, ids.view(len(self._hidden), 1, -1), self._wide))
@@ -75,7 +104,7 @@ class DecodeStep:
         network, state, size = self._network, self._state, len(self._batch.slots)
         sample = Sample(
             state.rows,
-            state.heads[head.sampling],
+            state.head_state(head),
             codebook=index if head.output is None else head.output,
             open_ids=head.allowed or head.linear.outputs,
             end_ids=torch.tensor(head.eos, device=x.device) if head.eos else None,
@@ -83,6 +112,7 @@ class DecodeStep:
             adds=network.adds_to_depth,
             guidance=state.guidance if self._branches > 1 else None,
             soft_cap=head.soft_cap,
+            name=head.sampling,
         )
         out = None if following is None else following.view(size, self._branches, -1)
 

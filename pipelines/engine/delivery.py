@@ -41,25 +41,26 @@ class Delivery:
         progress = self._progress
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
         length = np.minimum(progress.launched.clip(1, self._output.chunk_frames), progress.run_ahead)
-        is_due = progress.frames - progress.launched >= np.where(at_rest, 1, length)
+        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, length)
         return np.flatnonzero(is_due & (progress.running | progress.halted))
 
     def launch(self, numbers: np.ndarray) -> None:
-        """Lone frames go first and apart, since they are first sounds, and padding them would be most of the work."""
+        """Short passes go first, since they are first sounds."""
         progress, output = self._progress, self._output
-        counts = (progress.frames[numbers] - progress.launched[numbers]).clip(max=output.chunk_frames)
-        is_lone = counts == 1
-        for chosen, length in ((is_lone, 1), (~is_lone, output.chunk_frames)):
-            slots, own, most = numbers[chosen], counts[chosen], output.most_rows(length)
-            for first in range(0, len(slots), most):
-                self._launch(slots[first : first + most], own[first : first + most], length)
+        counts = (progress.ready[numbers] - progress.launched[numbers]).clip(max=output.chunk_frames)
+        ends = np.where(progress.halted[numbers], progress.frames[numbers], UNBOUNDED)
+        lengths = output.lengths(numbers, counts, ends)
+        for length in sorted(set(lengths.tolist())):
+            chosen, most = np.flatnonzero(lengths == length), output.most_rows(length)
+            for rows in (chosen[first : first + most] for first in range(0, len(chosen), most)):
+                self._launch(numbers[rows], counts[rows], ends[rows], length)
 
-    def _launch(self, numbers: np.ndarray, counts: np.ndarray, length: int) -> None:
+    def _launch(self, numbers: np.ndarray, counts: np.ndarray, ends: np.ndarray, length: int) -> None:
         if len(self.in_flight) == self._output.most_launches:
             self._collect_oldest()
         starts, slots = self._progress.launched[numbers], list(map(self._slots.__getitem__, numbers.tolist()))
-        codes, times = self._progress.frames_from(numbers, starts, length)
-        chunks = Chunks(numbers, starts, counts, codes)
+        codes, times = self._progress.frames_from(numbers, starts, min(length, self._output.chunk_frames))
+        chunks = Chunks(numbers, starts, counts, codes, length, ends)
         self.in_flight.append(_InFlight(self._output.launch(chunks), chunks, slots, times))
         self._progress.launched[numbers] += counts
 

@@ -46,14 +46,18 @@ class Engine:
         self.stream = runner.stream
         self.news = News()
         self.wake_up = self.news.wake_up
-        self.progress = progress = Progress(runner.slots, setup.model.codebooks, runner.ring_frames)
+        sizes = runner.slots, setup.model.codebooks, runner.ring_frames, output.lookahead, output.window
+        self.progress = progress = Progress(*sizes)
         limits, cache = Limits(runner.slots, max(RUN_AHEAD_FRAMES, 2 * output.chunk_frames)), runner.cache
         keeps_prompts = setup.cache.limit is not None or cache.pinned is not None
-        blocks = BlockManager(cache, keeps_prompts) if isinstance(cache, PagedKVCache) else None
+        blocks = (
+            BlockManager(cache, keeps_prompts, setup.model.pattern.passes) if isinstance(cache, PagedKVCache) else None
+        )
         self.scheduler = Scheduler(limits, progress, blocks, setup.model.max_branches)
         self._slots = self.scheduler.slots
         self._sample_rate = setup.codec.sample_rate if setup.opened_codec else 0
         self._silent_frames = setup.codec.lookahead if setup.opened_codec else 0
+        self._first_sound = self._silent_frames + output.lookahead + 1  # frames that it takes
         self.delivery = Delivery(output, self._slots, progress, self._sample_rate, self._silent_frames)
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
         self.frames_ahead = 2 if runner.are_graphs else 1
@@ -210,6 +214,7 @@ class Engine:
             self.runner.capture_steps()  # a model that moves its weights has released them
             yield from self.runner.start(slots, self.scheduler.blocks)
             self.output.reset({number: slot.prompt.codec_context for number, slot in slots.items()})
+            self.output.seed({number: slot.sequence.seed for number, slot in slots.items()})
         except Exception as error:
             if len(slots) == 1:
                 slots[numbers[0]].sequence.error = self._noted(error)
@@ -242,10 +247,10 @@ class Engine:
 
     def _depth(self) -> int:
         """How many frames to keep queued. Until anyone has sound, the first comes sooner if the codec has the card."""
-        progress, silent = self.progress, self._silent_frames
-        if (progress.running & (progress.decoded > silent)).any():
+        progress, first = self.progress, self._first_sound
+        if (progress.running & (progress.decoded > self._silent_frames)).any():
             return self.frames_ahead
-        return 1 if (progress.running & (progress.queued - progress.delay == silent + 1)).any() else self.frames_ahead
+        return 1 if (progress.running & (progress.queued - progress.delay == first)).any() else self.frames_ahead
 
     def _queue_frames(self) -> None:
         progress = self.progress

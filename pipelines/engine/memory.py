@@ -22,10 +22,8 @@ STREAMED_SHARE = 0.8  # of the layers' bytes; depth stacks and the buffers stay
 DEFAULT_GPU_GB = 8
 CONTEXT_BYTES = 900e6  # what a process holds on a GPU outside torch's allocator: CUDA's context, kernels and graphs
 WORKING_BYTES = 750e6  # on a GPU: tables made at load, workspaces, and the allocator's rounding
-SERVED_POSITIONS = (
-    160  # that a server's pool has for each row: its rows are seldom all in use, and half done on average
-)
-PROMPT_ALLOWANCE = 1.6  # a piece's positions over its frames, with its prompt and a slow voice
+SERVED_STEPS = 160  # that a server's pool has for each row: its rows are seldom all in use, and half done on average
+PROMPT_ALLOWANCE = 1.6  # a piece's positions over its frames' own, with its prompt and a slow voice
 RETRY_SHARE = 0.08  # of the budget, left free after each load that does not fit
 
 
@@ -36,7 +34,7 @@ def fit_pieces(setup: Setup, pieces: int, frames: int) -> None:
         return
     room = CARD_SHARE * torch.cuda.get_device_properties(setup.device).total_memory
     whole, positions = _cache_bytes(setup)
-    piece = whole * min(PROMPT_ALLOWANCE * frames / pieces / positions, 1)
+    piece = whole * min(PROMPT_ALLOWANCE * frames * setup.model.pattern.passes / pieces / positions, 1)
     rows = max(min(setup.rows, int(room // (piece + _state_bytes(setup)))), 1)
     setup.rows = math.ceil(pieces / math.ceil(pieces / rows))  # so that the last round is as full as the first
     if setup.cache.pool_gb is None:
@@ -47,7 +45,7 @@ def _cache_bytes(setup: Setup) -> tuple[int, int]:
     """Of a sequence at its longest, and that one's positions."""
     assert isinstance(setup.model, AudioModel)
     shape = CacheShape(*setup.model.cache_sizes, torch.device("meta"), setup.dtype)
-    cache = replace(setup, rows=1).allocate_cache(shape, 1, setup.cache)
+    cache = setup.unpaged_cache(shape, 1, setup.cache)
     positions = blocks_for(cache.capacity) * BLOCK_POSITIONS
     return setup.model.max_branches * positions * cache.bytes_per_position, positions
 
@@ -129,15 +127,14 @@ class Budget:
         """The pool gets what the rows leave."""
         setup, rows = self._setup, self._rows or 1
         whole, positions = _cache_bytes(setup)
-        is_paged = setup.model.ring_positions is None
-        share = whole * min(SERVED_POSITIONS / positions, 1) if is_paged else whole
+        share = whole * min(SERVED_STEPS * setup.model.pattern.passes / positions, 1) if setup.can_page else whole
         fixed = margin + weight_bytes(setup) + (CONTEXT_BYTES + WORKING_BYTES) * self._on_gpu
 
         def beside_pool(count: int) -> float:
             return fixed + _scratch_bytes(setup, count) + count * _state_bytes(setup)
 
         def needed(count: int) -> float:
-            own = self._pool_gb * GIGABYTE if self._pool_gb and is_paged else count * share
+            own = self._pool_gb * GIGABYTE if self._pool_gb and setup.can_page else count * share
             return beside_pool(count) + max(own, whole)
 
         fitting = max((count for count in range(1, setup.rows + 1) if needed(count) <= gigabytes * GIGABYTE), default=0)

@@ -1,7 +1,8 @@
 """How one sequence's steps make frames.
 
 Step `s` gives codebook `c` its code of frame `s + first_frames[c]`, and `delay` is the steps less the whole frames.
-`known` holds the codes that come before those, `[frames, codebooks]`.
+`known` holds the codes that come before those, `[frames, codebooks]`. A step runs the backbone `passes` times, and so
+takes as many positions of the cache.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,17 @@ class Parallel:
 
     delay = first_frames = 0
     known = None
+    passes = 1
+
+
+class Flattened(Parallel):
+    """A frame's codes are tokens of one stream: the backbone reads each before the next is drawn.
+
+    A step still makes a whole frame. So all rows of a batch are at the same code, and a head reads only its own rows.
+    """
+
+    def __init__(self, codebooks: int) -> None:
+        self.passes = codebooks
 
 
 class Delayed:
@@ -21,6 +33,8 @@ class Delayed:
 
     `read` is what was read from the step of the first frame on, `[steps, codebooks]`, up to the first that draws.
     """
+
+    passes = 1
 
     def __init__(self, delays: Sequence[int], read: np.ndarray) -> None:
         self.delay = max(delays) - len(read)

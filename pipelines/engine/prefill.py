@@ -66,7 +66,7 @@ class _Pass:
         self.rows = rows
         hidden = network.backbone.new_hidden(1, tokens)
         self._batch = batch = HostBatch(rows, hidden.device)
-        self._table = table = batch.slots.new_zeros(tokens, 1 + network.outputs + network.feed_streams)  # position, ids
+        self._table = table = batch.slots.new_zeros(tokens, 1 + network.streams)  # position, ids
         self._vectors = vectors = torch.zeros_like(hidden, dtype=torch.float32)
         batch.packing = Packing(batch.offsets, table[:, 0], min(tokens, chunk))
 

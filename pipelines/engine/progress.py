@@ -11,10 +11,13 @@ EVERY_STEP, NO_STEP = -(2**31), -(2**31) + 1  # in place of a watched output
 class Progress:
     """Arrays are `[slots]`. Those of a free slot mean nothing, but for the flags, which are false.
 
-    It also has the host's copy of the ring of frames, and when each of those came.
+    It also has the host's copy of the ring of frames, and when each of those came. The codec needs `lookahead`
+    frames after those that it decodes, and reads up to `window` frames before them.
     """
 
-    def __init__(self, slots: int, codebooks: int = 1, ring_frames: int = 1) -> None:
+    def __init__(
+        self, slots: int, codebooks: int = 1, ring_frames: int = 1, lookahead: int = 0, window: int = 0
+    ) -> None:
         def integers() -> np.ndarray:
             return np.zeros(slots, np.int64)
 
@@ -40,6 +43,8 @@ class Progress:
         self.renders, self.steers, self._halts_loops = self._flags[5:]
 
         self.ring_frames = ring_frames
+        self._lookahead = lookahead
+        self._ring_room = ring_frames - window
         self._codes = np.zeros((slots, ring_frames, codebooks), np.int64)
         self._times = np.zeros((slots, ring_frames))  # by perf_counter
         self._last_watched = integers()
@@ -80,11 +85,16 @@ class Progress:
     def release(self, slot: int) -> None:
         self._flags[:, slot] = False
 
+    @property
+    def ready(self) -> np.ndarray:
+        """The frames that the codec can decode."""
+        return self.frames - self._lookahead * ~self.halted if self._lookahead else self.frames
+
     def may_run(self, run_ahead: int) -> np.ndarray:
         """Whether each has the text for another step, room in the ring, and a reader that is not too far behind."""
-        unread = self.frames - self.read + self.queued - self.steps
+        unread = self.ready - self.read + self.queued - self.steps
         is_ahead = self.has_reader & (unread >= np.where(self.is_paced, run_ahead, self.run_ahead))
-        is_full = self.queued + self._newest_frame - self.decoded >= self.ring_frames
+        is_full = self.queued + self._newest_frame - self.decoded >= self._ring_room
         is_held = is_ahead | (is_full & ~self.renders & (self.delay != UNBOUNDED))
         return self.running & (self.queued < np.minimum(self.max_steps, self.fed_steps)) & ~is_held
 
@@ -109,11 +119,14 @@ class Progress:
 
     def looping(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """After `record`: whether each one's newest `LOOP_FRAMES` first codes are a short cycle that halts it."""
+        halts = self._halts_loops[slots]
+        if not halts.any():
+            return halts
         recent = self._recent[slots]
         self._repeats[slots] = repeats = (self._repeats[slots] + 1) * (recent == codes[:, None])
         self._recent[slots] = np.concatenate([codes[:, None], recent[:, :-1]], 1)
         is_cycle = (repeats + np.arange(1, LONGEST_CYCLE + 1) >= LOOP_FRAMES).any(1)
-        return is_cycle & self._halts_loops[slots] & (self.steps[slots] >= self.min_frames[slots])
+        return is_cycle & halts & (self.steps[slots] >= self.min_frames[slots])
 
     def frames_from(self, slots: np.ndarray, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Their codes, `[slots, length, codebooks]`, and their times, which are 0 for those that were known."""

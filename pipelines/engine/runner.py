@@ -4,16 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
+from ...components.cache.eviction import EvictingCache, Eviction
 from ...components.cache.kv_cache import Cache, PagedKVCache
 from ...components.codecs.output import Output
+from ...components.errors import InputError
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
 from ...components.kernels.base import Kernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
-from ...components.runtime.rows import HostBatch, RowState, bucket_for, buckets
+from ...components.runtime.rows import HostBatch, RowState, buckets
 from ...components.runtime.streams import CudaStream
+from ...components.sampling.adjusting import history_frames
 from ...components.sampling.samplers import SamplingValues
 from ..model import Setup
 from ..network import Network
@@ -47,13 +50,12 @@ class ModelRunner:
         self._graphs: list[Runner] = []
         self._timed: dict[tuple[int, int], TimedRunner] = {}
         self._batches = {size: HostBatch(size, stream.device) for size in buckets(self.slots)}
-        self._batch_sizes = list(self._batches)
         self._batch_slots = b""
         self._slot_branches = np.ones(self.slots, np.int64)
         self._cache_size: tuple[Cache, int] | None = None
-        self.ring_frames = self.network.known_frames + RING_CHUNKS * output.chunk_frames + RING_FRAMES
+        self.ring_frames = self.network.known_frames + RING_CHUNKS * output.chunk_frames + RING_FRAMES + output.window
         ring = (setup.model.codebooks, self.ring_frames) if output.reads_device else (0, 0)
-        self.rows = RowState(self.slots, self.network.outputs, stream.device, *ring)
+        self.rows = RowState(self.slots, self.network.outputs, stream.device, *ring, history_frames(setup.sampler))
         self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity)
         self.resize(*setup.model.first_cache(setup))
         self.capture_steps()
@@ -76,10 +78,9 @@ class ModelRunner:
     def start(self, slots: Mapping[int, Slot], blocks: BlockManager | None) -> Iterator[int]:
         """Give each slot its sequence, and prefill them all. Yields the tokens of each pass before it."""
         extents, most = [], self._most_branches
-        rows = [number * most + branch for number, slot in slots.items() for branch in range(self._branches)]
-        self.cache.clear(rows, [slot.prompt.positions for slot in slots.values() for _ in range(self._branches)])
-        if self._depth_cache is not None:
-            self._depth_cache.clear(rows)
+        if any(slot.sequence.pattern.passes != self._setup.model.pattern.passes for slot in slots.values()):
+            raise InputError("A sequence does not have its model's pattern. Make it with pattern=self.pattern.")
+        self._clear({number: slot.prompt for number, slot in slots.items()})
         if blocks is not None:
             blocks.upload()
         for number, slot in slots.items():
@@ -95,6 +96,14 @@ class ModelRunner:
         if self._setup.model.ring_positions is None:
             yield from self._passes(extents)
         self.state.start({number: slot.sequence for number, slot in slots.items()})
+
+    def _clear(self, prompts: Mapping[int, Prompt]) -> None:
+        """Ready the caches of these slots."""
+        rows = [slot * self._most_branches + branch for slot in prompts for branch in range(self._branches)]
+        lengths = [prompt.positions for prompt in prompts.values() for _ in range(self._branches)]
+        for cache in (self.cache, self._depth_cache, self._eviction):
+            if cache is not None:
+                cache.clear(rows, lengths)
 
     def prefill(self, extents: Iterable[Extent]) -> None:
         list(self._passes(extents))
@@ -114,7 +123,7 @@ class ModelRunner:
 
     def decode(self, slots: np.ndarray) -> None:
         """Queue one step of these slots."""
-        size = bucket_for(len(slots), self._batch_sizes)
+        size = next(size for size in self._batches if size >= len(slots))
         if slots.tobytes() != self._batch_slots:
             self._batch_slots = b""  # until the upload is queued
             self._batches[size].assign(slots)  # the step finds each start and count itself
@@ -142,6 +151,9 @@ class ModelRunner:
         self.cache = self._setup.allocate_cache(network.backbone.cache_shape, self._rows, cache)
         stack = next((head.depth for head in network.heads if head.depth), None)
         self._depth_cache = stack.new_cache(self._rows, depth_positions(network)) if stack else None  # for one step
+        self._eviction = None
+        if isinstance(cache, EvictingCache) and self._setup.model.ring_positions is None:
+            self._eviction = Eviction(cache, self.cache, self._rows, network.has_window)
         self._cache_size = cache, branches
 
     def unload(self, keep_cache: bool) -> None:
@@ -151,7 +163,7 @@ class ModelRunner:
         self.stream.renew_pool()
         if not keep_cache and self._cache_size is not None:
             self._cache_size = None
-            del self.cache
+            del self.cache, self._eviction
         free_unused_memory()
 
     def release(self) -> None:
@@ -164,7 +176,9 @@ class ModelRunner:
 
     def _read_network(self, placement: Placement) -> Network:
         setup, model = self._setup, self._setup.model
-        return model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
+        network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
+        network.check(model.pattern.passes)
+        return network
 
     def capture_steps(self) -> None:
         """Does nothing unless they were released."""
@@ -178,19 +192,19 @@ class ModelRunner:
             for branches in range(self._branches, -1, -1):
                 if heads := network.first_stage if branches == FIRST_STAGE else network.heads:
                     step = DecodeStep(network, self.ops, self.state, batch, max(branches, 1))
-                    steps[size, branches] = self.capture(step.build(heads, self.cache, self._depth_cache))
+                    steps[size, branches] = self.capture(
+                        step.build(heads, self.cache, self._depth_cache, self._eviction)
+                    )
         self.steps = steps
         self.time_with(self.timer)
 
     def _warm_up(self) -> None:
         """CUDA loads a kernel at its first launch, which no request should wait for."""
-        prompt = Prompt([np.zeros((1, self.network.outputs + self.network.feed_streams), np.int64)])
+        prompt = Prompt([np.zeros((1, self.network.streams), np.int64)])
         self.state.start({0: Sequence(prompt, dict.fromkeys(self.state.heads, SamplingValues()))})
         self.rows.limit(0, 0)
         self.rows.pause(np.zeros(self.slots, bool))
         self.rows.stop([0])
-        self.cache.clear([0], [0])
-        if self._depth_cache is not None:
-            self._depth_cache.clear([0])
+        self._clear({0: prompt})
         if isinstance(self.cache, PagedKVCache):
             self.cache.assign([(0, 0, 0)])

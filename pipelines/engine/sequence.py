@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...components.cache.kv_cache import Cache
+from ...components.errors import InputError
 from ...components.sampling.noise import INCREMENT
 from ...components.sampling.samplers import MAX_SEED, SamplingValues
 from ...components.sampling.state import Guidance
@@ -28,7 +29,7 @@ NOTHING = -1  # as an id
 class Prompt:
     """Host data. A position has an id for each of the network's streams: its outputs, then its feed.
 
-    The prefill reads all positions but the last, which is the first step's input.
+    A `Flattened` network has one stream. The prefill reads all positions but the last, the first step's input.
     """
 
     ids: list[np.ndarray]  # int64 [positions, streams] for each branch; none is longer than the first
@@ -130,10 +131,6 @@ class Sequence:
         return int(self.counts[2])
 
     @property
-    def lacks_text(self) -> bool:
-        return self.open and self.queued > self.prompt.fed_steps
-
-    @property
     def max_steps(self) -> int:
         return self.limit.frames + self.pattern.delay
 
@@ -150,7 +147,10 @@ class Sequence:
 
     def stop_within(self, positions: int, output: str, room: str, remedy: str) -> None:
         """Lower the limit to what fits in `positions`. The words are for the warning."""
-        frames = positions - self.prompt.positions + 1 - self.pattern.delay  # the last step is never fed back
+        steps = (positions - self.prompt.positions + 1) // self.pattern.passes  # the last draw is never fed back
+        if not steps:
+            raise InputError(f"The prompt leaves no room for a frame in {room} of {positions} positions. {remedy}")
+        frames = steps - self.pattern.delay
         warning = f"The {output} was cut after {frames} frames, when {room} of {positions} positions was full. {remedy}"
         self.stop_at(frames, "cache_full", warning)
 

@@ -10,7 +10,7 @@ from ...components.runtime.streams import scatter, to_device, upload
 from ...components.sampling.noise import noise_key
 from ...components.sampling.samplers import OTHER_HEADS
 from ...components.sampling.state import GuidanceState, HeadState
-from ..network import Network
+from ..network import Head, Network
 from .sequence import Prompt, Sequence
 
 
@@ -20,12 +20,16 @@ class SlotState:
     def __init__(self, network: Network, rows: RowState, branches: int, capacity: int) -> None:
         self.rows = rows
         slots, device = rows.slots, rows.codes.device
-        self.heads: dict[str, HeadState] = {}
+        self.heads: dict[str, HeadState] = {}  # by the name of their sampling values
+        self._ranges: dict[tuple[str, int, int], HeadState] = {}  # and by the ids that they draw
         for head in (*network.heads, *network.first_stage):
             if head.sampling not in self.heads:
                 penalized = None if head.sampling in OTHER_HEADS else head.linear.outputs
-                self.heads[head.sampling] = HeadState(slots, device, penalized, head.penalty_history)
-        self._first_ids = [heads[0].first_id for heads in (network.heads, network.first_stage) if heads]
+                state = self.heads[head.sampling] = HeadState(slots, device, penalized, head.penalty_history)
+                self._ranges[_range_of(head)] = state
+            elif _range_of(head) not in self._ranges:
+                self._ranges[_range_of(head)] = self.heads[head.sampling].for_other_ids(head.linear.outputs)
+        self._first_ids = [heads[-1].first_id for heads in (network.heads, network.first_stage) if heads]
         self.guidance = None
         if branches > 1:
             picks = network.guidance_picks_candidates
@@ -38,6 +42,9 @@ class SlotState:
         self._feed = None  # by position; the last serves all later ones
         if network.feed_streams:
             self._feed = torch.zeros(slots, capacity + 1, network.feed_streams, dtype=torch.int64, device=device)
+
+    def head_state(self, head: Head) -> HeadState:
+        return self._ranges[_range_of(head)]
 
     def start(self, sequences: Mapping[int, Sequence]) -> None:
         """By slot. Each table takes one upload for all of them."""
@@ -63,7 +70,9 @@ class SlotState:
             if self.rows.ring is not None and (known := sequence.pattern.known) is not None:
                 upload(self.rows.ring[slot, : len(known)], np.ascontiguousarray(known))
             if sequence.prompt.penalized is not None:
-                self.heads["main"].count_as_drawn(slot, sequence.prompt.penalized)
+                for (name, first_id, _), head in self._ranges.items():
+                    if name == "main":
+                        head.count_as_drawn(slot, sequence.prompt.penalized - first_id)
 
     def feed(self, prompts: Mapping[int, Prompt]) -> None:
         if self._feed is None:
@@ -104,3 +113,7 @@ class SlotState:
             behind = prompt.positions - len(ids)
             values[:, branch] = 1, behind, behind - prompt.rope_offset
         return values.ravel()
+
+
+def _range_of(head: Head) -> tuple[str, int, int]:
+    return head.sampling, head.first_id, head.linear.outputs

@@ -137,6 +137,7 @@ class SpeechPlanner:
             min_frames = max(min_frames, self._model.min_frames)
         seed = piece_seed(request, index)
         sequence = Sequence(prompt, self._sampling, seed, min_frames, Limit(max_frames), hooks=guard, open=True)
+        sequence.pattern = self._model.pattern
         if request.max_frames is None:
             most = max(self._model.frame_budget, min_frames)
             warning = f"The speech was cut at the model's limit of {most} frames. Set max_frames."

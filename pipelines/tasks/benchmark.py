@@ -129,9 +129,10 @@ def _at_fixed_length(pipeline: Pipeline, request: Request) -> Request:
 
 def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], ms_per_frame: float | None) -> Metrics:
     """The floor is the time to read a frame's weights and caches once, at the rate of a large copy on this device."""
-    info = pipeline.info
-    positions = statistics.mean(
-        sum(r.branches * min(r.prompt_positions + r.frames / 2, info.cache_positions) for r in batch) for batch in timed
+    info, passes = pipeline.info, pipeline.model.pattern.passes
+    positions = passes * statistics.mean(
+        sum(r.branches * min(r.prompt_positions + passes * r.frames / 2, info.cache_positions) for r in batch)
+        for batch in timed
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
     bandwidth = measure_bandwidth(pipeline.engine.stream)

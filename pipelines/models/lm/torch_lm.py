@@ -1,31 +1,25 @@
-"""A user's own PyTorch language model under every policy, cache and sampler."""
+"""A user's own PyTorch model, of text or of speech, under every policy, cache and sampler."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
-from ....components.cache.attention import attend_heads
-from ....components.cache.kv_cache import CacheShape, KVCache, LayerCache
 from ....components.errors import InputError
-from ....components.graph.placement import Placement, StreamedLayer, load_layers
-from ....components.graph.step import Segment
-from ....components.kernels.base import Kernels
 from ....components.loading.weights import WeightReader
-from ....components.runtime.rows import Batch
 from ....components.sampling.noise import Vocabulary
 from ....components.validation import Positive, validate
-from ...network import Head, Network
+from ...engine.patterns import Flattened
+from ...model import Model
+from ...network import Head, Network, TorchHead
+from ...torch_network import TorchNetwork
 from .model import LanguageModel
+from .token_speech import TokenSpeech
 
 
-class TorchLM(LanguageModel):
-    """Subclass it: set `checkpoint`, `vocabulary`, `kv_heads` and `head_dim`; write `encode`, `decode` and `build`."""
-
+class _OwnModule(Model):
     kv_heads: int
     head_dim: int
 
@@ -36,90 +30,52 @@ class TorchLM(LanguageModel):
         Each layer is called as `layer(hidden, positions, attend)`, and calls `attend(query, key, value)` once.
         """
 
+    @abstractmethod
+    def _heads(self, head: Any) -> Sequence[Head]: ...
+
     def fingerprint(self) -> str:
         return self.record_name()
 
     def load(self, reader: WeightReader) -> Network:
-        for key, kind in (("vocabulary", Vocabulary), ("kv_heads", Positive), ("head_dim", Positive)):
-            validate(f"{type(self).__name__}.{key}", getattr(self, key, None), kind)
-        module: Any = self.build().eval().requires_grad_(False)
+        sizes = {key: self._size(key) for key in ("kv_heads", "head_dim")}
+        module: Any = self.build()
         if not all(hasattr(module, name) for name in ("embed", "layers", "head")):
             raise InputError(f"{type(self).__name__}.build() must give a module with `embed`, `layers` and `head`.")
-        shape = CacheShape(len(module.layers), self.kv_heads, self.head_dim, reader.device, reader.dtype)
-        backbone: Any = ModuleLayers(module, shape, _place(module, shape, reader.placement or Placement(reader.device)))
-        weights = list(module.head.parameters()) if isinstance(module.head, torch.nn.Module) else []
-        head: Any = ModuleHead(self.vocabulary, weights)
-        return ModuleNetwork(backbone=backbone, heads=[Head(head, eos=tuple(self.end_ids))], module=module)
+        is_flattened = isinstance(self.pattern, Flattened)
+        return TorchNetwork.load(module, reader, lambda: self._heads(module.head), **sizes, is_flattened=is_flattened)
+
+    def _size(self, key: str, kind: Any = Positive) -> int:
+        return validate(f"{type(self).__name__}.{key}", getattr(self, key, None), kind)
 
 
-@dataclass(frozen=True)
-class ModuleHead:
-    """What the engine reads of a `Linear`."""
+class TorchLM(_OwnModule, LanguageModel):
+    """Subclass it: set `checkpoint`, `vocabulary`, `kv_heads` and `head_dim`; write `encode`, `decode` and `build`."""
 
-    outputs: int
-    weights: list[torch.nn.Parameter]
-
-
-class ModuleLayers:
-    """What the engine calls of a `Decoder`."""
-
-    norm = None
-
-    def __init__(self, module: Any, shape: CacheShape, streamed: list[StreamedLayer | None]) -> None:
-        self.cache_shape = shape
-        self._layers = module.layers
-        self._streamed = streamed
-        first = torch.zeros(1, 1, dtype=torch.int64, device=shape.device)
-        self._example = module.embed(first, first)
-        self._no_rotation = torch.zeros(shape.head_dim, dtype=torch.float32, device=shape.device)
-
-    def new_hidden(self, rows: int, steps: int) -> torch.Tensor:
-        return self._example.new_zeros(rows, steps, self._example.shape[2])
-
-    def segments(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
-        def run(layer: torch.nn.Module, layer_cache: LayerCache) -> None:
-            attend = partial(attend_heads, ops, layer_cache, batch, self._no_rotation)
-            hidden.copy_(layer(hidden, batch.positions(hidden.shape[1]), attend))
-
-        return [
-            Segment(partial(run, layer, layer_cache), list(layer.parameters()), streamed)
-            for layer, layer_cache, streamed in zip(self._layers, cache.layers, self._streamed, strict=True)
-        ]
+    def _heads(self, head: Any) -> Sequence[Head]:
+        weights = list(head.parameters()) if isinstance(head, torch.nn.Module) else []
+        return [Head(TorchHead(head, self._size("vocabulary", Vocabulary), weights), eos=tuple(self.end_ids))]
 
 
-@dataclass(eq=False, kw_only=True)
-class ModuleNetwork(Network):
-    module: Any
+class TorchSpeechLM(_OwnModule, TokenSpeech):
+    """As `SpeechLM`, from a module that `build` makes. Set `vocabulary`, `layers`, `kv_heads` and `head_dim` too.
 
-    def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return self.module.embed(ids[:, :, 0], batch.positions(ids.shape[1]))
+    Its `head` is a `Linear`, or a `Sequential` that ends in one, so that a draw can read its own rows alone.
+    """
 
-    def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
-        return self.module.head(hidden).float().contiguous()
+    layers: int
 
+    @property
+    def cache_sizes(self) -> tuple[int, int, int]:  # type: ignore[override]
+        return self._size("layers"), self._size("kv_heads"), self._size("head_dim")
 
-def _place(module: Any, shape: CacheShape, placement: Placement) -> list[StreamedLayer | None]:
-    """Move the module to the device: its parameters in the pipeline's dtype, and its buffers in their own."""
+    def _heads(self, head: Any) -> Sequence[Head]:
+        *before, last = head if isinstance(head, torch.nn.Sequential) else [head]
+        if not isinstance(last, torch.nn.Linear):
+            raise InputError(f"The head of {type(self).__name__} ends in a {type(last).__name__}. End it in a Linear.")
+        self.check_ids(last.out_features)
+        first = torch.nn.Sequential(*before)
 
-    def dtype_of(tensor: torch.Tensor) -> torch.dtype:
-        return shape.dtype if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point() else tensor.dtype
+        def project(weight: torch.Tensor, bias: torch.Tensor | None) -> TorchHead:
+            return TorchHead(lambda hidden: F.linear(first(hidden), weight, bias), len(weight), [weight])
 
-    def sizes(tensors: Iterable[torch.Tensor]) -> list[int]:
-        return [tensor.numel() * dtype_of(tensor).itemsize for tensor in tensors]
-
-    def move(tensors: Iterable[torch.Tensor], home: StreamedLayer | None) -> None:
-        for tensor in tensors:
-            if home is None:
-                tensor.data = tensor.to(shape.device, dtype_of(tensor))
-            else:
-                tensor.data = home.allocate(tensor.shape, dtype_of(tensor)).copy_(tensor)
-
-    uses = [id(tensor) for _, tensor in module.named_parameters(remove_duplicate=False)]
-    matrices = [[x for x in layer.parameters() if x.dim() > 1 and uses.count(id(x)) == 1] for layer in module.layers]
-    streamable = set(map(id, chain(*matrices)))
-    others = [tensor for tensor in chain(module.parameters(), module.buffers()) if id(tensor) not in streamable]
-    placement.keep(sum(sizes(others)))
-    streamed = placement.place([sizes(layer) for layer in matrices])
-    move(others, None)
-    load_layers(streamed, lambda number, home: move(matrices[number], home))
-    return streamed
+        return self.range_heads(project, last.weight, last.bias)

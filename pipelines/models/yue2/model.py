@@ -18,7 +18,7 @@ from ....components.loading.rank_tokenizer import RankTokenizer
 from ....components.loading.tokenizer import DummyTokenizer
 from ....components.loading.weights import Shapes, WeightReader
 from ....components.runtime.streams import CudaStream
-from ....components.sampling.samplers import SamplingValues
+from ....components.sampling.samplers import SamplingValues, TopP
 from ....components.text.section_tags import odd_tags
 from ...model import AudioModel, Plan, Pretrained, Setup
 from ...network import Network
@@ -43,9 +43,11 @@ class YuE2(Pretrained, AudioModel):
     files = (TOKENIZER_FILE,)
     request_type = SongRequest
     codec_type = YuE2VAE
+    streams_codes = False
     max_branches = 2  # guidance's has a shorter prompt
     memory_remedy = "Set pipeline.low_memory=true, lower max_frames or codec.tile_frames, or use a freer device."
     codebooks = 1
+    sampler = TopP()
     sampling: Mapping[str, SamplingValues | None] = {  # the original's, which it reads from no file
         "main": SamplingValues(temperature=1.0, top_k=100, top_p=0.95, repetition_penalty=1.2, penalty_window=50)
     }

@@ -1,0 +1,130 @@
+"""A cache whose own rule says which positions stay.
+
+Attention does not depend on the order of its keys, which carry their RoPE. So a full row moves its last entry over the
+one that leaves, and the new token takes the last place: the kernels see an ordinary cache that is one short of full.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+
+from ..errors import InputError, brief
+from ..runtime.rows import Batch
+from ..runtime.streams import to_device
+from ..validation import between
+from .kv_cache import BLOCK_POSITIONS, MAX_CAPACITY, Cache, CacheShape, KVCache, PagedKVCache
+
+
+@dataclass(frozen=True)
+class Entries:
+    """What a full row of the cache holds, in no order. Tensors are on the device."""
+
+    positions: torch.Tensor  # int64 [rows, window]
+    position: torch.Tensor  # int64 [rows, 1]: of the token that needs a place
+    prompt: torch.Tensor  # int64 [rows, 1]: the positions below this are the prompt's
+    _cache: KVCache
+    _slots: torch.Tensor
+    _is_full: torch.Tensor
+
+    def keys(self, layer: int) -> torch.Tensor:
+        """`[rows, kv_heads, window, head_dim]`, after RoPE."""
+        return self._gather(self._cache.layers[layer].keys)
+
+    def values(self, layer: int) -> torch.Tensor:
+        return self._gather(self._cache.layers[layer].values)
+
+    def _gather(self, stored: torch.Tensor) -> torch.Tensor:
+        indices = torch.arange(self._cache.capacity, device=stored.device)[None]
+        homes, places = _locate(self._cache, self._slots, indices, self._is_full)
+        return stored[homes, :, places].transpose(1, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvictingCache(Cache, ABC):
+    """Subclass it, and write `scores`. A token sees `window` positions, its own included, for output of any length.
+
+    The prompt must fit in the window, and `capacity` bounds only the input.
+    """
+
+    name = "evicting"
+    window: Annotated[int, between(2, MAX_CAPACITY)] = 1024
+
+    @abstractmethod
+    def scores(self, entries: Entries) -> torch.Tensor:
+        """`[rows, window]`. The lowest leaves every layer, and of equal ones the oldest. It is captured."""
+
+    @property
+    def limit(self) -> None:
+        return None
+
+    @property
+    def size(self) -> tuple[str, int]:
+        return "window", self.window
+
+    def check_fits(self, prompt: int, fed_later: int = 0) -> None:
+        if prompt > self.window:
+            raise InputError(
+                f"The prompt takes {prompt} positions, and cache.window is {self.window}. "
+                "Shorten the input, or raise cache.window."
+            )
+        super().check_fits(prompt, fed_later)
+
+    def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
+        if later_pass > 1:
+            raise InputError(f"The cache {self.name!r} has a rule of its own, which only a pipeline runs. Use one.")
+        return KVCache(shape.zeros(slots, self.window), split_keys=self.split_keys)
+
+
+class Eviction:
+    """Runs a rule for the `slots` rows of a cache."""
+
+    def __init__(self, rule: EvictingCache, cache: KVCache, slots: int, model_has_window: bool) -> None:
+        if model_has_window:
+            raise InputError(
+                f"This model has a sliding window, which needs its positions in order, and the cache {rule.name!r} "
+                "keeps them in none. Use cache=static, flash or windowed."
+            )
+        self._rule = rule
+        self._cache = cache
+        self._in_order = torch.arange(rule.window, device=cache.storage.device)
+        self._positions = self._in_order.repeat(slots, 1)
+        self._prompts = self._in_order.new_zeros(slots, 1)
+
+    def clear(self, slots: Sequence[int], prompts: Sequence[int]) -> None:
+        rows, lengths = to_device([slots, prompts], self._positions.device)
+        self._positions[rows] = self._in_order
+        self._prompts[rows, 0] = lengths
+
+    def make_room(self, batch: Batch, placed: Batch) -> None:
+        """Inside a step, for one token a row. It fills in `placed`, which the layers then take in place of `batch`."""
+        cache, slots, last = self._cache, batch.slots, self._rule.window - 1
+        position, positions = batch.start[:, None], self._positions[slots]
+        is_full = (position > last) & (batch.count[:, None] > 0)
+        scores = self._rule.scores(Entries(positions, position, self._prompts[slots], cache, slots, is_full))
+        if not torch.is_tensor(scores) or scores.shape != positions.shape:
+            found = list(scores.shape) if torch.is_tensor(scores) else brief(scores)
+            raise InputError(f"The cache {self._rule.name!r} gave {found}. Return scores of {list(positions.shape)}.")
+        is_lowest = scores <= scores.amin(1, keepdim=True)
+        leaving = positions.masked_fill(~is_lowest, torch.iinfo(torch.int64).max).argmin(1, keepdim=True)
+        indices = torch.cat([leaving, torch.full_like(leaving, last)], 1).where(is_full, last)
+        homes, places = _locate(cache, slots, indices, is_full)
+        cache.storage[:, :, homes[:, 0], :, places[:, 0]] = cache.storage[:, :, homes[:, 1], :, places[:, 1]]
+        positions.scatter_(1, indices[:, :1], positions[:, last:].clone())
+        positions[:, last:] = position.where(is_full, positions[:, last:])
+        self._positions[slots] = positions
+        assert placed.rope_start is not None
+        placed.rope_start.copy_(batch.start if batch.rope_start is None else batch.rope_start)
+        torch.clamp(batch.start, max=last, out=placed.start)
+
+
+def _locate(
+    cache: KVCache, slots: torch.Tensor, indices: torch.Tensor, is_full: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The slot or the block of each index, and its place there. A row that is not full may lack those blocks."""
+    if not isinstance(cache, PagedKVCache):
+        return slots[:, None].expand(-1, indices.shape[1]), indices
+    blocks = cache.block_table[slots[:, None], indices // BLOCK_POSITIONS].long()
+    return blocks.where(is_full, cache.blocks), indices % BLOCK_POSITIONS

@@ -1,0 +1,85 @@
+"""A user's own PyTorch decoder as an option of the `codec` group."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+
+from ..errors import InputError, brief
+from ..loading.weights import RandomWeights, WeightReader
+from ..validation import Positive, between, validate
+from .base import Codec, CodecOption, CodecSpec
+from .seeded_noise import SeededNoise
+
+Frames = Annotated[int, between(0, 256)]
+SIZES = {"sample_rate": Positive, "samples_per_frame": Positive, "context": Frames, "lookahead": Frames}
+SCRATCH_VALUES = 512  # for each sample of a window; a convolutional decoder has about 8 activations of 64 channels
+
+
+class TorchCodec(CodecOption):
+    """Subclass it: write `build`, and set the sizes, in the class or in `configure`.
+
+    A frame's sound depends on no more than the `context` frames before it and the `lookahead` after it.
+    """
+
+    sample_rate: int
+    samples_per_frame: int
+    context: int
+    lookahead: int = 0
+    channels: int = 1
+
+    def configure(self, spec: CodecSpec) -> None:
+        """Check any files, and that they can decode what the model makes."""
+
+    @abstractmethod
+    def build(self, spec: CodecSpec) -> torch.nn.Module:
+        """A new module on the CPU, from int64 `[rows, frames, codebooks]` to `[rows, channels, samples]`."""
+
+    def encode(self, samples: np.ndarray) -> np.ndarray:
+        """For a model that clones voices: from mono float32 samples to int64 `[frames, codebooks]`."""
+        raise InputError(f"The codec {type(self).__name__} can't encode a recording. Give it an `encode`, or no voice.")
+
+    def open(self, spec: CodecSpec) -> Codec:
+        self.configure(spec)
+        for key, kind in (SIZES | {"channels": Annotated[int, between(1, 2)]}).items():
+            validate(f"{type(self).__name__}.{key}", getattr(self, key, None), kind)
+
+        def decoder(reader: WeightReader, slots: int) -> ModuleDecoder:
+            module = self.build(spec).eval().requires_grad_(False).to(reader.device, reader.dtype)
+            return ModuleDecoder(module, self, spec.codebooks, reader.dtype)
+
+        window = self.context + self.chunk_frames + self.lookahead
+        scratch = SCRATCH_VALUES * self.samples_per_frame * window // self.chunk_frames
+        sizes = {"channels": self.channels, "scratch_values": scratch, "state_values": 0}
+        return Codec(
+            self, RandomWeights({}), self.sample_rate, self.samples_per_frame, decoder, lambda _: self, **sizes
+        )
+
+
+@dataclass(frozen=True)
+class ModuleDecoder:
+    module: torch.nn.Module
+    option: TorchCodec
+    codebooks: int
+    dtype: torch.dtype
+
+    @property
+    def weights(self) -> list[torch.Tensor]:
+        return [*self.module.parameters(), *self.module.buffers()]
+
+    def __call__(self, codes: torch.Tensor, keys: torch.Tensor, firsts: torch.Tensor) -> torch.Tensor:
+        """To `[rows, samples, channels]`. `keys` and the numbers of the rows' first frames decide the noise."""
+        (rows, frames, _), option = codes.shape, self.option
+        # TorchScript would otherwise compile a function on its third call, which may be the capture.
+        with SeededNoise(keys, firsts, frames, self.dtype), torch.jit.optimized_execution(False):
+            audio = self.module(codes)
+        wanted = [rows, option.channels, frames * option.samples_per_frame]
+        if not torch.is_tensor(audio) or list(audio.shape) != wanted:
+            found = list(audio.shape) if torch.is_tensor(audio) else brief(audio)
+            raise InputError(
+                f"The module of {type(option).__name__} made {found} from codes of {list(codes.shape)}. "
+                f"It must make {wanted}: check its channels and samples_per_frame."
+            )
+        return audio.mT

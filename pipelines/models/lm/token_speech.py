@@ -1,0 +1,160 @@
+"""Speech from a language model whose vocabulary holds a codec's codes, as Orpheus's, Llasa's and NeuTTS's do."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from ....components.codecs.base import CodecSpec
+from ....components.errors import CheckpointError, InputError, brief, unknown_choice
+from ....components.kernels.base import Linear
+from ....components.layers.config import HEAD, TABLE
+from ....components.loading.checkpoint import GENERATION_CONFIG, Checkpoint, RawConfig
+from ....components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer, JsonTokenizer
+from ....components.loading.weights import Shapes, WeightReader
+from ....components.sampling.samplers import SamplingValues
+from ...engine.patterns import Flattened
+from ...engine.sequence import Prompt
+from ...model import Pretrained
+from ...network import Head, Network, TorchHead
+from ...speech.model import Prompter, SpeechModel
+from ...speech.request import SpeechRequest
+from ...speech.voice import Voice
+from .causal_lm import CausalLM, CausalLMConfig, TokenNetwork
+from .model import USUAL_SAMPLING
+
+UNUSED_FIELDS = ("instruct", "stream_text", "voice", "ref_audio", "xvector_only")
+
+
+class TokenSpeech(SpeechModel):
+    """A frame is a token from each of `code_ranges` in turn. In place of a frame, one of `end_ids` ends speech."""
+
+    vocabulary: int
+    code_ranges: Sequence[range]  # of one length; a code is an id less its range's start
+    end_ids: Sequence[int] = ()
+    sampling: Mapping[str, SamplingValues | None] = {"main": USUAL_SAMPLING}
+    shortest_live_piece = 1  # it reads a piece whole
+
+    @abstractmethod
+    def prompt_ids(self, text: str, request: SpeechRequest) -> Sequence[int]:
+        """For one piece of the text, up to where its first code comes."""
+
+    @property
+    def codebooks(self) -> int:  # type: ignore[override]
+        ranges = getattr(self, "code_ranges", None)
+        are_ranges = isinstance(ranges, list | tuple) and all(
+            isinstance(ids, range) and ids.step == 1 for ids in ranges
+        )
+        if not ranges or not are_ranges or len(set(map(len, ranges))) > 1 or not ranges[0]:
+            raise InputError(
+                f"{type(self).__name__}.code_ranges is {brief(ranges)}. Give a list of ranges of one length."
+            )
+        return len(ranges)
+
+    @property
+    def pattern(self) -> Flattened:  # type: ignore[override]
+        return Flattened(self.codebooks)
+
+    @property
+    def codec(self) -> CodecSpec:  # type: ignore[override]
+        origin = Checkpoint("codec.checkpoint", self.checkpoint)
+        return CodecSpec(self.codebooks, len(self.code_ranges[0]), origin, random=self.weights == "random")
+
+    def speaker_of(self, request: SpeechRequest) -> str | None:
+        """The request's, in any case of letters, or else the first of `speakers`."""
+        if request.speaker is None:
+            return next(iter(self.speakers), None)
+        for speaker in self.speakers:
+            if speaker.lower() == str(request.speaker).strip().lower():
+                return speaker
+        if not self.speakers:
+            raise InputError("input.speaker is set, but this model has no speakers. Leave it out.")
+        raise unknown_choice("input.speaker", request.speaker, self.speakers)
+
+    def check(self, request: SpeechRequest) -> None:
+        self.speaker_of(request)
+        if (request.language or "auto").strip().lower() not in self.languages:
+            raise unknown_choice("input.language", request.language, self.languages)
+        for key in filter(request.is_set, UNUSED_FIELDS):
+            if key != "instruct" or not self.takes_instruction:
+                raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
+
+    def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
+        def write(text: str, _: bool) -> Prompt:
+            ids = np.array(self.prompt_ids(text, request), np.int64)
+            if ids.ndim != 1 or not len(ids) or ids.min() < 0 or ids.max() >= self.vocabulary:
+                raise InputError(
+                    f"{type(self).__name__}.prompt_ids gave {brief(ids.tolist())}. "
+                    f"Return a list of ids from 0 to {self.vocabulary - 1}."
+                )
+            return Prompt([ids[:, None]], penalized=ids)
+
+        return write
+
+    def check_ids(self, vocabulary: int) -> None:
+        """Against the rows of its head."""
+        ids = [*self.end_ids, *(self.code_ranges[n][end] for n in range(self.codebooks) for end in (0, -1))]
+        if min(ids) < 0 or max(ids) >= vocabulary:
+            raise CheckpointError(
+                f"{type(self).__name__} draws ids from {min(ids)} to {max(ids)}, and {self.record_name()} has "
+                f"{vocabulary}. Check that this is the right checkpoint."
+            )
+
+    def range_heads(
+        self,
+        project: Callable[[torch.Tensor, torch.Tensor | None], Linear | TorchHead],
+        weight: torch.Tensor,
+        bias: torch.Tensor | None = None,
+    ) -> list[Head]:
+        """Each has its range's rows of `weight` and `bias`. The first has the ends' after those."""
+        heads = []
+        for number, ids in enumerate(self.code_ranges):
+            ends = [] if number else list(self.end_ids)
+            rows = [*ids, *ends] if ends else slice(ids.start, ids.stop)
+            own = project(weight[rows], None if bias is None else bias[rows])
+            heads.append(Head(own, eos=tuple(range(len(ids), own.outputs)), first_id=ids.start))
+        return heads
+
+
+class SpeechLM(Pretrained, TokenSpeech):
+    """A Llama or a Qwen in the layout of `transformers`. Subclass it: set `default_checkpoint`, `codec_type`,
+    `code_ranges` and `end_ids`, and write `prompt_ids`. Its `sampling` is its generation config's, unless it sets that.
+    """
+
+    files = JSON_TOKENIZER_FILES
+    optional_files = (GENERATION_CONFIG,)
+    unused_tensors = CausalLM.unused_tensors
+    reserved_tokens: ClassVar[str] = r"<\|.*\|>"  # a pattern for added tokens that stay text, special or not
+
+    def configure(self, raw: RawConfig) -> Shapes:
+        self.config = CausalLMConfig(raw)
+        self.vocabulary = self.config.vocabulary
+        self.cache_sizes = self.config.decoder.cache_sizes
+        self.tied_tensors = (TABLE, HEAD) if self.config.tied else ()
+        self.check_ids(self.vocabulary)
+        return self.config.shapes()
+
+    def open_files(self, folder: Path | None) -> None:
+        self._tokenizer: DummyTokenizer | JsonTokenizer = DummyTokenizer(self.vocabulary)
+        if folder is not None:
+            self._tokenizer = JsonTokenizer(folder, self.vocabulary, self.reserved_tokens)
+        if self.sampling is TokenSpeech.sampling:
+            self.sampling = {"main": self.generation.sampling("", asdict(USUAL_SAMPLING))}
+
+    def encode(self, text: str) -> list[int]:
+        """With no special token, whatever the text says."""
+        return self._tokenizer.encode(text)
+
+    def load(self, reader: WeightReader) -> Network:
+        table = reader.read(TABLE)
+        heads = self._heads(reader, reader.tied(HEAD, table), table)
+        backbone = self.config.decoder.load(reader, [table, heads])
+        return TokenNetwork(backbone=backbone, heads=heads, table=table, is_flattened=True)
+
+    def _heads(self, reader: WeightReader, weight: torch.Tensor, table: torch.Tensor) -> list[Head]:
+        """They are views of the table. Of a head with its own `weight`, only the rows that are drawn stay."""
+        return self.range_heads(lambda rows, _: reader.packed(rows if weight is table else rows.clone()), weight)

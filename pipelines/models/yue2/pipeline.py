@@ -1,0 +1,31 @@
+"""`pipeline=song`."""
+
+import os
+from typing import Any
+
+from ....components.cache.kv_cache import FlashCache
+from ....components.errors import InputError
+from ....components.runtime.rows import Rows
+from ....components.validation import validate, validated
+from ...pipeline import Pipeline
+from .model import YuE2
+from .request import SongRequest
+
+SONG_POSITIONS = 24_576  # the official model's context
+
+
+class Song(Pipeline[SongRequest]):
+    """One song at a time. With `low_memory`, only the phase that runs has its weights on the device."""
+
+    name = "song"
+    model_type = YuE2
+
+    @validated("pipeline.")
+    def __init__(
+        self, model: YuE2 | str | os.PathLike | None = None, *, low_memory: bool = False, **parts: Any
+    ) -> None:
+        if (rows := validate("batch.rows", parts.get("rows", 1), Rows)) != 1:
+            raise InputError(f"batch.rows is {rows}, and a song's flow takes the whole device. Set it to 1.")
+        parts["cache"] = parts.get("cache") or FlashCache(capacity=SONG_POSITIONS)
+        super().__init__(model, **parts)
+        self.setup.low_memory = low_memory
