@@ -1,6 +1,7 @@
 """What requests have in common, and what comes back. Nothing here imports torch, since the command reads it first."""
 
 import enum
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -11,14 +12,13 @@ import numpy as np
 
 from ..components.audio.recording import Recording
 from ..components.errors import InputError
-from ..components.loading.text_file import read_text_file
 from ..components.sampling.samplers import SamplerOption, Seed
-from ..components.text.subtitles import is_subtitles, words_of_subtitles
-from ..components.text.wrapping import unwrap
+from ..components.text.documents import read_document
 from ..components.validation import UNCHECKED, Count, Positive, Text, Validated, between, longest, parts_of, validate
 
 MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English
 EMPTY_TEXT = "The text is empty, or has no letter or digit. Give at least one to say."
+DEFAULT_WHISPER = "openai/whisper-large-v3"
 OUTPUT_FIELDS = ("sample_rate", "trim_silence")
 
 FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
@@ -45,12 +45,13 @@ class FromFile:
 
 
 def read_prose(key: str, path: str) -> str:
-    text = read_text_file(key, path)
-    return words_of_subtitles(text) if is_subtitles(text) else unwrap(text)
+    return read_document(key, path).running_text
 
 
 SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.TEXT, FromFile(read_prose)]
 RecordingField = Annotated[Recording | None, Mark.FILE, UNCHECKED]
+LexiconField = Annotated[Mapping[str, str] | str | os.PathLike | None, Mark.FILE, UNCHECKED]
+WhisperField = Annotated[str | os.PathLike, Mark.NAME, UNCHECKED]
 
 
 @dataclass(frozen=True, kw_only=True)

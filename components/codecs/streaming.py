@@ -48,8 +48,9 @@ class _Sound(Launch):
 class StreamingCodec(Output):
     """Chunks of any length up to `chunk_frames` join to the sound of one pass, clipped to full scale.
 
-    A pass takes up to `pass_rows` whole chunks, which bounds its scratch memory. With `takes_context`, a stream can
-    begin where other codes left off, and the decoder has `KEPT_CONTEXTS` more slots.
+    A pass takes up to `pass_rows` whole chunks, which bounds its scratch memory. At 1, no bit of a stream depends on
+    the others. With `takes_context`, a stream can begin where other codes left off, and the decoder has
+    `KEPT_CONTEXTS` more slots.
     """
 
     reads_device = True
@@ -76,7 +77,7 @@ class StreamingCodec(Output):
         self._kept: dict[bytes, int] = {}  # the slot that holds the state after each context, last used last
         # By chunk length. A lone frame is the way to first audio, and others are padded.
         self._sizes = {
-            1: doubling(1, min(slots, pass_rows * chunk_frames)),
+            1: doubling(1, min(slots, pass_rows * chunk_frames if pass_rows > 1 else 1)),
             chunk_frames: buckets(min(slots, pass_rows)),
         }
         self._passes: dict[tuple[int, int], _ChunkPass] = {}

@@ -26,7 +26,11 @@ def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) 
 
 def read_exact_text(key: str, path: str | os.PathLike) -> str:
     """With plain line ends and no colour codes, and nothing else changed."""
-    data = read_user_file(key, path, MAX_BYTES)
+    return decoded(key, path, read_user_file(key, path, MAX_BYTES))
+
+
+def decoded(key: str, path: object, data: bytes) -> str:
+    """As `read_exact_text`, of a file's bytes."""
     if document := next((name for pattern, name in DOCUMENTS.items() if re.match(pattern, data)), None):
         raise InputError(f"{key} is '{path}', which is {document}. Save it as plain text, in UTF-8.")
     try:

@@ -33,7 +33,7 @@ def plain(text: str) -> str:
     return INVISIBLE.sub("", text.translate(PLAIN_FORMS))
 
 
-def unwrap(text: str) -> str:
+def unwrap(text: str, keeps_paragraphs: bool = False) -> str:
     """Join the lines that were wrapped, and the paragraphs. Headings and the items of a list keep their breaks."""
     stripped = (line.strip() for line in plain(text).splitlines())
     blocks = [list(block) for is_text, block in groupby(stripped, lambda line: bool(line.strip("\xad"))) if is_text]
@@ -49,6 +49,9 @@ def unwrap(text: str) -> str:
         gap * (ends[index] or is_item[index + 1] or (ends[index + 1] and _is_punctuated(lines[index])))
         for index, gap in enumerate(breaks[:-1])
     ]
+    for index, gap in enumerate(breaks[:-1] if keeps_paragraphs else ()):
+        if gap == "\n\n" and not lines[index + 1][0].islower():
+            kept[index] = gap
     return joined(lines, kept)
 
 

@@ -43,6 +43,7 @@ class Limits:
     spare_rows: int = 0  # are left for requests that have none
     streams: int = UNBOUNDED  # requests that have had a row, and are not made to their end
     prefill_tokens: int = 2048  # between two frames, since every stream waits for them
+    admit_together: int = 1  # rows that must be free before any is given out, so that their prompts share a pass
     frame_seconds: float = 0.0  # if set, listeners are taken to play in real time from their first sound
 
 
@@ -106,6 +107,8 @@ class Scheduler:
         """Give out free slots, for prompts that fit in the budget together, or for one longer one."""
         blocks, admitted, tokens, budget = self.blocks, list[int](), 0, self.prefill_budget()
         self._crowded = False
+        if 0 < self.limits.rows - len(self.slots) < self.limits.admit_together:
+            return []
         for request in self._candidates():
             assert request.upcoming is not None
             prompt, table = request.upcoming.prompt, None

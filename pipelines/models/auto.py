@@ -13,6 +13,7 @@ from ...components.sampling.samplers import TopP
 from ...components.validation import validate, validated
 from ..model import Model, Pretrained
 from ..pipeline import Pipeline
+from ..request import DEFAULT_WHISPER
 from ..speech.model import SpeechModel
 from ..speech.request import Speaker, SpeechRequest
 from ..speech.voice import Voice
@@ -62,11 +63,12 @@ class Talker(Pipeline[SpeechRequest]):
         ref_pad_seconds: float | None = None,
         ref_trim: bool = False,
         speaker: Speaker | None = None,
+        whisper: str | os.PathLike = DEFAULT_WHISPER,
     ) -> Voice:
         """Encode a reference once, for any number of requests. It loads only the encoders."""
         fields = {"xvector_only": xvector_only, "ref_pad_seconds": ref_pad_seconds, "ref_trim": ref_trim}
         prepare = partial(self.model.prepare_voice, self.setup, ref_audio=ref_audio, ref_text=ref_text, speaker=speaker)
-        return self.run_explained(partial(prepare, **fields))
+        return self.run_explained(partial(prepare, whisper=whisper, **fields))
 
 
 class Dialogue(Pipeline[DialogueRequest]):

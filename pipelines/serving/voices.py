@@ -147,7 +147,7 @@ class Voices:
         pipeline, has_words = self._pipeline, has_speech(validate("ref_text", transcript, Text | None) or "")
         reference = {"ref_audio": decode_recording(field, recording, LONGEST_SECONDS)}
         embeds = not has_words and self._cloner.embedding_width is not None
-        prepare = partial(self._cloner.prepare_voice, ref_text=transcript if has_words else None, xvector_only=embeds)
+        prepare = partial(self._cloner.prepare_voice, ref_text=transcript if has_words else "", xvector_only=embeds)
         try:
             voice = pipeline.run_explained(partial(prepare, pipeline.setup, **reference))
         except InputError as error:

@@ -8,7 +8,18 @@ from typing import Annotated
 from ...components.errors import InputError
 from ...components.text.sentences import has_words
 from ...components.validation import UNCHECKED, Count, Give, Text, between
-from ..request import EMPTY_TEXT, FromFile, Mark, RecordingField, SoundRequest, SpokenText, read_prose
+from ..request import (
+    DEFAULT_WHISPER,
+    EMPTY_TEXT,
+    FromFile,
+    LexiconField,
+    Mark,
+    RecordingField,
+    SoundRequest,
+    SpokenText,
+    WhisperField,
+    read_prose,
+)
 from .voice import Transcript, Voice
 
 PadSeconds = Annotated[float, between(0, 5)]
@@ -43,6 +54,8 @@ class SpeechRequest(SoundRequest):
     xvector_only: bool = False
     ref_pad_seconds: PadSeconds | None = None  # the model's choice
     ref_trim: bool = False
+    whisper: WhisperField = DEFAULT_WHISPER
+    lexicon: LexiconField = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

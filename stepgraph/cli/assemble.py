@@ -11,7 +11,7 @@ from ..components.errors import InputError, brief
 from ..pipelines.request import OUTPUT_FIELDS, Mark
 from ..pipelines.serving.settings import Settings
 from ..pipelines.tasks.prompt_sets import Prompts
-from .keys import flatten, top_level_keys, unread_key
+from .keys import flatten, options_of, top_level_keys, unread_key
 from .overrides import OPTION_KEYS, REQUEST_GROUPS
 
 if TYPE_CHECKING:
@@ -63,7 +63,8 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     settings = {"device": config["device"], "dtype": config["dtype"], "rows": 1 if rows is None else rows}
     pipeline = build(config, "pipeline", **parts, **settings)
     kind = pipeline.model.request_type
-    keys = [key.partition(".") for key in (*["output.path"] * bool(pipeline.sample_rate), *kind.command_keys())]
+    of_files = [f"output.{name}" for name in options_of("output")["sound"]["output"]] if pipeline.sample_rate else []
+    keys = [key.partition(".") for key in dict.fromkeys((*of_files, *kind.command_keys()))]
     for group in dict.fromkeys(("input", "output", *kind.groups, *REQUEST_GROUPS)):
         _check_keys(group, config.get(group, {}), [name for owner, _, name in keys if owner == group])
     return pipeline
@@ -71,7 +72,7 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
 
 def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
     """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
-    inputs, common = config["input"], _common_keys(config, pipeline)
+    inputs, common = config["input"], common_keys(config, pipeline)
 
     def checked(inputs: dict[str, Any]) -> "Request":
         request = pipeline.request_from(inputs, **common)
@@ -105,10 +106,10 @@ def build_service(config: dict[str, Any]) -> "Service":
     _check_keys("serve", config.get("serve"), inspect.signature(Settings).parameters)
     settings = Settings(**config["serve"])
     pipeline = build_pipeline(config)
-    return Service(pipeline, settings, config["input"], _common_keys(config, pipeline), config["batch"].get("rows"))
+    return Service(pipeline, settings, config["input"], common_keys(config, pipeline), config["batch"].get("rows"))
 
 
-def _common_keys(config: Mapping[str, Any], pipeline: "Pipeline") -> dict[str, Any]:
+def common_keys(config: Mapping[str, Any], pipeline: "Pipeline") -> dict[str, Any]:
     """Those of a request that are not under `input`."""
     output, groups = config.get("output", {}), pipeline.model.request_type.groups
     common = {key: config[key] for key in REQUEST_KEYS} | {key: output[key] for key in OUTPUT_FIELDS if key in output}

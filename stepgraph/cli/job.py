@@ -108,6 +108,10 @@ class CommandJob:
         for fields in inputs:
             if "ref_pad_seconds" in fields and fields["ref_audio"] is None:
                 fields["ref_pad_seconds"] = 0.0  # it pads nothing, and stored runs of the same input have this
+            if "lexicon" in fields and fields["lexicon"] is None:  # nor have they a key that changes nothing
+                del fields["lexicon"]
+            if "ref_audio" in fields and (fields["ref_audio"] is None or fields["ref_text"] is not None):
+                fields.pop("whisper", None)
         return {"input_id": digest_of([task, inputs]), "job_id": self._job_id} | self._identity.record(self.config)
 
     def content(self) -> Content:

@@ -27,8 +27,8 @@ def _marked(mark: Mark) -> set[str]:
     return {key for key, marks in MARKS if mark in marks}
 
 
-TEXT_KEYS = _marked(Mark.TEXT)  # a comma in these never makes a sweep
-FILE_KEYS = _marked(Mark.FILE) | {"output.path"}
+TEXT_KEYS = _marked(Mark.TEXT) | {"output.title", "output.author"}  # a comma in these never makes a sweep
+FILE_KEYS = _marked(Mark.FILE) | {"output.path", "output.cover"}
 LIST_KEYS = _marked(Mark.NESTED)
 NUMBER_KEYS = _marked(Mark.PRIVATE)
 CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | NUMBER_KEYS  # they stay out of a run's record
@@ -43,6 +43,10 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "logger.project",
     "logger.entity",
     "task.prompts_file",
+    "task.requests_file",
+    "task.output_dir",
+    "task.clone_checkpoint",
+    "task.ray_address",
     "task.runs",
     "task.asr",
     "task.speaker_model",
