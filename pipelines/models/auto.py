@@ -8,6 +8,7 @@ from ...components.audio.recording import Recording
 from ...components.loading.checkpoint import Checkpoint
 from ..model import Model
 from ..pipeline import Pipeline
+from ..request import DEFAULT_WHISPER
 from ..speech.model import SpeechModel
 from ..speech.request import Speaker, SpeechRequest
 from ..speech.voice import Voice
@@ -53,8 +54,9 @@ class Talker(Pipeline[SpeechRequest]):
         ref_pad_seconds: float | None = None,
         ref_trim: bool = False,
         speaker: Speaker | None = None,
+        whisper: str | os.PathLike = DEFAULT_WHISPER,
     ) -> Voice:
         """Encode a reference once, for any number of requests. It loads only the encoders."""
         fields = {"xvector_only": xvector_only, "ref_pad_seconds": ref_pad_seconds, "ref_trim": ref_trim}
         prepare = partial(self.model.prepare_voice, self.setup, ref_audio=ref_audio, ref_text=ref_text, speaker=speaker)
-        return self.run_explained(partial(prepare, **fields))
+        return self.run_explained(partial(prepare, whisper=whisper, **fields))
