@@ -11,7 +11,6 @@ from ..components.cache.kv_cache import KVCache
 from ..components.errors import InputError
 from ..components.graph.step import Segment
 from ..components.kernels.base import Kernels, Linear
-from ..components.kernels.plain import normalize
 from ..components.layers.decoder import Decoder
 from ..components.runtime.rows import Batch, RowState
 
@@ -119,10 +118,12 @@ class Network(ABC):
 
     def to_depth(self, ops: Kernels, hidden: torch.Tensor, inputs: torch.Tensor, batch: Batch) -> None:
         """Fill in the first of the depth stack's `inputs`, `[positions, rows, 1, width]`."""
-        if self.depth_projection is None:
-            inputs[0].copy_(normalize(hidden, self.backbone.norm))
-        else:
+        if self.depth_projection is not None:
             ops.project(hidden, self.depth_projection, norm=self.backbone.norm, out=inputs[0])
+        elif self.backbone.norm is not None:
+            ops.normalize(hidden, self.backbone.norm, inputs[0])
+        else:
+            inputs[0].copy_(hidden)
 
     def before_step(self, ids: torch.Tensor, batch: Batch) -> None:
         """Change a step's input in place, `[sequences, branches, streams]`. `batch` has a row for each branch."""

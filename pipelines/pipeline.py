@@ -6,7 +6,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
@@ -15,10 +15,13 @@ import torch
 
 from ..components.cache.kv_cache import CacheOption, StaticCache
 from ..components.codecs.base import CodecOption
+from ..components.codecs.output import Output
 from ..components.codecs.torch_codec import TorchCodec
 from ..components.errors import GenerationError, InputError, StepgraphError, brief
 from ..components.graph.placement import Placement
+from ..components.graph.runner import build_together
 from ..components.graph.step import GraphOption, WholeStep
+from ..components.kernels.base import Kernels
 from ..components.kernels.choice import AutoKernels, KernelsOption
 from ..components.runtime import device as devices
 from ..components.runtime.memory import free_unused_memory
@@ -276,16 +279,13 @@ class Pipeline(Generic[RequestT]):
             if model.weights == "random":
                 noise = "sound" if self.sample_rate else "text"
                 notices.append(f"The weights are random, so the {noise} is noise. Speed is the same for any values.")
-            if model.int8 and kernels.name == "torch":
+            if model.int8 and kernels.name == "torch" and self.device.type != "cpu":
                 notices.append("Torch's kernels widen int8 weights for each product. That saves memory and costs time.")
             for notice in notices:
                 log.warning(notice)
             ops, placement = with_adjustment(kernels, setup.sampler), Placement(self.device, setup.resident_gb)
-            output = model.load_output(setup, ops, placement, stream)
-            runner = ModelRunner(setup, ops, stream, placement, output)
-            if runner.rows.ring is not None:
-                stream.synchronize()
-                output.capture(runner.rows.ring)
+            compiling = kernels.compiling(self.device) if self.device.type == "cuda" else nullcontext()
+            runner, output = build_together(partial(_build, setup, ops, stream, placement), compiling)
             for notice in placement.notices:
                 log.warning(notice)
             engine = Engine(setup, runner, output, partial(_explain, setup))
@@ -311,6 +311,15 @@ class Pipeline(Generic[RequestT]):
             quantize="int8" if model.int8 else None,
         )
         return engine
+
+
+def _build(setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement) -> tuple[ModelRunner, Output]:
+    output = setup.model.load_output(setup, ops, placement, stream)
+    runner = ModelRunner(setup, ops, stream, placement, output)
+    if runner.rows.ring is not None:
+        stream.synchronize()
+        output.capture(runner.rows.ring)
+    return runner, output
 
 
 def _explain(setup: Setup, error: Exception) -> Exception:

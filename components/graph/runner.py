@@ -3,15 +3,41 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ..runtime.streams import CudaStream
 from .capture import Graph, capture
 from .step import GraphPolicy, Segment, Step
+
+BuiltT = TypeVar("BuiltT")
+
+_waiting: ContextVar["list[Runner] | None"] = ContextVar("waiting", default=None)
+_rehearsing = ContextVar("rehearsing", default=False)
+
+
+def is_rehearsing() -> bool:
+    """Whether a step runs only to show which kernels it needs. Those that need compiling are then not launched."""
+    return _rehearsing.get()
+
+
+def build_together(build: Callable[[], BuiltT], compiling: AbstractContextManager[None]) -> BuiltT:
+    """The runners that `build` makes on a GPU are rehearsed inside `compiling`, and captured after it."""
+    runners: list[Runner] = []
+
+    def rehearse() -> BuiltT:
+        _waiting.set(runners)
+        with compiling:
+            return build()
+
+    built = copy_context().run(rehearse)  # so nothing that is set in there outlasts an error
+    for runner in runners:
+        runner.capture()
+    return built
 
 
 class Runner:
@@ -23,16 +49,29 @@ class Runner:
     def __init__(self, step: Step, policy: GraphPolicy, stream: CudaStream) -> None:
         self.step = step  # keeps alive every tensor that the graphs address
         self.graphs: list[Graph] = []
+        self._policy, self._stream = policy, stream
         self._calls = [_with_weights(segment.run, [segment]) for segment in step.segments]
+        waiting = None if stream.handle is None else _waiting.get()
         if stream.handle is not None:
-            self()  # compiles kernels and makes this stream's workspaces
-        pieces = policy.cut(step)
+            token = _rehearsing.set(waiting is not None)
+            try:
+                self()  # compiles kernels and makes this stream's workspaces
+            finally:
+                _rehearsing.reset(token)
+        if waiting is None:
+            self.capture()
+        else:
+            waiting.append(self)
+
+    def capture(self) -> None:
+        pieces, stream = self._policy.cut(self.step), self._stream
         if pieces is None:
             return
-        self.graphs = [capture(step.name, partial(_run_segments, piece), stream) for piece in pieces]
-        self._calls = [_with_weights(graph.replay, piece) for graph, piece in zip(self.graphs, pieces, strict=True)]
-        if stream.handle is not None:
-            self()  # a graph's first replay uploads it, which no request should pay for
+        with stream.active():
+            self.graphs = [capture(self.step.name, partial(_run_segments, piece), stream) for piece in pieces]
+            self._calls = [_with_weights(graph.replay, piece) for graph, piece in zip(self.graphs, pieces, strict=True)]
+            if stream.handle is not None:
+                self()  # a graph's first replay uploads it, which no request should pay for
 
     def __call__(self) -> None:
         for call in self._calls:

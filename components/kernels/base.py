@@ -4,6 +4,7 @@ Activations are `[rows, steps, channels]`.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Literal, Protocol
 
@@ -94,6 +95,9 @@ def bytes_of(holder: object) -> int:
 class Kernels(Protocol):
     name: str
 
+    def compiling(self, device: torch.device) -> AbstractContextManager[None]:
+        """On leaving it, the kernels of the steps that were rehearsed inside are ready to launch."""
+
     def project(
         self,
         x: torch.Tensor,
@@ -117,8 +121,10 @@ class Kernels(Protocol):
     ) -> None:
         """Add `linear(x)` to `hidden` and, with a `norm`, write that of the sum to `normed`, which is contiguous."""
 
-    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
-        """`norm(x)`, or `add_to` with that added to it in place."""
+    def normalize(
+        self, x: torch.Tensor, norm: Norm, out: torch.Tensor | None = None, accumulate: bool = False
+    ) -> torch.Tensor:
+        """`norm(x)`, written to `out` or, with `accumulate`, added to it."""
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
         """Head norms, RoPE, the cache write and attention.
@@ -161,6 +167,14 @@ class Kernels(Protocol):
 
     def swap_history(self, extended: torch.Tensor, history: torch.Tensor, batch: Batch, steps_per_token: int) -> None:
         """As `extend`, in place: `extended` has room for the history, and after that its new steps."""
+
+    def embed(
+        self, ids: torch.Tensor, table: torch.Tensor, offsets: torch.Tensor | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        """From `[rows, steps, streams]`, the sum of the table's rows. `offsets` has each stream's row for id 0."""
+
+    def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
+        """`rows.locate(batch, feed)`."""
 
     def advance(self, rows: RowState) -> None:
         """`rows.advance()`."""

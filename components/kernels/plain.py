@@ -1,6 +1,7 @@
 """The plain PyTorch twin of every fused kernel. `Kernels` says what each operation does."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -20,8 +21,11 @@ class PlainKernels:
     name = "torch"
 
     def __init__(self, *, exact: bool = True) -> None:
-        """Unless `exact`, a CPU multiplies int8 weights by bfloat16 inputs, for which alone torch has a quick kernel."""
+        """Unless `exact`, a CPU multiplies int8 weights by bfloat16 inputs, as torch's quick kernel needs."""
         self._exact = exact
+
+    def compiling(self, device: torch.device) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def project(
         self,
@@ -70,8 +74,11 @@ class PlainKernels:
         if norm is not None:
             normed.copy_(normalize(hidden, norm))
 
-    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
-        return normalize(x, norm) if add_to is None else add_to.add_(normalize(x, norm))
+    def normalize(
+        self, x: torch.Tensor, norm: Norm, out: torch.Tensor | None = None, accumulate: bool = False
+    ) -> torch.Tensor:
+        y = normalize(x, norm)
+        return y if out is None else out.add_(y) if accumulate else out.copy_(y)
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
         packing, tokens = batch.packing, qkv.shape[1]
@@ -134,6 +141,15 @@ class PlainKernels:
         extended[:, :context] = history[batch.slots]
         newest = batch.count[:, None] * steps_per_token + torch.arange(context, device=history.device)
         history[batch.slots] = extended.gather(1, newest[:, :, None].expand(-1, -1, channels))
+
+    def embed(
+        self, ids: torch.Tensor, table: torch.Tensor, offsets: torch.Tensor | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        vectors = F.embedding(ids if offsets is None else ids + offsets, table).to(dtype)
+        return vectors.sum(2) if ids.shape[2] > 1 else vectors[:, :, 0]
+
+    def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
+        return rows.locate(batch, feed)
 
     def advance(self, rows: RowState) -> None:
         rows.advance()

@@ -59,7 +59,7 @@ class Layer:
         def attend(bound: BoundAttention, qkv: torch.Tensor, linear: Linear, after: Norm | None) -> None:
             result = bound.project(qkv, linear, add_to=hidden if after is None else None)
             if after is not None:
-                kernels.normalize(result, after, add_to=hidden)
+                kernels.normalize(result, after, hidden, accumulate=True)
 
         if qkv is None:
             qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm, settled=settled)
@@ -73,7 +73,7 @@ class Layer:
         if self.after_mlp is None:
             kernels.project(inner, self.down, out=hidden, accumulate=True)
         else:
-            kernels.normalize(kernels.project(inner, self.down, settled=True), self.after_mlp, add_to=hidden)
+            kernels.normalize(kernels.project(inner, self.down, settled=True), self.after_mlp, hidden, accumulate=True)
 
     def run_wide(
         self,
@@ -139,8 +139,11 @@ class Decoder:
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
         """Zeros of `[*leading, width]`."""
-        gain = self.layers[0].attention_norm.gain
-        return gain.new_zeros(*leading, len(gain))
+        return self.layers[0].attention_norm.gain.new_zeros(*leading, self.width)
+
+    @property
+    def width(self) -> int:
+        return len(self.layers[0].attention_norm.gain)
 
     @property
     def cache_shape(self) -> CacheShape:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import torch
-import torch.nn.functional as F
 
+from ..kernels.base import Kernels
+from ..kernels.plain import PlainKernels
 from ..loading.weights import WeightReader
 
 
@@ -33,6 +34,6 @@ class SummedEmbedding:
             reader.source.fill(name, part)
         return embedding
 
-    def __call__(self, ids: torch.Tensor) -> torch.Tensor:
-        """From `[..., streams]` to `[..., width]`."""
-        return F.embedding(ids + self.offsets, self.table).sum(-2)
+    def __call__(self, ids: torch.Tensor, ops: Kernels | None = None) -> torch.Tensor:
+        """From `[rows, steps, streams]` to `[rows, steps, width]`."""
+        return (ops or PlainKernels()).embed(ids, self.table, self.offsets, self.table.dtype)

@@ -82,10 +82,17 @@ class RowState:
         upload(self._paused, paused * np.int64(Halt.PAUSED))
         self.halt.bitwise_and_(~int(Halt.PAUSED)).bitwise_or_(self._paused)
 
-    def locate(self, batch: "Batch") -> None:
-        """Inside a step: give each running row of the batch one token, at its position."""
+    def locate(self, batch: "Batch", feed: torch.Tensor | None) -> torch.Tensor:
+        """Inside a step: give each running row of the batch one token, at its position.
+
+        Returns what each reads: its last outputs, then its place of `feed`, `[slots, positions, streams]`.
+        """
         torch.index_select(self.position, 0, batch.slots, out=batch.start)
         torch.eq(self.halt[batch.slots], 0, out=batch.count)
+        outputs = self.codes.T[batch.slots]
+        if feed is None:
+            return outputs
+        return torch.cat([outputs, feed[batch.slots, batch.start.clamp(max=feed.shape[1] - 1)]], 1)
 
     def advance(self) -> None:
         """Inside a step: count the frame just drawn, in the slots that still run."""
@@ -116,7 +123,7 @@ class Batch:
     position: int | None = None  # every row's start, if that is known when the step is built; see `at`
 
     def at(self, position: int, tokens: int = 1) -> "Batch":
-        """As many rows at a fixed place in a depth stack's cache. That is scratch: row `i` has slot `i`, and is real."""
+        """As many rows at a fixed place in a depth stack's cache. That is scratch, so row `i` has slot `i`."""
         slots = torch.arange(len(self.slots), device=self.slots.device)
         return Batch(slots, torch.full_like(slots, position), torch.full_like(slots, tokens), position=position)
 

@@ -12,21 +12,29 @@ from .state import MOST_DOUBLINGS, HeadState, Sample
 def draw_code(logits: torch.Tensor, draw: Sample, slots: torch.Tensor) -> torch.Tensor:
     """A code for each row of float32 `[rows, vocabulary]`. It is in range whatever the logits hold."""
     rows, head = draw.rows, draw.head
-    each = slots[:, None]
-    frames, temperature = rows.frames[each], head.temperature[each]
+    own = slice(None) if rows.slots == 1 else slots  # a view takes no kernel
+    frames, temperature = rows.frames[own, None], head.temperature[own, None]
     ids = torch.arange(logits.shape[1], device=logits.device)
-    sound = logits < math.inf
-    scores = logits.where(sound, -math.inf)
+    scores = logits.nan_to_num(-math.inf, -math.inf, -math.inf)
 
     if head.tally is not None:
         penalty = _penalty_of(head, slots, frames)
         scores = torch.where(scores < 0, scores * penalty, scores / penalty)
-    scores = scores.masked_fill(barred_ids(ids, draw, slots), -math.inf)
-    drawable = sound.all(1) & (scores > -math.inf).any(1)
-    scores = scores.masked_fill(scores < _cutoff(scores, temperature, head.top_k[each], head.top_p[each]), -math.inf)
-    codes = (scores + temperature * gumbel_noise(rows.noise_key[each], frames, draw.codebook, ids)).argmax(1)
+    if draw.end_ids is not None or draw.open_ids < len(ids):
+        scores.masked_fill_(barred_ids(ids, draw, slots), -math.inf)
+    falling = scores.sort(1, descending=True).values
+    broken = ~(logits.amax(1) < math.inf) | (falling[:, 0] == -math.inf)
+    scores.masked_fill_(scores < _cutoff(falling, temperature, head.top_k[own, None], head.top_p[own, None]), -math.inf)
+    codes = (scores + temperature * gumbel_noise(rows.noise_key[own, None], frames, draw.codebook, ids)).argmax(1)
 
-    _commit(codes, drawable, draw, slots)
+    halt = rows.halt[own]
+    running, newest = halt == 0, rows.codes[draw.codebook]
+    newest[own] = torch.where(running, codes, newest[own])
+    if head.tally is not None:
+        _note_drawn(head, slots, frames[:, 0], codes, running)
+    if draw.end_ids is not None:
+        halt = halt.masked_fill((codes[:, None] == draw.end_ids).any(1) & running, int(Halt.END))
+    rows.halt[own] = halt.masked_fill(broken & running, int(Halt.FAULT))
     return codes
 
 
@@ -80,24 +88,11 @@ def _note_drawn(
     history[slots, frames] = torch.where(running, codes, history[slots, frames])
 
 
-def _cutoff(scores: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
-    """The lowest score that top-k and top-p keep, `[rows, 1]`."""
-    vocabulary = scores.shape[1]
-    falling = scores.sort(1, descending=True).values
-    kth = falling.gather(1, torch.where(top_k > 0, top_k, vocabulary).clamp(max=vocabulary) - 1)
-    weights = ((falling - falling[:, :1]) / temperature.clamp(min=1e-20)).exp().masked_fill(falling < kth, 0.0)
+def _cutoff(falling: torch.Tensor, temperature: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+    """Of sorted scores, the lowest that top-k and top-p keep, `[rows, 1]`. A `top_k` of 0 keeps all."""
+    vocabulary = falling.shape[1]
+    kth = falling.gather(1, (top_k.clamp(max=vocabulary) - 1) % vocabulary)
+    weights = ((falling - falling[:, :1]) / temperature.clamp(min=1e-20)).exp_().masked_fill_(falling < kth, 0.0)
     mass = weights.cumsum(1)
     nucleus = falling.gather(1, (mass < top_p * mass[:, -1:]).sum(1, keepdim=True))
     return torch.where(top_p < 1, nucleus, kth)
-
-
-def _commit(codes: torch.Tensor, drawable: torch.Tensor, draw: Sample, slots: torch.Tensor) -> None:
-    rows = draw.rows
-    halt = rows.halt[slots]
-    running = halt == 0
-    newest = rows.codes[draw.codebook]
-    newest[slots] = torch.where(running, codes, newest[slots])
-    if draw.head.tally is not None:
-        _note_drawn(draw.head, slots, rows.frames[slots], codes, running)
-    outcome = halt if draw.end_ids is None else (codes[:, None] == draw.end_ids).any(1) * int(Halt.END)
-    rows.halt[slots] = torch.where(running, outcome.where(drawable, int(Halt.FAULT)), halt)

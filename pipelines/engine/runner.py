@@ -11,7 +11,7 @@ from ...components.errors import InputError
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
-from ...components.kernels.base import Kernels
+from ...components.kernels.base import Kernels, bytes_of
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
 from ...components.runtime.rows import HostBatch, RowState, buckets
@@ -21,12 +21,13 @@ from ...components.sampling.samplers import SamplingValues
 from ..model import Setup
 from ..network import Network
 from .blocks import BlockManager
-from .decode import DecodeStep, depth_positions
+from .decode import DecodeStep, depth_positions, with_first_qkv
 from .prefill import Extent, Prefill
 from .scheduler import Slot
 from .sequence import Prompt, Sequence, Update
 from .slots import SlotState
 
+LOOKS_UP = True
 FIRST_STAGE = 0  # in place of a number of branches
 RING_CHUNKS, RING_FRAMES = 8, 32  # the codec may be so many of both behind the steps
 
@@ -101,7 +102,7 @@ class ModelRunner:
         """Ready the caches of these slots."""
         rows = [slot * self._most_branches + branch for slot in prompts for branch in range(self._branches)]
         lengths = [prompt.positions for prompt in prompts.values() for _ in range(self._branches)]
-        for cache in (self.cache, self._depth_cache, self._eviction):
+        for cache in (self.cache, self._eviction):
             if cache is not None:
                 cache.clear(rows, lengths)
 
@@ -178,6 +179,11 @@ class ModelRunner:
         setup, model = self._setup, self._setup.model
         network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
         network.check(model.pattern.passes)
+        if (
+            LOOKS_UP and self.slots == 1 and self.ops.name == "triton" and setup.resident_gb is None
+        ):  # it trades memory for time
+            before, network.heads = bytes_of(network), with_first_qkv(network)
+            placement.keep(bytes_of(network) - before)
         return network
 
     def capture_steps(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from ...components.kernels.base import Kernels
 from ...components.runtime.rows import Batch, RowState
 from ...components.runtime.streams import scatter, to_device, upload
 from ...components.sampling.noise import noise_key
@@ -86,11 +87,14 @@ class SlotState:
         self._feed.index_fill_(0, to_device(list(prompts), self._feed.device), self._feed_padding)
         self._feed.view(-1, streams).index_copy_(0, table[:, 0], table[:, 1:])
 
-    def locate(self, batch: Batch, wide: Batch) -> None:
-        """Inside a step: fill in `batch`, and from it `wide`, which has a row for each branch of each of its rows."""
-        self.rows.locate(batch)
+    def locate(self, ops: Kernels, batch: Batch, wide: Batch) -> torch.Tensor:
+        """Inside a step: fill in `batch`, and from it `wide`, which has a row for each branch of each of its rows.
+
+        Returns what each row of `batch` reads, `[rows, streams]`.
+        """
+        ids = ops.locate(self.rows, batch, self._feed)
         if wide is batch:
-            return
+            return ids
         size, most = len(batch.slots), len(self._numbers)
         branches = len(wide.slots) // size
         present, behind, rope_behind = self._branches[:, batch.slots].view(3, most, size)[:, :branches].mT
@@ -99,13 +103,7 @@ class SlotState:
         torch.sub(batch.start[:, None], behind, out=wide.start.view(size, -1))
         if wide.rope_start is not None:
             torch.sub(batch.start[:, None], rope_behind, out=wide.rope_start.view(size, -1))
-
-    def next_ids(self, batch: Batch) -> torch.Tensor:
-        """Inside a step, after `locate`: what each row reads, `[rows, streams]`."""
-        outputs = self.rows.codes.T[batch.slots]
-        if self._feed is None:
-            return outputs
-        return torch.cat([outputs, self._feed[batch.slots, batch.start.clamp(max=self._feed.shape[1] - 1)]], 1)
+        return ids
 
     def _branch_values(self, prompt: Prompt) -> np.ndarray:
         values = np.zeros((3, len(self._numbers)), np.int64)

@@ -50,7 +50,7 @@ class CSMNetwork(Network):
     feed_streams = 1
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return self.embedding(ids)
+        return self.embedding(ids, ops)
 
     def is_finished(self, outputs: torch.Tensor) -> torch.Tensor:
         return (outputs[:-1] == self.end_code).all(0)  # as in `transformers`, whatever the last code is

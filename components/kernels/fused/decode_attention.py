@@ -7,8 +7,7 @@ head's. Each leaves its result in `partial`, `[rows, heads, PARTS, D + 4]`, and 
 import triton
 import triton.language as tl
 
-from . import attention_parts as shared
-from . import lane_attention as lanes
+from . import attention_parts as shared, lane_attention as lanes
 from .lane_products import dot
 from .ordering import keep_above, release_next, wait_for_inputs
 

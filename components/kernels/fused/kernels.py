@@ -1,7 +1,7 @@
 """`Kernels` on Triton: shapes, grids and arguments. `Kernels` says what each operation does."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -11,18 +11,30 @@ from triton import cdiv, next_power_of_2
 
 from ...cache.kv_cache import LayerCache
 from ...graph.recording import launch
+from ...graph.runner import is_rehearsing
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
 from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from ..bound_attention import BoundAttention
 from ..plain_attention import attend_unmasked, with_room
-from . import gemm, gemv, long_pass, projection_tiles, sampling, split_attention, streaming, tiles, wide_sampling
-from .advance import advance
+from . import (
+    gemm,
+    gemv,
+    long_pass,
+    projection_tiles,
+    sampling,
+    split_attention,
+    step_ends,
+    streaming,
+    tiles,
+    wide_sampling,
+)
 from .attention import PART_PADDING, attend_decode as old_decode, attend_prefill
+from .attention_parts import NO_WINDOW
+from .compiling import compiling
 from .decode_attention import attend_decode
 from .depth_attention import attend_and_project
-from .attention_parts import NO_WINDOW
 from .grouped_attention import attend_grouped
 from .norm import add_and_normalize, normalize
 
@@ -47,7 +59,15 @@ class FusedKernels:
     def _launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
         with torch.cuda.device_of(args[0]):  # Triton launches on the current device, wherever the tensors are
-            launch(kernel[grid], *args, **options)
+            if not is_rehearsing():
+                launch(kernel[grid], *args, **options)
+            elif (
+                job := getattr(compiled := kernel.warmup(*args, grid=grid, **options), "future", None)
+            ) and job.done():
+                compiled.result()  # so that its next uses find it at once
+
+    def compiling(self, device: torch.device) -> AbstractContextManager[None]:
+        return compiling(device)
 
     def project(
         self,
@@ -149,10 +169,12 @@ class FusedKernels:
         self._launch(long_pass.gate, grid, y, out, out.shape[2], tiles.GATE_BLOCK)
         return out
 
-    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
-        (rows, steps, width), out = x.shape, x.new_empty(x.shape) if add_to is None else add_to
+    def normalize(
+        self, x: torch.Tensor, norm: Norm, out: torch.Tensor | None = None, accumulate: bool = False
+    ) -> torch.Tensor:
+        (rows, steps, width), out = x.shape, x.new_empty(x.shape) if out is None else out
         operands = (x, norm.gain, norm.shift, out, norm.eps, *x.stride()[:2], *out.stride()[:2], steps, width)
-        self._launch(normalize, (rows * steps,), *operands, add_to is not None, **tiles.norm(width))
+        self._launch(normalize, (rows * steps,), *operands, accumulate, **tiles.norm(width))
         return out
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
@@ -176,10 +198,26 @@ class FusedKernels:
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
-            tile = tiles.old_attention(heads, head_dim, seen, rows, qkv.element_size()) if tiles.OLD else tiles.decode_attention(rows * heads, seen, qkv.element_size())
+            tile = (
+                tiles.old_attention(heads, head_dim, seen, rows, qkv.element_size())
+                if tiles.OLD
+                else tiles.decode_attention(rows * heads, seen, qkv.element_size())
+            )
             parts = tile["PARTS"]
-            merging = (qkv.new_empty(rows * heads * parts, head_dim + PART_PADDING.value, dtype=torch.float32), cache.arrivals)
-            self._launch(old_decode if tiles.OLD else attend_decode, (heads, rows, parts), *operands, *view, *factors, *merging, *sizes, **tile)
+            merging = (
+                qkv.new_empty(rows * heads * parts, head_dim + PART_PADDING.value, dtype=torch.float32),
+                cache.arrivals,
+            )
+            self._launch(
+                old_decode if tiles.OLD else attend_decode,
+                (heads, rows, parts),
+                *operands,
+                *view,
+                *factors,
+                *merging,
+                *sizes,
+                **tile,
+            )
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
@@ -233,11 +271,29 @@ class FusedKernels:
         grid, places = (cdiv(channels, tile["BLOCK_C"]), len(extended)), (batch.slots, batch.count, steps_per_token)
         self._launch(streaming.swap_history, grid, *operands, *places, context, channels, **tile)
 
+    def embed(
+        self, ids: torch.Tensor, table: torch.Tensor, offsets: torch.Tensor | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        (rows, steps, streams), width = ids.shape, table.shape[1]
+        ids, out = ids if ids.stride(2) == 1 else ids.contiguous(), table.new_empty(rows, steps, width, dtype=dtype)
+        tile, operands = tiles.embedding(streams), (ids, table, offsets, out, *ids.stride()[:2], steps, streams, width)
+        self._launch(step_ends.embed, (rows * steps, cdiv(width, tile["BLOCK_W"])), *operands, **tile)
+        return out
+
+    def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
+        outputs, (length, fed) = len(rows.codes), (0, 0) if feed is None else feed.shape[1:]
+        ids, state = rows.codes.new_empty(len(batch.slots), outputs + fed), (rows.position, rows.halt, rows.codes, feed)
+        operands = (ids, *state, batch.slots, batch.start, batch.count, rows.slots, length, outputs, fed)
+        self._launch(step_ends.locate, (len(ids),), *operands, BLOCK_S=next_power_of_2(outputs + fed), num_warps=1)
+        return ids.zero_() if is_rehearsing() else ids  # torch may look them up
+
     def advance(self, rows: RowState) -> None:
         codebooks, length = len(rows.first_frames), 0 if rows.ring is None else rows.ring.shape[1]
         state = (rows.position, rows.frames, rows.max_frames, rows.halt, rows.codes)
         ring = (None if rows.ring is None else rows.first_frames, rows.ring, rows.slots, length, codebooks)
-        self._launch(advance, (rows.slots,), *state, *ring, BLOCK_C=next_power_of_2(max(codebooks, 1)), num_warps=1)
+        self._launch(
+            step_ends.advance, (rows.slots,), *state, *ring, BLOCK_C=next_power_of_2(max(codebooks, 1)), num_warps=1
+        )
 
     def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
         rows, head, (size, branches, vocabulary) = draw.rows, draw.head, logits.shape

@@ -57,7 +57,13 @@ def old_attention(heads: int, head_dim: int, window: int, rows: int, element_byt
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     if window <= ONE_BLOCK_WINDOW:
         block_t = next_power_of_2(window)
-        return {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": True, "PARTS": 1, "num_warps": max(block_t // 8, 2)}
+        return {
+            "BLOCK_D": block_d,
+            "BLOCK_T": block_t,
+            "ONE_BLOCK": True,
+            "PARTS": 1,
+            "num_warps": max(block_t // 8, 2),
+        }
     # A few rows leave the card empty, so their blocks are long. Longer still, a program would need all the registers of
     # a multiprocessor, and could not start early.
     few = rows < 8 and element_bytes == 2
@@ -115,6 +121,10 @@ def placed_heads(head_dim: int) -> Tiles:
 
 def norm(width: int, parts: int = 1) -> Tiles:
     return {"BLOCK_W": next_power_of_2(width), "num_warps": 4 if width * parts <= 4096 else 8}
+
+
+def embedding(streams: int) -> Tiles:
+    return {"BLOCK_S": next_power_of_2(streams), "BLOCK_W": 256, "num_warps": 4 if streams > 2 else 1}
 
 
 def history(context: int, steps: int, channels: int) -> Tiles:

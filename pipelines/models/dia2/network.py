@@ -67,7 +67,7 @@ class DialogueNetwork(Network):
             ids[:, 1, -TEXT_STREAMS:] = self._no_text
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        sound = self.codes(ids[:, :, : self.config.codebooks])
+        sound = self.codes(ids[:, :, : self.config.codebooks], ops)
         return self._add_text(ops, self.text, ids[:, :, -TEXT_STREAMS:], sound)
 
     def after_head(self, index: int, rows: RowState) -> None:

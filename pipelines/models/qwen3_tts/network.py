@@ -34,8 +34,8 @@ class TalkerNetwork(Network):
         return self.text_padding
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        (widen, narrow), codes = self.text_projection, self.codes(ids[:, :, :-1])
-        inner = ops.project(F.embedding(ids[:, :, -1], self.text_table), widen, activation="silu")
+        (widen, narrow), codes = self.text_projection, self.codes(ids[:, :, :-1], ops)
+        inner = ops.project(ops.embed(ids[:, :, -1:], self.text_table, None, codes.dtype), widen, activation="silu")
         return ops.project(inner, narrow, out=codes, accumulate=True)
 
 
@@ -52,7 +52,7 @@ def read_network(config: Qwen3TTSConfig, reader: WeightReader) -> TalkerNetwork:
     heads = [Head(reader.linear("talker.codec_head"), allowed=config.first_codes, eos=eos, next_input=tables[0])]
     for j, table in zip(depths, [*tables[1:], None], strict=True):
         heads.append(Head(reader.linear(f"{PREDICTOR}.lm_head.{j}"), "depth", depth=predictor, next_input=table))
-    text_table = reader.read("talker.model.text_embedding.weight")
+    text_table = reader.read("talker.model.text_embedding.weight", dtype=torch.bfloat16 if reader.int8 else None)
     text_projection = [whole.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)]
     return TalkerNetwork(
         backbone=config.talker.load(reader, [codes, heads, projection, text_table, text_projection]),

@@ -202,8 +202,8 @@ def test_normalize_adds_to_a_residual(fused, random, layer_norm):
     x, norm = random(3, 3, 56)[:, 1:] + 1, Norm(random(56), 1e-6, random(56) if layer_norm else None)
     got = random(3, 4, 56)
     expected = got.clone()
-    fused.normalize(x, norm, add_to=got[:, :2])
-    plain.normalize(x, norm, add_to=expected[:, :2])
+    fused.normalize(x, norm, got[:, :2], accumulate=True)
+    plain.normalize(x, norm, expected[:, :2], accumulate=True)
     assert_close(got, expected)
 
 
@@ -332,6 +332,23 @@ def test_a_cpus_quick_int8_product_is_as_near_as_bfloat16(rows):
     weight, bias, x = torch.randn(23, 48), torch.randn(23), torch.randn(rows, 2, 48)
     got, exact = (kernels.project(x, quantized(weight, bias)) for kernels in (PlainKernels(exact=False), plain))
     assert 0 < (got - exact).norm() < 2**-8 * exact.norm()
+
+
+@pytest.mark.parametrize("streams", [1, 5])
+def test_embed(fused, random, device, streams):
+    table, ids = random(50, 300), torch.randint(10, (3, 2, 7), device=device)[:, :, 1 : 1 + streams]
+    offsets = torch.arange(streams, device=device) * 10 if streams > 1 else None
+    assert_close(*(kernels.embed(ids, table, offsets, torch.float32) for kernels in (fused, plain)))
+
+
+@pytest.mark.parametrize("fed", [0, 2])
+def test_locate(fused, device, fed):
+    rows, feed = RowState(4, 3, device), torch.randint(99, (4, 6, fed), device=device) if fed else None
+    rows.start([3, 0], position=[2, 9], min_frames=0, max_frames=9, noise_key=0, codes=[[1, 2, 3], [4, 5, 6]])
+    batches = [batch_of([3, 1, 0], [7] * 3, [7] * 3, device) for _ in range(2)]
+    ids = [kernels.locate(rows, batch, feed) for kernels, batch in zip((fused, plain), batches, strict=True)]
+    assert torch.equal(*ids)
+    assert [(batch.start.tolist(), batch.count.tolist()) for batch in batches] == [([2, 0, 9], [1, 0, 1])] * 2
 
 
 def scattered(own, lengths, split_keys=False):
