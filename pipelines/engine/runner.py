@@ -14,7 +14,7 @@ from ...components.graph.step import Step
 from ...components.kernels.base import Kernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
-from ...components.runtime.rows import HostBatch, RowState, buckets
+from ...components.runtime.rows import HostBatch, RowState, bucket_for, buckets
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.adjusting import history_frames
 from ...components.sampling.samplers import SamplingValues
@@ -50,7 +50,7 @@ class ModelRunner:
         self._graphs: list[Runner] = []
         self._timed: dict[tuple[int, int], TimedRunner] = {}
         self._batches = {size: HostBatch(size, stream.device) for size in buckets(self.slots)}
-        self._batch_slots = b""
+        self._batch_slots, self._batch_size = b"", 1  # of the last step
         self._slot_branches = np.ones(self.slots, np.int64)
         self._cache_size: tuple[Cache, int] | None = None
         self.ring_frames = self.network.known_frames + RING_CHUNKS * output.chunk_frames + RING_FRAMES + output.window
@@ -123,12 +123,12 @@ class ModelRunner:
 
     def decode(self, slots: np.ndarray) -> None:
         """Queue one step of these slots."""
-        size = next(size for size in self._batches if size >= len(slots))
         if slots.tobytes() != self._batch_slots:
             self._batch_slots = b""  # until the upload is queued
-            self._batches[size].assign(slots)  # the step finds each start and count itself
+            self._batch_size = bucket_for(len(slots), list(self._batches))
+            self._batches[self._batch_size].assign(slots)  # the step finds each start and count itself
             self._batch_slots = slots.tobytes()
-        shape = size, int(self._slot_branches[slots].max())
+        shape = self._batch_size, int(self._slot_branches[slots].max())
         self._timed.get(shape, self.steps[shape])()
 
     def time_with(self, timer: StageTimer | None) -> None:

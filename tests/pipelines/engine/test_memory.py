@@ -26,7 +26,7 @@ def large(monkeypatch):
 def tiny_sizes(talker):
     """The bytes of its weights, and of a row's share of a server's pool."""
     layers, kv_heads, head_dim = talker.model.cache_sizes
-    return memory.weight_bytes(talker.setup), memory.SERVED_POSITIONS * layers * 2 * kv_heads * head_dim * 4
+    return memory.weight_bytes(talker.setup), memory.SERVED_STEPS * layers * 2 * kv_heads * head_dim * 4
 
 
 def test_the_estimate_is_near_what_is_loaded_and_the_pool_stays_within_the_rest():
@@ -56,7 +56,7 @@ def test_a_budget_alone_sets_a_servers_rows_and_pool(large, gigabytes, fewest_ro
     memory.Budget(large.setup, None, gigabytes)
     rows, pool = large.setup.rows, 1e9 * large.setup.cache.pool_gb
     assert rows >= fewest_rows
-    assert rows * memory.SERVED_POSITIONS * POSITION_BYTES <= pool < 1e9 * (gigabytes or 8) - 5.3e9
+    assert rows * memory.SERVED_STEPS * POSITION_BYTES <= pool < 1e9 * (gigabytes or 8) - 5.3e9
 
 
 def test_a_budget_below_the_weights_is_refused(large):

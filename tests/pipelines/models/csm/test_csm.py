@@ -109,8 +109,8 @@ def test_codes_and_sound_are_those_of_transformers(tiny, device, kernels, policy
 
 def test_a_folder_is_known_by_its_model_type(tiny, copy):
     assert (type(Talker(tiny[0], device="cpu").model), Talker(TINY, device="cpu").speakers != []) == (CSM, True)
-    edit_json(copy / "config.json", lambda config: config.update(model_type="llama"))
-    with pytest.raises(CheckpointError, match="is 'llama', and must be 'qwen3_tts' or 'csm'"):
+    edit_json(copy / "config.json", lambda config: config.update(model_type="bert"))
+    with pytest.raises(CheckpointError, match="is 'bert', and must be 'qwen3_tts' or 'csm'"):
         Talker(copy)
 
 
