@@ -8,6 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 import stepgraph
 from stepgraph import Delayed, Greedy, InputError, Pipeline, SpeechRequest, StaticCache, TorchKernels
+from stepgraph.components.kernels.bound_attention import BoundAttention
 from stepgraph.components.loading.weights import RandomWeights
 from stepgraph.pipelines.engine.patterns import delay_frames
 from stepgraph.pipelines.engine.progress import Progress
@@ -88,6 +89,9 @@ class CountsPasses(TorchKernels):
 
     def __getattr__(self, name):
         return getattr(self.kernels, name)
+
+    def bind(self, layers, batch, steps):
+        return [BoundAttention(self, *layer, batch) for layer in layers]
 
     def attend(self, qkv, attention, cache, batch):
         if batch.packing is not None:
