@@ -24,7 +24,7 @@ def save_orpheus(folder, **config):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     torch.manual_seed(0)
-    config = PUBLISHED["model"]["dummy"]["config"] | SIZES | {"max_position_embeddings": 131_072} | config
+    config = PUBLISHED["model"]["dummy"]["config"] | SIZES | config
     LlamaForCausalLM(LlamaConfig(**config, initializer_range=0.25)).save_pretrained(folder)
     vocabulary = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *(f"unused{n}" for n in range(256, FIRST_ADDED))]
     tokenizer = Tokenizer(models.BPE({token: n for n, token in enumerate(vocabulary)}, []))

@@ -22,6 +22,7 @@ dummy:
     num_key_value_heads: 8
     rms_norm_eps: 1.0e-5
     tie_word_embeddings: true
+    max_position_embeddings: 131072
     rope_theta: 500000
     rope_scaling:
       rope_type: llama3
