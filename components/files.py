@@ -1,10 +1,11 @@
 """Users' paths, and files that appear whole or not at all."""
 
 import errno
+import glob
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import chain, count
@@ -45,6 +46,14 @@ def _read_once(stream: TextIO | None, size: int) -> bytes:
     return b"" if stream is None else stream.buffer.read(size)
 
 
+def stamp_of(path: object) -> tuple[str, int, int] | None:
+    """It changes when the file does. None is for what is no file."""
+    with suppress(InputError, OSError):
+        place = user_path("", path).absolute()
+        return str(place), (status := place.stat()).st_size, status.st_mtime_ns
+    return None
+
+
 def fragment_tag(*paths: Path) -> str:
     """What goes before the files' endings, so that an unfinished run takes no file's place: "" if none is there."""
     tags = chain(["", ".partial"], (f".partial-{number}" for number in count(2)))
@@ -58,6 +67,38 @@ def tagged(path: Path, tag: str) -> Path:
 def draft_of(path: Path) -> Path:
     """A hidden name in the same folder, so that renaming it is atomic."""
     return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.draft")
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """Those that are on the disk. A `path` that ends in "*" stands for all the files of its folder."""
+    return list(path.parent.glob(f".{'*' if path.name == '*' else glob.escape(path.name[:40])}.{'[0-9a-f]' * 8}.draft"))
+
+
+@contextmanager
+def claimed(folder: Path, inner: Path, spared: Collection[Path] = ()) -> Iterator[None]:
+    """For one process at a time, by a lock in `inner`. The drafts that a killed one left in either are removed."""
+    from filelock import FileLock, Timeout
+
+    inner.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(inner / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise StepgraphError(f"Another run is at work in {folder}. Wait for it, or choose another folder.") from None
+    with lock:
+        for draft in {*drafts_of(folder / "*"), *drafts_of(inner / "*")} - set(spared):
+            discard(draft)
+        yield
+
+
+def write_whole(path: Path, data: bytes | memoryview) -> None:
+    """A process that is killed leaves no part of it. Unlike `replacing`, it does not wait for the disk."""
+    draft = draft_of(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except BaseException:
+        discard(draft)
+        raise
 
 
 def make_durable(path: Path) -> None:

@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - task: generate # generate, play, benchmark, evaluate, info, voice, serve, load, report, workspace
+  - task: generate # generate, batch, play, benchmark, evaluate, info, voice, serve, load, report, workspace
   - graph: whole_step # eager, whole_step, per_stage, per_layer
   - cache: static # static, windowed, flash
   - kernels: auto # auto, triton, torch
@@ -38,6 +38,8 @@ hydra:
       stepgraph: autoregressive audio models, as fast as a GPU allows.
 
         stepgraph "Hello, world" input.speaker=vivian
+        stepgraph input.text_file=book.epub output.path=book.m4b
+        stepgraph task=batch task.requests_file=lines.csv task.output_dir=data
         stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
         stepgraph -m task=evaluate model.quantize=null,int8
         stepgraph pipeline=dialogue input.text="[S1] Ready? [S2] Ready."
@@ -53,6 +55,7 @@ hydra:
 
       input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
       input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
+      input.lexicon, output.speed, output.loudness, output.bitrate, task.asr, task.requests_file, task.output_dir,
       input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
       input.prompt, input.blend, input.notes, input.drums, input.midi_file, input.schedule, guidance.style,
       input.style, input.lyrics, input.abc_file, score.mode, flow.steps, pipeline.low_memory,

@@ -27,7 +27,7 @@ class Format:
 FORMATS = {
     "mp3": Format("audio/mpeg", "mp3", "libmp3lame", RATES[".mp3"], 64_000, {"id3v2_version": "0"}),
     "opus": Format("audio/ogg", "ogg", "libopus", RATES[".opus"], 48_000, {"page_duration": "20000"}),  # microseconds
-    "aac": Format("audio/aac", "adts", "aac", (*RATES[".mp3"], 64000, 88200, 96000), 64_000),
+    "aac": Format("audio/aac", "adts", "aac", RATES[".m4a"], 64_000),
     "flac": Format("audio/flac", "flac", "flac", options={"metadata_header_padding": "0"}),
     "wav": Format("audio/wav", "wav", "pcm_s16le"),
     "pcm": Format("audio/pcm", None, "pcm_s16le", implied_rate=24000),
@@ -36,9 +36,16 @@ FORMATS = {
 }
 
 
+def rounded(audio: np.ndarray) -> np.ndarray:
+    """To little-endian int16, clipped and not normalised."""
+    if audio.dtype.kind == "f":
+        audio = audio * 32768
+        np.rint(audio, out=audio).clip(-32768, 32767, out=audio)
+    return audio.astype("<i2", copy=False)
+
+
 def pcm16(audio: np.ndarray) -> bytes:
-    """Little-endian, clipped and not normalised."""
-    return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2").tobytes()
+    return rounded(audio).tobytes()
 
 
 def check_rate(key: str, name: str, rate: int) -> None:

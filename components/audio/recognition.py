@@ -12,6 +12,7 @@ from ..errors import CheckpointError, first_line
 from ..loading.checkpoint import Checkpoint
 from .transcribing import SAMPLE_RATE, quietly
 
+CLIPS_AT_ONCE = {"cpu": 4, "cuda": 16}
 WINDOW_SECONDS = 30  # that Whisper hears at once
 TOKENS_PER_SECOND, FEWEST_TOKENS, MOST_TOKENS = 15, 24, 440  # a transcript is cut there: on noise, Whisper loops
 

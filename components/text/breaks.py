@@ -19,6 +19,10 @@ def seconds_of(tag: re.Match[str]) -> float:
     return seconds
 
 
+def between_breaks(text: str) -> list[str]:
+    return BREAK.split(text)[:: BREAK.groups + 1]
+
+
 def check_breaks(text: str) -> None:
     """One that is malformed would be read aloud."""
     if found := LIKE_BREAK.search(BREAK.sub(" ", text)):

@@ -8,7 +8,7 @@ from ..files import read_user_file
 from ..loading.text_file import MAX_BYTES, decoded
 from .epub import is_epub, read_epub
 from .markup import read_html, read_markdown
-from .prose import PARAGRAPH_END, Block, Prose, prose_of
+from .prose import PARAGRAPH_END, Block, Prose, prose_of, typed_prose
 from .subtitles import is_subtitles, words_of_subtitles
 from .wrapping import unwrap
 
@@ -37,11 +37,6 @@ def read_document(key: str, path: str) -> Prose:
         return typed_prose(words_of_subtitles(text))
     blocks = [block for each in unwrap(text, keeps_paragraphs=True).split(PARAGRAPH_END) for block in _blocks(each)]
     return replace(prose_of(blocks), title=None, unwrapped=unwrap(text))
-
-
-def typed_prose(text: str) -> Prose:
-    """It is left exactly as it is."""
-    return Prose(text, unwrapped=text)
 
 
 def _blocks(paragraph: str) -> list[Block]:

@@ -1,5 +1,6 @@
 """What is read aloud of a document: its paragraphs, and the chapters that its headings make."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from .breaks import BREAK
 from .sentences import has_words
 
 CHAPTER_LEVELS = 2  # the highest that a document has, as for parts and their chapters
-PARAGRAPH_END = "\n\n"
+PARAGRAPH_END, PARAGRAPH_BREAK = "\n\n", re.compile(r"\n[^\S\n]*+\n\s*+")  # as it is written, and as typed
 
 
 class Block(NamedTuple):
@@ -37,6 +38,11 @@ class Prose:
     def running_text(self) -> str:
         """For a request."""
         return self.text if self.unwrapped is None else self.unwrapped
+
+
+def typed_prose(text: str) -> Prose:
+    """It is left exactly as it is."""
+    return Prose(text, unwrapped=text)
 
 
 def prose_of(

@@ -1,8 +1,8 @@
-"""Subtitles: word timestamps as a SubRip file, and the words of a SubRip or WebVTT file."""
+"""Subtitles: timed words as a SubRip file, and the words of a SubRip or WebVTT file."""
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from .wrapping import joined, plain
@@ -24,16 +24,24 @@ def subrip(timestamps: Sequence[tuple[str, float]], seconds: float) -> str:
     """One cue for each word of a sound that is `seconds` long. Words that begin together share one."""
     together = groupby(timestamps, lambda timestamp: round(1000 * timestamp[1]))
     starts = {start: " ".join(word for word, _ in words) for start, words in together}
-    cues: list[str] = []
+    cues = []
     for (start, words), end in zip(starts.items(), [*starts, round(1000 * seconds)][1:], strict=True):
-        text = MARKUP.sub("\u2060", " ".join(words.split()))
         end = min(end, start + LONGEST_CUE_MS) if end > start else start + LAST_CUE_MS
-        cues.append(f"{len(cues) + 1}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n")
-    return "".join(cues)
+        cues.append((words, start / 1000, end / 1000))
+    return subrip_of(cues)
 
 
-def _clock(milliseconds: int) -> str:
-    whole, rest = divmod(milliseconds, 1000)
+def subrip_of(cues: Iterable[tuple[str, float, float]]) -> str:
+    """From each one's text, and its start and end in seconds."""
+    parts = []
+    for number, (words, start, end) in enumerate(cues, 1):
+        text = MARKUP.sub("\u2060", " ".join(words.split()))
+        parts.append(f"{number}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n")
+    return "".join(parts)
+
+
+def _clock(seconds: float) -> str:
+    whole, rest = divmod(round(1000 * seconds), 1000)
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{rest:03}"
 
 

@@ -18,8 +18,12 @@ SCHEDULE_VERSION = 1
 SUBTITLES, SCHEDULE, SCORE, RESULT, FAILURE = "words.srt", "schedule.json", "score.abc", "result.json", "failure.json"
 
 UTTERANCES = "utterances.json"
+PROSE, CUES, PIECES = "prose.txt", "speech.srt", "pieces"
 ADOPTION = "sweep.json"  # the `sweep` and `name` of a later sweep that took the run as its own job
-RUN_FILES = (RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE, UTTERANCES, ADOPTION)
+RUN_FILES = (
+    *(RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE, UTTERANCES, ADOPTION),
+    *(PROSE, CUES),
+)
 
 
 def unwritable(path: object, error: OSError) -> StepgraphError:

@@ -15,14 +15,16 @@ demo: # what speaks if you name nothing, and the model can't be fetched
 input:
   text: null # with neither text nor a file, a demo sentence
   text_file: null
+  lexicon: null # a file of respellings, with lines such as "Siobhan: Shivawn"
   language: auto # a name or an ISO code
   stream_text: null # true: one text token a frame; false: all text first; null: true for Base
   speaker: null # CustomVoice: ryan, or else the checkpoint's first; CSM: a number
   instruct: null # the 1.7B CustomVoice: a style; VoiceDesign: the voice
   voice: null # Base, CSM: a voice that task=voice saved
   ref_audio: null # Base, CSM: a recording to clone
-  ref_text: null # what it says
+  ref_text: null # what it says; null: Whisper finds the words
   ref_text_file: null
   xvector_only: false # true: clone from the speaker embedding alone, with no transcript
   ref_pad_seconds: null # silence to add after the recording; null: 0.5 for Base, 0 for CSM
   ref_trim: false # true: cut the silence at both its ends
+  whisper: openai/whisper-large-v3 # a hub id or a folder

@@ -15,6 +15,7 @@ from .sequence import Sequence
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 0.25  # on Windows, Ctrl-C is seen only between waits
+UNSAID = "The request reached max_frames before the end of its text. Raise it, or leave it unset."
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Stream:
         self.first_prompt: tuple[int, int] | None = None  # its positions, and its branches
         self.prompt_positions = 0  # of `pieces`
         self.on_wait: Callable[[], object] = lambda: None  # several times a second, while its reader waits
+        self.warn: Callable[[str], object] = log.warning  # of a piece that did not end well
         self._owner = owner
         self._steer = plan.steer
         self._frames_left = None if plan.phases or max_frames is None else max_frames + plan.kept_frames
@@ -156,13 +158,12 @@ class Stream:
         self.pieces.append(FinishedPiece(sequence.seed, sequence.frames_read, reason))
         if warning is not None:
             alone = len(self.pieces) == 1 and sequence.is_last
-            log.warning(warning if alone else f"Piece {len(self.pieces)}: {warning}")
+            self.warn(warning if alone else f"Piece {len(self.pieces)}: {warning}")
 
     def _end(self) -> Chunk | None:
         if self._frames_left == 0:
             sequence = self.state.sequences[0]
-            unsaid = "The request reached max_frames before the end of its text. Raise it, or leave it unset."
-            self._note(sequence, "max_frames", None if sequence.is_last else unsaid)
+            self._note(sequence, "max_frames", None if sequence.is_last else UNSAID)
         elif self.state.error is not None:
             self._fail(self.state.error)
         self._reason = next((piece.finish_reason for piece in self.pieces if piece.finish_reason != "end"), "end")

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,9 +14,10 @@ from ...components.validation import Text, validate
 from ..engine.live_text import LiveText
 from ..engine.sequence import UNBOUNDED, Prompt
 from ..model import AudioModel, Plan, Setup
-from ..request import refuse_beside_demo
+from ..request import Generation, refuse_beside_demo
+from .narrator import Span, first_long_enough, spans_of_prose
 from .planner import SpeechPlanner
-from .reference import Reference
+from .reference import Reference, References
 from .request import SpeechRequest
 from .voice import Voice
 
@@ -47,6 +49,19 @@ class SpeechModel(AudioModel):
 
     def split(self, text: str) -> list[str]:
         return split(text, self.longest_piece)
+
+    def spans_of(self, request: SpeechRequest, setup: Setup, chapters: Sequence[int]) -> list[Span]:
+        return spans_of_prose(str(request.text), self.longest_piece, chapters)
+
+    def opening_of(self, request: SpeechRequest, spans: Sequence[Span]) -> int | None:
+        makes_up_voice = self.continues_voice and request.voice is None and request.ref_audio is None
+        return first_long_enough(spans) if makes_up_voice or self.cloner() else None
+
+    def cloner(self) -> str | None:
+        return None
+
+    def following(self, opening: SpeechRequest, speech: Generation, setup: Setup) -> SpeechRequest:
+        return replace(opening, voice=Voice(None, speech.codes, str(opening.text)))
 
     def stable_length(self, text: str) -> int:
         """Of a prefix whose prompt may be written, whatever is added to `text`."""
@@ -110,7 +125,7 @@ class SpeechModel(AudioModel):
     def prepare_voice(self, setup: Setup, **fields: Any) -> Voice:
         """From a request's keys for a reference. It loads only the encoders."""
         if fields["ref_audio"] is None:
-            raise InputError("input.ref_audio is not set. Give a recording, and its words in input.ref_text.")
+            raise InputError("input.ref_audio is not set. Give a recording.")
         request = SpeechRequest(self.warm_up_text, **fields)
         self.check(request)
         voice = self._encode(self._read_reference(request, setup), setup)
@@ -127,8 +142,12 @@ class SpeechModel(AudioModel):
             return replace(defaults, voice=Voice(np.zeros(self.embedding_width or 1, np.float32)))
         return defaults
 
+    @cached_property
+    def _references(self) -> References:
+        return References()
+
     def _read_reference(self, request: SpeechRequest, setup: Setup) -> Reference:
-        return Reference(request, setup.codec, self.embedding_width is not None)
+        return self._references.read(request, setup.codec, self.embedding_width is not None)
 
     def _saved_voice(self, request: SpeechRequest) -> Voice | None:
         if request.voice is None:
@@ -141,15 +160,16 @@ class SpeechModel(AudioModel):
     def _dummy_voice(self, reference: Reference) -> Voice:
         """As large as `_encode` would give, so that a prompt can be checked before the device is touched."""
         embedding = None if self.embedding_width is None else np.zeros(self.embedding_width, np.float32)
-        codes = None if reference.text is None else np.zeros((reference.frames, self.codebooks), np.int64)
-        return Voice(embedding, codes, reference.text)
+        if not reference.has_words:
+            return Voice(embedding)
+        return Voice(embedding, np.zeros((reference.frames, self.codebooks), np.int64), reference.text or "")
 
     def _encode(self, reference: Reference, setup: Setup) -> Voice:
-        embedding, codes = self.embed_speaker(reference, setup), None
-        if reference.text is not None:
-            reference.warn_of_mismatch()
-            with setup.encoders.use(setup.codec.load_encoder) as encoder:
-                codes = encoder.encode(reference.padded)
-        voice = Voice(embedding, codes, reference.text)
-        self.check_voice(voice)
-        return voice
+        if reference.voice is None:
+            embedding, codes, text = self.embed_speaker(reference, setup), None, reference.transcript(setup.device)
+            if text is not None:
+                with setup.encoders.use(setup.codec.load_encoder) as encoder:
+                    codes = encoder.encode(reference.padded)
+            reference.voice = Voice(embedding, codes, text)
+        self.check_voice(reference.voice)
+        return reference.voice

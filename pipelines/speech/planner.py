@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...components.errors import InputError
+from ...components.text.breaks import BREAK, between_breaks, check_breaks
+from ...components.text.lexicon import respeller
 from ...components.text.pace import speaking_seconds
-from ...components.text.sentences import Splitter, has_speech
+from ...components.text.sentences import Splitter, has_speech, has_words
 from ..engine.live_text import LiveText
 from ..engine.sequence import Limit, Prompt, Sequence, piece_bounds, piece_seed
 from ..model import Setup
@@ -35,7 +37,8 @@ class SpeechPlanner:
         self._cache = setup.cache
         self._frames_per_second = setup.codec.frames_per_second
         self._sampling = setup.sampling_for(request)
-        self._texts = model.split(request.text) if isinstance(request.text, str) else []
+        self._respell = respeller(request.lexicon)
+        self._texts = self._split(request.text) if isinstance(request.text, str) else []
         self._seconds = [speaking_seconds(text) for text in self._texts]
         self.pieces = max(len(self._texts), 1)
         self.typical_frames = self._frames(sum(self._seconds)) if self.pieces > 1 else None
@@ -44,6 +47,15 @@ class SpeechPlanner:
         self.use_voice(voice)
         for text in reversed(self._texts or [model.warm_up_text]):
             self._prompt(text, True)
+
+    def _split(self, text: str) -> list[str]:
+        """A stream has no pauses of its own, so a break only ends a piece."""
+        check_breaks(text)
+        text = self._respell(text)
+        parts = [part.strip() for part in between_breaks(text)] if BREAK.search(text) else [text]
+        if not (texts := [piece for part in filter(has_words, parts) for piece in self._model.split(part)]):
+            raise InputError(EMPTY_TEXT)
+        return texts
 
     def use_voice(self, voice: Voice | None) -> None:
         self._prompter = lru_cache(1)(self._model.prompter(self._request, voice))  # the first piece was checked last
@@ -107,12 +119,12 @@ class SpeechPlanner:
                 continue
             known = splitter.known()
             stable = known[: self._model.stable_length(known)]
-            if len(stable) > given and has_speech(stable):
+            if len(stable) > given and has_speech(stable) and self._request.lexicon is None:  # a phrase may go on
                 given = len(stable)
                 yield stable, False
             else:
                 yield "", False
-        yield piece, True
+        yield self._respell(piece), True
 
     def _keep_voice(self, first_text: str) -> Iterator[None]:
         """Before the second piece. A model that made up a voice hears the first piece before each later one."""

@@ -3,18 +3,26 @@
 import logging
 
 import numpy as np
+import torch
 
+from ...components.audio.recognition import Recognizer
 from ...components.audio.recording import read_recording
+from ...components.audio.resampling import resample
 from ...components.audio.silence import spoken_seconds, trim_silence
+from ...components.audio.transcribing import SAMPLE_RATE, find_whisper
 from ...components.codecs.base import Codec
-from ...components.errors import InputError
+from ...components.errors import CheckpointUnavailableError, InputError
+from ...components.files import stamp_of
+from ...components.runtime.memory import free_unused_memory
 from ...components.text.pace import speaking_seconds
-from ...components.text.sentences import has_speech
+from ...components.text.sentences import has_speech, has_words
 from .request import SpeechRequest
+from .voice import Voice
 
 log = logging.getLogger(__name__)
 
 LONGEST_SECONDS = 60  # 750 of the cache's 2,048 positions
+KEPT_REFERENCES = 32
 MISMATCH, MISMATCH_SECONDS = 2.5, 3  # a transcript is suspect when it is out by both this factor and this much
 
 
@@ -23,19 +31,40 @@ class Reference:
 
     def __init__(self, request: SpeechRequest, codec: Codec, has_embeddings: bool) -> None:
         assert request.ref_audio is not None
-        self.text = None if request.xvector_only else request.ref_text or ""  # None is for the embedding alone
-        if self.text is not None and not has_speech(self.text):
-            raise InputError(
-                "input.ref_text is empty or not set. Give the words that input.ref_audio says"
-                + (", or clone without them by input.xvector_only=true." if has_embeddings else ".")
-            )
+        self.has_words, self.text = not request.xvector_only, request.ref_text  # with no text, Whisper finds them
+        self.voice: Voice | None = None  # once it is encoded
+        self._remedy = "Give the words that input.ref_audio says" + (
+            ", or clone without them by input.xvector_only=true." if has_embeddings else "."
+        )
+        if self.has_words and self.text is not None and not has_speech(self.text):
+            raise InputError(f"input.ref_text is empty. {self._remedy}")
         self.rate = codec.sample_rate
         audio = read_recording("input.ref_audio", request.ref_audio, self.rate, LONGEST_SECONDS)
         self.audio = trim_silence(audio, self.rate) if request.ref_trim else audio
         self.padded = np.pad(self.audio, (0, round((request.ref_pad_seconds or 0) * self.rate)))  # as in context
         self.frames = -(-len(self.padded) // codec.samples_per_frame)
+        try:
+            self._whisper = find_whisper("input.whisper", request.whisper) if self.has_words and not self.text else None
+        except CheckpointUnavailableError as error:
+            message = f"input.ref_text is not set, so Whisper must find the words, but {error} {self._remedy}"
+            raise InputError(message) from None
 
-    def warn_of_mismatch(self) -> None:
+    def transcript(self, device: torch.device) -> str | None:
+        """None is for the embedding alone. Whisper is as large as the model, so it is let go at once."""
+        if not self.has_words:
+            return None
+        if self._whisper is None:
+            self._warn_of_mismatch()
+            return self.text
+        recognizer, clip = Recognizer(self._whisper, device), resample(self.audio, self.rate, SAMPLE_RATE)
+        (heard,) = recognizer.transcribe([clip], recognizer.code_of(None) or recognizer.language_in(clip))
+        del recognizer
+        free_unused_memory()
+        if not has_words(heard):
+            raise InputError(f"Whisper heard no word in input.ref_audio. {self._remedy}")
+        return heard
+
+    def _warn_of_mismatch(self) -> None:
         """A transcript that misses part of its recording is a known cause of endless noise."""
         spoken, written = spoken_seconds(self.audio, self.rate), speaking_seconds(self.text or "")
         shorter, longer = sorted((spoken, written))
@@ -45,3 +74,19 @@ class Reference:
                 "%.1f s of sound. Give exactly the words that it says.",
                 *("short" if written < spoken else "long", written, spoken),
             )
+
+
+class References:
+    """Those of the files that were used last, so that many requests read and encode a recording once."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple, Reference] = {}  # last used last
+
+    def read(self, request: SpeechRequest, codec: Codec, has_embeddings: bool) -> Reference:
+        if (stamp := stamp_of(request.ref_audio)) is None:
+            return Reference(request, codec, has_embeddings)
+        options = request.ref_text, request.xvector_only, request.ref_pad_seconds, request.ref_trim
+        key = stamp, codec, str(request.whisper), *options
+        reference = self._kept.pop(key, None) or Reference(request, codec, has_embeddings)
+        self._kept = dict([*self._kept.items(), (key, reference)][-KEPT_REFERENCES:])
+        return reference

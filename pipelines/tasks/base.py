@@ -1,6 +1,6 @@
 """What a task is, and what the command offers it. Nothing here imports torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -33,6 +33,12 @@ class Job(Protocol):
     def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
         """The checked request of `input`, or one for each of `prompts`. The pipeline is fitted to them."""
 
+    def request(self, pipeline: "Pipeline", fields: Mapping[str, Any]) -> "Request":
+        """The command's, with these `fields` in place of its own. It is not planned."""
+
+    def pipeline_maker(self, changes: Mapping[str, Any]) -> Callable[[], "Pipeline"]:
+        """With `changes` to the config's top level. It can be sent to another process, and has no fallback."""
+
     def service(self) -> "Service": ...
 
     def output_path(self) -> Path | None: ...
@@ -48,7 +54,7 @@ class Job(Protocol):
 
 
 class Task(Protocol):
-    """An option of the `task` group."""
+    """An option of the `task` group. One that heeds `output.speed` and `output.loudness` has `applies_effects`."""
 
     def run(self, job: Job) -> object:
         """Returns its objective, if it has one."""

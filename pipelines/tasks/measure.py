@@ -1,14 +1,16 @@
 """Timing requests as their caller sees them: from the text to the last sample on the host."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from ...components.audio.chaptered import Tags
 from ...components.runtime.device import GIGABYTE, MEGABYTE
 from ...components.runtime.memory import PeakMemory, measure_link
 from ...components.tracking.tracker import Metrics
@@ -43,6 +45,9 @@ class Outcome:
     rows: int  # requests that ran at once
     repeats: list[float]  # ms a frame in each repeat of the whole workload
     repeated_phases: Sequence[Sequence[Phase]] = ()  # those of each repeat of `saved`
+    files: Mapping[str, bytes] = field(default_factory=dict)  # more of the output, by name
+    record: Mapping[str, Any] = field(default_factory=dict)  # more keys of `result.json`
+    tags: Tags = field(default_factory=Tags)  # for `output.path`
 
 
 def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:

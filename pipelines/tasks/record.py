@@ -118,7 +118,11 @@ def output_files(writer: OutputWriter) -> dict[str, bytes | Path]:
 
 
 def files_of(outcome: Outcome, writer: OutputWriter, is_silent: bool) -> dict[str, bytes | Path]:
-    files = output_files(writer) | {FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32))}
+    files = {
+        **output_files(writer),
+        **outcome.files,
+        FRAME_TIMES: encode_array(outcome.saved.frame_ms.astype(np.float32)),
+    }
     return {name: file for name, file in files.items() if name in (CODES, FRAME_TIMES) or not is_silent}
 
 
@@ -127,11 +131,14 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
     saved, info = outcome.saved, pipeline.info
     metrics = {key: outcome.metrics.get(key) for key in METRIC_KEYS}
     phases = phase_figures(outcome.repeated_phases or [saved.phases], metrics["device_gb_per_s"])
+    chapters = [{"start": each.start, "end": each.end} for each in outcome.tags.chapters]
     return {
         "pipeline": pipeline.name,
         "frames": saved.frames,
         "finish_reason": saved.finish_reason,
         "pieces": list(map(asdict, saved.pieces)),
+        **({"chapters": chapters} if chapters else {}),
+        **outcome.record,
         **({"timestamps": writer.timestamps} if pipeline.model.times_words else {}),
         **({"phases": phases, "abc_tokens": writer.abc_tokens} if phases else {}),
         "sample_rate": pipeline.rate_of(saved.request) or None,
@@ -159,12 +166,15 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
     length = "{frames} frames, finish_reason={finish_reason}".format(**result)
     if len(result["pieces"]) > 1:
         length += f", {len(result['pieces'])} pieces"
+    if "chapters" in result:
+        length += f", {len(result['chapters'])} chapters"
     label, path = ("audio", folder.file(AUDIO)) if sound else ("text", folder.file(TEXT))
     lines = {label: f"none, since the weights are random; the figures are in {folder.path}", "length": length}
     if sound:
         lines["length"] = f"{result['audio_seconds']:.2f} s, {length}"
     if path.is_file():
         lines[label] = str(path) if sound else f"{path}\n{_opening_of(path)}"
+    lines["pieces"] = _pieces_line(result)
     extras = {"subtitles": folder.file(SUBTITLES), "score": folder.file(SCORE), "sentences": folder.file(UTTERANCES)}
     lines |= {key: str(path) for key, path in extras.items() if path.is_file()}
     lines["phases"] = phase_lines(result.get("phases", {}))
@@ -179,6 +189,16 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
     if "stage_ms" in result:
         lines |= {"stages": stage_lines(result["stage_ms"]), "trace": str(folder.file(TRACE))}
     return "\n".join(summary_line(label, text) for label, text in lines.items() if text)
+
+
+def _pieces_line(result: Mapping[str, Any]) -> str:
+    pieces = result["pieces"]
+    counts = {
+        "kept from an earlier run": len(pieces) - result.get("pieces_made", len(pieces)),
+        "took another seed": sum(piece.get("attempts", 1) > 1 and not piece["fault"] for piece in pieces),
+        "still bad": sum(bool(piece.get("fault")) for piece in pieces),
+    }
+    return "; ".join(f"{count} {what}" for what, count in counts.items() if count > 0)
 
 
 def _replay_command(result: Mapping[str, Any], folder: RunFolder) -> str:

@@ -9,8 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from ...components.audio.export import check_export, export
-from ...components.files import fragment_tag, tagged
+from ...components.audio.chaptered import Tags
 from ...components.interrupts import deferred_interrupts, one_interrupt
 from ...components.terminal import say
 from ...components.tracking.run_folder import AUDIO, TEXT, TRACE, RunFolder
@@ -21,6 +20,7 @@ from . import profile
 from .base import Job
 from .measure import Outcome
 from .objective import objective_of
+from .outputs import Copy
 from .prompt_sets import Prompts
 from .record import files_of, output_files, result_of, rounded, summary_line, summary_of
 from .writer import OutputWriter
@@ -63,14 +63,13 @@ class RecordedTask(ABC):
             say(summary_line("skipped", f"{job.folder} has this job's finished run"))
             return objective_of(earlier, self.objective)
         folder, tracker = RunFolder(job.folder), job.tracker()
-        with _closing(job.pipeline(**self.fallbacks)) as pipeline:
-            path, requests = job.output_path(), self.requests(job, pipeline)
-            rate = pipeline.rate_of(requests[0])
-            if path is not None:
-                check_export("output.path", path, rate, pipeline.channels)
+        with closed_after(job.pipeline(**self.fallbacks)) as pipeline:
+            job.output_path()  # before an input is read, since it may be that file
+            requests = self.requests(job, pipeline)
+            copy = Copy(job, rate := pipeline.rate_of(requests[0]), pipeline.channels)
             writer = OutputWriter(job.folder, rate, pipeline.model.codebooks, pipeline.channels)
             with writer, one_interrupt(), _keeping_fragment(folder, writer, job.is_silent):
-                files, record = self._record(job, pipeline, requests, writer)
+                files, record, tags = self._record(job, pipeline, requests, writer)
                 is_take = self.ends_by_interrupt and pipeline.model.is_endless and requests[0].max_frames is None
                 is_fragment = record["finish_reason"] == "cancelled" and not (is_take and record["frames"])
                 with deferred_interrupts():
@@ -79,12 +78,10 @@ class RecordedTask(ABC):
                     folder.save(files, record)
                     say(summary_of(record, folder))
         # The run is saved by now, so a failure from here on loses nothing.
-        if path is not None and record["audio_seconds"]:
-            path = tagged(path, fragment_tag(path)) if is_fragment else path
-            export(folder.file(AUDIO), path)
-            say(summary_line("copy", str(path)))
-        elif path is not None:
-            log.warning("The run made no sound, so %s was not written.", path)
+        if copy.path is not None and record["audio_seconds"]:
+            say(summary_line("copy", str(copy.write(folder.file(AUDIO), tags, is_fragment))))
+        elif copy.path is not None:
+            log.warning("The run made no sound, so %s was not written.", copy.path)
         if not folder.tag and (logged := tracker.log(job.folder, record, job.content())):
             say(summary_line("W&B", logged))
         if record["finish_reason"] == "cancelled" and (job.in_sweep or not self.ends_by_interrupt):
@@ -93,7 +90,7 @@ class RecordedTask(ABC):
 
     def _record(
         self, job: Job, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter
-    ) -> tuple[dict[str, bytes | Path], dict[str, Any]]:
+    ) -> tuple[dict[str, bytes | Path], dict[str, Any], Tags]:
         outcome = self.measure(pipeline, requests, writer, job.started)
         with deferred_interrupts():
             files, record = files_of(outcome, writer, job.is_silent), result_of(pipeline, outcome, writer)
@@ -107,11 +104,11 @@ class RecordedTask(ABC):
         record["metrics"] |= rounded(findings.metrics)
         record["notices"] += findings.notices
         record |= job.identity_of(self.name, requests)
-        return files | findings.files, record | {"input_id": findings.input_id or record["input_id"]}
+        return files | findings.files, record | {"input_id": findings.input_id or record["input_id"]}, outcome.tags
 
 
 @contextmanager
-def _closing(pipeline: Pipeline) -> Iterator[Pipeline]:
+def closed_after(pipeline: Pipeline) -> Iterator[Pipeline]:
     """Python aborts at its exit if the engine's thread is still at work, so no interrupt cuts this short."""
     try:
         yield pipeline

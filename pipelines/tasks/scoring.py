@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ...components.audio.recognition import WINDOW_SECONDS, Recognizer, SpeakerVerifier
+from ...components.audio.recognition import CLIPS_AT_ONCE, WINDOW_SECONDS, Recognizer, SpeakerVerifier
 from ...components.audio.recording import Recording, read_recording
 from ...components.audio.resampling import resample
 from ...components.audio.transcribing import SAMPLE_RATE
@@ -17,8 +17,6 @@ from ...components.tracking.tracker import Metrics
 from ...components.tracking.utterances import Utterance, clip_of
 from ..speech.reference import LONGEST_SECONDS
 from .intervals import with_interval
-
-CLIPS_AT_ONCE = {"cpu": 4, "cuda": 16}
 
 
 def score_words(utterances: Sequence[Utterance], audio: Path, whisper: Path, device: torch.device) -> Metrics:

@@ -25,7 +25,7 @@ class SaveVoice:
                 raise InputError(f"task=voice is for pipeline=talker, and this is pipeline={pipeline.name}.")
             inputs = job.config["input"]
             if inputs.get("ref_audio") is None:
-                raise InputError("task=voice needs a recording. Give input.ref_audio, and its words in input.ref_text.")
+                raise InputError("task=voice needs a recording. Give input.ref_audio.")
             for key in ("text", "text_file", "instruct", "voice"):
                 if inputs.get(key) is not None:
                     raise InputError(f"input.{key} is set, and task=voice only prepares a reference. Leave it out.")

@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 
-from ...components.audio.wav import WavWriter
+from ...components.audio.effects import Effects
+from ...components.audio.wav import BLOCK_SAMPLES, WavWriter
 from ...components.files import discard, draft_of
 from ...components.interrupts import deferred_interrupts
+from ...components.terminal import progress_bar
 from ...components.tracking.run_folder import AUDIO, CODES, SCHEDULE, SCHEDULE_VERSION, TEXT, unwritable
 from ..request import Chunk
 
@@ -19,20 +22,28 @@ class OutputWriter:
     """Its files are drafts in `folder`. Those that the run has not published by the end of `with` are removed."""
 
     def __init__(self, folder: Path, sample_rate: int, codebooks: int, channels: int) -> None:
-        self._folder, self._codebooks, self.frames = folder, codebooks, 0
+        self._folder, self._codebooks = folder, codebooks
         self._drafts = {name: draft_of(folder / name) for name in (AUDIO if sample_rate else TEXT, CODES)}
-        self._sample_rate, self._open = sample_rate, ExitStack()
-        self._channels, self.seconds = channels, 0.0
+        self._sample_rate, self.channels, self._open = sample_rate, channels, ExitStack()
         self._schedule: IO[str] | None = None
-        self.timestamps: list[tuple[str, float]] = []
-        self.score, self.abc_tokens = "", list[int]()
+
+    @property
+    def seconds(self) -> float:
+        return self._samples / (self._sample_rate or 1)
+
+    @property
+    def drafts(self) -> list[Path]:
+        return list(self._drafts.values())
 
     def __enter__(self) -> Self:
+        self.frames = self._samples = 0
+        self.timestamps: list[tuple[str, float]] = []
+        self.score, self.abc_tokens = "", list[int]()
         with self._writing():
             self._codes = self._open.enter_context(self._drafts[CODES].open("wb"))
             self._write_codes_header()
             if self._sample_rate:
-                self._audio = WavWriter(self._drafts[AUDIO], self._sample_rate, self._channels)
+                self._audio = WavWriter(self._drafts[AUDIO], self._sample_rate, self.channels)
                 self._open.callback(self._audio.close)
             else:
                 self._text = self._open.enter_context(self._drafts[TEXT].open("wb"))
@@ -47,11 +58,39 @@ class OutputWriter:
             self.frames += len(chunk.codes)
             if self._sample_rate:
                 self._audio.write(chunk.audio)
-                self.seconds += len(chunk.audio) / self._sample_rate
+                self._samples += len(chunk.audio)
                 self.score += chunk.text
                 self.abc_tokens += chunk.abc_tokens
             else:
                 self._text.write(chunk.text.encode())
+
+    def start_again(self) -> None:
+        self.__exit__()
+        self.__enter__()
+
+    def apply(self, effects: Effects) -> None:
+        """To all of the sound, to which no more can be added."""
+        import soundfile
+
+        if not effects or not self._samples:
+            return
+        plain, changed = self.finish()[AUDIO], draft_of(self._folder / AUDIO)
+        layout, samples = (self._sample_rate, self.channels), round(self._samples / effects.speed)
+        read = partial(soundfile.blocks, plain, BLOCK_SAMPLES, dtype="float32")
+        try:
+            with (
+                self._writing(),
+                closing(WavWriter(changed, *layout)) as file,
+                progress_bar("speed and loudness", samples) as bar,
+            ):
+                for block in effects.apply(read, self._samples, *layout):
+                    file.write(block)
+                    bar.update(len(block))
+            changed.replace(plain)
+        finally:
+            discard(changed)
+        self._samples = samples
+        self.timestamps = [(word, round(seconds / effects.speed, 6)) for word, seconds in self.timestamps]
 
     def finish(self) -> dict[str, Path]:
         """The finished drafts, by the names that they are to take."""

@@ -2,8 +2,10 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +16,10 @@ from ..components.tracking.tracker import Content, Tracker
 from ..components.validation import validate
 from ..pipelines.tasks.base import Task
 from ..pipelines.tasks.prompt_sets import OWN_SETS, Prompts
-from .assemble import build, build_pipeline, build_requests, build_service
+from .assemble import build, build_pipeline, build_requests, build_service, common_keys
 from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
+from .keys import flatten
 from .overrides import FILE_KEYS
 from .resuming import finished_result, job_id
 
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from ..pipelines.request import Request
     from ..pipelines.serving.app import Service
 
+EFFECT_KEYS = ("output.speed", "output.loudness")
 SAMPLING_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
 
 
@@ -46,6 +50,9 @@ class CommandJob:
         self._identity.drop_unused_keys(self.config)
         validate("profile", self.config.get("profile"), bool)
         task: Task = build(self.config, "task")
+        for key, value in flatten(self.config):
+            if key in EFFECT_KEYS and value is not None and not hasattr(task, "applies_effects"):
+                raise InputError(f"{key} is for task=generate and task=batch. Leave it out.")
         return task.run(self)
 
     def tracker(self) -> Tracker:
@@ -96,6 +103,14 @@ class CommandJob:
             pipeline.fit(requests[0], rows=batch.get("rows") is None and not prompts)
         batch["rows"] = pipeline.setup.rows
         return requests
+
+    def request(self, pipeline: "Pipeline", fields: Mapping[str, Any]) -> "Request":
+        common = common_keys(self.config, pipeline)
+        inputs = self.config["input"] | {key: value for key, value in fields.items() if key not in common}
+        return pipeline.request_from(inputs, **{key: fields.get(key, value) for key, value in common.items()})
+
+    def pipeline_maker(self, changes: Mapping[str, Any]) -> Callable[[], "Pipeline"]:
+        return partial(build_pipeline, deepcopy({**self.config, **changes}))
 
     def service(self) -> "Service":
         return build_service(self.config)

@@ -39,6 +39,9 @@ class Piece(Hooks):
         self._first_heard = 0 if keeps_prefix else len(prefix.entries)
         self._taken = 0  # entries
         self._words: list[tuple[str, int]] = []  # not yet handed to the sequence
+        self._prefix_entries = len(prefix.entries)
+        self.word_frames: list[int] = []  # at which the script's words began
+        self.codes: list[np.ndarray] | None = None  # a list keeps its chunks'
 
         codes = delay_frames(prefix.codes, config.delays, self._first_step + 1, config.audio_bos)
         self._pattern = Delayed(config.delays, codes[self._first_frame :])
@@ -75,9 +78,14 @@ class Piece(Hooks):
         sequence.words += self._words
         self._words.clear()
 
+    def after_chunk(self, sequence: Sequence, codes: np.ndarray) -> None:
+        if self.codes is not None:
+            self.codes.append(codes.copy())  # the reader may change its own
+
     def _note_entry(self, following: int, step: int) -> bool:
         """Returns whether this step took the script's end."""
         number, self._taken = self._taken, following
         if number < following <= len(self._entries) and number >= self._first_heard and self._entries[number].tokens:
             self._words.append((self._entries[number].word, step - self._first_frame))
+            self.word_frames += [step - self._first_step] * (number >= self._prefix_entries)
         return number < following == len(self._entries) + 1

@@ -54,21 +54,26 @@ def read_clips(request: DialogueRequest, codec: Codec) -> list[Clip]:
     return clips
 
 
+def first_step_after(clips: Sequence[Clip]) -> int:
+    """From which the words of the next one are timed."""
+    return sum(clip.frames for clip in clips) or FIRST_SPEAKER_DELAY
+
+
 def prefix_of(clips: Sequence[Clip], tokenizer: AnyTokenizer, codebooks: int, frames_per_second: float) -> Prefix:
     """Of encoded clips."""
     codes, entries, steps = [np.zeros((0, codebooks), np.int64)], [], set()
-    first_steps = [FIRST_SPEAKER_DELAY, *(clip.frames for clip in clips[:1])]
-    for clip, tag, first_step in zip(clips, SPEAKER_TAGS, first_steps, strict=False):
+    for number, (clip, tag) in enumerate(zip(clips, SPEAKER_TAGS, strict=False)):
         assert clip.codes is not None
         assert not isinstance(clip.words, Path)
         codes.append(clip.codes)
         last, following = 0, [*(word.start for word in clip.words[1:]), clip.words[-1].end]
         for word, until in zip(clip.words, following, strict=True):
-            tokens = tuple(tokenizer.encode(word.text if last else f"{tag} {word.text}"))
+            is_tagged = word.text.startswith(SPEAKER_TAGS if number else tag)  # as an opening piece's words are
+            tokens = tuple(tokenizer.encode(word.text if last or is_tagged else f"{tag} {word.text}"))
             start = max(last + 1, round(word.start * frames_per_second))
             last = start + len(tokens)
             entries.append(Entry(word.text, tokens, max(last + 1, round(until * frames_per_second)) - start - 1))
-            steps.add(first_step + start - 1)
+            steps.add(first_step_after(clips[:number]) + start - 1)
     return Prefix(np.concatenate(codes), entries, frozenset(steps))
 
 

@@ -1,6 +1,5 @@
 """A script, its voices and its guidance."""
 
-import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
@@ -8,9 +7,16 @@ from ....components.errors import InputError
 from ....components.text.sentences import has_speech
 from ....components.text.word_timings import WordTimings
 from ....components.validation import UNCHECKED, Count, between
-from ...request import EMPTY_TEXT, Mark, RecordingField, SoundRequest, SpokenText
-
-DEFAULT_WHISPER = "openai/whisper-large-v3"  # as in the original
+from ...request import (
+    DEFAULT_WHISPER,
+    EMPTY_TEXT,
+    LexiconField,
+    Mark,
+    RecordingField,
+    SoundRequest,
+    SpokenText,
+    WhisperField,
+)
 
 TimingsField = Annotated[WordTimings | None, Mark.FILE, UNCHECKED]
 
@@ -29,7 +35,8 @@ class DialogueRequest(SoundRequest):
     prefix_audio_2: RecordingField = None
     prefix_words_2: TimingsField = None
     include_prefix: bool = False
-    whisper: Annotated[str | os.PathLike, Mark.NAME, UNCHECKED] = DEFAULT_WHISPER
+    whisper: WhisperField = DEFAULT_WHISPER
+    lexicon: LexiconField = None
     guidance_scale: Annotated[float, between(0, 100), Mark.REMOTE] = 2.0
     guidance_filter_k: Annotated[Count, Mark.REMOTE] = 50
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ....components.errors import InputError, brief
 from ....components.loading.tokenizer import DummyTokenizer, JsonTokenizer
+from ....components.text.breaks import BREAK, between_breaks, check_breaks, seconds_of
 from ....components.text.sentences import Break, breaks_in, has_words
 
 SPEAKER_TAGS = ("[S1]", "[S2]")
@@ -35,8 +36,6 @@ class DummyWordTokenizer(DummyTokenizer):
 
 AnyTokenizer = WordTokenizer | DummyWordTokenizer
 
-BREAK = re.compile(r'<break\s+time="([0-9]{1,9}(?:\.[0-9]*)?)s"\s*/?>')
-LIKE_BREAK = re.compile(r"<\s*+/?\s*+break\b[^>]{0,40}>?", re.IGNORECASE)
 LIKE_TAG = re.compile(r"\[\s*(?:s|spk|speaker)[\s_]*\d+\s*\]", re.IGNORECASE)
 TAG = re.compile(r"(?:\*\*)?(\[S[12]\])(?:\*\*)?")
 LABEL = r"[*_]{0,2}(?:s|spk|speaker)[ _]?(\d{1,3})[*_]{0,2} ?[:：](?!\d)[*_]{0,2}"  # as in "S1:" and "**Speaker 1:**"
@@ -63,12 +62,12 @@ class Entry:
 
 def parse_script(text: str, tokenizer: AnyTokenizer, frames_per_second: float) -> list[Entry]:
     entries, speaker, tagged = [], SPEAKER_TAGS[0], False
-    for index, part in enumerate(BREAK.split(_with_tags(text).replace("’", "'").replace(":", " "))):
-        if index % 2:
-            hold = round(float(part) * frames_per_second)
-            entries += [Entry("", (), hold, speaker)] if hold else []
-            continue
-        _check_markup(part)
+    check_breaks(text)
+    text = _with_tags(text).replace("’", "'").replace(":", " ")
+    for pause, part in zip([0, *map(seconds_of, BREAK.finditer(text))], between_breaks(text), strict=True):
+        if hold := round(pause * frames_per_second):
+            entries.append(Entry("", (), hold, speaker))
+        _check_tags(part)
         for word in part.split():
             if word in SPEAKER_TAGS:
                 speaker, tagged = word, True
@@ -79,6 +78,30 @@ def parse_script(text: str, tokenizer: AnyTokenizer, frames_per_second: float) -
     if not any(has_words(entry.word) for entry in entries):
         raise InputError("The script has no word to say, only tags, breaks and marks. Give one, as in '[S1] Hello.'")
     return entries
+
+
+def written(entries: Sequence[Entry], frames_per_second: float) -> str:
+    """A script of these entries."""
+    parts, speaker = [], SPEAKER_TAGS[0]
+    for entry in entries:
+        if entry.tokens and (entry.opens_turn or entry.speaker != speaker):
+            parts.append(speaker := entry.speaker)
+        parts.append(entry.word or f'<break time="{entry.hold / frames_per_second:.3f}s"/>')
+    return " ".join(parts)
+
+
+def places_in(text: str, entries: Sequence[Entry]) -> list[tuple[int, int]]:
+    """The start and the end of each, in the text that they were parsed from."""
+    breaks = BREAK.finditer(text)
+    words = BREAK.sub(lambda tag: " " * len(tag[0]), text.replace("’", "'"))
+    places = [(0, 0)]
+    for entry in entries:
+        if entry.tokens:
+            start = words.index(entry.word, places[-1][1])
+            places.append((start, start + len(entry.word)))
+        else:
+            places.append(next(tag.span() for tag in breaks if tag.start() >= places[-1][1]))
+    return places[1:]
 
 
 def _with_tags(text: str) -> str:
@@ -94,9 +117,7 @@ def _with_tags(text: str) -> str:
     return TAG.sub(r" \1 ", labels.sub(tag_of, text))
 
 
-def _check_markup(text: str) -> None:
-    if found := LIKE_BREAK.search(text):
-        raise InputError(f'The script has a malformed break, {brief(found[0])}. Write it as <break time="0.7s"/>.')
+def _check_tags(text: str) -> None:
     for tag in LIKE_TAG.findall(text):
         if tag not in SPEAKER_TAGS:
             raise InputError(f"The script has the unknown speaker tag {brief(tag)}. Use {' or '.join(SPEAKER_TAGS)}.")

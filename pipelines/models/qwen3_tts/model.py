@@ -16,8 +16,9 @@ from ....components.loading.tokenizer import QWEN2_FILES, DummyTokenizer, Qwen2T
 from ....components.loading.weights import Shapes, WeightReader
 from ...model import Pretrained, Setup
 from ...network import Network
+from ...request import Generation
 from ...speech.model import Prompter, SpeechModel
-from ...speech.reference import Reference
+from ...speech.reference import LONGEST_SECONDS, Reference
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from .config import Qwen3TTSConfig
@@ -31,10 +32,11 @@ DEPTH_DEFAULTS = {"temperature": 0.9, "top_k": 50, "top_p": 1.0}
 FIRST_DEFAULTS = DEPTH_DEFAULTS | {"repetition_penalty": 1.05}
 DEFAULT_MAX_NEW_TOKENS = 8192
 REF_PAD_SECONDS = 0.5  # a clone goes on from its reference's last frame, and would finish a sound that is cut there
+CLONER = "Qwen/Qwen3-TTS-12Hz-1.7B-Base"
 DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
 DRIFT_WARNING = (
     "The text is longer than one piece of {} characters, and VoiceDesign can't hold a voice from piece to piece. "
-    "For one voice, design a short clip, then clone it with a Base model (input.ref_audio, input.ref_text)."
+    "For one voice, use task=generate, or design a short clip, then clone it with a Base model (input.ref_audio)."
 )
 
 
@@ -92,6 +94,19 @@ class Qwen3TTS(Pretrained, SpeechModel):
 
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
         return PromptWriter(request, self.config, self.tokenizer, voice)
+
+    def cloner(self) -> str | None:
+        """For VoiceDesign: the Base folder beside its own, or else the official one. Noise has no voice to keep."""
+        if self.config.kind != "voice_design" or self.weights == "random":
+            return None
+        folder = self.origin.local_folder
+        beside = folder and folder.with_name(folder.name.replace("VoiceDesign", "Base"))
+        return str(beside) if beside and beside != folder and beside.is_dir() else CLONER
+
+    def following(self, opening: SpeechRequest, speech: Generation, setup: Setup) -> SpeechRequest:
+        recording = speech.audio[: LONGEST_SECONDS * speech.sample_rate], speech.sample_rate
+        voice = self.prepare_voice(setup, ref_audio=recording, ref_text=opening.text)
+        return replace(opening, instruct=None, voice=voice)
 
     def stable_length(self, text: str) -> int:
         return self.tokenizer.stable_length(text)

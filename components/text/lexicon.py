@@ -1,0 +1,105 @@
+"""`input.lexicon`: words, and how to spell them so that they are said rightly."""
+
+import csv
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from ..errors import InputError, brief, first_line
+from ..files import stamp_of
+from ..loading.text_file import read_text_file
+from .breaks import BREAK
+from .scripts import UNSPACED
+from .wrapping import plain
+
+KEY = "input.lexicon"
+MOST_ENTRIES, LONGEST_ENTRY = 10_000, 200  # the second is in characters
+SEPARATORS = ("\t", "=>", "->", "→", "=", ":", ";", ",")  # a line's is the first of these that it has
+LETTER = f"[^\\W{UNSPACED}]"  # of a script that has spaces between its words
+UNTOUCHED = rf"{BREAK.pattern}|\[S\d\]"  # markup
+
+Lexicon = Mapping[str, str] | str | os.PathLike  # or a file of one
+Respell = Callable[[str], str]
+
+
+def respeller(lexicon: Lexicon | None) -> Respell:
+    """It replaces whole words and phrases, the longest first, in any letter case. An exact spelling goes first."""
+    if lexicon is None:
+        return str
+    if isinstance(lexicon, Mapping):
+        return _respeller(_checked(lexicon))
+    return _of_file(lexicon if isinstance(lexicon, str | os.PathLike) else None, stamp_of(lexicon))
+
+
+@lru_cache(4)
+def _of_file(path: str | os.PathLike, stamp: object) -> Respell:
+    text = read_text_file(KEY, path, margins=True)
+    if Path(path).suffix.lower() in (".json", ".yaml", ".yml") or text.lstrip().startswith("{"):
+        return _respeller(_checked(_read_mapping(path, text)))
+    entries: dict[str, str] = {}
+    for number, word, spelling in _read_lines(path, text):
+        if entries.setdefault(word, spelling) != spelling:
+            raise InputError(f"{KEY} is '{path}', whose line {number} respells {brief(word)} again. Keep one.")
+    return _respeller(_checked(entries))
+
+
+def _read_mapping(path: object, text: str) -> object:
+    import yaml
+
+    try:
+        return yaml.load(text.replace("\t", " "), yaml.BaseLoader) or {}  # so that "No" and "1984" stay text
+    except yaml.YAMLError as error:
+        raise InputError(f"{KEY} is '{path}', which is not valid YAML or JSON ({first_line(error)}).") from None
+
+
+def _read_lines(path: object, text: str) -> Iterator[tuple[int, str, str]]:
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line.strip(",; \t") or line.startswith(("#", "sep=")):
+            continue
+        separator = next((each for each in SEPARATORS if each in re.sub('"[^"]*"', "", line)), "\t")
+        (cells,) = csv.reader(
+            [line[: 4 * LONGEST_ENTRY].replace(separator, "\t")], delimiter="\t", skipinitialspace=True
+        )
+        if len(cells := [cell.strip().replace("\t", separator) for cell in cells if cell.strip()]) != 2:
+            raise InputError(
+                f"{KEY} is '{path}', whose line {number} is {brief(line)}. Write it as 'Siobhan: Shivawn'."
+            )
+        yield number, cells[0], cells[1]
+
+
+def _checked(entries: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(entries, Mapping):
+        raise InputError(f"{KEY} holds {brief(entries)}. Give words and their spellings, as in 'Siobhan: Shivawn'.")
+    if len(entries) > MOST_ENTRIES:
+        raise InputError(f"{KEY} has {len(entries)} entries, over the limit of {MOST_ENTRIES}. Remove some.")
+    for entry in entries.items():
+        if not all(isinstance(side, str) and 0 < len(side.strip()) <= LONGEST_ENTRY for side in entry):
+            raise InputError(f"{KEY} has the entry {brief(entry)}. Give each side 1 to {LONGEST_ENTRY} characters.")
+    return tuple(entries.items())
+
+
+@lru_cache(4)
+def _respeller(entries: tuple[tuple[str, str], ...]) -> Respell:
+    exact = {_form_of(word): plain(spelling) for word, spelling in entries}
+    spellings = {word.lower(): spelling for word, spelling in reversed(exact.items())} | exact
+    words = {unicodedata.normalize(form, word.lower()) for word in exact for form in ("NFC", "NFD")}
+    choices = "|".join(map(_pattern_of, sorted(words, key=len, reverse=True))) or "(?!)"
+    pattern = re.compile(f"{UNTOUCHED}|(?:(?<!{LETTER})|(?!{LETTER}))(?:{choices})", re.IGNORECASE)
+
+    def respelled(found: re.Match[str]) -> str:
+        form = _form_of(found[0])
+        return spellings.get(form) or spellings.get(form.lower(), found[0])
+
+    return lambda text: pattern.sub(respelled, text)
+
+
+def _form_of(words: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", plain(words)).replace("’", "'").split())
+
+
+def _pattern_of(words: str) -> str:
+    ending = f"(?!{LETTER})" if re.match(LETTER, words[-1]) else ""
+    return r"\s+".join(map(re.escape, words.split())).replace("'", "['’]") + ending

@@ -1,0 +1,130 @@
+"""`task.engine=ray`: the rows of a data set on Ray Data, with an actor for each GPU.
+
+The actors send back the files' bytes, and only this process writes. So a cluster needs no shared disk for the output,
+and a block that Ray runs again, after its actor died, still gives each of its rows once.
+"""
+
+import os
+import pickle
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ....components.errors import GenerationError, InputError, StepgraphError
+from ...engine.memory import MOST_ROWS
+from ...pipeline import Pipeline
+from .data_set import Made
+from .row_maker import Recipe, Requests, RowMaker
+from .sizing import Workload
+
+BLOCKS_AT_ONCE = 4  # in an actor, whose rows stay full from one block to the next
+BLOCK_FRAMES_PER_ROW = 250  # on average; a block of long requests has fewer of them
+MOST_RETRIES = 3  # of a block whose actor dies
+
+
+def import_ray() -> Any:
+    try:
+        import ray.data
+    except ImportError:
+        raise StepgraphError("task.engine=ray needs Ray Data. Install it: `pip install 'ray[data]'`.") from None
+    return ray
+
+
+class RayEngine:
+    """`address` and `actors` are the task's. `rows` is None where each actor is to suit its own device."""
+
+    def __init__(self, address: str | None, actors: int | None, device: str, rows: int | None) -> None:
+        self._ray, self._address, self._actors, self._device, self._rows = import_ray(), address, actors, device, rows
+
+    def make(
+        self, requests: Requests, make_pipeline: Callable[[], Pipeline], recipe: Recipe, workload: Workload
+    ) -> Generator[list[Made], None, None]:
+        ray = self._ray
+        with ExitStack() as stack:
+            if not ray.is_initialized():
+                self._connect()
+                stack.callback(ray.shutdown)
+            actors, gpus = self._resources()
+            context = ray.data.DataContext.get_current()
+            context.enable_progress_bars = context.print_on_execution_start = False
+            size = self._rows or MOST_ROWS["cuda" if gpus else "cpu"]
+            blocks = list(map(ray.put, _blocks(requests, min(size, -(-workload.requests // actors)))))
+            pool = ray.data.ActorPoolStrategy(
+                size=min(actors, len(blocks)),
+                max_tasks_in_flight_per_actor=BLOCKS_AT_ONCE,
+                max_concurrent_calls_per_actor=BLOCKS_AT_ONCE,
+                enable_true_multi_threading=True,
+            )
+            made = ray.data.from_arrow_refs(blocks).map_batches(
+                RowActor,
+                fn_constructor_args=(make_pipeline, recipe, workload, self._rows is None, Path.cwd()),
+                batch_size=None,
+                batch_format="pyarrow",
+                compute=pool,
+                num_cpus=1,
+                num_gpus=gpus,
+                max_restarts=-1,
+                max_task_retries=MOST_RETRIES,
+            )
+            try:
+                for block in made.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                    yield _unpacked(block)
+            except ray.exceptions.RayError as error:
+                cause = str(error).strip().splitlines()[-1]
+                raise GenerationError(f"Ray stopped the job ({cause}). The same command goes on from here.") from None
+
+    def _connect(self) -> None:
+        try:
+            self._ray.init(self._address, include_dashboard=False, logging_level="warning")
+        except (ConnectionError, ValueError) as error:
+            raise InputError(
+                f"task.ray_address is {self._address!r}, where no cluster answers ({str(error).splitlines()[0]}). "
+                "Start one with `ray start --head`, or leave it out for one on this machine."
+            ) from None
+
+    def _resources(self) -> tuple[int, int]:
+        """The actors, and the GPUs of each. Ray would wait for ever for what the cluster lacks."""
+        cluster = self._ray.cluster_resources()
+        gpus = int(self._device != "cpu" and (cluster.get("GPU", 0) > 0 or self._device != "auto"))
+        kind = "GPU" if gpus else "CPU"
+        actors, there = self._actors or (int(cluster.get(kind, 1)) if gpus else 1), int(cluster.get(kind, 0))
+        if actors > there:
+            raise InputError(f"{actors} actor(s) need a {kind} each, and the cluster has {there}. Lower task.actors.")
+        return actors, gpus
+
+
+class RowActor:
+    def __init__(
+        self, make_pipeline: Callable[[], Pipeline], recipe: Recipe, workload: Workload, chooses_rows: bool, cwd: Path
+    ) -> None:
+        with suppress(OSError):  # paths are from where the command was typed, on the machines that have that folder
+            os.chdir(cwd)
+        pipeline = make_pipeline()
+        workload.fit(pipeline, chooses_rows)
+        self._maker = RowMaker(pipeline.load(), recipe)
+
+    def __call__(self, block: Any) -> Any:
+        return _packed([made for ready in self._maker.make(_unpacked(block)) for made in ready])
+
+
+def _blocks(requests: Requests, size: int) -> Iterator[Any]:
+    block, frames = [], 0.0
+    for row, request in requests:
+        block.append((row, request))
+        if len(block) == size or (frames := frames + row.frames) > size * BLOCK_FRAMES_PER_ROW:
+            yield _packed(block)
+            block, frames = [], 0.0
+    if block:
+        yield _packed(block)
+
+
+def _packed(items: list[Any]) -> Any:
+    """As one cell, which Ray can't split. A block that was split might be cut elsewhere when it is run again."""
+    import pyarrow
+
+    return pyarrow.table({"items": pyarrow.array([pickle.dumps(items)], pyarrow.large_binary())})
+
+
+def _unpacked(block: Any) -> list[Any]:
+    return [item for cell in block["items"] for item in pickle.loads(cell.as_buffer())]
