@@ -74,7 +74,7 @@ def _filtered(blocks: Blocks, filters: Filters, rate: int, channels: int) -> Ite
     source = graph.add_abuffer(sample_rate=rate, format="flt", layout=layout, time_base=Fraction(1, rate))
     nodes = [graph.add(*each) for each in (*filters, ("aformat", "sample_fmts=flt"), ("abuffersink",))]
     graph.link_nodes(source, *nodes).configure()
-    for block in chain(filter(len, blocks), [None]):
+    for block in chain((each for each in blocks if len(each)), [None]):
         frame: Any = None
         if block is not None:
             frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block).reshape(1, -1), "flt", layout)

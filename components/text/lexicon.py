@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..errors import InputError, brief, first_line
-from ..files import stamp_of
+from ..files import stamp_of, user_path
 from ..loading.text_file import read_text_file
 from .breaks import BREAK
 from .scripts import UNSPACED
@@ -31,11 +31,11 @@ def respeller(lexicon: Lexicon | None) -> Respell:
         return str
     if isinstance(lexicon, Mapping):
         return _respeller(_checked(lexicon))
-    return _of_file(lexicon if isinstance(lexicon, str | os.PathLike) else None, stamp_of(lexicon))
+    return _of_file(str(user_path(KEY, lexicon)), stamp_of(lexicon))
 
 
 @lru_cache(4)
-def _of_file(path: str | os.PathLike, stamp: object) -> Respell:
+def _of_file(path: str, stamp: object) -> Respell:
     text = read_text_file(KEY, path, margins=True)
     if Path(path).suffix.lower() in (".json", ".yaml", ".yml") or text.lstrip().startswith("{"):
         return _respeller(_checked(_read_mapping(path, text)))

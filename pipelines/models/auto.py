@@ -1,5 +1,6 @@
 """`pipeline=talker`, which knows a hub id or a folder by its config. It imports only the family that it opens."""
 
+import os
 from functools import partial
 from importlib import import_module
 from typing import Any

@@ -12,7 +12,7 @@ from ....components.text.prose import PARAGRAPH_BREAK, Heading, Prose, typed_pro
 from ....components.validation import Validated, between
 from ...engine.sequence import UNBOUNDED, piece_bounds
 from ...pipeline import Pipeline
-from ...request import EMPTY_TEXT, Request
+from ...request import EMPTY_TEXT
 from ...speech.narrator import Narrator, Span
 from .fingerprints import derived_seed
 
@@ -39,7 +39,7 @@ class Piece:
     frames: float  # at an ordinary pace
     pause: float  # seconds, before it
 
-    def request(self, of_book: Any) -> Request:
+    def request(self, of_book: Any) -> Any:
         return replace(of_book, **self.fields)
 
 

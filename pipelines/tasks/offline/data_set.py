@@ -19,7 +19,7 @@ from ....components.files import claimed, discard, replacing, write_whole
 from .rows import stem_of
 
 FORMAT_VERSION = 1  # of the record, and of each line of the two lists
-METADATA, FAILURES, FILES, RECORD = "metadata.jsonl", "failures.jsonl", "data", ".record.sqlite"
+METADATA, FAILURES, FILES, RECORD = "metadata.jsonl", "failures.jsonl", "files", ".record.sqlite"
 COMMIT_SECONDS = 1.0  # what was made since the last is made again after a kill
 PAGE_ROWS = 1024
 

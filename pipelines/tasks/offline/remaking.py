@@ -78,7 +78,7 @@ class Remaker:
     def __init__(self, pipeline: Pipeline, standards: Standards) -> None:
         self._pipeline, self._standards = pipeline, standards
         whisper = standards.find_whisper(pipeline)
-        self._listener = whisper and _Listener(whisper, pipeline.device)
+        self._listener = None if whisper is None else _Listener(whisper, pipeline.device)
         self.frames_under_way = 0
 
     def make(self, work: Iterable[Work]) -> Generator[list[Work], None, None]:
@@ -92,7 +92,7 @@ class Remaker:
                     return
                 ended = [(running.tag[0], self._judged(running)) for running in feeder.collect()]
                 self._listen([(each.request, attempt) for each, attempt in ended if not attempt.fault])
-                again, done = [], []
+                again, done = [], list[Work]()
                 for each, attempt in ended:
                     each.attempts += 1
                     each.best = min(each.best, attempt, key=lambda one: (one.fault is not None, one.badness))

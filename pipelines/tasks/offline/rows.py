@@ -42,7 +42,7 @@ class RowReader:
         self._folder = self.table.path.absolute().parent
 
     def read(self, cells: Mapping[str, Any]) -> Row:
-        identity, fields, columns = None, {}, {}
+        identity, fields, columns = None, dict[str, Any](), {}
         for name, cell in cells.items():
             key = re.sub(r"^(?:in|out)put\.", "", column_key(name)).replace(".", "_")
             value = cell.strip() if isinstance(cell, str) else cell
