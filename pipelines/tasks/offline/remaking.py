@@ -1,5 +1,6 @@
 """Making requests until their speech is good: not cut, not looped and, if Whisper listens, with the right words."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
@@ -8,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 
 from ....components.audio.recognition import CLIPS_AT_ONCE, WINDOW_SECONDS, Recognizer
@@ -64,7 +64,7 @@ class Work:
     tag: Any
     request: Request
     attempts: int = 0  # so far
-    best: Attempt = field(default_factory=lambda: Attempt(0, None, badness=np.inf))
+    best: Attempt = field(default_factory=lambda: Attempt(0, None, fault="It was never made.", badness=math.inf))
 
     @property
     def next_request(self) -> Request:
