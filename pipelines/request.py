@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Self, get_origin, get_type_hints
 
 import numpy as np
 
@@ -85,9 +85,17 @@ class Request(Validated):
     @classmethod
     @cache
     def marks(cls) -> dict[str, list[Any]]:
-        """The parts of each field's annotation."""
+        """The parts of each field's annotation. An outside one with no mark has that which its type implies."""
         hints = get_type_hints(cls, include_extras=True)
-        return {field.name: list(parts_of(hints[field.name])) for field in fields(cls)}
+        marks = {field.name: list(parts_of(hints[field.name])) for field in fields(cls)}
+        return marks | {name: marks[name] + _implied_marks(marks[name]) for name in cls.outside_fields()}
+
+    @classmethod
+    def outside_fields(cls) -> list[str]:
+        """Those that no request of this package has."""
+        package = __name__.partition(".")[0] + "."
+        ours = next(base for base in cls.__mro__ if base.__module__.startswith(package))
+        return [field.name for field in fields(cls) if field.name not in vars(ours)["__dataclass_fields__"]]
 
     @classmethod
     def command_keys(cls) -> dict[str, list[Any]]:
@@ -118,6 +126,18 @@ class Request(Validated):
         """For timing."""
         frames = min(self.max_frames or most_frames, most_frames)
         return replace(self, min_frames=frames, max_frames=frames)
+
+
+def _implied_marks(parts: list[Any]) -> list[Mark]:
+    """Only a number, a switch or a choice is sure not to hold the user's words."""
+    if any(isinstance(part, Mark) and part is not Mark.REMOTE for part in parts):
+        return []
+    kinds = [part for part in parts if isinstance(part, type) or get_origin(part) not in (None, Literal)]
+    if all(kind in (int, float, bool) for kind in kinds):
+        return []
+    if any(isinstance(kind, type) and issubclass(kind, os.PathLike) for kind in kinds):
+        return [Mark.FILE]
+    return [Mark.TEXT if kinds == [str] else Mark.NESTED]
 
 
 @dataclass(frozen=True, kw_only=True)

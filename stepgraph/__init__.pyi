@@ -1,3 +1,4 @@
+from . import testing as testing
 from .components.cache.attention import AttentionCache as AttentionCache
 from .components.cache.eviction import Entries as Entries, EvictingCache as EvictingCache
 from .components.cache.kv_cache import (
@@ -32,6 +33,7 @@ from .components.loading.checkpoint import Checkpoint as Checkpoint
 from .components.sampling.adjusting import Draw as Draw
 from .components.sampling.samplers import Greedy as Greedy, SamplingValues as SamplingValues, TopK as TopK, TopP as TopP
 from .components.sampling.token_sampler import TokenSampler as TokenSampler
+from .components.validation import between as between
 from .pipelines.engine.async_stream import AsyncStream as AsyncStream
 from .pipelines.engine.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel
 from .pipelines.engine.sequence import Prompt as Prompt, Sequence as Sequence

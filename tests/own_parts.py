@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -83,6 +84,39 @@ class Babbler(stepgraph.TorchSpeechLM):
     def build(self):
         torch.manual_seed(0)
         return Module(self.vocabulary)
+
+
+class TwoStreams(Module):
+    def embed(self, ids, positions):
+        return self.tokens(ids[:, :, 0]) + self.tokens(CODES + ids[:, :, 1]) + self.places(positions)
+
+
+class Duet(stepgraph.AudioModel):
+    """Two heads side by side, on layers of its own."""
+
+    request_type, codec_type, codebooks, cache_sizes = stepgraph.SoundRequest, Smear, 2, (2, 2, WIDTH // 2)
+    codec = stepgraph.CodecSpec(2, CODES, stepgraph.Checkpoint("codec.checkpoint", "none"), random=False)
+
+    def __init__(self):
+        self.sampling = {"main": stepgraph.SamplingValues()}
+
+    def build(self):
+        torch.manual_seed(0)
+        return TwoStreams(2 * CODES)
+
+    def load(self, reader):
+        module = self.build()
+        heads = [stepgraph.TorchHead(lambda x, n=n: module.head(x).chunk(2, -1)[n], CODES) for n in (0, 1)]
+        return stepgraph.TorchNetwork.load(
+            module, reader, lambda: list(map(stepgraph.Head, heads)), kv_heads=2, head_dim=8
+        )
+
+    def plan(self, request, setup):
+        sequence = stepgraph.Sequence(
+            stepgraph.Prompt([np.ones((3, 2), np.int64)]), setup.sampling_for(request), request.seed
+        )
+        sequence.stop_at(request.max_frames, "max_frames", None)
+        return stepgraph.Plan(lambda: iter([sequence]))
 
 
 def babbled(text, frames, visible=lambda ids: None):

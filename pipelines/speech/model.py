@@ -126,7 +126,7 @@ class SpeechModel(AudioModel):
         """From a request's keys for a reference. It loads only the encoders."""
         if fields["ref_audio"] is None:
             raise InputError("input.ref_audio is not set. Give a recording.")
-        request = SpeechRequest(self.warm_up_text, **fields)
+        request = self.request_type(self.warm_up_text, **fields)
         self.check(request)
         voice = self._encode(self._read_reference(request, setup), setup)
         return voice if request.speaker is None else replace(voice, speaker=str(request.speaker))

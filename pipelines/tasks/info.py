@@ -1,10 +1,16 @@
 """`task=info`."""
 
 import math
+from dataclasses import MISSING
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
+
+from annotated_types import Interval
 
 from ...components.runtime.device import MEGABYTE
 from ...components.terminal import say
 from ..model import AudioModel
+from ..request import Mark, Request
 from ..speech.model import SpeechModel
 from .base import Job
 from .record import summary_line
@@ -31,4 +37,22 @@ class Info:
                 lines["cache"] = f"{4 * math.prod(model.cache_sizes) / 2**10:g} KiB a position in bfloat16"
                 lines["sound"] = f"{pipeline.sample_rate} Hz, {'mono' if pipeline.channels == 1 else 'stereo'}"
                 lines["frames"] = f"{pipeline.setup.codec.frames_per_second:g} a second, of {model.codebooks} code(s)"
+            if own := list(map(partial(_describe, model.request_type), model.request_type.outside_fields())):
+                lines["fields"] = "\n".join(own)
         say("\n".join(summary_line(label, text) for label, text in lines.items()))
+
+
+def _describe(kind: type[Request], name: str) -> str:
+    """A field of the model's own."""
+    parts, default = kind.marks()[name], kind.__dataclass_fields__[name].default
+    words = [_type_of(parts), *[f"default {default!r}"] * (default is not MISSING)]
+    words += ["private"] * any(mark in parts for mark in (Mark.TEXT, Mark.FILE, Mark.NESTED, Mark.PRIVATE))
+    words += ["a server's callers may set it"] * (Mark.REMOTE in parts)
+    return f"{kind.key_of(name)}: {'; '.join(words)}"
+
+
+def _type_of(parts: list[Any]) -> str:
+    if get_origin(parts[0]) is Literal:
+        return " or ".join(map(str, get_args(parts[0])))
+    bounds = [f" from {part.ge} to {part.le}" for part in parts if isinstance(part, Interval)]
+    return "".join([getattr(parts[0], "__name__", str(parts[0])), *bounds])

@@ -12,6 +12,7 @@ from ..components.errors import InputError, brief
 from ..components.terminal import say
 from ..components.validation import Text, validate
 from .keys import DEFAULT_PIPELINE, options_of, pipeline_for
+from .outside import declare_outside_models, model_names
 from .overrides import TEXT_KEYS, key_of, literal, quote_overrides
 
 OVERRIDE = re.compile(r"[+~]*[A-Za-z_][\w./@:-]*=|~[\w./@-]+$")
@@ -30,8 +31,10 @@ def hydra_arguments(typed: Sequence[str]) -> list[str]:
         if (value := getattr(parsed, name)) is not None:
             flags.append(f"--{name.replace('_', '-')}={os.path.expanduser(value)}")  # noqa: PTH111
     overrides = [argument for argument in parsed.overrides if OVERRIDE.match(argument)]
+    models = model_names(_value_of("model", overrides) or "")
     if parsed.config_name is None:
-        overrides = [*_pipeline_of_model(overrides), *overrides]
+        overrides = [*_pipeline_of_models(models, overrides), *overrides]
+    declare_outside_models(overrides, models, parsed.config_dir, parsed.config_path, parsed.config_name)
     return [*quote_overrides(overrides, parsed.multirun), *_bare_text(parsed.overrides, overrides), *flags]
 
 
@@ -39,10 +42,9 @@ def _value_of(key: str, overrides: Sequence[str]) -> str | None:
     return next((override.partition("=")[2] for override in reversed(overrides) if key_of(override) == key), None)
 
 
-def _pipeline_of_model(overrides: Sequence[str]) -> list[str]:
+def _pipeline_of_models(models: Sequence[str], overrides: Sequence[str]) -> list[str]:
     if _value_of("pipeline", overrides) is not None:
         return []
-    models = re.findall(r"[\w.]+", (_value_of("model", overrides) or "").removeprefix("choice("))
     pipelines = {pipeline_for(model): model for model in models if model in options_of("model")}
     if len(pipelines) > 1:
         owners = ", ".join(f"{model} is for pipeline={pipeline}" for pipeline, model in pipelines.items())

@@ -12,7 +12,7 @@ from ..pipelines.request import OUTPUT_FIELDS, Mark
 from ..pipelines.serving.settings import Settings
 from ..pipelines.tasks.prompt_sets import Prompts
 from .keys import flatten, options_of, top_level_keys, unread_key
-from .overrides import OPTION_KEYS, REQUEST_GROUPS
+from .overrides import OPTION_KEYS, REQUEST_GROUPS, declare
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
@@ -44,11 +44,21 @@ def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     strings = {key: value for key, value in node.items() if isinstance(value, str) and not key.startswith("_")}
     others = {key: value for key, value in node.items() if key not in strings}
     factory = instantiate(others, _partial_=True, _convert_="all")
-    parameters = inspect.signature(factory.func).parameters.values()
-    named = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
-    if len(named) == len(parameters) or arguments:  # what else a pipeline takes is the parts that it is given
+    if (named := _parameters_of(factory.func, is_given_parts=bool(arguments))) is not None:
         _check_keys(group, node, named)
     return factory(**strings, **arguments)
+
+
+def _parameters_of(factory: Any, is_given_parts: bool) -> list[str] | None:
+    """None if it takes any. A class hands its `**options` to its base, but a pipeline's are the parts it is given."""
+    named: dict[str, None] = {}
+    for owner in getattr(factory, "__mro__", [factory, object])[:-1]:
+        parameters = inspect.signature(owner).parameters.values()
+        own = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+        named |= dict.fromkeys(own)
+        if len(own) == len(parameters) or is_given_parts:
+            return list(named)
+    return None
 
 
 def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
@@ -62,7 +72,7 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     rows = config["batch"].get("rows")
     settings = {"device": config["device"], "dtype": config["dtype"], "rows": 1 if rows is None else rows}
     pipeline = build(config, "pipeline", **parts, **settings)
-    kind = pipeline.model.request_type
+    declare(kind := pipeline.model.request_type)
     of_files = [f"output.{name}" for name in options_of("output")["sound"]["output"]] if pipeline.sample_rate else []
     keys = [key.partition(".") for key in dict.fromkeys((*of_files, *kind.command_keys()))]
     for group in dict.fromkeys(("input", "output", *kind.groups, *REQUEST_GROUPS)):

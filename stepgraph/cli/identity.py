@@ -10,7 +10,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from .keys import flatten, top_level_keys
-from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, OPTION_KEYS, REQUEST_KEYS, as_typed, key_of
+from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, REQUEST_KEYS, as_typed, key_of, may_have
 from .presets import FILE_OPTION, keys_set_by
 
 UNRECORDED_KEYS = ("_target_", "dummy", "demo")  # the option's name says the first, and the others nothing of a run
@@ -25,9 +25,8 @@ class Identity:
         self._sweep: str | None = sweep.name if sweep else None
         self._varies = list(sweep.varies if sweep else ())
         self.choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra")}
-        self._unused = [
-            key for key in (sweep.spared if sweep else ()) if self.choices[key.split(".")[0]] != OPTION_KEYS[key][0]
-        ]
+        spared = sweep.spared if sweep else ()
+        self._unused = [key for key in spared if not may_have(self.choices[key.split(".")[0]], key)]
         typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
         typed = [override for override in typed if override != f"experiment={FILE_OPTION}"]  # `preset` has its keys
         self._overrides = [as_typed(override) for override in typed if key_of(override) not in self._unused]

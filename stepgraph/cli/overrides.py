@@ -13,29 +13,23 @@ from omegaconf import OmegaConf
 
 from ..components.errors import InputError, brief
 from ..components.validation import Text, validate
-from ..pipelines.request import Mark
+from ..pipelines.request import Mark, Request
 from ..pipelines.serving.settings import API_KEY_VARIABLE
 from . import presets
+from .keys import options_of
 
 PUBLIC = import_module("..", __package__)
 REQUESTS = [getattr(PUBLIC, name) for name in PUBLIC.__all__ if name.endswith("Request")]
 REQUEST_GROUPS = sorted({group for request in REQUESTS for group in request.groups})
-MARKS = [pair for request in REQUESTS for pair in request.command_keys().items()]
-
-
-def _marked(mark: Mark) -> set[str]:
-    return {key for key, marks in MARKS if mark in marks}
-
-
-TEXT_KEYS = _marked(Mark.TEXT) | {"output.title", "output.author"}  # a comma in these never makes a sweep
-FILE_KEYS = _marked(Mark.FILE) | {"output.path", "output.cover"}
-LIST_KEYS = _marked(Mark.NESTED)
-NUMBER_KEYS = _marked(Mark.PRIVATE)
-CONTENT_KEYS = TEXT_KEYS | FILE_KEYS | LIST_KEYS | NUMBER_KEYS  # they stay out of a run's record
-REQUEST_KEYS = {key for key, _ in MARKS}
+# `declare` adds the keys of requests to these.
+REQUEST_KEYS: set[str] = set()
+OUTSIDE_KEYS: set[str] = set()  # of an outside model's requests, which no file of the config need have
+TEXT_KEYS = {"output.title", "output.author"}  # a comma in these never makes a sweep
+FILE_KEYS = {"output.path", "output.cover"}
+LIST_KEYS: set[str] = set()
+NUMBER_KEYS: set[str] = set()
+CONTENT_KEYS: set[str] = set()  # those four, which stay out of a run's record
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
-    *FILE_KEYS,
-    *_marked(Mark.NAME),
     "model.checkpoint",
     "model.revision",
     "codec.checkpoint",
@@ -59,6 +53,13 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "serve.host",
     "serve.voices_dir",
 }
+MARKED_KEYS = {
+    Mark.TEXT: TEXT_KEYS,
+    Mark.FILE: FILE_KEYS,
+    Mark.NESTED: LIST_KEYS,
+    Mark.PRIVATE: NUMBER_KEYS,
+    Mark.NAME: NAME_KEYS,
+}
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # these keep their interpolations, such as ${now:%H}
 OPTION_KEYS = {  # keys that one option of a group has: the option, and why no other can use the key
     "graph.resident_gb": ("per_layer", "weights are uploaded between one layer's graph and the next"),
@@ -73,6 +74,21 @@ OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cach
 OmegaConf.register_new_resolver(MISSING_RESOLVER, lambda: "???", replace=True)
 
 
+def declare(request: type[Request]) -> None:
+    """From now on, treat its keys as its fields' marks say."""
+    keys = request.command_keys()
+    OUTSIDE_KEYS.update(keys.keys() - REQUEST_KEYS if request.outside_fields() else ())
+    REQUEST_KEYS.update(keys)
+    for mark, marked in MARKED_KEYS.items():
+        marked.update(key for key, marks in keys.items() if mark in marks)
+    CONTENT_KEYS.update(TEXT_KEYS, FILE_KEYS, LIST_KEYS, NUMBER_KEYS)
+    NAME_KEYS.update(FILE_KEYS)
+
+
+for _request in REQUESTS:
+    declare(_request)
+
+
 def quote_overrides(overrides: Sequence[str], multirun: bool = False) -> list[str]:
     multirun |= "hydra.mode=MULTIRUN" in overrides
     experiments = [override.partition("=")[2] for override in overrides if key_of(override) == "experiment"]
@@ -84,10 +100,15 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def may_have(option: str, key: str) -> bool:
+    """Of one of `OPTION_KEYS`. A user's own option may have any."""
+    return option == OPTION_KEYS[key][0] or option not in options_of(key.partition(".")[0])
+
+
 def as_typed(override: str) -> str:
     """Without the quoting and the prefix that the command added, where it would add just those again."""
     key, _, value = override.partition("=")
-    plain = "=".join([key.lstrip("+") if key_of(override) in OPTION_KEYS else key, value.strip("'")])
+    plain = "=".join([key.lstrip("+") if key_of(override) in {*OPTION_KEYS, *OUTSIDE_KEYS} else key, value.strip("'")])
     return plain if _quote_override(plain, multirun=False) == override else override
 
 
@@ -101,6 +122,8 @@ def _quote_override(argument: str, multirun: bool) -> str:
         return f"++{name}={value}"
     if not equals:
         return argument
+    if key in OUTSIDE_KEYS:
+        key, argument = f"++{key}", f"++{argument}"
     if name == "experiment" and presets.is_file(value):
         return f"experiment={presets.register_file(value)}"
     if name in FOLDER_KEYS:

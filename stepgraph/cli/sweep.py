@@ -18,7 +18,7 @@ from ..components.errors import StepgraphError
 from ..components.terminal import say
 from ..components.tracking.tracker import Content, Tracker
 from .assemble import build
-from .overrides import CONTENT_KEYS, OPTION_KEYS, literal
+from .overrides import CONTENT_KEYS, OPTION_KEYS, literal, may_have
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class SweepCallback(Callback):
         unique = OmegaConf.select(config, "hydra.callbacks.sweep.name")
         name = folder.name if unique in folder.name else f"{folder.name}-{unique}"
         varies = [key for key, values in choices.items() if len(values) != 1]
-        spared = [key for key, (option, _) in OPTION_KEYS.items() if option in choices.get(key.split(".")[0], ())]
+        spared = [key for key in OPTION_KEYS if any(may_have(each, key) for each in choices.get(key.split(".")[0], ()))]
         told = {"name": literal(name), "varies": _listed(varies), "spared": _listed(spared)}
         with read_write(config.hydra):
             config.hydra.overrides.hydra.extend([f"hydra.callbacks.sweep.{key}={value}" for key, value in told.items()])

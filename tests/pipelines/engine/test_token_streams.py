@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 
 import stepgraph
 from stepgraph import Eager, Greedy, InputError, StaticCache, TopP
-from tests.own_parts import CODES, WIDTH, Babbler, Module, Smear, babbled, babbler, exactly
+from tests.own_parts import CODES, Babbler, Duet, Smear, babbled, babbler, exactly
 from tests.support import ENGINES, STRATEGIES, running_ahead
 
 TEXTS = {"A": 9, "Hello there, you two.": 3, "Seventeen letters": 12, "Hi": 1, "Some more words.": 7}
@@ -54,39 +53,6 @@ def test_a_slow_reader_holds_it_back_and_changes_nothing():
             talker.engine.settle()
             chunks.append(chunk.audio)
     np.testing.assert_allclose(np.concatenate(chunks), whole.audio, atol=1e-6)
-
-
-class TwoStreams(Module):
-    def embed(self, ids, positions):
-        return self.tokens(ids[:, :, 0]) + self.tokens(CODES + ids[:, :, 1]) + self.places(positions)
-
-
-class Duet(stepgraph.AudioModel):
-    """Two heads side by side, on layers of its own."""
-
-    request_type, codec_type, codebooks, cache_sizes = stepgraph.SoundRequest, Smear, 2, (2, 2, WIDTH // 2)
-    codec = stepgraph.CodecSpec(2, CODES, stepgraph.Checkpoint("codec.checkpoint", "none"), random=False)
-
-    def __init__(self):
-        self.sampling = {"main": stepgraph.SamplingValues()}
-
-    def build(self):
-        torch.manual_seed(0)
-        return TwoStreams(2 * CODES)
-
-    def load(self, reader):
-        module = self.build()
-        heads = [stepgraph.TorchHead(lambda x, n=n: module.head(x).chunk(2, -1)[n], CODES) for n in (0, 1)]
-        return stepgraph.TorchNetwork.load(
-            module, reader, lambda: list(map(stepgraph.Head, heads)), kv_heads=2, head_dim=8
-        )
-
-    def plan(self, request, setup):
-        sequence = stepgraph.Sequence(
-            stepgraph.Prompt([np.ones((3, 2), np.int64)]), setup.sampling_for(request), request.seed
-        )
-        sequence.stop_at(request.max_frames, "max_frames", None)
-        return stepgraph.Plan(lambda: iter([sequence]))
 
 
 @pytest.mark.parametrize(("device", "kernels"), ENGINES)

@@ -1,0 +1,3 @@
+_target_: chimes_cache.ShortKeys
+window: 512
+recent: 8

@@ -1,0 +1,2 @@
+_target_: chimes_codec.Bells
+chunk_frames: 4

@@ -1,0 +1,2 @@
+_target_: chimes_sampler.NoRepeats
+temperature: null

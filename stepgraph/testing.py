@@ -1,0 +1,190 @@
+"""Checking a model of your own on a CPU, where a capture fails as it would on a GPU."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice, product
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from .components.cache.kv_cache import Cache, FlashCache, StaticCache, WindowedCache
+from .components.codecs.base import CodecOption
+from .components.codecs.torch_codec import TorchCodec
+from .components.errors import first_line
+from .components.graph.step import Eager, PerLayer, PerStage, WholeStep
+from .components.kernels.choice import TorchKernels
+from .components.runtime.rows import Rows
+from .components.sampling.noise import noise_key
+from .components.sampling.samplers import Sampler
+from .components.validation import Positive, validated
+from .pipelines.model import AudioModel, Model
+from .pipelines.pipeline import Pipeline
+from .pipelines.request import Generation, Request
+
+__all__ = ["check_model"]
+
+POLICIES = {
+    "graph=eager": Eager(),
+    "graph=whole_step": WholeStep(),
+    "graph=per_stage": PerStage(),
+    "graph=per_layer": PerLayer(),
+    "graph=per_layer graph.resident_gb=0": PerLayer(resident_gb=0),
+}
+SOUND_TOLERANCE = 1e-4  # of full scale
+
+Strategy = tuple[str, str, int]  # a policy, a cache and the rows
+
+
+@validated()
+def check_model(
+    model: Model,
+    requests: Sequence[Request] = (),
+    *,
+    codec: CodecOption | None = None,
+    sampler: Sampler | None = None,
+    cache: Cache | None = None,
+    reference: Callable[[Any], ArrayLike] | None = None,
+    frames: Positive = 8,
+    rows: Rows = 4,
+    capacity: Positive = 512,
+    exhaustive: bool = False,
+) -> list[str]:
+    """Raise an `AssertionError` that says what differs and where, or return the strategies that were run.
+
+    Each policy, each cache and a batch that shrinks from `rows` to one must give the codes and the sound of
+    `graph=eager cache=static batch.rows=1`, in float32. One thing changes at a time, and then all three do; with
+    `exhaustive`, every combination runs. A `cache` of your own is held to its own eager run, and a `TorchCodec` to
+    its whole decode. `reference(request)` gives the codes that are right, `[frames, codebooks]`.
+
+    `requests`, by default the model's demo, are given other seeds and lengths up to `frames`.
+    """
+    if isinstance(model, AudioModel):
+        codec = codec or model.codec_type()
+    check = _Check(model, _varied(model, requests, frames, rows), codec, sampler)
+    caches = (
+        StaticCache(capacity=capacity),
+        FlashCache(capacity=capacity),
+        WindowedCache(window=capacity, capacity=capacity),
+    )
+    exact = check.strategies({f"cache={each.name}": each for each in caches}, rows, exhaustive)
+    if reference is not None:
+        for number, (request, own) in enumerate(zip(check.requests, exact, strict=True)):
+            check.note("The reference", number, _codes_difference(own.codes, np.asarray(reference(request))))
+    if cache is not None:
+        check.strategies({f"cache={cache.name} (your own)": cache}, rows, exhaustive)
+    if isinstance(codec, TorchCodec):
+        check.whole_decode(codec, caches[0])
+    if check.faults:
+        raise AssertionError("\n".join([f"{type(model).__name__} fails {len(check.faults)} check(s):", *check.faults]))
+    return check.names
+
+
+def _varied(model: Model, requests: Sequence[Request], frames: int, rows: int) -> list[Request]:
+    """One more than the rows, so that a slot is used again, and the first is the longest."""
+    given = requests or [model.request_type(**model.demo({}))]
+    count = max(len(given), rows + 1)
+    return [
+        replace(request.cut_short(max(frames * (count - number) // count, 1)), seed=request.seed + number)
+        for number, request in enumerate(islice(cycle(given), count))
+    ]
+
+
+class _Check:
+    def __init__(
+        self, model: Model, requests: list[Request], codec: CodecOption | None, sampler: Sampler | None
+    ) -> None:
+        self.requests = requests
+        self.names: list[str] = []
+        self.faults: list[str] = []
+        self._model = model
+        self._parts: dict[str, Any] = {
+            "codec": codec,
+            "sampler": sampler,
+            "kernels": TorchKernels(),
+            "device": "cpu",
+            "dtype": "float32",
+        }
+
+    def note(self, name: str, request: int, difference: str | None) -> bool:
+        if difference is not None:
+            self.faults.append(f"{name}: request {request} {difference}")
+        return difference is not None
+
+    def strategies(self, caches: dict[str, Cache], rows: int, exhaustive: bool) -> list[Generation]:
+        """Returns the first one's output. If that one fails, nothing can be compared, and its error is raised."""
+        exact: list[Generation] = []
+        for policy, cache, size in dict.fromkeys(_strategies(list(caches), rows, exhaustive)):
+            self.names.append(name := f"{policy} {cache} batch.rows={size}")
+            try:
+                with self._pipeline(graph=POLICIES[policy], cache=caches[cache], rows=size) as pipeline:
+                    made = pipeline.generate(self.requests)
+            except Exception as error:
+                if not exact:
+                    raise
+                self.faults.append(f"{name}: {type(error).__name__}: {first_line(error)}")
+                continue
+            exact = exact or made
+            for number, (own, right) in enumerate(zip(made, exact, strict=True)):
+                if self.note(name, number, _difference(own, right)):
+                    break
+        return exact
+
+    def whole_decode(self, codec: TorchCodec, cache: Cache) -> None:
+        """A frame at a time, so that each is decoded with no more than the frames that the codec asks for."""
+        self.names.append(name := "codec.chunk_frames=1 against the whole decode")
+        narrow, frames = copy.copy(codec), codec.context + codec.lookahead + 4
+        narrow.chunk_frames = 1
+        request: Any = replace(self.requests[0], min_frames=frames, max_frames=frames)
+        request = replace(request, sample_rate=None, trim_silence=False)
+        with self._pipeline(codec=narrow, graph=Eager(), cache=cache) as pipeline, torch.inference_mode():
+            with pipeline.stream(request) as stream:
+                chunks = list(stream)
+            first = next(filter(None, pipeline.plan(request).start()))
+            made = Generation.join(chunks, stream.sample_rate, self._model.codebooks, "end")
+            codes, context = made.codes[: stream.pieces[0].frames], first.prompt.codec_context
+            known = 0 if context is None else len(context)
+            joined = torch.from_numpy(codes if context is None else np.concatenate([context, codes]))
+            opened = pipeline.setup.codec
+            decoder = opened.read_decoder(opened.reader(pipeline.device, torch.float32), 1)
+            whole = decoder(joined[None], torch.tensor([noise_key(first.seed)]), torch.tensor([-known]))
+        right = whole[0, known * codec.samples_per_frame :].squeeze(1).float().clamp(-1, 1).numpy()
+        if difference := _sound_difference(made.audio[: len(right)], right, len(codes)):
+            self.note(name, 0, f"{difference}. Raise the codec's context or its lookahead")
+
+    def _pipeline(self, **parts: Any) -> Pipeline[Request]:
+        return Pipeline(self._model, **self._parts | parts)
+
+
+def _strategies(caches: Sequence[str], rows: int, exhaustive: bool) -> Iterator[Strategy]:
+    eager, whole_step, *_ = POLICIES
+    if exhaustive:
+        yield from product(POLICIES, caches, (1, rows))
+        return
+    yield from product(POLICIES, caches[:1], [1])
+    yield from product([eager], caches, [1])
+    yield from [(eager, caches[0], rows), (whole_step, caches[-1], rows)]
+
+
+def _difference(own: Generation, right: Generation) -> str | None:
+    return _codes_difference(own.codes, right.codes) or _sound_difference(own.audio, right.audio, len(own.codes))
+
+
+def _codes_difference(own: np.ndarray, right: np.ndarray) -> str | None:
+    if own.shape[1:] == right.shape[1:]:
+        for frame, codebook in np.argwhere(own[: len(right)] != right[: len(own)])[:1]:
+            codes = f"{own[frame, codebook]}, not {right[frame, codebook]}"
+            return f"first differs at frame {frame}, codebook {codebook}: its code is {codes}"
+    return None if own.shape == right.shape else f"has codes of {list(own.shape)}, not {list(right.shape)}"
+
+
+def _sound_difference(own: np.ndarray, right: np.ndarray, frames: int) -> str | None:
+    if own.shape != right.shape:
+        return f"has sound of {list(own.shape)}, not {list(right.shape)}"
+    errors = np.abs(own - right)
+    for sample, *_ in np.argwhere(errors > SOUND_TOLERANCE)[:1]:
+        frame = sample * frames // len(own)
+        return f"has the same codes, but its sound differs from frame {frame} on, by up to {errors.max():.2g}"
+    return None
