@@ -177,18 +177,24 @@ def test_a_wav_past_its_size_limit_becomes_rf64(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "error"), [(".wav", 0), (".FLAC", 0), (".mp3", 0.05), (".opus", 0.05), (".ogg", 0.05)]
+    ("suffix", "subtype", "error"),
+    [
+        (".wav", "PCM_16", 0),
+        (".FLAC", "PCM_16", 0),
+        (".mp3", "MPEG_LAYER_III", 0.05),
+        (".opus", "OPUS", 0.05),
+        (".ogg", "VORBIS", 0.05),
+    ],
 )
-def test_an_export_holds_all_the_sound(tmp_path, suffix, error):
+def test_an_export_holds_all_the_sound(tmp_path, suffix, subtype, error):
     source, path = write_wav(tmp_path / "a.wav", tones(24000, 3)), tmp_path / "new folder" / f"b{suffix}"
-    exporting.check_export("key", path, 24000)
-    exporting.export(source, path)
+    exporting.export(source, path, exporting.check_export("key", path, 24000))
     audio, rate = soundfile.read(path)
-    assert (rate, soundfile.info(path).subtype) == (24000, exporting.FORMATS[suffix.lower()][1])
+    assert (rate, soundfile.info(path).subtype) == (24000, subtype)
     np.testing.assert_allclose(audio, soundfile.read(source)[0], atol=error)
 
 
-@pytest.mark.parametrize("suffix", [".flac", ".mp3", ".opus"])
+@pytest.mark.parametrize("suffix", [".flac", ".mp3", ".opus", ".m4b"])
 def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, suffix):
     resource = pytest.importorskip("resource")
     source, path = write_wav(tmp_path / "a.wav", tones(24000, 3)), tmp_path / f"b{suffix}"
@@ -197,7 +203,7 @@ def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, suffix):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # a write past it fails, as on a full disk
     try:
         with pytest.raises(StepgraphError, match=r"File too large\. Free some space"):
-            exporting.export(source, path)
+            exporting.export(source, path, exporting.check_export("key", path, 24000))
         with pytest.raises(OSError, match="File too large"):
             write_wav(source, tones(24000))
     finally:
@@ -205,15 +211,19 @@ def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, suffix):
     assert (path.read_bytes(), set(tmp_path.iterdir())) == (b"earlier", {source, path})
 
 
-@pytest.mark.parametrize("suffix", exporting.FORMATS)
+@pytest.mark.parametrize("suffix", exporting.SUFFIXES[:-1])
 @pytest.mark.parametrize("rate", [8000, 8001, 65_537, 96_000, 191_999])
 def test_an_export_that_passes_the_check_succeeds(tmp_path, suffix, rate):
     soundfile.write(tmp_path / "a.wav", np.outer(tones(rate, 0.2), [1, 1]), rate)
     try:
-        exporting.check_export("key", tmp_path / f"b{suffix}", rate, 2)
+        encoding = exporting.check_export("key", tmp_path / f"b{suffix}", rate, 2)
     except InputError:
         assert suffix != ".wav"
         assert rate != 8000
     else:
-        exporting.export(tmp_path / "a.wav", tmp_path / f"b{suffix}")
-        assert soundfile.info(tmp_path / f"b{suffix}").samplerate == rate
+        exporting.export(tmp_path / "a.wav", tmp_path / f"b{suffix}", encoding)
+        with av.open(tmp_path / f"b{suffix}") as file:
+            assert (file.streams.audio[0].rate, file.streams.audio[0].channels) == (
+                48000 if suffix == ".opus" else rate,
+                2,
+            )
