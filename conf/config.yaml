@@ -11,7 +11,7 @@ defaults:
   - override hydra/job_logging: terminal
 
 seed: 0
-device: auto # auto, cpu, cuda, cuda:N
+device: auto # auto, cpu, cuda, cuda:N, mps
 dtype: auto # bfloat16 on a GPU, float32 on a CPU
 min_frames: null # null: the model's own
 max_frames: null # null: a budget, from the text or the model

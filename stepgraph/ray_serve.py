@@ -51,7 +51,7 @@ def app(arguments: Mapping[str, Any]) -> Any:
         serve.ingress()(_Replica),
         name="stepgraph",
         num_replicas=replicas,
-        ray_actor_options={"num_gpus": int(config["device"] != "cpu"), "num_cpus": 1},
+        ray_actor_options={"num_gpus": int(config["device"] not in ("cpu", "mps")), "num_cpus": 1},
         max_ongoing_requests=MOST_REQUESTS,
         graceful_shutdown_timeout_s=config["serve"]["drain_s"],
         health_check_period_s=2,

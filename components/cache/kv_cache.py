@@ -1,5 +1,6 @@
 """The KV cache: its storage as the attention kernels see it, and the options of the `cache` group."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Self
@@ -14,6 +15,7 @@ from ..validation import Validated, between, part
 ARRIVALS = 128  # heads of all rows; more than these fill a card without parting their keys
 BLOCK_POSITIONS = 16  # of a paged cache
 COPIED_BLOCKS = 8  # at a time, to or from the host, so that it takes little memory on the device
+SHORT_CACHE = 256  # positions
 MAX_CAPACITY = 2**20
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 
@@ -30,7 +32,10 @@ class CacheShape:
 
     def zeros(self, slots: int, capacity: int) -> torch.Tensor:
         shape = (self.layers, 2, slots, self.kv_heads, capacity, self.head_dim)
-        return torch.zeros(shape, device=self.device, dtype=self.dtype)
+        if self.device.type != "cpu":
+            return torch.zeros(shape, device=self.device, dtype=self.dtype)
+        values = np.zeros(math.prod(shape), f"i{self.dtype.itemsize}")  # these take no memory until they are written
+        return torch.from_numpy(values).view(self.dtype).view(shape)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,11 @@ class LayerCache:
     @property
     def values(self) -> torch.Tensor:
         return self.keys_values[1]
+
+    @property
+    def is_read_to_its_length(self) -> bool:
+        """By plain attention, which otherwise reads all of it under a mask. Only a CPU's host knows the lengths."""
+        return self.keys_values.is_cpu and self.capacity > SHORT_CACHE
 
 
 class KVCache:
@@ -81,7 +91,8 @@ class KVCache:
 
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
         """Ready slots for prompts of these lengths. A masked NaN poisons plain attention, so nothing stays."""
-        self.storage.index_fill_(2, to_device(slots, self.storage.device), 0)
+        if not self.layers[0].is_read_to_its_length:
+            self.storage.index_fill_(2, to_device(slots, self.storage.device), 0)
         self._pin(slots, prompts)
 
     def _pin(self, slots: Sequence[int], prompts: Sequence[int] | None) -> None:
@@ -124,7 +135,7 @@ class PagedKVCache(KVCache):
     def copy_in(self, blocks: Sequence[int], contents: Sequence[torch.Tensor]) -> None:
         groups = to_device(blocks, self.storage.device).split(COPIED_BLOCKS)
         for group, values in zip(groups, contents, strict=True):
-            self.storage.index_copy_(2, group, values.to(self.storage.device, non_blocking=True))
+            self.storage.index_copy_(2, group, values.to(self.storage.device, non_blocking=self.storage.is_cuda))
 
 
 def blocks_for(positions: int) -> int:

@@ -36,7 +36,9 @@ class TritonKernels:
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         if device.type != "cuda" and not interpreted:
-            raise InputError("kernels=triton needs a CUDA GPU, and the device is the CPU. Use kernels=auto or torch.")
+            raise InputError(
+                f"kernels=triton needs a CUDA GPU, and device is {device.type}. Use kernels=auto or torch."
+            )
         if interpreted and dtype != torch.float32:
             raise InputError("Triton's interpreter computes wrong products in bfloat16. Use dtype=float32.")
         try:

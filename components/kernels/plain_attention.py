@@ -18,7 +18,6 @@ from .bound_attention import BoundAttention
 
 KEY_PARTS = 8
 HIDDEN = -1e30  # a masked score; finite, so that a part with nothing visible makes no NaN
-SHORT_CACHE = 256  # positions; a CPU reads a longer one only as far as it is in use
 
 Places = dict[str, torch.Tensor]
 
@@ -79,7 +78,7 @@ def heads_of(
     """After the head norms and RoPE: `[rows, heads, steps, head_dim]`, and `[2, rows, steps, kv_heads, head_dim]`."""
     heads = qkv.unflatten(2, (-1, attention.head_dim))
     x, value = heads[:, :, : -attention.kv_heads], heads[:, :, -attention.kv_heads :]
-    if attention.query_norm is not None:
+    if attention.query_norm is not None and gains is not None:
         x = F.rms_norm(x, x.shape[3:], None, attention.query_norm.eps).mul_(gains)
     x = (x * rope["cos"]).addcmul_(x.roll(attention.head_dim // 2, 3), rope["sin"])
     return x[:, :, : attention.heads].transpose(1, 2), torch.stack([x[:, :, attention.heads :], value])
@@ -156,9 +155,7 @@ def _attend_cached(
     out: torch.Tensor,
 ) -> None:
     """On a CPU this is one kernel to a recording, so it can read the rows' lengths."""
-    length = cache.capacity
-    if query.is_cpu and length > SHORT_CACHE:
-        length = min(max(int(written.max()), 1), length)
+    length = min(max(int(written.max()), 1), cache.capacity) if cache.is_read_to_its_length else cache.capacity
     keys_values = _rows_of(cache, slots, written, length)
     out.copy_(_attend(query, keys_values, visible[..., :length], attention, cache.split_keys and steps == 1))
 
@@ -193,9 +190,15 @@ def _rows_of(cache: LayerCache, slots: torch.Tensor, written: torch.Tensor, leng
     """The rows' first keys and values, `[2, rows, kv_heads, length, head_dim]`."""
     stored = cache.keys_values
     _, homes, kv_heads, _, head_dim = stored.shape
-    if cache.block_table is None:
-        return stored[:, :, :, :length] if homes == 1 else stored[:, :, :, :length].index_select(1, slots)
+    if cache.block_table is None and homes == 1:
+        return stored[:, :, :, :length]
     indices, heads = (torch.arange(size, device=slots.device) for size in (length, kv_heads))
+    if cache.block_table is None:
+        rows, is_stale = (
+            stored[:, :, :, :length].index_select(1, slots),
+            (indices >= written[:, None])[:, None, :, None],
+        )
+        return rows.masked_fill_(is_stale, 0) if cache.is_read_to_its_length else rows
     blocks, places = _paged(indices, indices < written[:, None], cache, slots)
     flat = (blocks[:, None] * kv_heads + heads[:, None]) * BLOCK_POSITIONS + places
     return F.embedding(torch.stack([flat, flat + homes * kv_heads * BLOCK_POSITIONS]), stored.view(-1, head_dim))

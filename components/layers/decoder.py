@@ -1,7 +1,7 @@
 """The decoder core: one transformer block, configured per family and filled from its checkpoint."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -122,8 +122,9 @@ class Decoder:
             for n, layer in enumerate(layers):
                 known = (None if n else first_qkv, None if cross_qkv is None else cross_qkv[n])
                 runs.append(partial(layer.run, kernels, hidden, bound[n :: len(layers)], *known, settled=n > 0))
-        weights = [layer if n or first_qkv is None else replace(layer, qkv=None) for n, layer in enumerate(layers)]
-        return [Segment(run, tensors_of(read), read.streamed) for read, run in zip(weights, runs, strict=True)]
+        weights = [tensors_of(layer) for layer in layers]
+        weights[0] = [weight for weight in weights[0] if first_qkv is None or weight is not first.qkv.weight]
+        return [Segment(*own) for own in zip(runs, weights, (layer.streamed for layer in layers), strict=True)]
 
     def run_bidirectional(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
         """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""

@@ -11,16 +11,19 @@ from ..errors import InputError, brief
 from ..validation import validate
 
 DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
+CUDA_BUILD = "`pip install uv`, then `uv pip install --reinstall --torch-backend=auto torch torchaudio`."
 MEGABYTE, GIGABYTE = 1e6, 1e9
 
 
 def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
     """The device that `name` stands for, and notices about a card that can't be used."""
     name = str(name)
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise InputError(f"device is {brief(name)}. Choose one of: auto, cpu, cuda, cuda:N.")
-    if name == "cpu":
-        return torch.device("cpu"), []
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise InputError(f"device is {brief(name)}. Choose one of: auto, cpu, cuda, cuda:N, mps.")
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device is 'mps', but torch sees no Apple GPU. Use device=auto.")
+    if name in ("cpu", "mps"):
+        return torch.device(name), []
     if not torch.cuda.is_available():
         remedy = _unusable_card_remedy()
         if name != "auto":
@@ -63,10 +66,7 @@ def _unusable_card_remedy() -> str | None:
     if not (shutil.which("nvidia-smi") or Path("/proc/driver/nvidia/version").exists()):
         return None
     if torch.version.cuda is None:
-        return (
-            "This machine has an NVIDIA card, but torch is a CPU-only build: "
-            "install a CUDA build as pytorch.org/get-started describes."
-        )
+        return f"This machine has an NVIDIA card, but torch is a CPU-only build. For a CUDA build: {CUDA_BUILD}"
     return (
         f"This machine has an NVIDIA driver that torch can't use: check that it supports CUDA {torch.version.cuda}, "
         "and that CUDA_VISIBLE_DEVICES hides no card."
@@ -97,9 +97,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
 
 
 def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)

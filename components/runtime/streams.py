@@ -18,7 +18,7 @@ _idle_streams: dict[tuple[torch.device, bool], list[torch.cuda.Stream]] = defaul
 
 
 class CudaStream:
-    """A CUDA stream with the memory pool of the graphs that run on it. On a CPU, work simply runs at once.
+    """A CUDA stream with the memory pool of the graphs that run on it. Elsewhere, work simply runs in order.
 
     Graphs of one stream never overlap in time, so they can share scratch memory; graphs of two streams can't.
     """
@@ -69,16 +69,18 @@ class CudaStream:
     def synchronize(self) -> None:
         if self.handle is not None:
             self.handle.synchronize()
+        elif self.device.type == "mps":
+            torch.mps.synchronize()
 
 
 def upload(target: torch.Tensor, values: np.ndarray) -> None:
     """Queue a small copy to the device. CUDA stages unpinned memory at once, so `values` may be reused."""
-    target.copy_(torch.from_numpy(values), non_blocking=True)
+    target.copy_(torch.from_numpy(values), non_blocking=target.is_cuda)
 
 
 def to_device(values: ArrayLike, device: torch.device, dtype: torch.dtype = torch.int64) -> torch.Tensor:
     """As `upload`, into a new tensor."""
-    return torch.from_numpy(np.array(values)).to(dtype).to(device, non_blocking=True)
+    return torch.from_numpy(np.array(values)).to(dtype).to(device, non_blocking=device.type == "cuda")
 
 
 def scatter(table: torch.Tensor, slots: Iterable[int], values: ArrayLike) -> None:
@@ -96,7 +98,7 @@ class Readback:
 
     def request(self, length: int | None = None) -> None:
         """Of all of it, or of its first `length` items."""
-        self._host[:length].copy_(self._source[:length], non_blocking=True)
+        self._host[:length].copy_(self._source[:length], non_blocking=self._copied is not None)
         if self._copied is not None:
             self._copied.record()
 

@@ -15,7 +15,7 @@ from ..model import AudioModel, Setup
 
 log = logging.getLogger(__name__)
 
-MOST_ROWS = {"cuda": 256, "cpu": 4}  # past these, a row more adds as much time as sound
+MOST_ROWS = {"cuda": 256, "cpu": 4, "mps": 4}  # past these, a row more adds as much time as sound
 ENDLESS_ROWS = 4  # such a stream never gives up its row
 CARD_SHARE = 0.25  # of its memory, for the rows that a long text is given
 STREAMED_SHARE = 0.8  # of the layers' bytes; depth stacks and the buffers stay

@@ -35,7 +35,7 @@ class Prefill:
     def __init__(self, runner: "ModelRunner", rows: int, branches: int) -> None:
         self._chunk = min(LONGEST_CHUNK, runner.cache.capacity)
         sizes = doubling(SHORTEST_PASS, self._chunk * branches)
-        if runner.stream.device.type != "cpu" and rows > branches:
+        if runner.stream.device.type not in ("cpu", "mps") and rows > branches:
             sizes += buckets(min(self._chunk * rows, LONGEST_PASS), smallest=3 * sizes[-1] // 2)
         self._passes = [
             _Pass(runner, size, min(rows, max(size // SHORTEST_PASS, 1)), self._chunk)

@@ -18,7 +18,7 @@ USABLE_SHARE = 0.7  # of the device's time; the rest is for prompts, longer cont
 TIMED_FRAMES, FIRST_FRAMES = 12, 3
 RUN_AHEAD_SECONDS = 30  # of a reader: most pieces end sooner, and free their row
 REQUEST_SHARE = 4  # one text takes at most a row in this many
-PREFILL_TOKENS = {"cuda": 1024, "cpu": 128}  # between two frames
+PREFILL_TOKENS = {"cuda": 1024, "cpu": 128, "mps": 128}  # between two frames
 
 
 def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None) -> Limits:

@@ -41,8 +41,8 @@ def compiling(device: torch.device) -> Iterator[None]:
         # Triton's own exit would wait for every job after an error too, so it gets a context to itself.
         mode = triton.AsyncCompileMode(compiler).__enter__()
         yield
-        bar = {"desc": "compiling kernels, once for this machine", "leave": False, "disable": None, "delay": BAR_DELAY}
-        for job in tqdm(as_completed(compiler.jobs), total=len(compiler.jobs), unit=" kernels", **bar):
+        done, what = as_completed(compiler.jobs), "compiling kernels, once for this machine"
+        for job in tqdm(done, what, len(compiler.jobs), leave=False, disable=None, unit=" kernels", delay=BAR_DELAY):
             job.result()
         mode.__exit__(None, None, None)
     finally:

@@ -32,6 +32,7 @@ from . import (
 )
 from .attention import PART_PADDING, attend_decode as old_decode, attend_prefill
 from .attention_parts import NO_WINDOW
+from . import depth_mma
 from .compiling import compiling
 from .decode_attention import attend_decode
 from .depth_attention import attend_and_project
@@ -329,7 +330,7 @@ class _DepthAttention(BoundAttention):
         out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         self.kernels._launch(
-            attend_and_project,
+            depth_mma.attend_and_project if "TILES" in tile else attend_and_project,
             (cdiv(linear.outputs, tile["BLOCK_N"]), rows),
             *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),
             *(qkv.stride(0), out.stride(0), position, cache.capacity),

@@ -23,7 +23,7 @@ WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
 
 
-OLD = True
+OLD = MMA = True
 LANE_HEAD = 128  # the most elements of a head that one warp holds
 DEPTH_TOKENS, DEPTH_PAST, DEPTH_STEP = 2, 16, 4  # up to here attention goes into the projection after it
 
@@ -50,6 +50,8 @@ def depth_attention(attention: Attention, position: int, rows: int, outputs: int
         return None
     warps, past = next_power_of_2(heads // own), max(cdiv(position, DEPTH_STEP), 1) * DEPTH_STEP
     block_n = min(max(next_power_of_2(cdiv(rows * outputs, ENOUGH_PROGRAMS)), 8), 16)
+    if MMA and attention.head_dim == 128 and dtype == torch.bfloat16:
+        return {"TILES": cdiv(past, 16), "WARPS": warps, "OWN": own, "BLOCK_N": block_n, "num_warps": warps}
     return {"PAST": past, "WARPS": warps, "OWN": own, "BLOCK_N": block_n, "num_warps": warps}
 
 

@@ -295,6 +295,8 @@ def test_attend(fused, any_kernel, random, device, head_dim, normed, steps, star
     [
         (12, 6, 16, 7, True, False, True, torch.float32),
         (3, 1, 24, 0, False, True, False, torch.float32),
+        (12, 6, 128, 13, True, False, True, torch.bfloat16),
+        (3, 1, 128, 0, False, True, False, torch.bfloat16),
         (4, 4, 8, 11, True, True, True, torch.bfloat16),
         pytest.param(16, 8, 128, 16, True, False, True, torch.bfloat16, marks=pytest.mark.gpu),
         pytest.param(16, 8, 128, 3, True, True, True, torch.bfloat16, marks=pytest.mark.gpu),

@@ -14,9 +14,9 @@ def test_a_cpu_only_torch_beside_an_nvidia_card_gets_the_remedy(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: name)
     device, (notice,) = choose_device("auto")
     assert device.type == "cpu"
-    assert "install a CUDA build" in notice
+    assert "For a CUDA build" in notice
     assert choose_device("cpu")[1] == []
-    with pytest.raises(InputError, match="install a CUDA build"):
+    with pytest.raises(InputError, match="For a CUDA build"):
         choose_device("cuda")
 
 
@@ -84,3 +84,13 @@ def test_turning_tf32_off_leaves_the_hosts_flags_as_they_were(choice):
         torch.set_float32_matmul_precision("highest")
         for flag in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
             flag.fp32_precision = "none"
+
+
+def test_an_apple_gpu_is_taken_only_when_asked_for_and_there(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match="no Apple GPU"):
+        choose_device("mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    device, _ = choose_device("mps")
+    assert (device.type, choose_dtype("auto", device)[0]) == ("mps", torch.float32)
+    assert choose_device("auto")[0].type != "mps"
