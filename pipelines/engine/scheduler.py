@@ -123,7 +123,7 @@ class Scheduler:
                 break
             if table is not None and not self._has_blocks_for(table, len(admitted)):
                 break  # nobody passes it, or it might wait for ever
-            admitted.append(self._seat(request, table))
+            admitted.append(self._assign_slot(request, table))
         return admitted
 
     def runnable(self) -> np.ndarray:
@@ -187,7 +187,7 @@ class Scheduler:
                 request.poll()
                 holders.append(request)
 
-    def _seat(self, request: RequestState, table: BlockTable | None) -> int:
+    def _assign_slot(self, request: RequestState, table: BlockTable | None) -> int:
         number, sequence = heappop(self._free), request.take_upcoming()
         self.slots[number] = Slot(sequence, request, sequence.prompt, sequence.max_steps, table)
         self.progress.start(number, sequence, request.paced)

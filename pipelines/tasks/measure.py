@@ -1,5 +1,6 @@
 """Timing requests as their caller sees them: from the text to the last sample on the host."""
 
+import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -51,6 +52,8 @@ class Outcome:
 
 
 def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:
+    if not gc.get_freeze_count():
+        gc.freeze()  # a full collection over torch's modules would hold up every stream for 0.15 s
     peak = PeakMemory(pipeline.device)
     begin = time.perf_counter()
     status = "loading weights, compiling kernels and capturing graphs"
