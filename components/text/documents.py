@@ -15,9 +15,13 @@ from .wrapping import unwrap
 MOST_EPUB_BYTES = 2**29  # with its pictures
 MARKDOWN, HTML = (".md", ".markdown", ".mdown", ".mkd", ".mdx", ".qmd", ".rmd"), (".html", ".htm", ".xhtml")
 HTML_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:<\?xml[^>]*+>\s*+)?<(?:!doctype\s+html|html\b)", re.IGNORECASE)
+NUMBER = (
+    r"(?:\d+|[IVXLC]+|(?i:(?:(?:twen|thir|for|fif|six|seven|eigh|nine)ty[- ]?)?(?:one|two|three|four|five|six|seven"
+    r"|eight|nine)|ten|eleven|twelve|\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty))"
+)
 CHAPTER = re.compile(  # a line of plain text that begins one
     r"#{1,6}\s.*|第[\d〇零一二三四五六七八九十百千]{1,6}[章节節回部卷話话](?:\s.{0,40})?"
-    r"|(?i:chapter|part|book|kapitel|chapitre|capítulo|capitolo|глава) [\w-]+(?:[.:]|(?:[.:]| [-–—]) .{1,80})?"
+    r"|(?i:chapter|part|book|kapitel|chapitre|capítulo|capitolo|глава) " + NUMBER + r"(?:[.:]|(?:[.:]| [-–—]) .{1,80})?"
 )
 
 

@@ -7,5 +7,5 @@ attempts: 3 # for a row of speech that is cut, loops or has wrong words, each wi
 asr: null # a Whisper, as a hub id or a folder, that listens to every row
 max_word_error_rate: 0.25 # of a row, in what that hears
 engine: local # local, ray
-ray_address: null # of a running cluster, or auto; null: RAY_ADDRESS, one that runs on this machine, or a new one
+ray_address: null # of a running cluster, or auto; null: RAY_ADDRESS, or else a new one on this machine
 actors: null # under ray; null: one for each GPU, or 1

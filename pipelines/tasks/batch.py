@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
@@ -22,9 +21,9 @@ from ..pipeline import Pipeline
 from ..request import Request
 from .base import Job
 from .measure import timed_load
-from .offline.data_set import FAILURES, METADATA, DataSet, Made, Wanted
+from .offline.data_set import FAILURES, METADATA, DataSet, Wanted
 from .offline.fingerprints import Fingerprints, derived_seed, digest
-from .offline.ray_engine import RayEngine, import_ray
+from .offline.ray_engine import RayEngine, Worker
 from .offline.remaking import Standards
 from .offline.row_maker import Recipe, RowMaker
 from .offline.rows import KEY, RowReader
@@ -60,19 +59,17 @@ class Batch:
     ) -> None:
         if requests_file is None:
             raise InputError(f"task=batch needs a table. Give a CSV, JSONL or Parquet file in {KEY}.")
-        if engine == "ray":
-            import_ray()
-        elif ray_address is not None or actors is not None:
+        if engine != "ray" and (ray_address is not None or actors is not None):
             raise InputError("task.ray_address and task.actors need task.engine=ray. Add that, or leave them out.")
         self._table, self._folder, self._format = requests_file, output_dir, format
         self._standards = Standards(attempts, asr, max_word_error_rate)
-        self._on_ray, self._address, self._actors = engine == "ray", ray_address, actors
+        self._ray = RayEngine(ray_address, actors) if engine == "ray" else None
 
     def run(self, job: Job) -> None:
         folder = job.folder / USUAL_FOLDER if self._folder is None else user_path("task.output_dir", self._folder)
         folder = job.folder / folder.name if job.in_sweep else folder  # the jobs would overwrite one another's
         # Under Ray this process only checks the rows, and may have no GPU.
-        with closed_after(job.pipeline_maker({"device": "cpu"} if self._on_ray else {})()) as pipeline:
+        with closed_after(job.pipeline_maker({"device": "cpu"} if self._ray else {})()) as pipeline:
             recipe = self._recipe(job, pipeline)
             with closing(DataSet(folder, recipe.encoding.suffix if recipe.encoding else ".txt")) as data_set:
                 workload = self._check_rows(job, pipeline, recipe, data_set)
@@ -133,13 +130,9 @@ class Batch:
             return "all were made by an earlier run"
         missing, rows = replace(workload, requests=workload.requests - kept), job.config["batch"].get("rows")
         requests = ((row, _request(job, pipeline, fields)) for row, fields in data_set.missing())
-        rounds: Generator[list[Made], None, None]
-        if self._on_ray:
-            engine = RayEngine(self._address, self._actors, str(job.config["device"]), rows)
-            rounds = (
-                list(map(data_set.write, made))
-                for made in engine.make(requests, job.pipeline_maker({}), recipe, missing)
-            )
+        if self._ray:
+            worker = Worker(job.pipeline_maker({}), recipe, missing, str(job.config["device"]), rows)
+            rounds = self._ray.make(requests, worker, data_set.write)
         else:
             missing.fit(pipeline, rows is None)
             timed_load(pipeline, job.started)

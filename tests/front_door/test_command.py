@@ -273,7 +273,10 @@ OPTIONS = [
 
 @pytest.mark.parametrize("path", OPTIONS, ids=lambda path: path.stem)
 def test_every_option_can_be_built(path):
-    group, needed = path.parent.name, ["task.runs=."] if path.stem == "report" else []
+    group, needed = (
+        path.parent.name,
+        {"report": ["task.runs=."], "batch": ["task.requests_file=a.csv"]}.get(path.stem, []),
+    )
     config = composed(f"{group}={path.stem}", "model.weights=random", "device=cpu", *needed)
     built = assemble.build_pipeline(config) if group == "pipeline" else assemble.build(config, group)
     assert type(built).__name__ == config[group]["_target_"].rpartition(".")[2]

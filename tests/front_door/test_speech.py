@@ -42,7 +42,7 @@ def test_voice_design_has_a_demo(command):
 
 
 def test_a_chapter_takes_a_row_a_piece_and_sounds_the_same_however_its_file_was_saved(command, tmp_path):
-    lines = [*textwrap.wrap(CHAPTER[:430], 60), "", "", *textwrap.wrap(CHAPTER[430:], 45)]
+    lines = [*textwrap.wrap(CHAPTER[:424], 60), "", "", *textwrap.wrap(CHAPTER[424:], 45)]
     (tmp_path / "chapter.txt").write_bytes("\r\n".join(lines).encode("utf-16"))
     status, output, errors = command(*QUICK, *ENDS_SOON, "input.text_file=chapter.txt", "hydra.run.dir=file")
     assert (status, errors, "3 pieces" in output) == (0, "", True)
@@ -80,7 +80,7 @@ def test_the_sound_goes_to_a_path_at_a_rate_and_each_job_of_a_sweep_keeps_its_ow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["output.path=a.m4a"], ".flac, .mp3, .opus"),
+        (["output.path=a.wma"], ".flac, .mp3, .opus"),
         (["output.path=a.opus", "output.sample_rate=44100"], "no rate of 44100 Hz"),
         (["output.path=me.wav/a.wav"], "Can't write me.wav/a.wav"),
         (["+output.volume=2"], "output.volume is no setting"),

@@ -42,7 +42,7 @@ class Narration:
             voiced, context = pipeline.model.preload(self._request, pipeline.setup), None
             if book.opening is not None:
                 self._speak(pipeline, [book.opening], voiced, context)
-                if book.opening not in self._keys or self._timeline.is_whole:
+                if self._stopped or self._timeline.is_whole:
                     return
                 speech, opening = self._stored(book.opening).speech(), book.pieces[book.opening].request(voiced)
                 if cloner is not None:

@@ -8,6 +8,7 @@ import os
 import pickle
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,36 +21,49 @@ from .sizing import Workload
 
 BLOCKS_AT_ONCE = 4  # in an actor, whose rows stay full from one block to the next
 BLOCK_FRAMES_PER_ROW = 250  # on average; a block of long requests has fewer of them
+OWN_CLUSTER = "local"
 MOST_RETRIES = 3  # of a block whose actor dies
 
 
-def import_ray() -> Any:
-    try:
-        import ray.data
-    except ImportError:
-        raise StepgraphError("task.engine=ray needs Ray Data. Install it: `pip install 'ray[data]'`.") from None
-    return ray
+@dataclass(frozen=True)
+class Worker:
+    """What each actor is made from."""
+
+    make_pipeline: Callable[[], Pipeline]
+    recipe: Recipe
+    workload: Workload
+    device: str  # as the config has them
+    rows: int | None
+    folder: Path = field(default_factory=Path.cwd)
 
 
 class RayEngine:
-    """`address` and `actors` are the task's. `rows` is None where each actor is to suit its own device."""
+    """With no `address`, it starts a cluster of its own."""
 
-    def __init__(self, address: str | None, actors: int | None, device: str, rows: int | None) -> None:
-        self._ray, self._address, self._actors, self._device, self._rows = import_ray(), address, actors, device, rows
+    def __init__(self, address: str | None, actors: int | None) -> None:
+        self._address, self._actors = address or os.environ.get("RAY_ADDRESS") or OWN_CLUSTER, actors
+        if self._address == OWN_CLUSTER:  # Ray runs the code of whoever reaches its ports, so they stay on loopback
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # despite its name, on Linux too
+        try:
+            import ray.data
+        except ImportError:
+            raise StepgraphError("task.engine=ray needs Ray Data. Install it: `pip install 'ray[data]'`.") from None
+        self._ray = ray
 
     def make(
-        self, requests: Requests, make_pipeline: Callable[[], Pipeline], recipe: Recipe, workload: Workload
+        self, requests: Requests, worker: Worker, then: Callable[[Made], Made]
     ) -> Generator[list[Made], None, None]:
+        """As a `RowMaker` does."""
         ray = self._ray
         with ExitStack() as stack:
             if not ray.is_initialized():
                 self._connect()
                 stack.callback(ray.shutdown)
-            actors, gpus = self._resources()
+            actors, gpus = self._resources(worker.device)
             context = ray.data.DataContext.get_current()
             context.enable_progress_bars = context.print_on_execution_start = False
-            size = self._rows or MOST_ROWS["cuda" if gpus else "cpu"]
-            blocks = list(map(ray.put, _blocks(requests, min(size, -(-workload.requests // actors)))))
+            size = worker.rows or MOST_ROWS["cuda" if gpus else "cpu"]
+            blocks = list(map(ray.put, _blocks(requests, min(size, -(-worker.workload.requests // actors)))))
             pool = ray.data.ActorPoolStrategy(
                 size=min(actors, len(blocks)),
                 max_tasks_in_flight_per_actor=BLOCKS_AT_ONCE,
@@ -58,7 +72,7 @@ class RayEngine:
             )
             made = ray.data.from_arrow_refs(blocks).map_batches(
                 RowActor,
-                fn_constructor_args=(make_pipeline, recipe, workload, self._rows is None, Path.cwd()),
+                fn_constructor_args=(worker,),
                 batch_size=None,
                 batch_format="pyarrow",
                 compute=pool,
@@ -69,7 +83,7 @@ class RayEngine:
             )
             try:
                 for block in made.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-                    yield _unpacked(block)
+                    yield list(map(then, _unpacked(block)))
             except ray.exceptions.RayError as error:
                 cause = str(error).strip().splitlines()[-1]
                 raise GenerationError(f"Ray stopped the job ({cause}). The same command goes on from here.") from None
@@ -83,10 +97,10 @@ class RayEngine:
                 "Start one with `ray start --head`, or leave it out for one on this machine."
             ) from None
 
-    def _resources(self) -> tuple[int, int]:
+    def _resources(self, device: str) -> tuple[int, int]:
         """The actors, and the GPUs of each. Ray would wait for ever for what the cluster lacks."""
         cluster = self._ray.cluster_resources()
-        gpus = int(self._device != "cpu" and (cluster.get("GPU", 0) > 0 or self._device != "auto"))
+        gpus = int(device != "cpu" and (cluster.get("GPU", 0) > 0 or device != "auto"))
         kind = "GPU" if gpus else "CPU"
         actors, there = self._actors or (int(cluster.get(kind, 1)) if gpus else 1), int(cluster.get(kind, 0))
         if actors > there:
@@ -95,14 +109,12 @@ class RayEngine:
 
 
 class RowActor:
-    def __init__(
-        self, make_pipeline: Callable[[], Pipeline], recipe: Recipe, workload: Workload, chooses_rows: bool, cwd: Path
-    ) -> None:
+    def __init__(self, worker: Worker) -> None:
         with suppress(OSError):  # paths are from where the command was typed, on the machines that have that folder
-            os.chdir(cwd)
-        pipeline = make_pipeline()
-        workload.fit(pipeline, chooses_rows)
-        self._maker = RowMaker(pipeline.load(), recipe)
+            os.chdir(worker.folder)
+        pipeline = worker.make_pipeline()
+        worker.workload.fit(pipeline, worker.rows is None)
+        self._maker = RowMaker(pipeline.load(), worker.recipe)
 
     def __call__(self, block: Any) -> Any:
         return _packed([made for ready in self._maker.make(_unpacked(block)) for made in ready])

@@ -195,7 +195,11 @@ def test_int8_takes_less_memory_and_speaks(tiny):
         ({"language": "de"}, "input.language is 'de'. Choose one of: auto, english"),
         ({"instruct": "Whisper."}, "input.instruct is set, but this model has no use for it"),
         ({"stream_text": True}, "input.stream_text is set, but this model has no use for it"),
-        ({"ref_audio": DATA / "recording.wav"}, r"input.ref_text is empty or not set.* says\.$"),
+        ({"ref_audio": DATA / "recording.wav", "ref_text": ""}, r"input.ref_text is empty.* says\.$"),
+        (
+            {"ref_audio": DATA / "recording.wav", "whisper": "nobody/nothing"},
+            "Whisper must find the words.*hf download",
+        ),
         ({"voice": Voice(np.ones(4, np.float32))}, "another model's"),
         ({"voice": Voice(None, np.full((2, 4), CODES), "Hi.")}, "not this model's 4 codebooks of 32"),
     ],

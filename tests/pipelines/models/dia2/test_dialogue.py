@@ -5,6 +5,9 @@ import pytest
 
 from stepgraph import DialogueRequest, Eager, Generation, StaticCache, TopK, WindowedCache
 from stepgraph.components.graph.runner import Runner
+from stepgraph.pipelines.models.dia2.opening import opening_clip
+from stepgraph.pipelines.models.dia2.prefix import prefix_of
+from stepgraph.pipelines.models.dia2.script import parse_script
 from tests.dialogues import CASES, assert_as_original, case_output, case_request, tiny_dialogue
 from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest, running_ahead
 
@@ -89,16 +92,30 @@ def test_a_full_cache_and_the_end_of_the_context_are_reported(caplog):
     assert (len(speech.codes), speech.finish_reason, "model's context" in caplog.text) == (25, "budget", True)
 
 
-def test_a_long_script_is_spoken_in_pieces_with_every_word_timed(caplog):
+def test_a_long_script_is_spoken_in_pieces_that_hear_the_first_and_have_every_word_timed(caplog):
     dialogue, turn = tiny_dialogue(rows=3), "[S1] Yes here [S2] today here "
-    dialogue.model.config.context = 52
+    dialogue.model.config.context = 62
+    request = DialogueRequest(turn, guidance_scale=1, seed=1)
     with dialogue:
-        stream = dialogue.stream(DialogueRequest(turn * 3, guidance_scale=1, seed=1))
+        stream = dialogue.stream(replace(request, text=turn * 3))
         speech = Generation.join(list(stream), 24000, 8, stream.finish_reason)
-        second = dialogue.generate(DialogueRequest(turn, guidance_scale=1, seed=stream.pieces[1].seed))
+        assert not caplog.text
+        voiced = dialogue.model.following(request, dialogue.generate(request), dialogue.setup)
+        second, unheard = dialogue.generate([replace(each, seed=stream.pieces[1].seed) for each in (voiced, request)])
+        dialogue.generate(replace(request, text="[S1] Yes here " * 5 + turn))
+    assert "[S2] has no word in the opening piece" in caplog.text
     words, seconds = zip(*speech.timestamps, strict=True)
-    assert (words, speech.finish_reason) == (("Yes", "here", "today", "here") * 3, "end")
-    assert "3 pieces, and the voice of [S1] and [S2] will change" in caplog.text
+    assert (words, speech.finish_reason, len(stream.pieces)) == (("Yes", "here", "today", "here") * 3, "end", 3)
     start = stream.pieces[0].frames
-    np.testing.assert_array_equal(speech.codes[start:][: len(second.codes)], second.codes)
+    assert speech.codes[start:][: len(second.codes)].tolist() == second.codes.tolist() != unheard.codes.tolist()
     np.testing.assert_allclose(seconds[4:8], [start / 12.5 + time for _, time in second.timestamps])
+
+
+def test_the_opening_gives_whole_sentences_of_both_speakers_and_their_steps():
+    model = tiny_dialogue().model
+    script = parse_script("[S1] Yes. Here today. Yes here. [S2] Today. Here yes here.", model.tokenizer, 12.5)
+    frames, codes = list(range(2, 92, 10)), np.arange(100)[:, None].repeat(8, 1)
+    (clip,) = opening_clip(script, frames, codes, [], 50, 12.5)
+    assert [word.text for word in clip.words] == ["[S1] Yes", "here.", "[S2] Today."]
+    prefix = prefix_of([clip], model.tokenizer, 8, 12.5)
+    assert (prefix.codes[[0, -1], 0].tolist(), sorted(prefix.word_steps)[1:]) == ([32, 61], [10, 20])

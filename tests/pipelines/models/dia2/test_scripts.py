@@ -43,13 +43,12 @@ def model():
             ({"text": f"Hi {tag} there"}, 'malformed break.*time="0.7s"')
             for tag in (
                 "<break>",
-                "<break time=1s/>",
-                '<break time="500ms"/>',
+                '<break time="1"/>',
                 '<break time="-1s">',
                 "<BREAK time=“1s”",
             )
         ),
-        ({"text": 'Hi <break time="60s"/> there'}, "break takes 750 frames.*room for 141"),
+        ({"text": 'Hi <break time="60s"/> there'}, "break takes 750 frames.*room for 105"),
         ({"text": "Hi " + "龘" * 99}, "word '龘.* takes 298 frames"),
         ({"text": "a " * 10**6}, "over the limit of 1000000"),
         ({"text": iter("Hi")}, "Give text"),

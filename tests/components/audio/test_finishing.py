@@ -1,0 +1,81 @@
+"""Speed, loudness, bitrates, and files with chapters."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from stepgraph import InputError
+from stepgraph.components.audio import chaptered
+from stepgraph.components.audio.chaptered import Chapter, Tags
+from stepgraph.components.audio.effects import Effects
+from stepgraph.components.audio.export import check_export, export
+from tests.books import picture
+from tests.listening import DATA
+
+av = pytest.importorskip("av", minversion="18")
+
+SPEECH = soundfile.read(DATA / "recording.wav", dtype="float32")[0]
+TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(100_000) / 24000)).astype(np.float32)
+
+
+def applied(audio, **options):
+    blocks = np.array_split(audio, 3)
+    return np.concatenate(list(Effects(**options).apply(lambda: blocks, len(audio), 24000, audio.ndim)))
+
+
+@pytest.mark.parametrize("speed", [0.5, 1.3, 4])
+def test_speed_changes_the_length_and_keeps_the_pitch_and_the_end(speed):
+    audio = applied(TONE, speed=speed)[:, 0]
+    pitch = np.abs(np.fft.rfft(audio)).argmax() * 24000 / len(audio)
+    assert (len(audio), pitch) == (round(len(TONE) / speed), pytest.approx(440, abs=2))
+    assert audio[-2400:].std() > 0.1
+
+
+@pytest.mark.parametrize(("lufs", "channels"), [(-30, 1), (-14, 1), (-16, 2)])
+def test_loudness_is_what_another_meter_reads_and_no_peak_clips(lufs, channels):
+    meter = pytest.importorskip("torchaudio.functional").loudness
+    audio = applied(SPEECH if channels == 1 else np.outer(SPEECH, [1, 0.5]).astype(np.float32), loudness=lufs)
+    assert meter(torch.from_numpy(audio.T / 4), 24000).item() + 12.04 == pytest.approx(lufs, abs=0.4)
+    assert (len(audio), np.abs(audio).max() < 0.9) == (len(SPEECH), True)
+    assert not applied(np.zeros(30_000, np.float32), loudness=lufs).any()
+
+
+def exported(tmp_path, name, audio, bitrate=None, tags=None):
+    soundfile.write(tmp_path / "a.wav", audio, 24000)
+    export(tmp_path / "a.wav", tmp_path / name, check_export("key", tmp_path / name, 24000, 1, bitrate), tags)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("name", ["a.m4b", "a.mp3"])
+def test_segments_join_with_no_seam_under_the_tags_and_on_any_number_of_cores(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(chaptered, "SEGMENT_SAMPLES", 2 * chaptered.COMMON_SAMPLES)
+    tags = Tags("Tides; =é", "Zoë", picture(), (Chapter("Ebb\\", 0, 1.5), Chapter("洪水", 1.5, len(TONE) / 24000)))
+    first = exported(tmp_path, name, TONE, tags=tags).read_bytes()
+    with av.open(tmp_path / name) as file:
+        assert (file.metadata["title"], file.metadata["artist"]) == (tags.title, tags.author)
+        starts = [(each["metadata"]["title"], each["start"] * each["time_base"]) for each in file.chapters()]
+        assert starts == [("Ebb\\", 0), ("洪水", 1.5)]
+        audio = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
+        assert file.streams.video[0].disposition & av.stream.Disposition.attached_pic
+    assert (tags.cover in first, 0 <= len(audio) - len(TONE) < 1024) == (True, True)
+    np.testing.assert_allclose(audio[2000:98_000], TONE[2000:98_000], atol=0.025)
+    monkeypatch.setattr(chaptered, "MOST_THREADS", 1)
+    assert exported(tmp_path, name, TONE, tags=tags).read_bytes() == first
+
+
+@pytest.mark.parametrize(("name", "bitrate"), [("a.mp3", 32), ("a.m4b", "32k"), ("a.opus", 32_000)])
+def test_a_bitrate_sets_the_size(tmp_path, name, bitrate):
+    speech = np.tile(SPEECH, 3)
+    assert exported(tmp_path, name, speech, bitrate).stat().st_size * 8 / (len(speech) / 24) == pytest.approx(
+        32, rel=0.25
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "bitrate", "message"),
+    [("a.mp3", 320, "one of 8, 16.* 160"), ("a.m4b", "fast", "from 8 to 144"), ("a.flac", 64, "none to set")],
+)
+def test_a_bitrate_that_the_encoder_would_change_is_refused(tmp_path, name, bitrate, message):
+    with pytest.raises(InputError, match=message):
+        check_export("key", tmp_path / name, 24000, 1, bitrate)
