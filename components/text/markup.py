@@ -25,6 +25,8 @@ UNSPOKEN_ROLES = re.compile(  # in `epub:type`, `role` or `class`
     r"(?:doc-)?(?:toc|landmarks|page-?break|page-list|pagenum|note-?ref|backlink|(?:foot|end|rear)notes?(?:-ref)?)"
     r"|navigation|contentinfo|fnanchor|headerlink|pg-boilerplate"
 )
+LINE_END, CELL = "\0", "\1"  # stand for `<br>` and for a cell's start; any other line end is the source's wrapping
+OWN_HEADERS = ["article", "blockquote", "main", "section"]
 HIDDEN = re.compile(r"display\s*:\s*none")
 NOTE_MARK = re.compile(r"\W*\d*\W*")  # a raised link with this text leads to a footnote
 URL = re.compile(r"\s?(?:\((?:https?://|www\.)[^\s()]++\)|\b(?:https?://|www\.)[^\s<>]*[^\s<>.,;:!?)\]'\"”’])")
@@ -83,22 +85,19 @@ def blocks_of(root: Any, titles: Mapping[str, str] | None = None) -> Iterator[Bl
         elif not _is_unspoken(node):
             if titles and node.get("id", node.get("name")) in titles:
                 yield Block("", 1, titles[node.get("id", node.get("name"))])
-            before, after = _edges_of(node, level, parts)
+            before, after = _edges_of(node, level)
             pending += [after, *reversed(node.contents), before]
     if text := _paragraph(parts):
         yield Block(text, level)
 
 
-def _edges_of(tag: Any, level: int, parts: list[str]) -> tuple[int | str, int | str]:
+def _edges_of(tag: Any, level: int) -> tuple[int | str, int | str]:
     """What stands before its contents, and after them."""
     if tag.name in BLOCKS:
         return HEADINGS.get(tag.name, level), level
     if tag.name == "break":
         return f' <break time="{tag.get("time", "")}"/> ', ""
-    if tag.name in ("td", "th"):
-        is_later = tag.get_text(strip=True) and "".join(parts).strip()
-        return ", " if is_later else " ", ""
-    return "\0" if tag.name == "br" else "", ""
+    return {"br": LINE_END, "td": CELL, "th": CELL}.get(tag.name, ""), ""
 
 
 def _is_unspoken(tag: Any) -> bool:
@@ -107,13 +106,14 @@ def _is_unspoken(tag: Any) -> bool:
         return True
     if tag.name == "pre" or tag.name == "sup":
         return bool(tag.code) if tag.name == "pre" else bool(tag.a and NOTE_MARK.fullmatch(tag.get_text()[:20]))
-    is_sites = tag.name in ("header", "footer") and tag.parent.name == "body" and not tag.find(list(HEADINGS))
-    return is_sites or any(map(UNSPOKEN_ROLES.fullmatch, roles))
+    if tag.name in ("header", "footer") and not tag.find_parent(OWN_HEADERS) and not tag.find(list(HEADINGS)):
+        return True  # the site's, and not the text's
+    return any(map(UNSPOKEN_ROLES.fullmatch, roles))
 
 
 def _paragraph(parts: list[str]) -> str:
-    """A NUL stands for `<br>`. Any other line end is only how the source was wrapped."""
-    lines = (joined([*filter(None, map(_line, part.split("\n")))]) for part in "".join(parts).split("\0"))
+    text = ", ".join(filter(None, map(str.strip, "".join(parts).split(CELL))))
+    lines = (joined([*filter(None, map(_line, part.split("\n")))]) for part in text.split(LINE_END))
     return "\n".join(filter(None, (URL.sub("", line).strip() for line in lines)))
 
 

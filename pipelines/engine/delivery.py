@@ -29,6 +29,7 @@ class Delivery:
         self, output: Output, slots: dict[int, Slot], progress: Progress, sample_rate: int, silent_frames: int
     ) -> None:
         self.delivered = 0  # chunks
+        self.first_chunk = 1  # frames; a job that nobody listens to saves the codec's short passes
         self.in_flight: deque[_InFlight] = deque()
         self._output = output
         self._slots = slots
@@ -40,7 +41,7 @@ class Delivery:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
         progress = self._progress
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
-        length = np.minimum(progress.launched.clip(1, self._output.chunk_frames), progress.run_ahead)
+        length = np.minimum(progress.launched.clip(self.first_chunk, self._output.chunk_frames), progress.run_ahead)
         is_due = progress.ready - progress.launched >= np.where(at_rest, 1, length)
         return np.flatnonzero(is_due & (progress.running | progress.halted))
 

@@ -45,7 +45,10 @@ ROWS = [
         "note": "b",
     },
 ]
-CSV = 'sep=;\r\nID;Text;Speaker;seed;Max Frames;input.stream_text;note\r\n007;"Go; now.";vivian;5;;TRUE;é\r\n;;\r\n../test 1;Say "no".;;;1.0;;b'
+CSV = (
+    "sep=;\r\nID;Text;Speaker;seed;Max Frames;input.stream_text;note\r\n"
+    '007;"Go; now.";vivian;5;;TRUE;é\r\n;;\r\n../test 1;Say "no".;;;1.0;;b'
+)
 
 
 def write_rows(folder, rows):

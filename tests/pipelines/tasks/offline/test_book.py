@@ -3,6 +3,7 @@
 import shutil
 import signal
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from stepgraph.pipelines.tasks.offline import remaking
 from stepgraph.pipelines.tasks.offline.piece_store import PieceStore
 from tests import dialogues
 from tests.books import ENDS_SOON, SMALL_VOICE, TINY_TALKER, epub, killed, picture, result_in
-from tests.listening import WHISPER, fetch_trained_models, heard_in, words_of
+from tests.listening import DATA, WHISPER, fetch_trained_models, heard_in, words_of
 from tests.pipelines.models.csm.test_csm import save_tiny_csm
 from tests.support import TINY_CODEC, TINY_DESIGN, EndsSoon, tiny_talker
 
@@ -61,7 +62,7 @@ def test_pieces_have_their_pauses_offsets_cues_and_chapters(command, tmp_path, s
     pieces, said = result["pieces"], texts(sent)
     assert said[:6] == ["One", "The ferry left.", "Siobhan waved.", "Yes.", "Two", "Yes."]
     assert [prose[piece["text_start"] : piece["text_end"]] for piece in pieces] == said
-    gaps = [after["start"] - before["end"] for before, after in zip(pieces, pieces[1:], strict=False)]
+    gaps = [after["start"] - before["end"] for before, after in pairwise(pieces)]
     assert gaps == pytest.approx([0.25, 0.125, 0.25, 1, 0.25, 0.25])
     assert pieces[-1]["end"] == result["audio_seconds"] == soundfile.info(tmp_path / "run" / "audio.wav").duration
     assert len({piece["seed"] for piece in pieces}) == 7
@@ -157,15 +158,17 @@ def test_a_lone_sentence_is_made_again_too_unless_the_draw_is_greedy(command, tm
     assert ([request.seed for request in sent], piece["finish_reason"]) == ([4, piece["seed"]], "end")
     assert soundfile.info(tmp_path / "run" / "audio.wav").frames == 2 * 1920
     cut["Hi."] = 1
-    assert command(*ENDS_SOON, "input.text=Hi.", "sampler=greedy")[2] == "warning: It was cut.\n"
+    assert (
+        command(*ENDS_SOON, "input.text=Hi.", "sampler.temperature=0", "sampler.depth.temperature=0")[2]
+        == "warning: It was cut.\n"
+    )
 
 
 def test_of_attempts_with_wrong_words_the_least_wrong_is_kept(command, tmp_path, sent, monkeypatch):
     class Deaf:
-        spellings, transcripts = dict(), iter(["Nothing at all", "The ferry went out", "No"])  # noqa: C408
-
         def __init__(self, *_):
-            self.code_of = lambda _: "en"
+            self.spellings, self.code_of = {}, lambda _: "en"
+            self.transcripts = iter(["Nothing at all", "The ferry went out", "No"])
 
         def transcribe(self, clips, language):
             return [next(self.transcripts)]
@@ -184,6 +187,7 @@ def test_voice_design_speaks_one_piece_and_its_base_clones_that_for_the_others(c
         f"model.checkpoint={TINY_DESIGN}",
         f"codec.checkpoint={TINY_CODEC}",
         "input.instruct=Deep.",
+        "input.stream_text=false",
     ]
     assert command(*line)[0] == 0
     designed, *clones = sent
@@ -306,8 +310,6 @@ def test_the_small_voice_reads_a_book_that_is_killed_midway_and_whisper_hears_it
 
 
 def test_whisper_finds_a_recording_s_words_and_passes_speech_that_has_its_own(command, tmp_path, sent, monkeypatch):
-    from tests.listening import DATA
-
     fetch_trained_models()
     voices, use = [], SpeechPlanner.use_voice
     monkeypatch.setattr(SpeechPlanner, "use_voice", lambda planner, voice: use(planner, voices.append(voice) or voice))
