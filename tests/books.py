@@ -16,7 +16,7 @@ from tests.support import ROOT, TINY, wait_until
 
 TINY_TALKER = [f"model.checkpoint={TINY}", "device=cpu", "logger=none", "cache.capacity=512", "graph=eager"]
 ENDS_SOON = [*TINY_TALKER, "sampler._target_=tests.support.EndsSoon"]
-SMALL_VOICE = ["model=small_voice", "device=cpu", "logger=none", "codec.chunk_frames=16", "cache.capacity=256"]
+SMALL_VOICE = ["model=small_voice", "device=cpu", "logger=none", "codec.chunk_frames=16", "graph=eager"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
 
 PACKAGE = """<?xml version="1.0"?>
