@@ -84,7 +84,9 @@ class Setup:
         if not self.can_page or self.rows == 1:
             return self.unpaged_cache(shape, rows, cache)
         layout = self.unpaged_cache(replace(shape, device=torch.device("meta")), 1, cache)
-        blocks = pool_blocks(layout, rows, self.model.max_branches, cache.pool_gb, shape.device)
+        blocks = pool_blocks(
+            layout, rows, self.model.max_branches, self.model.pattern.passes, cache.pool_gb, shape.device
+        )
         return PagedKVCache(layout, rows, blocks, shape.device)
 
     def unpaged_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
@@ -127,6 +129,7 @@ class Model(ABC):
     sampling: Mapping[str, SamplingValues | None]  # its own, by the heads' names for them; None follows "main"
     sampler: ClassVar[Sampler] = TopK()  # of a pipeline that is given none
     pattern: Parallel = Parallel()  # or `Flattened`; a sequence's `Delayed` one has that sequence's own codes
+    max_positions: int | None = None  # where a table of positions ends
     ring_positions: int | None = None  # if it has no prompt, and sees only this many positions under any cache
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:

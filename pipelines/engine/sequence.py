@@ -148,7 +148,7 @@ class Sequence:
     def stop_within(self, positions: int, output: str, room: str, remedy: str) -> None:
         """Lower the limit to what fits in `positions`. The words are for the warning."""
         steps = (positions - self.prompt.positions + 1) // self.pattern.passes  # the last draw is never fed back
-        if not steps:
+        if steps < 1:
             raise InputError(f"The prompt leaves no room for a frame in {room} of {positions} positions. {remedy}")
         frames = steps - self.pattern.delay
         warning = f"The {output} was cut after {frames} frames, when {room} of {positions} positions was full. {remedy}"

@@ -155,6 +155,8 @@ class SpeechPlanner:
             warning = f"The speech was cut at the model's limit of {most} frames. Set max_frames."
             sequence.stop_at(most, "budget", warning)
         sequence.stop_within_cache(self._cache, "speech")
+        if self._model.max_positions is not None:
+            sequence.stop_within(self._model.max_positions, "speech", "the model's context", "Shorten the text.")
         if guard.frames is not None:
             self._first = sequence, guard
         return sequence

@@ -63,7 +63,7 @@ def _steps_of(pipeline: Pipeline, request: Request) -> int:
 
 def _baseline(setup: Setup, requests: Sequence[Request], steps: int) -> list[Trace]:
     """In float32, with the checkpoint's own weights, a cache that forgets nothing, plain kernels and no capture."""
-    cache = StaticCache(capacity=min(setup.cache.capacity + steps, MAX_CAPACITY))
+    cache = StaticCache(capacity=min(setup.cache.capacity + steps * setup.model.pattern.passes, MAX_CAPACITY))
 
     def traces(graph: object) -> list[Trace]:
         exact = {"graph": graph, "cache": cache, "dtype": "float32"}

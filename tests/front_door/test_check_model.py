@@ -23,7 +23,11 @@ def ours(name, request):
         case "qwen3_tts":
             return stepgraph.Qwen3TTS(TINY), HI, {"codec": stepgraph.Qwen3TTSCodec(chunk_frames=1)}
         case "csm":
-            return stepgraph.SmallVoice(weights="random"), [SpeechRequest("The number is one two.")], {"codec": Smear(chunk_frames=1), "capacity": 48}
+            return (
+                stepgraph.SmallVoice(weights="random"),
+                [SpeechRequest("The number is one two.")],
+                {"codec": Smear(chunk_frames=1), "capacity": 48},
+            )
         case "orpheus":
             return (
                 stepgraph.Orpheus(folder),

@@ -33,7 +33,6 @@ class LanguageModel(Model):
     vocabulary: int
     end_ids: abc.Sequence[int] = ()
     token_budget = 1024
-    max_positions: int | None = None  # where a table of positions ends
 
     @abstractmethod
     def encode(self, text: str, chat: bool | None) -> abc.Sequence[int]:

@@ -39,6 +39,7 @@ class Orpheus(SpeechLM):
         self, checkpoint: str | os.PathLike | None = None, *, speakers: Speakers = VOICES, **options: Any
     ) -> None:
         self.speakers = tuple(speakers)
+        self.languages = ("auto", "english") if self.speakers == VOICES else ("auto",)  # a prompt names none
         super().__init__(checkpoint, **options)
 
     def prompt_ids(self, text: str, request: SpeechRequest) -> Sequence[int]:

@@ -1,5 +1,6 @@
 """Speech from a language model whose vocabulary holds a codec's codes, as Orpheus's, Llasa's and NeuTTS's do."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -77,7 +78,8 @@ class TokenSpeech(SpeechModel):
 
     def check(self, request: SpeechRequest) -> None:
         self.speaker_of(request)
-        if (request.language or "auto").strip().lower() not in self.languages:
+        language = re.sub(r"^eng?([-_].*)?$", "english", (request.language or "auto").strip().lower())
+        if language not in self.languages:
             raise unknown_choice("input.language", request.language, self.languages)
         for key in filter(request.is_set, UNUSED_FIELDS):
             if key != "instruct" or not self.takes_instruction:

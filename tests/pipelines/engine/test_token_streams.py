@@ -46,6 +46,14 @@ def test_each_range_has_its_own_penalty_which_counts_the_prompt_s_codes():
     assert (sorted(first[: CODES - 10, 1]), again.tolist()) == (list(range(10, CODES)), first.tolist())
 
 
+def test_a_table_of_positions_is_never_overrun():
+    with babbler(type("Short", (Babbler,), {"max_positions": 20})(), graph=Eager()) as talker:
+        speech = talker.generate(exactly(9))
+        assert (speech.finish_reason, speech.codes.tolist()) == ("cache_full", babbled("Hello.", 5))
+        with pytest.raises(InputError, match="no room for a frame in the model's context of 20 positions"):
+            talker.generate(exactly(1, "Too many letters for that table."))
+
+
 def test_a_slow_reader_holds_it_back_and_changes_nothing():
     with babbler(graph=Eager(), sampler=TopP(), codec=Smear(chunk_frames=8)) as talker:
         whole, chunks = talker.generate(exactly(50, seed=3)), []

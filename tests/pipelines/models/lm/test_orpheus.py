@@ -87,7 +87,7 @@ def talker(orpheus):
 
 
 def test_its_prompt_and_sampling_are_the_originals(orpheus, talker):
-    sequence = first_sequence(talker, SpeechRequest(TEXT))
+    sequence = first_sequence(talker, SpeechRequest(TEXT, language="en-GB"))
     assert sequence.prompt.ids[0][:, 0].tolist() == original_prompt(orpheus, f"tara: {TEXT}")
     assert sequence.sampling == {"main": SamplingValues(temperature=0.6, top_p=0.8, repetition_penalty=1.3)}
     nameless = Orpheus(orpheus, speakers=[]).prompt_ids("Hi.", SpeechRequest("Hi."))
