@@ -154,4 +154,6 @@ def _remedy(kind: Any) -> str:
     if bounds := next((part for part in parts if isinstance(part, Interval)), None):
         whole = f"Give a whole number from {bounds.ge} to {bounds.le}"
         return whole if int in parts else f"Give a number from {bounds.ge:g} to {bounds.le:g}"
-    return "Give true or false" if bool in parts else "Give text"
+    plain = {bool: "true or false", str: "text", float: "a number", int: "a whole number"}
+    wanted = [words for kind, words in plain.items() if kind in parts]
+    return f"Give {wanted[0]}" if wanted else f"Give a value of the type {getattr(parts[0], '__name__', parts[0])}"

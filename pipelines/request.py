@@ -72,6 +72,8 @@ class Request(Validated):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name, kind in self._plain_fields().items():
+            object.__setattr__(self, name, validate(self.key_of(name), getattr(self, name), kind))
         if self.max_frames is not None and (self.min_frames or 0) > self.max_frames and not self.maximum_wins:
             raise InputError(f"min_frames is {self.min_frames}, above max_frames of {self.max_frames}. Lower it.")
 
@@ -88,7 +90,11 @@ class Request(Validated):
         """The parts of each field's annotation. An outside one with no mark has that which its type implies."""
         hints = get_type_hints(cls, include_extras=True)
         marks = {field.name: list(parts_of(hints[field.name])) for field in fields(cls)}
-        return marks | {name: marks[name] + _implied_marks(marks[name]) for name in cls.outside_fields()}
+        for name in cls.outside_fields():
+            marks[name] += _implied_marks(marks[name])
+            if Mark.FILE in marks[name] and Mark.REMOTE in marks[name]:
+                raise InputError(f"{cls.__name__}.{name} is a path, which no caller may choose. Drop its Mark.REMOTE.")
+        return marks
 
     @classmethod
     def outside_fields(cls) -> list[str]:
@@ -96,6 +102,16 @@ class Request(Validated):
         package = __name__.partition(".")[0] + "."
         ours = next(base for base in cls.__mro__ if base.__module__.startswith(package))
         return [field.name for field in fields(cls) if field.name not in vars(ours)["__dataclass_fields__"]]
+
+    @classmethod
+    @cache
+    def _plain_fields(cls) -> dict[str, Any]:
+        """The outside ones that are a bare number or text. Ours all have annotations that say more."""
+        hints = get_type_hints(cls, include_extras=True)
+        names = (
+            name for name in cls.outside_fields() if all(part in (int, float, str) for part in parts_of(hints[name]))
+        )
+        return {name: hints[name] for name in names}
 
     @classmethod
     def command_keys(cls) -> dict[str, list[Any]]:

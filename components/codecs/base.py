@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, ClassVar, Protocol
+from typing import Annotated, Any, Protocol
 
 import torch
 
@@ -97,23 +97,20 @@ class CodecOption(ABC):
     `dummy` is the config to use beside random weights that come with no files.
     """
 
-    default_dtype: ClassVar[str] = "auto"
-    default_chunk_frames: ClassVar[int] = 4
-
     @validated("codec.")
     def __init__(
         self,
         checkpoint: str | os.PathLike | None = None,
         *,
         revision: str | None = None,
-        dtype: str | torch.dtype | None = None,
-        chunk_frames: Annotated[int, between(1, 256)] | None = None,
+        dtype: str | torch.dtype = "auto",
+        chunk_frames: Annotated[int, between(1, 256)] = 4,
         dummy: Mapping[str, Any] | None = None,
     ) -> None:
         self.checkpoint = checkpoint
         self.revision = revision
-        self.dtype = checked_dtype("codec.dtype", self.default_dtype if dtype is None else dtype)
-        self.chunk_frames = chunk_frames or self.default_chunk_frames
+        self.dtype = checked_dtype("codec.dtype", dtype)
+        self.chunk_frames = chunk_frames
         self._dummy = dummy
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """SNAC, from its makers' `snac` package, as an option of the `codec` group."""
 
 import math
+import os
 import pickle
 import warnings
 from collections.abc import Iterator, Sequence
@@ -22,10 +23,18 @@ EDGE_REACH, UNITS_REACH = 3, 39  # steps: of the first and the last convolution,
 class SNAC(TorchCodec):
     """A frame is one code of the coarsest level, and after each code come those of the next level that it spans."""
 
-    default_dtype, default_chunk_frames = "float32", 8  # as its makers run it; and over half of a window is kept
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike | None = None,
+        *,
+        dtype: str | torch.dtype = "float32",  # as its makers run it
+        chunk_frames: int = 8,  # so that over half of each window is kept
+        **options: Any,
+    ) -> None:
+        super().__init__(checkpoint, dtype=dtype, chunk_frames=chunk_frames, **options)
+        _snac_type()  # before any model is downloaded
 
     def configure(self, spec: CodecSpec) -> None:
-        _snac_type()
         raw, self._weights = self._files(spec)
         if not raw.is_null("attn_window_size"):
             raise raw.fault("attn_window_size", "null, as in the one for speech")

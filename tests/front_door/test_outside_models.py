@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pytest
 
-from stepgraph import Mark, SpeechRequest
+from stepgraph import InputError, Mark, SpeechRequest
 from tests.support import ROOT, results
 
 EXAMPLE = ROOT / "examples" / "chimes"
@@ -43,7 +43,18 @@ def test_a_field_s_type_says_how_private_it_is():
 
     marks = [[part for part in Own.marks()[name] if isinstance(part, Mark)] for name in Own.outside_fields()]
     assert marks == [[Mark.TEXT], [Mark.NAME], [Mark.FILE], [Mark.NESTED], [], []]
-    assert SpeechRequest.outside_fields() == []
+    assert (SpeechRequest.outside_fields(), Own("Hi.", pace=2).pace) == ([], 2)
+    with pytest.raises(InputError, match=r"input\.pace is 'fast'\. Give a number"):
+        Own("Hi.", pace="fast")
+
+
+def test_no_caller_may_choose_a_path():
+    @dataclass(frozen=True, kw_only=True)
+    class Own(SpeechRequest):
+        sample: Annotated[Path | None, Mark.REMOTE] = None
+
+    with pytest.raises(InputError, match=r"Own\.sample is a path"):
+        Own.command_keys()
 
 
 def test_info_lists_its_fields(chimes):
