@@ -37,6 +37,8 @@ def respeller(lexicon: Lexicon | None) -> Respell:
 @lru_cache(4)
 def _of_file(path: str, stamp: object) -> Respell:
     text = read_text_file(KEY, path, margins=True)
+    if not text.strip():
+        raise InputError(f"{KEY} is '{path}', which is empty. Give it lines such as 'Siobhan: Shivawn'.")
     if Path(path).suffix.lower() in (".json", ".yaml", ".yml") or text.lstrip().startswith("{"):
         return _respeller(_checked(_read_mapping(path, text)))
     entries: dict[str, str] = {}
@@ -97,7 +99,7 @@ def _respeller(entries: tuple[tuple[str, str], ...]) -> Respell:
 
 
 def _form_of(words: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", plain(words)).replace("’", "'").split())
+    return " ".join(plain(words).replace("’", "'").split())
 
 
 def _pattern_of(words: str) -> str:

@@ -48,7 +48,7 @@ def read_markdown(text: str) -> Prose:
     from mdit_py_plugins.front_matter import front_matter_plugin
 
     parser = MarkdownIt().enable(["table", "strikethrough"]).use(front_matter_plugin).use(footnote_plugin)
-    text, notes = LIKE_BREAK.sub(lambda tag: html.escape(tag[0]), text), dict[str, Any]()  # a break stays text
+    text, notes = LIKE_BREAK.sub(lambda tag: html.escape(tag[0]), plain(text)), dict[str, Any]()  # a break stays text
     tokens, matter = parser.parse(text, notes), None
     if tokens and tokens[0].type == "front_matter":
         try:

@@ -11,7 +11,7 @@ from .sentences import CLOSERS
 
 IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 PUNCTUATED = re.compile(f"[.!?…।؟。！？｡．,，、;；:：][{CLOSERS}]*$")
-INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\u200b\u2060\ufeff]|\xad(?!$)", re.MULTILINE)
+INVISIBLE = re.compile("\x1b\\[[0-9;]*+m|[\x00-\x08\x0e-\x1b\x7f\u200b\u2060\ufeff]|\xad(?!$)", re.MULTILINE)
 PLAIN_FORMS = str.maketrans(
     {form: unicodedata.normalize("NFKC", form) for form in "\u00a0\u202fﬀﬁﬂﬃﬄ"} | {"\u2010": "-"}
 )
@@ -30,7 +30,7 @@ FULL, NARROWEST = 0.75, 40  # a wrapped line and its next word fill this much of
 
 def plain(text: str) -> str:
     """Without what only a page needs. A soft hyphen stays at a line's end."""
-    return INVISIBLE.sub("", text.translate(PLAIN_FORMS))
+    return unicodedata.normalize("NFC", INVISIBLE.sub("", text.translate(PLAIN_FORMS)))
 
 
 def unwrap(text: str, keeps_paragraphs: bool = False) -> str:

@@ -50,8 +50,8 @@ class SpeechModel(AudioModel):
     def split(self, text: str) -> list[str]:
         return split(text, self.longest_piece)
 
-    def spans_of(self, request: SpeechRequest, setup: Setup, chapters: Sequence[int]) -> list[Span]:
-        return spans_of_prose(str(request.text), self.longest_piece, chapters)
+    def spans_of(self, text: str, chapters: Sequence[int], request: SpeechRequest, setup: Setup) -> list[Span]:
+        return spans_of_prose(text, self.longest_piece, chapters)
 
     def opening_of(self, request: SpeechRequest, spans: Sequence[Span]) -> int | None:
         makes_up_voice = self.continues_voice and request.voice is None and request.ref_audio is None

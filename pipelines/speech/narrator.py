@@ -28,8 +28,8 @@ class Span(NamedTuple):
 
 @runtime_checkable
 class Narrator(Protocol):
-    def spans_of(self, request: Any, setup: Setup, chapters: Sequence[int]) -> list[Span]:
-        """Of the request's text. None holds a chapter's start inside it."""
+    def spans_of(self, text: str, chapters: Sequence[int], request: Any, setup: Setup) -> list[Span]:
+        """Of `text`, in place of the request's own. None holds a chapter's start inside it."""
 
     def opening_of(self, request: Any, spans: Sequence[Span]) -> int | None:
         """If the model makes up its voices: the piece that the others take them from."""

@@ -22,7 +22,7 @@ from ..request import Request
 from .base import Job
 from .measure import timed_load
 from .offline.data_set import FAILURES, METADATA, DataSet, Wanted
-from .offline.fingerprints import Fingerprints, derived_seed, digest
+from .offline.fingerprints import Fingerprints, derived_seed
 from .offline.ray_engine import RayEngine, Worker
 from .offline.remaking import Standards
 from .offline.row_maker import Recipe, RowMaker
@@ -73,8 +73,12 @@ class Batch:
             recipe = self._recipe(job, pipeline)
             with closing(DataSet(folder, recipe.encoding.suffix if recipe.encoding else ".txt")) as data_set:
                 workload = self._check_rows(job, pipeline, recipe, data_set)
-                with one_interrupt(), data_set.opened():
-                    speed = self._make_missing(job, pipeline, recipe, data_set, workload)
+                try:
+                    with one_interrupt(), data_set.opened():
+                        speed = self._make_missing(job, pipeline, recipe, data_set, workload)
+                except KeyboardInterrupt:
+                    say(summary_line("resume", f"run the same command with task.output_dir={folder}"))
+                    raise
                 _report(data_set, workload.requests, speed)
 
     def _recipe(self, job: Job, pipeline: Pipeline) -> Recipe:
@@ -92,21 +96,20 @@ class Batch:
     def _check_rows(self, job: Job, pipeline: Pipeline, recipe: Recipe, data_set: DataSet) -> Workload:
         """All of them, before anything is loaded or written."""
         reader, workload, faults, bad = RowReader(self._table, pipeline.model.request_type), Workload(), list[str](), 0
-        for key in (reader.text_field, f"{reader.text_field}_file"):
-            if key.startswith("text") and job.config["input"].get(key) is not None:
+        for key in ("text", "text_file"):
+            if job.config["input"].get(key) is not None:
                 raise InputError(f"Both {KEY} and input.{key} are set. Give one of them.")
         rates: set[int] = set()  # that the format has
         fingerprints = Fingerprints(pipeline, recipe.standards, job.config["dtype"], recipe.effects, recipe.encoding)
         for number, cells in tqdm(reader.table.rows(), desc="checking", unit=" rows", leave=False, disable=None):
             try:
-                identity, fields, columns = reader.read(cells)
+                identity, hashed, fields, columns = reader.read(cells)
                 request = _request(job, pipeline, fields)
                 workload.has_phases |= bool(pipeline.plan(request).phases)
                 if recipe.encoding is not None and (rate := pipeline.rate_of(request)) not in rates:
                     recipe.encoding.check(rate, pipeline.channels)
                     rates.add(rate)
                 if identity is None:  # by what it says, since its place may change
-                    hashed = digest(sorted((key, value) for key, value in columns.items() if key in fields))[:12]
                     identity = hashed if (count := data_set.repeats_of(hashed)) == 1 else f"{hashed}-{count}"
                 fields.setdefault("seed", derived_seed(request.seed, identity))
                 keys = fingerprints.of(replace(request, seed=fields["seed"]))

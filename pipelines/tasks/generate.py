@@ -1,8 +1,7 @@
 """`task=generate`."""
 
-import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -12,7 +11,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ...components.errors import CheckpointUnavailableError, InputError
 from ...components.files import claimed
-from ...components.interrupts import deferred_interrupts, on_first_interrupt
+from ...components.interrupts import on_first_interrupt
 from ...components.terminal import say
 from ...components.text.documents import read_document
 from ...components.text.prose import typed_prose
@@ -20,7 +19,7 @@ from ...components.tracking.run_folder import PIECES, unwritable
 from ...components.validation import Text, validate, validated
 from ..engine.stream import Stream
 from ..pipeline import Pipeline
-from ..request import Chunk, Phase, Request
+from ..request import MAX_SPOKEN_CHARACTERS, Chunk, Phase, Request
 from ..speech.narrator import Narrator
 from .base import Job
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
@@ -31,7 +30,7 @@ from .offline.sizing import Workload, with_an_end
 from .offline.timeline import Timeline
 from .outputs import effects_of
 from .record import show_phase, summary_line
-from .recorded import RecordedTask
+from .recorded import RecordedTask, closed_after
 from .writer import OutputWriter
 
 
@@ -67,7 +66,9 @@ class Generate(RecordedTask):
         prose, key = None, "input.text_file"
         if inputs.get("text_file") is not None and inputs.get("text") is None:
             prose = read_document(key, validate(key, inputs["text_file"], Text))
-        request: Any = job.request(pipeline, {"text": prose.running_text, "text_file": None} if prose else {})
+        # A book may be longer than a request, since only its pieces are sent.
+        fields = {"text": prose.running_text[:MAX_SPOKEN_CHARACTERS], "text_file": None} if prose else {}
+        request: Any = job.request(pipeline, fields)
         self._book = book = Book(pipeline, request, prose or typed_prose(request.text), self._pauses)
         if book.opening is not None and (checkpoint := pipeline.model.cloner()):
             self._cloner = self._open_cloner(job, pipeline, book, checkpoint)
@@ -84,6 +85,8 @@ class Generate(RecordedTask):
             book.opening = None
             pipeline.notices.append("task.clone_checkpoint is null, so the voice changes from piece to piece.")
             return None
+        if job.config["profile"]:
+            raise InputError("profile=true times one model, and this text takes two. Add task.clone_checkpoint=null.")
         name = usual if self._clone_checkpoint == "auto" else self._clone_checkpoint
         try:
             cloner = job.pipeline_maker({"model": job.config["model"] | {"checkpoint": name, "revision": None}})()
@@ -123,23 +126,20 @@ class Generate(RecordedTask):
         self, pipeline: Pipeline, book: Book, timeline: Timeline, writer: OutputWriter, started: float, attempts: int
     ) -> Outcome:
         """Its speeds are of the pieces that this run made."""
-        narration = Narration(book, timeline, self._folder / PIECES, self._standards, attempts)
-        with claimed(self._folder, self._folder / PIECES, spared=writer.drafts), logging_redirect_tqdm():
-            startup, peak = timed_load(pipeline, started)
-            begin = time.perf_counter()
+        narration = Narration(pipeline, book, timeline, self._folder / PIECES, self._standards, attempts)
+        record: dict[str, Any] = {"cloned_by": self._cloner.model.record_name()} if self._cloner else {}
+        with closed_after(self._cloner) if self._cloner else nullcontext(), logging_redirect_tqdm():
             try:
-                narration.run(pipeline, self._cloner)
+                with claimed(self._folder, self._folder / PIECES, spared=writer.drafts):
+                    startup, peak = timed_load(pipeline, started)
+                    made = narration.run(self._cloner)
             except OSError as error:
                 raise unwritable(self._folder, error) from None
-            finally:
-                if self._cloner is not None:
-                    with deferred_interrupts():
-                        self._cloner.close()
+            metrics = speed_metrics(narration.pipeline, [[made]], peak) | startup
         if not timeline.is_whole:
             say(summary_line("resume", f"run the same command with hydra.run.dir={self._folder}"))
-        made = narration.timed(begin, pipeline.setup.codec.frames_per_second)
-        metrics = speed_metrics(pipeline, [[made]], peak) | startup
-        return Outcome(replace(made, frames=writer.frames), metrics, 1, [], record={"pieces_made": narration.made})
+        record["pieces_made"] = narration.made
+        return Outcome(replace(made, frames=writer.frames), metrics, 1, [], record=record)
 
 
 def _stream(

@@ -136,8 +136,9 @@ class CommandJob:
 def users_content(config: Mapping[str, Any]) -> Content:
     """A run has none of the user's if it says a demo, or one of the package's prompt sets, in a model's own voice."""
     values, task = content_of(config), config["task"]
-    if task.get("prompts_file") not in (None, *OWN_SETS):
-        values["task.prompts_file"] = task["prompts_file"]
+    for key in ("prompts_file", "requests_file", "output_dir"):
+        if task.get(key) not in (None, *OWN_SETS):
+            values[f"task.{key}"] = task[key]
     inputs = [*(value for key, value in values.items() if key != "output.path"), task.get("midi_port")]
     return Content(values, is_private=any(value is not None for value in inputs))
 

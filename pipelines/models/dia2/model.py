@@ -133,11 +133,11 @@ class Dia2(Pretrained, AudioModel):
         typical_frames = sum(lengths) if len(scripts) > 1 else None
         return Plan(lambda: sequences(self._encode(clips, setup)), len(scripts), typical_frames, kept_frames=kept)
 
-    def spans_of(self, request: DialogueRequest, setup: Setup, chapters: abc.Sequence[int]) -> list[Span]:
+    def spans_of(self, text: str, chapters: abc.Sequence[int], request: DialogueRequest, setup: Setup) -> list[Span]:
         """A piece goes on over paragraphs and breaks, which the model paces itself."""
         rate, spans, taken = setup.codec.frames_per_second, list[Span](), 0
-        entries = parse_script(request.text, self.tokenizer, rate)
-        places = places_in(request.text, entries)
+        entries = parse_script(text, self.tokenizer, rate)
+        places = places_in(text, entries)
         cuts = sorted({0, *(bisect_left(places, (offset, 0)) for offset in chapters), len(entries)})
         for script in self._split([entries[a:b] for a, b in pairwise(cuts)], read_clips(request, setup.codec)):
             first = next(at for at in range(taken, len(entries)) if entries[at].word == script[0].word)

@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from ....components.audio.recording import read_recording
+from ....components.audio.recording import Recording, read_recording
 from ....components.audio.transcribing import Transcriber, find_whisper
 from ....components.codecs.base import Codec
 from ....components.errors import CheckpointUnavailableError, InputError
+from ....components.files import stamp_of
 from ....components.runtime.memory import free_unused_memory
 from ....components.text.word_timings import TimedWord, read_word_timings
 from ...model import Setup
@@ -19,7 +21,7 @@ from .script import SPEAKER_TAGS, AnyTokenizer, Entry
 
 LONGEST_SECONDS = 60
 FIRST_SPEAKER_DELAY = 3  # steps by which the original holds back the first speaker's words
-KEPT_TRANSCRIPTS = 16
+KEPT_CLIPS = 16
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,23 @@ def read_clips(request: DialogueRequest, codec: Codec) -> list[Clip]:
         if isinstance(recording, Clip):
             clips.append(recording)
         elif recording is not None:
-            audio = read_recording(f"input.prefix_audio_{n}", recording, rate, LONGEST_SECONDS)
+            audio = _read_audio(f"input.prefix_audio_{n}", recording, rate)
             key = f"input.prefix_words_{n}"
             words = _whisper(request, key) if timings is None else read_word_timings(key, timings, len(audio) / rate)
             clips.append(Clip(audio, -(-len(audio) // codec.samples_per_frame), words))
     return clips
+
+
+def _read_audio(key: str, recording: Recording, rate: int) -> np.ndarray:
+    if (stamp := stamp_of(recording)) is None:
+        return read_recording(key, recording, rate, LONGEST_SECONDS)
+    return _read_file(key, str(recording), rate, stamp)
+
+
+@lru_cache(KEPT_CLIPS)
+def _read_file(key: str, path: str, rate: int, stamp: object) -> np.ndarray:
+    """Once, for all the pieces of a book or the rows of a data set."""
+    return read_recording(key, path, rate, LONGEST_SECONDS)
 
 
 def first_step_after(clips: Sequence[Clip]) -> int:
@@ -80,13 +94,18 @@ def prefix_of(clips: Sequence[Clip], tokenizer: AnyTokenizer, codebooks: int, fr
 class ClipEncoder:
     def __init__(self) -> None:
         self._transcripts: dict[tuple[Path, bytes], list[TimedWord]] = {}  # by Whisper and sound, oldest first
+        self._codes: dict[tuple[Codec, bytes], np.ndarray] = {}  # likewise
 
     def __call__(self, clips: Sequence[Clip], setup: Setup) -> list[Clip]:
         encoded = []
         for clip in self._timed(clips, setup):
             if clip.codes is None:
-                with setup.encoders.use(setup.codec.load_encoder) as encoder:
-                    clip = replace(clip, codes=encoder.encode(clip.audio))
+                key = setup.codec, hashlib.sha256(clip.audio.tobytes()).digest()
+                if (codes := self._codes.get(key)) is None:
+                    with setup.encoders.use(setup.codec.load_encoder) as encoder:
+                        codes = encoder.encode(clip.audio)
+                    self._codes = dict([*self._codes.items(), (key, codes)][-KEPT_CLIPS:])
+                clip = replace(clip, codes=codes)
             encoded.append(clip)
         return encoded
 
@@ -100,7 +119,7 @@ class ClipEncoder:
                 if words is None:
                     transcriber = transcriber or Transcriber(clip.words, setup.device)
                     words = transcriber(clip.audio, setup.codec.sample_rate)
-                    self._transcripts = dict([*self._transcripts.items(), (key, words)][-KEPT_TRANSCRIPTS:])
+                    self._transcripts = dict([*self._transcripts.items(), (key, words)][-KEPT_CLIPS:])
                 if not words:
                     raise InputError(
                         f"Whisper heard no word in input.prefix_audio_{n}. "

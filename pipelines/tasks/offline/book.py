@@ -55,7 +55,7 @@ class Book:
         else:
             check_breaks(prose.text)
             self.prose, starts = prose, [heading.offset for heading in prose.chapters]
-            spans = pipeline.model.spans_of(replace(request, text=prose.text), pipeline.setup, starts)
+            spans = pipeline.model.spans_of(prose.text, starts, request, pipeline.setup)
         if not spans:
             raise InputError(EMPTY_TEXT)
         self.chapters = self._chapters(spans)

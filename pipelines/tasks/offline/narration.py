@@ -26,7 +26,10 @@ from .timeline import Timeline
 class Narration:
     """Each piece has had so many `attempts` already."""
 
-    def __init__(self, book: Book, timeline: Timeline, folder: Path, standards: Standards, attempts: int) -> None:
+    def __init__(
+        self, pipeline: Pipeline, book: Book, timeline: Timeline, folder: Path, standards: Standards, attempts: int
+    ) -> None:
+        self.pipeline: Any = pipeline  # that speaks now
         self._book, self._timeline, self._store = book, timeline, PieceStore(folder)
         self._standards, self._attempts = standards, attempts
         self._request = replace(book.request, sample_rate=None, trim_silence=False)  # the timeline sees to those
@@ -35,37 +38,46 @@ class Narration:
         self.made = self._frames = 0  # pieces, and their frames, in this run
         self._first: RequestState | None = None  # of those
 
-    def run(self, pipeline: Any, cloner: Pipeline | None) -> None:
-        """A `cloner` takes over after the opening piece. Ctrl-C ends it early."""
-        book, indices = self._book, range(len(self._book.pieces))
+    def run(self, cloner: Pipeline | None) -> TimedRequest:
+        """A `cloner` takes over after the opening piece. Ctrl-C ends it early. Returns the figures of what it made."""
+        book, begin = self._book, time.perf_counter()
         with on_first_interrupt(self._stop):
-            voiced, context = pipeline.model.preload(self._request, pipeline.setup), None
+            voiced, context = self.pipeline.model.preload(self._request, self.pipeline.setup), None
             if book.opening is not None:
-                self._speak(pipeline, [book.opening], voiced, context)
-                if self._stopped or self._timeline.is_whole:
-                    return
-                speech, opening = self._stored(book.opening).speech(), book.pieces[book.opening].request(voiced)
-                if cloner is not None:
-                    with deferred_interrupts():
-                        pipeline.close()
-                    pipeline = cloner
-                    timed_load(pipeline, 0.0)
-                opening = replace(opening, text=spoken_text(opening))
-                voiced = pipeline.run_explained(partial(pipeline.model.following, opening, speech, pipeline.setup))
-                context = digest(self._keys[book.opening], speech.codes.tolist())
-            self._speak(pipeline, [index for index in indices if index != book.opening], voiced, context)
-        if len(self._timeline.pieces) == len(indices):
+                self._speak([book.opening], voiced, context)
+            if book.opening is not None and not self._has_ended:
+                voiced, context = self._take_voices(book.opening, voiced, cloner)
+            if not self._has_ended:
+                self._speak([index for index in range(len(book.pieces)) if index != book.opening], voiced, context)
+        if len(self._timeline.pieces) == len(book.pieces):
             self._store.keep_only(self._keys.values())
+        return self._timed(begin)
 
-    def timed(self, begin: float, frames_per_second: float) -> TimedRequest:
-        """What this run has made since `begin`. The first sound and the frames' times are those of one piece."""
+    @property
+    def _has_ended(self) -> bool:
+        return self._stopped or self._timeline.is_whole
+
+    def _take_voices(self, index: int, voiced: Any, cloner: Pipeline | None) -> tuple[Any, str]:
+        """The request in the voices of the opening piece, and a hash of that piece."""
+        speech, opening = self._stored(index).speech(), self._book.pieces[index].request(voiced)
+        if cloner is not None:
+            with deferred_interrupts():
+                self.pipeline.close()
+            timed_load(cloner, 0.0)
+            self.pipeline = cloner
+        follow = partial(self.pipeline.model.following, replace(opening, text=spoken_text(opening)), speech)
+        voiced = self.pipeline.run_explained(partial(follow, self.pipeline.setup))
+        return voiced, digest(self._keys[index].good, speech.codes.tolist())
+
+    def _timed(self, begin: float) -> TimedRequest:
+        """The first sound and the frames' times are those of one piece."""
         first, timeline = self._first, self._timeline
         return TimedRequest(
             self._book.request,
             timeline.finish_reason,
             timeline.pieces,
             self._frames,
-            audio_seconds=self._frames / frames_per_second,
+            audio_seconds=self._frames / self.pipeline.setup.codec.frames_per_second,
             seconds=time.perf_counter() - begin,
             first_audio_seconds=first.first_sound - begin if first and first.first_sound else None,
             frame_ms=1e3 * np.diff([begin, *(first.frame_times if first else ())]),
@@ -74,14 +86,15 @@ class Narration:
             phases=(),
         )
 
-    def _speak(self, pipeline: Pipeline, indices: Iterable[int], voiced: Any, context: str | None) -> None:
+    def _speak(self, indices: Iterable[int], voiced: Any, context: str | None) -> None:
         """`voiced` is the book's request with its voices ready, and `context` tells those that it made up."""
-        pieces, fingerprints = self._book.pieces, Fingerprints(pipeline, self._standards, pipeline.setup.dtype, context)
+        pipeline, pieces = self.pipeline, self._book.pieces
+        fingerprints = Fingerprints(pipeline, self._standards, pipeline.setup.dtype, context)
         keys = {index: fingerprints.of(pieces[index].request(self._request)) for index in indices}
         self._keys |= {index: own for index, own in keys.items() if self._store.get(own) is not None}
         missing = [index for index in keys if index not in self._keys]
         self._join()
-        if not missing or self._timeline.is_whole or self._stopped:
+        if not missing or self._has_ended:
             return
         remaker, done = Remaker(pipeline, self._standards), sum(pieces[index].frames for index in self._keys)
         work = (Work(index, pieces[index].request(voiced), self._attempts) for index in missing)
@@ -93,7 +106,7 @@ class Narration:
                     done += pieces[each.tag].frames
                 self._join()
                 bar.update(max(min(done + remaker.frames_under_way, bar.total) - bar.n, 0))
-                if self._stopped or self._timeline.is_whole:
+                if self._has_ended:
                     break
 
     def _keep(self, work: Work, keys: Keys) -> None:

@@ -17,7 +17,7 @@ from ....components.audio.transcribing import SAMPLE_RATE, find_whisper
 from ....components.errors import InputError, StepgraphError
 from ....components.text.word_errors import language_by_script, word_errors
 from ....components.validation import Text, Validated, between
-from ...engine.stream import Stream
+from ...engine.stream import UNSAID, Stream
 from ...pipeline import Pipeline
 from ...request import Generation, Request
 from ...speech.narrator import Narrator
@@ -101,11 +101,12 @@ class Remaker:
                 yield done
 
     def _judged(self, running: Running[tuple[Work, int]]) -> Attempt:
-        """A stream warns of any end that the user did not ask for."""
+        """A stream warns of each piece that did not end well."""
         attempt = Attempt(running.tag[1], running.output, running.error, stream=running.stream)
         if running.error is not None:
             return replace(attempt, fault=str(running.error), badness=FAILED)
-        return replace(attempt, fault=running.warnings[0], badness=CUT) if running.warnings else attempt
+        faults = [warning for warning in running.warnings if not warning.endswith(UNSAID)]
+        return replace(attempt, fault=faults[0], badness=CUT) if faults else attempt
 
     def _may_improve(self, work: Work) -> bool:
         if work.best.fault is None or isinstance(work.best.error, InputError):

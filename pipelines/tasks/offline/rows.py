@@ -1,7 +1,6 @@
 """The rows of `task.requests_file` as requests, and the names of their files."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,6 +26,7 @@ UNFIT_STEM = re.compile(
 
 class Row(NamedTuple):
     id: str | None
+    content: str  # a hash of its request's cells, which stands in for an id
     fields: dict[str, Any]  # of its request, as the command takes them
     columns: dict[str, Any]  # that go into the metadata
 
@@ -35,36 +35,35 @@ class RowReader:
     """A column `text` stands for the pipeline's first input. A path is from the table's folder."""
 
     def __init__(self, name: str, kind: type[Request]) -> None:
-        keys = {key: marks for key, marks in kind.command_keys().items() if key != "sampler"}
-        self._marks = {re.sub(r"^(?:in|out)put\.", "", key).replace(".", "_"): marks for key, marks in keys.items()}
+        self._marks = {_field_of(key): marks for key, marks in kind.command_keys().items() if key != "sampler"}
         self.text_field = next((name for name, marks in self._marks.items() if Mark.TEXT in marks), "text")
         self.table = Table(KEY, name, {"text", "text_file", self.text_field})
         self._folder = self.table.path.absolute().parent
 
     def read(self, cells: Mapping[str, Any]) -> Row:
-        identity, fields, columns = None, dict[str, Any](), {}
+        identity, given, columns = None, dict[str, Any](), {}
         for name, cell in cells.items():
-            key = re.sub(r"^(?:in|out)put\.", "", column_key(name)).replace(".", "_")
+            key = _field_of(column_key(name))
             value = cell.strip() if isinstance(cell, str) else cell
             is_given = value not in (None, "") and value == value  # pandas writes NaN for an empty cell
             if key == "id":
                 identity = _checked_id(value) if is_given else None
             elif (field := self.text_field if key == "text" else key) in self._marks:
-                if is_given and field in fields:
+                if is_given and field in given:
                     raise InputError(f"Two columns give its {field}. Remove one.")
-                fields |= {field: self._typed(field, value)} if is_given else {}
-                columns[key] = (value if Mark.FILE in self._marks[field] else fields[field]) if is_given else None
+                given |= {field: self._typed(field, value)} if is_given else {}
+                columns[key] = given.get(field)
             else:
                 columns[f"{name}_given" if OWN_COLUMNS.fullmatch(name) else name] = cell
-        if self.text_field == "text" and not fields.keys() & {"text", "text_file"}:
+        if not given or (self.text_field == "text" and not given.keys() & {"text", "text_file"}):
             raise InputError("It has no text. Give it one, or remove it.")
-        return Row(identity, fields, columns)
+        paths = [field for field, value in given.items() if Mark.FILE in self._marks[field] and isinstance(value, str)]
+        fields = given | {field: str(self._folder / user_path(field, given[field])) for field in paths}
+        return Row(identity, digest(sorted(given.items()))[:12], fields, columns)
 
     def _typed(self, field: str, value: Any) -> Any:
         """A spreadsheet's cells are all text, and pandas makes floats of whole numbers beside an empty cell."""
         marks = self._marks[field]
-        if Mark.FILE in marks and isinstance(value, str):
-            return os.fspath(self._folder / user_path(field, value))
         if Mark.TEXT in marks:
             return plain(str(value)) if isinstance(value, str | int | float) else value
         if isinstance(value, str) and str not in marks and not any(get_origin(mark) is Literal for mark in marks):
@@ -73,6 +72,11 @@ class RowReader:
         if bool in marks and value in (0, 1):
             return bool(value)
         return int(value) if int in marks and isinstance(value, float) and value.is_integer() else value
+
+
+def _field_of(key: str) -> str:
+    """Of a request, from the command's key for it."""
+    return key.removeprefix("input.").removeprefix("output.").replace(".", "_")
 
 
 def _checked_id(value: object) -> str:
