@@ -5,11 +5,12 @@ encoded in segments, side by side. Each begins and ends a few frames early and l
 the packets join as one encoder's would. The segments are the same on any number of cores, and so are the bytes.
 """
 
+import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import IO, Any, NamedTuple
 
@@ -17,12 +18,15 @@ import numpy as np
 
 from ..errors import InputError
 
+log = logging.getLogger(__name__)
+
 CODECS = {".m4b": ("mp4", "aac"), ".m4a": ("mp4", "aac"), ".mp3": ("mp3", "libmp3lame")}  # with their containers
 OPTIONS = {"aac": {"aac_coder": "fast"}, "libmp3lame": {"reservoir": "0"}}  # no frame may lean on another's bits
 PICTURES = {b"\xff\xd8\xff": "mjpeg", b"\x89PNG": "png"}  # by their first bytes
 COMMON_SAMPLES = 9216  # whole frames of either codec, which have 576, 1,024 or 1,152
 SEGMENT_SAMPLES, OVERLAP_SAMPLES = 200 * COMMON_SAMPLES, COMMON_SAMPLES
 MOST_THREADS = 16
+MOST_MP3_CHAPTERS = 255  # its table of contents counts them in one byte
 
 
 class Chapter(NamedTuple):
@@ -70,12 +74,22 @@ def write_chaptered(file: IO[bytes], suffix: str, sound: Sound, bitrate: int, ta
     options = {"id3v2_version": "3"} if kind == "mp3" else mp4  # many players read no later ID3
     with av.open(file, "w", kind, container_options=options | {"fflags": "+bitexact"}) as container:
         stream: Any = container.add_stream(codec, sound.rate, OPTIONS[codec], layout=layout, bit_rate=bitrate)
-        _write_tags(container, tags, is_book=suffix == ".m4b")
+        _write_tags(container, _for_mp3(tags) if kind == "mp3" else tags, is_book=suffix == ".m4b")
         for packets in _segments(sound, codec, layout, bitrate):
             for packet in packets:
                 packet.stream = stream
             container.mux(packets)
             yield
+
+
+def _for_mp3(tags: Tags) -> Tags:
+    chapters, step = tags.chapters, -(-len(tags.chapters) // MOST_MP3_CHAPTERS)
+    if step <= 1:
+        return tags
+    message = "An MP3 holds up to %d chapters, so each has %d of the book's %d. An M4B would hold them all."
+    log.warning(message, MOST_MP3_CHAPTERS, step, len(chapters))
+    groups = (chapters[first : first + step] for first in range(0, len(chapters), step))
+    return replace(tags, chapters=tuple(group[0]._replace(end=group[-1].end) for group in groups))
 
 
 def _write_tags(container: Any, tags: Tags, is_book: bool) -> None:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 
 from ..errors import InputError, brief, first_line
@@ -19,6 +20,7 @@ KEY = "input.lexicon"
 MOST_ENTRIES, LONGEST_ENTRY = 10_000, 200  # the second is in characters
 SEPARATORS = ("\t", "=>", "->", "→", "=", ":", ";", ",")  # a line's is the first of these that it has
 LETTER = f"[^\\W{UNSPACED}]"  # of a script that has spaces between its words
+EDGE = f"(?:(?<!{LETTER})|(?!{LETTER}))"  # any place that is not inside such a word
 UNTOUCHED = rf"{BREAK.pattern}|\[S\d\]"  # markup
 
 Lexicon = Mapping[str, str] | str | os.PathLike  # or a file of one
@@ -78,7 +80,7 @@ def _checked(entries: object) -> tuple[tuple[str, str], ...]:
     if len(entries) > MOST_ENTRIES:
         raise InputError(f"{KEY} has {len(entries)} entries, over the limit of {MOST_ENTRIES}. Remove some.")
     for entry in entries.items():
-        if not all(isinstance(side, str) and 0 < len(side.strip()) <= LONGEST_ENTRY for side in entry):
+        if not all(isinstance(side, str) and 0 < len(_form_of(side)) <= LONGEST_ENTRY for side in entry):
             raise InputError(f"{KEY} has the entry {brief(entry)}. Give each side 1 to {LONGEST_ENTRY} characters.")
     return tuple(entries.items())
 
@@ -87,15 +89,16 @@ def _checked(entries: object) -> tuple[tuple[str, str], ...]:
 def _respeller(entries: tuple[tuple[str, str], ...]) -> Respell:
     exact = {_form_of(word): plain(spelling) for word, spelling in entries}
     spellings = {word.lower(): spelling for word, spelling in reversed(exact.items())} | exact
-    words = {unicodedata.normalize(form, word.lower()) for word in exact for form in ("NFC", "NFD")}
-    choices = "|".join(map(_pattern_of, sorted(words, key=len, reverse=True))) or "(?!)"
-    pattern = re.compile(f"{UNTOUCHED}|(?:(?<!{LETTER})|(?!{LETTER}))(?:{choices})", re.IGNORECASE)
+    words = sorted({word.lower() for word in exact}, key=lambda word: (word[0], -len(word)))
+    groups = groupby(words, lambda word: word[0])  # so that a word of the text is tried against few
+    choices = [f"(?={_pattern_of(initial)})(?:{'|'.join(map(_pattern_of, group))})" for initial, group in groups]
+    pattern = re.compile(f"{UNTOUCHED}|{EDGE}(?:{'|'.join(choices) or '(?!)'}){EDGE}", re.IGNORECASE)
 
     def respelled(found: re.Match[str]) -> str:
         form = _form_of(found[0])
         return spellings.get(form) or spellings.get(form.lower(), found[0])
 
-    return lambda text: pattern.sub(respelled, text)
+    return lambda text: pattern.sub(respelled, unicodedata.normalize("NFC", text))
 
 
 def _form_of(words: str) -> str:
@@ -103,5 +106,4 @@ def _form_of(words: str) -> str:
 
 
 def _pattern_of(words: str) -> str:
-    ending = f"(?!{LETTER})" if re.match(LETTER, words[-1]) else ""
-    return r"\s+".join(map(re.escape, words.split())).replace("'", "['’]") + ending
+    return r"\s+".join(map(re.escape, words.split())).replace("'", "['’]")

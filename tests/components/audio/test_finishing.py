@@ -64,6 +64,13 @@ def test_segments_join_with_no_seam_under_the_tags_and_on_any_number_of_cores(tm
     assert exported(tmp_path, name, TONE, tags=tags).read_bytes() == first
 
 
+def test_an_mp3_joins_chapters_that_its_table_cannot_count(tmp_path, caplog):
+    chapters = tuple(Chapter(str(number), number / 100, (number + 1) / 100) for number in range(300))
+    with av.open(exported(tmp_path, "a.mp3", TONE, tags=Tags(chapters=chapters))) as file:
+        assert [(each["start"], each["end"]) for each in file.chapters()] == [(n, n + 20) for n in range(0, 3000, 20)]
+    assert "up to 255 chapters" in caplog.text
+
+
 @pytest.mark.parametrize(("name", "bitrate"), [("a.mp3", 32), ("a.m4b", "32k"), ("a.opus", 32_000)])
 def test_a_bitrate_sets_the_size(tmp_path, name, bitrate):
     speech = np.tile(SPEECH, 3)
