@@ -49,7 +49,7 @@ class TorchNetwork(Network):
         module.eval().requires_grad_(False)
         shape = CacheShape(len(module.layers), kv_heads, head_dim, reader.device, reader.dtype)
         streamed = _place(module, shape, reader.placement or Placement(reader.device))
-        unknown: Any = None  # until the width of its activations is
+        unknown: Any = None  # the backbone needs an example of the activations, and that the number of streams
         network = cls(backbone=unknown, heads=heads(), module=module, **fields)
         ids = torch.zeros(1, 1, network.streams, dtype=torch.int64, device=reader.device)
         layers: Any = _Layers(module.layers, shape, streamed, module.embed(ids.squeeze(2), ids[:, :, 0]))

@@ -135,7 +135,7 @@ class _Check:
     def whole_decode(self, codec: TorchCodec, cache: Cache) -> None:
         """A frame at a time, so that each is decoded with no more than the frames that the codec asks for."""
         self.names.append(name := "codec.chunk_frames=1 against the whole decode")
-        narrow, frames = copy.copy(codec), codec.context + codec.lookahead + 4
+        narrow, frames = copy.copy(codec), codec.context + codec.lookahead + 4  # more than a window
         narrow.chunk_frames = 1
         request: Any = replace(self.requests[0], min_frames=frames, max_frames=frames)
         request = replace(request, sample_rate=None, trim_silence=False)

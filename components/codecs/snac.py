@@ -23,34 +23,21 @@ EDGE_REACH, UNITS_REACH = 3, 39  # steps: of the first and the last convolution,
 class SNAC(TorchCodec):
     """A frame is one code of the coarsest level, and after each code come those of the next level that it spans."""
 
-    def __init__(
-        self,
-        checkpoint: str | os.PathLike | None = None,
-        *,
-        dtype: str | torch.dtype = "float32",  # as its makers run it
-        chunk_frames: int = 8,  # so that over half of each window is kept
-        **options: Any,
-    ) -> None:
-        super().__init__(checkpoint, dtype=dtype, chunk_frames=chunk_frames, **options)
+    def __init__(self, checkpoint: str | os.PathLike | None = None, *, chunk_frames: int = 8, **options: Any) -> None:
+        super().__init__(checkpoint, chunk_frames=chunk_frames, **options)  # at 8, over half of each window is kept
         _snac_type()  # before any model is downloaded
 
     def configure(self, spec: CodecSpec) -> None:
         raw, self._weights = self._files(spec)
         if not raw.is_null("attn_window_size"):
             raise raw.fault("attn_window_size", "null, as in the one for speech")
-        sizes = "sampling_rate", "encoder_dim", "decoder_dim", "codebook_size", "codebook_dim"
-        self._config: dict[str, Any] = {key: raw.size(key) for key in sizes}
+        sizes = ["sampling_rate", "encoder_dim", "decoder_dim", "codebook_size", "codebook_dim"]
+        self._config: dict[str, Any] = {key: raw.size(key) for key in sizes + ["latent_dim"] * ("latent_dim" in raw)}
         self._config |= {key: raw.sizes(key) for key in ("encoder_rates", "decoder_rates", "vq_strides")}
         self._config |= {key: bool(raw.get(key, True)) for key in ("noise", "depthwise")}
-        self._config |= {
-            "attn_window_size": None,
-            "latent_dim": raw.size("latent_dim") if "latent_dim" in raw else None,
-        }
         strides, rates = self._config["vq_strides"], self._config["decoder_rates"]
-        if (found := (len(list(levels_of(strides))), raw.size("codebook_size"))) != (
-            spec.codebooks,
-            spec.codebook_size,
-        ):
+        found = len(list(_levels_of(strides))), raw.size("codebook_size")
+        if found != (spec.codebooks, spec.codebook_size):
             raise CheckpointError(
                 f"A frame of {raw.origin} has {found[0]} codes of {found[1]}, and the model's has {spec.codebooks} of "
                 f"{spec.codebook_size}. Choose the model's own codec."
@@ -69,7 +56,7 @@ class SNAC(TorchCodec):
     def build(self, spec: CodecSpec) -> torch.nn.Module:
         with torch.random.fork_rng([]):  # random weights are the same every time, and the caller's generator is spared
             torch.default_generator.manual_seed(0)
-            snac = _snac_type()(**self._config)
+            snac = _snac_type()(**self._config, attn_window_size=None)
         if self._weights is not None:
             try:
                 snac.load_state_dict(torch.load(self._weights, map_location="cpu", weights_only=True))
@@ -88,7 +75,7 @@ class _FrameDecoder(torch.nn.Module):
     def __init__(self, snac: Any) -> None:
         super().__init__()
         self.snac = snac
-        self._levels = list(levels_of(snac.vq_strides))
+        self._levels = list(_levels_of(snac.vq_strides))
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         levels: list[list[torch.Tensor]] = [[] for _ in self.snac.vq_strides]
@@ -97,11 +84,11 @@ class _FrameDecoder(torch.nn.Module):
         return self.snac.decode([torch.stack(codes, 2).flatten(1) for codes in levels])
 
 
-def levels_of(strides: Sequence[int], level: int = 0) -> Iterator[int]:
+def _levels_of(strides: Sequence[int], level: int = 0) -> Iterator[int]:
     """Of a frame's codes, in order."""
     yield level
     for _ in range(strides[level] // strides[level + 1] if level + 1 < len(strides) else 0):
-        yield from levels_of(strides, level + 1)
+        yield from _levels_of(strides, level + 1)
 
 
 def _reach(rates: Sequence[int]) -> float:

@@ -1,8 +1,9 @@
 """A user's own PyTorch decoder as an option of the `codec` group."""
 
+import os
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from .seeded_noise import SeededNoise
 
 Frames = Annotated[int, between(0, 256)]
 SIZES = {"sample_rate": Positive, "samples_per_frame": Positive, "context": Frames, "lookahead": Frames}
+SIZES |= {"channels": Annotated[int, between(1, 2)]}
 SCRATCH_VALUES = 512  # for each sample of a window; a convolutional decoder has about 8 activations of 64 channels
 
 
@@ -30,6 +32,17 @@ class TorchCodec(CodecOption):
     lookahead: int = 0
     channels: int = 1
 
+    def __init__(
+        self, checkpoint: str | os.PathLike | None = None, *, dtype: str | torch.dtype = "float32", **options: Any
+    ) -> None:
+        """Not every decoder bears the model's bfloat16, so that takes `dtype="auto"`."""
+        super().__init__(checkpoint, dtype=dtype, **options)
+
+    @property
+    def window(self) -> int:
+        """The frames that are decoded for a chunk."""
+        return self.context + self.chunk_frames + self.lookahead
+
     def configure(self, spec: CodecSpec) -> None:
         """Check any files, and that they can decode what the model makes."""
 
@@ -43,19 +56,16 @@ class TorchCodec(CodecOption):
 
     def open(self, spec: CodecSpec) -> Codec:
         self.configure(spec)
-        for key, kind in (SIZES | {"channels": Annotated[int, between(1, 2)]}).items():
+        for key, kind in SIZES.items():
             validate(f"{type(self).__name__}.{key}", getattr(self, key, None), kind)
 
         def decoder(reader: WeightReader, slots: int) -> ModuleDecoder:
             module = self.build(spec).eval().requires_grad_(False).to(reader.device, reader.dtype)
             return ModuleDecoder(module, self, spec.codebooks, reader.dtype)
 
-        window = self.context + self.chunk_frames + self.lookahead
-        scratch = SCRATCH_VALUES * self.samples_per_frame * window // self.chunk_frames
-        sizes = {"channels": self.channels, "scratch_values": scratch, "state_values": 0}
-        return Codec(
-            self, RandomWeights({}), self.sample_rate, self.samples_per_frame, decoder, lambda _: self, **sizes
-        )
+        rate, frame = self.sample_rate, self.samples_per_frame
+        sizes = {"scratch_values": SCRATCH_VALUES * frame * self.window // self.chunk_frames, "state_values": 0}
+        return Codec(self, RandomWeights({}), rate, frame, decoder, lambda _: self, self.channels, **sizes)
 
 
 @dataclass(frozen=True)

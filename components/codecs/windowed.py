@@ -32,7 +32,7 @@ class WindowedCodec(Output):
         self.stream = stream
         self.chunk_frames = decoder.option.chunk_frames
         self.lookahead = decoder.option.lookahead
-        self.window = decoder.option.context + self.chunk_frames + self.lookahead
+        self.window = decoder.option.window
         self._policy = policy
         self._sizes = doubling(1, min(slots, pass_rows))
         self._keys = np.zeros(slots, np.int64)
@@ -43,9 +43,8 @@ class WindowedCodec(Output):
         option, most = self.decoder.option, self._sizes[-1]
         self._ring = ring
         with self.stream.active():
-            self._sound = SoundBuffer(
-                most, most * self.chunk_frames, option.samples_per_frame, option.channels, ring.device
-            )
+            sizes = most, most * self.chunk_frames, option.samples_per_frame, option.channels
+            self._sound = SoundBuffer(*sizes, ring.device)
             # For each row: its slot and noise key, its window's first frame, and the window's frames that are its own
             # and that come before the chunk.
             self._table = ring.new_zeros(5, most)

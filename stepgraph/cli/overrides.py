@@ -76,10 +76,12 @@ OmegaConf.register_new_resolver(MISSING_RESOLVER, lambda: "???", replace=True)
 
 def declare(request: type[Request]) -> None:
     """From now on, treat its keys as its fields' marks say."""
-    keys = request.command_keys()
-    OUTSIDE_KEYS.update(keys.keys() - REQUEST_KEYS if request.outside_fields() else ())
+    keys, named = request.command_keys(), set(map(request.key_of, request.outside_fields()))
+    outside = {key for key in keys if key in named or key.removesuffix("_file") in named}
+    OUTSIDE_KEYS.update(outside)
     REQUEST_KEYS.update(keys)
     for mark, marked in MARKED_KEYS.items():
+        marked.difference_update(outside)  # one of our models may have a key of that name, and of another type
         marked.update(key for key, marks in keys.items() if mark in marks)
     CONTENT_KEYS.update(TEXT_KEYS, FILE_KEYS, LIST_KEYS, NUMBER_KEYS)
     NAME_KEYS.update(FILE_KEYS)

@@ -10,8 +10,9 @@ from typing import Annotated, Literal
 import numpy as np
 import pytest
 
-from stepgraph import InputError, Mark, SpeechRequest
-from tests.support import ROOT, results
+from stepgraph import InputError, Mark, SongRequest, SpeechRequest
+from stepgraph.cli.overrides import OUTSIDE_KEYS, declare, quote_overrides
+from tests.support import ROOT, composed, results
 
 EXAMPLE = ROOT / "examples" / "chimes"
 QUICK = "device=cpu", "graph=eager", "max_frames=3"
@@ -55,6 +56,19 @@ def test_no_caller_may_choose_a_path():
 
     with pytest.raises(InputError, match=r"Own\.sample is a path"):
         Own.command_keys()
+
+
+def test_a_field_may_have_the_name_of_another_pipeline_s_key():
+    @dataclass(frozen=True, kw_only=True)
+    class Own(SpeechRequest):
+        style: int = 0
+
+    try:
+        declare(Own)
+        assert composed(*quote_overrides(["input.style=3"]))["input"]["style"] == 3
+    finally:
+        declare(SongRequest)
+        OUTSIDE_KEYS.remove("input.style")
 
 
 def test_info_lists_its_fields(chimes):

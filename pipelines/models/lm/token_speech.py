@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from ....components.loading.checkpoint import GENERATION_CONFIG, Checkpoint, Raw
 from ....components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer, JsonTokenizer
 from ....components.loading.weights import Shapes, WeightReader
 from ....components.sampling.samplers import SamplingValues
+from ....components.validation import Give, validate
 from ...engine.patterns import Flattened
 from ...engine.sequence import Prompt
 from ...model import Pretrained
@@ -29,6 +30,14 @@ from .causal_lm import CausalLM, CausalLMConfig, TokenNetwork
 from .model import USUAL_SAMPLING
 
 UNUSED_FIELDS = ("instruct", "stream_text", "voice", "ref_audio", "xvector_only")
+
+
+def _are_code_ranges(ranges: Any) -> bool:
+    are_ranges = isinstance(ranges, list | tuple) and all(isinstance(ids, range) and ids.step == 1 for ids in ranges)
+    return are_ranges and len(set(map(len, ranges))) == 1 and len(ranges[0]) > 0
+
+
+CodeRanges = Annotated[Any, Give("a list of ranges of one length", _are_code_ranges)]
 
 
 class TokenSpeech(SpeechModel):
@@ -47,14 +56,7 @@ class TokenSpeech(SpeechModel):
     @property
     def codebooks(self) -> int:  # type: ignore[override]
         ranges = getattr(self, "code_ranges", None)
-        are_ranges = isinstance(ranges, list | tuple) and all(
-            isinstance(ids, range) and ids.step == 1 for ids in ranges
-        )
-        if not ranges or not are_ranges or len(set(map(len, ranges))) > 1 or not ranges[0]:
-            raise InputError(
-                f"{type(self).__name__}.code_ranges is {brief(ranges)}. Give a list of ranges of one length."
-            )
-        return len(ranges)
+        return len(validate(f"{type(self).__name__}.code_ranges", ranges, CodeRanges))
 
     @property
     def pattern(self) -> Flattened:  # type: ignore[override]
@@ -123,8 +125,9 @@ class TokenSpeech(SpeechModel):
 
 
 class SpeechLM(Pretrained, TokenSpeech):
-    """A Llama or a Qwen in the layout of `transformers`. Subclass it: set `default_checkpoint`, `codec_type`,
-    `code_ranges` and `end_ids`, and write `prompt_ids`. Its `sampling` is its generation config's, unless it sets that.
+    """A Llama or a Qwen in the layout of `transformers`. Unless it sets `sampling`, that is its generation config's.
+
+    Subclass it: set `default_checkpoint`, `codec_type`, `code_ranges` and `end_ids`, and write `prompt_ids`.
     """
 
     files = JSON_TOKENIZER_FILES
