@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
@@ -22,9 +21,9 @@ from ..pipeline import Pipeline
 from ..request import Request
 from .base import Job
 from .measure import timed_load
-from .offline.data_set import FAILURES, METADATA, DataSet, Made, Wanted
-from .offline.fingerprints import Fingerprints, derived_seed, digest
-from .offline.ray_engine import RayEngine, import_ray
+from .offline.data_set import FAILURES, METADATA, DataSet, Wanted
+from .offline.fingerprints import Fingerprints, derived_seed
+from .offline.ray_engine import RayEngine, Worker
 from .offline.remaking import Standards
 from .offline.row_maker import Recipe, RowMaker
 from .offline.rows import KEY, RowReader
@@ -60,24 +59,26 @@ class Batch:
     ) -> None:
         if requests_file is None:
             raise InputError(f"task=batch needs a table. Give a CSV, JSONL or Parquet file in {KEY}.")
-        if engine == "ray":
-            import_ray()
-        elif ray_address is not None or actors is not None:
+        if engine != "ray" and (ray_address is not None or actors is not None):
             raise InputError("task.ray_address and task.actors need task.engine=ray. Add that, or leave them out.")
         self._table, self._folder, self._format = requests_file, output_dir, format
         self._standards = Standards(attempts, asr, max_word_error_rate)
-        self._on_ray, self._address, self._actors = engine == "ray", ray_address, actors
+        self._ray = RayEngine(ray_address, actors) if engine == "ray" else None
 
     def run(self, job: Job) -> None:
         folder = job.folder / USUAL_FOLDER if self._folder is None else user_path("task.output_dir", self._folder)
         folder = job.folder / folder.name if job.in_sweep else folder  # the jobs would overwrite one another's
         # Under Ray this process only checks the rows, and may have no GPU.
-        with closed_after(job.pipeline_maker({"device": "cpu"} if self._on_ray else {})()) as pipeline:
+        with closed_after(job.pipeline_maker({"device": "cpu"} if self._ray else {})()) as pipeline:
             recipe = self._recipe(job, pipeline)
             with closing(DataSet(folder, recipe.encoding.suffix if recipe.encoding else ".txt")) as data_set:
                 workload = self._check_rows(job, pipeline, recipe, data_set)
-                with one_interrupt(), data_set.opened():
-                    speed = self._make_missing(job, pipeline, recipe, data_set, workload)
+                try:
+                    with one_interrupt(), data_set.opened():
+                        speed = self._make_missing(job, pipeline, recipe, data_set, workload)
+                except KeyboardInterrupt:
+                    say(summary_line("resume", f"run the same command with task.output_dir={folder}"))
+                    raise
                 _report(data_set, workload.requests, speed)
 
     def _recipe(self, job: Job, pipeline: Pipeline) -> Recipe:
@@ -95,21 +96,20 @@ class Batch:
     def _check_rows(self, job: Job, pipeline: Pipeline, recipe: Recipe, data_set: DataSet) -> Workload:
         """All of them, before anything is loaded or written."""
         reader, workload, faults, bad = RowReader(self._table, pipeline.model.request_type), Workload(), list[str](), 0
-        for key in (reader.text_field, f"{reader.text_field}_file"):
-            if key.startswith("text") and job.config["input"].get(key) is not None:
+        for key in ("text", "text_file"):
+            if job.config["input"].get(key) is not None:
                 raise InputError(f"Both {KEY} and input.{key} are set. Give one of them.")
         rates: set[int] = set()  # that the format has
         fingerprints = Fingerprints(pipeline, recipe.standards, job.config["dtype"], recipe.effects, recipe.encoding)
         for number, cells in tqdm(reader.table.rows(), desc="checking", unit=" rows", leave=False, disable=None):
             try:
-                identity, fields, columns = reader.read(cells)
+                identity, hashed, fields, columns = reader.read(cells)
                 request = _request(job, pipeline, fields)
                 workload.has_phases |= bool(pipeline.plan(request).phases)
                 if recipe.encoding is not None and (rate := pipeline.rate_of(request)) not in rates:
                     recipe.encoding.check(rate, pipeline.channels)
                     rates.add(rate)
                 if identity is None:  # by what it says, since its place may change
-                    hashed = digest(sorted((key, value) for key, value in columns.items() if key in fields))[:12]
                     identity = hashed if (count := data_set.repeats_of(hashed)) == 1 else f"{hashed}-{count}"
                 fields.setdefault("seed", derived_seed(request.seed, identity))
                 keys = fingerprints.of(replace(request, seed=fields["seed"]))
@@ -133,13 +133,9 @@ class Batch:
             return "all were made by an earlier run"
         missing, rows = replace(workload, requests=workload.requests - kept), job.config["batch"].get("rows")
         requests = ((row, _request(job, pipeline, fields)) for row, fields in data_set.missing())
-        rounds: Generator[list[Made], None, None]
-        if self._on_ray:
-            engine = RayEngine(self._address, self._actors, str(job.config["device"]), rows)
-            rounds = (
-                list(map(data_set.write, made))
-                for made in engine.make(requests, job.pipeline_maker({}), recipe, missing)
-            )
+        if self._ray:
+            worker = Worker(job.pipeline_maker({}), recipe, missing, str(job.config["device"]), rows)
+            rounds = self._ray.make(requests, worker, data_set.write)
         else:
             missing.fit(pipeline, rows is None)
             timed_load(pipeline, job.started)
