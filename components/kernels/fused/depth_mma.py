@@ -11,7 +11,7 @@ import triton.language as tl
 from .attention_parts import HIDDEN, cos_sin
 from .lane_products import dot, fixed_point_dot, floats_of, fold, to_fixed_point
 from .ordering import keep_above, release_next, wait_for_inputs
-from .projection_parts import finish, per_output
+from .projection_parts import finish, per_output, prefetch_ahead
 from .warp_instructions import LANES, from_lane, load_four, mma, over_lanes, packed, store_four, transposed, worked_out
 
 D, TILE = tl.constexpr(128), tl.constexpr(16)  # elements of a head, and positions of one product
@@ -116,7 +116,7 @@ def attend_and_project(
     qkv, query_gain, key_gain, frequencies, keys, values, weight, step, bias, out,
     qkv_stride, out_stride, position, capacity, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, UNUSED: tl.constexpr, OUTPUTS: tl.constexpr, ACCUMULATE: tl.constexpr,
-    TILES: tl.constexpr, WARPS: tl.constexpr, OWN: tl.constexpr, BLOCK_N: tl.constexpr, PDL: tl.constexpr,
+    TILES: tl.constexpr, WARPS: tl.constexpr, OWN: tl.constexpr, BLOCK_N: tl.constexpr, PDL: tl.constexpr, ahead=None, ahead_bytes=0,
 ):  # fmt: skip
     """One token of one row. With `OWN` of 1 a warp has one head twice, and each copy takes half of the outputs."""
     DEPTH: tl.constexpr = BLOCK_N * OWN // 2
@@ -144,6 +144,7 @@ def attend_and_project(
     key_factors = query_factors if key_gain is None else _rope_factors(position, frequencies, key_gain, d)
     n = first + tl.arange(0, BLOCK_N)
     steps, biases = per_output(step, n, n < OUTPUTS, OUTPUTS, False), per_output(bias, n, n < OUTPUTS, OUTPUTS, False)
+    prefetch_ahead(ahead, ahead_bytes, PDL)
     at_query = worked_out(row * qkv_stride + (head + lane // 16 % OWN) * D + d)
     at_key = worked_out(row * qkv_stride + (HEADS + kv_head) * D + d)
     at_value = worked_out(row * qkv_stride + (HEADS + KV_HEADS + kv_head) * D + mixed_d)
