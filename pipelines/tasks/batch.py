@@ -100,7 +100,7 @@ class Batch:
             if job.config["input"].get(key) is not None:
                 raise InputError(f"Both {KEY} and input.{key} are set. Give one of them.")
         rates: set[int] = set()  # that the format has
-        fingerprints = Fingerprints(pipeline, recipe.standards, job.config["dtype"], recipe.effects, recipe.encoding)
+        fingerprints = Fingerprints(pipeline, job.config, recipe.effects, recipe.encoding)
         for number, cells in tqdm(reader.table.rows(), desc="checking", unit=" rows", leave=False, disable=None):
             try:
                 identity, hashed, fields, columns = reader.read(cells)

@@ -59,7 +59,7 @@ class Generate(RecordedTask):
         self._cloner: Pipeline | None = None
 
     def requests(self, job: Job, pipeline: Pipeline) -> list[Request]:
-        self._effects, self._folder, inputs = effects_of(job), job.folder, job.config["input"]
+        self._job, self._effects, inputs = job, effects_of(job), job.config["input"]
         self._standards.find_whisper(pipeline)
         if not isinstance(pipeline.model, Narrator):
             return super().requests(job, pipeline)
@@ -107,13 +107,13 @@ class Generate(RecordedTask):
             return replace(outcome, saved=replace(outcome.saved, audio_seconds=writer.seconds))
         timeline, faults = Timeline(book, writer, pipeline.rate_of(book.request)), list[str]()
         if not book.is_one_request or self._standards.asr is not None:
-            outcome = self._narrate(pipeline, book, timeline, writer, started, attempts=0)
+            outcome = self._narrate(pipeline, timeline, writer, started, attempts=0)
         else:
             outcome = _stream(pipeline, book.pieces[0].request(book.request), writer, started, faults)
             if faults and self._standards.attempts_for(pipeline, book.request) > 1:
                 writer.start_again()
                 startup = {key: outcome.metrics[key] for key in ("startup_s", "load_s")}
-                outcome = self._narrate(pipeline, book, timeline, writer, started, attempts=1)
+                outcome = self._narrate(pipeline, timeline, writer, started, attempts=1)
                 outcome.metrics.update(startup)
             elif outcome.saved.pieces:
                 timeline.place(outcome.saved.pieces, next(iter(faults), None))
@@ -123,21 +123,21 @@ class Generate(RecordedTask):
         return replace(outcome, saved=saved, files=timeline.files(), tags=timeline.tags())
 
     def _narrate(
-        self, pipeline: Pipeline, book: Book, timeline: Timeline, writer: OutputWriter, started: float, attempts: int
+        self, pipeline: Pipeline, timeline: Timeline, writer: OutputWriter, started: float, attempts: int
     ) -> Outcome:
         """Its speeds are of the pieces that this run made."""
-        narration = Narration(pipeline, book, timeline, self._folder / PIECES, self._standards, attempts)
+        folder, narration = self._job.folder, Narration(self._job, pipeline, timeline, self._standards, attempts)
         record: dict[str, Any] = {"cloned_by": self._cloner.model.record_name()} if self._cloner else {}
         with closed_after(self._cloner) if self._cloner else nullcontext(), logging_redirect_tqdm():
             try:
-                with claimed(self._folder, self._folder / PIECES, spared=writer.drafts):
+                with claimed(folder, folder / PIECES, spared=writer.drafts):
                     startup, peak = timed_load(pipeline, started)
                     made = narration.run(self._cloner)
             except OSError as error:
-                raise unwritable(self._folder, error) from None
-            metrics = speed_metrics(narration.pipeline, [[made]], peak) | startup
+                raise unwritable(folder, error) from None
+            metrics = speed_metrics(narration.pipeline, [[made]] if made.frames else [], peak) | startup
         if not timeline.is_whole:
-            say(summary_line("resume", f"run the same command with hydra.run.dir={self._folder}"))
+            say(summary_line("resume", f"run the same command with hydra.run.dir={folder}"))
         record["pieces_made"] = narration.made
         return Outcome(replace(made, frames=writer.frames), metrics, 1, [], record=record)
 

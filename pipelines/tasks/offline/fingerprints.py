@@ -3,19 +3,16 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ....components.files import stamp_of
 from ....components.text.lexicon import respeller
 from ...pipeline import Pipeline
 from ...request import Mark, Request
 
-if TYPE_CHECKING:
-    from .remaking import Standards
-
+IGNORED_KEYS = ("checkpoint", "revision", "dummy", "pool_gb")  # weights are known by their contents
 SEED_DIGITS = 12  # hexadecimal: any reader of JSON keeps 48 bits exactly
 
 
@@ -39,17 +36,16 @@ class Keys(NamedTuple):
 
 
 class Fingerprints:
-    """`extras` are whatever else the output depends on."""
+    """For a `pipeline` that was made from the command's `config`. `extras` are whatever else the output depends on."""
 
-    def __init__(self, pipeline: Pipeline, standards: "Standards", *extras: object) -> None:
-        model, setup = pipeline.model, pipeline.setup
-        codec = setup.opened_codec and (setup.codec.source.fingerprint(), setup.codec.option.dtype)
-        cache = replace(setup.cache, pool_gb=None)
-        window = cache if cache.limit is None else None  # the other caches give the same, until they are full
-        asr = standards.asr and (standards.asr, standards.max_word_error_rate)
-        weights = model.fingerprint(), model.int8, codec
-        self._common = digest(weights, model.sampling, setup.sampler, window, asr, extras)
-        self._chances = digest(standards.attempts, cache.limit)
+    def __init__(self, pipeline: Pipeline, config: Mapping[str, Any], *extras: object) -> None:
+        setup, task = pipeline.setup, config["task"]
+        weights = pipeline.model.fingerprint(), setup.opened_codec and setup.codec.source.fingerprint()
+        groups = ["model", "codec", "sampler", *["cache"] * (setup.cache.limit is None)]  # other caches keep all
+        settings = [{k: v for k, v in config.get(group, {}).items() if k not in IGNORED_KEYS} for group in groups]
+        asr = task.get("asr") and (task["asr"], task.get("max_word_error_rate"))
+        self._common = digest(weights, pipeline.model.sampling, settings, config["dtype"], asr, extras)
+        self._chances = digest(task.get("attempts"), setup.cache.limit)
 
     def of(self, request: Request, *extras: object) -> Keys:
         """A field that is left as it is counts for nothing, so that a later release can add some."""

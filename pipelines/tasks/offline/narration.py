@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ import numpy as np
 from ....components.errors import StepgraphError
 from ....components.interrupts import deferred_interrupts, on_first_interrupt
 from ....components.terminal import progress_bar
+from ....components.tracking.run_folder import PIECES
 from ...engine.request_state import RequestState
 from ...pipeline import Pipeline
+from ..base import Job
 from ..measure import TimedRequest, timed_load
-from .book import Book
 from .fingerprints import Fingerprints, Keys, digest, spoken_text
 from .piece_store import PieceStore, StoredPiece
 from .remaking import Remaker, Standards, Work
@@ -26,13 +26,12 @@ from .timeline import Timeline
 class Narration:
     """Each piece has had so many `attempts` already."""
 
-    def __init__(
-        self, pipeline: Pipeline, book: Book, timeline: Timeline, folder: Path, standards: Standards, attempts: int
-    ) -> None:
+    def __init__(self, job: Job, pipeline: Pipeline, timeline: Timeline, standards: Standards, attempts: int) -> None:
         self.pipeline: Any = pipeline  # that speaks now
-        self._book, self._timeline, self._store = book, timeline, PieceStore(folder)
+        self._book, self._timeline, self._store = timeline.book, timeline, PieceStore(job.folder / PIECES)
+        self._fingerprints = Fingerprints(pipeline, job.config)
         self._standards, self._attempts = standards, attempts
-        self._request = replace(book.request, sample_rate=None, trim_silence=False)  # the timeline sees to those
+        self._request = replace(self._book.request, sample_rate=None, trim_silence=False)  # the timeline sees to those
         self._keys: dict[int, Keys] = {}  # of the pieces that are stored
         self._stopped = False
         self.made = self._frames = 0  # pieces, and their frames, in this run
@@ -58,7 +57,7 @@ class Narration:
         return self._stopped or self._timeline.is_whole
 
     def _take_voices(self, index: int, voiced: Any, cloner: Pipeline | None) -> tuple[Any, str]:
-        """The request in the voices of the opening piece, and a hash of that piece."""
+        """The request in the voices of the opening piece, and a hash of that piece and of who follows it."""
         speech, opening = self._stored(index).speech(), self._book.pieces[index].request(voiced)
         if cloner is not None:
             with deferred_interrupts():
@@ -67,7 +66,7 @@ class Narration:
             self.pipeline = cloner
         follow = partial(self.pipeline.model.following, replace(opening, text=spoken_text(opening)), speech)
         voiced = self.pipeline.run_explained(partial(follow, self.pipeline.setup))
-        return voiced, digest(self._keys[index].good, speech.codes.tolist())
+        return voiced, digest(self._keys[index].good, speech.codes.tolist(), self.pipeline.model.fingerprint())
 
     def _timed(self, begin: float) -> TimedRequest:
         """The first sound and the frames' times are those of one piece."""
@@ -89,8 +88,7 @@ class Narration:
     def _speak(self, indices: Iterable[int], voiced: Any, context: str | None) -> None:
         """`voiced` is the book's request with its voices ready, and `context` tells those that it made up."""
         pipeline, pieces = self.pipeline, self._book.pieces
-        fingerprints = Fingerprints(pipeline, self._standards, pipeline.setup.dtype, context)
-        keys = {index: fingerprints.of(pieces[index].request(self._request)) for index in indices}
+        keys = {index: self._fingerprints.of(pieces[index].request(self._request), context) for index in indices}
         self._keys |= {index: own for index, own in keys.items() if self._store.get(own) is not None}
         missing = [index for index in keys if index not in self._keys]
         self._join()

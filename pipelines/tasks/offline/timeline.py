@@ -38,14 +38,14 @@ class Timeline:
     """`max_frames` bounds the whole book."""
 
     def __init__(self, book: Book, writer: OutputWriter, rate: int) -> None:
-        self._book, self._writer, self._rate = book, writer, rate
+        self.book, self._writer, self._rate = book, writer, rate
         self._frames_left = book.request.max_frames and book.request.max_frames + book.kept_frames
         self.pieces: list[PlacedPiece] = []
         self.prompt_positions = 0
 
     @property
     def is_whole(self) -> bool:
-        return len(self.pieces) == len(self._book.pieces) or self._frames_left == 0
+        return len(self.pieces) == len(self.book.pieces) or self._frames_left == 0
 
     @property
     def finish_reason(self) -> FinishReason:
@@ -54,7 +54,7 @@ class Timeline:
 
     def add(self, stored: StoredPiece) -> None:
         """The next piece."""
-        self._pause(self._book.pieces[len(self.pieces)].pause)
+        self._pause(self.book.pieces[len(self.pieces)].pause)
         start, notes, frames = self._writer.seconds, stored.notes, len(stored.codes)
         kept = frames if self._frames_left is None else min(frames, self._frames_left)
         self._frames_left = self._frames_left and self._frames_left - kept
@@ -64,8 +64,8 @@ class Timeline:
         reason = "max_frames" if self._frames_left == 0 else notes.finish_reason
         self._place(FinishedPiece(notes.seed, kept, reason), start, notes.attempts, notes.fault)
         self.prompt_positions = self.prompt_positions or notes.prompt_positions
-        if len(self.pieces) == len(self._book.pieces):
-            self._pause(self._book.last_pause)
+        if len(self.pieces) == len(self.book.pieces):
+            self._pause(self.book.last_pause)
         elif self._frames_left == 0:
             log.warning(UNSAID)
 
@@ -76,7 +76,7 @@ class Timeline:
 
     def _place(self, piece: FinishedPiece, start: float, attempts: int, fault: str | None) -> None:
         """The next piece, whose sound has just been written."""
-        span = self._book.pieces[len(self.pieces)].span
+        span = self.book.pieces[len(self.pieces)].span
         places = span.start, span.end, start, self._writer.seconds
         self.pieces.append(PlacedPiece(piece.seed, piece.frames, piece.finish_reason, *places, attempts, fault))
 
@@ -88,28 +88,28 @@ class Timeline:
         ]
         bad = [(number, piece) for number, piece in enumerate(self.pieces, 1) if piece.fault]
         for number, piece in bad[:MOST_LISTED]:
-            where = [f"Piece {number}, at {timedelta(seconds=int(piece.start))}:"] * (len(self._book.pieces) > 1)
+            where = [f"Piece {number}, at {timedelta(seconds=int(piece.start))}:"] * (len(self.book.pieces) > 1)
             tries = [f"That is the best of {piece.attempts} attempts."] * (piece.attempts > 1)
             log.warning(" ".join([*where, str(piece.fault), *tries]))
         if len(bad) > MOST_LISTED:
             log.warning("%d more are bad. result.json gives each one's time and fault.", len(bad) - MOST_LISTED)
 
     def files(self) -> dict[str, bytes]:
-        text = self._book.prose.text
+        text = self.book.prose.text
         cues = [(BREAK.sub(" ", text[each.text_start : each.text_end]), each.start, each.end) for each in self.pieces]
         return {PROSE: text.encode(), CUES: subrip_of(cues).encode()}
 
     def tags(self) -> Tags:
         """A chapter ends where the next begins, so the first has all that comes before it."""
         prose, titles = (
-            self._book.prose,
-            {at: name for at, name in self._book.chapters.items() if at < len(self.pieces)},
+            self.book.prose,
+            {at: name for at, name in self.book.chapters.items() if at < len(self.pieces)},
         )
         edges = [0.0, *(self.pieces[at].start for at in list(titles)[1:]), self._writer.seconds]
         return Tags(prose.title, prose.author, prose.cover, tuple(map(Chapter, titles.values(), edges, edges[1:])))
 
     def _chunks(self, stored: StoredPiece, frames: int) -> list[Chunk]:
-        rate, trims = stored.notes.sample_rate, self._book.request.trim_silence and not self.pieces
+        rate, trims = stored.notes.sample_rate, self.book.request.trim_silence and not self.pieces
         samples = len(stored.audio) // len(stored.codes) * frames
         words = tuple((word, seconds) for word, seconds in stored.notes.timestamps if seconds * rate < samples)
         chunk = Chunk(stored.audio[:samples], stored.codes[:frames], rate, timestamps=words)
