@@ -15,7 +15,7 @@ from .base import Codec, CodecOption, CodecSpec
 from .seeded_noise import SeededNoise
 
 Frames = Annotated[int, between(0, 256)]
-SIZES = {"sample_rate": Positive, "samples_per_frame": Positive, "context": Frames, "lookahead": Frames}
+SIZES: dict[str, Any] = {"sample_rate": Positive, "samples_per_frame": Positive, "context": Frames, "lookahead": Frames}
 SIZES |= {"channels": Annotated[int, between(1, 2)]}
 SCRATCH_VALUES = 512  # for each sample of a window; a convolutional decoder has about 8 activations of 64 channels
 
