@@ -23,7 +23,7 @@ class TorchKernels:
     """Plain PyTorch operations, on any device."""
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
-        return PlainKernels(), []
+        return PlainKernels(exact=False), []
 
 
 class TritonKernels:
@@ -36,7 +36,9 @@ class TritonKernels:
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         if device.type != "cuda" and not interpreted:
-            raise InputError("kernels=triton needs a CUDA GPU, and the device is the CPU. Use kernels=auto or torch.")
+            raise InputError(
+                f"kernels=triton needs a CUDA GPU, and device is {device.type}. Use kernels=auto or torch."
+            )
         if interpreted and dtype != torch.float32:
             raise InputError("Triton's interpreter computes wrong products in bfloat16. Use dtype=float32.")
         try:
@@ -50,11 +52,13 @@ class AutoKernels(TritonKernels):
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         if device.type != "cuda":
-            return PlainKernels(), []
+            return PlainKernels(exact=False), []
         try:
             return _launch_once(device, dtype, self.pdl), []
         except Exception as error:
-            return PlainKernels(), [f"Using torch kernels, which are several times slower: {_diagnose(error)}"]
+            return PlainKernels(exact=False), [
+                f"Using torch kernels, which are several times slower: {_diagnose(error)}"
+            ]
 
 
 def standalone_kernels(

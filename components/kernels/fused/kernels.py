@@ -1,6 +1,7 @@
 """`Kernels` on Triton: shapes, grids and arguments. `Kernels` says what each operation does."""
 
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,15 +11,31 @@ from triton import cdiv, next_power_of_2
 
 from ...cache.kv_cache import LayerCache
 from ...graph.recording import launch
+from ...graph.runner import is_rehearsing
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
 from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
+from ..bound_attention import BoundAttention
 from ..plain_attention import attend_unmasked, with_room
-from . import gemm, gemv, long_pass, projection_tiles, sampling, split_attention, streaming, tiles, wide_sampling
-from .advance import advance
-from .attention import attend_decode, attend_prefill
+from . import (
+    gemm,
+    gemv,
+    long_pass,
+    projection_tiles,
+    sampling,
+    split_attention,
+    step_ends,
+    streaming,
+    tiles,
+    wide_sampling,
+)
+from .attention import PART_PADDING, attend_decode as old_decode, attend_prefill
 from .attention_parts import NO_WINDOW
+from . import depth_mma
+from .compiling import compiling
+from .decode_attention import attend_decode
+from .depth_attention import attend_and_project
 from .grouped_attention import attend_grouped
 from .norm import add_and_normalize, normalize
 
@@ -43,7 +60,15 @@ class FusedKernels:
     def _launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
         with torch.cuda.device_of(args[0]):  # Triton launches on the current device, wherever the tensors are
-            launch(kernel[grid], *args, **options)
+            if not is_rehearsing():
+                launch(kernel[grid], *args, **options)
+            elif (
+                job := getattr(compiled := kernel.warmup(*args, grid=grid, **options), "future", None)
+            ) and job.done():
+                compiled.result()  # so that its next uses find it at once
+
+    def compiling(self, device: torch.device) -> AbstractContextManager[None]:
+        return compiling(device)
 
     def project(
         self,
@@ -145,10 +170,12 @@ class FusedKernels:
         self._launch(long_pass.gate, grid, y, out, out.shape[2], tiles.GATE_BLOCK)
         return out
 
-    def normalize(self, x: torch.Tensor, norm: Norm, add_to: torch.Tensor | None = None) -> torch.Tensor:
-        (rows, steps, width), out = x.shape, x.new_empty(x.shape) if add_to is None else add_to
+    def normalize(
+        self, x: torch.Tensor, norm: Norm, out: torch.Tensor | None = None, accumulate: bool = False
+    ) -> torch.Tensor:
+        (rows, steps, width), out = x.shape, x.new_empty(x.shape) if out is None else out
         operands = (x, norm.gain, norm.shift, out, norm.eps, *x.stride()[:2], *out.stride()[:2], steps, width)
-        self._launch(normalize, (rows * steps,), *operands, add_to is not None, **tiles.norm(width))
+        self._launch(normalize, (rows * steps,), *operands, accumulate, **tiles.norm(width))
         return out
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
@@ -172,8 +199,26 @@ class FusedKernels:
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
-            tile = tiles.decode_attention(head_dim, seen, rows, qkv.element_size())
-            self._launch(attend_decode, (heads, rows), *operands, *view, *factors, *sizes, **tile)
+            tile = (
+                tiles.old_attention(heads, head_dim, seen, rows, qkv.element_size())
+                if tiles.OLD
+                else tiles.decode_attention(rows * heads, seen, qkv.element_size())
+            )
+            parts = tile["PARTS"]
+            merging = (
+                qkv.new_empty(rows * heads * parts, head_dim + PART_PADDING.value, dtype=torch.float32),
+                cache.arrivals,
+            )
+            self._launch(
+                old_decode if tiles.OLD else attend_decode,
+                (heads, rows, parts),
+                *operands,
+                *view,
+                *factors,
+                *merging,
+                *sizes,
+                **tile,
+            )
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
@@ -188,6 +233,10 @@ class FusedKernels:
             merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
             self._launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
+
+    def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
+        kind = _DepthAttention if batch.position is not None and steps == 1 else BoundAttention
+        return [kind(self, attention, cache, batch) for attention, cache in layers]
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         steps, heads, head_dim = qkv.shape[1], attention.heads, attention.head_dim
@@ -223,11 +272,29 @@ class FusedKernels:
         grid, places = (cdiv(channels, tile["BLOCK_C"]), len(extended)), (batch.slots, batch.count, steps_per_token)
         self._launch(streaming.swap_history, grid, *operands, *places, context, channels, **tile)
 
+    def embed(
+        self, ids: torch.Tensor, table: torch.Tensor, offsets: torch.Tensor | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        (rows, steps, streams), width = ids.shape, table.shape[1]
+        ids, out = ids if ids.stride(2) == 1 else ids.contiguous(), table.new_empty(rows, steps, width, dtype=dtype)
+        tile, operands = tiles.embedding(streams), (ids, table, offsets, out, *ids.stride()[:2], steps, streams, width)
+        self._launch(step_ends.embed, (rows * steps, cdiv(width, tile["BLOCK_W"])), *operands, **tile)
+        return out
+
+    def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
+        outputs, (length, fed) = len(rows.codes), (0, 0) if feed is None else feed.shape[1:]
+        ids, state = rows.codes.new_empty(len(batch.slots), outputs + fed), (rows.position, rows.halt, rows.codes, feed)
+        operands = (ids, *state, batch.slots, batch.start, batch.count, rows.slots, length, outputs, fed)
+        self._launch(step_ends.locate, (len(ids),), *operands, BLOCK_S=next_power_of_2(outputs + fed), num_warps=1)
+        return ids.zero_() if is_rehearsing() else ids  # torch may look them up
+
     def advance(self, rows: RowState) -> None:
         codebooks, length = len(rows.first_frames), 0 if rows.ring is None else rows.ring.shape[1]
         state = (rows.position, rows.frames, rows.max_frames, rows.halt, rows.codes)
         ring = (None if rows.ring is None else rows.first_frames, rows.ring, rows.slots, length, codebooks)
-        self._launch(advance, (rows.slots,), *state, *ring, BLOCK_C=next_power_of_2(max(codebooks, 1)), num_warps=1)
+        self._launch(
+            step_ends.advance, (rows.slots,), *state, *ring, BLOCK_C=next_power_of_2(max(codebooks, 1)), num_warps=1
+        )
 
     def sample(self, logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tensor | None = None) -> None:
         rows, head, (size, branches, vocabulary) = draw.rows, draw.head, logits.shape
@@ -249,6 +316,29 @@ class FusedKernels:
         self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
         self._launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)
+
+
+class _DepthAttention(BoundAttention):
+    kernels: FusedKernels
+
+    def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
+        attention, cache, position, rows = self.attention, self.cache, self.batch.position, len(qkv)
+        assert position is not None
+        tile = tiles.depth_attention(attention, position, rows, linear.outputs, qkv.dtype)
+        if tile is None:
+            return super().project(qkv.contiguous(), linear, add_to)
+        out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
+        gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
+        self.kernels._launch(
+            depth_mma.attend_and_project if "TILES" in tile else attend_and_project,
+            (cdiv(linear.outputs, tile["BLOCK_N"]), rows),
+            *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),
+            *(qkv.stride(0), out.stride(0), position, cache.capacity),
+            *(attention.scale, attention.query_norm.eps if attention.query_norm else 0.0),
+            *(attention.heads, attention.kv_heads, attention.head_dim, linear.outputs, add_to is not None),
+            **tile,
+        )
+        return out
 
 
 def _is_bare(linear: Linear) -> bool:
