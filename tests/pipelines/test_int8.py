@@ -7,6 +7,8 @@ from hypothesis import given, strategies as st
 
 from benchmarks import int8_quality
 from stepgraph.cli.assemble import build_pipeline, build_requests
+from stepgraph.components.kernels import choice
+from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.loading.weights import WeightReader
 from tests import dialogues, music, songs
 from tests.support import QUICK, TINY_CODEC, TINY_WIDE, composed, fetched, results
@@ -54,6 +56,8 @@ def test_int8_gives_what_its_rounded_weights_would_from_fewer_bytes_and_streams_
     }[family]
     overrides = [*overrides, f"device={device}", f"kernels={kernels}", "dtype=float32", "model.quantize=int8"]
 
+    monkeypatch.setattr(choice, "PlainKernels", lambda exact: PlainKernels())  # the quick product has a twin test
+
     def run(*policy):
         config = composed(*overrides, *policy, "max_frames=4", "min_frames=4")
         with build_pipeline(config) as pipeline:
@@ -72,12 +76,7 @@ def test_int8_gives_what_its_rounded_weights_would_from_fewer_bytes_and_streams_
 def test_the_command_reports_it_and_refuses_another_kind(command, tmp_path):
     status, output, errors = command(*QUICK, "model.quantize=int8")
     (result,) = results(tmp_path).values()
-    assert (status, result["quantize"], "model.quantize=int8" in output, "costs time" in errors) == (
-        0,
-        "int8",
-        True,
-        True,
-    )
+    assert (status, result["quantize"], "model.quantize=int8" in output, errors) == (0, "int8", True, "")
     assert "Give int8" in command(*QUICK, "model.quantize=int4")[2]
 
 
