@@ -7,15 +7,13 @@ one that leaves, and the new token takes the last place: the kernels see an ordi
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
 
 from ..errors import InputError, brief
 from ..runtime.rows import Batch
 from ..runtime.streams import to_device
-from ..validation import between
-from .kv_cache import BLOCK_POSITIONS, MAX_CAPACITY, Cache, CacheShape, KVCache, PagedKVCache
+from .kv_cache import BLOCK_POSITIONS, CacheShape, EndlessCache, KVCache, PagedKVCache
 
 
 @dataclass(frozen=True)
@@ -43,26 +41,14 @@ class Entries:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvictingCache(Cache, ABC):
-    """Subclass it, and write `scores`. A token sees `window` positions, its own included, for output of any length.
-
-    The prompt must fit in the window, and `capacity` bounds only the input.
-    """
+class EvictingCache(EndlessCache, ABC):
+    """Subclass it, and write `scores`. A token sees `window` positions, its own included, and the prompt must fit."""
 
     name = "evicting"
-    window: Annotated[int, between(2, MAX_CAPACITY)] = 1024
 
     @abstractmethod
     def scores(self, entries: Entries) -> torch.Tensor:
         """`[rows, window]`. The lowest leaves every layer, and of equal ones the oldest. It is captured."""
-
-    @property
-    def limit(self) -> None:
-        return None
-
-    @property
-    def size(self) -> tuple[str, int]:
-        return "window", self.window
 
     def check_fits(self, prompt: int, fed_later: int = 0) -> None:
         if prompt > self.window:

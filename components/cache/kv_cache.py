@@ -210,15 +210,10 @@ class FlashCache(Cache):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WindowedCache(Cache):
-    """A ring of `window` positions, for output of any length. `capacity` bounds only the input.
+class EndlessCache(Cache):
+    """It keeps `window` positions, for output of any length. `capacity` bounds only the input."""
 
-    With `pin_prompt` the prompt stays in view, and the newest frames share what it leaves of the window.
-    """
-
-    name = "windowed"
     window: Annotated[int, between(2, MAX_CAPACITY)] = 1024
-    pin_prompt: bool = True
 
     @property
     def limit(self) -> None:
@@ -227,6 +222,17 @@ class WindowedCache(Cache):
     @property
     def size(self) -> tuple[str, int]:
         return "window", self.window
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowedCache(EndlessCache):
+    """A ring of `window` positions.
+
+    With `pin_prompt` the prompt stays in view, and the newest frames share what it leaves of the window.
+    """
+
+    name = "windowed"
+    pin_prompt: bool = True
 
     def check_fits(self, prompt: int, fed_later: int = 0) -> None:
         if self.pin_prompt and prompt >= self.window:

@@ -283,7 +283,7 @@ def test_every_option_can_be_built(path):
 
 
 def test_every_public_name_exists_and_importing_the_command_loads_neither_torch_nor_wandb():
-    assert all(getattr(stepgraph, name).__name__ == name for name in stepgraph.__all__)
+    assert all(getattr(stepgraph, name).__name__.removeprefix("stepgraph.") == name for name in stepgraph.__all__)
     check = "import sys, run, stepgraph.cli.launch; sys.exit(bool({'torch', 'wandb'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
 

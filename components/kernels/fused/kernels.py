@@ -19,6 +19,7 @@ from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from ..bound_attention import BoundAttention
 from ..plain_attention import attend_unmasked, with_room
 from . import (
+    depth_mma,
     gemm,
     gemv,
     long_pass,
@@ -32,7 +33,6 @@ from . import (
 )
 from .attention import PART_PADDING, attend_decode as old_decode, attend_prefill
 from .attention_parts import NO_WINDOW
-from . import depth_mma
 from .compiling import compiling
 from .decode_attention import attend_decode
 from .depth_attention import attend_and_project
