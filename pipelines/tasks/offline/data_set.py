@@ -3,12 +3,9 @@
 The rows and the record are in SQLite, so that memory is the same for any number of them.
 """
 
-import base64
 import json
-import math
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ....components.errors import InputError, StepgraphError
 from ....components.files import claimed, discard, replacing, write_whole
+from .columns import Columns, as_json
 from .rows import stem_of
 
 FORMAT_VERSION = 1  # of the record, and of each line of the two lists
@@ -63,7 +61,7 @@ class DataSet:
         self.folder, self._suffix = folder, suffix
         self._db = sqlite3.connect("")
         self._db.executescript(WANTED)
-        self._kinds: dict[str, set[str]] = defaultdict(set)  # of each column's values
+        self._columns = Columns()
         self._committed = 0.0
 
     def close(self) -> None:
@@ -76,11 +74,8 @@ class DataSet:
 
     def add(self, row: Wanted, fields: Mapping[str, Any], columns: Mapping[str, Any]) -> None:
         if other := self._db.execute("SELECT number FROM wanted WHERE id = ?", [row.id]).fetchone():
-            raise InputError(f"Its id, {row.id!r}, is also that of number {other[0]}. Give each row its own.")
-        columns = _as_json(columns)
-        for name, value in columns.items():
-            self._kinds[name].update(_kinds_of(value))
-        encoded = json.dumps(_as_json(fields)), json.dumps(columns)
+            raise InputError(f"Its id, {row.id!r}, is also that of an earlier one ({other[0]}). Give each row its own.")
+        encoded = json.dumps(as_json(fields)), self._columns.seen(columns)
         self._db.execute("INSERT INTO wanted VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", [*row, *encoded])
 
     @contextmanager
@@ -185,33 +180,11 @@ class DataSet:
                 discard(self.folder / name)
 
     def _metadata(self) -> Iterator[dict[str, Any]]:
-        """In the table's order. Arrow wants one type in a column, so one of mixed types becomes text."""
+        """In the table's order."""
         query = (
             "SELECT file_name, id, columns, duration, seed, finish_reason, fault FROM wanted JOIN made USING (id) "
             "ORDER BY number"
         )
-        mixed = [name for name, kinds in self._kinds.items() if len(kinds) > 1]
         for file_name, identity, encoded, duration, seed, reason, fault in self._db.execute(query):
-            columns = dict.fromkeys(self._kinds) | json.loads(encoded)
-            columns |= {name: json.dumps(columns[name]) for name in mixed if not isinstance(columns[name], str | None)}
             own = {"duration": duration, "seed": int(seed), "finish_reason": reason, "fault": fault or ""}
-            yield {"file_name": file_name, "id": identity, "text": None} | columns | own
-
-
-def _as_json(value: Any) -> Any:
-    """Parquet has dates, decimals and bytes, and any table may have NaN."""
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_as_json, value))
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value if isinstance(value, str | int | None) else str(value)
-
-
-def _kinds_of(value: object) -> set[str]:
-    if isinstance(value, list):
-        return {f"list of {kind}" for item in value for kind in _kinds_of(item)}
-    return set() if value is None else {"number" if type(value) in (int, float) else type(value).__name__}
+            yield {"file_name": file_name, "id": identity, "text": None} | self._columns.uniform(encoded) | own

@@ -4,15 +4,18 @@ The actors send back the files' bytes, and only this process writes. So a cluste
 and a block that Ray runs again, after its actor died, still gives each of its rows once.
 """
 
+import logging
 import os
 import pickle
+import re
+import socket
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ....components.errors import GenerationError, InputError, StepgraphError
+from ....components.errors import GenerationError, InputError, StepgraphError, first_line
 from ...engine.memory import MOST_ROWS
 from ...pipeline import Pipeline
 from .data_set import Made
@@ -21,8 +24,8 @@ from .sizing import Workload
 
 BLOCKS_AT_ONCE = 4  # in an actor, whose rows stay full from one block to the next
 BLOCK_FRAMES_PER_ROW = 250  # on average; a block of long requests has fewer of them
+CONNECT_SECONDS = 10
 OWN_CLUSTER = "local"
-MOST_RETRIES = 3  # of a block whose actor dies
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,8 @@ class RayEngine:
                 self._connect()
                 stack.callback(ray.shutdown)
             actors, gpus = self._resources(worker.device)
-            context = ray.data.DataContext.get_current()
-            context.enable_progress_bars = context.print_on_execution_start = False
+            ray.data.DataContext.get_current().enable_progress_bars = False
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
             size = worker.rows or MOST_ROWS["cuda" if gpus else "cpu"]
             blocks = list(map(ray.put, _blocks(requests, min(size, -(-worker.workload.requests // actors)))))
             pool = ray.data.ActorPoolStrategy(
@@ -78,8 +81,6 @@ class RayEngine:
                 compute=pool,
                 num_cpus=1,
                 num_gpus=gpus,
-                max_restarts=-1,
-                max_task_retries=MOST_RETRIES,
             )
             try:
                 for block in made.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
@@ -90,11 +91,13 @@ class RayEngine:
 
     def _connect(self) -> None:
         try:
+            if place := re.fullmatch(r"([\w.-]+):(\d{1,5})", self._address):  # Ray would try for a quarter of an hour
+                socket.create_connection((place[1], int(place[2])), CONNECT_SECONDS).close()
             self._ray.init(self._address, include_dashboard=False, logging_level="warning")
-        except (ConnectionError, ValueError) as error:
+        except (OSError, OverflowError, ValueError) as error:
             raise InputError(
-                f"task.ray_address is {self._address!r}, where no cluster answers ({str(error).splitlines()[0]}). "
-                "Start one with `ray start --head`, or leave it out for one on this machine."
+                f"task.ray_address is {self._address!r}, which Ray can't join ({first_line(error)}). "
+                "Check that cluster, or leave the address out for a new one on this machine."
             ) from None
 
     def _resources(self, device: str) -> tuple[int, int]:

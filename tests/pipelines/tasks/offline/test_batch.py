@@ -16,6 +16,7 @@ from hypothesis import given, strategies as st
 
 from stepgraph import GenerationError, Qwen3TTS
 from stepgraph.pipelines.speech.planner import SpeechPlanner
+from stepgraph.pipelines.tasks.offline import columns
 from stepgraph.pipelines.tasks.offline.data_set import DataSet
 from stepgraph.pipelines.tasks.offline.rows import stem_of
 from tests import music
@@ -97,6 +98,14 @@ def test_other_columns_are_carried_whatever_they_hold(command, tmp_path):
     first, second = lines_of(tmp_path / "data" / "metadata.jsonl")
     assert [(each["tag"], each["more"]) for each in (first, second)] == [("1", None), ("b", [1])]
     assert (first["id"], second["id"], first["seed"] != second["seed"]) == (line["id"], f"{line['id']}-2", True)
+
+
+def test_a_column_whose_type_shows_late_has_one_from_the_first_row(monkeypatch):
+    monkeypatch.setattr(columns, "FIRST_CHARACTERS", 0)
+    table, rows = columns.Columns(), [{"a": 1, "b": [], "c": {"x": 1}}, {"a": 1.5, "b": [2], "c": {"y": 1}, "d": 3}]
+    first, second = map(table.uniform, list(map(table.seen, rows)))
+    assert json.dumps(first) == json.dumps({"a": 1.0, "b": "[]", "c": '{"x": 1}', "d": ""})
+    assert second == {"a": 1.5, "b": "[2]", "c": '{"y": 1}', "d": "3"}
 
 
 @given(
