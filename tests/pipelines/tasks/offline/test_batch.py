@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import signal
 import sqlite3
 import subprocess
@@ -242,7 +243,7 @@ def test_the_small_voice_speaks_a_table_that_is_killed_midway_and_whisper_hears_
         assert jiwer.wer(words_of(row["text"]), words_of(heard)) <= 0.4, heard
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="tried on Linux only")
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs two cores; tried on Linux only")
 def test_two_ray_actors_lose_and_double_no_row_when_one_is_killed(command, tmp_path):
     pytest.importorskip("ray.data")
     write_rows(tmp_path, {number: f"Boat {number}." for number in range(40)})
