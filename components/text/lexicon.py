@@ -21,6 +21,11 @@ MOST_ENTRIES, LONGEST_ENTRY = 10_000, 200  # the second is in characters
 SEPARATORS = ("\t", "=>", "->", "→", "=", ":", ";", ",")  # a line's is the first of these that it has
 LETTER = f"[^\\W{UNSPACED}]"  # of a script that has spaces between its words
 EDGE = f"(?:(?<!{LETTER})|(?!{LETTER}))"  # any place that is not inside such a word
+HEADER = re.compile(  # a spreadsheet's
+    r"(?:word|name|term|phrase|text|original|written|grapheme|from)s?\t"
+    r"(?:(?:re)?spelling|pronunciation|replacement|alias|phoneme|phonetic|spoken|say(?: as)?|sounds like|to)s?",
+    re.IGNORECASE,
+)
 UNTOUCHED = rf"{BREAK.pattern}|\[S\d\]"  # markup
 
 Lexicon = Mapping[str, str] | str | os.PathLike  # or a file of one
@@ -28,7 +33,7 @@ Respell = Callable[[str], str]
 
 
 def respeller(lexicon: Lexicon | None) -> Respell:
-    """It replaces whole words and phrases, the longest first, in any letter case. An exact spelling goes first."""
+    """It replaces whole words and phrases, the longest first. An entry with a capital leaves small letters alone."""
     if lexicon is None:
         return str
     if isinstance(lexicon, Mapping):
@@ -71,7 +76,8 @@ def _read_lines(path: object, text: str) -> Iterator[tuple[int, str, str]]:
             raise InputError(
                 f"{KEY} is '{path}', whose line {number} is {brief(line)}. Write it as 'Siobhan: Shivawn'."
             )
-        yield number, cells[0], cells[1]
+        if not HEADER.fullmatch("\t".join(cells)):
+            yield number, cells[0], cells[1]
 
 
 def _checked(entries: object) -> tuple[tuple[str, str], ...]:
@@ -88,7 +94,7 @@ def _checked(entries: object) -> tuple[tuple[str, str], ...]:
 @lru_cache(4)
 def _respeller(entries: tuple[tuple[str, str], ...]) -> Respell:
     exact = {_form_of(word): plain(spelling) for word, spelling in entries}
-    spellings = {word.lower(): spelling for word, spelling in reversed(exact.items())} | exact
+    spellings = {word.upper(): spelling for word, spelling in exact.items()} | exact  # as a heading has them
     words = sorted({word.lower() for word in exact}, key=lambda word: (word[0], -len(word)))
     groups = groupby(words, lambda word: word[0])  # so that a word of the text is tried against few
     choices = [f"(?={_pattern_of(initial)})(?:{'|'.join(map(_pattern_of, group))})" for initial, group in groups]

@@ -143,8 +143,7 @@ class Batch:
         begin = time.perf_counter()
         with closing(rounds), progress_bar("making", workload.frames, frames) as bar, logging_redirect_tqdm():
             for ready in rounds:
-                for made in ready:
-                    data_set.note(made)
+                data_set.note(ready)
                 bar.update(min(sum(made.row.frames for made in ready), bar.total - bar.n))
         (count, _, now), taken = data_set.totals(), time.perf_counter() - begin
         speed = f", at {(now - seconds) / taken:.4g}x real time" if pipeline.sample_rate else ""

@@ -6,7 +6,7 @@ The rows and the record are in SQLite, so that memory is the same for any number
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,16 +114,21 @@ class DataSet:
             write_whole(self.folder / self._file_name(made.row.id), made.data)
         return made
 
-    def note(self, made: Made) -> None:
+    def note(self, rows: Iterable[Made]) -> None:
+        """Call it often, also with none."""
+        for made in rows:
+            self._note(made)
+        if time.monotonic() - self._committed > COMMIT_SECONDS:
+            self._db.commit()
+            self._committed = time.monotonic()
+
+    def _note(self, made: Made) -> None:
         if made.data is None:
             self._db.execute("UPDATE wanted SET error = ? WHERE number = ?", [made.fault, made.row.number])
             return
         key, name = made.row.good if made.fault is None else made.row.bad, self._file_name(made.row.id)
         values = made.row.id, key, name, len(made.data), made.duration, str(made.seed), made.finish_reason, made.fault
         self._db.execute("INSERT OR REPLACE INTO made VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
-        if time.monotonic() - self._committed > COMMIT_SECONDS:
-            self._db.commit()
-            self._committed = time.monotonic()
 
     def totals(self) -> tuple[int, float, float]:
         """Of the rows that have their files: how many, their expected frames, and their seconds."""

@@ -134,16 +134,18 @@ def test_an_edit_to_one_endless_paragraph_changes_only_the_pieces_near_it():
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.txt", "# names\nSiobhan: Shivawn\nSt. John = Sinjin\n\nUS -> U S\nus: us\n长安: 常安"),
-        ("a.csv", 'Siobhan;Shivawn\r\n"St. John";Sinjin\r\nUS,U S,\r\n;\r\nus\tus\r\n长安,常安'),
-        ("a.yaml", "Siobhan: Shivawn\n'St. John': Sinjin\nUS: U S\nus: us\n长安: 常安"),
-        ("a.json", '{"Siobhan": "Shivawn", "St. John": "Sinjin",\n\t"US": "U S", "us": "us", "长安": "常安"}'),
+        ("a.txt", "# names\nSiobhan: Shivawn\nSt. John = Sinjin\n\nUS -> U S\nquay: key\n长安: 常安"),
+        ("a.csv", 'Word;Spelling\r\nSiobhan;Shivawn\r\n"St. John";Sinjin\r\nUS,U S,\r\n;\r\nquay\tkey\r\n长安,常安'),
+        ("a.yaml", "Siobhan: Shivawn\n'St. John': Sinjin\nUS: U S\nquay: key\n长安: 常安"),
+        ("a.json", '{"Siobhan": "Shivawn", "St. John": "Sinjin",\n\t"US": "U S", "quay": "key", "长安": "常安"}'),
     ],
 )
-def test_a_lexicon_respells_whole_words_in_any_case(tmp_path, name, content):
+def test_a_lexicon_respells_whole_words(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode("utf-8-sig"))
-    respelled = respeller(tmp_path / name)("SIOBHAN’s bus took St.\nJohn and us to the US, Siobhans. 去长安了")
-    assert respelled == "Shivawn’s bus took Sinjin and us to the U S, Siobhans. 去常安了"
+    respelled = respeller(tmp_path / name)(
+        "SIOBHAN’s bus took St.\nJohn and us to the US Quay. Word, Siobhans. 去长安了"
+    )
+    assert respelled == "Shivawn’s bus took Sinjin and us to the U S key. Word, Siobhans. 去常安了"
 
 
 def test_a_lexicon_leaves_markup_alone_and_refuses_what_is_ambiguous(tmp_path):

@@ -189,8 +189,8 @@ def test_rows_that_fail_are_reported_and_stop_no_other(command, tmp_path, monkey
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_an_interrupt_lists_the_rows_so_far_and_only_a_few_were_ever_in_memory(command, tmp_path, monkeypatch):
     write_rows(tmp_path, dict.fromkeys(range(300), "Hi."))
-    note, missing, read = DataSet.note, DataSet.missing, []
-    monkeypatch.setattr(DataSet, "note", lambda *given: (note(*given), signal.raise_signal(signal.SIGINT)))
+    note, missing, read = DataSet._note, DataSet.missing, []
+    monkeypatch.setattr(DataSet, "_note", lambda *given: (note(*given), signal.raise_signal(signal.SIGINT)))
     monkeypatch.setattr(DataSet, "missing", lambda self: (read.append(row) or row for row in missing(self)))
     assert (command(*ENDS_SOON, *BATCH)[0], len(files_in(tmp_path / "data"))) == (130, 1)
     assert 8 <= len(read) < 50
