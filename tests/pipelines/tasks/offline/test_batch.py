@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import signal
 import sqlite3
 import subprocess
@@ -16,6 +17,7 @@ from hypothesis import given, strategies as st
 
 from stepgraph import GenerationError, Qwen3TTS
 from stepgraph.pipelines.speech.planner import SpeechPlanner
+from stepgraph.pipelines.tasks.offline import columns
 from stepgraph.pipelines.tasks.offline.data_set import DataSet
 from stepgraph.pipelines.tasks.offline.rows import stem_of
 from tests import music
@@ -99,6 +101,14 @@ def test_other_columns_are_carried_whatever_they_hold(command, tmp_path):
     assert (first["id"], second["id"], first["seed"] != second["seed"]) == (line["id"], f"{line['id']}-2", True)
 
 
+def test_a_column_whose_type_shows_late_has_one_from_the_first_row(monkeypatch):
+    monkeypatch.setattr(columns, "FIRST_CHARACTERS", 0)
+    table, rows = columns.Columns(), [{"a": 1, "b": [], "c": {"x": 1}}, {"a": 1.5, "b": [2], "c": {"y": 1}, "d": 3}]
+    first, second = map(table.uniform, list(map(table.seen, rows)))
+    assert json.dumps(first) == json.dumps({"a": 1.0, "b": "[]", "c": '{"x": 1}', "d": ""})
+    assert second == {"a": 1.5, "b": "[2]", "c": '{"y": 1}', "d": "3"}
+
+
 @given(
     st.lists(
         st.text("aA./\\ -_é:", min_size=1, max_size=5) | st.sampled_from(["con", "test_1", "a" * 300]), unique=True
@@ -179,8 +189,8 @@ def test_rows_that_fail_are_reported_and_stop_no_other(command, tmp_path, monkey
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_an_interrupt_lists_the_rows_so_far_and_only_a_few_were_ever_in_memory(command, tmp_path, monkeypatch):
     write_rows(tmp_path, dict.fromkeys(range(300), "Hi."))
-    note, missing, read = DataSet.note, DataSet.missing, []
-    monkeypatch.setattr(DataSet, "note", lambda *given: (note(*given), signal.raise_signal(signal.SIGINT)))
+    note, missing, read = DataSet._note, DataSet.missing, []
+    monkeypatch.setattr(DataSet, "_note", lambda *given: (note(*given), signal.raise_signal(signal.SIGINT)))
     monkeypatch.setattr(DataSet, "missing", lambda self: (read.append(row) or row for row in missing(self)))
     assert (command(*ENDS_SOON, *BATCH)[0], len(files_in(tmp_path / "data"))) == (130, 1)
     assert 8 <= len(read) < 50
@@ -233,7 +243,7 @@ def test_the_small_voice_speaks_a_table_that_is_killed_midway_and_whisper_hears_
         assert jiwer.wer(words_of(row["text"]), words_of(heard)) <= 0.4, heard
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="tried on Linux only")
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs two cores; tried on Linux only")
 def test_two_ray_actors_lose_and_double_no_row_when_one_is_killed(command, tmp_path):
     pytest.importorskip("ray.data")
     write_rows(tmp_path, {number: f"Boat {number}." for number in range(40)})
