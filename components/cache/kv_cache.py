@@ -1,6 +1,5 @@
 """The KV cache: its storage as the attention kernels see it, and the options of the `cache` group."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Self
@@ -20,6 +19,11 @@ MAX_CAPACITY = 2**20
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 
 
+def is_read_to_its_length(device: torch.device, capacity: int) -> bool:
+    """By plain attention, which otherwise reads all of a cache under a mask. Only a CPU's host knows the lengths."""
+    return device.type == "cpu" and capacity > SHORT_CACHE
+
+
 @dataclass(frozen=True)
 class CacheShape:
     """What one position of a model takes."""
@@ -32,10 +36,9 @@ class CacheShape:
 
     def zeros(self, slots: int, capacity: int) -> torch.Tensor:
         shape = (self.layers, 2, slots, self.kv_heads, capacity, self.head_dim)
-        if self.device.type != "cpu":
-            return torch.zeros(shape, device=self.device, dtype=self.dtype)
-        values = np.zeros(math.prod(shape), f"i{self.dtype.itemsize}")  # these take no memory until they are written
-        return torch.from_numpy(values).view(self.dtype).view(shape)
+        if is_read_to_its_length(self.device, capacity):  # so it need take no memory until it is written
+            return torch.empty(shape, device=self.device, dtype=self.dtype)
+        return torch.zeros(shape, device=self.device, dtype=self.dtype)
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,6 @@ class LayerCache:
     @property
     def values(self) -> torch.Tensor:
         return self.keys_values[1]
-
-    @property
-    def is_read_to_its_length(self) -> bool:
-        """By plain attention, which otherwise reads all of it under a mask. Only a CPU's host knows the lengths."""
-        return self.keys_values.is_cpu and self.capacity > SHORT_CACHE
 
 
 class KVCache:
@@ -91,7 +89,7 @@ class KVCache:
 
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
         """Ready slots for prompts of these lengths. A masked NaN poisons plain attention, so nothing stays."""
-        if not self.layers[0].is_read_to_its_length:
+        if not is_read_to_its_length(self.storage.device, self.capacity):
             self.storage.index_fill_(2, to_device(slots, self.storage.device), 0)
         self._pin(slots, prompts)
 

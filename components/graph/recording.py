@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..errors import CaptureError
 
@@ -119,8 +120,7 @@ class _Recorder(TorchDispatchMode):
         self.operations: list[_Operation] = []
         self.computes = False  # views alone would leave a CUDA graph empty
         self.last_use: dict[int, int] = {}  # temporary -> index of an operation
-        self._numbers: dict[int, int] = {}  # id of a tensor -> temporary
-        self._alive: list[torch.Tensor] = []  # so that no id is used twice
+        self._numbers = WeakIdKeyDictionary()  # tensor -> temporary
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -133,7 +133,7 @@ class _Recorder(TorchDispatchMode):
         fresh = set(map(address_of, tensors_in(result))) - set(map(address_of, tensors_in(args)))
         computes = bool(fresh) or (func._schema.is_mutable and torch.Tag.inplace_view not in func.tags)
         # A view of what outlives the step is the same in every replay.
-        if computes or not (func.is_view or func._schema.is_mutable) or id(args[0]) in self._numbers:
+        if computes or not (func.is_view or func._schema.is_mutable) or args[0] in self._numbers:
             self.note(func._op, args, kwargs or {}, result)
         self.computes |= computes
         return result
@@ -143,11 +143,10 @@ class _Recorder(TorchDispatchMode):
         several, given = isinstance(result, tuple | list), {id(value) for value in (*args, *kwargs.values())}
         operation = _Operation(function, self.refer(args), named, [], several)
         for item in result if several else [result]:
-            number = len(self._alive) if isinstance(item, torch.Tensor) and id(item) not in given else None
+            number = len(self.last_use) if isinstance(item, torch.Tensor) and id(item) not in given else None
             operation.results.append(number)
             if number is not None:
-                self._alive.append(item)
-                self._numbers[id(item)], self.last_use[number] = number, len(self.operations)
+                self._numbers[item], self.last_use[number] = number, len(self.operations)
         self.operations.append(operation)
 
     def refer(self, value: Any) -> Any:
@@ -155,10 +154,10 @@ class _Recorder(TorchDispatchMode):
             return type(value)(map(self.refer, value))
         if not isinstance(value, torch.Tensor):
             return value
-        if id(value) not in self._numbers:  # as it is now: a graph keeps an address and a shape
+        if value not in self._numbers:  # as it is now: a graph keeps an address and a shape
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 return torch.ops.aten.alias.default(value) if value.dim() else value
-        number = self._numbers[id(value)]
+        number = self._numbers[value]
         self.last_use[number] = len(self.operations)
         return _Temporary(number)
 

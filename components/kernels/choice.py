@@ -23,7 +23,7 @@ class TorchKernels:
     """Plain PyTorch operations, on any device."""
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
-        return PlainKernels(exact=False), []
+        return PlainKernels(reference=False), []
 
 
 class TritonKernels:
@@ -52,11 +52,11 @@ class AutoKernels(TritonKernels):
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         if device.type != "cuda":
-            return PlainKernels(exact=False), []
+            return PlainKernels(reference=False), []
         try:
             return _launch_once(device, dtype, self.pdl), []
         except Exception as error:
-            return PlainKernels(exact=False), [
+            return PlainKernels(reference=False), [
                 f"Using torch kernels, which are several times slower: {_diagnose(error)}"
             ]
 

@@ -13,16 +13,15 @@ from ..sampling.state import Sample
 from . import plain_attention
 from .base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from .bound_attention import BoundAttention
-
-INT8_BLOCK = 16  # inputs that torch's int8 kernel reads at once
+from .plain_products import product, product_on_cpu
 
 
 class PlainKernels:
     name = "torch"
 
-    def __init__(self, *, exact: bool = True) -> None:
-        """Unless `exact`, a CPU multiplies int8 weights by bfloat16 inputs, as torch's quick kernel needs."""
-        self._exact = exact
+    def __init__(self, *, reference: bool = True) -> None:
+        """Unless it is the `reference`, a CPU takes its quickest products."""
+        self._reference = reference
 
     def compiling(self, device: torch.device) -> AbstractContextManager[None]:
         return nullcontext()
@@ -39,15 +38,11 @@ class PlainKernels:
         settled: bool = False,
     ) -> torch.Tensor:
         x = normalize(x, norm)
-        if linear.taps > 1:
-            x = x.unfold(1, linear.left_context + 1, 1)[..., :: linear.dilation].transpose(2, 3).flatten(2)
-        if linear.scale is not None:
-            y = self._int8_product(x, linear, linear.scale)
-        elif accumulate and out is not None and out.is_contiguous() and linear.bias is None and activation is None:
-            out.flatten(0, 1).addmm_(x.flatten(0, 1), linear.weight.T)
-            return out
-        else:
-            y = F.linear(x, linear.weight, linear.bias)
+        is_bare = linear.taps == 1 and linear.bias is None and linear.scale is None and activation is None
+        if accumulate and is_bare and out is not None and out.is_contiguous() and not x.is_cpu:  # one kernel, not two
+            return out.flatten(0, 1).addmm_(x.flatten(0, 1), linear.weight.T).view_as(out)
+        is_quick = x.is_cpu and not self._reference
+        y = product_on_cpu(x, linear) if is_quick else product(x, linear)
         if activation == "swiglu":
             gate, up = y.chunk(2, -1)
             y = F.silu(gate).mul_(up)
@@ -58,14 +53,6 @@ class PlainKernels:
         if out is None:
             return y
         return out.add_(y) if accumulate else out.copy_(y)
-
-    def _int8_product(self, x: torch.Tensor, linear: Linear, scale: torch.Tensor) -> torch.Tensor:
-        if self._exact or not x.is_cpu or x.shape[2] % INT8_BLOCK:
-            return F.linear(x, (linear.weight * scale[:, None]).to(x.dtype), linear.bias)
-        ones = torch.ones_like(scale, dtype=torch.bfloat16)  # the true scales would be rounded
-        y = torch._weight_int8pack_mm(x.flatten(0, 1).bfloat16().contiguous(), linear.weight, ones)
-        y = y * scale if linear.bias is None else torch.addcmul(linear.bias, y, scale)
-        return y.to(x.dtype).unflatten(0, x.shape[:2])
 
     def add_projection(
         self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
@@ -171,5 +158,5 @@ def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:
 def _activated(x: torch.Tensor, activation: ConvActivation) -> torch.Tensor:
     if isinstance(activation, Snake):
         wide = x.float()
-        return (wide + activation.amplitude * torch.sin(wide * activation.frequency).square()).to(x.dtype)
+        return torch.addcmul(wide, activation.amplitude, (wide * activation.frequency).sin_().square_()).to(x.dtype)
     return x if activation is None else F.elu(x)

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from ..cache.kv_cache import BLOCK_POSITIONS, LayerCache
+from ..cache.kv_cache import BLOCK_POSITIONS, LayerCache, is_read_to_its_length
 from ..graph.recording import launch
 from ..runtime.rows import Batch
 from .base import Attention, Kernels
@@ -155,7 +155,9 @@ def _attend_cached(
     out: torch.Tensor,
 ) -> None:
     """On a CPU this is one kernel to a recording, so it can read the rows' lengths."""
-    length = min(max(int(written.max()), 1), cache.capacity) if cache.is_read_to_its_length else cache.capacity
+    length = cache.capacity
+    if is_read_to_its_length(query.device, length):
+        length = min(max(int(written.max()), 1), length)
     keys_values = _rows_of(cache, slots, written, length)
     out.copy_(_attend(query, keys_values, visible[..., :length], attention, cache.split_keys and steps == 1))
 
@@ -194,11 +196,8 @@ def _rows_of(cache: LayerCache, slots: torch.Tensor, written: torch.Tensor, leng
         return stored[:, :, :, :length]
     indices, heads = (torch.arange(size, device=slots.device) for size in (length, kv_heads))
     if cache.block_table is None:
-        rows, is_stale = (
-            stored[:, :, :, :length].index_select(1, slots),
-            (indices >= written[:, None])[:, None, :, None],
-        )
-        return rows.masked_fill_(is_stale, 0) if cache.is_read_to_its_length else rows
+        rows = stored[:, :, :, :length].index_select(1, slots)
+        return rows.masked_fill_((indices >= written[:, None])[:, None, :, None], 0) if rows.is_cpu else rows
     blocks, places = _paged(indices, indices < written[:, None], cache, slots)
     flat = (blocks[:, None] * kv_heads + heads[:, None]) * BLOCK_POSITIONS + places
     return F.embedding(torch.stack([flat, flat + homes * kv_heads * BLOCK_POSITIONS]), stored.view(-1, head_dim))

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from ..errors import CheckpointError
 from ..graph.placement import Placement, StreamedLayer
 from ..kernels.base import Linear, Norm, bytes_of
+from ..runtime.memory import trim_heap
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -222,6 +223,8 @@ class WeightReader:
         for piece, steps, step in zip(weight.split(rows), stored.split(rows), scale.split(rows), strict=True):
             step.copy_(piece.abs().amax(1)).div_(INT8_STEPS)  # NaN stays in the scale, so it shows in the output
             steps.copy_((piece / step.clamp(min=torch.finfo(step.dtype).tiny)[:, None]).round_())
+        if stored.is_cpu:
+            trim_heap()
         return Linear(stored, bias, scale=scale)
 
     def place(self, layers: int, shapes: Iterable[Sequence[int]], resident: object) -> list[StreamedLayer | None]:

@@ -24,6 +24,11 @@ def free_unused_memory() -> None:
         torch.cuda.empty_cache()
         with suppress(AttributeError):
             torch._C._host_emptyCache()  # pinned memory
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """Hand back the gaps that large temporaries have left between the tensors that stay on the host."""
     if sys.platform == "linux":
         with suppress(AttributeError):  # not every C library has it
             ctypes.CDLL(None).malloc_trim(0)

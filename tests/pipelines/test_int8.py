@@ -56,7 +56,7 @@ def test_int8_gives_what_its_rounded_weights_would_from_fewer_bytes_and_streams_
     }[family]
     overrides = [*overrides, f"device={device}", f"kernels={kernels}", "dtype=float32", "model.quantize=int8"]
 
-    monkeypatch.setattr(choice, "PlainKernels", lambda exact: PlainKernels())  # the quick product has a twin test
+    monkeypatch.setattr(choice, "PlainKernels", lambda reference: PlainKernels())  # the quick product has a twin test
 
     def run(*policy):
         config = composed(*overrides, *policy, "max_frames=4", "min_frames=4")

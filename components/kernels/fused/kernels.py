@@ -57,7 +57,7 @@ class FusedKernels:
         """
         self.pdl, self._exact, self._hopper = pdl, exact, hopper
 
-    def _launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    def launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
         with torch.cuda.device_of(args[0]):  # Triton launches on the current device, wherever the tensors are
             if not is_rehearsing():
@@ -97,7 +97,7 @@ class FusedKernels:
         parts = self._project(choice, x, linear, out=out)
         gain, shift, eps = (None, None, 0.0) if norm is None else (norm.gain, norm.shift, norm.eps)
         operands = (parts, hidden, gain, shift, normed, eps, *hidden.stride()[:2], steps, choice.parts, width)
-        self._launch(add_and_normalize, (rows * steps,), *operands, **tiles.norm(width, choice.parts))
+        self.launch(add_and_normalize, (rows * steps,), *operands, **tiles.norm(width, choice.parts))
 
     def _project(
         self,
@@ -123,15 +123,15 @@ class FusedKernels:
         operands, columns = _operands(x, linear, norm, out), cdiv(outputs, tile["BLOCK_N"])
         if kind == "gemv":
             early, sizes = int(settled or accumulate or activation is not None), (rows, steps, outputs, inputs)
-            self._launch(gemv.gemv, (columns,), *operands, early, *sizes, activation, accumulate, **tile)
+            self.launch(gemv.gemv, (columns,), *operands, early, *sizes, activation, accumulate, **tile)
             return out
         extent, blocks = (tokens, steps, outputs, inputs), cdiv(tokens, tile["BLOCK_M"])
         kinds = (activation, accumulate, self._precision(x))
         if kind == "split_k":
-            self._launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
+            self.launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
         else:
             taps, then = (linear.taps, linear.dilation), (None, 0, None, None, 0, False, True)
-            self._launch(gemm.gemm, (blocks * columns, choice.parts), *operands, *extent, *taps, *then, *kinds, **tile)
+            self.launch(gemm.gemm, (blocks * columns, choice.parts), *operands, *extent, *taps, *then, *kinds, **tile)
         return out
 
     def convolve(
@@ -148,7 +148,7 @@ class FusedKernels:
         rows, steps, outputs = len(x), x.shape[1] - linear.left_context, linear.outputs
         tile = projection_tiles.for_convolution(rows * steps, x, linear, self._hopper)
         snake, out = then if isinstance(then, Snake) else None, activated if residual is None else residual
-        self._launch(
+        self.launch(
             gemm.gemm,
             (cdiv(rows * steps, tile["BLOCK_M"]) * cdiv(outputs, tile["BLOCK_N"]),),
             *_operands(x, linear, None, out.view(rows, steps, outputs)),
@@ -167,7 +167,7 @@ class FusedKernels:
             return y
         out = y.new_empty(*y.shape[:2], linear.outputs // 2)
         grid = (len(y) * y.shape[1], cdiv(out.shape[2], tiles.GATE_BLOCK))
-        self._launch(long_pass.gate, grid, y, out, out.shape[2], tiles.GATE_BLOCK)
+        self.launch(long_pass.gate, grid, y, out, out.shape[2], tiles.GATE_BLOCK)
         return out
 
     def normalize(
@@ -175,7 +175,7 @@ class FusedKernels:
     ) -> torch.Tensor:
         (rows, steps, width), out = x.shape, x.new_empty(x.shape) if out is None else out
         operands = (x, norm.gain, norm.shift, out, norm.eps, *x.stride()[:2], *out.stride()[:2], steps, width)
-        self._launch(normalize, (rows * steps,), *operands, accumulate, **tiles.norm(width))
+        self.launch(normalize, (rows * steps,), *operands, accumulate, **tiles.norm(width))
         return out
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
@@ -192,12 +192,12 @@ class FusedKernels:
         seen = min(cache.window, sliding)
         if not batch.packing and tiles.suits_groups(rows, steps, heads, attention.kv_heads, seen, cache.split_keys):
             tile = tiles.grouped_attention(rows, steps, *sizes, seen, qkv.element_size())
-            self._launch(attend_grouped, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, steps, **tile)
+            self.launch(attend_grouped, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, steps, **tile)
         elif steps > 1 or batch.packing:
             tile = tiles.prefill_attention(head_dim, rows * steps, qkv.element_size())
             packed = (batch.packing.offsets, batch.packing.longest) if batch.packing else (None, steps)
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
-            self._launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
+            self.launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
             tile = (
                 tiles.old_attention(heads, head_dim, seen, rows, qkv.element_size())
@@ -209,7 +209,7 @@ class FusedKernels:
                 qkv.new_empty(rows * heads * parts, head_dim + PART_PADDING.value, dtype=torch.float32),
                 cache.arrivals,
             )
-            self._launch(
+            self.launch(
                 old_decode if tiles.OLD else attend_decode,
                 (heads, rows, parts),
                 *operands,
@@ -223,7 +223,7 @@ class FusedKernels:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
             results = [qkv.new_empty(rows, heads, parts * size, dtype=torch.float32) for size in (head_dim, 2)]
-            self._launch(
+            self.launch(
                 split_attention.attend_part,
                 (parts, attention.kv_heads, rows),
                 *(qkv, query_gain, attention.frequencies, cache.keys, cache.values, *results),
@@ -231,7 +231,7 @@ class FusedKernels:
                 **tile,
             )
             merging = (*operands, *results, *places, capacity, *factors, *sizes, parts, tile["BLOCK_D"])
-            self._launch(split_attention.merge_parts, (heads, rows), *merging)
+            self.launch(split_attention.merge_parts, (heads, rows), *merging)
         return out
 
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
@@ -245,7 +245,7 @@ class FusedKernels:
         eps, tile = attention.query_norm.eps if attention.query_norm else 0.0, tiles.placed_heads(head_dim)
         operands = (qkv, *gains, attention.frequencies, queries, *keys_values, steps, known.shape[2], eps)
         grid = (cdiv(steps, tile["BLOCK_Q"]),)
-        self._launch(long_pass.place_heads, grid, *operands, heads, attention.kv_heads, head_dim, **tile)
+        self.launch(long_pass.place_heads, grid, *operands, heads, attention.kv_heads, head_dim, **tile)
         with sdpa_kernel(HOPPER_ATTENTION, set_priority=True) if self._hopper else nullcontext():
             return attend_unmasked(queries, keys_values, attention.scale)
 
@@ -256,7 +256,7 @@ class FusedKernels:
         context = 0 if history is None else history.shape[1]
         out = x.new_empty(rows, context + steps, channels)
         tile, snake = tiles.history(context, steps, channels), before if isinstance(before, Snake) else None
-        self._launch(
+        self.launch(
             streaming.extend,
             (cdiv(context + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
             *(x.contiguous(), history, 0 if history is None else history.stride(0)),
@@ -270,7 +270,7 @@ class FusedKernels:
         _, context, channels = history.shape
         tile, operands = tiles.swapped_history(context), (extended, extended.stride(0), history, history.stride(0))
         grid, places = (cdiv(channels, tile["BLOCK_C"]), len(extended)), (batch.slots, batch.count, steps_per_token)
-        self._launch(streaming.swap_history, grid, *operands, *places, context, channels, **tile)
+        self.launch(streaming.swap_history, grid, *operands, *places, context, channels, **tile)
 
     def embed(
         self, ids: torch.Tensor, table: torch.Tensor, offsets: torch.Tensor | None, dtype: torch.dtype
@@ -278,21 +278,21 @@ class FusedKernels:
         (rows, steps, streams), width = ids.shape, table.shape[1]
         ids, out = ids if ids.stride(2) == 1 else ids.contiguous(), table.new_empty(rows, steps, width, dtype=dtype)
         tile, operands = tiles.embedding(streams), (ids, table, offsets, out, *ids.stride()[:2], steps, streams, width)
-        self._launch(step_ends.embed, (rows * steps, cdiv(width, tile["BLOCK_W"])), *operands, **tile)
+        self.launch(step_ends.embed, (rows * steps, cdiv(width, tile["BLOCK_W"])), *operands, **tile)
         return out
 
     def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
         outputs, (length, fed) = len(rows.codes), (0, 0) if feed is None else feed.shape[1:]
         ids, state = rows.codes.new_empty(len(batch.slots), outputs + fed), (rows.position, rows.halt, rows.codes, feed)
         operands = (ids, *state, batch.slots, batch.start, batch.count, rows.slots, length, outputs, fed)
-        self._launch(step_ends.locate, (len(ids),), *operands, BLOCK_S=next_power_of_2(outputs + fed), num_warps=1)
+        self.launch(step_ends.locate, (len(ids),), *operands, BLOCK_S=next_power_of_2(outputs + fed), num_warps=1)
         return ids.zero_() if is_rehearsing() else ids  # torch may look them up
 
     def advance(self, rows: RowState) -> None:
         codebooks, length = len(rows.first_frames), 0 if rows.ring is None else rows.ring.shape[1]
         state = (rows.position, rows.frames, rows.max_frames, rows.halt, rows.codes)
         ring = (None if rows.ring is None else rows.first_frames, rows.ring, rows.slots, length, codebooks)
-        self._launch(
+        self.launch(
             step_ends.advance, (rows.slots,), *state, *ring, BLOCK_C=next_power_of_2(max(codebooks, 1)), num_warps=1
         )
 
@@ -308,14 +308,14 @@ class FusedKernels:
         if vocabulary <= tile["BLOCK_V"]:
             guidance = (None, None) if draw.guidance is None else (draw.guidance.weights, draw.guidance.filter_k)
             arguments = (logits, *outputs, *noise, head.top_k, head.top_p, *barring, head.history, *guidance)
-            self._launch(sampling.sample, (size,), *arguments, rows.slots, branches, draw.soft_cap, *sizes, **tile)
+            self.launch(sampling.sample, (size,), *arguments, rows.slots, branches, draw.soft_cap, *sizes, **tile)
             return
         work, block = logits.new_empty(size, 2, vocabulary), tiles.SCORING_BLOCK
         logits = guided(logits, draw, batch.slots).contiguous()
         scoring = (logits, work, batch.slots, rows.frames, *noise, *barring, history, ends, vocabulary, block)
-        self._launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
+        self.launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
-        self._launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)
+        self.launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)
 
 
 class _DepthAttention(BoundAttention):
@@ -329,7 +329,7 @@ class _DepthAttention(BoundAttention):
             return super().project(qkv.contiguous(), linear, add_to)
         out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
-        self.kernels._launch(
+        self.kernels.launch(
             depth_mma.attend_and_project if "TILES" in tile else attend_and_project,
             (cdiv(linear.outputs, tile["BLOCK_N"]), rows),
             *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),

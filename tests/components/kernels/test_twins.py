@@ -332,8 +332,15 @@ def test_a_depth_stacks_attention_with_its_projection(
 @pytest.mark.parametrize("rows", [1, 5])
 def test_a_cpus_quick_int8_product_is_as_near_as_bfloat16(rows):
     weight, bias, x = torch.randn(23, 48), torch.randn(23), torch.randn(rows, 2, 48)
-    got, exact = (kernels.project(x, quantized(weight, bias)) for kernels in (PlainKernels(exact=False), plain))
+    got, exact = (kernels.project(x, quantized(weight, bias)) for kernels in (PlainKernels(reference=False), plain))
     assert 0 < (got - exact).norm() < 2**-8 * exact.norm()
+
+
+@pytest.mark.parametrize(("taps", "steps"), [(1, 4), (2, 7), (4, 130)])
+def test_a_cpus_quick_products(taps, steps):
+    linear = Linear(torch.randn(1030, 1024) / 32, torch.randn(1030), taps, dilation=3)
+    x = torch.randn(2, steps, 1024 // taps)[:, 1:]
+    assert_close(PlainKernels(reference=False).project(x, linear), plain.project(x, linear))
 
 
 @pytest.mark.parametrize("streams", [1, 5])
