@@ -27,7 +27,6 @@ from .scheduler import Slot
 from .sequence import Prompt, Sequence, Update
 from .slots import SlotState
 
-LOOKS_UP = True
 FIRST_STAGE = 0  # in place of a number of branches
 RING_CHUNKS, RING_FRAMES = 8, 32  # the codec may be so many of both behind the steps
 
@@ -179,9 +178,7 @@ class ModelRunner:
         setup, model = self._setup, self._setup.model
         network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
         network.check(model.pattern.passes)
-        if (
-            LOOKS_UP and self.slots == 1 and self.ops.name == "triton" and setup.resident_gb is None
-        ):  # it trades memory for time
+        if setup.is_lone(self.ops):
             before, network.heads = bytes_of(network), with_first_qkv(network)
             placement.keep(bytes_of(network) - before)
         return network

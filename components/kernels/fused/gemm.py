@@ -107,7 +107,7 @@ def gemm(
     """For blocks of tokens, on tensor cores. The norm's factor is applied after the product.
 
     `activated` gets the result after the next convolution's activation, and then `out` is written only to `KEEP` it.
-    The grid's second axis parts the inputs of a single tap evenly, and then `out` has each part's rows in turn.
+    The grid's second axis parts the taps' inputs evenly, and then `out` has each part's rows in turn.
     """
     GATED: tl.constexpr = ACTIVATION == "swiglu"
     COLUMNS: tl.constexpr = 2 * BLOCK_N if GATED else BLOCK_N
@@ -126,8 +126,9 @@ def gemm(
     else:
         columns = weight + n * (taps * inputs) + k[:, None]
     source = x + row * x_row_stride + step * x_step_stride + k[None, :]
-    tiles = taps * tl.cdiv(inputs, BLOCK_K) // tl.num_programs(1)
-    tap, first = 0, tl.program_id(1) * tiles * BLOCK_K
+    part, of_a_tap = tl.program_id(1), tl.cdiv(inputs, BLOCK_K)
+    tiles = taps * of_a_tap // tl.num_programs(1)
+    tap, first = part * tiles // of_a_tap, part * tiles % of_a_tap * BLOCK_K
     if PREFETCH:
         stride, length = taps * inputs, taps * inputs // tl.num_programs(1)
         prefetch_weights(weight + first, block_m == 0, block_n * BLOCK_N, outputs, stride, length, BLOCK_N, GATED, PDL)
@@ -152,9 +153,10 @@ def gemm(
     up = y
     if GATED:
         y, up = tl.split(tl.reshape(y, (BLOCK_M, BLOCK_N, 2)))
-    scales, biases = per_output(scale, n, n < outputs, outputs, GATED), per_output(bias, n, n < outputs, outputs, GATED)
+    scales = per_output(scale, n, n < outputs, outputs, GATED)
+    biases = per_output(bias, n, (n < outputs) & (part == 0), outputs, GATED)
     y = finish(y, up, scales, biases, scale is not None, bias is not None, ACTIVATION)
-    out += tl.program_id(1) * tokens * outputs
+    out += part * tokens * outputs
     target, mask = out + row * out_row_stride + step * out_step_stride + n, (m < tokens) & (n < outputs)
     if ACCUMULATE:
         y += tl.load(target, mask, other=0.0).to(tl.float32)

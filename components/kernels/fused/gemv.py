@@ -8,7 +8,7 @@ import triton.language as tl
 
 from .lane_products import dot, fixed_point_dot, floats_of, fold, load_words, to_fixed_point
 from .ordering import keep_above, release_next, wait_for_inputs
-from .projection_parts import finish, per_output, prefetch_ahead
+from .projection_parts import finish, per_output
 
 
 @triton.jit
@@ -56,7 +56,7 @@ def gemv(
     x, weight, scale, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride, early,
     ROWS: tl.constexpr, STEPS: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr,
     ACTIVATION: tl.constexpr, ACCUMULATE: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUPS: tl.constexpr, PDL: tl.constexpr, ahead=None, ahead_bytes=0,
+    BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUPS: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """Each program takes whole rows of the weight into registers before it waits for `x`.
 
@@ -79,7 +79,6 @@ def gemv(
         gains = _load_row(gain + each_group, True, INPUTS, BLOCK_K, VALUES)
     n, end = first + lane, tl.minimum(first + DEPTH, OUTPUTS)  # a group's first lanes each finish an output
     scales, biases = per_output(scale, n, n < end, OUTPUTS, GATED), per_output(bias, n, n < end, OUTPUTS, GATED)
-    prefetch_ahead(ahead, ahead_bytes, PDL)
     wait_for_inputs(PDL)
 
     tokens, targets, residuals = (), (), ()

@@ -19,7 +19,6 @@ from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
 from ..bound_attention import BoundAttention
 from ..plain_attention import attend_unmasked, with_room
 from . import (
-    depth_mma,
     gemm,
     gemv,
     long_pass,
@@ -31,10 +30,9 @@ from . import (
     tiles,
     wide_sampling,
 )
-from .attention import PART_PADDING, attend_decode as old_decode, attend_prefill
+from .attention import PART_PADDING, attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
 from .compiling import compiling
-from .decode_attention import attend_decode
 from .depth_attention import attend_and_project
 from .grouped_attention import attend_grouped
 from .norm import add_and_normalize, normalize
@@ -84,7 +82,15 @@ class FusedKernels:
         gated = activation == "swiglu"
         suits_cublas = _is_bare(linear) and activation in (None, "swiglu") and out is None
         tokens = len(x) * (x.shape[1] - linear.left_context)
-        choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas)
+        is_convolution = linear.taps > 1 and norm is None and activation is None and not accumulate
+        if is_convolution and self._precision(x) == "tf32x3":
+            choice = projection_tiles.in_parts(tokens, linear)
+            if choice.parts > 1:
+                parts = x.new_empty(choice.parts, len(x), tokens // len(x), linear.outputs)
+                self._project(choice, x, linear, out=parts.flatten(0, 1))
+                return torch.sum(parts, 0, out=out)
+        else:
+            choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas)
         return self._project(choice, x, linear, norm, activation, out, accumulate, settled)
 
     def add_projection(
@@ -199,26 +205,10 @@ class FusedKernels:
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self.launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
         elif not cache.split_keys:
-            tile = (
-                tiles.old_attention(heads, head_dim, seen, rows, qkv.element_size())
-                if tiles.OLD
-                else tiles.decode_attention(rows * heads, seen, qkv.element_size())
-            )
-            parts = tile["PARTS"]
-            merging = (
-                qkv.new_empty(rows * heads * parts, head_dim + PART_PADDING.value, dtype=torch.float32),
-                cache.arrivals,
-            )
-            self.launch(
-                old_decode if tiles.OLD else attend_decode,
-                (heads, rows, parts),
-                *operands,
-                *view,
-                *factors,
-                *merging,
-                *sizes,
-                **tile,
-            )
+            tile = tiles.decode_attention(heads, head_dim, seen, rows, qkv.element_size())
+            partial = qkv.new_empty(rows * heads * tile["PARTS"], head_dim + PART_PADDING.value, dtype=torch.float32)
+            arguments = (*operands, *view, *factors, partial, cache.arrivals, *sizes)
+            self.launch(attend_decode, (heads, rows, tile["PARTS"]), *arguments, **tile)
         else:
             tile = tiles.key_parts(*sizes, cache.window, rows, qkv.element_size())
             parts = tile["PARTS"]
@@ -330,7 +320,7 @@ class _DepthAttention(BoundAttention):
         out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         self.kernels.launch(
-            depth_mma.attend_and_project if "TILES" in tile else attend_and_project,
+            attend_and_project,
             (cdiv(linear.outputs, tile["BLOCK_N"]), rows),
             *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),
             *(qkv.stride(0), out.stride(0), position, cache.capacity),

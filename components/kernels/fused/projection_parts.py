@@ -26,16 +26,6 @@ def prefetch_weights(
 
 
 @triton.jit
-def prefetch_ahead(ahead, size, PDL: tl.constexpr):
-    """Ask for this program's share of the `size` bytes of a later kernel's weights."""
-    if PDL and ahead is not None:
-        share = size // (tl.num_programs(0) * 8 * 16) * 16
-        piece = tl.arange(0, 512)
-        start = ahead.to(tl.pointer_type(tl.int8)) + (tl.program_id(0) * 8 + piece) * share
-        tl.inline_asm_elementwise(PREFETCH_TO_L2, "=r,l,r", [start, tl.where(piece < 8, share, 0)], tl.int32, False, 1)
-
-
-@triton.jit
 def activate(x, frequency, amplitude, channel, wanted, ELU: tl.constexpr):
     """What comes before a convolution: a snake, if it has a `frequency`, or ELU, or nothing."""
     wide = x.to(tl.float32)

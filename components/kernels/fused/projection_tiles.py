@@ -129,6 +129,20 @@ def for_convolution(tokens: int, x: torch.Tensor, linear: Linear, hopper: bool) 
     return _many(tokens, (linear.outputs, linear.inputs, False), x.element_size()).tile
 
 
+PARTED = [32, 32, 32, 4, 4, 256]
+
+
+def in_parts(tokens: int, linear: Linear) -> Choice:
+    """For a float32 convolution. Its sums are long and slow, so programs part them until the card is full."""
+    most_m, most_n, block_k, warps, stages, programs = PARTED
+    if not programs:
+        return _many(tokens, (linear.outputs, linear.inputs, False), 4)
+    block_m, block_n = clamped(tokens, most_m), clamped(linear.outputs, most_n)
+    blocks, tiles = cdiv(tokens, block_m) * cdiv(linear.outputs, block_n), linear.taps * cdiv(linear.inputs, block_k)
+    parts = max(count for count in range(1, max(min(programs // blocks, tiles // 4), 1) + 1) if tiles % count == 0)
+    return Choice.parse(f"gemm {block_m} {block_n} {block_k} {warps} {stages} x{parts}")
+
+
 def _tuned(tokens: int, linear: Linear, role: str) -> Choice | None:
     choices = HOPPER.get(key_of(linear, role), {}) if linear.weight.element_size() == 2 else {}
     return next((Choice.parse(text) for most, text in choices.items() if tokens <= int(most)), None)

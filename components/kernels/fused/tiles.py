@@ -21,51 +21,29 @@ MOST_GROUPED_STEPS = 8  # tokens of a row, each of which is code of its own
 WIDEST_DRAW = 8192  # ids that one program holds in registers
 WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
-
-
-OLD = MMA = True
 LANE_HEAD = 128  # the most elements of a head that one warp holds
 DEPTH_TOKENS, DEPTH_PAST, DEPTH_STEP = 2, 16, 4  # up to here attention goes into the projection after it
-
-
-def fits_lanes(head_dim: int, dtype: torch.dtype) -> bool:
-    return head_dim <= LANE_HEAD and head_dim % 8 == 0 and dtype != torch.float16
-
-
-def decode_attention(programs: int, window: int, element_bytes: int) -> Tiles:
-    """For so many heads of all rows. Longer blocks would take all of a multiprocessor's registers."""
-    block_t = clamped(window, 256 // element_bytes)
-    warps = min(block_t // 8, 8)
-    parts = next_power_of_2(min(2 * ENOUGH_PROGRAMS // programs, cdiv(window, 2 * block_t)) or 1)
-    sizes = {"WARPS": warps, "POSITIONS": block_t // warps, "PARTS": parts, "LEAST_SHARE": 2 * block_t}
-    return sizes | {"num_warps": warps, "num_stages": 1}
 
 
 def depth_attention(attention: Attention, position: int, rows: int, outputs: int, dtype: torch.dtype) -> Tiles | None:
     """None where attention and the projection are quicker apart."""
     heads, group = attention.heads, attention.heads // attention.kv_heads
     own = 2 if heads > 8 and group % 2 == 0 else 1
-    is_plain = attention.sink is None and attention.window is None and fits_lanes(attention.head_dim, dtype)
+    fits_lanes = attention.head_dim <= LANE_HEAD and attention.head_dim % 8 == 0 and dtype != torch.float16
+    is_plain = fits_lanes and attention.sink is None and attention.window is None
     if not is_plain or rows > DEPTH_TOKENS or position > DEPTH_PAST * 2 // dtype.itemsize or heads > 8 * own:
         return None
     warps, past = next_power_of_2(heads // own), max(cdiv(position, DEPTH_STEP), 1) * DEPTH_STEP
     block_n = min(max(next_power_of_2(cdiv(rows * outputs, ENOUGH_PROGRAMS)), 8), 16)
-    if MMA and attention.head_dim == 128 and dtype == torch.bfloat16:
-        return {"TILES": cdiv(past, 16), "WARPS": warps, "OWN": own, "BLOCK_N": block_n, "num_warps": warps}
     return {"PAST": past, "WARPS": warps, "OWN": own, "BLOCK_N": block_n, "num_warps": warps}
 
 
-def old_attention(heads: int, head_dim: int, window: int, rows: int, element_bytes: int) -> Tiles:
+def decode_attention(heads: int, head_dim: int, window: int, rows: int, element_bytes: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
     if window <= ONE_BLOCK_WINDOW:
         block_t = next_power_of_2(window)
-        return {
-            "BLOCK_D": block_d,
-            "BLOCK_T": block_t,
-            "ONE_BLOCK": True,
-            "PARTS": 1,
-            "num_warps": max(block_t // 8, 2),
-        }
+        sizes = {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": True, "PARTS": 1}
+        return sizes | {"num_warps": max(block_t // 8, 2)}
     # A few rows leave the card empty, so their blocks are long. Longer still, a program would need all the registers of
     # a multiprocessor, and could not start early.
     few = rows < 8 and element_bytes == 2

@@ -224,6 +224,17 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
     assert_close(fused.project(x, linear), expected)
 
 
+@pytest.mark.parametrize(("taps", "inputs"), [(3, 250), (7, 100)])
+def test_a_float32_convolution_in_parts(fused, random, taps, inputs):
+    from stepgraph.components.kernels.fused.projection_tiles import in_parts
+
+    linear = Linear(random(20, taps * inputs) / 25, random(20), taps, dilation=2)
+    x, out = random(2, 5 + linear.left_context, inputs), random(2, 7, 20)[:, :5]
+    assert in_parts(10, linear).parts > 1
+    type(fused)(pdl=fused.pdl, exact=False).project(x, linear, out=out)
+    assert_close(out, plain.project(x, linear))
+
+
 @pytest.mark.parametrize(("head_dim", "normed"), [(16, True), (24, False)])
 @pytest.mark.parametrize(
     ("steps", "start", "count", "capacity", "options"),

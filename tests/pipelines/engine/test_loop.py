@@ -320,3 +320,18 @@ def test_float32_stays_exact_where_the_host_program_chose_tf32(monkeypatch):
     with tiny_talker(device="cuda", kernels=TorchKernels()) as talker:
         assert_same_speech([talker.generate(case_request("english"))], *case_output("english"))
     assert torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_lone_streams_lookups_and_long_codec_passes_change_neither_its_speech_nor_its_chunks(device, monkeypatch):
+    request, runs = replace(SAMPLED, min_frames=39, max_frames=39), []
+    for is_lone in (False, True):
+        monkeypatch.setattr("stepgraph.pipelines.model.Setup.is_lone", lambda *_, is_lone=is_lone: is_lone)
+        with running_ahead(tiny_talker(device=device, graph=Eager())) as talker:
+            passes, launch = [], talker.engine.output.launch
+            talker.engine.output.launch = lambda own, p=passes, launch=launch: p.extend(own.counts) or launch(own)
+            runs.append((list(talker.stream(request)), passes, talker.info.weight_bytes))
+    (usual, usual_passes, usual_bytes), (lone, lone_passes, lone_bytes) = runs
+    assert (max(usual_passes), lone_passes) == (4, [1, 1, 2, 4, 8, 16, 7])
+    assert lone_bytes > usual_bytes
+    assert [len(chunk.codes) for chunk in lone] == [len(chunk.codes) for chunk in usual]
+    assert_same_speech(lone, *(np.concatenate([getattr(chunk, key) for chunk in usual]) for key in ("codes", "audio")))
