@@ -39,6 +39,7 @@ SETUPS = [
     "pipeline=music model=mrt2_base",
     "pipeline=song",
     "pipeline=lm",
+    "model=orpheus_3b",
 ]
 
 

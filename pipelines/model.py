@@ -34,8 +34,6 @@ from .engine.sequence import Sequence
 from .network import Network
 from .request import Phase, Request
 
-LONE_PASS_FRAMES = 16  # of the codec: a pass holds up the steps beside it, and a short one nearly as long
-
 Weights = Literal["checkpoint", "random"]
 Quantization = Annotated[Literal["int8", "none"] | None, Give("int8, or null for the checkpoint's own weights")]
 
@@ -64,10 +62,6 @@ class Setup:
     @property
     def resident_gb(self) -> float | None:
         return getattr(self.graph, "resident_gb", None)
-
-    def is_lone(self, ops: Kernels) -> bool:
-        """Whether one stream has the card and the fused kernels, so that memory is worth trading for its time."""
-        return self.rows == 1 and ops.name == "triton" and self.resident_gb is None
 
     def sampling_for(self, request: Request) -> dict[str, SamplingValues]:
         """The model's own values, under the request's sampler or else the pipeline's."""
@@ -184,10 +178,8 @@ class AudioModel(Model):
         pass_rows = setup.codec_rows or codec.pass_rows
         if isinstance(decoder, ModuleDecoder):
             return WindowedCodec(decoder, setup.graph, own_stream, setup.rows, pass_rows)
-        frames = codec.option.chunk_frames
-        if setup.is_lone(ops) and frames > 1 and not self.is_endless:
-            frames = max(frames, LONE_PASS_FRAMES)
-        return StreamingCodec(decoder, ops, setup.graph, own_stream, frames, pass_rows, self.codec.takes_context)
+        sizes = codec.option.chunk_frames, pass_rows
+        return StreamingCodec(decoder, ops, setup.graph, own_stream, *sizes, self.codec.takes_context)
 
     def served(self, defaults: Any) -> Any:
         """A server's default request, from its operator's. It refuses what can't be served."""

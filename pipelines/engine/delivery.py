@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...components.codecs.base import Codec
 from ...components.codecs.output import Chunks, Launch, Output
 from ...components.errors import GenerationError, StepgraphError
 from ..request import Chunk
@@ -24,21 +23,22 @@ class _InFlight:
 
 
 class Delivery:
-    """It spends Python on each chunk, and none on a frame. With no `codec`, the output is text."""
+    """It spends Python on each chunk, and none on a frame. `silent_frames` open each stream."""
 
-    def __init__(self, output: Output, slots: dict[int, Slot], progress: Progress, codec: Codec | None) -> None:
+    def __init__(
+        self, output: Output, slots: dict[int, Slot], progress: Progress, sample_rate: int, silent_frames: int
+    ) -> None:
         self.delivered = 0  # chunks
         self.first_chunk = 1  # frames; a job that nobody listens to saves the codec's short passes
         self.in_flight: deque[_InFlight] = deque()
         self._output = output
         self._slots = slots
         self._progress = progress
-        self.sample_rate = codec.sample_rate if codec else 0
-        self.silent_frames = codec.lookahead if codec else 0  # they open each stream
-        self._longest_chunk = codec.option.chunk_frames if codec else output.chunk_frames  # a pass may have several
+        self._sample_rate = sample_rate
+        self._silent_frames = silent_frames
 
     def due(self) -> np.ndarray:
-        """A pass is never longer than the sound before it, so a player that keeps up once never runs dry."""
+        """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
         progress = self._progress
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
         length = np.minimum(progress.launched.clip(self.first_chunk, self._output.chunk_frames), progress.run_ahead)
@@ -73,7 +73,7 @@ class Delivery:
         """
         is_urgent, awaited = self._progress.halted | (self._progress.run_ahead != UNBOUNDED), 0
         for count, each in enumerate(self.in_flight, 1):
-            if everything or each.chunks.starts.min() <= self.silent_frames or is_urgent[each.chunks.slots].any():
+            if everything or each.chunks.starts.min() <= self._silent_frames or is_urgent[each.chunks.slots].any():
                 awaited = count
         for count in range(len(self.in_flight)):
             if count >= awaited and not self.in_flight[0].launch.is_ready:
@@ -89,15 +89,7 @@ class Delivery:
             if self._slots.get(number) is slot and self._progress.decoded[number] != UNBOUNDED:
                 slot.request.note_frames(times[:count])
                 if slot.sequence.rendering is None:
-                    self._deliver_pass(number, chunks.codes[row, :count].copy(), output)
-
-    def _deliver_pass(self, number: int, codes: np.ndarray, output: np.ndarray | str | None) -> None:
-        if len(codes) <= self._longest_chunk or not isinstance(output, np.ndarray):
-            self._deliver(number, codes, output)
-            return
-        cuts = np.arange(self._longest_chunk, len(codes), self._longest_chunk)
-        for chunk in zip(np.split(codes, cuts), np.split(output, cuts * (len(output) // len(codes))), strict=True):
-            self._deliver(number, *chunk)
+                    self._deliver(number, chunks.codes[row, :count].copy(), output)
 
     def render(self) -> bool:
         """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
@@ -130,9 +122,9 @@ class Delivery:
             self.fail(number, not_finite("codec", int(self._progress.decoded[number])))
             return
         if isinstance(output, str):
-            sequence.chunks.append(Chunk(np.zeros(0, np.float32), codes, self.sample_rate, output))
+            sequence.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
         else:
-            sequence.chunks.append(Chunk(output, codes, self.sample_rate))
+            sequence.chunks.append(Chunk(output, codes, self._sample_rate))
         sequence.hooks.after_chunk(sequence, codes)
         self._progress.decoded[number] += len(codes)
         self.delivered += 1

@@ -29,7 +29,7 @@ from .request_state import News, RequestState
 from .runner import ModelRunner
 from .scheduler import Limits, Scheduler
 
-RUN_AHEAD_FRAMES = 16  # or two of the codec's passes, if that is more
+RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
 STOPS = int(Halt.LIMIT | Halt.END | Halt.FAULT)
 CLOSED = "The pipeline was closed before this request finished."
@@ -55,8 +55,10 @@ class Engine:
         )
         self.scheduler = Scheduler(limits, progress, blocks, setup.model.max_branches)
         self._slots = self.scheduler.slots
-        self.delivery = Delivery(output, self._slots, progress, setup.opened_codec)
-        self._first_sound = self.delivery.silent_frames + output.lookahead + 1  # frames that it takes
+        self._sample_rate = setup.codec.sample_rate if setup.opened_codec else 0
+        self._silent_frames = setup.codec.lookahead if setup.opened_codec else 0
+        self._first_sound = self._silent_frames + output.lookahead + 1  # frames that it takes
+        self.delivery = Delivery(output, self._slots, progress, self._sample_rate, self._silent_frames)
         # Where launching a frame is what takes the time, a second one in the queue only delays the first's sound.
         self.frames_ahead = 2 if runner.are_graphs else 1
         self._explain = explain
@@ -159,7 +161,7 @@ class Engine:
             self._read_frame()
         if len(due := self.delivery.due()):
             busy = True
-            with self._timing("codec", self.output.stream) if self.delivery.sample_rate else nullcontext():
+            with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
                 self.delivery.launch(due)
         if self._depth() > 1:
             busy |= self._take_news()  # a reader may have caught up during the wait
@@ -246,7 +248,7 @@ class Engine:
     def _depth(self) -> int:
         """How many frames to keep queued. Until anyone has sound, the first comes sooner if the codec has the card."""
         progress, first = self.progress, self._first_sound
-        if (progress.running & (progress.decoded > self.delivery.silent_frames)).any():
+        if (progress.running & (progress.decoded > self._silent_frames)).any():
             return self.frames_ahead
         return 1 if (progress.running & (progress.queued - progress.delay == first)).any() else self.frames_ahead
 

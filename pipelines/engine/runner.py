@@ -178,10 +178,14 @@ class ModelRunner:
         setup, model = self._setup, self._setup.model
         network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
         network.check(model.pattern.passes)
-        if setup.is_lone(self.ops):
+        if self._looks_up_qkv():
             before, network.heads = bytes_of(network), with_first_qkv(network)
             placement.keep(bytes_of(network) - before)
         return network
+
+    def _looks_up_qkv(self) -> bool:
+        """It trades memory for time, which pays where one stream has the card."""
+        return self.slots == 1 and self.ops.name == "triton" and self._setup.resident_gb is None
 
     def capture_steps(self) -> None:
         """Does nothing unless they were released."""

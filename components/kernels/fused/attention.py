@@ -33,11 +33,10 @@ def attend_decode(
     slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps, partial, arrivals,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PARTS: tl.constexpr, PDL: tl.constexpr,
-    LEAST: tl.constexpr = 2,
 ):  # fmt: skip
     """One head of one token. The first block of the cache is on its way before the wait.
 
-    Past two blocks, up to `PARTS` programs share the positions. Each leaves its result in `partial`, and the last to
+    Past one block, up to `PARTS` programs share the positions. Each leaves its result in `partial`, and the last to
     finish merges them.
     """
     release_next(True, PDL)
@@ -51,7 +50,7 @@ def attend_decode(
     seen, past = shared.past_of(position, position, pinned, capacity, window, sliding)
     begin, end = 0, seen
     if PARTS > 1:
-        share = tl.maximum(tl.cdiv(seen, PARTS * BLOCK_T), LEAST) * BLOCK_T
+        share = tl.maximum(tl.cdiv(seen, PARTS * BLOCK_T), 1) * BLOCK_T
         begin, end = part * share, tl.minimum((part + 1) * share, seen)
         if (part > 0) & (begin >= seen):
             return

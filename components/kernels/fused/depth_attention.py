@@ -3,13 +3,21 @@
 It has so few positions that every program can work out all the heads for itself in less time than a launch takes.
 """
 
+from typing import TYPE_CHECKING
+
+import torch
 import triton
 import triton.language as tl
 
-from . import lane_attention as lanes
+from ..base import Linear
+from ..bound_attention import BoundAttention
+from . import lane_attention as lanes, tiles
 from .lane_products import dot, fixed_point_dot, floats_of, fold, to_fixed_point
 from .ordering import keep_above, release_next, wait_for_inputs
 from .projection_parts import finish, per_output
+
+if TYPE_CHECKING:
+    from .kernels import FusedKernels
 
 
 @triton.jit(do_not_specialize=["position", "capacity"])
@@ -75,3 +83,26 @@ def attend_and_project(
     writes = is_used & (first == 0) & (head % (HEADS // KV_HEADS) == 0)
     lanes.store_head(keys + place + position * D, lanes.times(key, key_norm), writes, D)
     lanes.store_head(values + place + position * D, value, writes, D)
+
+
+class DepthAttention(BoundAttention):
+    kernels: "FusedKernels"
+
+    def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
+        attention, cache, position, rows = self.attention, self.cache, self.batch.position, len(qkv)
+        assert position is not None
+        tile = tiles.depth_attention(attention, position, rows, linear.outputs, qkv.dtype)
+        if tile is None:
+            return super().project(qkv.contiguous(), linear, add_to)
+        out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
+        gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
+        self.kernels.launch(
+            attend_and_project,
+            (triton.cdiv(linear.outputs, tile["BLOCK_N"]), rows),
+            *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),
+            *(qkv.stride(0), out.stride(0), position, cache.capacity),
+            *(attention.scale, attention.query_norm.eps if attention.query_norm else 0.0),
+            *(attention.heads, attention.kv_heads, attention.head_dim, linear.outputs, add_to is not None),
+            **tile,
+        )
+        return out

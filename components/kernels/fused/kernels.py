@@ -33,7 +33,7 @@ from . import (
 from .attention import PART_PADDING, attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
 from .compiling import compiling
-from .depth_attention import attend_and_project
+from .depth_attention import DepthAttention
 from .grouped_attention import attend_grouped
 from .norm import add_and_normalize, normalize
 
@@ -83,14 +83,11 @@ class FusedKernels:
         suits_cublas = _is_bare(linear) and activation in (None, "swiglu") and out is None
         tokens = len(x) * (x.shape[1] - linear.left_context)
         is_convolution = linear.taps > 1 and norm is None and activation is None and not accumulate
-        if is_convolution and self._precision(x) == "tf32x3":
-            choice = projection_tiles.in_parts(tokens, linear)
-            if choice.parts > 1:
-                parts = x.new_empty(choice.parts, len(x), tokens // len(x), linear.outputs)
-                self._project(choice, x, linear, out=parts.flatten(0, 1))
-                return torch.sum(parts, 0, out=out)
-        else:
-            choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas)
+        if is_convolution and self._precision(x) == "tf32x3" and (parted := projection_tiles.in_parts(tokens, linear)):
+            parts = x.new_empty(parted.parts, len(x), tokens // len(x), linear.outputs)
+            self._project(parted, x, linear, out=parts.flatten(0, 1))
+            return torch.sum(parts, 0, out=out)
+        choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas)
         return self._project(choice, x, linear, norm, activation, out, accumulate, settled)
 
     def add_projection(
@@ -225,7 +222,7 @@ class FusedKernels:
         return out
 
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
-        kind = _DepthAttention if batch.position is not None and steps == 1 else BoundAttention
+        kind = DepthAttention if batch.position is not None and steps == 1 else BoundAttention
         return [kind(self, attention, cache, batch) for attention, cache in layers]
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
@@ -306,29 +303,6 @@ class FusedKernels:
         self.launch(wide_sampling.score_block, (cdiv(vocabulary, block), size), *scoring)
         values = (head.temperature, head.top_k, head.top_p, head.penalty_window, head.tally, head.history, draw.end_ids)
         self.launch(wide_sampling.draw_scored, (size,), work, *outputs, *values, *sizes, **tile)
-
-
-class _DepthAttention(BoundAttention):
-    kernels: FusedKernels
-
-    def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
-        attention, cache, position, rows = self.attention, self.cache, self.batch.position, len(qkv)
-        assert position is not None
-        tile = tiles.depth_attention(attention, position, rows, linear.outputs, qkv.dtype)
-        if tile is None:
-            return super().project(qkv.contiguous(), linear, add_to)
-        out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
-        gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
-        self.kernels.launch(
-            attend_and_project,
-            (cdiv(linear.outputs, tile["BLOCK_N"]), rows),
-            *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),
-            *(qkv.stride(0), out.stride(0), position, cache.capacity),
-            *(attention.scale, attention.query_norm.eps if attention.query_norm else 0.0),
-            *(attention.heads, attention.kv_heads, attention.head_dim, linear.outputs, add_to is not None),
-            **tile,
-        )
-        return out
 
 
 def _is_bare(linear: Linear) -> bool:

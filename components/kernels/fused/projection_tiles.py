@@ -22,11 +22,12 @@ FEW_TOKENS = {2: 2, 4: 4}  # by an element's bytes: up to here a projection is f
 SMALL_BATCH, BATCH, PROMPT, LONG_PASS = 8, 32, 128, 1024  # tokens
 LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
 LOAD_BYTES, WARP = 16, 32
+PARTED_PROGRAMS = 528  # four for each multiprocessor of a large card
 
 ONE_TOKEN = {  # a group's outputs, its warps, and the groups of a program
-    (4096, 1024, False): (8, 2, 8),     (1024, 2048, False): (2, 4, 1),     (3072, 1024, True): (2, 1, 8),
-    (1024, 3072, False): (2, 4, 4),     (2048, 1024, False): (8, 4, 2),     (4096, 2048, False): (8, 4, 1),
-    (2048, 2048, False): (16, 8, 2),    (6144, 2048, True): (8, 8, 1),      (2048, 6144, False): (4, 8, 2),
+    (4096, 1024, False): (4, 4, 4),     (1024, 2048, False): (2, 4, 1),     (3072, 1024, True): (4, 2, 4),
+    (1024, 3072, False): (1, 1, 8),     (2048, 1024, False): (8, 4, 1),     (4096, 2048, False): (8, 4, 1),
+    (2048, 2048, False): (16, 8, 2),    (6144, 2048, True): (4, 4, 1),      (2048, 6144, False): (8, 8, 1),
     (768, 768, False): (1, 1, 4),       (2304, 768, False): (4, 1, 8),      (3072, 768, False): (8, 4, 1),
     (1024, 768, False): (2, 2, 4),      (768, 3072, False): (4, 4, 1),      (1024, 1024, False): (4, 4, 1),
     (3072, 1024, False): (8, 4, 1),     (1024, 4096, False): (8, 8, 1),     (3072, 3072, False): (4, 4, 2),
@@ -35,15 +36,15 @@ ONE_TOKEN = {  # a group's outputs, its warps, and the groups of a program
     (576, 1536, False): (4, 2, 1),      (49152, 576, False): (4, 1, 8),
 }  # fmt: skip
 ONE_TOKEN_INT8 = ONE_TOKEN | {
-    (4096, 1024, False): (8, 1, 4),     (1024, 2048, False): (2, 4, 2),     (3072, 1024, True): (8, 4, 1),
-    (1024, 3072, False): (1, 4, 4),     (2048, 1024, False): (16, 4, 2),    (4096, 2048, False): (16, 8, 1),
+    (4096, 1024, False): (8, 1, 4),     (1024, 2048, False): (2, 4, 2),     (3072, 1024, True): (8, 4, 2),
+    (1024, 3072, False): (4, 2, 2),     (2048, 1024, False): (16, 4, 2),    (4096, 2048, False): (16, 4, 1),
     (2048, 2048, False): (4, 2, 8),     (6144, 2048, True): (8, 8, 2),      (2048, 6144, False): (8, 8, 1),
 }  # fmt: skip
 TWO_TOKENS = {
     (4096, 1024, False): (16, 4, 2),    (1024, 2048, False): (8, 4, 2),     (3072, 1024, True): (8, 4, 1),
-    (1024, 3072, False): (2, 4, 2),     (2048, 1024, False): (4, 4, 2),     (4096, 2048, False): (8, 4, 1),
-    (2048, 2048, False): (8, 4, 2),     (6144, 2048, True): (2, 4, 1),      (2048, 6144, False): (2, 8, 1),
-    (1024, 1024, False): (8, 2, 1),     (3072, 1024, False): (16, 4, 2),    (1024, 6144, False): (4, 8, 1),
+    (1024, 3072, False): (2, 4, 2),     (2048, 1024, False): (4, 4, 2),     (4096, 2048, False): (16, 8, 1),
+    (2048, 2048, False): (8, 4, 2),     (6144, 2048, True): (4, 4, 1),      (2048, 6144, False): (2, 8, 1),
+    (1024, 1024, False): (8, 2, 1),     (3072, 1024, False): (8, 2, 4),     (1024, 6144, False): (4, 8, 1),
 }  # fmt: skip
 TWO_TOKENS_INT8 = TWO_TOKENS | {
     (4096, 1024, False): (16, 4, 2),    (1024, 2048, False): (4, 8, 1),     (3072, 1024, True): (2, 2, 4),
@@ -129,18 +130,12 @@ def for_convolution(tokens: int, x: torch.Tensor, linear: Linear, hopper: bool) 
     return _many(tokens, (linear.outputs, linear.inputs, False), x.element_size()).tile
 
 
-PARTED = [32, 32, 32, 4, 4, 256]
-
-
-def in_parts(tokens: int, linear: Linear) -> Choice:
-    """For a float32 convolution. Its sums are long and slow, so programs part them until the card is full."""
-    most_m, most_n, block_k, warps, stages, programs = PARTED
-    if not programs:
-        return _many(tokens, (linear.outputs, linear.inputs, False), 4)
-    block_m, block_n = clamped(tokens, most_m), clamped(linear.outputs, most_n)
+def in_parts(tokens: int, linear: Linear) -> Choice | None:
+    """For a float32 convolution of few tokens. Its sums are long and slow, so programs part them to fill the card."""
+    block_m, block_n, block_k = clamped(tokens, 64), clamped(linear.outputs, 32), 32
     blocks, tiles = cdiv(tokens, block_m) * cdiv(linear.outputs, block_n), linear.taps * cdiv(linear.inputs, block_k)
-    parts = max(count for count in range(1, max(min(programs // blocks, tiles // 4), 1) + 1) if tiles % count == 0)
-    return Choice.parse(f"gemm {block_m} {block_n} {block_k} {warps} {stages} x{parts}")
+    counts = [count for count in range(2, min(PARTED_PROGRAMS // blocks, tiles // 4) + 1) if tiles % count == 0]
+    return Choice.parse(f"gemm {block_m} {block_n} {block_k} 4 4 x{counts[-1]}") if counts else None
 
 
 def _tuned(tokens: int, linear: Linear, role: str) -> Choice | None:

@@ -34,8 +34,7 @@ def depth_attention(attention: Attention, position: int, rows: int, outputs: int
     if not is_plain or rows > DEPTH_TOKENS or position > DEPTH_PAST * 2 // dtype.itemsize or heads > 8 * own:
         return None
     warps, past = next_power_of_2(heads // own), max(cdiv(position, DEPTH_STEP), 1) * DEPTH_STEP
-    block_n = min(max(next_power_of_2(cdiv(rows * outputs, ENOUGH_PROGRAMS)), 8), 16)
-    return {"PAST": past, "WARPS": warps, "OWN": own, "BLOCK_N": block_n, "num_warps": warps}
+    return {"PAST": past, "WARPS": warps, "OWN": own, "BLOCK_N": 16, "num_warps": warps}
 
 
 def decode_attention(heads: int, head_dim: int, window: int, rows: int, element_bytes: int) -> Tiles:

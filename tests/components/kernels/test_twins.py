@@ -230,7 +230,7 @@ def test_a_float32_convolution_in_parts(fused, random, taps, inputs):
 
     linear = Linear(random(20, taps * inputs) / 25, random(20), taps, dilation=2)
     x, out = random(2, 5 + linear.left_context, inputs), random(2, 7, 20)[:, :5]
-    assert in_parts(10, linear).parts > 1
+    assert in_parts(10, linear)
     type(fused)(pdl=fused.pdl, exact=False).project(x, linear, out=out)
     assert_close(out, plain.project(x, linear))
 

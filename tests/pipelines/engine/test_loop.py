@@ -17,6 +17,7 @@ import torch
 from stepgraph import Eager, GenerationError, InputError, SpeechRequest, StepgraphError, TopK, TopP
 from stepgraph.components.graph.runner import Runner
 from stepgraph.pipelines.engine.loop import RUN_AHEAD_FRAMES
+from stepgraph.pipelines.engine.runner import ModelRunner
 from tests.support import (
     ROOT,
     assert_same_speech,
@@ -322,16 +323,13 @@ def test_float32_stays_exact_where_the_host_program_chose_tf32(monkeypatch):
     assert torch.backends.cuda.matmul.allow_tf32
 
 
-def test_a_lone_streams_lookups_and_long_codec_passes_change_neither_its_speech_nor_its_chunks(device, monkeypatch):
-    request, runs = replace(SAMPLED, min_frames=39, max_frames=39), []
-    for is_lone in (False, True):
-        monkeypatch.setattr("stepgraph.pipelines.model.Setup.is_lone", lambda *_, is_lone=is_lone: is_lone)
-        with running_ahead(tiny_talker(device=device, graph=Eager())) as talker:
-            passes, launch = [], talker.engine.output.launch
-            talker.engine.output.launch = lambda own, p=passes, launch=launch: p.extend(own.counts) or launch(own)
-            runs.append((list(talker.stream(request)), passes, talker.info.weight_bytes))
-    (usual, usual_passes, usual_bytes), (lone, lone_passes, lone_bytes) = runs
-    assert (max(usual_passes), lone_passes) == (4, [1, 1, 2, 4, 8, 16, 7])
-    assert lone_bytes > usual_bytes
-    assert [len(chunk.codes) for chunk in lone] == [len(chunk.codes) for chunk in usual]
-    assert_same_speech(lone, *(np.concatenate([getattr(chunk, key) for chunk in usual]) for key in ("codes", "audio")))
+def test_looking_up_the_depth_stacks_first_qkv_changes_no_code(device, monkeypatch):
+    runs = []
+    for looks_up in (False, True):
+        monkeypatch.setattr(ModelRunner, "_looks_up_qkv", lambda _, looks_up=looks_up: looks_up)
+        with tiny_talker(device=device, graph=Eager()) as talker:
+            runs.append((talker.generate(SAMPLED).codes, talker.info))
+    (codes, info), (looked_up, larger) = runs
+    np.testing.assert_array_equal(looked_up, codes)
+    assert larger.weight_bytes > info.weight_bytes
+    assert larger.weight_bytes_per_frame < info.weight_bytes_per_frame
