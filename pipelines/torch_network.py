@@ -15,6 +15,7 @@ from ..components.graph.placement import Placement, StreamedLayer, load_layers
 from ..components.graph.step import Segment
 from ..components.kernels.base import Kernels
 from ..components.loading.weights import WeightReader
+from ..components.runtime.precision import without_tf32_convolutions
 from ..components.runtime.rows import Batch
 from ..components.validation import Positive, validated
 from .network import Head, Network
@@ -80,7 +81,8 @@ class _Layers:
     def segments(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
         def run(layer: torch.nn.Module, layer_cache: LayerCache) -> None:
             attend = partial(attend_heads, ops, layer_cache, batch, self._no_rotation)
-            hidden.copy_(layer(hidden, batch.positions(hidden.shape[1]), attend))
+            with without_tf32_convolutions:
+                hidden.copy_(layer(hidden, batch.positions(hidden.shape[1]), attend))
 
         return [
             Segment(partial(run, layer, layer_cache), list(layer.parameters()), streamed)

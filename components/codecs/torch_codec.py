@@ -10,6 +10,7 @@ import torch
 
 from ..errors import InputError, brief
 from ..loading.weights import RandomWeights, WeightReader
+from ..runtime.precision import without_tf32_convolutions
 from ..validation import Positive, between, validate
 from .base import Codec, CodecOption, CodecSpec
 from .seeded_noise import SeededNoise
@@ -83,7 +84,11 @@ class ModuleDecoder:
         """To `[rows, samples, channels]`. `keys` and the numbers of the rows' first frames decide the noise."""
         (rows, frames, _), option = codes.shape, self.option
         # TorchScript would otherwise compile a function on its third call, which may be the capture.
-        with SeededNoise(keys, firsts, frames, self.dtype), torch.jit.optimized_execution(False):
+        with (
+            SeededNoise(keys, firsts, frames, self.dtype),
+            torch.jit.optimized_execution(False),
+            without_tf32_convolutions,
+        ):
             audio = self.module(codes)
         wanted = [rows, option.channels, frames * option.samples_per_frame]
         if not torch.is_tensor(audio) or list(audio.shape) != wanted:

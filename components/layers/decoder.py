@@ -47,7 +47,6 @@ class Layer:
         kernels: Kernels,
         hidden: torch.Tensor,
         attentions: Sequence[BoundAttention],
-        qkv: torch.Tensor | None = None,
         cross_qkv: torch.Tensor | None = None,
         settled: bool = False,
     ) -> None:
@@ -61,8 +60,7 @@ class Layer:
             if after is not None:
                 kernels.normalize(result, after, hidden, accumulate=True)
 
-        if qkv is None:
-            qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm, settled=settled)
+        qkv = kernels.project(hidden, self.qkv, norm=self.attention_norm, settled=settled)
         attend(attentions[0], qkv, self.attention_out, self.after_attention)
         if (cross := self.cross) is not None:
             assert cross_qkv is not None
@@ -105,26 +103,20 @@ class Decoder:
         cache: KVCache,
         batch: Batch,
         cross_qkv: torch.Tensor | None = None,
-        first_qkv: torch.Tensor | None = None,
     ) -> list[Segment]:
-        """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own.
-
-        `first_qkv` is the first layer's, if that is known.
-        """
+        """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own."""
         layers, first = self.layers, self.layers[0]
         attentions = [layer.attention for layer in layers] + [layer.cross.attention for layer in layers if layer.cross]
         bound = kernels.bind(list(zip(attentions, cache.layers, strict=True)), batch, hidden.shape[1])
         is_plain = first.cross is None and first.after_attention is None and first.after_mlp is None
         runs: list[Callable[[], None]] = []
-        if is_plain and first_qkv is None and len(hidden) * hidden.shape[1] > FOLDED_TOKENS:
+        if is_plain and len(hidden) * hidden.shape[1] > FOLDED_TOKENS:
             runs += self._wide_runs(kernels, hidden, [attention.mix for attention in bound])
         else:
             for n, layer in enumerate(layers):
-                known = (None if n else first_qkv, None if cross_qkv is None else cross_qkv[n])
-                runs.append(partial(layer.run, kernels, hidden, bound[n :: len(layers)], *known, settled=n > 0))
-        weights = [tensors_of(layer) for layer in layers]
-        weights[0] = [weight for weight in weights[0] if first_qkv is None or weight is not first.qkv.weight]
-        return [Segment(*own) for own in zip(runs, weights, (layer.streamed for layer in layers), strict=True)]
+                crossing = None if cross_qkv is None else cross_qkv[n]
+                runs.append(partial(layer.run, kernels, hidden, bound[n :: len(layers)], crossing, settled=n > 0))
+        return [Segment(run, tensors_of(layer), layer.streamed) for run, layer in zip(runs, layers, strict=True)]
 
     def run_bidirectional(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
         """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""
@@ -140,11 +132,8 @@ class Decoder:
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
         """Zeros of `[*leading, width]`."""
-        return self.layers[0].attention_norm.gain.new_zeros(*leading, self.width)
-
-    @property
-    def width(self) -> int:
-        return len(self.layers[0].attention_norm.gain)
+        gain = self.layers[0].attention_norm.gain
+        return gain.new_zeros(*leading, len(gain))
 
     @property
     def cache_shape(self) -> CacheShape:

@@ -1,9 +1,7 @@
 """One step of a network, as stages of segments."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import torch
 
@@ -11,7 +9,6 @@ from ...components.cache.eviction import Eviction
 from ...components.cache.kv_cache import KVCache
 from ...components.graph.step import Segment, Stage, Step
 from ...components.kernels.base import Kernels, tensors_of
-from ...components.kernels.plain import PlainKernels
 from ...components.runtime.rows import Batch, Halt
 from ...components.sampling.state import Sample
 from ..network import Head, Network
@@ -22,17 +19,6 @@ Stages = dict[str, list[Segment]]
 
 def depth_positions(network: Network) -> int:
     return sum(head.next_input is not None for head in network.heads) + (not network.adds_to_depth)
-
-
-def with_first_qkv(network: Network) -> list[Head]:
-    """Its heads, with the depth stack's first QKV of each code beside that code's input. A step then looks it up."""
-    heads = list(network.heads)
-    for index, (head, following) in enumerate(pairwise(network.heads)):
-        if head.depth and following.depth and head.next_input is not None and not network.adds_to_depth:
-            layer = following.depth.layers[0]
-            qkv = PlainKernels().project(head.next_input[None], layer.qkv, norm=layer.attention_norm)[0]
-            heads[index] = replace(head, next_input=torch.cat([head.next_input, qkv], 1))
-    return heads
 
 
 class DecodeStep:
@@ -75,7 +61,7 @@ class DecodeStep:
 
     def _add_heads(self, stages: Stages, heads: Sequence[Head], depth_cache: KVCache | None) -> None:
         network, ops, wide = self._network, self._ops, self._wide
-        segments, inputs, width, qkv = stages["backbone"], None, 0, None
+        segments, inputs = stages["backbone"], None
         filled, seen = int(not network.adds_to_depth), 0  # positions of the depth stack
         for index, head in enumerate(heads):
             x = self._hidden
@@ -83,20 +69,17 @@ class DecodeStep:
                 segments = stages.setdefault("sample", [])
             if inputs is None and (head.depth or head.next_input is not None):
                 stack = next(head.depth for head in heads if head.depth)
-                width, widest = stack.width, max(len(h.next_input[0]) for h in heads if h.next_input is not None)
-                inputs = x.new_zeros(depth_positions(network), len(wide.slots), 1, widest)
-                to_depth = partial(network.to_depth, ops, x, inputs[..., :width], self._batch)
+                inputs = stack.new_hidden(depth_positions(network), len(wide.slots), 1)
+                to_depth = partial(network.to_depth, ops, x, inputs, self._batch)
                 segments.append(Segment(to_depth, tensors_of([network.backbone.norm, network.depth_projection])))
             if head.depth is not None:
                 assert inputs is not None
                 assert depth_cache is not None
-                x = inputs[seen:filled, :, 0, :width].transpose(0, 1)
-                segments = head.depth.segments(ops, x, depth_cache, wide.at(seen, filled - seen), first_qkv=qkv)
+                x = inputs[seen:filled, :, 0].transpose(0, 1)
+                segments = head.depth.segments(ops, x, depth_cache, wide.at(seen, filled - seen))
                 stages[f"depth {sum(name.startswith('depth') for name in stages) + 1}"], seen = segments, filled
-            following = None
-            if head.next_input is not None and inputs is not None:
-                following, filled = inputs[filled, :, :, : head.next_input.shape[1]], filled + 1
-                qkv = following[:, :, width:] if following.shape[2] > width else None
+            following = None if head.next_input is None or inputs is None else inputs[filled]
+            filled += following is not None
             segments.append(self._sample_segment(index, head, x[:, -1:], following))
 
     def _embed_outputs(self, first_id: int) -> None:

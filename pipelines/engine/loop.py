@@ -28,8 +28,10 @@ from .progress import Progress
 from .request_state import News, RequestState
 from .runner import ModelRunner
 from .scheduler import Limits, Scheduler
+from .sequence import UNBOUNDED
 
 RUN_AHEAD_FRAMES = 16  # or two chunks, if that is more
+READER_SECONDS = 0.0003  # for one who waits to take a chunk; any step takes longer
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
 STOPS = int(Halt.LIMIT | Halt.END | Halt.FAULT)
 CLOSED = "The pipeline was closed before this request finished."
@@ -156,6 +158,10 @@ class Engine:
         busy = self._take_news()
         busy |= (prefilled := self._admit())
         self._queue_frames()
+        if self._is_held_by_reader():
+            self.news.wait(READER_SECONDS)
+            busy |= self._take_news()
+            self._queue_frames()
         if self._in_flight:
             busy = True
             self._read_frame()
@@ -251,6 +257,13 @@ class Engine:
         if (progress.running & (progress.decoded > self._silent_frames)).any():
             return self.frames_ahead
         return 1 if (progress.running & (progress.queued - progress.delay == first)).any() else self.frames_ahead
+
+    def _is_held_by_reader(self) -> bool:
+        """Whether the device is on its last step, and a sequence that may run only a little ahead has sound unread."""
+        progress = self.progress
+        if not 0 < len(self._in_flight) < self._depth() or self._in_flight[0][0].is_ready:
+            return False
+        return bool((progress.running & (progress.run_ahead != UNBOUNDED) & (progress.read < progress.decoded)).any())
 
     def _queue_frames(self) -> None:
         progress = self.progress

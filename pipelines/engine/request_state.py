@@ -41,6 +41,12 @@ class News:
         self._requests.append(request)
         self.wake_up.set()
 
+    def wait(self, seconds: float) -> None:
+        """For the engine, until there is any."""
+        end = time.perf_counter() + seconds
+        while not self._requests and (left := end - time.perf_counter()) > 0:
+            self.wake_up.wait(left)
+
     def take(self) -> Iterable["RequestState"]:
         return dict.fromkeys(self._requests.popleft() for _ in range(len(self._requests)))
 

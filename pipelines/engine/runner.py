@@ -11,7 +11,7 @@ from ...components.errors import InputError
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
-from ...components.kernels.base import Kernels, bytes_of
+from ...components.kernels.base import Kernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
 from ...components.runtime.rows import HostBatch, RowState, bucket_for, buckets
@@ -21,7 +21,7 @@ from ...components.sampling.samplers import SamplingValues
 from ..model import Setup
 from ..network import Network
 from .blocks import BlockManager
-from .decode import DecodeStep, depth_positions, with_first_qkv
+from .decode import DecodeStep, depth_positions
 from .prefill import Extent, Prefill
 from .scheduler import Slot
 from .sequence import Prompt, Sequence, Update
@@ -178,14 +178,7 @@ class ModelRunner:
         setup, model = self._setup, self._setup.model
         network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
         network.check(model.pattern.passes)
-        if self._looks_up_qkv():
-            before, network.heads = bytes_of(network), with_first_qkv(network)
-            placement.keep(bytes_of(network) - before)
         return network
-
-    def _looks_up_qkv(self) -> bool:
-        """It trades memory for time, which pays where one stream has the card."""
-        return self.slots == 1 and self.ops.name == "triton" and self._setup.resident_gb is None
 
     def capture_steps(self) -> None:
         """Does nothing unless they were released."""

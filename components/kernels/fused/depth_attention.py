@@ -93,7 +93,7 @@ class DepthAttention(BoundAttention):
         assert position is not None
         tile = tiles.depth_attention(attention, position, rows, linear.outputs, qkv.dtype)
         if tile is None:
-            return super().project(qkv.contiguous(), linear, add_to)
+            return super().project(qkv, linear, add_to)
         out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         self.kernels.launch(

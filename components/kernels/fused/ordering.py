@@ -4,8 +4,7 @@ Every kernel calls `wait_for_inputs` once, and writes nothing before it. Until t
 with one exception. A plain projection, with no activation and no residual, does not release early, so its successor
 starts only when all before it have finished. Attention and sampling always follow a plain projection, and so may also
 read row state and the cache before they wait. Those are the same for every layer of a stack, or were written in an
-earlier pass, so only the first layer has to hold back: the others' projections are `settled`. Where its QKV is looked
-up, the head's projection before that draw has held back.
+earlier pass, so only the first layer has to hold back: the others' projections are `settled`.
 
 Where attention or sampling is two kernels, the first does not release early either, so the second may also read what
 the projection wrote.

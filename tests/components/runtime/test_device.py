@@ -5,7 +5,7 @@ import torch
 
 from stepgraph import InputError
 from stepgraph.components.runtime.device import choose_device, choose_dtype
-from stepgraph.components.runtime.precision import without_tf32
+from stepgraph.components.runtime.precision import without_tf32, without_tf32_convolutions
 
 
 def test_a_cpu_only_torch_beside_an_nvidia_card_gets_the_remedy(monkeypatch):
@@ -76,8 +76,8 @@ def test_turning_tf32_off_leaves_the_hosts_flags_as_they_were(choice):
         exec(choice)
         before = precision_flags()
         with without_tf32:
-            with without_tf32:
-                pass
+            with without_tf32, without_tf32_convolutions:
+                assert torch.backends.cudnn.conv.fp32_precision != "tf32"
             assert precision_flags()[1:3] == [False, "ieee"]
         assert precision_flags() == before
     finally:

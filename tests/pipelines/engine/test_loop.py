@@ -17,7 +17,6 @@ import torch
 from stepgraph import Eager, GenerationError, InputError, SpeechRequest, StepgraphError, TopK, TopP
 from stepgraph.components.graph.runner import Runner
 from stepgraph.pipelines.engine.loop import RUN_AHEAD_FRAMES
-from stepgraph.pipelines.engine.runner import ModelRunner
 from tests.support import (
     ROOT,
     assert_same_speech,
@@ -321,15 +320,3 @@ def test_float32_stays_exact_where_the_host_program_chose_tf32(monkeypatch):
     with tiny_talker(device="cuda", kernels=TorchKernels()) as talker:
         assert_same_speech([talker.generate(case_request("english"))], *case_output("english"))
     assert torch.backends.cuda.matmul.allow_tf32
-
-
-def test_looking_up_the_depth_stacks_first_qkv_changes_no_code(device, monkeypatch):
-    runs = []
-    for looks_up in (False, True):
-        monkeypatch.setattr(ModelRunner, "_looks_up_qkv", lambda _, looks_up=looks_up: looks_up)
-        with tiny_talker(device=device, graph=Eager()) as talker:
-            runs.append((talker.generate(SAMPLED).codes, talker.info))
-    (codes, info), (looked_up, larger) = runs
-    np.testing.assert_array_equal(looked_up, codes)
-    assert larger.weight_bytes > info.weight_bytes
-    assert larger.weight_bytes_per_frame < info.weight_bytes_per_frame

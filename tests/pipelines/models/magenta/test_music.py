@@ -58,15 +58,22 @@ def test_the_sound_is_the_same_in_chunks_of_any_size(device, chunk_frames):
     assert (max(len(chunk.codes) for chunk in chunks) > 2, chunks[0].audio.any()) == (True, False)
 
 
-def test_each_frame_is_heard_before_the_next_is_waited_for(music, monkeypatch):
-    """It runs only two frames ahead of its reader, so sound that came a turn late would leave the device idle."""
-    engine, late = music.engine, []
+def test_the_last_frame_is_heard_and_the_next_queued_before_one_is_waited_for(music, monkeypatch):
+    """It runs only two frames ahead of its reader, so either, a turn late, would leave the device idle."""
+    engine, queues = music.engine, []
     read_frame = engine._read_frame
     monkeypatch.setattr(Readback, "is_ready", False)
     monkeypatch.setattr(engine, "frames_ahead", 2)
-    monkeypatch.setattr(engine, "_read_frame", lambda: (late.append(len(engine.delivery.in_flight)), read_frame()))
-    list(music.stream(MusicRequest(style_tokens=STYLE, max_frames=6)))
-    assert late == [0] * 6
+    monkeypatch.setattr("stepgraph.pipelines.engine.loop.READER_SECONDS", 10)
+
+    def noted():
+        queues.append((len(engine.delivery.in_flight), len(engine._in_flight)))
+        read_frame()
+
+    monkeypatch.setattr(engine, "_read_frame", noted)
+    list(music.stream(MusicRequest(style_tokens=STYLE, max_frames=8)))
+    assert [sounds for sounds, _ in queues] == [0] * 8
+    assert [steps for _, steps in queues[3:]] == [2, 2, 2, 2, 1]
 
 
 @pytest.mark.parametrize(
