@@ -58,7 +58,10 @@ def precision_flags():
             found.append(read())
         except RuntimeError:
             found.append("raises")
-    return [*found, matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision]
+    return [
+        *found,
+        *(flag.fp32_precision for flag in (matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn.conv)),
+    ]
 
 
 @pytest.mark.parametrize(
