@@ -1,6 +1,7 @@
 """The small voice's word error rate on a device.
 
-python -m benchmarks.word_errors speak codes.npz [--int8] [--rows 256]    or, for the original:    reference codes.npz
+python -m benchmarks.word_errors speak codes.npz [--int8] [--plain] [--rows 256]
+python -m benchmarks.word_errors reference codes.npz    for the original
 python -m benchmarks.word_errors score codes.npz
 
 Speaking needs no download, since it keeps only the codes. Scoring decodes them with the trained Mimi of `transformers`
@@ -14,19 +15,20 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 
-from stepgraph import Mimi, SmallVoice, SpeechRequest, Talker
+from stepgraph import Mimi, SmallVoice, SpeechRequest, Talker, TorchKernels
 from tests.listening import SENTENCES, word_error_rate
 
 TURNS = [(speaker, text) for speaker in (0, 1) for text in SENTENCES]
 
 
-def speak(path, int8, rows, device):
+def speak(path, int8, plain, rows, device):
     """With the checkpoint's own sampling. A wide batch is filled up with the same sentences under other seeds."""
     model = SmallVoice(quantize="int8" if int8 else None)
     model.codec = replace(model.codec, random=True)
     turns = islice(cycle(TURNS), len(TURNS) + 2 * (rows - 1))
     requests = [SpeechRequest(text, speaker=speaker, seed=seed) for seed, (speaker, text) in enumerate(turns)]
-    with Talker(model, codec=Mimi(dummy={"model_type": "mimi"}), device=device, rows=rows) as talker:
+    parts = {"codec": Mimi(dummy={"model_type": "mimi"}), "kernels": TorchKernels() if plain else None}
+    with Talker(model, **parts, device=device, rows=rows) as talker:
         speeches, info = talker.generate(requests)[: len(TURNS)], talker.info
     np.savez_compressed(path, *(speech.codes for speech in speeches))
     ended = sum(speech.finish_reason == "end" for speech in speeches)
@@ -60,10 +62,11 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=["speak", "reference", "score"])
     parser.add_argument("path")
     parser.add_argument("--int8", action="store_true")
+    parser.add_argument("--plain", action="store_true", help="kernels=torch")
     parser.add_argument("--rows", type=int, default=1)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
     if options.step == "speak":
-        speak(options.path, options.int8, options.rows, options.device)
+        speak(options.path, options.int8, options.plain, options.rows, options.device)
     else:
         (score if options.step == "score" else reference)(options.path)

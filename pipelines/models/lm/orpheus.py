@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from ....components.codecs.snac import SNAC
+from ....components.errors import CheckpointError, brief
+from ....components.loading.tokenizer import JsonTokenizer
 from ....components.sampling.samplers import SamplingValues, TopP
 from ....components.validation import Give, Text, validated
 from ...speech.request import SpeechRequest
@@ -41,6 +44,17 @@ class Orpheus(SpeechLM):
         self.speakers = tuple(speakers)
         self.languages = ("auto", "english") if self.speakers == VOICES else ("auto",)  # a prompt names none
         super().__init__(checkpoint, **options)
+
+    def open_files(self, folder: Path | None) -> None:
+        """Any Llama is taken for an Orpheus, and another's ids would come out as noise."""
+        super().open_files(folder)
+        if isinstance(self._tokenizer, JsonTokenizer):
+            token = self._tokenizer.backend.id_to_token(FIRST_CODE) or ""
+            if token.startswith("<|"):
+                raise CheckpointError(
+                    f"{self.record_name()} has {brief(token)} where Orpheus has its first code, <custom_token_10>. "
+                    "For another Llama that speaks, subclass stepgraph.SpeechLM."
+                )
 
     def prompt_ids(self, text: str, request: SpeechRequest) -> Sequence[int]:
         speaker = self.speaker_of(request)

@@ -94,7 +94,7 @@ def test_a_mismatched_tensor_is_named(checkpoint, change, message):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("config.json", lambda c: c.update(model_type="llama"), "model_type .* is 'llama'"),
+        ("config.json", lambda c: c.update(model_type="gpt2"), "model_type .* is 'gpt2'"),
         ("config.json", lambda c: c.update(tts_model_type="base"), "speaker_encoder_config.* is missing"),
         ("config.json", lambda c: c.update(tts_model_type="singer"), "one of custom_voice, voice_design, base"),
         ("config.json", lambda c: c["talker_config"].pop("text_vocab_size"), "config.text_vocab_size .* is missing"),

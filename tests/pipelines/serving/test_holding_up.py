@@ -138,8 +138,9 @@ def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dro
         wait_until(lambda: sequence.queued - sequence.frames_read >= 8)
         assert len(server.post(4).content) == 4 * FRAME_BYTES
         server.wait_until_idle()
+        wait_until(lambda: server.metric("errors_total", code="timeout") == timeouts + 1)  # it is counted last
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
-    assert (sequence.queued < 40, server.metric("errors_total", code="timeout")) == (True, timeouts + 1)
+    assert sequence.queued < 40
 
 
 def test_a_request_that_fails_before_its_sound_is_a_500_and_harms_no_other(server, monkeypatch, caplog):

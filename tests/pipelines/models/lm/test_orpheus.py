@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -133,6 +134,13 @@ def test_a_folder_is_known_by_its_config_and_a_plain_llama_is_refused(orpheus, t
     edit_json(tmp_path / "config.json", lambda config: config.update(vocab_size=128_256))
     with pytest.raises(CheckpointError, match=r"Orpheus draws ids from 128258 to 156937, and .* has 128256"):
         Talker(tmp_path)
+
+
+def test_a_llama_with_another_codecs_tokens_is_refused(orpheus, tmp_path):
+    path = shutil.copytree(orpheus, tmp_path / "other") / "tokenizer.json"
+    path.write_text(re.sub(r"<custom_token_(\d+)>", r"<|s_\1|>", path.read_text(encoding="utf-8")), encoding="utf-8")
+    with pytest.raises(CheckpointError, match=r"s_10.* where Orpheus has its first code"):
+        Talker(path.parent)
 
 
 def test_the_published_shapes_need_no_files():
