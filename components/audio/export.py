@@ -30,7 +30,7 @@ RATES |= dict.fromkeys((".m4a", ".m4b"), (*MP3_RATES, 64000, 88200, 96000))
 MP3_KILOBITS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
 OPUS_KILOBITS = 6, 256  # for each channel: the ends of libsndfile's scale of compression
 USUAL_BITS = 8 / 3  # for a sample: 64 kbit/s for 24 kHz mono, and 256 for 48 kHz stereo
-BLOCK_SAMPLES = 2**15
+BLOCK_SAMPLES, OGG_BLOCK_SAMPLES = 2**20, 2**15  # Vorbis puts a block on the stack
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,10 @@ class Encoding:
         level = kilobits and (most - kilobits / sound.channels) / (most - least)
         layout = sound.rate, sound.channels, subtype
         with soundfile.SoundFile(file, "w", *layout, format=container, compression_level=level) as sink:
-            for start in range(0, sound.samples, BLOCK_SAMPLES):
-                sink.write(sound.read(start, start + BLOCK_SAMPLES))
-                yield BLOCK_SAMPLES
+            block = OGG_BLOCK_SAMPLES if container == "OGG" else BLOCK_SAMPLES
+            for start in range(0, sound.samples, block):
+                sink.write(sound.read(start, start + block))
+                yield block
 
     def encode(self, samples: np.ndarray, rate: int) -> bytes:
         """From int16 `[samples, channels]`."""

@@ -1,5 +1,6 @@
 """Where a codec's passes write their sound, and its way to the host."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -27,7 +28,7 @@ class SoundBuffer:
     def audio(self, rows: int, frames: int) -> torch.Tensor:
         """`[rows, samples, channels]`, for a pass to write."""
         shape = (rows, frames * self._samples_per_frame, self._channels)
-        return self._values[self._first :][: np.prod(shape)].view(shape)
+        return self._values[self._first :][: math.prod(shape)].view(shape)
 
     def finish(self, audio: torch.Tensor) -> Stage:
         """The last stage of a pass: the sums show what is not finite, and the sound is clipped to full scale."""
@@ -43,7 +44,7 @@ class SoundBuffer:
         """After a pass of `frames` frames, on its stream: of its first rows, so many frames each."""
         shape = (len(counts), frames * self._samples_per_frame, self._channels)[: 2 + (self._channels > 1)]
         self._readbacks.rotate()
-        self._readbacks[0].request(self._first + int(np.prod(shape)))
+        self._readbacks[0].request(self._first + math.prod(shape))
         return _Sound(self._readbacks[0], self._first, shape, (counts * self._samples_per_frame).tolist())
 
 
@@ -60,6 +61,6 @@ class _Sound(Launch):
 
     def wait(self) -> list[np.ndarray | None]:
         values, rows = self._readback.wait(), self._shape[0]
-        audio = values[self._first :][: np.prod(self._shape)].reshape(self._shape)
+        audio = values[self._first :][: math.prod(self._shape)].reshape(self._shape)
         each = zip(audio, self._lengths, np.isfinite(values[:rows]).tolist(), strict=True)
         return [samples[:length].copy() if is_finite else None for samples, length, is_finite in each]

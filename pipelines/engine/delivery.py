@@ -9,7 +9,7 @@ import numpy as np
 from ...components.codecs.output import Chunks, Launch, Output
 from ...components.errors import GenerationError, StepgraphError
 from ..request import Chunk
-from .progress import Progress
+from .progress import Progress, indices_of
 from .scheduler import Slot
 from .sequence import UNBOUNDED
 
@@ -41,18 +41,18 @@ class Delivery:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
         progress = self._progress
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
-        length = np.minimum(progress.launched.clip(self.first_chunk, self._output.chunk_frames), progress.run_ahead)
-        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, length)
-        return np.flatnonzero(is_due & (progress.running | progress.halted))
+        length = np.minimum(np.maximum(progress.launched, self.first_chunk), self._output.chunk_frames)
+        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(length, progress.run_ahead))
+        return indices_of(is_due & (progress.running | progress.halted))
 
     def launch(self, numbers: np.ndarray) -> None:
         """Short passes go first, since they are first sounds."""
         progress, output = self._progress, self._output
-        counts = (progress.ready[numbers] - progress.launched[numbers]).clip(max=output.chunk_frames)
+        counts = np.minimum((progress.ready - progress.launched)[numbers], output.chunk_frames)
         ends = np.where(progress.halted[numbers], progress.frames[numbers], UNBOUNDED)
         lengths = output.lengths(numbers, counts, ends)
         for length in sorted(set(lengths.tolist())):
-            chosen, most = np.flatnonzero(lengths == length), output.most_rows(length)
+            chosen, most = indices_of(lengths == length), output.most_rows(length)
             for rows in (chosen[first : first + most] for first in range(0, len(chosen), most)):
                 self._launch(numbers[rows], counts[rows], ends[rows], length)
 
@@ -71,9 +71,13 @@ class Delivery:
         So a slot comes free in the same turn however fast the codec is, and a job's batches are the same every time.
         It also waits for a sequence that may run only a little ahead of its reader, which a late chunk would stall.
         """
+        if not self.in_flight:
+            return
         is_urgent, awaited = self._progress.halted | (self._progress.run_ahead != UNBOUNDED), 0
         for count, each in enumerate(self.in_flight, 1):
-            if everything or each.chunks.starts.min() <= self._silent_frames or is_urgent[each.chunks.slots].any():
+            if everything or np.count_nonzero(
+                (each.chunks.starts <= self._silent_frames) | is_urgent[each.chunks.slots]
+            ):
                 awaited = count
         for count in range(len(self.in_flight)):
             if count >= awaited and not self.in_flight[0].launch.is_ready:
@@ -94,7 +98,7 @@ class Delivery:
     def render(self) -> bool:
         """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
         progress = self._progress
-        numbers = np.flatnonzero(progress.renders & progress.halted & (progress.decoded < progress.frames)).tolist()
+        numbers = indices_of(progress.renders & progress.halted & (progress.decoded < progress.frames)).tolist()
         for number in numbers:
             sequence = self._slots[number].sequence
             assert sequence.rendering is not None

@@ -24,7 +24,7 @@ from ...components.runtime.streams import CudaStream, Readback
 from ..model import Setup
 from .blocks import BlockManager
 from .delivery import Delivery, not_finite
-from .progress import Progress
+from .progress import Progress, indices_of
 from .request_state import News, RequestState
 from .runner import ModelRunner
 from .scheduler import Limits, Scheduler
@@ -169,14 +169,15 @@ class Engine:
             busy = True
             with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
                 self.delivery.launch(due)
-        if self._depth() > 1:
+        if self.frames_ahead > 1 and self._depth() > 1:
             busy |= self._take_news()  # a reader may have caught up during the wait
             if self.scheduler.has_arrivals and not prefilled:  # they wait behind one frame, not two
                 self._admit()
             self._queue_frames()
         self.delivery.collect(everything=not self._in_flight)
-        busy |= self.delivery.render()
-        busy |= self._retire(np.flatnonzero(self.progress.halted & (self.progress.decoded >= self.progress.frames)))
+        if np.count_nonzero(halted := self.progress.halted):
+            busy |= self.delivery.render()
+            busy |= self._retire(indices_of(halted & (self.progress.decoded >= self.progress.frames)))
         return busy or bool(self._in_flight) or self.scheduler.has_arrivals
 
     def _take_news(self) -> bool:
@@ -193,6 +194,8 @@ class Engine:
 
     def _admit(self) -> bool:
         """Prefill for up to the scheduler's budget of tokens. Returns whether there was any to do."""
+        if self._starting is None and self.scheduler.is_settled:
+            return False
         self._update([number for number in self.scheduler.poll() if self.progress.running[number]])
         if self._starting is None:
             if not (admitted := self.scheduler.admit()):
@@ -254,30 +257,35 @@ class Engine:
     def _depth(self) -> int:
         """How many frames to keep queued. Until anyone has sound, the first comes sooner if the codec has the card."""
         progress, first = self.progress, self._first_sound
-        if (progress.running & (progress.decoded > self._silent_frames)).any():
+        if np.count_nonzero(progress.running & (progress.decoded > self._silent_frames)):
             return self.frames_ahead
         return 1 if (progress.running & (progress.queued - progress.delay == first)).any() else self.frames_ahead
+
+    def _has_room(self) -> bool:
+        queued = len(self._in_flight)
+        return not queued or (queued < self.frames_ahead and queued < self._depth())
 
     def _is_held_by_reader(self) -> bool:
         """Whether the device is on its last step, and a sequence that may run only a little ahead has sound unread."""
         progress = self.progress
-        if not 0 < len(self._in_flight) < self._depth() or self._in_flight[0][0].is_ready:
+        if len(self._in_flight) != 1 or not self._has_room() or self._in_flight[0][0].is_ready:
             return False
-        return bool((progress.running & (progress.run_ahead != UNBOUNDED) & (progress.read < progress.decoded)).any())
+        has_unread = progress.running & progress.has_reader & (progress.read < progress.decoded)
+        return bool(np.count_nonzero(has_unread & (progress.run_ahead != UNBOUNDED)))
 
     def _queue_frames(self) -> None:
         progress = self.progress
-        while len(self._in_flight) < self._depth():
+        while self._has_room():
             batch = self.scheduler.runnable()
-            if not len(numbers := np.flatnonzero(batch)):
+            if not len(numbers := indices_of(batch)):
                 return
             paused = (progress.running | progress.halted) & ~batch
-            if (paused != progress.paused).any():
+            if np.count_nonzero(paused != progress.paused):
                 progress.paused[:] = paused
                 self.runner.rows.pause(paused)
             if self.scheduler.blocks is not None:
                 self.scheduler.blocks.upload()
-            for number in np.flatnonzero(batch & progress.steers).tolist():
+            for number in indices_of(batch & progress.steers).tolist():
                 sequence = self._slots[number].sequence
                 if (update := sequence.hooks.before_step(sequence)) is not None:
                     self.runner.update(number, update)
@@ -291,17 +299,17 @@ class Engine:
         progress, (readback, batch) = self.progress, self._in_flight.popleft()
         report = readback.wait()
         batch &= progress.running  # the others' step was queued past their stop
-        numbers = np.flatnonzero(batch & (report[1] > progress.steps))
-        outputs = report[2:, numbers].T
+        numbers = indices_of(batch & (report[1] > progress.steps))
+        outputs = report[2:].take(numbers, 1).T
         progress.record(numbers, outputs, time.perf_counter())
-        for row in np.flatnonzero(progress.watching(numbers, outputs)).tolist():
+        for row in progress.watching(numbers, outputs):
             sequence = self._slots[int(numbers[row])].sequence
             sequence.hooks.after_step(sequence, outputs[row])
             self._update([int(numbers[row])])
-        for number in numbers[progress.looping(numbers, outputs[:, 0])].tolist():
+        for number in progress.looping(numbers, outputs[:, 0]):
             self._slots[number].sequence.halt_reason = "loop"
             progress.halt(number)
-        for number in np.flatnonzero(batch & (report[0] & STOPS > 0)).tolist():
+        for number in indices_of(batch & (report[0] & STOPS > 0)).tolist():
             sequence, halt = self._slots[number].sequence, int(report[0, number])
             if halt & Halt.FAULT:
                 self.delivery.fail(number, not_finite("model", sequence.frames), after_launched=True)

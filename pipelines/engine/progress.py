@@ -5,7 +5,13 @@ import numpy as np
 from .sequence import UNBOUNDED, Hooks, Sequence
 
 LOOP_FRAMES, LONGEST_CYCLE = 50, 8  # 4 s: longer than any pause, in which one code may rightly repeat
+LOOP_REPEATS = LOOP_FRAMES - np.arange(1, LONGEST_CYCLE + 1)  # that make a loop, for each length of cycle
 EVERY_STEP, NO_STEP = -(2**31), -(2**31) + 1  # in place of a watched output
+
+
+def indices_of(flags: np.ndarray) -> np.ndarray:
+    """A turn's time is mostly NumPy's own for each call, and `flatnonzero`, `any` and `clip` each make several."""
+    return flags.nonzero()[0]
 
 
 class Progress:
@@ -46,6 +52,7 @@ class Progress:
         self._lookahead = lookahead
         self._ring_room = ring_frames - window
         self._codes = np.zeros((slots, ring_frames, codebooks), np.int64)
+        self._codebooks = np.arange(codebooks)
         self._times = np.zeros((slots, ring_frames))  # by perf_counter
         self._last_watched = integers()
         self._recent = np.zeros((slots, LONGEST_CYCLE), np.int64)  # first codes, newest first
@@ -100,33 +107,34 @@ class Progress:
 
     def record(self, slots: np.ndarray, outputs: np.ndarray, now: float) -> None:
         """One more step of these slots has come, with `outputs` of `[slots, outputs]`."""
-        steps, codebooks = self.steps[slots], self._codes.shape[2]
-        places = (steps[:, None] + self.first_frames[slots]) % self.ring_frames
-        self._codes[slots[:, None], places, np.arange(codebooks)] = outputs[:, :codebooks]
-        self.steps[slots] = steps + 1
-        self.frames[slots] = frames = np.maximum(steps + 1 - self.delay[slots], 0)
+        steps = self.steps[slots]
+        places = (steps[:, None] + self.first_frames.take(slots, 0)) % self.ring_frames
+        self._codes[slots[:, None], places, self._codebooks] = outputs[:, : len(self._codebooks)]
+        self.steps[slots] = steps = steps + 1
+        self.frames[slots] = frames = np.maximum(steps - self.delay[slots], 0)
         self._times[slots, (frames - 1) % self.ring_frames] = now
 
-    def watching(self, slots: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """After `record`: whether each one's `after_step` is due."""
+    def watching(self, slots: np.ndarray, outputs: np.ndarray) -> list[int]:
+        """After `record`: the rows of `outputs` whose `after_step` is due."""
         watched = self.watched[slots]
         is_due = watched != NO_STEP
-        if is_due.any():
+        if np.count_nonzero(is_due):
             values = outputs[np.arange(len(slots)), watched % outputs.shape[1]]
             is_due &= (watched == EVERY_STEP) | (values != self._last_watched[slots])
             self._last_watched[slots] = values
-        return is_due
+        return indices_of(is_due).tolist()
 
-    def looping(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """After `record`: whether each one's newest `LOOP_FRAMES` first codes are a short cycle that halts it."""
+    def looping(self, slots: np.ndarray, codes: np.ndarray) -> list[int]:
+        """After `record`: the slots whose newest `LOOP_FRAMES` first codes are a short cycle that halts them."""
         halts = self._halts_loops[slots]
-        if not halts.any():
-            return halts
+        if not np.count_nonzero(halts):
+            return []
         recent = self._recent[slots]
         self._repeats[slots] = repeats = (self._repeats[slots] + 1) * (recent == codes[:, None])
         self._recent[slots] = np.concatenate([codes[:, None], recent[:, :-1]], 1)
-        is_cycle = (repeats + np.arange(1, LONGEST_CYCLE + 1) >= LOOP_FRAMES).any(1)
-        return is_cycle & halts & (self.steps[slots] >= self.min_frames[slots])
+        if not np.count_nonzero(is_cycle := repeats >= LOOP_REPEATS):
+            return []
+        return slots[is_cycle.any(1) & halts & (self.steps[slots] >= self.min_frames[slots])].tolist()
 
     def frames_from(self, slots: np.ndarray, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Their codes, `[slots, length, codebooks]`, and their times, which are 0 for those that were known."""

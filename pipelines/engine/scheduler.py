@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 
 from .blocks import BlockManager, BlockTable
-from .progress import Progress
+from .progress import Progress, indices_of
 from .request_state import RequestState
 from .sequence import UNBOUNDED, Prompt, Sequence
 
@@ -79,6 +79,11 @@ class Scheduler:
     def has_arrivals(self) -> bool:
         return bool(self._arrivals or self._unplanned)
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether `poll` and `admit` have nothing to do."""
+        return not (self._requests or self._crowded or self.has_arrivals)
+
     def poll(self) -> list[int]:
         """Let the requests' sources go on. Returns the slots whose sequences they may have changed."""
         self._take_arrivals(PLANNED_AT_ONCE)
@@ -129,10 +134,9 @@ class Scheduler:
     def runnable(self) -> np.ndarray:
         """Bool `[slots]`: those of the next step, which now have the blocks for it."""
         progress, wanted = self.progress, self._wanted()
-        lacking = wanted & (progress.queued >= progress.paged_steps)
-        if self.blocks is None or not lacking.any():
+        if self.blocks is None or not np.count_nonzero(lacking := wanted & (progress.queued >= progress.paged_steps)):
             return wanted
-        numbers, one_waits = np.flatnonzero(lacking).tolist(), False
+        numbers, one_waits = indices_of(lacking).tolist(), False
         if len(self.blocks.free) < len(numbers) * self._branches or not progress.paged_steps[numbers].all():
             numbers = [number for number in self.slots if lacking[number]]  # some may get none, so the oldest go first
         for number in numbers:
@@ -218,7 +222,7 @@ class Scheduler:
         """Those that hold blocks, and wait for their reader or their text."""
         progress = self.progress
         is_idle = progress.running & ~self._wanted() & (progress.queued < progress.max_steps)
-        yield from np.flatnonzero(is_idle & (progress.paged_steps > 0)).tolist()
+        yield from indices_of(is_idle & (progress.paged_steps > 0)).tolist()
 
     def _younger_than(self, number: int) -> Iterator[int]:
         for other in reversed(self.slots):

@@ -136,7 +136,8 @@ class Stream:
             chunk = replace(chunk, timestamps=tuple(self._words_in(chunk, sequence)))
         while sequence.changes and sequence.changes[0]["frame"] < sequence.frames_read:
             chunk = replace(chunk, changes=(*chunk.changes, sequence.changes.popleft()))
-        self.state.wake_engine()
+        if self.state.paced:
+            self.state.wake_engine()
         return chunk
 
     def _words_in(self, chunk: Chunk, sequence: Sequence) -> Iterator[tuple[str, float]]:

@@ -43,7 +43,7 @@ def compiling(device: torch.device) -> Iterator[None]:
         mode.__exit__(None, None, None)
         # Triton 3.6 builds each launcher as a C module of one name, and threads that load them get one another's.
         # So the threads only fill its cache on the disk, and this one loads them.
-        list(compiler.map(_build_launcher, kernels))
+        list(compiler.map(_build_launcher, {tuple(each.src.signature.values()): each for each in kernels}.values()))
         for kernel in kernels:
             _ = kernel.run
     finally:

@@ -53,7 +53,6 @@ class Feeder(Generic[TagT]):
         """For more requests."""
         return REQUESTS_PER_ROW * self._pipeline.setup.rows - len(self._running)
 
-    @property
     def frames(self) -> int:
         """Of those that have not ended."""
         return sum(each.stream.state.sounded_frames for each in self._running.values() if each.stream)

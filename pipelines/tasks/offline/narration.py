@@ -103,7 +103,7 @@ class Narration:
                     self._keep(each, keys[each.tag])
                     done += pieces[each.tag].frames
                 self._join()
-                bar.update(max(min(done + remaker.frames_under_way, bar.total) - bar.n, 0))
+                bar.update(max(min(done + remaker.frames_under_way(), bar.total) - bar.n, 0))
                 if self._has_ended:
                     break
 

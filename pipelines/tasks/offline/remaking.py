@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -79,12 +79,13 @@ class Remaker:
         self._pipeline, self._standards = pipeline, standards
         whisper = standards.find_whisper(pipeline)
         self._listener = None if whisper is None else _Listener(whisper, pipeline.device)
-        self.frames_under_way = 0
+        self.frames_under_way: Callable[[], int] = lambda: 0  # in the latest `make`
 
     def make(self, work: Iterable[Work]) -> Generator[list[Work], None, None]:
         """Several times a second: those that are good, or have had all their attempts. It reads `work` as it goes."""
         waiting, again = iter(work), list[Work]()
         with Feeder[tuple[Work, int]](self._pipeline) as feeder:
+            self.frames_under_way = feeder.frames
             while True:
                 starting = [*again, *islice(waiting, max(feeder.room - len(again), 0))]
                 feeder.submit([((each, (request := each.next_request).seed), request) for each in starting])
@@ -97,7 +98,6 @@ class Remaker:
                     each.attempts += 1
                     each.best = min(each.best, attempt, key=lambda one: (one.fault is not None, one.badness))
                     (again if self._may_improve(each) else done).append(each)
-                self.frames_under_way = feeder.frames
                 yield done
 
     def _judged(self, running: Running[tuple[Work, int]]) -> Attempt:

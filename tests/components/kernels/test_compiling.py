@@ -24,7 +24,7 @@ def test_kernels_compile_side_by_side_and_are_loaded_by_the_caller_alone(monkeyp
         events.append((event, threading.current_thread() is threading.main_thread()))
 
     class Kernel:
-        src = metadata = None
+        src, metadata = SimpleNamespace(signature={"x": "*fp32"}), None
         run = property(lambda _: note("load"))
 
         def __init__(self):
@@ -41,7 +41,7 @@ def test_kernels_compile_side_by_side_and_are_loaded_by_the_caller_alone(monkeyp
     driver = SimpleNamespace(active=SimpleNamespace(launcher_cls=lambda *_: note("launcher")))
     monkeypatch.setattr(triton.runtime, "driver", driver)
     copy_context().run(compile_two)
-    assert events == [("compile", False)] * 2 + [("launcher", False)] * 2 + [("load", True)] * 2
+    assert events == [("compile", False)] * 2 + [("launcher", False)] + [("load", True)] * 2
 
 
 @pytest.mark.gpu
