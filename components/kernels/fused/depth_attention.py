@@ -91,7 +91,7 @@ class DepthAttention(BoundAttention):
     def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
         attention, cache, position, rows = self.attention, self.cache, self.batch.position, len(qkv)
         assert position is not None
-        tile = tiles.depth_attention(attention, position, rows, linear.outputs, qkv.dtype)
+        tile = tiles.depth_attention(attention, position, rows, qkv.dtype)
         if tile is None:
             return super().project(qkv, linear, add_to)
         out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to

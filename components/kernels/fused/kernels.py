@@ -60,9 +60,9 @@ class FusedKernels:
         with torch.cuda.device_of(args[0]):  # Triton launches on the current device, wherever the tensors are
             if not is_rehearsing():
                 launch(kernel[grid], *args, **options)
-            elif (
-                job := getattr(compiled := kernel.warmup(*args, grid=grid, **options), "future", None)
-            ) and job.done():
+                return
+            compiled = kernel.warmup(*args, grid=grid, **options)
+            if hasattr(compiled, "future") and compiled.future.done():
                 compiled.result()  # so that its next uses find it at once
 
     def compiling(self, device: torch.device) -> AbstractContextManager[None]:

@@ -25,7 +25,7 @@ LANE_HEAD = 128  # the most elements of a head that one warp holds
 DEPTH_TOKENS, DEPTH_PAST, DEPTH_STEP = 2, 16, 4  # up to here attention goes into the projection after it
 
 
-def depth_attention(attention: Attention, position: int, rows: int, outputs: int, dtype: torch.dtype) -> Tiles | None:
+def depth_attention(attention: Attention, position: int, rows: int, dtype: torch.dtype) -> Tiles | None:
     """None where attention and the projection are quicker apart."""
     heads, group = attention.heads, attention.heads // attention.kv_heads
     own = 2 if heads > 8 and group % 2 == 0 else 1
