@@ -39,6 +39,7 @@ def two_rows(device):
 def server(two_rows):
     """Whatever a test does, the next request is whole, and sounds as it did before."""
     before, limits, settings = two_rows.post(seed=1).content, two_rows.admission.limits, two_rows.admission.settings
+    two_rows.wait_until_idle()  # its answer can come before its slot is free, and a test would take that for its own
     yield two_rows
     two_rows.admission.settings = settings
     limit(two_rows, **vars(limits))
