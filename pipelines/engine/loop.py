@@ -169,7 +169,7 @@ class Engine:
             busy = True
             with self._timing("codec", self.output.stream) if self._sample_rate else nullcontext():
                 self.delivery.launch(due)
-        if self.frames_ahead > 1 and self._depth() > 1:
+        if self._depth() > 1:
             busy |= self._take_news()  # a reader may have caught up during the wait
             if self.scheduler.has_arrivals and not prefilled:  # they wait behind one frame, not two
                 self._admit()

@@ -143,16 +143,11 @@ def sees(position, other, pinned, window, sliding):
 
 
 @triton.jit
-def past_place(blocks, t, end, past):
+def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
     """Of the positions that `past_of` counts, numbers `t` below `end`. They lie within one lap, so nothing divides."""
     first_pin, pins_seen, shift, capacity, lap = past
     index = tl.where(t < pins_seen, first_pin + t, tl.where(t + shift < capacity, t + shift, t + shift - lap))
-    return paged(index, t < end, blocks)
-
-
-@triton.jit
-def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
-    place, mask = past_place(blocks, t, end, past) * D + d, (t < end) & (d < D)
+    place, mask = paged(index, t < end, blocks) * D + d, (t < end) & (d < D)
     return tl.load(keys + place, mask, other=0.0), tl.load(values + place, mask, other=0.0)
 
 

@@ -64,10 +64,8 @@ def attend_and_project(
     visible, inputs = lanes.position_of_lane(PAST) < position, ()
     for own in tl.static_range(OWN):
         query, norm = lanes.rotated(queries[own], query_factors, eps, D, query_gain is not None)
-        best = lanes.over_lanes(dot(query, key)) * (key_norm * norm * scale)
-        one = tl.full(best.shape, 1.0, tl.float32)
-        _, total, mixed = lanes.mix(query, norm * scale, past_keys, past_values, visible, best, one, value, dtype)
-        inputs += lanes.times(mixed, 1 / total)
+        own_score = lanes.over_lanes(dot(query, key)) * (key_norm * norm * scale)
+        inputs += lanes.mix(query, norm * scale, past_keys, past_values, visible, own_score, value, dtype)
 
     if FIXED_POINT:
         inputs, input_step = to_fixed_point(inputs)

@@ -111,24 +111,24 @@ def position_of_lane(POSITIONS: tl.constexpr):
 
 
 @triton.jit
-def mix(query, scale, keys, values, visible, best, total, mixed, dtype: tl.constexpr):
-    """One block of a running softmax, over tuples of heads as words. `visible` is by `position_of_lane`."""
-    WARPS: tl.constexpr = best.shape[0]
+def mix(query, scale, keys, values, visible, own_score, own_value, dtype: tl.constexpr):
+    """Attention to the token itself and to tuples of heads as words. `visible` is by `position_of_lane`."""
+    WARPS: tl.constexpr = own_score.shape[0]
     RUN: tl.constexpr = triton.next_power_of_2(len(keys))
     products = ()
     for t in tl.static_range(RUN):
-        products += (dot(query, floats_of(keys[t], dtype)) if t < len(keys) else tl.zeros_like(best),)
+        products += (dot(query, floats_of(keys[t], dtype)) if t < len(keys) else tl.zeros_like(own_score),)
     parts = tl.reshape(fold(products, tl.arange(0, LANES)[None, :]), (WARPS, LANES // RUN, RUN))
-    scores = tl.reshape(tl.broadcast_to(tl.sum(parts, 1, keep_dims=True), parts.shape), best.shape)
+    scores = tl.reshape(tl.broadcast_to(tl.sum(parts, 1, keep_dims=True), parts.shape), own_score.shape)
     scores = tl.where(visible, scores * scale, HIDDEN)
     highest = tl.max(tl.reshape(scores, parts.shape), 2, keep_dims=True)
-    new_best = tl.maximum(best, tl.reshape(tl.broadcast_to(highest, parts.shape), best.shape))
-    weights, decay = tl.where(visible, tl.exp(scores - new_best), 0.0), tl.exp(best - new_best)
-    total, mixed = total * decay, times(mixed, decay)
+    best = tl.maximum(own_score, tl.reshape(tl.broadcast_to(highest, parts.shape), own_score.shape))
+    weights, total = tl.where(visible, tl.exp(scores - best), 0.0), tl.exp(own_score - best)
+    mixed = times(own_value, total)
     for t in tl.static_range(len(values)):
         weight, value = tl.gather(weights, tl.full(best.shape, t, tl.int32), 1), floats_of(values[t], dtype)
         total += weight
         earlier, mixed = mixed, ()
         for i in tl.static_range(VALUES):
             mixed += (earlier[i] + weight * value[i],)
-    return new_best, total, mixed
+    return times(mixed, 1 / total)
