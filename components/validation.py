@@ -72,9 +72,13 @@ def part(method: str, example: str) -> Give:
 
 def validate(key: str, value: Any, kind: Any) -> Any:
     """Returns `value`, with a NumPy scalar made a plain one."""
+    return _validate(key, value, kind, _adapter(kind))
+
+
+def _validate(key: str, value: Any, kind: Any, adapter: TypeAdapter) -> Any:
     value = value.item() if type(value).__module__ == "numpy" and value.shape == () else value
     try:
-        _adapter(kind).validate_python((value,), strict=True)
+        adapter.validator.validate_python((value,), strict=True)
     except ValidationError as error:
         first = error.errors(include_url=False)[0]  # of a union's, the first choice's
         fault = first["ctx"]["error"] if first["type"] == "value_error" else f"is {brief(value)}. {_remedy(kind)}."
@@ -113,11 +117,9 @@ class Validated:
         return cls.key_prefix + name
 
     def __post_init__(self) -> None:
-        kinds = _checked_hints(type(self))  # type: ignore[arg-type]
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name in kinds and value is not field.default:
-                object.__setattr__(self, field.name, validate(self.key_of(field.name), value, kinds[field.name]))
+        for name, default, check in _checks(type(self)):  # type: ignore[arg-type]
+            if (value := getattr(self, name)) is not default:
+                object.__setattr__(self, name, check(value))
 
 
 def parts_of(kind: Any) -> Iterator[Any]:
@@ -137,6 +139,19 @@ def _checked_hints(owner: Any) -> dict[str, Any]:
         return kind is bool or get_origin(kind) in (Annotated, Literal)
 
     return {name: kind for name, kind in get_type_hints(owner, include_extras=True).items() if is_checked(kind)}
+
+
+@cache
+def _checks(owner: type[Validated]) -> list[tuple[str, Any, Callable[[Any], Any]]]:
+    """Each checked field's name, default and check. Hashing an annotation takes longer than checking a value."""
+
+    def check_for(key: str, kind: Any) -> Callable[[Any], Any]:
+        adapter = cache(lambda: _adapter(kind))  # made on first use, since most fields keep their defaults
+        return lambda value: _validate(key, value, kind, adapter())
+
+    kinds = _checked_hints(owner)
+    checked = [field for field in fields(owner) if field.name in kinds]
+    return [(field.name, field.default, check_for(owner.key_of(field.name), kinds[field.name])) for field in checked]
 
 
 @cache

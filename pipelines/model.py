@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import abc
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
@@ -65,7 +66,14 @@ class Setup:
 
     def sampling_for(self, request: Request) -> dict[str, SamplingValues]:
         """The model's own values, under the request's sampler or else the pipeline's."""
-        sampler, own = request.sampler or self.sampler, self.model.sampling
+        return dict(self._usual_sampling) if request.sampler is None else self._sampling_under(request.sampler)
+
+    @cached_property
+    def _usual_sampling(self) -> dict[str, SamplingValues]:
+        return self._sampling_under(self.sampler)
+
+    def _sampling_under(self, sampler: Sampler) -> dict[str, SamplingValues]:
+        own = self.model.sampling
         check_same_adjustment(sampler, self.sampler)
         values = {"main": sampler.first_values(own["main"] or SamplingValues())}
         for head in OTHER_HEADS:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_origin, get_type
 import numpy as np
 
 from ..components.audio.recording import Recording
+from ..components.audio.samples import joined
 from ..components.errors import InputError
 from ..components.sampling.samplers import SamplerOption, Seed
 from ..components.text.documents import read_document
@@ -119,7 +120,7 @@ class Request(Validated):
         keys = {}
         for name, marks in cls.marks().items():
             keys[cls.key_of(name)] = marks
-            if any(isinstance(mark, FromFile) for mark in marks):
+            if name in cls._file_readers():
                 keys[f"{cls.key_of(name)}_file"] = [Mark.FILE]
         return keys
 
@@ -127,13 +128,17 @@ class Request(Validated):
     def read_files(cls, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The command's `input.*` keys as fields."""
         values = dict(inputs)
-        for name, marks in cls.marks().items():
-            for mark in marks:
-                if isinstance(mark, FromFile) and (path := values.pop(f"{name}_file", None)) is not None:
-                    if values.get(name) is not None:
-                        raise InputError(f"Both input.{name} and input.{name}_file are set. Give one of them.")
-                    values[name] = mark.read(f"input.{name}_file", validate(f"input.{name}_file", path, Text))
+        for name, mark in cls._file_readers().items():
+            if (path := values.pop(f"{name}_file", None)) is not None:
+                if values.get(name) is not None:
+                    raise InputError(f"Both input.{name} and input.{name}_file are set. Give one of them.")
+                values[name] = mark.read(f"input.{name}_file", validate(f"input.{name}_file", path, Text))
         return values
+
+    @classmethod
+    @cache
+    def _file_readers(cls) -> dict[str, FromFile]:
+        return {name: mark for name, marks in cls.marks().items() for mark in marks if isinstance(mark, FromFile)}
 
     def is_set(self, name: str) -> bool:
         return getattr(self, name) is not None and getattr(self, name) is not False
@@ -225,7 +230,7 @@ class Generation:
 
     @classmethod
     def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
-        audio = np.concatenate([chunk.audio for chunk in chunks] or [np.zeros(0, np.float32)])
+        audio = joined([np.ascontiguousarray(chunk.audio) for chunk in chunks] or [np.zeros(0, np.float32)])
         codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
         timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
         changes = tuple(change for chunk in chunks for change in chunk.changes)

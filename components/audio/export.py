@@ -3,6 +3,7 @@
 import io
 import re
 import shutil
+import wave
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -73,6 +74,11 @@ class Encoding:
     def encode(self, samples: np.ndarray, rate: int) -> bytes:
         """From int16 `[samples, channels]`."""
         file = io.BytesIO()
+        if self.suffix == ".wav":  # libsndfile would call back into Python twenty times, for the same bytes
+            with wave.open(file, "wb") as sink:
+                sink.setparams((samples.shape[1], samples.itemsize, rate, len(samples), "NONE", ""))
+                sink.writeframesraw(np.ascontiguousarray(samples).ravel().data)
+            return file.getvalue()
         for _ in self.write(file, Sound(lambda start, end: samples[start:end], len(samples), rate, samples.shape[1])):
             pass
         return file.getvalue()

@@ -6,6 +6,7 @@ from collections import deque
 import numpy as np
 import torch
 
+from ..audio.samples import joined
 from ..graph.step import Segment, Stage
 from ..runtime.streams import Readback
 from .output import Launch
@@ -63,4 +64,4 @@ class _Sound(Launch):
         values, rows = self._readback.wait(), self._shape[0]
         audio = values[self._first :][: math.prod(self._shape)].reshape(self._shape)
         each = zip(audio, self._lengths, np.isfinite(values[:rows]).tolist(), strict=True)
-        return [samples[:length].copy() if is_finite else None for samples, length, is_finite in each]
+        return [joined([samples[:length]]) if is_finite else None for samples, length, is_finite in each]

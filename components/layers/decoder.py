@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 
@@ -116,7 +116,11 @@ class Decoder:
             for n, layer in enumerate(layers):
                 crossing = None if cross_qkv is None else cross_qkv[n]
                 runs.append(partial(layer.run, kernels, hidden, bound[n :: len(layers)], crossing, settled=n > 0))
-        return [Segment(run, tensors_of(layer), layer.streamed) for run, layer in zip(runs, layers, strict=True)]
+        return [Segment(*each, layer.streamed) for *each, layer in zip(runs, self._weights, layers, strict=True)]
+
+    @cached_property
+    def _weights(self) -> list[list[torch.Tensor]]:
+        return [tensors_of(layer) for layer in self.layers]
 
     def run_bidirectional(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
         """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""

@@ -29,8 +29,9 @@ class Delivery:
         self, output: Output, slots: dict[int, Slot], progress: Progress, sample_rate: int, silent_frames: int
     ) -> None:
         self.delivered = 0  # chunks
-        self.first_chunk = 1  # frames; a job that nobody listens to saves the codec's short passes
+        self.is_live = True  # a job that nobody listens to saves the codec's short passes, and the waits for them
         self.in_flight: deque[_InFlight] = deque()
+        self._newest = 0  # of those, the ones launched in this turn
         self._output = output
         self._slots = slots
         self._progress = progress
@@ -41,7 +42,9 @@ class Delivery:
         """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
         progress = self._progress
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
-        length = np.minimum(np.maximum(progress.launched, self.first_chunk), self._output.chunk_frames)
+        length: int | np.ndarray = self._output.chunk_frames
+        if self.is_live:
+            length = np.minimum(np.maximum(progress.launched, 1), length)
         is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(length, progress.run_ahead))
         return indices_of(is_due & (progress.running | progress.halted))
 
@@ -63,26 +66,36 @@ class Delivery:
         codes, times = self._progress.frames_from(numbers, starts, min(length, self._output.chunk_frames))
         chunks = Chunks(numbers, starts, counts, codes, length, ends)
         self.in_flight.append(_InFlight(self._output.launch(chunks), chunks, slots, times))
+        self._newest += 1
         self._progress.launched[numbers] += counts
 
     def collect(self, everything: bool) -> None:
-        """Deliver what is ready, and wait for any first or last chunk.
+        """Once a turn. A slot's turn to come free never hangs on the codec's speed, so a job's batches never vary.
 
-        So a slot comes free in the same turn however fast the codec is, and a job's batches are the same every time.
-        It also waits for a sequence that may run only a little ahead of its reader, which a late chunk would stall.
+        With nobody listening, this turn's launches are left for the next, so that the device has work meanwhile.
         """
-        if not self.in_flight:
-            return
-        is_urgent, awaited = self._progress.halted | (self._progress.run_ahead != UNBOUNDED), 0
-        for count, each in enumerate(self.in_flight, 1):
-            if everything or np.count_nonzero(
-                (each.chunks.starts <= self._silent_frames) | is_urgent[each.chunks.slots]
-            ):
-                awaited = count
-        for count in range(len(self.in_flight)):
-            if count >= awaited and not self.in_flight[0].launch.is_ready:
-                break
+        newest, self._newest = self._newest, 0
+        if everything:
+            count = len(self.in_flight)
+        else:
+            count = self._ready_or_urgent() if self.is_live else len(self.in_flight) - newest
+        for _ in range(count):
             self._collect_oldest()
+
+    def _ready_or_urgent(self) -> int:
+        """How many of the oldest launches. Urgent are first and last chunks, and those of a short run-ahead."""
+        count = len(self.in_flight)
+        if not count:
+            return 0
+        is_urgent = self._progress.halted | (self._progress.run_ahead != UNBOUNDED)
+        for each in reversed(self.in_flight):
+            chunks = each.chunks
+            if np.count_nonzero((chunks.starts <= self._silent_frames) | is_urgent[chunks.slots]):
+                break
+            if each.launch.is_ready:  # then so are those before it
+                break
+            count -= 1
+        return count
 
     def _collect_oldest(self) -> None:
         oldest = self.in_flight.popleft()

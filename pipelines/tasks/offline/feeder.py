@@ -40,7 +40,7 @@ class Feeder(Generic[TagT]):
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, scheduler = pipeline, pipeline.engine.scheduler
         scheduler.limits = replace(scheduler.limits, admit_together=max(pipeline.setup.rows // ADMITTED_SHARE, 1))
-        pipeline.engine.delivery.first_chunk = pipeline.engine.output.chunk_frames
+        pipeline.engine.delivery.is_live = False
         self._running: dict[int, Running[TagT]] = {}
         self._numbers = count()
         self._woken: SimpleQueue[int] = SimpleQueue()

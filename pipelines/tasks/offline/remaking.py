@@ -68,8 +68,9 @@ class Work:
 
     @property
     def next_request(self) -> Request:
-        seed = derived_seed(self.request.seed, self.attempts)
-        return replace(self.request, seed=seed) if self.attempts else self.request
+        if not self.attempts:
+            return self.request
+        return replace(self.request, seed=derived_seed(self.request.seed, self.attempts))
 
 
 class Remaker:
