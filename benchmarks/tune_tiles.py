@@ -52,6 +52,7 @@ TILES = [  # BLOCK_M, columns, BLOCK_K, warps, stages
     (128, 64, 32, 4, 4), (128, 128, 32, 4, 4), (128, 128, 32, 8, 4), (256, 128, 32, 8, 5),
 ]  # fmt: skip
 PARTS = (1, 2, 3, 4, 6, 8)
+HELD_BYTES = 200 * 1024  # of shared memory
 LAYERS = 5  # of a stack, which is more weights than the L2 cache holds
 TOLERANCE, STACK_TOLERANCE = 0.02, 0.004  # so near the best will do if others use it too: each costs a compilation
 KEPT = []
@@ -103,7 +104,16 @@ def other_candidates(tokens, x, linear, role, options):
         m, n, k, _, held, _, warps, stages = rule.tile.values()
         own, norms = f"split_k {m} {n} {k} {warps} {stages}", {rule.norm_first, normed} if normed else [True]
         found += [own + flag + " norm_first" * first for first in norms for flag in (" held" * held, " prefetch")]
-    return found
+    return [*found, *held_candidates(tokens, linear, role)]
+
+
+def held_candidates(tokens, linear, role):
+    m, n = max(next_power_of_2(tokens), 8), 32 if role == "gated" else 64
+    for k, warps, flag in product((256, 512, 1024), (4, 8), ("", " prefetch")):
+        parts, rest = divmod(linear.inputs, k)
+        fits = m <= 64 and 2 * k * (64 + m) <= HELD_BYTES and not rest and not linear.outputs % 64
+        if fits and (parts == 1 or (role == "added" and linear.bias is None)) and linear.outputs // 64 * parts <= 528:
+            yield f"held {m} {n} {k} {warps} 1" + f" x{parts}" * (parts > 1) + flag
 
 
 def workloads(device):

@@ -53,6 +53,7 @@ class Setup:
     rows: int
     encoders: OnDemand  # of recordings
     codec_rows: int | None = None  # the most whole chunks in one pass of the codec, if memory is short
+    prefill_tokens: int | None = None  # of its only prompt, if it will have no other
     low_memory: bool = False  # a model that works in phases keeps only the running one's weights on the device
 
     @property
@@ -115,6 +116,7 @@ class Plan:
     steer: Callable[[Mapping[str, Any]], None] | None = None
     phases: abc.Sequence[Phase] = ()  # of a request whose sound comes only after all its codes
     cache: Cache | None = None  # the smallest that it needs, where that is known
+    prefill_tokens: int | None = None  # if it has one prompt, and that is known
 
 
 class Model(ABC):

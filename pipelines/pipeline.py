@@ -23,6 +23,7 @@ from ..components.graph.runner import build_together
 from ..components.graph.step import GraphOption, WholeStep
 from ..components.kernels.base import Kernels
 from ..components.kernels.choice import AutoKernels, KernelsOption
+from ..components.loading.weights import keeping_files_open
 from ..components.runtime import device as devices
 from ..components.runtime.memory import free_unused_memory
 from ..components.runtime.rows import Rows
@@ -143,10 +144,11 @@ class Pipeline(Generic[RequestT]):
         return getattr(request, "sample_rate", None) or self.sample_rate
 
     def fit(self, request: RequestT, rows: bool) -> None:
-        """Before loading, to run only `request`: drop positions that it can't reach, and suit the `rows` to it."""
+        """Before loading, to run only `request`: drop what it can't reach, and suit the `rows` and graphs to it."""
         plan = self.plan(request)
         self.setup.cache = plan.cache or self.setup.cache
         if rows:
+            self.setup.prefill_tokens = plan.prefill_tokens
             fit_pieces(self.setup, plan.pieces, request.max_frames or plan.typical_frames or 0)
 
     def load(self) -> Self:
@@ -272,9 +274,9 @@ class Pipeline(Generic[RequestT]):
             raise explained from None
 
     def _load_engine(self) -> Engine:
-        setup, model, stream = self.setup, self.model, CudaStream(self.device, urgent=True)
-        with stream.active():
-            kernels, kernel_notices = self._kernels.select(self.device, setup.dtype)
+        setup, model = self.setup, self.model
+        kernels, kernel_notices = self._kernels.select(self.device, setup.dtype)
+        with (stream := CudaStream(self.device, urgent=True)).active():
             notices = [*self.notices, *kernel_notices]
             if model.weights == "random":
                 noise = "sound" if self.sample_rate else "text"
@@ -314,8 +316,9 @@ class Pipeline(Generic[RequestT]):
 
 
 def _build(setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement) -> tuple[ModelRunner, Output]:
-    output = setup.model.load_output(setup, ops, placement, stream)
-    runner = ModelRunner(setup, ops, stream, placement, output)
+    with keeping_files_open():
+        output = setup.model.load_output(setup, ops, placement, stream)
+        runner = ModelRunner(setup, ops, stream, placement, output)
     if runner.rows.ring is not None:
         stream.synchronize()
         output.capture(runner.rows.ring)

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import torch
@@ -77,15 +78,20 @@ class _CardTooOldError(Exception):
 
 
 def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
-    from .fused.kernels import FusedKernels
+    with ThreadPoolExecutor(1) as pool:  # CUDA starts while Triton hashes its own library; each takes half a second
+        making = pool.submit(torch.ones, 16, 16, device=device, dtype=dtype)
+        from triton.runtime.cache import triton_key
 
+        from .fused.kernels import FusedKernels
+
+        triton_key()
     capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
     if device.type == "cuda" and capability < (8, 0):  # a small test launch would pass, and the real tiles not fit
         raise _CardTooOldError(
             "the fused kernels need compute capability 8.0 or later, and this card has {}.{}.".format(*capability)
         )
     kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32, hopper=capability[0] == 9)
-    ones = torch.ones(16, 16, device=device, dtype=dtype)
+    ones = making.result()
     if not (kernels.project(ones[None], Linear(ones)) == 16).all():
         raise RuntimeError("a test kernel gave a wrong result")
     return kernels

@@ -4,7 +4,9 @@ import hashlib
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +23,7 @@ Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 INT8_STEPS = 127
 RANDOM_PIECE, ROUNDED_PIECE = 2**23, 2**22  # values
+MOST_MAPPED_BYTES = 2**26
 FINGERPRINT_SAMPLES, FINGERPRINT_BYTES = 64, 2**14  # of each file
 
 
@@ -83,8 +86,7 @@ class FileWeights:
 
     def fill(self, name: str, target: torch.Tensor) -> None:
         path, stored = self._homes[name]
-        with _open(path) as file:
-            target.copy_(file.get_tensor(stored))
+        target.copy_((_files.get() or _OpenFile()).tensor(path, stored))
 
     def fingerprint(self) -> str:
         """Of evenly spaced samples, since hashing gigabytes would take longer than loading them."""
@@ -119,6 +121,37 @@ def _open(path: Path) -> safe_open:
         return safe_open(path, framework="pt")
     except (SafetensorError, OSError) as error:
         raise CheckpointError(f"{path} is truncated or damaged ({error}). Download it again.") from None
+
+
+class _OpenFile:
+    """Opening one takes longer than reading most tensors, but what was read counts as memory until it is closed."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None
+        self._mapped_bytes = 0
+
+    def tensor(self, path: Path, name: str) -> torch.Tensor:
+        if path != self._path:
+            self._file, self._path, self._mapped_bytes = _open(path), path, 0
+        tensor = self._file.get_tensor(name)
+        self._mapped_bytes += tensor.nbytes
+        if self._mapped_bytes > MOST_MAPPED_BYTES:
+            del self._file
+            self._path = None
+        return tensor
+
+
+_files: ContextVar[_OpenFile | None] = ContextVar("files", default=None)
+
+
+@contextmanager
+def keeping_files_open() -> Iterator[None]:
+    """For a load of many tensors."""
+    token = _files.set(_OpenFile())
+    try:
+        yield
+    finally:
+        _files.reset(token)
 
 
 class RandomWeights:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ...components.graph.step import Segment, Stage, Step
-from ...components.runtime.rows import HostBatch, Packing, buckets, doubling
+from ...components.runtime.rows import HostBatch, Packing, bucket_for, buckets, doubling
 from ...components.runtime.streams import upload
 
 if TYPE_CHECKING:
@@ -30,11 +30,16 @@ class Extent:
 
 
 class Prefill:
-    """A graph for each of a few lengths. `rows` is the cache's number, and a sequence has up to `branches` of them."""
+    """A graph for each of a few lengths. `rows` is the cache's number, and a sequence has up to `branches` of them.
 
-    def __init__(self, runner: "ModelRunner", rows: int, branches: int) -> None:
+    A lone sequence that is known to have `tokens` gets only the graph that it would take, for a quicker start.
+    """
+
+    def __init__(self, runner: "ModelRunner", rows: int, branches: int, tokens: int | None) -> None:
         self._chunk = min(LONGEST_CHUNK, runner.cache.capacity)
         sizes = doubling(SHORTEST_PASS, self._chunk * branches)
+        if tokens is not None and tokens <= self._chunk and rows == 1:
+            sizes = [bucket_for(tokens, sizes)]
         if runner.stream.device.type not in ("cpu", "mps") and rows > branches:
             sizes += buckets(min(self._chunk * rows, LONGEST_PASS), smallest=3 * sizes[-1] // 2)
         self._passes = [

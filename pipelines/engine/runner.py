@@ -110,7 +110,7 @@ class ModelRunner:
 
     def _passes(self, extents: Iterable[Extent]) -> Iterator[int]:
         if self._prefill is None:
-            self._prefill = Prefill(self, self._rows, self._branches)
+            self._prefill = Prefill(self, self._rows, self._branches, self._setup.prefill_tokens)
         return self._prefill.passes(extents)
 
     def update(self, slot: int, update: Update) -> None:

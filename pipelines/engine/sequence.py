@@ -46,6 +46,10 @@ class Prompt:
         return len(self.ids[0])
 
     @property
+    def prefill_tokens(self) -> int:
+        return sum(map(len, self.ids)) - len(self.ids)
+
+    @property
     def fed_steps(self) -> int:
         return 0 if self.feed is None else len(self.feed)
 

@@ -120,7 +120,8 @@ class SpeechModel(AudioModel):
                 planner.use_voice(self._encode(reference, setup))
             return planner.sequences() if live is None else planner.live_sequences(live)
 
-        return Plan(start, planner.pieces, planner.typical_frames, live)
+        tokens = planner.prefill_tokens if reference is None else None
+        return Plan(start, planner.pieces, planner.typical_frames, live, prefill_tokens=tokens)
 
     def prepare_voice(self, setup: Setup, **fields: Any) -> Voice:
         """From a request's keys for a reference. It loads only the encoders."""

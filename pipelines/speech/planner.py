@@ -46,7 +46,8 @@ class SpeechPlanner:
         self._first: tuple[Sequence, LoopGuard] | None = None
         self.use_voice(voice)
         for text in reversed(self._texts or [model.warm_up_text]):
-            self._prompt(text, True)
+            first = self._prompt(text, True)
+        self.prefill_tokens = first.prefill_tokens if first and len(self._texts) == 1 else None
 
     def _split(self, text: str) -> list[str]:
         """A stream has no pauses of its own, so a break only ends a piece."""

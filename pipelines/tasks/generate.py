@@ -76,6 +76,8 @@ class Generate(RecordedTask):
         if len(book.pieces) > 1:
             workload = Workload.of(piece.frames for piece in book.pieces)
             workload.fit(self._cloner or pipeline, batch.get("rows") is None, context)
+        elif batch.get("rows") is None:
+            pipeline.fit(book.pieces[0].request(request), rows=True)
         batch["rows"] = (self._cloner or pipeline).setup.rows
         return [request]
 

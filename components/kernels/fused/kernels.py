@@ -35,6 +35,7 @@ from .attention_parts import NO_WINDOW
 from .compiling import compiling
 from .depth_attention import DepthAttention
 from .grouped_attention import attend_grouped
+from .held_gemm import held_gemm
 from .norm import add_and_normalize, normalize
 
 HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wider instructions
@@ -82,13 +83,13 @@ class FusedKernels:
         gated = activation == "swiglu"
         suits_cublas = _is_bare(linear) and activation in (None, "swiglu") and out is None
         tokens = len(x) * (x.shape[1] - linear.left_context)
-        is_convolution = linear.taps > 1 and norm is None and activation is None and not accumulate
-        if is_convolution and self._precision(x) == "tf32x3" and (parted := projection_tiles.in_parts(tokens, linear)):
-            parts = x.new_empty(parted.parts, len(x), tokens // len(x), linear.outputs)
-            self._project(parted, x, linear, out=parts.flatten(0, 1))
-            return torch.sum(parts, 0, out=out)
-        choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas)
-        return self._project(choice, x, linear, norm, activation, out, accumulate, settled)
+        may_part = norm is None and activation is None and not accumulate and not self._exact
+        choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas, may_part)
+        if choice.parts == 1:
+            return self._project(choice, x, linear, norm, activation, out, accumulate, settled)
+        parts = x.new_empty(choice.parts, len(x), tokens // len(x), linear.outputs)
+        self._project(choice, x, linear, out=parts.flatten(0, 1))
+        return torch.sum(parts, 0, out=out)
 
     def add_projection(
         self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
@@ -132,6 +133,8 @@ class FusedKernels:
         kinds = (activation, accumulate, self._precision(x))
         if kind == "split_k":
             self.launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
+        elif kind == "held":
+            self.launch(held_gemm, (columns, choice.parts, blocks), *operands, *extent, *kinds, **tile)
         else:
             taps, then = (linear.taps, linear.dilation), (None, 0, None, None, 0, False, True)
             self.launch(gemm.gemm, (blocks * columns, choice.parts), *operands, *extent, *taps, *then, *kinds, **tile)

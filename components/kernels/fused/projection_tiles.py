@@ -22,6 +22,7 @@ FEW_TOKENS = {2: 2, 4: 4}  # by an element's bytes: up to here a projection is f
 SMALL_BATCH, BATCH, PROMPT, LONG_PASS = 8, 32, 128, 1024  # tokens
 LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
 LOAD_BYTES, WARP = 16, 32
+HELD_REGISTERS = 128  # of a thread
 PARTED_PROGRAMS = 528  # four for each multiprocessor of a large card
 
 ONE_TOKEN = {  # a group's outputs, its warps, and the groups of a program
@@ -72,7 +73,7 @@ BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, an
 
 @dataclass(frozen=True)
 class Choice:
-    kernel: Literal["gemv", "split_k", "gemm", "cublas"]
+    kernel: Literal["gemv", "split_k", "gemm", "held", "cublas"]
     tile: Tiles
     norm_first: bool = False  # a kernel of its own is quicker than folding it into the loop
     parts: int = 1  # of the inputs, each with programs and a result of its own
@@ -87,8 +88,11 @@ class Choice:
             zip(("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_warps", "num_stages"), map(int, words), strict=False)
         )
         tile["PREFETCH"] = "prefetch" in words
+        parts = next((int(word[1:]) for word in words if word[0] == "x"), 1)
         if kernel == "gemm":
-            return cls("gemm", tile, True, next((int(word[1:]) for word in words if word[0] == "x"), 1))
+            return cls("gemm", tile, True, parts)
+        if kernel == "held":  # given the registers, the assembler asks for many weights at once
+            return cls("held", tile | {"maxnreg": HELD_REGISTERS}, True, parts)
         return cls("split_k", tile | {"PARTS": tile["num_warps"], "HELD": "held" in words}, "norm_first" in words)
 
 
@@ -100,14 +104,18 @@ def key_of(linear: Linear, role: str) -> str:
     return f"{linear.inputs} to {linear.outputs} {role}".strip() + f", {linear.taps} taps" * (linear.taps > 1)
 
 
-def choose(tokens: int, x: torch.Tensor, linear: Linear, role: str, hopper: bool, suits_cublas: bool) -> Choice:
-    """`role` is "gated", "added" for `add_projection`, or empty."""
+def choose(
+    tokens: int, x: torch.Tensor, linear: Linear, role: str, hopper: bool, suits_cublas: bool, may_part: bool = False
+) -> Choice:
+    """`role` is "gated", "added" for `add_projection`, or empty. Only an added one has parts, unless it `may_part`."""
     gated = role == "gated"
     shape, int8 = (linear.outputs // (1 + gated), linear.inputs, gated), linear.scale is not None
     element_bytes = x.element_size()
     if linear.taps == 1 and tokens <= FEW_TOKENS[element_bytes] and _is_whole_words(x):
         tables = (ONE_TOKEN_INT8, TWO_TOKENS_INT8) if int8 else (ONE_TOKEN, TWO_TOKENS)
         return _few(shape, element_bytes, tables[tokens - 1].get(shape) if element_bytes == 2 else None)
+    if may_part and linear.taps > 1 and element_bytes == 4 and (parted := _in_parts(tokens, linear)):
+        return parted
     if suits_cublas and tokens > LONG_PASS:
         return Choice.parse("cublas")
     tuned = _tuned(tokens, linear, role) if hopper else None
@@ -130,7 +138,7 @@ def for_convolution(tokens: int, x: torch.Tensor, linear: Linear, hopper: bool) 
     return _many(tokens, (linear.outputs, linear.inputs, False), x.element_size()).tile
 
 
-def in_parts(tokens: int, linear: Linear) -> Choice | None:
+def _in_parts(tokens: int, linear: Linear) -> Choice | None:
     """For a float32 convolution of few tokens. Its sums are long and slow, so programs part them to fill the card."""
     block_m, block_n, block_k = clamped(tokens, 64), clamped(linear.outputs, 32), 32
     blocks, tiles = cdiv(tokens, block_m) * cdiv(linear.outputs, block_n), linear.taps * cdiv(linear.inputs, block_k)

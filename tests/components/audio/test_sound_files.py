@@ -8,8 +8,10 @@ from hypothesis import given, settings, strategies as st
 
 from stepgraph import InputError, StepgraphError
 from stepgraph.components.audio import export as exporting, wav
+from stepgraph.components.audio.export import Encoding
 from stepgraph.components.audio.recording import decode_recording, read_recording
 from stepgraph.components.audio.resampling import Resampler, resample
+from stepgraph.components.audio.samples import joined
 from stepgraph.components.audio.silence import trim_silence
 from tests.support import ROOT, encoded
 
@@ -227,3 +229,20 @@ def test_an_export_that_passes_the_check_succeeds(tmp_path, suffix, rate):
                 48000 if suffix == ".opus" else rate,
                 2,
             )
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (999, 1), (500, 2)])
+def test_a_wav_in_memory_has_the_bytes_that_libsndfile_writes(shape):
+    samples, file = np.random.default_rng(0).integers(-(2**15), 2**15, shape, np.int16), io.BytesIO()
+    soundfile.write(file, samples, 24000, format="WAV")
+    assert Encoding("", ".wav").encode(samples, 24000) == file.getvalue()
+
+
+@pytest.mark.parametrize("channels", [(), (2,)])
+@pytest.mark.parametrize("lengths", [[0], [3], [2, 0, 700]])
+def test_joined_samples_are_a_writable_copy_of_their_parts(lengths, channels):
+    parts = [np.random.default_rng(length).random((length, *channels), np.float32) for length in lengths]
+    samples = joined(parts)
+    np.testing.assert_array_equal(samples, np.concatenate(parts), strict=True)
+    assert samples.flags.writeable
+    assert not any(np.shares_memory(samples, part) for part in parts)

@@ -86,6 +86,30 @@ def test_each_projection_kernel(fused, random, monkeypatch, rows, kernel, tile, 
     assert_close(*(kernels.project(x, linear, **options, out=residual.clone()) for kernels in (fused, plain)))
 
 
+@pytest.mark.parametrize("rows", [5, 19])
+@pytest.mark.parametrize("activation", [None, "swiglu"])
+def test_held_weights(fused, random, monkeypatch, rows, activation):
+    from stepgraph.components.kernels.fused import projection_tiles
+
+    def choose(tokens, x, *_):
+        return projection_tiles.Choice.parse(f"held 16 32 32 4 1 x{x.shape[2] // 32}")
+
+    monkeypatch.setattr(projection_tiles, "choose", choose)
+    stacked = 192 if activation else 96
+    up, down = Linear(random(stacked, 32) / 6, random(stacked)), Linear(random(32, 96) / 10)
+    x, norm, residual = random(rows, 2, 32)[:, 1:], Norm(random(32), 1e-6), random(rows, 1, 96)
+
+    def results(kernels):
+        hidden, normed = x.clone(), torch.zeros_like(x)
+        inner = kernels.project(
+            x, up, norm=norm, activation=activation, out=residual.clone(), accumulate=not activation
+        )
+        kernels.add_projection(inner, down, hidden, norm, normed)
+        return inner, hidden, normed
+
+    assert_close(results(fused), results(plain))
+
+
 def few_tokens_in_bfloat16(fused, x, linear, gain=None, activation=None):
     """The fused result, and the plain one in float32. This kernel widens for itself, so the interpreter can run it."""
     exact = linear if linear.scale is not None else Linear(linear.weight.float())
@@ -226,11 +250,11 @@ def test_project_with_taps_is_a_convolution(fused, random, taps, dilation, steps
 
 @pytest.mark.parametrize(("taps", "inputs"), [(3, 250), (7, 100)])
 def test_a_float32_convolution_in_parts(fused, random, taps, inputs):
-    from stepgraph.components.kernels.fused.projection_tiles import in_parts
+    from stepgraph.components.kernels.fused.projection_tiles import choose
 
     linear = Linear(random(20, taps * inputs) / 25, random(20), taps, dilation=2)
     x, out = random(2, 5 + linear.left_context, inputs), random(2, 7, 20)[:, :5]
-    assert in_parts(10, linear)
+    assert choose(10, x, linear, "", False, False, may_part=True).parts > 1
     type(fused)(pdl=fused.pdl, exact=False).project(x, linear, out=out)
     assert_close(out, plain.project(x, linear))
 

@@ -3,11 +3,13 @@ import re
 import huggingface_hub.constants
 import pytest
 import torch
+from safetensors import safe_open
 
 from stepgraph import CheckpointError, Qwen3TTS, Qwen3TTSCodec, SpeechRequest, Talker
 from stepgraph.cli.assemble import build
 from stepgraph.components.codecs.qwen3_tts import UNUSED_WHEN_CLONING
 from stepgraph.components.graph.placement import Placement
+from stepgraph.components.loading import weights
 from stepgraph.components.loading.weights import WeightReader
 from stepgraph.pipelines.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from tests.support import DATA, TINY, TINY_WIDE, MetaWeights, composed, edit_json, edit_tensors, real_tensors
@@ -172,3 +174,16 @@ def test_every_size_comes_from_the_config(checkpoint):
     with Talker(Qwen3TTS(checkpoint, weights="random"), codec=Qwen3TTSCodec(chunk_frames=3), device="cpu") as talker:
         speech = talker.generate(SpeechRequest("Hello.", min_frames=7, max_frames=7))
     assert (speech.codes.shape, speech.audio.shape, talker.info.weights) == ((7, 5), (7 * 30,), "random")
+
+
+def test_a_load_opens_a_file_anew_only_after_it_has_read_much_and_leaves_none_open(monkeypatch):
+    opened, source = [], Qwen3TTS(TINY).source
+    reader = WeightReader(source, torch.device("cpu"), torch.float32)
+    expected = {name: reader.read(name) for name in source.shapes}
+    monkeypatch.setattr(weights, "safe_open", lambda *a, **k: (opened.append(a), safe_open(*a, **k))[1])
+    monkeypatch.setattr(weights, "MOST_MAPPED_BYTES", sum(tensor.numel() for tensor in expected.values()) // 2)
+    with weights.keeping_files_open():
+        assert all(torch.equal(reader.read(name), tensor) for name, tensor in expected.items())
+    assert 1 < (count := len(opened)) <= 9
+    reader.read(HEAD)
+    assert len(opened) == count + 1

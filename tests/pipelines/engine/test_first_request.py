@@ -2,14 +2,17 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stepgraph import SpeechRequest, StaticCache
 from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.graph.runner import Runner
+from stepgraph.pipelines.engine import prefill
 from stepgraph.pipelines.engine.request_state import RequestState
 from tests import dialogues, music
-from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed, running_ahead
+from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed, running_ahead, tiny_talker
 
 CLONE = [f"input.ref_audio={DATA / 'ref_short.wav'}", "input.ref_text=Calm.", "input.text=Hello."]
 FAMILIES = {
@@ -82,3 +85,14 @@ def test_no_frame_is_queued_beside_a_lone_requests_first_sound(family, frames_qu
         monkeypatch.setattr(RequestState, "note_sound", watched)
         pipeline.generate(build_requests(config, pipeline, {})[0])
     assert queued[pipeline.setup.codec.lookahead] == frames_queued
+
+
+@pytest.mark.parametrize(("words", "graphs"), [(1, 1), (9, 1), (60, 4)])
+def test_a_pipeline_fitted_to_a_short_prompt_captures_only_the_prefill_that_it_takes(words, graphs, monkeypatch):
+    request, passes, run = SpeechRequest("Calm. " * words, max_frames=2), [], prefill._Pass.run
+    monkeypatch.setattr(prefill._Pass, "run", lambda own, chunks: (passes.append(own.tokens), run(own, chunks)))
+    with tiny_talker(cache=StaticCache(capacity=512)) as whole, tiny_talker(cache=StaticCache(capacity=512)) as fitted:
+        fitted.fit(request, rows=True)
+        np.testing.assert_array_equal(fitted.generate(request).audio, whole.generate(request).audio)
+        assert [len(each.engine.runner._prefill._passes) for each in (fitted, whole)] == [graphs, 4]
+    assert passes == 2 * passes[: len(passes) // 2]

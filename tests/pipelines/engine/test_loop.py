@@ -320,3 +320,15 @@ def test_float32_stays_exact_where_the_host_program_chose_tf32(monkeypatch):
     with tiny_talker(device="cuda", kernels=TorchKernels()) as talker:
         assert_same_speech([talker.generate(case_request("english"))], *case_output("english"))
     assert torch.backends.cuda.matmul.allow_tf32
+
+
+def test_with_nobody_listening_a_chunk_is_waited_for_only_after_the_next_step_is_queued(one_row, monkeypatch):
+    with running_ahead(tiny_talker(device=one_row.device)) as talker:
+        delivery, events = talker.engine.delivery, watched_batches(talker, monkeypatch)
+        delivery.is_live = False
+        for name in ("_launch", "_collect_oldest"):
+            inner = getattr(delivery, name)
+            monkeypatch.setattr(delivery, name, lambda *a, name=name, inner=inner: (events.append(name), inner(*a)))
+        expected = one_row.generate(SAMPLED)
+        assert_same_speech([talker.generate(SAMPLED)], expected.codes, expected.audio)
+    assert events[:9] == [[0]] * 5 + ["_launch", [0], [0], "_collect_oldest"]
