@@ -79,7 +79,7 @@ class _CardTooOldError(Exception):
 
 def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
     with ThreadPoolExecutor(1) as pool:  # CUDA starts while Triton hashes its own library; each takes half a second
-        making = pool.submit(torch.ones, 16, 16, device=device, dtype=dtype)
+        making = pool.submit(lambda: torch.ones(16, 16, device=device, dtype=dtype))
         from triton.runtime.cache import triton_key
 
         from .fused.kernels import FusedKernels
