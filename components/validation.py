@@ -149,7 +149,7 @@ def _checks(owner: type[Validated]) -> list[tuple[str, Any, Callable[[Any], Any]
         adapter = cache(lambda: _adapter(kind))  # made on first use, since most fields keep their defaults
         return lambda value: _validate(key, value, kind, adapter())
 
-    kinds = _checked_hints(owner)
+    kinds = _checked_hints(owner)  # type: ignore[arg-type]
     checked = [field for field in fields(owner) if field.name in kinds]
     return [(field.name, field.default, check_for(owner.key_of(field.name), kinds[field.name])) for field in checked]
 

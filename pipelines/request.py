@@ -213,6 +213,19 @@ class Chunk:
     changes: Schedule = ()  # those that took effect in it, where the model can be steered
     abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
 
+    @classmethod
+    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        """Of one or more."""
+        return cls(
+            joined([np.ascontiguousarray(chunk.audio, np.float32) for chunk in chunks]),
+            np.concatenate([chunk.codes for chunk in chunks]),
+            chunks[0].sample_rate,
+            "".join(chunk.text for chunk in chunks),
+            tuple(word for chunk in chunks for word in chunk.timestamps),
+            tuple(change for chunk in chunks for change in chunk.changes),
+            tuple(token for chunk in chunks for token in chunk.abc_tokens),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Generation:
@@ -230,9 +243,5 @@ class Generation:
 
     @classmethod
     def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
-        audio = joined([np.ascontiguousarray(chunk.audio) for chunk in chunks] or [np.zeros(0, np.float32)])
-        codes = np.concatenate([np.zeros((0, codebooks), np.int64), *(chunk.codes for chunk in chunks)])
-        timestamps = tuple(word for chunk in chunks for word in chunk.timestamps)
-        changes = tuple(change for chunk in chunks for change in chunk.changes)
-        text, abc_tokens = "".join(chunk.text for chunk in chunks), sum((chunk.abc_tokens for chunk in chunks), ())
-        return cls(audio, codes, sample_rate, reason, text, timestamps, changes, abc_tokens)
+        whole = Chunk.join(chunks or [Chunk(np.zeros(0, np.float32), np.zeros((0, codebooks), np.int64), sample_rate)])
+        return cls(**vars(replace(whole, sample_rate=sample_rate)), finish_reason=reason)

@@ -116,7 +116,7 @@ class Decoder:
             for n, layer in enumerate(layers):
                 crossing = None if cross_qkv is None else cross_qkv[n]
                 runs.append(partial(layer.run, kernels, hidden, bound[n :: len(layers)], crossing, settled=n > 0))
-        return [Segment(*each, layer.streamed) for *each, layer in zip(runs, self._weights, layers, strict=True)]
+        return [Segment(run, self._weights[n], layers[n].streamed) for n, run in enumerate(runs)]
 
     @cached_property
     def _weights(self) -> list[list[torch.Tensor]]:

@@ -4,13 +4,14 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from .device import dtype_name
 from .precision import without_tf32
 
 # cuBLAS keeps a workspace for every stream it has seen, so a finished stream hands its stream on.
@@ -27,6 +28,7 @@ class CudaStream:
         self.device = device
         self.handle: torch.cuda.Stream | None = None
         self.pool = None
+        self.exact_products = without_tf32 if device.type == "cuda" else nullcontext()
         if device.type == "cuda":
             idle = _idle_streams[device, urgent]
             try:
@@ -80,7 +82,7 @@ def upload(target: torch.Tensor, values: np.ndarray) -> None:
 
 def to_device(values: ArrayLike, device: torch.device, dtype: torch.dtype = torch.int64) -> torch.Tensor:
     """As `upload`, into a new tensor."""
-    return torch.from_numpy(np.array(values)).to(dtype).to(device, non_blocking=device.type == "cuda")
+    return torch.from_numpy(np.array(values, dtype_name(dtype))).to(device, non_blocking=device.type == "cuda")
 
 
 def scatter(table: torch.Tensor, slots: Iterable[int], values: ArrayLike) -> None:
@@ -94,11 +96,13 @@ class Readback:
     def __init__(self, source: torch.Tensor) -> None:
         self._source = source
         self._host = torch.empty(source.shape, dtype=source.dtype, pin_memory=source.is_cuda)
-        self._copied = torch.cuda.Event() if source.is_cuda else None
+        self._values = self._host.numpy()
+        self._copied = torch.Event(source.device) if source.is_cuda else None  # quicker to record than torch.cuda's
 
     def request(self, length: int | None = None) -> None:
         """Of all of it, or of its first `length` items."""
-        self._host[:length].copy_(self._source[:length], non_blocking=self._copied is not None)
+        host, source = (self._host, self._source) if length is None else (self._host[:length], self._source[:length])
+        host.copy_(source, non_blocking=self._copied is not None)
         if self._copied is not None:
             self._copied.record()
 
@@ -110,7 +114,7 @@ class Readback:
         """The values, valid until the next `request`."""
         if self._copied is not None:
             self._copied.synchronize()
-        return self._host.numpy()
+        return self._values
 
 
 class OnDemand:

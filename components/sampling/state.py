@@ -29,6 +29,7 @@ class HeadState:
         self._integers = torch.zeros(2, slots, dtype=torch.int64, device=device)
         self.temperature, self.top_p, self.penalty = self._floats
         self.top_k, self.penalty_window = self._integers
+        self._values: dict[int, SamplingValues] = {}  # as those have them, by slot; most requests change none
         # [slots, vocabulary]: the frame in which each id was last drawn or, with a history, its count in the window.
         self.tally = None
         self.history = None  # [slots, frames]: the ids drawn
@@ -50,9 +51,11 @@ class HeadState:
 
     def set(self, values: Mapping[int, SamplingValues]) -> None:
         """Change how these slots draw. What they have drawn still counts."""
-        each = values.values()
-        scatter(self._floats, values, [(v.temperature, v.top_p, v.repetition_penalty) for v in each])
-        scatter(self._integers, values, [(v.top_k, v.penalty_window or ALL_FRAMES) for v in each])
+        if values := {slot: own for slot, own in values.items() if self._values.get(slot) != own}:
+            each = values.values()
+            scatter(self._floats, values, [(v.temperature, v.top_p, v.repetition_penalty) for v in each])
+            scatter(self._integers, values, [(v.top_k, v.penalty_window or ALL_FRAMES) for v in each])
+            self._values.update(values)
 
     def start(self, values: Mapping[int, SamplingValues]) -> None:
         self.set(values)

@@ -21,7 +21,7 @@ class AsyncStream:
 
     def __init__(self, start: Callable[[], tuple[Stream, LiveText | None]]) -> None:
         self._start = start
-        self._closed = False
+        self._closed = self._has_gathered = False
         self._stream: Stream | None = None
         self._text: LiveText | None = None
         self._changed = asyncio.Event()
@@ -65,7 +65,8 @@ class AsyncStream:
                 await asyncio.sleep(0)  # a run of ready chunks must not hold the event loop
             while self._stream is not None and not self._closed:
                 self._changed.clear()
-                if chunk := self._stream.poll():
+                if chunk := self._stream.poll_all() if self._has_gathered else self._stream.poll():
+                    self._has_gathered = False
                     return chunk
                 if self._stream.state.cancelled:
                     break
@@ -75,6 +76,19 @@ class AsyncStream:
             raise
         self.close()
         raise StopAsyncIteration
+
+    async def gather(self, seconds: float) -> None:
+        """Sleep through new chunks for so long, or until a piece ends. The next chunk is then all that has come."""
+        state, self._has_gathered = self.state, True
+        if state is None or state.cancelled or not state.sequences or state.sequences[0].done:
+            return
+        self._changed.clear()
+        state.wakes_for_chunks, timer = False, asyncio.get_running_loop().call_later(seconds, self._changed.set)
+        try:
+            await self._changed.wait()
+        finally:
+            state.wakes_for_chunks = True
+            timer.cancel()
 
     def steer(self, **changes: Any) -> None:
         """As a `Stream`'s. With a prompt it takes a while, so call it through `asyncio.to_thread`."""

@@ -84,8 +84,7 @@ class Engine:
 
     def settle(self) -> None:
         """From any other thread: return once a turn has found nothing to do without news from a caller."""
-        while self._take_turn():
-            pass
+        self._take_turns()
 
     def fault(self, stall_seconds: float) -> str | None:
         """Why no request can count on it, if that is so. For any thread."""
@@ -129,16 +128,26 @@ class Engine:
 
     def _run(self) -> None:
         while not self._stopping:
-            if not self._take_turn():
+            self._take_turns()
+            if not self._stopping:
                 self.wake_up.wait()
         with self._turn:
             self._abandon_all(GenerationError(CLOSED))
+
+    def _take_turns(self) -> None:
+        try:
+            with self.stream.active():  # once for all, since that takes a tenth of a small model's turn
+                while self._take_turn() and not self._stopping:
+                    pass
+        except RuntimeError as error:  # a fault on the device fails every later call
+            with self._turn:
+                self._abandon_all(self._noted(error))
 
     def _take_turn(self) -> bool:
         with self._turn:
             self._turn_began = time.perf_counter()
             try:
-                with self.stream.active():
+                with self.stream.exact_products:  # the host program may have turned TF32 on meanwhile
                     busy = self._advance()
             except Exception as error:
                 self._abandon_all(self._noted(error))

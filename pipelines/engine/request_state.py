@@ -57,6 +57,7 @@ class RequestState:
     def __init__(self, source: Iterator[Sequence | None], news: News, paced: bool) -> None:
         self.paced = paced
         self.wake_reader: Callable[[], None] = lambda: None
+        self.wakes_for_chunks = True  # or only when a piece or the request has ended
         self.cancelled = False  # the reader's; it also pops `sequences` and their chunks
         self.sequences: deque[Sequence] = deque()  # those that have had a row, and are not read to their end
         self.slots: dict[int, None] = {}  # the numbers of those that it holds, oldest first
@@ -119,7 +120,8 @@ class RequestState:
     def note_sound(self, frames: int) -> None:
         self.first_sound = self.first_sound or time.perf_counter()
         self.sounded_frames += frames
-        self.wake_reader()
+        if self.wakes_for_chunks:
+            self.wake_reader()
 
     def fail(self, error: Exception) -> None:
         """Pieces that are whole are still heard."""

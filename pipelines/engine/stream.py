@@ -124,6 +124,13 @@ class Stream:
                 break
         return None
 
+    def poll_all(self) -> Chunk | None:
+        """As `poll`, but with all that the piece has ready joined to it."""
+        chunks, sequences = list[Chunk](), self.state.sequences
+        while (not chunks or (sequences and sequences[0].chunks)) and (chunk := self.poll()):
+            chunks.append(chunk)
+        return Chunk.join(chunks) if chunks else None
+
     def _take_chunk(self, sequence: Sequence) -> Chunk:
         chunk = sequence.chunks.popleft()
         if self._frames_left is not None:

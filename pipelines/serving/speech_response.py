@@ -19,7 +19,7 @@ SEED, WARNING, FINISH_REASON = "X-Stepgraph-Seed", "X-Stepgraph-Warning", "X-Ste
 RATE, REQUEST_ID = "X-Sample-Rate", "X-Request-Id"
 OWN_HEADERS = (SEED, WARNING, FINISH_REASON, RATE, REQUEST_ID)
 BUSY_CALLS = 16
-MOST_HELD = 2.0  # seconds of sound
+MOST_GATHERING = 0.5  # seconds; in longer, a stream could reach the end of its run-ahead
 
 
 class SpeechResponse(Response):
@@ -55,17 +55,16 @@ class SpeechResponse(Response):
     async def _stream(self, call: Call, encoder: Encoder) -> bytes:
         """Returns the last bytes to send."""
         speech, playback = self._speech, Playback(self._admission.most_seconds_ahead)
-        data, seconds = b"", 0.0  # not yet sent
         async for chunk in call:
-            data += await encode(encoder, encoder.write, chunk.audio)
-            seconds += len(chunk.audio) / chunk.sample_rate / speech.speed
-            # Writes are most of a busy event loop's work, and a listener with sound in hand needs fewer.
-            may_wait = len(self._admission.calls) > BUSY_CALLS and seconds < min(playback.seconds_ahead / 2, MOST_HELD)
-            if not (speech.whole or may_wait):
+            data = await encode(encoder, encoder.write, chunk.audio)
+            if not speech.whole:
                 await self._play(data)
-                await playback.add(seconds)
-                data, seconds = b"", 0.0
-        data += await encode(encoder, encoder.finish)
+                await playback.add(len(chunk.audio) / chunk.sample_rate / speech.speed)
+            # Chunks are most of a busy event loop's work, and a listener with sound in hand needs fewer.
+            if len(self._admission.calls) > BUSY_CALLS:
+                spare = MOST_GATHERING if speech.whole else playback.seconds_ahead / 2
+                await call.stream.gather(min(spare, MOST_GATHERING))
+        data = await encode(encoder, encoder.finish)
         reason = call.stream.finish_reason or "cancelled"
         if speech.whole:
             await self._begin({"Content-Length": str(len(data)), FINISH_REASON: reason})

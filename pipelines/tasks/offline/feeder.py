@@ -3,7 +3,6 @@
 The engine's thread needs Python's lock for every frame. So this side wakes once for each piece, and not for each chunk.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,6 @@ from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
 from ....components.errors import StepgraphError
-from ...engine import sequence
 from ...engine.stream import WAIT_SECONDS, Stream
 from ...pipeline import Pipeline
 from ...request import Chunk, Generation, Request
@@ -70,7 +68,8 @@ class Feeder(Generic[TagT]):
         for (tag, _), stream in zip(work, streams, strict=True):
             running = Running(tag, stream)
             stream.warn = running.warnings.append
-            stream.state.wake_reader = partial(_wake, self._woken, self._add(running), stream.state.sequences)
+            stream.state.wakes_for_chunks = False
+            stream.state.wake_reader = partial(self._woken.put, self._add(running))
             stream.state.wake_reader()  # it may have ended already
 
     def collect(self) -> list[Running[TagT]]:
@@ -108,13 +107,3 @@ class Feeder(Generic[TagT]):
             running.output = Generation.join(running.chunks, stream.sample_rate, codebooks, stream.finish_reason)
             running.chunks.clear()
         return running.output is not None
-
-
-def _wake(woken: SimpleQueue[int], number: int, sequences: deque[sequence.Sequence]) -> None:
-    """On the engine's thread, for each chunk."""
-    try:
-        if not sequences[0].done:
-            return
-    except IndexError:  # there is no more to come, or the request has failed
-        pass
-    woken.put(number)

@@ -256,9 +256,13 @@ def test_a_busy_server_sends_the_same_sound_in_fewer_writes_to_a_listener_with_s
             events = [json.loads(line[6:]) for line in response.iter_lines() if line]
         return [base64.b64decode(event["audio"]) for event in events[:-1]]
 
-    monkeypatch.setattr(Playback, "seconds_ahead", property(lambda playback: 1.5 * bool(playback._ends_at)))
+    monkeypatch.setattr(speech_response, "MOST_GATHERING", 600)
+    monkeypatch.setattr(Playback, "seconds_ahead", 1200)  # so that only the end of the sound ends the wait
     each = writes()
     monkeypatch.setattr(speech_response, "BUSY_CALLS", 0)
     joined = writes()
     assert b"".join(joined) == b"".join(each)
-    assert ([len(data) // FRAME_BYTES for data in joined], len(each)) == ([1, 11, 12], 8)
+    assert ([len(data) // FRAME_BYTES for data in joined], len(each)) == ([1, 23], 8)
+    monkeypatch.setattr(Playback, "seconds_ahead", 0)
+    with server.slowed():
+        assert len(writes()) > 2

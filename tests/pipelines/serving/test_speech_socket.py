@@ -223,14 +223,14 @@ def test_marks_claim_no_words_that_a_cancel_or_a_limit_cut_off(talker):
     with talker.socket() as line:
         for frames, ending in ((8, "done"), (200, "cancelled")):
             tell(line, "start", min_frames=frames, max_frames=frames, marks=True)
-            say(line, TEXT * 4)
+            say(line, TEXT * 8)  # more than 200 frames' worth, since a GPU may make them all before the cancel
             sound, events = hear(line, "mark")
             if ending == "cancelled":
                 tell(line, "cancel")
             more, later = hear(line, ending)
             marks = [*events[1:], *later[:-1]]
             assert marks[-1]["start"] < len(sound + more) // 2 <= marks[-1]["end"] + 1
-            assert (TEXT * 2).startswith("".join(mark["text"] for mark in marks))
+            assert (TEXT * (1 + frames // 30)).startswith("".join(mark["text"] for mark in marks))
             assert not any(mark["exact"] for mark in marks)
 
 
