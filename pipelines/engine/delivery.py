@@ -69,25 +69,24 @@ class Delivery:
         self._newest += 1
         self._progress.launched[numbers] += counts
 
-    def collect(self, everything: bool) -> None:
-        """Once a turn. A slot's turn to come free never hangs on the codec's speed, so a job's batches never vary.
-
-        With nobody listening, this turn's launches are left for the next, so that the device has work meanwhile.
+    def collect(self, everything: bool, is_served: bool) -> None:
+        """Once a turn. Unless it `is_served`, a slot comes free in the same turn however fast the codec is, so that a
+        job's batches never vary. With nobody listening that is the next turn, and the device has work meanwhile.
         """
         newest, self._newest = self._newest, 0
         if everything:
             count = len(self.in_flight)
         else:
-            count = self._ready_or_urgent() if self.is_live else len(self.in_flight) - newest
+            count = self._ready_or_urgent(not is_served) if self.is_live else len(self.in_flight) - newest
         for _ in range(count):
             self._collect_oldest()
 
-    def _ready_or_urgent(self) -> int:
-        """How many of the oldest launches. Urgent are first and last chunks, and those of a short run-ahead."""
+    def _ready_or_urgent(self, waits_for_last: bool) -> int:
+        """How many of the oldest launches. First chunks are urgent, and those of a short run-ahead."""
         count = len(self.in_flight)
         if not count:
             return 0
-        is_urgent = self._progress.halted | (self._progress.run_ahead != UNBOUNDED)
+        is_urgent = (self._progress.halted & waits_for_last) | (self._progress.run_ahead != UNBOUNDED)
         for each in reversed(self.in_flight):
             chunks = each.chunks
             if np.count_nonzero((chunks.starts <= self._silent_frames) | is_urgent[chunks.slots]):

@@ -164,7 +164,7 @@ class Engine:
 
     def _advance(self) -> bool:
         """One turn. Returns whether another may have work without news from a caller."""
-        busy = self._take_news()
+        busy, is_served = self._take_news(), bool(self.scheduler.limits.frame_seconds)
         busy |= (prefilled := self._admit())
         self._queue_frames()
         if self._is_held_by_reader():
@@ -173,6 +173,8 @@ class Engine:
             self._queue_frames()
         if self._in_flight:
             busy = True
+            self._read_frame()
+        if is_served and self._in_flight and self._in_flight[0][0].is_ready:  # the host is behind, and saves a turn
             self._read_frame()
         if len(due := self.delivery.due()):
             busy = True
@@ -183,7 +185,7 @@ class Engine:
             if self.scheduler.has_arrivals and not prefilled:  # they wait behind one frame, not two
                 self._admit()
             self._queue_frames()
-        self.delivery.collect(everything=not self._in_flight)
+        self.delivery.collect(not self._in_flight, is_served)
         if np.count_nonzero(halted := self.progress.halted):
             busy |= self.delivery.render()
             busy |= self._retire(indices_of(halted & (self.progress.decoded >= self.progress.frames)))
