@@ -79,16 +79,17 @@ class AsyncStream:
 
     async def gather(self, seconds: float) -> None:
         """Sleep through new chunks for so long, or until a piece ends. The next chunk is then all that has come."""
-        state, self._has_gathered = self.state, True
-        if state is None or state.cancelled or not state.sequences or state.sequences[0].done:
+        if (state := self.state) is None:
             return
-        self._changed.clear()
-        state.wakes_for_chunks, timer = False, asyncio.get_running_loop().call_later(seconds, self._changed.set)
+        self._has_gathered, state.wakes_for_chunks = True, False
         try:
-            await self._changed.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while state.sequences and not (state.sequences[0].done or state.cancelled):
+                        self._changed.clear()
+                        await self._changed.wait()
         finally:
             state.wakes_for_chunks = True
-            timer.cancel()
 
     def steer(self, **changes: Any) -> None:
         """As a `Stream`'s. With a prompt it takes a while, so call it through `asyncio.to_thread`."""
