@@ -196,7 +196,8 @@ class FusedKernels:
         factors = (attention.scale, attention.query_norm.eps if attention.query_norm else 0.0)
         sizes = (heads, attention.kv_heads, head_dim)
         seen = min(cache.window, sliding)
-        if not batch.packing and tiles.suits_groups(rows, steps, heads, attention.kv_heads, seen, cache.split_keys):
+        split_keys = tiles.splits_keys(cache, seen)
+        if not batch.packing and tiles.suits_groups(rows, steps, heads, attention.kv_heads, seen, split_keys):
             tile = tiles.grouped_attention(rows, steps, *sizes, seen, qkv.element_size())
             self.launch(attend_grouped, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, steps, **tile)
         elif steps > 1 or batch.packing:
@@ -204,7 +205,7 @@ class FusedKernels:
             packed = (batch.packing.offsets, batch.packing.longest) if batch.packing else (None, steps)
             grid = (heads, len(batch.slots), cdiv(packed[1], tile["BLOCK_Q"]))
             self.launch(attend_prefill, grid, *operands, *view, *factors, *packed, *sizes, **tile)
-        elif not cache.split_keys:
+        elif not split_keys:
             tile = tiles.decode_attention(heads, head_dim, seen, rows, qkv.element_size())
             partial = qkv.new_empty(rows * heads * tile["PARTS"], head_dim + PART_PADDING.value, dtype=torch.float32)
             arguments = (*operands, *view, *factors, partial, cache.arrivals, *sizes)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from triton import cdiv, next_power_of_2
 
-from ...cache.kv_cache import ARRIVALS
+from ...cache.kv_cache import ARRIVALS, LayerCache
 from ..base import Attention
 
 Tiles = dict[str, Any]
@@ -16,6 +16,7 @@ SHARED_BYTES = 80 * 1024  # for a loop's pipeline; consumer cards give a program
 DOT_MINIMUM = 16  # the shortest side that tl.dot takes
 ONE_BLOCK_WINDOW = 32  # positions; up to here attention is faster without tensor cores
 MOST_KEY_PARTS = 64
+LONG_CONTEXT = 4096  # positions; in so many, flash decoding gains far more than its second kernel costs
 GROUPED_PROGRAMS = 64  # from here on, attention has one for each KV head in place of one for each head
 MOST_GROUPED_STEPS = 8  # tokens of a row, each of which is code of its own
 WIDEST_DRAW = 8192  # ids that one program holds in registers
@@ -51,6 +52,11 @@ def decode_attention(heads: int, head_dim: int, window: int, rows: int, element_
     parts = next_power_of_2(min(2 * ARRIVALS // (rows * heads), cdiv(window, 2 * block_t)) or 1)
     sizes = {"BLOCK_D": block_d, "BLOCK_T": block_t, "ONE_BLOCK": False, "PARTS": parts}
     return sizes | {"num_warps": warps, "num_stages": stages}
+
+
+def splits_keys(cache: LayerCache, seen: int) -> bool:
+    """Whether a lone token takes flash decoding, which knows neither pinned positions nor a window of the cache's."""
+    return cache.split_keys or (seen >= LONG_CONTEXT and cache.pinned is None and cache.window == cache.capacity)
 
 
 def suits_groups(rows: int, steps: int, heads: int, kv_heads: int, window: int, split_keys: bool) -> bool:

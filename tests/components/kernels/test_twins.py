@@ -271,6 +271,7 @@ def test_a_float32_convolution_in_parts(fused, random, taps, inputs):
         (1, [700, 299], [1, 1], 303, {"window": 300, "pinned": [270, 0, 9]}),
         (1, [60, 21], [1, 1], 40, {"pinned": [20, 0, 30], "reach": 35}),
         (1, [1099, 130], [1, 1], 1100, {"sink": True}),
+        (1, [4200, 65], [1, 1], 4096, {}),
         (1, [0, 7], [1, 1], 9, {"split_keys": True}),
         (1, [2199, 65], [1, 1], 2200, {"split_keys": True}),
         (1, [299, 40], [1, 0], 300, {"split_keys": True, "reach": 100}),
@@ -393,6 +394,24 @@ def test_locate(fused, device, fed):
     ids = [kernels.locate(rows, batch, feed) for kernels, batch in zip((fused, plain), batches, strict=True)]
     assert torch.equal(*ids)
     assert [(batch.start.tolist(), batch.count.tolist()) for batch in batches] == [([2, 0, 9], [1, 0, 1])] * 2
+
+
+@pytest.mark.parametrize(
+    ("capacity", "options", "kernel"),
+    [
+        (2048, {}, "attend_decode"),
+        (4096, {}, "attend_part"),
+        (4096, {"pins": True}, "attend_decode"),
+        (4100, {"window": 4096}, "attend_decode"),
+    ],
+)
+def test_a_long_static_cache_takes_flash_decoding(fused, random, device, monkeypatch, capacity, options, kernel):
+    launched, cache = [], KVCache(random(1, 2, 1, 1, capacity, 16), **options)
+    monkeypatch.setattr(fused, "launch", lambda kernel, *_, **__: launched.append(kernel.fn.__name__))
+    fused.attend(
+        random(1, 1, 48), Attention(1, 1, 16, 0.25, random(16)), cache.layers[0], batch_of([0], [5], [1], device)
+    )
+    assert launched[0] == kernel
 
 
 def scattered(own, lengths, split_keys=False):
