@@ -332,3 +332,26 @@ def test_with_nobody_listening_a_chunk_is_waited_for_only_after_the_next_step_is
         expected = one_row.generate(SAMPLED)
         assert_same_speech([talker.generate(SAMPLED)], expected.codes, expected.audio)
     assert events[:9] == [[0]] * 5 + ["_launch", [0], [0], "_collect_oldest"]
+
+
+def test_a_server_that_is_behind_reads_two_frames_in_a_turn_and_says_the_same(one_row, monkeypatch):
+    requests, frames_read = [replace(SAMPLED, seed=seed, max_frames=9 + seed) for seed in range(4)], []
+    with running_ahead(tiny_talker(device=one_row.device, rows=2)) as talker:
+        engine, advance, read_frame = talker.engine, talker.engine._advance, talker.engine._read_frame
+
+        def late_turn():
+            engine.stream.synchronize()
+            frames_read.append(0)
+            return advance()
+
+        def counted():
+            frames_read[-1] += 1
+            read_frame()
+
+        engine.scheduler.limits = replace(engine.scheduler.limits, frame_seconds=0.08)
+        engine.settle()
+        monkeypatch.setattr(engine, "_advance", late_turn)
+        monkeypatch.setattr(engine, "_read_frame", counted)
+        for got, expected in zip(talker.generate(requests), one_row.generate(requests), strict=True):
+            assert_same_speech([got], expected.codes, expected.audio)
+    assert max(frames_read) == 2
