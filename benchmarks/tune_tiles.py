@@ -53,6 +53,7 @@ TILES = [  # BLOCK_M, columns, BLOCK_K, warps, stages
     (128, 64, 32, 4, 4), (128, 128, 32, 4, 4), (128, 128, 32, 8, 4), (256, 128, 32, 8, 5),
 ]  # fmt: skip
 PARTS = (1, 2, 3, 4, 6, 8)
+STACK_PROGRAMS = 528  # the most that a stack's candidate may have
 HELD_BYTES = 200 * 1024  # of shared memory
 LAYERS = 5  # of a stack, which is more weights than the L2 cache holds
 TOLERANCE, STACK_TOLERANCE = 0.02, 0.004  # so near the best will do if others use it too: each costs a compilation
@@ -88,7 +89,7 @@ def gemm_candidates(tokens, linear, role, in_stack):
     for (m, columns, k, warps, stages), parts in product(TILES, PARTS if role == "added" else (1,)):
         programs = cdiv(tokens, m) * cdiv(outputs, columns) * parts
         too_few = programs < 48 and m * columns > 16 * 32 and (k > 32 or m * columns > 64 * 32)
-        too_many = programs > (528 if in_stack else 2112) and m * columns < 64 * 128 and columns < outputs
+        too_many = programs > (STACK_PROGRAMS if in_stack else 2112) and m * columns < 64 * 128 and columns < outputs
         padded = m > max(next_power_of_2(tokens), 16) or columns > max(next_power_of_2(outputs), 16) or k > 2 * inputs
         uneven = parts > 1 and (
             inputs % (parts * k) or not 90 < programs <= 264 or columns < 32 or linear.bias is not None
@@ -113,7 +114,8 @@ def held_candidates(tokens, linear, role):
     for k, warps, flag in product((256, 512, 1024), (4, 8), ("", " prefetch")):
         parts, rest = divmod(linear.inputs, k)
         fits = m <= 64 and 2 * k * (64 + m) <= HELD_BYTES and not rest and not linear.outputs % 64
-        if fits and (parts == 1 or (role == "added" and linear.bias is None)) and linear.outputs // 64 * parts <= 528:
+        too_many = linear.outputs // 64 * parts > STACK_PROGRAMS
+        if fits and not too_many and (parts == 1 or (role == "added" and linear.bias is None)):
             yield f"held {m} {n} {k} {warps} 1" + f" x{parts}" * (parts > 1) + flag
 
 

@@ -244,4 +244,5 @@ class Generation:
     @classmethod
     def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
         whole = Chunk.join(chunks or [Chunk(np.zeros(0, np.float32), np.zeros((0, codebooks), np.int64), sample_rate)])
-        return cls(**vars(replace(whole, sample_rate=sample_rate)), finish_reason=reason)
+        whole = replace(whole, sample_rate=sample_rate)  # a song's score comes first, and keeps the codec's rate
+        return cls(**vars(whole), finish_reason=reason)

@@ -83,7 +83,7 @@ class FusedKernels:
         gated = activation == "swiglu"
         suits_cublas = _is_bare(linear) and activation in (None, "swiglu") and out is None
         tokens = len(x) * (x.shape[1] - linear.left_context)
-        may_part = norm is None and activation is None and not accumulate and not self._exact
+        may_part = norm is None and activation is None and not accumulate and self._precision(x) == "tf32x3"
         choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas, may_part)
         if choice.parts == 1:
             return self._project(choice, x, linear, norm, activation, out, accumulate, settled)

@@ -114,7 +114,7 @@ def choose(
     if linear.taps == 1 and tokens <= FEW_TOKENS[element_bytes] and _is_whole_words(x):
         tables = (ONE_TOKEN_INT8, TWO_TOKENS_INT8) if int8 else (ONE_TOKEN, TWO_TOKENS)
         return _few(shape, element_bytes, tables[tokens - 1].get(shape) if element_bytes == 2 else None)
-    if may_part and linear.taps > 1 and element_bytes == 4 and (parted := _in_parts(tokens, linear)):
+    if may_part and linear.taps > 1 and (parted := _in_parts(tokens, linear)):
         return parted
     if suits_cublas and tokens > LONG_PASS:
         return Choice.parse("cublas")
