@@ -27,6 +27,7 @@ COMMON_SAMPLES = 9216  # whole frames of either codec, which have 576, 1,024 or 
 SEGMENT_SAMPLES, OVERLAP_SAMPLES = 200 * COMMON_SAMPLES, COMMON_SAMPLES
 MOST_THREADS = 16
 MOST_MP3_CHAPTERS = 255  # its table of contents counts them in one byte
+MOST_NERO_CHAPTERS = 255  # so does an MP4's `chpl` box, which repeats the chapter track for some players
 
 
 class Chapter(NamedTuple):
@@ -71,6 +72,8 @@ def write_chaptered(file: IO[bytes], suffix: str, sound: Sound, bitrate: int, ta
 
     (kind, codec), layout = CODECS[suffix], "mono" if sound.channels == 1 else "stereo"
     mp4 = {"brand": f"{suffix[1:].upper()} ", "movie_timescale": str(sound.rate)}
+    if len(tags.chapters) > MOST_NERO_CHAPTERS:  # FFmpeg would cut that list short, and some players prefer it
+        mp4["movflags"] = "disable_chpl"
     options = {"id3v2_version": "3"} if kind == "mp3" else mp4  # many players read no later ID3
     with av.open(file, "w", kind, container_options=options | {"fflags": "+bitexact"}) as container:
         stream: Any = container.add_stream(codec, sound.rate, OPTIONS[codec], layout=layout, bit_rate=bitrate)

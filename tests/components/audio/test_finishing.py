@@ -86,3 +86,13 @@ def test_a_bitrate_sets_the_size(tmp_path, name, bitrate):
 def test_a_bitrate_that_the_encoder_would_change_is_refused(tmp_path, name, bitrate, message):
     with pytest.raises(InputError, match=message):
         check_export("key", tmp_path / name, 24000, 1, bitrate)
+
+
+@pytest.mark.parametrize("count", [255, 260])
+def test_an_m4b_holds_no_list_of_chapters_that_is_cut_short(tmp_path, count):
+    chapters = tuple(Chapter(f"Day {number}", number / 100, (number + 1) / 100) for number in range(count))
+    path = exported(tmp_path, "a.m4b", TONE, tags=Tags(chapters=chapters))
+    with av.open(path) as file:
+        assert [each["metadata"]["title"] for each in file.chapters()] == [chapter.title for chapter in chapters]
+    _, box, after = path.read_bytes().partition(b"chpl")
+    assert (after[8] if box else None) == (255 if count == 255 else None)
