@@ -3,25 +3,35 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError, brief, first_line
 from ..files import unreadable, user_path
+from .delimited import SEPARATORS, cells_of, has_columns, is_column_name, is_sentence, only_cell, records_of
 from .text_file import read_lines
 
-SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 10  # above a header
-COLUMN_NAME = re.compile(r"[^.!?…。]{0,40}")
+SPREADSHEET_SUFFIXES = (".csv", ".tsv")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_ROWS = 1024  # that are read at once
 SEED_TTS_LINE = re.compile(r"[^|]*\|[^|]*\|[^|]*\.(wav|flac|mp3)\s*\|.*", re.IGNORECASE)
 SEED_TTS_FIELDS = {2: ("id", "text"), 4: ("id", "ref_text", "ref_audio", "text")}  # a fifth is the true recording
-PARQUET_SUFFIXES, PARQUET_ROWS = (".parquet", ".pq"), 1024  # the second is how many are read at once
 
 Line = tuple[int, str]  # with its number
 Rows = Iterator[tuple[int, Mapping[str, Any]]]  # with their lines' numbers
+
+
+class Header(NamedTuple):
+    """The place of a table's header, and the separator of its columns."""
+
+    line: int
+    separator: str
 
 
 def column_key(name: str) -> str:
@@ -50,65 +60,58 @@ class Table:
         return InputError(f"{self.key} is '{self.name}', whose {self.unit} {number} {fault}.")
 
     def rows(self) -> Rows:
-        suffix, head, opening = self.path.suffix.lower(), list[Line](), list[Line]()
+        suffix = self.path.suffix.lower()
         if suffix in PARQUET_SUFFIXES:
             return enumerate(self._parquet_rows(), 1)
-        rest = enumerate(read_lines(self.key, self.name), 1)
-        for number, line in rest:
-            head.append((number, line))
-            opening += [(number, line.strip())] if line.strip() else []
-            if len(opening) == MOST_TITLE_LINES:
-                break
-        first, lines = opening[0][1] if opening else "", chain(head, rest)
+        opening, lines = _peek(enumerate(read_lines(self.key, self.name), 1))
+        if not opening:
+            return iter(())
+        first_number, first = opening[0]
         filled = ((number, line.strip()) for number, line in lines if line.strip())
-        if suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*"', first):
+        is_spreadsheet = suffix in SPREADSHEET_SUFFIXES
+        if suffix in JSON_SUFFIXES or re.match(r'\{\s*"', first):
             return ((number, self._json_row(number, line)) for number, line in filled)
-        if header := self._find_header(opening, suffix in (".csv", ".tsv")):
-            return self._csv_rows((line for number, line in lines if number >= header[0]), *header)
+        if header := self._find_header(opening, is_spreadsheet):
+            return self._csv_rows((line for number, line in lines if number >= header.line), header)
         if SEED_TTS_LINE.fullmatch(first[:10_000]) or (suffix == ".lst" and "|" in first):
             return ((number, self._seed_tts_row(number, line)) for number, line in filled)
-        if suffix in (".csv", ".tsv"):
-            for separator in SEPARATORS:
-                if opening and all(len(_cells(line, separator)) > 1 for _, line in opening):
-                    raise self.fault(opening[0][0], f"is {brief(first)}, and names no column `text`. Add that header")
-            return ((number, {"text": _only_cell(line)}) for number, line in filled)
-        return ((number, {"text": line}) for number, line in filled)
+        if has_columns([line for _, line in opening], is_spreadsheet):
+            raise self.fault(first_number, f"is {brief(first)}, and names no column `text`. Give the table that header")
+        return ((number, {"text": only_cell(line) if is_spreadsheet else line}) for number, line in filled)
 
-    def _find_header(self, opening: list[Line], is_table: bool) -> tuple[int, str] | None:
-        """Its line and its separator. Unless the file's name says `is_table`, a sentence is not taken for one."""
-        for number, line in opening:
+    def _find_header(self, opening: list[Line], is_spreadsheet: bool) -> Header | None:
+        """A sentence may have the word "text" between commas, and a later row may have it as a cell."""
+        for index, (number, line) in enumerate(opening):
             for separator in sorted(SEPARATORS, key=line.count, reverse=True):
-                cells = _cells(line, separator)
-                is_plausible = all(map(COLUMN_NAME.fullmatch, cells)) and (len(cells) > 1 or number == opening[0][0])
-                if any(column_key(cell) in self.text_columns for cell in cells) and (is_table or is_plausible):
-                    return number, separator
+                cells = cells_of(line, separator)
+                if not any(column_key(cell) in self.text_columns for cell in cells):
+                    continue
+                above = [cells_of(title, separator) for _, title in opening[:index] if not title.startswith("sep=")]
+                if len(cells) == 1:
+                    is_below_titles = not above or (is_spreadsheet and not any(map(is_sentence, chain(*above))))
+                else:
+                    is_below_titles = all(sum(map(bool, title)) < len(cells) for title in above)
+                if is_below_titles and (is_spreadsheet or all(map(is_column_name, cells))):
+                    is_lone_tsv_column = len(cells) == 1 and self.path.suffix.lower() == ".tsv"
+                    return Header(number, "\t" if is_lone_tsv_column else separator)
         return None
 
-    def _csv_rows(self, lines: Iterator[str], header_line: int, separator: str) -> Rows:
-        newest = ""
-        ended = (f"{(newest := line)}\n" for line in lines)
-        reader, number = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True), header_line
+    def _csv_rows(self, lines: Iterator[str], header: Header) -> Rows:
+        records = records_of(lines, header.separator)
+        number = header.line
         try:
-            header = next(reader)
-            keys = [column_key(name) for name in header]
-            if twice := next((key for key in keys if key and keys.count(key) > 1), None):
+            names, line_count = next(records)
+            keys = [column_key(name) for name in names]
+            if twice := next((key for key, count in Counter(keys).items() if key and count > 1), None):
                 raise self.fault(number, f"has two columns `{twice}`. Rename one")
-            names, number = (
-                [name.strip() or f"column_{n}" for n, name in enumerate(header, 1)],
-                number + reader.line_num,
-            )
-            for cells in reader:
-                if len(header) == 1 and len(cells) > 1:  # a lone column needs no quotes
-                    cells = [newest]
-                if any(cell.strip() for cell in cells[len(header) :]):
-                    raise self.fault(number, f"has more cells than its header. Put text with {separator!r} in quotes")
-                if any(map(str.strip, cells)) and cells != header:
-                    cells += [""] * (len(header) - len(cells))
-                    yield (
-                        number,
-                        {name: cell for name, key, cell in zip(names, keys, cells, strict=False) if key or cell},
-                    )
-                number = header_line + reader.line_num
+            number += line_count
+            for cells, line_count in records:
+                if any(cell.strip() for cell in cells[len(names) :]):
+                    remedy = f"Put text with {header.separator!r} in quotes"
+                    raise self.fault(number, f"has more cells than its header. {remedy}")
+                if any(map(str.strip, cells)) and cells != names:
+                    yield number, _row_of(names, cells)
+                number += line_count
         except csv.Error as error:
             raise self.fault(number, f"is not valid CSV ({error}). Close its quotes, and double any inside") from None
 
@@ -142,9 +145,24 @@ class Table:
             raise unreadable(self.key, self.name, error) from None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+def _peek(lines: Iterator[Line]) -> tuple[list[Line], Iterator[Line]]:
+    """Returns the first few lines that are not blank, stripped, and all the lines from the first of those on."""
+    read = []
+    opening = []
+    for number, line in lines:
+        if line.strip():
+            opening.append((number, line.strip()))
+        if opening:
+            read.append((number, line))
+        if len(opening) == MOST_TITLE_LINES:
+            break
+    return opening, chain(read, lines)
 
 
-def _only_cell(line: str) -> str:
-    return line[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', line) else line
+def _row_of(names: list[str], cells: list[str]) -> dict[str, str]:
+    """A column with no name is kept, under its number, in the rows that have something in it."""
+    row = {}
+    for number, (name, cell) in enumerate(zip_longest(names, cells[: len(names)], fillvalue=""), 1):
+        if name.strip() or cell:
+            row[name.strip() or f"column_{number}"] = cell
+    return row
