@@ -33,6 +33,11 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFC", INVISIBLE.sub("", text.translate(PLAIN_FORMS)))
 
 
+def one_line(text: str) -> str:
+    """Returns it as `plain` does, with a single space for each run of blanks and line ends."""
+    return " ".join(plain(text).split())
+
+
 def unwrap(text: str, keeps_paragraphs: bool = False) -> str:
     """Join the lines that were wrapped, and the paragraphs. Headings and the items of a list keep their breaks."""
     stripped = (line.strip() for line in plain(text).splitlines())
@@ -40,13 +45,13 @@ def unwrap(text: str, keeps_paragraphs: bool = False) -> str:
     lines = [line for block in blocks for line in block]
     breaks = [gap for block in blocks for gap in [*["\n"] * (len(block) - 1), "\n\n"]]  # after each line
     is_item = [item for block in blocks for item in _items(block)]
-    ends = [end for block in blocks for end in [*_ends_early(block), not _is_punctuated(block[-1])]]
+    ends = [end for block in blocks for end in [*_ends_early(block), not is_punctuated(block[-1])]]
     for index, following in enumerate(lines[1:]):
         if breaks[index] == "\n\n":  # a page may have ended inside a sentence
             ends[index] = is_item[index] or (ends[index] and not following[0].islower())
     ends = [end or bool(HEADING.match(line)) for end, line in zip(ends, lines, strict=True)]
     kept = [
-        gap * (ends[index] or is_item[index + 1] or (ends[index + 1] and _is_punctuated(lines[index])))
+        gap * (ends[index] or is_item[index + 1] or (ends[index + 1] and is_punctuated(lines[index])))
         for index, gap in enumerate(breaks[:-1])
     ]
     for index, gap in enumerate(breaks[:-1] if keeps_paragraphs else ()):
@@ -64,7 +69,7 @@ def joined(lines: Sequence[str], breaks: Sequence[str] = ()) -> str:
     return "".join([*parts, *lines[-1:]]).replace("\xad", "")
 
 
-def _is_punctuated(line: str) -> bool:
+def is_punctuated(line: str) -> bool:
     return PUNCTUATED.search(line[-TAIL:]) is not None
 
 
@@ -74,7 +79,7 @@ def _items(block: Sequence[str]) -> list[bool]:
     counts, longest, items = Counter(marks), max(map(len, block)), [bool(marks[0])]
     in_list = items[0]
     for before, mark in zip(block, marks[1:], strict=False):
-        may_open = _is_punctuated(before) or len(before) < FULL * longest or ":" in (mark or "")
+        may_open = is_punctuated(before) or len(before) < FULL * longest or ":" in (mark or "")
         items.append(bool(mark) and (in_list or (counts[mark] > 1 and may_open)))
         in_list |= items[-1]
     return items
@@ -82,11 +87,11 @@ def _items(block: Sequence[str]) -> list[bool]:
 
 def _ends_early(block: Sequence[str]) -> list[bool]:
     """For each line but the last: whether its writer ended it, with no mark, where the next word had room."""
-    longest, is_prose = max(map(len, block)), any(map(_is_punctuated, block))
+    longest, is_prose = max(map(len, block)), any(map(is_punctuated, block))
     ends = []
     for line, following in pairwise(block):
         needed = len(line) + 1 + FIRST_WORD.match(following).end()  # type: ignore[union-attr]
-        if _is_punctuated(line) or (line.endswith(("-", "\xad", "—")) and line[-2:-1].isalpha()):
+        if is_punctuated(line) or (line.endswith(("-", "\xad", "—")) and line[-2:-1].isalpha()):
             ends.append(False)
         elif following[0].islower():
             ends.append(needed <= FULL * (min(longest, NARROWEST) if is_prose else NARROWEST))
