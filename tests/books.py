@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from stepgraph import Qwen3TTS
+from stepgraph.components.text.documents import read_document
 from tests.support import ROOT, TINY, wait_until
 
 TINY_TALKER = [f"model.checkpoint={TINY}", "device=cpu", "logger=none", "cache.capacity=512", "graph=eager"]
@@ -84,6 +85,12 @@ def epub(pages, contents=(), version=3, extra=()):
         }.items():
             archive.writestr(name, content)
     return file.getvalue()
+
+
+def read(folder, name, content):
+    """Saves a document, and returns its prose."""
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_document("key", str(folder / name))
 
 
 def killed(arguments, folder, is_midway):

@@ -1,48 +1,67 @@
 """A file to read aloud: EPUB, Markdown, HTML, subtitles or plain text."""
 
+import json
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from ..files import read_user_file
 from ..loading.text_file import MAX_BYTES, decoded
-from .epub import is_epub, read_epub
-from .markup import read_html, read_markdown
-from .prose import PARAGRAPH_END, Block, Prose, prose_of, typed_prose
-from .subtitles import is_subtitles, words_of_subtitles
-from .wrapping import unwrap
+from .formats.epub_archive import is_epub
+from .formats.plain_text import read_plain_text
+from .formats.source import Source
+from .omissions import summary_of
+from .prose import Prose
+
+log = logging.getLogger(__name__)
 
 MOST_EPUB_BYTES = 2**29  # with its pictures
-MARKDOWN, HTML = (".md", ".markdown", ".mdown", ".mkd", ".mdx", ".qmd", ".rmd"), (".html", ".htm", ".xhtml")
-HTML_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:<\?xml[^>]*+>\s*+)?<(?:!doctype\s+html|html\b)", re.IGNORECASE)
-NUMBER = (
-    r"(?:\d+|[IVXLC]+|(?i:(?:(?:twen|thir|for|fif|six|seven|eigh|nine)ty[- ]?)?(?:one|two|three|four|five|six|seven"
-    r"|eight|nine)|ten|eleven|twelve|\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty))"
-)
-CHAPTER = re.compile(  # a line of plain text that begins one
-    r"#{1,6}\s.*|第[\d〇零一二三四五六七八九十百千]{1,6}[章节節回部卷話话](?:\s.{0,40})?"
-    r"|(?i:chapter|part|book|kapitel|chapitre|capítulo|capitolo|глава) " + NUMBER + r"(?:[.:]|(?:[.:]| [-–—]) .{1,80})?"
+MARKDOWN_SUFFIXES = (".md", ".markdown", ".mdown", ".mkd", ".mdx", ".qmd", ".rmd")
+HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+OPENING_BYTES = 4096  # enough to reach the root element
+ROOT_ELEMENT = re.compile(
+    r"\s*+(?P<declaration><\?xml[^>]*+>)?(?:\s++|<\?[^>]*+>|<!--.*?-->)*+<(?:!doctype\s++)?(?P<name>[\w:-]++)",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
 def read_document(key: str, path: str) -> Prose:
-    """Markdown is known by its name, and the others by their content too. `key` names the file."""
+    """Returns the file's prose, and logs what was left out of it. `key` is the setting that names the file."""
     suffix = Path(path).suffix.lower()
     data = read_user_file(key, path, MOST_EPUB_BYTES if suffix == ".epub" else MAX_BYTES)
+    source = Source(key, path)
+    prose = _read(source, suffix, data)
+    if source.left_out:
+        characters = sum(len(omission.text) for omission in source.left_out)
+        sizes = f"{len(prose.text):,} characters are read, and {characters:,} are left out"
+        log.warning("Of '%s', %s:\n%s", path, sizes, summary_of(source.left_out))
+    return replace(prose, left_out=tuple(source.left_out))
+
+
+def _read(source: Source, suffix: str, data: bytes) -> Prose:
+    """Markdown is known by its name, and the others by their content too. A parser is imported when it is needed."""
     if suffix == ".epub" or is_epub(data):
-        return read_epub(f"{key} is '{path}', which", data)
-    if suffix in HTML or HTML_OPENING.match(data):
-        return read_html(data)
-    text = decoded(key, path, data)
-    if suffix in MARKDOWN:
-        return read_markdown(text)
-    text = "\n".join(line.rstrip() for line in text.split("\n")).strip()
-    if is_subtitles(text):
-        return typed_prose(words_of_subtitles(text))
-    blocks = [block for each in unwrap(text, keeps_paragraphs=True).split(PARAGRAPH_END) for block in _blocks(each)]
-    return replace(prose_of(blocks), title=None, unwrapped=unwrap(text))
+        from .formats.epub import read_epub
 
+        return read_epub(source, data)
 
-def _blocks(paragraph: str) -> list[Block]:
-    first, _, rest = paragraph.partition("\n")
-    return [Block(first.lstrip("# "), 1), Block(rest)] if CHAPTER.fullmatch(first) else [Block(paragraph)]
+    root = ROOT_ELEMENT.match(data[:OPENING_BYTES].decode(json.detect_encoding(data), "replace"))
+    root_name = root["name"].lower() if root else None
+    if suffix in HTML_SUFFIXES or root_name == "html":
+        from .formats.html import read_html
+
+        return read_html(source, data)
+
+    if suffix == ".fb2" or root_name == "fictionbook":
+        raise source.error("is an FB2 book. Convert it to EPUB, as Calibre's `ebook-convert` does")
+    if root and (root["declaration"] or suffix == ".xml") and root_name != "speak":  # SSML is text with tags
+        raise source.error("is XML, and its tags would be read aloud. Save it as EPUB, HTML or plain text")
+
+    text = decoded(source.key, source.path, data)
+    if suffix in MARKDOWN_SUFFIXES:
+        from .formats.markdown import read_markdown
+
+        return read_markdown(source, text)
+
+    return read_plain_text(source, text)

@@ -1,70 +1,126 @@
-"""What is read aloud of a document: its paragraphs, and the chapters that its headings make."""
+"""What is read aloud of a document: its paragraphs, and where its chapters begin."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from .breaks import BREAK
+from .omissions import Omission
 from .sentences import has_words
 
-CHAPTER_LEVELS = 2  # the highest that a document has, as for parts and their chapters
-PARAGRAPH_END, PARAGRAPH_BREAK = "\n\n", re.compile(r"\n[^\S\n]*+\n\s*+")  # as it is written, and as typed
+CHAPTER_LEVELS = 2  # so many of a document's highest levels of heading make chapters, as for parts and their chapters
+PARAGRAPH_END = "\n\n"  # as `Prose.text` has it
+PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*+\n\s*+")  # as a user may type it
 
 
-class Block(NamedTuple):
-    """A paragraph, or with a `level` a heading. One with no text is not spoken, and only begins a chapter."""
+class Paragraph(NamedTuple):
+    """A paragraph or a heading of a document."""
 
     text: str
-    level: int = 0
-    title: str | None = None  # of its chapter, in place of the text
+    level: int = 0  # 1 to 6 for a heading
+    is_link: bool = False  # whether it only leads to another place in the document, as a line of the contents does
+
+
+class ContentsEntry(NamedTuple):
+    """An entry of a book's own table of contents, at the place where it leads. It is not spoken."""
+
+    title: str
+    depth: int  # 1 for an entry that is inside no other
+
+
+Block = Paragraph | ContentsEntry
 
 
 class Heading(NamedTuple):
-    offset: int  # in the text
+    """The start of a chapter."""
+
+    offset: int  # in characters of `Prose.text`
     title: str
 
 
 @dataclass(frozen=True)
 class Prose:
+    """The text to read aloud, with what is known about the document that it came from."""
+
     text: str  # with a blank line between paragraphs
     chapters: tuple[Heading, ...] = ()
     title: str | None = None
     author: str | None = None
     cover: bytes | None = None
-    unwrapped: str | None = None  # of plain text: the same, with its paragraphs joined
+    unwrapped: str | None = None  # only for plain text: the same words, with the paragraphs joined
+    left_out: tuple[Omission, ...] = ()
 
     @property
     def running_text(self) -> str:
-        """For a request."""
+        """The text as a single request takes it."""
         return self.text if self.unwrapped is None else self.unwrapped
 
 
 def typed_prose(text: str) -> Prose:
-    """It is left exactly as it is."""
+    """Returns text that was typed, exactly as it is."""
     return Prose(text, unwrapped=text)
 
 
 def prose_of(
     blocks: Iterable[Block], title: str | None = None, author: str | None = None, cover: bytes | None = None
 ) -> Prose:
-    """Headings with no words between them, such as a number and a name, begin one chapter."""
-    blocks = [block for block in blocks if has_words(block.title or block.text)]
-    levels = [block.level for block in blocks if block.level]
-    if not title and levels and blocks[0].level == min(levels) and levels.count(min(levels)) == 1:
-        title = _title_of(blocks[0])
-    chapter_levels, offset, is_open = sorted(set(levels))[:CHAPTER_LEVELS], 0, False
-    chapters: list[tuple[int, list[str]]] = []
+    """Joins the paragraphs. The chapters are those of the contents, or else those that the headings make."""
+    kept = [block for block in blocks if isinstance(block, ContentsEntry) or has_words(block.text)]
+    paragraphs = [block for block in kept if isinstance(block, Paragraph)]
+    title = title or _lone_top_heading(paragraphs)
+    chapters = _chapters_of_contents(kept)
+    if len(chapters) < 2:  # converters write a single entry, such as "Start", when they know no chapters
+        chapters = _chapters_of_headings(paragraphs, title) or chapters
+    text = PARAGRAPH_END.join(paragraph.text for paragraph in paragraphs)
+    return Prose(text, tuple(chapters), title or None, author or None, cover)
+
+
+def _lone_top_heading(paragraphs: Sequence[Paragraph]) -> str | None:
+    """A document that opens with its only heading of the highest level has that heading as its title."""
+    levels = [paragraph.level for paragraph in paragraphs if paragraph.level]
+    if levels and paragraphs[0].level == min(levels) and levels.count(min(levels)) == 1:
+        return _title_of(paragraphs[0])
+    return None
+
+
+def _chapters_of_contents(blocks: Sequence[Block]) -> list[Heading]:
+    """An entry with no text of its own, such as a cover, makes no chapter. A part's joins that of its first chapter."""
+    chapters = []
+    waiting: list[ContentsEntry] = []
+    offset = 0
     for block in blocks:
-        if block.level in chapter_levels:
-            chapters += [] if is_open else [(offset, [])]
-            chapters[-1][1].append(_title_of(block))
-        is_open = block.level in chapter_levels or (is_open and not has_words(BREAK.sub("", block.text)))
-        offset += len(block.text) + len(PARAGRAPH_END) if block.text else 0
-    text = PARAGRAPH_END.join(block.text for block in blocks if block.text)
-    named = (Heading(at, ": ".join(name for name in names if name != title) or names[0]) for at, names in chapters)
-    return Prose(text, tuple(named), title, author, cover)
+        if isinstance(block, ContentsEntry):
+            waiting = [outer for outer in waiting if outer.depth < block.depth] + [block]
+            continue
+        if waiting:
+            chapters.append(Heading(offset, ": ".join(entry.title for entry in waiting)))
+            waiting = []
+        offset += _length_of(block)
+    return chapters
 
 
-def _title_of(block: Block) -> str:
-    return " ".join(BREAK.sub(" ", block.title or block.text).split())
+def _chapters_of_headings(paragraphs: Sequence[Paragraph], title: str | None) -> list[Heading]:
+    """Headings with no words between them, such as a number and a name, begin one chapter."""
+    levels = sorted({paragraph.level for paragraph in paragraphs if paragraph.level})[:CHAPTER_LEVELS]
+    offsets = accumulate(map(_length_of, paragraphs), initial=0)
+    openings: list[tuple[int, list[str]]] = []  # each chapter's offset and headings
+    follows_heading = False
+    for paragraph, offset in zip(paragraphs, offsets, strict=False):
+        if paragraph.level in levels:
+            if not follows_heading:
+                openings.append((offset, []))
+            openings[-1][1].append(_title_of(paragraph))
+            follows_heading = True
+        elif has_words(BREAK.sub("", paragraph.text)):
+            follows_heading = False
+    return [Heading(at, ": ".join(name for name in names if name != title) or names[0]) for at, names in openings]
+
+
+def _length_of(paragraph: Paragraph) -> int:
+    return len(paragraph.text) + len(PARAGRAPH_END)
+
+
+def _title_of(heading: Paragraph) -> str:
+    return " ".join(BREAK.sub(" ", heading.text).split())

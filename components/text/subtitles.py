@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from .wrapping import joined, plain
+from .wrapping import joined, one_line
 
 LONGEST_CUE_MS = 1500  # so that no word stays up through a pause
 LAST_CUE_MS = 80  # for a word that begins where the sound ends
@@ -63,7 +63,7 @@ def words_of_subtitles(text: str) -> str:
         elif line:
             spoken.append(line)
             after_times = False
-    spoken = [" ".join(plain(html.unescape(TAGS.sub(_in_place_of, line))).split()) for line in spoken]
+    spoken = [one_line(html.unescape(TAGS.sub(_in_place_of, line))) for line in spoken]
     if re.search(f"<{TIME}><c>", text):  # captions that roll up show each line in two cues or more
         spoken = [line for line, _ in groupby(filter(None, spoken))]
     return joined([line for line in spoken if line])

@@ -1,111 +1,111 @@
-"""The prose of an EPUB 2 or 3: a ZIP of XHTML pages, with their order, title, author and cover in a package file."""
+"""The prose of an EPUB 2 or 3, which is a ZIP archive of XHTML pages."""
 
-import io
-import posixpath
+import struct
 import zipfile
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from urllib.parse import unquote
+from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
-from ..errors import InputError, first_line
-from ..loading.text_file import MAX_BYTES
-from .markup import blocks_of, parse_html
-from .prose import Block, Prose, prose_of
+from turbohtml import Document
 
-CONTAINER, ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
-MOST_UNPACKED_BYTES = 4 * MAX_BYTES  # of the files that are read
-COVER_TYPES = ("image/jpeg", "image/png")  # that M4B and MP3 can hold
+from ...errors import InputError, first_line
+from ..omissions import Reason
+from ..prose import Block, ContentsEntry, Prose, prose_of
+from .epub_archive import Archive, target_of
+from .epub_contents import read_contents
+from .epub_package import Package
+from .html import blocks_of, ids_of
+from .html_parser import HtmlParser, body_text
+from .html_roles import attribute
+from .printed_contents import without_linked_contents
+from .source import Source
+
+COVER_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")  # JPEG and PNG, which M4B and MP3 files can hold
+# `zipfile` raises all of these but the parser's error for one damaged archive or another.
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    ElementTree.ParseError,
+    LookupError,
+    RuntimeError,
+    ValueError,
+    EOFError,
+    OverflowError,
+)
 
 
-def is_epub(data: bytes) -> bool:
-    return data.startswith(b"PK\x03\x04") and CONTAINER.encode() in data
-
-
-def read_epub(name: str, data: bytes) -> Prose:
-    """`name` begins a message."""
+def read_epub(source: Source, data: bytes) -> Prose:
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return _Package(name, archive).prose()
-    except (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, LookupError, RuntimeError, EOFError) as error:
-        raise InputError(f"{name} is a damaged EPUB ({first_line(error)}). Download or export it again.") from None
+        return _Book(source, data).prose()
+    except InputError:
+        raise
+    except DAMAGE as error:
+        raise source.error(f"is a damaged EPUB ({first_line(error)}). Download or export it again") from None
 
 
-class _Package:
-    def __init__(self, name: str, archive: zipfile.ZipFile) -> None:
-        self._name, self._archive, self._unpacked = name, archive, 0
-        self._path = self._xml(CONTAINER).findall(".//{*}rootfile")[0].attrib["full-path"]
-        self._root = self._xml(self._path)
-        self._items = {item.attrib["id"]: item.attrib for item in self._root.iterfind("{*}manifest/{*}item")}
+class _Book:
+    """A book that is being read from its archive."""
+
+    def __init__(self, source: Source, data: bytes) -> None:
+        self._source = source
+        self._archive = Archive(source, data)
+        self._parser = HtmlParser(source)
+        self._package = Package(self._archive, self._parser)
+        self._locked_paths = self._package.locked_paths()
 
     def prose(self) -> Prose:
-        title, authors = self._texts("title")[:1], self._texts("creator")
-        return prose_of(self._blocks(), "".join(title) or None, ", ".join(authors) or None, self._cover())
+        blocks = without_linked_contents(self._source, self._blocks())
+        return prose_of(blocks, self._package.title(), self._package.author(), self._cover())
 
-    def _blocks(self) -> Iterator[Block]:
-        """A page with no heading has its chapters from the table of contents."""
-        contents, locked = defaultdict[str, dict[str, str]](dict), self._locked()
-        for base, link, title in self._contents():
-            contents[_resolved(base, link)].setdefault(unquote(link.partition("#")[2]), " ".join(title.split()))
-        listings = self._root.iterfind("{*}guide/{*}reference[@type='toc']")
-        unspoken = {_resolved(self._path, link) for each in listings if "#" not in (link := each.attrib["href"])}
-        for entry in self._root.iterfind("{*}spine/{*}itemref"):
-            item = self._items[entry.attrib["idref"]]
-            path, is_listing = _resolved(self._path, item["href"]), "nav" in item.get("properties", "").split()
-            if path in locked:
-                raise InputError(f"{self._name} is locked by DRM. Give a copy without it.")
-            if entry.get("linear") == "no" or is_listing or path in unspoken or "html" not in item["media-type"]:
-                continue
-            page, titles = parse_html(self._read(path)), contents[path]
-            blocks = list(blocks_of(page))
-            if blocks and not any(block.level for block in blocks):
-                blocks = [*([Block("", 1, titles[""])] if "" in titles else ()), *blocks_of(page, titles)]
-            yield from blocks
+    def _blocks(self) -> list[Block]:
+        spine = self._package.spine()
+        if any(item.path in self._locked_paths for item, _ in spine):
+            raise self._source.error("is locked by DRM. Give a copy without it")
+        contents = read_contents(self._archive, self._package, self._parser)
+        spine = [each for each in spine if not _is_bitmap(each.item.media_type)]
+        # Parsing is quick and walking is slow, so a book past the limits is refused before any page is walked.
+        pages = [self._page(item.path) for item, _ in spine]
+        blocks = []
+        for (item, is_linear), page in zip(spine, pages, strict=True):
+            if is_linear or item.path in contents:
+                blocks += self._blocks_of_page(page, contents.get(item.path, {}))
+            else:
+                self._source.leave_out(Reason.AUXILIARY_PAGE, body_text(page))
+        return blocks
 
-    def _contents(self) -> Iterable[tuple[str, str, str]]:
-        """Each entry's file, link and title, from EPUB 3's page or else from EPUB 2's NCX."""
-        if path := self._find("properties", "nav"):
-            listing = parse_html(self._read(path)).find("nav", attrs={"epub:type": "toc"})
-            return [(path, link["href"], link.get_text()) for link in (listing("a", href=True) if listing else ())]
-        if path := self._find("media-type", "application/x-dtbncx+xml"):
-            points = self._xml(path).iterfind(".//{*}navPoint")
-            return [(path, p.findall("{*}content")[0].attrib["src"], p.findtext("*/{*}text", "")) for p in points]
-        return []
+    def _blocks_of_page(self, page: Document, entries: Mapping[str, Sequence[ContentsEntry]]) -> list[Block]:
+        """The page's first entry leads to its start if the element that the entry names is absent."""
+        opening = entries.get("", ())
+        if entries and not opening:
+            first_id = next(iter(entries))
+            if not any(first_id in ids_of(element) for element in page.iter_elements()):
+                opening = entries[first_id]
+        return [*opening, *blocks_of(self._source, page, entries)]
 
     def _cover(self) -> bytes | None:
-        named = [meta.get("content") for meta in self._root.iterfind(".//{*}meta[@name='cover']")]
-        for key, item in self._items.items():
-            is_cover = "cover-image" in item.get("properties", "").split() or key in named
-            path = _resolved(self._path, item["href"])
-            if is_cover and item.get("media-type") in COVER_TYPES and path in self._archive.namelist():
-                return self._read(path)
+        """A book may name a page as its cover. The cover is then the first picture on that page."""
+        for path in dict.fromkeys(self._package.cover_paths()):
+            if path.lower().endswith(("html", ".htm", ".xml", ".svg")) and self._is_readable(path):
+                path = self._first_picture_on(path)
+            if self._is_readable(path):
+                picture = self._archive.read(path)
+                if picture.startswith(COVER_SIGNATURES):
+                    return picture
         return None
 
-    def _locked(self) -> set[str]:
-        """Fonts may be among them in a book that is free to read."""
-        if ENCRYPTION not in self._archive.namelist():
-            return set()
-        return {unquote(each.get("URI", "")) for each in self._xml(ENCRYPTION).iterfind(".//{*}CipherReference")}
+    def _first_picture_on(self, path: str) -> str:
+        for picture in self._page(path).iter_elements(("img", "image")):  # the second is SVG's
+            link = attribute(picture, "src") or attribute(picture, "xlink:href") or attribute(picture, "href")
+            return target_of(link, path).path
+        return ""
 
-    def _find(self, attribute: str, value: str) -> str | None:
-        found = (item for item in self._items.values() if value in item.get(attribute, "").split())
-        return next((_resolved(self._path, item["href"]) for item in found), None)
+    def _is_readable(self, path: str) -> bool:
+        return path in self._archive and path not in self._locked_paths
 
-    def _texts(self, field: str) -> list[str]:
-        texts = (" ".join((each.text or "").split()) for each in self._root.iterfind(f"{{*}}metadata//{{*}}{field}"))
-        return list(filter(None, texts))
-
-    def _xml(self, path: str) -> ElementTree.Element:
-        return ElementTree.fromstring(self._read(path).lstrip())
-
-    def _read(self, path: str) -> bytes:
-        self._unpacked += self._archive.getinfo(path).file_size
-        if self._unpacked > MOST_UNPACKED_BYTES:
-            raise InputError(f"{self._name} unpacks to over the limit of {MOST_UNPACKED_BYTES >> 20} MiB. Split it.")
-        return self._archive.read(path)
+    def _page(self, path: str) -> Document:
+        return self._parser.parse_bytes(self._archive.read(path))
 
 
-def _resolved(base: str, link: str) -> str:
-    """The archive's name for the file that `base` links to."""
-    return posixpath.normpath(posixpath.join(posixpath.dirname(base), unquote(link.partition("#")[0])))
+def _is_bitmap(media_type: str) -> bool:
+    return media_type.startswith("image/") and "svg" not in media_type

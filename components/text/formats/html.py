@@ -1,127 +1,177 @@
-"""The prose of HTML, through Beautiful Soup, and of Markdown, which markdown-it turns into HTML."""
+"""The prose of an HTML page, or of a page of an EPUB."""
 
-import html
 import re
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from .breaks import LIKE_BREAK
-from .prose import Block, Prose, prose_of
-from .wrapping import joined, plain
+from turbohtml import Document, Element, Node, Text
 
-HEADINGS = {f"h{level}": level for level in range(1, 7)}
-BLOCKS = {
+from ..omissions import Reason
+from ..prose import Block, ContentsEntry, Prose, prose_of
+from ..wrapping import one_line
+from .html_parser import HtmlParser
+from .html_roles import HEADINGS, NOT_TEXT, attribute, is_inner_link, is_raised, reason_to_leave_out, text_before
+from .paragraph_writer import ParagraphWriter
+from .printed_contents import without_linked_contents
+from .source import Source
+
+BLOCK_ELEMENTS = {
     *HEADINGS,
-    *("address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details", "div", "dl", "dt"),
-    *("figcaption", "figure", "footer", "header", "hr", "li", "main", "ol", "p", "pre", "section", "summary", "table"),
-    *("tr", "ul"),
+    *("address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details", "dialog", "dir"),
+    *("div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header", "hgroup", "hr", "legend"),
+    *("li", "main", "menu", "nav", "ol", "p", "pre", "search", "section", "summary", "table", "tr", "ul"),
 }
-UNSPOKEN = {
-    *("audio", "button", "canvas", "iframe", "math", "nav", "noscript", "object", "rp", "rt", "script", "select"),
-    *("style", "svg", "template", "textarea", "title", "video"),
-}
-UNSPOKEN_ROLES = re.compile(  # in `epub:type`, `role` or `class`
-    r"(?:doc-)?(?:toc|landmarks|page-?break|page-list|pagenum|note-?ref|backlink|(?:foot|end|rear)notes?(?:-ref)?)"
-    r"|navigation|contentinfo|fnanchor|headerlink|pg-boilerplate"
-)
-LINE_END, CELL = "\0", "\1"  # stand for `<br>` and for a cell's start; any other line end is the source's wrapping
-OWN_HEADERS = ["article", "blockquote", "main", "section"]
-HIDDEN = re.compile(r"display\s*:\s*none")
-NOTE_MARK = re.compile(r"\W*\d*\W*")  # a raised link with this text leads to a footnote
-URL = re.compile(r"\s?(?:\((?:https?://|www\.)[^\s()]++\)|\b(?:https?://|www\.)[^\s<>]*[^\s<>.,;:!?)\]'\"”’])")
+INITIAL = re.compile(r"""["'“‘«]?[A-ZÀ-ÞΑ-ΩА-Я]""")  # the `alt` of a picture that is a chapter's first letter
+EXPONENT = re.compile(r"[-+−]?(?:\d++|n)")
+SUPERSCRIPTS = str.maketrans("0123456789+-−n", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻ⁿ")
+SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+LIST_NUMBER = re.compile(r"\d{1,9}")
+
+EntriesById = Mapping[str, Sequence[ContentsEntry]]  # of a table of contents, by the id of the element they lead to
 
 
-def read_html(markup: str | bytes) -> Prose:
-    """Bytes are in the encoding that they declare."""
-    page = parse_html(markup)
-    title, author = page.find("title"), page.find("meta", attrs={"name": re.compile("^author$", re.IGNORECASE)})
-    blocks = blocks_of(page.find("main") or page)
-    return prose_of(blocks, title and _line(title.get_text()), author and _line(author.get("content", "")))
+def read_html(source: Source, page: bytes) -> Prose:
+    document = HtmlParser(source).parse_bytes(page)
+    title = document.select_one("title:not(svg title)")
+    author = document.select_one("meta[name=author i]")
+    is_site = document.select_one("main, article, nav") is not None
+    return prose_of(
+        without_linked_contents(source, blocks_of(source, document, is_site=is_site)),
+        title=one_line(title.text) if title else None,
+        author=one_line(attribute(author, "content")) if author else None,
+    )
 
 
-def read_markdown(text: str) -> Prose:
-    """Its front matter may give a `title` and an `author`."""
-    import yaml
-    from markdown_it import MarkdownIt
-    from mdit_py_plugins.footnote import footnote_plugin
-    from mdit_py_plugins.front_matter import front_matter_plugin
-
-    parser = MarkdownIt().enable(["table", "strikethrough"]).use(front_matter_plugin).use(footnote_plugin)
-    text, notes = LIKE_BREAK.sub(lambda tag: html.escape(tag[0]), plain(text)), dict[str, Any]()  # a break stays text
-    tokens, matter = parser.parse(text, notes), None
-    if tokens and tokens[0].type == "front_matter":
-        try:
-            matter = yaml.load(tokens[0].content, yaml.BaseLoader)  # every value is text
-        except yaml.YAMLError:
-            matter = {} if re.match(r"\s*[\w-]+:", tokens[0].content) else None
-        if not isinstance(matter, dict) and tokens[0].content.strip():  # prose between two rules
-            tokens = parser.disable("front_matter").parse(text, notes := {})
-    fields = {key.lower(): value for key, value in matter.items()} if isinstance(matter, dict) else {}
-    page = parse_html(parser.renderer.render(tokens, parser.options, notes))
-    return prose_of(blocks_of(page), _names(fields.get("title")), _names(fields.get("author", fields.get("authors"))))
+def blocks_of(
+    source: Source, document: Document, entries: EntriesById | None = None, is_site: bool = False
+) -> list[Block]:
+    """Returns the page's paragraphs and headings, with the `entries` of the contents at their places."""
+    return _PageWalk(source, entries or {}, is_site).blocks_of(document)
 
 
-def parse_html(markup: str | bytes) -> Any:
-    from bs4 import BeautifulSoup
-
-    with warnings.catch_warnings(action="ignore"):  # it has advice on XHTML, which this parser reads well
-        return BeautifulSoup(markup, "html.parser")
-
-
-def blocks_of(root: Any, titles: Mapping[str, str] | None = None) -> Iterator[Block]:
-    """`titles` are those of a table of contents, by the ids at which they begin."""
-    parts: list[str] = []
-    level, pending = 0, [root]  # a stack, since tags that are never closed nest deeper than Python can call
-    while pending:
-        node = pending.pop()
-        if isinstance(node, int):  # a block's edge, with the level from there on
-            if text := _paragraph(parts):
-                yield Block(text, level)
-            parts, level = [], node
-        elif isinstance(node, str):
-            if type(node).__name__ in ("str", "NavigableString"):  # not a comment or a declaration
-                parts.append(node)
-        elif not _is_unspoken(node):
-            if titles and node.get("id", node.get("name")) in titles:
-                yield Block("", 1, titles[node.get("id", node.get("name"))])
-            before, after = _edges_of(node, level)
-            pending += [after, *reversed(node.contents), before]
-    if text := _paragraph(parts):
-        yield Block(text, level)
+def ids_of(element: Element) -> list[str]:
+    """Returns the names by which a link can lead to it."""
+    names = [element.attr("id"), element.attr("name") if element.tag == "a" else None]
+    return [name for name in names if name]
 
 
-def _edges_of(tag: Any, level: int) -> tuple[int | str, int | str]:
-    """What stands before its contents, and after them."""
-    if tag.name in BLOCKS:
-        return HEADINGS.get(tag.name, level), level
-    if tag.name == "break":
-        return f' <break time="{tag.get("time", "")}"/> ', ""
-    return {"br": LINE_END, "td": CELL, "th": CELL}.get(tag.name, ""), ""
+class _PageWalk:
+    """A walk through one page in reading order. It keeps a stack, since unclosed tags nest too deep for recursion."""
+
+    def __init__(self, source: Source, entries: EntriesById, is_site: bool) -> None:
+        self._source = source
+        self._entries = dict(entries)
+        self._is_site = is_site
+        self._writer = ParagraphWriter(source)
+        self._stack: list[Node | Callable[[], None]] = []  # nodes to visit, and what to do at an element's end
+        self._list_numbers: dict[Element, int] = {}  # of each ordered list's latest item
+
+    def blocks_of(self, document: Document) -> list[Block]:
+        self._stack.extend(reversed(document.children))
+        while self._stack:
+            step = self._stack.pop()
+            if isinstance(step, Text):
+                self._writer.write(step.data)
+            elif isinstance(step, Element):
+                self._visit(step)
+            elif callable(step):
+                step()
+        self._writer.end_paragraph()
+        return self._writer.blocks
+
+    def _visit(self, element: Element) -> None:
+        if element.tag in NOT_TEXT:
+            return
+        self._place_entries(element)
+        reason = reason_to_leave_out(element, self._is_site)
+        if reason:
+            self._leave_out(element, reason)
+        elif element.tag == "img":
+            self._visit_picture(element)
+        elif off_the_line := _raised_or_lowered(element):
+            self._writer.write(off_the_line)
+        else:
+            self._open(element)
+            self._stack.extend(reversed(element.children))
+
+    def _open(self, element: Element) -> None:
+        writer = self._writer
+        if element.tag in BLOCK_ELEMENTS:
+            self._stack.append(partial(writer.begin_paragraph, writer.level))
+            writer.begin_paragraph(_level_of(element) or writer.level)
+            if element.tag == "li":
+                self._number_item(element)
+        elif element.tag == "br":
+            writer.end_line()
+        elif element.tag in ("td", "th"):
+            writer.end_cell()
+        elif element.tag == "break":
+            writer.write(f' <break time="{attribute(element, "time")}"/> ')
+        elif is_inner_link(element):
+            self._stack.append(writer.end_link)
+            writer.begin_link()
+
+    def _place_entries(self, element: Element) -> None:
+        if self._entries:
+            for name in ids_of(element):
+                self._writer.place(self._entries.pop(name, ()))
+
+    def _leave_out(self, element: Element, reason: Reason) -> None:
+        self._source.leave_out(reason, element.text)
+        if element.tag in BLOCK_ELEMENTS:
+            self._writer.end_paragraph()
+            if reason is Reason.NAVIGATION:
+                self._writer.mark_navigation()
+        for inner in element.iter_elements():
+            self._place_entries(inner)
+
+    def _visit_picture(self, picture: Element) -> None:
+        """A picture's description is read where the picture is text: a decorated initial, or a whole heading."""
+        description = attribute(picture, "alt").strip()
+        heading = picture.closest(", ".join(HEADINGS)) if description and self._writer.level else None
+        if INITIAL.fullmatch(description) or (heading and not any(heading.stripped_strings)):
+            self._writer.write(description)
+        else:
+            self._source.leave_out(Reason.PICTURE, description)
+
+    def _number_item(self, item: Element) -> None:
+        """An item of an ordered list is read with the number that a browser shows, since the text may refer to it."""
+        listing = item.parent
+        if not isinstance(listing, Element) or listing.tag != "ol":
+            return
+        if listing.attr("type", "1") != "1" or listing.attr("reversed") is not None:
+            return
+        if "list-style" in attribute(listing, "style"):
+            return
+        previous = self._list_numbers.get(listing, _number_in(listing, "start", 1) - 1)
+        self._list_numbers[listing] = _number_in(item, "value", previous + 1)
+        self._writer.label = f"{self._list_numbers[listing]}. "
+        self._stack.append(self._writer.drop_label)
 
 
-def _is_unspoken(tag: Any) -> bool:
-    roles = " ".join([tag.get("epub:type", ""), tag.get("role", ""), *tag.get("class", ())]).lower().split()
-    if tag.name in UNSPOKEN or tag.has_attr("hidden") or HIDDEN.search(tag.get("style", "")):
-        return True
-    if tag.name == "pre" or tag.name == "sup":
-        return bool(tag.code) if tag.name == "pre" else bool(tag.a and NOTE_MARK.fullmatch(tag.get_text()[:20]))
-    if tag.name in ("header", "footer") and not tag.find_parent(OWN_HEADERS) and not tag.find(list(HEADINGS)):
-        return True  # the site's, and not the text's
-    return any(map(UNSPOKEN_ROLES.fullmatch, roles))
+def _level_of(element: Element) -> int:
+    """All of an `hgroup` is its heading, since the paragraphs in it are subtitles."""
+    heading = element.find(list(HEADINGS)) if element.tag == "hgroup" else element
+    return HEADINGS.get(heading.tag, 0) if heading else 0
 
 
-def _paragraph(parts: list[str]) -> str:
-    text = ", ".join(filter(None, map(str.strip, "".join(parts).split(CELL))))
-    lines = (joined([*filter(None, map(_line, part.split("\n")))]) for part in text.split(LINE_END))
-    return "\n".join(filter(None, (URL.sub("", line).strip() for line in lines)))
+def _number_in(element: Element, name: str, default: int) -> int:
+    value = attribute(element, name).strip()
+    return int(value) if LIST_NUMBER.fullmatch(value) else default
 
 
-def _line(text: str) -> str:
-    return " ".join(plain(text).split())
-
-
-def _names(value: object) -> str | None:
-    if isinstance(value, list):
-        return ", ".join(filter(None, map(_names, value)))
-    return _line(value) if isinstance(value, str) else None
+def _raised_or_lowered(element: Element) -> str | None:
+    """Returns a number off the line in a form that can't fuse with the number before it, as 10 and 6 would to 106."""
+    is_lowered = element.tag == "sub"
+    if not is_lowered and not is_raised(element):
+        return None
+    text = element.text
+    follows_digit = text_before(element)[-1:].isdecimal()
+    if is_lowered:
+        return text.translate(SUBSCRIPTS) if follows_digit and text.isdecimal() else None
+    following = element.next_sibling
+    if isinstance(following, Text) and following.data.startswith(("⁄", "/")):  # a fraction's numerator
+        return f" {text}"
+    if EXPONENT.fullmatch(text.strip()):
+        return text.translate(SUPERSCRIPTS)
+    return f"^{text}" if follows_digit and text[:1].isdecimal() else None

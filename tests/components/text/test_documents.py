@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, strategies as st
 
 from stepgraph import InputError
-from stepgraph.components.text import epub as epubs
-from stepgraph.components.text.documents import read_document
+from stepgraph.components.text.formats import epub_archive
+from stepgraph.components.text.formats.epub_package import ENCRYPTION
 from stepgraph.components.text.lexicon import respeller
 from stepgraph.pipelines.speech.narrator import spans_of_prose
-from tests.books import epub, picture
+from tests.books import epub, picture, read
 
 PROSE = 'One\n\nThe café was shut, so we left.\n\nWait. <break time="1s"/> Go.\n\nTwo\n\nBread\n\nTea, 3'
 MARKDOWN = """---
@@ -46,11 +46,6 @@ PAGES = [
 ]
 HTML = """<!DOCTYPE html><html><head><meta charset="{}"><title>Tides &amp; Times</title><style>p {{}}</style>
 <meta name="Author" content="Zoë Marsh"></head><body><nav>Home</nav><script>go()</script>{}<footer>Ours</footer>"""
-
-
-def read(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_document("key", str(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -100,14 +95,14 @@ def test_tags_that_are_never_closed_may_be_many(tmp_path):
 
 def test_a_book_that_cannot_be_read_says_why(tmp_path, monkeypatch):
     lock = '<encryption><CipherReference URI="OPS/{}"/></encryption>'
-    assert read(tmp_path, "a.epub", epub(PAGES, extra={epubs.ENCRYPTION: lock.format("font.otf")})).text == PROSE
+    assert read(tmp_path, "a.epub", epub(PAGES, extra={ENCRYPTION: lock.format("font.otf")})).text == PROSE
     for content, message in [
-        (epub(PAGES, extra={epubs.ENCRYPTION: lock.format("text/page%201.xhtml")}), "locked by DRM"),
+        (epub(PAGES, extra={ENCRYPTION: lock.format("text/page%201.xhtml")}), "locked by DRM"),
         (epub(PAGES)[:-40], "damaged EPUB"),
         (epub(PAGES, extra={"OPS/book.opf": "<package"}), "damaged EPUB"),
         (epub(["a" * 2**20]), "unpacks to over the limit of 1 MiB"),
     ]:
-        monkeypatch.setattr(epubs, "MOST_UNPACKED_BYTES", 2**20)
+        monkeypatch.setattr(epub_archive, "MOST_UNPACKED_BYTES", 2**20)
         with pytest.raises(InputError, match=message):
             read(tmp_path, "a.epub", content)
 
