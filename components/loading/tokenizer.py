@@ -107,7 +107,11 @@ class JsonTokenizer:
             raise CheckpointError(f"{self.path} makes no tokenizer ({first_line(error)}). Download it again.") from None
         self.backend.encode_special_tokens = True
         self.backend.model._resize_cache(0)  # keep no caller's words
-        if max(self.backend.get_vocab().values(), default=vocabulary) >= vocabulary:
+        # No text encodes to a special token, so one may lie past the table. Orpheus's pretrained checkpoint has such.
+        special = {token["content"] for token in layout["added_tokens"] if token["special"]}
+        ids = [number for token, number in self.backend.get_vocab().items() if token not in special]
+        self._vocabulary = vocabulary
+        if max(ids, default=vocabulary) >= vocabulary:
             raise CheckpointError(
                 f"{self.path} does not fit the model's text table of {vocabulary} ids. "
                 "Take both from the same checkpoint."
@@ -117,7 +121,8 @@ class JsonTokenizer:
         return self.backend.encode(text, add_special_tokens=False).ids
 
     def id_of(self, token: str) -> int:
-        if (found := self.backend.token_to_id(token)) is None:
+        found = self.backend.token_to_id(token)
+        if found is None or found >= self._vocabulary:
             raise CheckpointError(f"{self.path} lacks {token}. Take it from the same checkpoint as the model.")
         return found
 

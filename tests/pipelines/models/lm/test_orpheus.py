@@ -162,3 +162,17 @@ def test_the_benchmark_s_floor_counts_every_pass(orpheus, command, tmp_path):
             (talker.info.weight_bytes_per_frame + cache) / 1e9, abs=5e-5
         )
     assert result["metrics"]["top1_agreement"] == 1
+
+
+def test_the_pretrained_checkpoint_s_tokenizer_has_a_token_past_its_table(tmp_path):
+    folder = save_orpheus(tmp_path, vocab_size=156_939)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens([f"<custom_token_{n}>" for n in range(20, 28_683)])
+    tokenizer.add_special_tokens(["<|audio|>"])
+    assert tokenizer.get_vocab_size() == 156_940
+    tokenizer.save(str(folder / "tokenizer.json"))
+    assert max(Orpheus(folder).encode("Say <|audio|>.")) < 256
+    tokenizer.add_tokens(["<laugh>"])  # a text could encode to this one
+    tokenizer.save(str(folder / "tokenizer.json"))
+    with pytest.raises(CheckpointError, match="does not fit the model's text table of 156939"):
+        Orpheus(folder)
