@@ -22,8 +22,11 @@ from ..components.errors import InputError
 from ..components.graph.placement import Placement
 from ..components.graph.step import GraphPolicy
 from ..components.kernels.base import Kernels, bytes_of
+from ..components.loading.adapted_weights import open_weights
+from ..components.loading.adapter import Adapter, find_base_and_adapter
 from ..components.loading.checkpoint import CONFIG, GENERATION_CONFIG, Checkpoint, RawConfig
-from ..components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
+from ..components.loading.content_ids import id_of_folder, id_of_own_checkpoint, id_of_values
+from ..components.loading.weights import RandomWeights, Shapes, WeightReader, WeightSource
 from ..components.runtime.streams import CudaStream, OnDemand
 from ..components.sampling.adjusting import check_same_adjustment
 from ..components.sampling.samplers import OTHER_HEADS, Sampler, SamplingValues, TopK
@@ -132,6 +135,7 @@ class Model(ABC):
     )
 
     checkpoint: Any = None
+    adapter: Adapter | None = None  # the one that is merged into its weights
     weights = "checkpoint"  # or "random"
     int8 = False
     source: WeightSource = RandomWeights({})
@@ -168,6 +172,10 @@ class Model(ABC):
     def fingerprint(self) -> str:
         """Equal for runs on the same weights."""
         return self.source.fingerprint()
+
+    def content_id(self) -> str:
+        """Returns an id that changes with any of the files that the model reads. Its options do not count."""
+        return id_of_values(self.source.content_id(), id_of_own_checkpoint(self.checkpoint) or self.record_name())
 
 
 class AudioModel(Model):
@@ -221,6 +229,7 @@ class Pretrained(Model):
     """A model from a hub id or a folder with a `config.json`.
 
     With `weights="random"` only the config is read, or nothing if `dummy` has this `checkpoint` and its `config`.
+    `adapter` names a LoRA adapter to merge. One that `checkpoint` holds is merged too.
     """
 
     default_checkpoint: ClassVar[str]
@@ -235,6 +244,7 @@ class Pretrained(Model):
         checkpoint: str | os.PathLike | None = None,
         *,
         revision: str | None = None,
+        adapter: str | os.PathLike | None = None,
         weights: Weights = "checkpoint",
         quantize: Quantization = None,
         dummy: Mapping[str, Any] | None = None,
@@ -244,21 +254,34 @@ class Pretrained(Model):
         self.int8 = quantize == "int8"
         self.origin = Checkpoint("model.checkpoint", self.checkpoint, revision)
         self.folder: Path | None = None
+        if weights == "random" and adapter is not None:
+            raise InputError("model.adapter is set, and random weights take none. Remove it, or model.weights=random.")
         if weights == "random" and dummy and dummy["checkpoint"] == self.checkpoint:
             raw = RawConfig(dummy["config"], "model.dummy.config")
         else:
+            self.origin, self.adapter = find_base_and_adapter(self.origin, adapter)
             self.folder = self.origin.find(CONFIG)
             raw = RawConfig.read(self.folder / CONFIG)
         shapes = self.configure(raw)  # before the weights, so that a wrong checkpoint is not downloaded
         self.weight_files = [] if weights == "random" else self.find_weights()
         if self.weight_files and self.weight_files[0].parent != self.folder:  # of another commit
             self.folder = self.weight_files[0].parent
-            shapes = self.configure(RawConfig.read(self.folder / CONFIG))
+            raw = RawConfig.read(self.folder / CONFIG)
+            shapes = self.configure(raw)
+        self._given_config = raw
         self.source = RandomWeights(shapes)
         if self.weight_files:
-            self.source = FileWeights(self.weight_files, shapes, self.unused_tensors, tied=self.tied_tensors)
+            self.source = open_weights(self.weight_files, shapes, self.unused_tensors, self.tied_tensors, self.adapter)
         self.generation = RawConfig.read_optional(self.folder, GENERATION_CONFIG)
-        self.open_files(self.folder if self.weight_files else None)
+        self.tokenizer_folder = self.folder if self.weight_files else None
+        if self.weight_files and self.adapter and self.adapter.has_tokenizer(self.files):
+            self.tokenizer_folder = self.adapter.folder
+        self.open_files(self.tokenizer_folder)
+
+    def content_id(self) -> str:
+        configs = self._given_config.content_id(), self.generation.content_id()
+        files = id_of_folder(self.tokenizer_folder, {*self.files, *self.optional_files} - {GENERATION_CONFIG})
+        return id_of_values(self.source.content_id(), configs, files)
 
     @abstractmethod
     def configure(self, raw: RawConfig) -> Shapes:

@@ -12,6 +12,7 @@ import torch
 from ..graph.step import Step
 from ..kernels.base import Kernels
 from ..loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, RawConfig
+from ..loading.content_ids import id_of_values
 from ..loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, WeightSource
 from ..runtime.device import DTYPES, checked_dtype
 from ..runtime.rows import Batch
@@ -71,6 +72,7 @@ class Codec:
     lookahead: int = 0  # frames; as many silent ones open every stream
     scratch_values: int = 2_800_000  # that its graphs keep for each frame of a row's chunk, as measured
     state_values: int = 2_800_000  # that it and the steps keep for each row, as measured
+    config: RawConfig | None = None  # the one that it was made from
 
     @property
     def frames_per_second(self) -> float:
@@ -80,6 +82,10 @@ class Codec:
     def pass_rows(self) -> int:
         """Whole chunks in one pass: more would be no faster, and take more memory."""
         return max(PASS_VALUES // (self.scratch_values * self.option.chunk_frames), 1)
+
+    def content_id(self) -> str:
+        """Returns an id that changes with its weights or its config. Its options, such as the dtype, do not count."""
+        return id_of_values(self.source.content_id(), self.config and self.config.content_id())
 
     def reader(self, device: torch.device, model_dtype: torch.dtype) -> WeightReader:
         return WeightReader(self.source, device, DTYPES.get(self.option.dtype, model_dtype))

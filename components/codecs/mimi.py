@@ -27,7 +27,7 @@ class Mimi(CodecOption):
         def decoder(reader: WeightReader, slots: int) -> TransformerCodecDecoder:
             return TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames)
 
-        return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, encoder)
+        return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, encoder, config=raw)
 
 
 def read_decoder(config: MimiConfig, reader: WeightReader) -> CodecWeights:

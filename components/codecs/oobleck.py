@@ -100,6 +100,7 @@ class YuE2VAE(CodecOption):
             config.samples_per_frame,
             lambda reader, slots: Oobleck.load(config, reader, self.tile_frames),
             channels=SIDES,
+            config=raw,
         )
 
 

@@ -114,7 +114,7 @@ class Qwen3TTSCodec(CodecOption):
         def decoder(reader: WeightReader, slots: int) -> TransformerCodecDecoder:
             return TransformerCodecDecoder(read_decoder(config, reader), slots, self.chunk_frames)
 
-        return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, read_encoder)
+        return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, read_encoder, config=raw)
 
 
 def read_decoder(config: Qwen3TTSCodecConfig, reader: WeightReader) -> CodecWeights:

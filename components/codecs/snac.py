@@ -13,6 +13,7 @@ from torch.nn.utils import parametrize
 
 from ..errors import CheckpointError, InputError, first_line
 from ..loading.checkpoint import CONFIG, Checkpoint, RawConfig
+from ..loading.content_ids import id_of_files, id_of_values
 from .base import CodecSpec
 from .torch_codec import TorchCodec
 
@@ -52,6 +53,9 @@ class SNAC(TorchCodec):
         origin = Checkpoint("codec.checkpoint", self.checkpoint or PUBLISHED_SNAC, self.revision)
         folder = origin.find(CONFIG, *[WEIGHTS] * (not is_random))
         return RawConfig.read(folder / CONFIG), None if is_random else folder / WEIGHTS
+
+    def content_id(self, spec: CodecSpec) -> str:
+        return id_of_values(self._config, self._weights and id_of_files([self._weights]))
 
     def build(self, spec: CodecSpec) -> torch.nn.Module:
         with torch.random.fork_rng([]):  # random weights are the same every time, and the caller's generator is spared

@@ -96,6 +96,7 @@ class SpectroStream(CodecOption):
             channels=SIDES,
             lookahead=1,
             scratch_values=15_000_000,
+            config=raw,
         )
 
 

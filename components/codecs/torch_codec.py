@@ -3,12 +3,14 @@
 import os
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import torch
 
 from ..errors import InputError, brief
+from ..loading.content_ids import id_of_own_module, id_of_values
 from ..loading.weights import RandomWeights, WeightReader
 from ..runtime.precision import without_tf32_convolutions
 from ..validation import Positive, between, validate
@@ -55,6 +57,10 @@ class TorchCodec(CodecOption):
         """For a model that clones voices: from mono float32 samples to int64 `[frames, codebooks]`."""
         raise InputError(f"The codec {type(self).__name__} can't encode a recording. Give it an `encode`, or no voice.")
 
+    def content_id(self, spec: CodecSpec) -> str:
+        """Returns an id of its `checkpoint` if that is a file or a folder, and else of the tensors that it builds."""
+        return id_of_own_module(self.checkpoint, partial(self.build, spec))
+
     def open(self, spec: CodecSpec) -> Codec:
         self.configure(spec)
         for key, kind in SIZES.items():
@@ -65,8 +71,25 @@ class TorchCodec(CodecOption):
             return ModuleDecoder(module, self, spec.codebooks, reader.dtype)
 
         rate, frame = self.sample_rate, self.samples_per_frame
-        sizes = {"scratch_values": SCRATCH_VALUES * frame * self.window // self.chunk_frames, "state_values": 0}
-        return Codec(self, RandomWeights({}), rate, frame, decoder, lambda _: self, self.channels, **sizes)
+        sizes: dict[str, Any] = {
+            "scratch_values": SCRATCH_VALUES * frame * self.window // self.chunk_frames,
+            "state_values": 0,
+        }
+        source = _ModuleWeights(self, spec)
+        return Codec(self, source, rate, frame, decoder, lambda _: self, self.channels, **sizes)
+
+
+class _ModuleWeights(RandomWeights):
+    """A module loads its own tensors, so this source has none to fill. It only says which they are."""
+
+    def __init__(self, option: TorchCodec, spec: CodecSpec) -> None:
+        super().__init__({})
+        self._option = option
+        self._spec = spec
+
+    def content_id(self) -> str:
+        sizes = {key: getattr(self._option, key) for key in SIZES}
+        return id_of_values(self._option.content_id(self._spec), sizes)
 
 
 @dataclass(frozen=True)

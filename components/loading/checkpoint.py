@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import CheckpointError, CheckpointUnavailableError, InputError, brief
 from ..sampling.samplers import SamplingValues, validate_sampling_value
+from .content_ids import id_of_values
 from .hub import fetch
 
 GENERATION_CONFIG = "generation_config.json"
@@ -49,6 +50,10 @@ class RawConfig:
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._values[key] if key in self else default
+
+    def content_id(self) -> str:
+        """Returns an id of the values that the file gives, whatever their order and layout."""
+        return id_of_values(self._given)
 
     def is_null(self, key: str) -> bool:
         """For the few keys where upstream takes null otherwise than a key that is left out."""
@@ -147,7 +152,7 @@ class Checkpoint:
             if not isinstance(self.name, str) or Path(self.name).exists() or not HUB_ID.fullmatch(self.name):
                 raise CheckpointError(
                     f"{self.key} is '{self.name}', which is no folder. "
-                    f"Give the folder that holds {files[0]}, or a hub id in the form owner/name."
+                    f"Give the folder that holds {[*files, *one_of, *optional][0]}, or a hub id in the form owner/name."
                 )
             revision = None if self.revision is None else str(self.revision)
             folder, failure = fetch(self.key, self.name, revision, files, optional, one_of), CheckpointUnavailableError

@@ -13,7 +13,9 @@ SENTENCE_MARK = re.compile(r"[.!?…。！？]")
 SENTENCE_END = re.compile(r"""[.!?…。！？]["'”’」]?$""")
 QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 TIGHT_SEPARATOR = re.compile(r"[;|]\S|,(?!\s|$|\d{3}\b)")  # prose has a space after these, except inside 1,000
-COMMON_COLUMN_NAME = re.compile(r"(?:id|sentence|prompt|transcript(?:ion)?|line|utterance|phrase|content|input|script)s?")
+COMMON_COLUMN_NAME = re.compile(
+    r"(?:id|sentence|prompt|transcript(?:ion)?|line|utterance|phrase|content|input|script)s?"
+)
 
 
 class Record(NamedTuple):

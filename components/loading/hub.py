@@ -19,7 +19,7 @@ def fetch(key: str, hub_id: str, revision: str | None, files: Names, optional: N
         wanted = [*optional, *one_of] if len(_missing(folder, one_of)) == len(one_of) else optional
         return _missing(folder, _published(hub_id, folder, wanted))
 
-    snapshots = [folder for folder in _snapshots(hub_id, revision) if not _missing(folder, files)]
+    snapshots = [folder for folder in _snapshots(hub_id, revision) if folder.is_dir() and not _missing(folder, files)]
     if whole := next((folder for folder in snapshots if not lacks(folder)), None):
         return whole
     try:
@@ -38,6 +38,11 @@ def fetch(key: str, hub_id: str, revision: str | None, files: Names, optional: N
             *(hub_id, " or ".join(lacking), hub_id),
         )
     return folder
+
+
+def is_listed(hub_id: str, snapshot: Path, name: str) -> bool:
+    """Says whether the repository is known to have the file, downloaded or not. It never asks the network."""
+    return name in (_listing(hub_id, snapshot) or ())
 
 
 def _snapshots(hub_id: str, revision: str | None) -> list[Path]:

@@ -18,6 +18,7 @@ from ..errors import CheckpointError
 from ..graph.placement import Placement, StreamedLayer
 from ..kernels.base import Linear, Norm, bytes_of
 from ..runtime.memory import trim_heap
+from .content_ids import id_of_files, id_of_values
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -35,6 +36,9 @@ class WeightSource(Protocol):
 
     def fingerprint(self) -> str:
         """Tells other weights from these, wherever they are kept."""
+
+    def content_id(self) -> str:
+        """Returns an id that changes with any byte of the weights, where a fingerprint only samples them."""
 
 
 class FileWeights:
@@ -86,7 +90,7 @@ class FileWeights:
 
     def fill(self, name: str, target: torch.Tensor) -> None:
         path, stored = self._homes[name]
-        target.copy_((_files.get() or _OpenFile()).tensor(path, stored))
+        target.copy_(read_tensor(path, stored))
 
     def fingerprint(self) -> str:
         """Of evenly spaced samples, since hashing gigabytes would take longer than loading them."""
@@ -98,6 +102,9 @@ class FileWeights:
                     file.seek(offset)
                     digest.update(file.read(FINGERPRINT_BYTES))
         return digest.hexdigest()[:12]
+
+    def content_id(self) -> str:
+        return id_of_files(self._paths)
 
 
 class FoundShapes:
@@ -144,6 +151,11 @@ class _OpenFile:
 _files: ContextVar[_OpenFile | None] = ContextVar("files", default=None)
 
 
+def read_tensor(path: Path, name: str) -> torch.Tensor:
+    """Returns a tensor of a safetensors file, on the CPU."""
+    return (_files.get() or _OpenFile()).tensor(path, name)
+
+
 @contextmanager
 def keeping_files_open() -> Iterator[None]:
     """For a load of many tensors."""
@@ -174,6 +186,9 @@ class RandomWeights:
     def fingerprint(self) -> str:
         return f"random-{zlib.crc32(repr(sorted(self.shapes.items())).encode()):08x}"
 
+    def content_id(self) -> str:
+        return id_of_values("random", self.shapes)
+
 
 class WeightNormed:
     """A source that stores each convolution as a direction and a length, seen as plain weights."""
@@ -189,6 +204,9 @@ class WeightNormed:
         reader = WeightReader(self._source, target.device, torch.float32)
         direction = reader.read(f"{name}_v")
         target.copy_(direction * (reader.read(f"{name}_g") / direction.norm(dim=(1, 2), keepdim=True)))
+
+    def content_id(self) -> str:
+        return self._source.content_id()
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def _entries_of_lines(path: str | os.PathLike, text: str) -> Iterator[Entry]:
 
 def _rows(path: str | os.PathLike, text: str) -> Iterator[Row]:
     is_spreadsheet = Path(path).suffix.lower() in (".csv", ".tsv")
-    separators = (*COLUMN_SEPARATORS, *SEPARATORS) if is_spreadsheet else SEPARATORS
+    separators: tuple[str, ...] = (*COLUMN_SEPARATORS, *SEPARATORS) if is_spreadsheet else SEPARATORS
     for number, line in enumerate(io.StringIO(text), 1):
         line = line.strip(" \n")
         if not line.strip(',; \t"') or line.lstrip().startswith(("#", "//", "sep=")):

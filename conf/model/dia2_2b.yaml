@@ -1,6 +1,7 @@
 _target_: stepgraph.Dia2
 checkpoint: nari-labs/Dia2-2B # a hub id or a folder
 revision: null
+adapter: null # a LoRA adapter to merge: a hub id or a folder
 weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading
 

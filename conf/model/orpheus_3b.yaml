@@ -5,6 +5,7 @@ defaults:
 _target_: stepgraph.Orpheus
 checkpoint: canopylabs/orpheus-3b-0.1-ft # a hub id or a folder; this one is gated, so ask for access on its page
 revision: null
+adapter: null # a LoRA adapter to merge: a hub id or a folder
 weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading
 speakers: [tara, leah, jess, leo, dan, mia, zac, zoe] # those of the checkpoint; the first is the default

@@ -1,6 +1,7 @@
 _target_: stepgraph.Qwen3TTS
 checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice # a hub id or a folder
 revision: null
+adapter: null # a LoRA adapter to merge: a hub id or a folder
 weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading
 

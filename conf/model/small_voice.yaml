@@ -3,5 +3,6 @@ defaults:
   - override /codec@_global_.codec: mimi
 
 _target_: stepgraph.SmallVoice
+adapter: null # a LoRA adapter to merge: a hub id or a folder
 weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading

@@ -1,6 +1,7 @@
 _target_: stepgraph.CausalLM
 checkpoint: HuggingFaceTB/SmolLM2-135M-Instruct # a hub id or a folder of any Llama, Qwen2 or Qwen3 model
 revision: null
+adapter: null # a LoRA adapter to merge: a hub id or a folder
 weights: checkpoint # checkpoint, random
 quantize: null # int8: round the projections while loading
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from ...components.audio.recording import Recording
+from ...components.loading.adapter import find_base_and_adapter
 from ...components.loading.checkpoint import Checkpoint
 from ..model import Model
 from ..pipeline import Pipeline
@@ -32,7 +33,8 @@ class Talker(Pipeline[SpeechRequest]):
     def open_checkpoint(self, *name: Any) -> Model:
         model_type = DEFAULT_MODEL_TYPE
         if name:
-            raw = Checkpoint("model.checkpoint", *name).config()
+            base, _ = find_base_and_adapter(Checkpoint("model.checkpoint", *name))
+            raw = base.config()
             if (model_type := str(raw.get("model_type"))) not in SPEECH_MODELS:
                 raise raw.fault("model_type", " or ".join(map(repr, SPEECH_MODELS)))
         module, family = SPEECH_MODELS[model_type]

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from .identity import content_of
 
-CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "codec.checkpoint"}
+CHECKPOINT_KEYS = {"model.checkpoint", "model.revision", "model.adapter", "codec.checkpoint"}
 
 
 def is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
@@ -17,6 +17,7 @@ def is_demo(config: Mapping[str, Any], typed_keys: Collection[str]) -> bool:
     return (
         model.get("checkpoint", "") == (model.get("dummy") or {}).get("checkpoint")
         and model.get("revision") is None
+        and model.get("adapter") is None
         and config.get("codec", {}).get("checkpoint") is None
         and config["task"].get("prompts_file") is None
         and not any(key in CHECKPOINT_KEYS or key.partition(".")[0] == "input" for key in typed_keys)

@@ -32,6 +32,7 @@ CONTENT_KEYS: set[str] = set()  # those four, which stay out of a run's record
 NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "model.checkpoint",
     "model.revision",
+    "model.adapter",
     "codec.checkpoint",
     "codec.revision",
     "logger.project",

@@ -36,16 +36,16 @@ def read_contents(archive: Archive, package: Package, parser: HtmlParser) -> Con
     return {}
 
 
-def _links_of_page(page: Document) -> Links:
+def _links_of_page(listing: Document) -> Links:
     """A hidden branch is detail that the book's maker did not want listed."""
-    listing = next((nav for nav in page.iter_elements("nav") if "toc" in roles_of(nav)), None)
-    for link in listing.select("a[href]") if listing else ():
+    toc = next((nav for nav in listing.iter_elements("nav") if "toc" in roles_of(nav)), None)
+    for link in toc.select("a[href]") if toc else ():
         if not link.closest("li ol[hidden]"):
             yield attribute(link, "href"), ContentsEntry(_label_of(link), _depth_of(link, "li"))
 
 
-def _links_of_ncx(ncx: Document) -> Links:
-    for point in ncx.iter_elements("navpoint"):
+def _links_of_ncx(listing: Document) -> Links:
+    for point in listing.iter_elements("navpoint"):
         label = point.find("text")
         content = point.find("content")
         if label and content:

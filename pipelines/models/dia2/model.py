@@ -15,6 +15,7 @@ from ....components.codecs.base import CodecSpec
 from ....components.codecs.mimi import PUBLISHED_MIMI, Mimi
 from ....components.errors import InputError
 from ....components.loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, RawConfig, is_file_name
+from ....components.loading.content_ids import id_of_folder, id_of_values
 from ....components.loading.tokenizer import JSON_TOKENIZER_FILES
 from ....components.loading.weights import FileWeights, Shapes, WeightReader
 from ....components.sampling.samplers import SamplingValues
@@ -80,13 +81,17 @@ class Dia2(Pretrained, AudioModel):
         if folder is not None:
             name = self.checkpoint if self.origin.local_folder else self._assets.get("tokenizer", self.checkpoint)
             origin = self.origin if name == self.checkpoint else Checkpoint("model.checkpoint", name)
-            self.tokenizer = WordTokenizer(origin.find(*JSON_TOKENIZER_FILES), self.config.text_vocabulary)
+            self.tokenizer_folder = origin.find(*JSON_TOKENIZER_FILES)
+            self.tokenizer = WordTokenizer(self.tokenizer_folder, self.config.text_vocabulary)
         if isinstance(self.source, FileWeights) and (unused := self.source.unused):
             message = "%s has %d tensor(s) with no place in the model, such as %s. They are ignored."
             log.warning(message, self.checkpoint, len(unused), unused[0])
         mimi = Checkpoint("codec.checkpoint", self._assets.get("mimi", PUBLISHED_MIMI))
         self.codec = CodecSpec(self.codebooks, self.config.codes, mimi, random=folder is None, encodes=True)
         self._encode = ClipEncoder()
+
+    def content_id(self) -> str:
+        return id_of_values(super().content_id(), id_of_folder(self.tokenizer_folder, JSON_TOKENIZER_FILES))
 
     def load(self, reader: WeightReader) -> Network:
         return read_network(self.config, reader)

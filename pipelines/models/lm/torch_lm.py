@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from ....components.errors import InputError
+from ....components.loading.content_ids import id_of_own_module
 from ....components.loading.weights import WeightReader
 from ....components.sampling.noise import Vocabulary
 from ....components.validation import Positive, validate
@@ -35,6 +36,9 @@ class _OwnModule(Model):
 
     def fingerprint(self) -> str:
         return self.record_name()
+
+    def content_id(self) -> str:
+        return id_of_own_module(self.checkpoint, self.build)
 
     def load(self, reader: WeightReader) -> Network:
         sizes = {key: self._size(key) for key in ("kv_heads", "head_dim")}

@@ -12,7 +12,9 @@ import numpy as np
 from ....components.codecs.base import CodecSpec, random_weights
 from ....components.codecs.spectrostream import SpectroStream, SpectroStreamConfig, codec_sizes_of
 from ....components.errors import InputError, StepgraphError, brief
+from ....components.loading.adapter import refuse_adapter
 from ....components.loading.checkpoint import Checkpoint, RawConfig, is_file_name
+from ....components.loading.content_ids import id_of_values
 from ....components.loading.weights import FileWeights, FoundShapes, RandomWeights, WeightReader
 from ....components.sampling.samplers import SamplingValues
 from ....components.validation import between, validated
@@ -71,6 +73,7 @@ class MagentaRT2(AudioModel):
         self.int8 = quantize == "int8"
         self.ring_positions: int = (window or WINDOWS[size]) + 1
         origin, random, files = Checkpoint("model.checkpoint", checkpoint, revision), weights == "random", []
+        refuse_adapter(origin)
         if random and dummy and dummy["checkpoint"] == checkpoint and size in dummy:
             raw = RawConfig({**dummy["shared"], **dummy[size]}, "model.dummy")
         else:
@@ -89,6 +92,9 @@ class MagentaRT2(AudioModel):
         self.codec = CodecSpec(config.codebooks, config.codes, origin, random, raw=raw, open_weights=open_codec)
         self.styles = StyleEncoder(origin, random)
         self._takes_prompts = True  # from a server's callers
+
+    def content_id(self) -> str:
+        return id_of_values(self.source.content_id(), self.styles.content_id())
 
     def load(self, reader: WeightReader) -> Network:
         return read_network(self.config, self.ring_positions, reader)

@@ -10,6 +10,7 @@ import numpy as np
 from ....components.audio.recording import read_recording
 from ....components.errors import InputError, brief
 from ....components.loading.checkpoint import Checkpoint
+from ....components.loading.content_ids import id_of_folder
 from ....components.text.sentences import has_speech
 from ....components.validation import Text, between, validate
 from . import musiccoca
@@ -62,6 +63,11 @@ class StyleEncoder:
         self._lock = threading.Lock()
         self._encoder: MusicCoCa | DummyMusicCoCa | None = DummyMusicCoCa() if random else None
         self._texts: dict[str, np.ndarray] = {}  # so that moving a blend's weights costs only the quantizer
+
+    def content_id(self) -> str:
+        """Returns the id of MusicCoCa's files. It fetches them, or the id would change with the first prompt."""
+        is_random = isinstance(self._encoder, DummyMusicCoCa)
+        return id_of_folder(None if is_random else self._origin.find(optional=musiccoca.FILES), musiccoca.FILES)
 
     def tokens_of(self, parts: list[Part]) -> list[int]:
         encoder = self.load()

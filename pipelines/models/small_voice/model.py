@@ -1,5 +1,6 @@
 """The small voice as an option of the `model` group. Anything but its own sentences would be babble, and is refused."""
 
+import os
 import re
 from pathlib import Path
 
@@ -34,8 +35,14 @@ class SmallVoice(CSM):
     last_speaker = 1
     prompt_set = "small_voice"  # for task=evaluate
 
-    def __init__(self, *, weights: Weights = "checkpoint", quantize: Quantization = None) -> None:
-        super().__init__(FOLDER, weights=weights, quantize=quantize)
+    def __init__(
+        self,
+        *,
+        adapter: str | os.PathLike | None = None,
+        weights: Weights = "checkpoint",
+        quantize: Quantization = None,
+    ) -> None:
+        super().__init__(FOLDER, adapter=adapter, weights=weights, quantize=quantize)
 
     def record_name(self) -> str:
         return "small_voice"

@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import torch
+from safetensors.torch import save
 
 from stepgraph import CausalLM, Checkpoint, CheckpointError, MagentaRT2
 from tests.language_models import save_tiny_lm
@@ -147,6 +149,24 @@ def test_only_the_weights_that_a_config_names_are_fetched(hub, lm):
     hub.files |= {"config.json": json.dumps(config).encode(), "model.safetensors": b"other", "ckpt.pt": b"other"}
     CausalLM(NAME)
     assert not [path for path in hub.asked if path.endswith(("/model.safetensors", "/ckpt.pt"))]
+
+
+def test_an_adapter_on_the_hub_is_fetched_with_the_weights_beside_it_or_without_any(hub, lm, tmp_path):
+    name = "model.layers.0.self_attn.q_proj"
+    tensors = {f"{name}.lora_A.weight": torch.ones(1, 56), f"{name}.lora_B.weight": torch.ones(56, 1)}
+    config = {"peft_type": "LORA", "base_model_name_or_path": str(tmp_path)}
+    adapter = {"adapter_config.json": json.dumps(config).encode(), "adapter_model.safetensors": save(tensors)}
+    for file, data in lm[0].items():
+        (tmp_path / file).write_bytes(data)
+    ids = {CausalLM(tmp_path).content_id()}
+    for files in (adapter, lm[0] | adapter):
+        hub.files = files
+        shutil.rmtree(hub.cache, ignore_errors=True)
+        for connect in (hub.go_online, hub.go_offline):
+            connect()
+            ids.add(CausalLM(NAME).content_id())
+    assert len(ids) == 2
+    assert CausalLM(NAME).content_id() != CausalLM(tmp_path).content_id()
 
 
 def test_a_gated_repository_gives_its_own_reason_and_the_way_in(hub, lm):
