@@ -5,11 +5,11 @@ FROM python:3.12-slim
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 
 COPY . /src
-RUN pip install --no-cache-dir '/src[serve,music]' && rm -r /src \
+RUN pip install --no-cache-dir '/src[serve,music,snac]' && rm -r /src \
     && useradd --create-home stepgraph && install -d -o stepgraph /data
 
 # Weights, compiled kernels and voices, so that a restart needs no network and no compiling.
-ENV HF_HOME=/data/huggingface TRITON_CACHE_DIR=/data/triton PYTHONUNBUFFERED=1
+ENV HF_HOME=/data/huggingface TRITON_CACHE_DIR=/data/triton XDG_CACHE_HOME=/data/cache PYTHONUNBUFFERED=1
 USER stepgraph
 WORKDIR /data
 VOLUME /data

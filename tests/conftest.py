@@ -33,6 +33,13 @@ def pytest_configure(config):
         FusedKernels.__init__ = lambda kernels, **options: make(kernels, **options | {"pdl": False})
 
 
+def pytest_collection_modifyitems(config, items):
+    """Tests of the published checkpoints download gigabytes, so they run only when `-m` names them."""
+    if "published" not in config.getoption("markexpr"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("published")])
+        items[:] = [item for item in items if not item.get_closest_marker("published")]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")

@@ -1,17 +1,15 @@
 """Choosing a device and a dtype."""
 
 import re
-import shutil
-from pathlib import Path
 from typing import Literal
 
 import torch
 
 from ..errors import InputError, brief
 from ..validation import validate
+from .installation import unusable_card_remedy
 
 DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
-CUDA_BUILD = "`pip install uv`, then `uv pip install --reinstall --torch-backend=auto torch torchaudio`."
 MEGABYTE, GIGABYTE = 1e6, 1e9
 
 
@@ -25,7 +23,7 @@ def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
     if name in ("cpu", "mps"):
         return torch.device(name), []
     if not torch.cuda.is_available():
-        remedy = _unusable_card_remedy()
+        remedy = unusable_card_remedy()
         if name != "auto":
             raise InputError(f"device is {name!r}, but torch sees no CUDA GPU. {remedy or 'Use device=cpu.'}")
         return torch.device("cpu"), [f"Running on the CPU, with torch kernels. {remedy}"] if remedy else []
@@ -59,17 +57,6 @@ def _missing_kernels(index: int) -> str | None:
     return (
         f"cuda:{index} ({torch.cuda.get_device_name(index)}) has compute capability {card[0]}.{card[1]}, and torch "
         f"{torch.__version__} has no kernels for it, only for {', '.join(f'{a}.{b}' for _, a, b in built)}."
-    )
-
-
-def _unusable_card_remedy() -> str | None:
-    if not (shutil.which("nvidia-smi") or Path("/proc/driver/nvidia/version").exists()):
-        return None
-    if torch.version.cuda is None:
-        return f"This machine has an NVIDIA card, but torch is a CPU-only build. For a CUDA build: {CUDA_BUILD}"
-    return (
-        f"This machine has an NVIDIA driver that torch can't use: check that it supports CUDA {torch.version.cuda}, "
-        "and that CUDA_VISIBLE_DEVICES hides no card."
     )
 
 

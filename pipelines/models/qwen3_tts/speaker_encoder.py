@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from ....components.codecs.convolution import convolve_clip, read_taps
 from ....components.loading.checkpoint import RawConfig
 from ....components.loading.weights import Shapes, WeightReader, biased_shapes
+from ....components.runtime.installation import import_torchaudio
 
 PREFIX = "speaker_encoder"
 FFT_SIZE, HOP, HIGHEST_HZ = 1024, 256, 12000  # constants of the model, in no config
@@ -62,11 +63,9 @@ class SpeakerEncoder:
     """It runs once for a voice, so it is plain PyTorch in float32 and never captured."""
 
     def __init__(self, config: SpeakerEncoderConfig, reader: WeightReader) -> None:
-        from torchaudio.functional import melscale_fbanks
-
         self._config = config
         self._convs = {name: read_taps(reader, f"{PREFIX}.{name}", sizes[3]) for name, sizes in config.convs.items()}
-        filters = melscale_fbanks(
+        filters = import_torchaudio().functional.melscale_fbanks(
             FFT_SIZE // 2 + 1, 0, HIGHEST_HZ, config.bands, config.sample_rate, "slaney", "slaney"
         )
         self._mel_filters = filters.to(reader.device)

@@ -1,11 +1,15 @@
+import re
 import shutil
+import sys
 
 import pytest
 import torch
 
-from stepgraph import InputError
+from stepgraph import InputError, StepgraphError
+from stepgraph.components.runtime import installation
 from stepgraph.components.runtime.device import choose_device, choose_dtype
 from stepgraph.components.runtime.precision import without_tf32, without_tf32_convolutions
+from tests.support import DATA, TINY_BASE, tiny_talker
 
 
 def test_a_cpu_only_torch_beside_an_nvidia_card_gets_the_remedy(monkeypatch):
@@ -18,6 +22,30 @@ def test_a_cpu_only_torch_beside_an_nvidia_card_gets_the_remedy(monkeypatch):
     assert choose_device("cpu")[1] == []
     with pytest.raises(InputError, match="For a CUDA build"):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("driver", "remedy"),
+    [
+        ("570.86.15", "version 570, and torch's CUDA 13.0 needs 580 or later.*uv pip install"),
+        ("470.1", r"version 470.*Update the driver\.$"),
+        ("580.65.06", "CUDA_VISIBLE_DEVICES"),
+    ],
+)
+def test_a_driver_that_is_too_old_gets_the_install_line(monkeypatch, driver, remedy):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(installation, "DRIVER_QUERY", [sys.executable, "-c", f"print('{driver}')"])
+    assert re.search(remedy, choose_device("auto")[1][0])
+
+
+def test_a_torchaudio_of_another_torch_gets_the_install_line_at_the_first_clone(monkeypatch, tmp_path):
+    (tmp_path / "torchaudio.py").write_text("raise OSError('libcudart.so.12: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torchaudio", raising=False)
+    with tiny_talker(TINY_BASE) as talker, pytest.raises(StepgraphError, match=r"libcudart.*uv pip install"):
+        talker.prepare_voice(DATA / "ref_short.wav", xvector_only=True)
 
 
 @pytest.mark.parametrize(("capability", "dtype", "notices"), [((7, 5), torch.float32, 1), ((8, 0), torch.bfloat16, 0)])
