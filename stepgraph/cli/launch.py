@@ -67,6 +67,12 @@ def _run_hydra() -> None:
         _hydra_main()
     except _JobFailed as failure:
         raise failure.error from failure.error.__cause__
+    except (ValueError, RuntimeError) as error:
+        # Optuna's sweeper raises these at its end: if every trial failed, or if the last trial of a grid did.
+        if not isinstance(error, KNOWN_ERRORS):
+            SweepCallback.check_trials()
+        raise
+    SweepCallback.check_trials()
 
 
 def _explain(error: Exception) -> str:

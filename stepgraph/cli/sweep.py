@@ -47,8 +47,22 @@ class SweepCallback(Callback):
         told = {"name": literal(name), "varies": _listed(varies), "spared": _listed(spared)}
         with read_write(config.hydra):
             config.hydra.overrides.hydra.extend([f"hydra.callbacks.sweep.{key}={value}" for key, value in told.items()])
+        _let_a_search_outlive_failures(config)
         planned = config.hydra.sweeper.get("n_trials") or math.prod(map(len, choices.values()))
         self._running[:] = [(folder, name, planned, config)]
+
+    @classmethod
+    def check_trials(cls) -> None:
+        """A search goes on past failed trials and then raises nothing, so this gives it a sweep's exit status."""
+        if not cls._running:
+            return
+        from ..pipelines.tasks.sweeps.runs import find_runs
+
+        folder, name, _, _ = cls._running[-1]
+        runs = [run for run in find_runs([folder]) if run.sweep == name]
+        errors = [run.error for run in runs if run.error]
+        if errors:
+            raise StepgraphError(f"{len(errors)} of the {len(runs)} trials failed. The first said: {errors[0]}")
 
     @classmethod
     def finish(cls) -> None:
@@ -64,6 +78,15 @@ class SweepCallback(Callback):
                 say("\n" + publish(runs, folder, planned=planned, log=partial(_log_sweep, config, folder, name)))
         except StepgraphError as error:
             log.warning("The sweep has no report: %s task=report rebuilds it.", error)
+
+
+def _let_a_search_outlive_failures(config: DictConfig) -> None:
+    """By default, Optuna's sweeper stops at the first trial that fails. A limit that the user has set stays."""
+    typed: Any = OmegaConf.to_container(config.hydra.overrides.hydra, resolve=False)
+    is_typed = any("max_failure_rate" in override for override in typed)
+    if config.hydra.sweeper.get("max_failure_rate") == 0 and not is_typed:
+        with read_write(config.hydra):
+            config.hydra.sweeper.max_failure_rate = 1.0
 
 
 def _log_sweep(config: DictConfig, folder: Path, name: str, rows: Sequence[Mapping[str, Any]]) -> str | None:

@@ -254,6 +254,18 @@ def test_optuna_searches_a_continuous_key_by_the_jobs_objective(command, tmp_pat
     assert (found["best_value"], len(table_in(tmp_path / "all"))) == (best["metrics"]["ms_per_frame"], 3)
 
 
+def test_a_search_goes_on_past_a_failed_trial(command, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    search = ["-m", *FAST, *BENCHMARK, "graph=eager", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=0"]
+    search += ["hydra.sweeper.n_trials=4", "task.divergence=false"]
+    status, _, errors = command(*search, "sampler.temperature=choice(-1,1)", "hydra.sweep.dir=some")
+    found = yaml.safe_load((tmp_path / "some" / "optimization_results.yaml").read_text())
+    assert (found["best_params"], len(table_in(tmp_path / "some"))) == ({"sampler.temperature": 1}, 4)
+    assert (status, "of the 4 trials failed. The first said: sampler.temperature is -1" in errors) == (1, True)
+    status, _, errors = command(*search, "sampler.temperature=choice(-2,-1)", "hydra.sweep.dir=none")
+    assert (status, "error: 4 of the 4 trials failed" in errors) == (1, True)
+
+
 def test_swept_text_names_no_run(command, tmp_path):
     command("-m", *FAST, "graph=eager", "input.text='=secret one','secret two'", "hydra.sweep.dir=texts")
     assert len({row["run"] for row in table_in(tmp_path / "texts")}) == 2
