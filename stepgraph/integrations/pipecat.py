@@ -2,15 +2,14 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from loguru import logger
-from pipecat.frames.frames import Frame, TTSAudioRawFrame, TTSStoppedFrame
-from pipecat.processors.frame_processor import FrameProcessorSetup
+from pipecat.frames.frames import Frame, TTSAudioRawFrame, TTSStoppedFrame, TTSTextFrame
+from pipecat.processors.frame_processor import FrameDirection, FrameProcessorSetup
 from pipecat.services.settings import TTSSettings
 from pipecat.services.tts_service import TextAggregationMode, WebsocketTTSService
 from pipecat.utils.errors import ErrorCategory
@@ -19,8 +18,8 @@ from pipecat.utils.types import NOT_GIVEN, NotGiven
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.protocol import State
 
-from ..components.text.scripts import UNSPACED
 from .connection import BASE_URL, CUT_SHORT, Endpoint, Refused, refusal, send, start
+from .spacing import IS_UNSPACED, SentText
 
 __all__ = ["StepgraphTTSService", "StepgraphTTSSettings"]
 
@@ -76,6 +75,7 @@ class StepgraphTTSService(WebsocketTTSService):
         self._unfinished: set[str] = set()  # on the server
         self._writing: set[str] = set()  # more text may come; if the server has finished one, that is dropped
         self._warned: set[str] = set()
+        self._sent: dict[str, SentText] = {}  # by context
 
     def can_generate_metrics(self) -> bool:
         return True
@@ -92,6 +92,7 @@ class StepgraphTTSService(WebsocketTTSService):
             self._writing.add(context_id)
             if self._is_open:
                 self._unfinished.add(context_id)
+        self._remember(text, context_id)
         await self._tell("text", context_id, text=text)
         await self.start_tts_usage_metrics(text)
         if context_id != self._turn_context_id:  # text outside a response, which nothing else would end
@@ -99,6 +100,18 @@ class StepgraphTTSService(WebsocketTTSService):
         elif self._text_aggregation_mode != TextAggregationMode.TOKEN:
             await self._tell("flush", context_id)
         yield None
+
+    async def push_frame(self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM) -> None:
+        if isinstance(frame, TTSTextFrame) and frame.context_id in self._sent:
+            _restore_spacing(frame, self._sent[frame.context_id])
+        await super().push_frame(frame, direction)
+
+    def _remember(self, text: str, context_id: str) -> None:
+        """Pipecat adds a space after each sentence, which Chinese and Japanese did not have."""
+        is_sentence = self._text_aggregation_mode != TextAggregationMode.TOKEN
+        if is_sentence and IS_UNSPACED.match(text.rstrip()[-1:]):
+            text = text.rstrip()
+        self._sent.setdefault(context_id, SentText()).append(text)
 
     async def flush_audio(self, context_id: str | None = None) -> None:
         """Pipecat calls it at the end of a context's text."""
@@ -116,6 +129,7 @@ class StepgraphTTSService(WebsocketTTSService):
         await self._tell("cancel", context_id)
         self._unfinished.discard(context_id)
         self._writing.discard(context_id)
+        self._sent.pop(context_id, None)
         self._sounding = None if self._sounding == context_id else self._sounding
 
     async def _update_settings(self, delta: TTSSettings) -> dict[str, Any]:  # type: ignore[override]
@@ -206,8 +220,7 @@ class StepgraphTTSService(WebsocketTTSService):
                 logger.warning(f"{self}: {warning}")
             self._warned |= set(event["warnings"])
         elif kind == "mark":
-            word, unspaced = event["text"].strip(), bool(re.search(f"[{UNSPACED}]", event["text"]))
-            await self.add_word_timestamps([(word, event["start"] / self.sample_rate)], context_id, unspaced)
+            await self.add_word_timestamps([(event["text"].strip(), event["start"] / self.sample_rate)], context_id)
         elif kind in ("done", "error"):
             if kind == "error" and context_id in self._writing:
                 await self._tell("end", context_id)
@@ -225,3 +238,14 @@ class StepgraphTTSService(WebsocketTTSService):
         if context_id not in self._unfinished | self._writing and self.audio_context_available(context_id):
             await self.append_to_audio_context(context_id, TTSStoppedFrame(context_id=context_id))
             await self.remove_audio_context(context_id)
+
+
+def _restore_spacing(frame: TTSTextFrame, sent: SentText) -> None:
+    """Pipecat strips each word, and joins two with a space unless both say that they bring their own."""
+    spacing = sent.spacing_of(frame.text.strip())
+    if spacing is None or not spacing.is_joined:
+        return
+    frame.includes_inter_frame_spaces = True
+    if spacing.follows_space:
+        frame.text = f" {frame.text.lstrip()}"
+        frame.raw_text = frame.raw_text and f" {frame.raw_text.lstrip()}"

@@ -217,3 +217,17 @@ def test_an_agent_loads_no_torch_and_the_docs_build_its_speech():
     blocks = [block for block in doc_blocks("agents.md", "python") if "stepgraph.integrations" in block]
     script = "\n".join([*blocks, "import sys; sys.exit('torch' in sys.modules)"])
     assert (len(blocks), subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode) == (2, 0)
+
+
+@pytest.mark.parametrize("mode", [TextAggregationMode.TOKEN, TextAggregationMode.SENTENCE])
+def test_pipecat_s_context_keeps_the_spaces_of_mixed_scripts(server, mode, monkeypatch):
+    monkeypatch.setattr(pipecat_agent, "WORDS_A_SECOND", 1000)
+    lines = ["The word 谢谢 means thank you.", "你可以用Apple Pay付款。", "好。走吧。Then go 吧 now."]
+
+    async def talk():
+        settings = StepgraphTTSSettings(extra={"min_frames": 4})
+        speech = StepgraphTTSService(base_url=server.url, settings=settings, text_aggregation_mode=mode)
+        async with pipecat_agent.call_with(speech) as call:
+            return [await call.answer(line) for line in lines]
+
+    assert run(talk()) == lines
