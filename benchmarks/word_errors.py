@@ -1,7 +1,7 @@
 """The small voice's word error rate on a device.
 
-python -m benchmarks.word_errors speak codes.npz [--int8] [--plain] [--rows 256]
-python -m benchmarks.word_errors reference codes.npz    for the original
+python -m benchmarks.word_errors speak codes.npz [--int8] [--plain] [--rows 256] [--seed 0]
+python -m benchmarks.word_errors reference codes.npz [--seed 0]    for the original
 python -m benchmarks.word_errors score codes.npz
 
 Speaking needs no download, since it keeps only the codes. Scoring decodes them with the trained Mimi of `transformers`
@@ -21,12 +21,13 @@ from tests.listening import SENTENCES, word_error_rate
 TURNS = [(speaker, text) for speaker in (0, 1) for text in SENTENCES]
 
 
-def speak(path, int8, plain, rows, device):
+def speak(path, int8, plain, rows, device, seed):
     """With the checkpoint's own sampling. A wide batch is filled up with the same sentences under other seeds."""
     model = SmallVoice(quantize="int8" if int8 else None)
     model.codec = replace(model.codec, random=True)
     turns = islice(cycle(TURNS), len(TURNS) + 2 * (rows - 1))
-    requests = [SpeechRequest(text, speaker=speaker, seed=seed) for seed, (speaker, text) in enumerate(turns)]
+    numbered = enumerate(turns, seed * len(TURNS))
+    requests = [SpeechRequest(text, speaker=speaker, seed=number) for number, (speaker, text) in numbered]
     parts = {"codec": Mimi(dummy={"model_type": "mimi"}), "kernels": TorchKernels() if plain else None}
     with Talker(model, **parts, device=device, rows=rows) as talker:
         speeches, info = talker.generate(requests)[: len(TURNS)], talker.info
@@ -35,13 +36,13 @@ def speak(path, int8, plain, rows, device):
     print(info.device_name, info.dtype, info.kernels, info.graph, info.quantize, f"{ended} of {len(speeches)} ended")
 
 
-def reference(path):
+def reference(path, seed):
     from transformers import AutoTokenizer, CsmForConditionalGeneration
 
     folder = SmallVoice().folder
     model = CsmForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     prompts = [tokenizer(f"[{speaker}]{text}", return_tensors="pt") for speaker, text in TURNS]
     np.savez_compressed(path, *(model.generate(**prompt, max_new_tokens=200)[0, :-1].numpy() for prompt in prompts))
 
@@ -65,8 +66,11 @@ if __name__ == "__main__":
     parser.add_argument("--plain", action="store_true", help="kernels=torch")
     parser.add_argument("--rows", type=int, default=1)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.step == "speak":
-        speak(options.path, options.int8, options.plain, options.rows, options.device)
+        speak(options.path, options.int8, options.plain, options.rows, options.device, options.seed)
+    elif options.step == "reference":
+        reference(options.path, options.seed)
     else:
-        (score if options.step == "score" else reference)(options.path)
+        score(options.path)

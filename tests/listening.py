@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import soxr
 
+from stepgraph.components.text.word_errors import word_errors
 from tests.support import ROOT, fetched
 
 DATA = ROOT / "tests" / "data" / "small-voice"
@@ -61,7 +62,11 @@ def passages_of(clips):
 
 
 def word_error_rate(texts, clips, apart=False):
-    """Of running speech. Whisper base mishears more in sentences that it hears `apart`, with no context."""
-    import jiwer
-
-    return jiwer.wer(words_of(" ".join(texts)), words_of(" ".join(heard_in(clips if apart else passages_of(clips)))))
+    """Returns the rate of running speech, or of sentences that Whisper hears `apart`, each with no context."""
+    if apart:
+        pairs = zip(texts, heard_in(clips), strict=True)
+    else:
+        pairs = [(" ".join(texts), " ".join(heard_in(passages_of(clips))))]
+    spellings = _whisper()[0].tokenizer.english_spelling_normalizer
+    errors, words = np.sum([word_errors(text, heard, "en", spellings) for text, heard in pairs], axis=0)
+    return errors / words
