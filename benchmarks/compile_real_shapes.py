@@ -8,6 +8,7 @@ With `--few` it takes only four forms of each kernel.
 import math
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -68,9 +69,9 @@ def run_once(runner, step, policy, stream):
     runner()
 
 
-def compile_song(setup, kernels):
-    latents, reader = torch.zeros(300, 64, device=META), WeightReader(setup.model.source, META, setup.dtype)
-    flow = Flow.read(setup.model.config, reader)
+def compile_song(model, setup, kernels):
+    latents, reader = torch.zeros(300, 64, device=META), WeightReader(model.source, META, setup.dtype)
+    flow = Flow.read(model.config, reader)
     next(flow.solve(kernels, latents, flow.decoder.new_cache(1, 400).storage[:, :, 0], 1))
     list(setup.codec.read_decoder(setup.codec.reader(META, setup.dtype), 1).tiles(kernels, latents))
 
@@ -82,14 +83,14 @@ def compile_all(capability, setups, most=math.inf):
     triton.JITFunction.__getitem__ = compile_only(compiled, most)
     for overrides in setups:
         pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *overrides.split()))
-        setup, stream, placement = pipeline.setup, CudaStream(META), Placement(META)
-        setup.device, setup.dtype = META, torch.float32 if "float32" in overrides else torch.bfloat16
+        model, stream, placement = pipeline.model, CudaStream(META), Placement(META)
+        setup = replace(pipeline.setup, device=META, dtype=torch.float32 if "float32" in overrides else torch.bfloat16)
         kernels = FusedKernels(pdl=capability >= 90, exact=setup.dtype == torch.float32, hopper=capability == 90)
-        output = setup.model.load_output(setup, kernels, placement, stream)
-        if (ring := ModelRunner(setup, kernels, stream, placement, output).rows.ring) is not None:
+        output = model.load_output(setup, kernels, placement, stream)
+        if (ring := ModelRunner(model, setup, kernels, stream, placement, output).rows.ring) is not None:
             output.capture(ring)
         if pipeline.name == "song":
-            compile_song(setup, kernels)
+            compile_song(model, setup, kernels)
     return list(compiled.values())
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.wide_profile import kernel_times
 from stepgraph.cli.assemble import build_pipeline
 from stepgraph.components.runtime.memory import measure_bandwidth
-from tests.support import composed
+from tests.support import composed, engine_of
 
 POSITION = 110  # the middle of the benchmark's request
 
@@ -52,8 +52,8 @@ def report(runner, step, rate):
 
 
 def profile(pipeline):
-    pipeline.engine.stop()  # from here on, this thread runs the steps
-    runner = pipeline.engine.runner
+    engine_of(pipeline).stop()  # from here on, this thread runs the steps
+    runner = engine_of(pipeline).runner
     report(runner, runner.steps[max(runner.steps)], measure_bandwidth(runner.stream))
 
 

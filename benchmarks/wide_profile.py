@@ -16,7 +16,7 @@ from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.codecs.output import Chunks
 from stepgraph.pipelines.engine.prefill import LONGEST_PASS, Extent
 from stepgraph.pipelines.tasks.profile import traced
-from tests.support import composed
+from tests.support import composed, engine_of
 
 FRAMES, POSITION, PROMPT, REPLAYS = 125, 100, 32, 6
 LIBRARY = ("nvjet", "cutlass", "sm90", "cublas")
@@ -43,7 +43,7 @@ def report(title, times):
 
 
 def profile(pipeline, request):
-    rows, engine = pipeline.info.rows, pipeline.engine
+    rows, engine = pipeline.info.rows, engine_of(pipeline)
     pipeline.generate([replace(request, min_frames=FRAMES, max_frames=FRAMES)] * rows)  # which fills the block tables
     engine.settle()
     engine.stop()  # from here on, this thread runs the steps
@@ -59,12 +59,14 @@ def profile(pipeline, request):
         f"The codec, {len(decoded)} rows of {frames} frames": kernel_times(
             output.stream, lambda: output.launch(chunks)
         ),
-        f"Prefill, {len(prompts)} prompts of {PROMPT}": kernel_times(engine.stream, lambda: runner.prefill(prompts)),
+        f"Prefill, {len(prompts)} prompts of {PROMPT}": kernel_times(
+            engine.stream, lambda: list(runner._passes(prompts))
+        ),
     }
 
 
 if __name__ == "__main__":
     config = composed("model.weights=random", *sys.argv[1:])
     with build_pipeline(config) as loaded:
-        for part in profile(loaded, build_requests(config, loaded, {})[0]).items():
+        for part in profile(loaded, build_requests(config, loaded, {})[0].request).items():
             report(*part)

@@ -54,9 +54,9 @@ def stamp_of(path: object) -> tuple[str, int, int] | None:
     return None
 
 
-def fragment_tag(*paths: Path) -> str:
-    """What goes before the files' endings, so that an unfinished run takes no file's place: "" if none is there."""
-    tags = chain(["", ".partial"], (f".partial-{number}" for number in count(2)))
+def fragment_tag(*paths: Path, may_be_empty: bool = False) -> str:
+    """Return what goes before the files' endings, so that an unfinished run takes no file's place."""
+    tags = chain([""] if may_be_empty else [], [".partial"], (f".partial-{number}" for number in count(2)))
     return next(tag for tag in tags if not any(os.path.lexists(tagged(path, tag)) for path in paths))
 
 
@@ -75,7 +75,7 @@ def drafts_of(path: Path) -> list[Path]:
 
 
 @contextmanager
-def claimed(folder: Path, inner: Path, spared: Collection[Path] = ()) -> Iterator[None]:
+def claimed(folder: Path, inner: Path) -> Iterator[None]:
     """For one process at a time, by a lock in `inner`. The drafts that a killed one left in either are removed."""
     from filelock import FileLock, Timeout
 
@@ -85,9 +85,15 @@ def claimed(folder: Path, inner: Path, spared: Collection[Path] = ()) -> Iterato
     except Timeout:
         raise StepgraphError(f"Another run is at work in {folder}. Wait for it, or choose another folder.") from None
     with lock:
-        for draft in {*drafts_of(folder / "*"), *drafts_of(inner / "*")} - set(spared):
-            discard(draft)
+        remove_drafts(folder)
+        remove_drafts(inner)
         yield
+
+
+def remove_drafts(folder: Path, spared: Collection[Path] = ()) -> None:
+    """Remove what a killed process left half written in a folder that this one has claimed."""
+    for draft in set(drafts_of(folder / "*")) - set(spared):
+        discard(draft)
 
 
 def write_whole(path: Path, data: bytes | memoryview) -> None:
@@ -110,6 +116,15 @@ def make_durable(path: Path) -> None:
 def discard(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
+
+
+def check_is_free(path: Path, folder_key: str) -> None:
+    """Refuse to write where a file is that we did not make. `folder_key` is the setting that chooses the folder."""
+    if os.path.lexists(path):
+        raise InputError(
+            f"{path} is in the way, and is not a file that stepgraph made. "
+            f"Move it, or choose another folder with {folder_key}."
+        )
 
 
 def check_writable(path: Path) -> None:

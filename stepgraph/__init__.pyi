@@ -34,11 +34,15 @@ from .components.sampling.adjusting import Draw as Draw
 from .components.sampling.samplers import Greedy as Greedy, SamplingValues as SamplingValues, TopK as TopK, TopP as TopP
 from .components.sampling.token_sampler import TokenSampler as TokenSampler
 from .components.validation import between as between
-from .pipelines.engine.async_stream import AsyncStream as AsyncStream
-from .pipelines.engine.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel
-from .pipelines.engine.sequence import Prompt as Prompt, Sequence as Sequence
-from .pipelines.engine.stream import Stream as Stream
-from .pipelines.model import AudioModel as AudioModel, Plan as Plan, Pretrained as Pretrained
+from .pipelines.contract.model import AudioModel as AudioModel, Pretrained as Pretrained
+from .pipelines.contract.network import Head as Head, Network as Network, TorchHead as TorchHead
+from .pipelines.contract.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel
+from .pipelines.contract.plan import Plan as Plan
+from .pipelines.contract.prompt import Prompt as Prompt
+from .pipelines.contract.request import Mark as Mark, SoundRequest as SoundRequest
+from .pipelines.contract.results import Chunk as Chunk, Generation as Generation
+from .pipelines.contract.sequence import Sequence as Sequence
+from .pipelines.contract.torch_network import TorchNetwork as TorchNetwork
 from .pipelines.models.auto import Talker as Talker
 from .pipelines.models.csm import CSM as CSM
 from .pipelines.models.dia2.model import Dia2 as Dia2
@@ -58,12 +62,12 @@ from .pipelines.models.small_voice.model import SmallVoice as SmallVoice
 from .pipelines.models.yue2.model import YuE2 as YuE2
 from .pipelines.models.yue2.pipeline import Song as Song
 from .pipelines.models.yue2.request import SongRequest as SongRequest
-from .pipelines.network import Head as Head, Network as Network, TorchHead as TorchHead
 from .pipelines.pipeline import Pipeline as Pipeline
-from .pipelines.request import Chunk as Chunk, Generation as Generation, Mark as Mark, SoundRequest as SoundRequest
 from .pipelines.speech.model import SpeechModel as SpeechModel
 from .pipelines.speech.request import SpeechRequest as SpeechRequest
 from .pipelines.speech.voice import Voice as Voice
-from .pipelines.torch_network import TorchNetwork as TorchNetwork
+from .pipelines.streams.async_stream import AsyncStream as AsyncStream
+from .pipelines.streams.completions import Completed as Completed
+from .pipelines.streams.stream import Stream as Stream
 
 __version__: str

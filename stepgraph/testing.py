@@ -20,9 +20,11 @@ from .components.runtime.rows import Rows
 from .components.sampling.noise import noise_key
 from .components.sampling.samplers import Sampler
 from .components.validation import Positive, validated
-from .pipelines.model import AudioModel, Model
+from .pipelines.contract.model import AudioModel, Model
+from .pipelines.contract.request import Request
+from .pipelines.contract.results import Generation
+from .pipelines.contract.sequence import Sequence as ModelSequence
 from .pipelines.pipeline import Pipeline
-from .pipelines.request import Generation, Request
 
 __all__ = ["check_model"]
 
@@ -142,7 +144,8 @@ class _Check:
         with self._pipeline(codec=narrow, graph=Eager(), cache=cache) as pipeline, torch.inference_mode():
             with pipeline.stream(request) as stream:
                 chunks = list(stream)
-            first = next(filter(None, pipeline.plan(request).start()))
+            plan = self._model.plan(request, pipeline.setup)
+            first = next(item for item in plan.start() if isinstance(item, ModelSequence))
             made = Generation.join(chunks, stream.sample_rate, self._model.codebooks, "end")
             codes, context = made.codes[: stream.pieces[0].frames], first.prompt.codec_context
             known = 0 if context is None else len(context)

@@ -72,6 +72,12 @@ def fused(device):
 
 
 @pytest.fixture
+def early_ends(monkeypatch):
+    """Lets a piece end before it has read its streamed text, as the tests' sampler has it do, with no retry."""
+    monkeypatch.setattr("stepgraph.Prompt.unread_after", lambda prompt, frames: 0)
+
+
+@pytest.fixture
 def checkpoint(tmp_path):
     """A copy of the tiny checkpoint, to damage."""
     return shutil.copytree(TINY, tmp_path / "checkpoint")

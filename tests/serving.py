@@ -19,7 +19,7 @@ from stepgraph.cli.assemble import build_service
 from stepgraph.cli.overrides import quote_overrides
 from stepgraph.components.audio.encoding import pcm16
 from stepgraph.pipelines.serving.process import Server
-from tests.support import DATA, TINY, TINY_BASE, TINY_CODEC, composed, wait_until
+from tests.support import DATA, TINY, TINY_BASE, TINY_CODEC, composed, engine_of, wait_until
 
 ON_CPU = ["device=cpu", "dtype=float32", "serve.max_streams=100"]
 TALKER = [f"model.checkpoint={TINY}", f"codec.checkpoint={TINY_CODEC}", "cache.capacity=256", *ON_CPU]
@@ -49,7 +49,7 @@ class Running:
     @property
     def slots(self):
         """Those in use."""
-        return list(self.pipeline.engine.scheduler.slots.values())
+        return list(engine_of(self.pipeline).scheduler.slots.values())
 
     def post(self, frames=3, headers=None, **fields):
         return self.http.post("/v1/audio/speech", json=body_for(frames, **fields), headers=headers)
@@ -78,11 +78,11 @@ class Running:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def wait_until_idle(self):
-        wait_until(lambda: not (self.admission.calls or self.slots))
+        wait_until(lambda: not (self.admission.count_streams() or self.slots))
 
     def before_frames(self, hook):
         """`hook` runs in the engine's thread before each step."""
-        runner = self.pipeline.engine.runner
+        runner = engine_of(self.pipeline).runner
         decode = runner.decode
         return mock.patch.object(runner, "decode", lambda slots: (hook(), decode(slots)))
 

@@ -106,7 +106,12 @@ def assert_same_speech(chunks, codes, audio):
 
 
 def first_sequence(pipeline, request):
-    return next(pipeline.plan(request).start())
+    return next(pipeline.model.plan(request, pipeline.setup).start())
+
+
+def engine_of(pipeline):
+    """The loop behind a pipeline's client, which is loaded if need be."""
+    return pipeline.load().client.core.loop
 
 
 def wait_until(condition, seconds=60):
@@ -118,20 +123,22 @@ def wait_until(condition, seconds=60):
 
 def at_rest(pipeline):
     """Wait until the engine has nothing to do, and return the sequences that hold a slot."""
-    pipeline.engine.settle()
-    return [slot.sequence for slot in list(pipeline.engine.scheduler.slots.values())]
+    engine_of(pipeline).settle()
+    return [slot.sequence for slot in list(engine_of(pipeline).scheduler.slots.values())]
 
 
 def running_ahead(pipeline):
     """As on a GPU: a frame is queued before the last one's stop is known."""
-    pipeline.engine.frames_ahead = 2
+    engine_of(pipeline).steps.depth = 2
     return pipeline
 
 
 def watched_batches(pipeline, monkeypatch):
     """A list that gets the slots of each step from now on."""
-    batches, decode = [], pipeline.engine.runner.decode
-    monkeypatch.setattr(pipeline.engine.runner, "decode", lambda batch: (batches.append(list(batch)), decode(batch)))
+    batches, decode = [], engine_of(pipeline).runner.decode
+    monkeypatch.setattr(
+        engine_of(pipeline).runner, "decode", lambda batch: (batches.append(list(batch)), decode(batch))
+    )
     return batches
 
 

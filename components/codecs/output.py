@@ -8,6 +8,8 @@ import torch
 
 from ..runtime.streams import CudaStream
 
+SlotOutput = np.ndarray | str | Exception | None  # samples, text or why there is none; None if samples are not finite
+
 
 @dataclass(frozen=True)
 class Chunks:
@@ -25,14 +27,14 @@ class Chunks:
 class Launch:
     """Output that may still be on its way."""
 
-    outputs: Sequence[np.ndarray | str | None] = ()
+    outputs: Sequence[SlotOutput] = ()
 
     @property
     def is_ready(self) -> bool:
         return True
 
-    def wait(self) -> Sequence[np.ndarray | str | None]:
-        """Each slot's samples or text, or None for samples that are not all finite."""
+    def wait(self) -> Sequence[SlotOutput]:
+        """Return each slot's output, once it is on the host."""
         return self.outputs
 
 

@@ -36,7 +36,7 @@ Trace = Mapping[HeadKey, Predictions]
 class Probe:
     """An option of `kernels` that watches the sequences of one seed, which must all be copies of one another.
 
-    It is captured with the step. Call its methods on the engine's stream, while that is idle.
+    It is captured with the step. Call its methods while the engine and its device are idle.
     """
 
     def __init__(self, choice: KernelChoice, expected_steps: int) -> None:

@@ -9,6 +9,10 @@ BREAK = re.compile(
     rf"<break\s++time\s*+=\s*+{QUOTE}(\d{{1,9}}(?:\.\d*+)?|\.\d++)\s*+(m?s){QUOTE}\s*+/?>(?:</break>)?", re.IGNORECASE
 )
 LIKE_BREAK = re.compile(r"<\s*+/?\s*+break\b[^>]{0,40}>?", re.IGNORECASE)
+OPEN_BREAK = re.compile(r"<\s*+/?\s*+(?:b(?:r(?:e(?:a(?:k(?:\b[^<>]*+)?)?)?)?)?)?\Z", re.IGNORECASE)
+BREAKS_AND_BLANKS = re.compile(rf"(?<!\s)(?:\s*+{BREAK.pattern})++\s*+", re.IGNORECASE)
+CLOSING_TAG = "</break>"
+LONGEST_TAG = 200  # characters
 LONGEST_SECONDS = 600
 
 
@@ -23,7 +27,21 @@ def between_breaks(text: str) -> list[str]:
     return BREAK.split(text)[:: BREAK.groups + 1]
 
 
-def check_breaks(text: str) -> None:
-    """One that is malformed would be read aloud."""
-    if found := LIKE_BREAK.search(BREAK.sub(" ", text)):
-        raise InputError(f'The text has a malformed break, {brief(found[0])}. Write it as <break time="0.7s"/>.')
+def without_breaks(text: str) -> str:
+    """Return a text as a transcript has it, with one space in place of its breaks and the blanks around them."""
+    return BREAKS_AND_BLANKS.sub(" ", text)
+
+
+def seconds_of_breaks(text: str) -> float:
+    return sum(map(seconds_of, BREAK.finditer(text)))
+
+
+def open_break_start(text: str) -> int:
+    """Return where the text's last characters may be the start of a break, or else the text's length."""
+    found = OPEN_BREAK.search(text, max(len(text) - LONGEST_TAG, 0))
+    return len(text) if found is None else found.start()
+
+
+def malformed_break(tag: str) -> InputError:
+    """A break that is malformed is refused, since it would be read aloud."""
+    return InputError(f'The text has a malformed break, {brief(tag)}. Write it as <break time="0.7s"/>.')

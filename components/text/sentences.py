@@ -36,6 +36,7 @@ ORDINAL = re.compile(
 )
 LOOK_BEHIND = 16  # characters; more than any of those patterns needs
 WORD_CHARACTER = re.compile(r"[^\W_]")
+INSIDE_WORDS, INSIDE_NUMBERS = "'’-", ".,:/，．："
 
 
 class Break(IntEnum):
@@ -56,6 +57,16 @@ def has_speech(text: str) -> bool:
 def has_words(text: str) -> bool:
     """Whether it has a letter or a digit."""
     return WORD_CHARACTER.search(text) is not None
+
+
+def last_word_end(text: str) -> int:
+    """Return the length of a text without any last word or number that may yet grow, such as `don'` or `1,`."""
+    for end in range(len(text), 0, -1):
+        last = text[end - 1]
+        may_go_on = last in INSIDE_WORDS or (last in INSIDE_NUMBERS and text[end - 2 : end - 1].isdigit())
+        if last.isspace() or (unicodedata.category(last).startswith("P") and not may_go_on):
+            return end
+    return 0
 
 
 def breaks_in(text: str) -> dict[int, Break]:
@@ -88,63 +99,36 @@ def _kind_of(text: str, found: re.Match[str]) -> Break | None:
     return Break.CLAUSE if found["closed"] or found["mark"].endswith(("..", "…")) else Break.BEFORE_LOWERCASE
 
 
-class Splitter:
-    """Packs text into pieces of at most `longest` characters. Text that fits in one is left exactly as it is.
+def piece_end(text: str, start: int, longest: int, shortest: int, is_closed: bool) -> int | None:
+    """Return where the piece that begins at `start` ends, with its blanks, or None if that is not yet known.
 
-    A piece ends after its last whole sentence, or else at a clause, or else between words. None but the last is
-    shorter than `shortest`, so that much of a piece is known before its end is.
+    A piece has at most `longest` characters, and ends after its last whole sentence, or else at a clause, or else
+    between words. None but the last is shorter than `shortest`, so that much of a piece is known before its end is.
+    If the text `is_closed`, no more of it will come.
     """
+    window = text[start : start + 2 * longest]
+    if len(window.rstrip()) > longest or len(window) == 2 * longest:
+        return start + _best_break(window, longest, shortest)
+    return len(text) if is_closed and window else None
 
-    def __init__(self, longest: int, shortest: int = 1) -> None:
-        self._longest, self._shortest = longest, shortest
-        self._text, self._start, self._added, self.ended = "", 0, 0, False
 
-    def add(self, text: str) -> None:
-        self._text, self._start = self._text[self._start :] + text, 0
-        self._added += len(text)
+def sure_opening(text: str, longest: int, shortest: int) -> str:
+    """Return what a piece that begins with `text` holds whatever is added to that, and one character more."""
+    window = text[: 2 * longest]
+    sure = window[: _best_break(window, longest, shortest)].rstrip()
+    return window[: len(sure) + 1] if has_words(sure) else ""
 
-    def end(self) -> None:
-        self.ended = True
 
-    @property
-    def waiting(self) -> int:
-        """Characters that are in no finished piece."""
-        return len(self._text) - self._start
-
-    def pop(self) -> str | None:
-        """The next piece, if its end is known. One with no letter or digit, such as `* * *`, is left out."""
-        while self.waiting:
-            text = self._window()
-            if len(text.rstrip()) > self._longest or len(text) == 2 * self._longest:
-                cut = self._best_break(text)
-                piece = text[:cut].rstrip()
-            elif self.ended:
-                cut, piece = len(text), text if len(text) == self._added <= self._longest else text.rstrip()
-            else:
-                return None
-            self._start += cut
-            if has_words(piece):
-                return piece
-        return None
-
-    def known(self) -> str:
-        """After `pop` gave None: text with which the next piece begins, whatever is added, and one character more."""
-        text = self._window()
-        sure = text[: self._best_break(text)].rstrip()
-        return text[: len(sure) + 1] if has_words(sure) else ""
-
-    def _window(self) -> str:
-        return self._text[self._start : self._start + 2 * self._longest]
-
-    def _best_break(self, text: str) -> int:
-        if len(text.rstrip()) <= self._shortest:
-            return len(text)
-        latest = WORD_END.match(text, self._longest)  # blanks at a piece's end do not count
-        for cut, _ in sorted(breaks_in(text[: (latest.end() if latest else self._longest) + 1]).items(), key=_merit):
-            if len(text[:cut].rstrip()) >= self._shortest:
-                return cut
-        cut = min(len(text) - 1, self._longest)
-        return next((n for n in range(cut, self._shortest - 1, -1) if _begins_character(text, n)), cut)
+def _best_break(text: str, longest: int, shortest: int) -> int:
+    if len(text.rstrip()) <= shortest:
+        return len(text)
+    blanks = WORD_END.match(text, longest)  # those at a piece's end do not count
+    searched = text[: (blanks.end() if blanks else longest) + 1]
+    for cut, _ in sorted(breaks_in(searched).items(), key=_merit):
+        if len(text[:cut].rstrip()) >= shortest:
+            return cut
+    cut = min(len(text) - 1, longest)
+    return next((place for place in range(cut, shortest - 1, -1) if _begins_character(text, place)), cut)
 
 
 def _merit(found: tuple[int, Break]) -> tuple[int, int]:
@@ -154,10 +138,3 @@ def _merit(found: tuple[int, Break]) -> tuple[int, int]:
 
 def _begins_character(text: str, index: int) -> bool:
     return not unicodedata.category(text[index]).startswith("M") and "\u200d" not in text[index - 1 : index + 1]
-
-
-def split(text: str, longest: int) -> list[str]:
-    splitter = Splitter(longest)
-    splitter.add(text)
-    splitter.end()
-    return list(iter(splitter.pop, None))

@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import StepgraphError
-from ..files import discard, draft_of, fragment_tag, make_durable, tagged
+from ..files import check_is_free, discard, draft_of, fragment_tag, make_durable, tagged
 
 FORMAT_VERSION = 1  # of result.json, failure.json and sweep.json
 AUDIO, TEXT, CODES, FRAME_TIMES, TRACE = "audio.wav", "text.txt", "codes.npy", "frame_ms.npy", "trace.json"
@@ -39,39 +40,72 @@ def encode_array(array: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-class RunFolder:
-    """Making one checks that it can be written to, so that no work is done for nothing."""
+FilesOfRun = Callable[[Mapping[str, Any]], Mapping[str, int | None]]  # from its result: their sizes, where known
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.tag = path, ""
+
+class RunFolder:
+    """Making one checks that it can be written to, so that no work is done for nothing.
+
+    A run replaces or deletes only the files that `files_of_run` finds in the folder's `result.json`.
+    """
+
+    def __init__(self, path: Path, files_of_run: FilesOfRun = lambda result: result.get("files", {})) -> None:
+        self.path = path
+        self.tag = ""
+        self._files_of_run = files_of_run
         with self._staged({RESULT: b"{}"}):
             pass
 
     def file(self, name: str) -> Path:
         return tagged(self.path / name, self.tag)
 
-    def keep_earlier_run(self) -> None:
-        """For a run that did not finish. If the folder holds a run, this one's files go beside it, under a `tag`."""
-        self.tag = fragment_tag(*(self.path / name for name in RUN_FILES))
+    def refuse_others_files(self, names: Iterable[str]) -> None:
+        """Refuse to start a run that would write these files, if one is there that no earlier run wrote."""
+        for name in {*names, RESULT} - self._own_files():
+            check_is_free(self.path / name, "hydra.run.dir")
+
+    def keep_earlier_run(self, has_record: bool = True) -> None:
+        """Put the files of a run that did not finish under a `tag`, unless it has a record and the folder no run."""
+        self.tag = fragment_tag(*(self.path / name for name in RUN_FILES), may_be_empty=has_record)
 
     def save(self, files: Mapping[str, bytes | Path], result: Mapping[str, Any]) -> None:
-        """A path among `files` is a draft in this folder that is already written."""
-        with self._staged({**files, RESULT: _encode_record(result)}) as drafts:
-            # An earlier run's must not pass for this one's.
-            for name in (*RUN_FILES, FAILURE):
-                self.file(name).unlink(missing_ok=True)
+        """Save a run. A path among `files` is a draft in this folder that is already written."""
+        sizes = {name: len(file) if isinstance(file, bytes) else file.stat().st_size for name, file in files.items()}
+        with self._staged({**files, RESULT: _encode_record({**result, "files": sizes})}) as drafts:
+            if not self.tag:
+                own = self._own_files()
+                if any(os.path.lexists(self.path / name) for name in drafts.keys() - own):  # it came during the run
+                    self.keep_earlier_run(has_record=False)
+                for name in sorted(own, key=RESULT.__ne__) if not self.tag else ():  # none may pass for this run's
+                    self.file(name).unlink(missing_ok=True)
             self._publish(drafts)
 
     def save_failure(self, failure: Mapping[str, Any]) -> None:
         """An earlier run's files in the folder stay as they are."""
-        self.write({FAILURE: _encode_record(failure)})
+        self._write_record(FAILURE, failure)
 
     def adopt(self, sweep: str | None, name: str | None) -> None:
-        self.write({ADOPTION: _encode_record({"sweep": sweep, "name": name})})
+        self._write_record(ADOPTION, {"sweep": sweep, "name": name})
 
     def write(self, files: Mapping[str, bytes | Path]) -> None:
         with self._staged(files) as drafts:
             self._publish(drafts)
+
+    def _write_record(self, name: str, record: Mapping[str, Any]) -> None:
+        if name not in self._own_files():
+            check_is_free(self.path / name, "hydra.run.dir")
+        self.write({name: _encode_record(record)})
+
+    def _own_files(self) -> set[str]:
+        """Return the names of the records in the folder, and of the files that its run wrote and nobody has changed."""
+        records = {name: read_record(self.path / name) for name in (RESULT, FAILURE, ADOPTION)}
+        own = {name for name, record in records.items() if record is not None}
+        result = records[RESULT]
+        for name, size in ({} if result is None else self._files_of_run(result)).items():
+            path = self.path / name
+            if name in RUN_FILES and path.is_file() and size in (None, path.stat().st_size):
+                own.add(name)
+        return own
 
     def _publish(self, drafts: Mapping[str, Path]) -> None:
         for name, draft in drafts.items():
@@ -93,6 +127,15 @@ class RunFolder:
         finally:
             for draft in drafts.values():
                 discard(draft)
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """Return what a JSON file of ours holds, or None if the file is missing or somebody else's."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and isinstance(record.get("format_version"), int) else None
 
 
 def _encode_record(record: Mapping[str, Any]) -> bytes:

@@ -6,3 +6,4 @@ max_word_error_rate: 0.25 # of a piece, in what that hears
 paragraph_pause: 0.5 # seconds
 chapter_pause: 2.0
 clone_checkpoint: auto # clones VoiceDesign's opening piece for the others; auto: its Base; null: none
+prune: false # true deletes the stored pieces that this book does not have, once it is whole

@@ -16,6 +16,7 @@ serve:
   max_queue: 32 # requests that wait for a row
   max_wait_s: 5 # of each
   max_characters: 4096
+  max_silence_s: 120 # of all the breaks in one text
   max_body_kb: 256
   max_upload_mb: 25
   max_voices: 1000

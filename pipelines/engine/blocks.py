@@ -6,7 +6,8 @@ from itertools import chain
 from typing import Any, Protocol
 
 from ...components.cache.kv_cache import BLOCK_POSITIONS, blocks_for
-from .sequence import UNBOUNDED, Prompt
+from ..contract.prompt import Prompt
+from ..contract.sequence import UNBOUNDED
 
 
 class PagedStorage(Protocol):

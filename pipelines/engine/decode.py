@@ -11,7 +11,7 @@ from ...components.graph.step import Segment, Stage, Step
 from ...components.kernels.base import Kernels, tensors_of
 from ...components.runtime.rows import Batch, Halt
 from ...components.sampling.state import Sample
-from ..network import Head, Network
+from ..contract.network import Head, Network
 from .slots import SlotState
 
 Stages = dict[str, list[Segment]]

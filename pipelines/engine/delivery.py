@@ -1,154 +1,209 @@
-"""Which frames go to the codec, and its sound to the readers."""
+"""Which frames go to the codec, and its sound to their sequences."""
 
-import traceback
+import time
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...components.codecs.output import Chunks, Launch, Output
-from ...components.errors import GenerationError, StepgraphError
-from ..request import Chunk
-from .progress import Progress, indices_of
-from .scheduler import Slot
-from .sequence import UNBOUNDED
+from ...components.codecs.output import Chunks, Launch, Output, SlotOutput
+from ..contract.results import Chunk
+from ..contract.sequence import UNBOUNDED, Sequence
+from .failures import not_finite
+from .progress import indices_of
+from .scheduler import Scheduler, Slot
 
 
 @dataclass(frozen=True)
-class _InFlight:
+class CodecPass:
+    """One launch of the codec, whose sound has not been collected."""
+
     launch: Launch
     chunks: Chunks
     slots: list[Slot]
-    times: np.ndarray
+    times: np.ndarray  # [slots, frames]: when each frame's codes reached the host
 
 
 class Delivery:
-    """It spends Python on each chunk, and none on a frame. `silent_frames` open each stream."""
+    """Spends Python on each chunk, and none on a frame. `silent_frames` open each of the codec's streams.
+
+    `explain` turns what a hook raised into the error that its request gets.
+    """
 
     def __init__(
-        self, output: Output, slots: dict[int, Slot], progress: Progress, sample_rate: int, silent_frames: int
+        self,
+        output: Output,
+        scheduler: Scheduler,
+        sample_rate: int,
+        silent_frames: int,
+        explain: Callable[[Exception], Exception],
     ) -> None:
-        self.delivered = 0  # chunks
-        self.is_live = True  # a job that nobody listens to saves the codec's short passes, and the waits for them
-        self.in_flight: deque[_InFlight] = deque()
-        self._newest = 0  # of those, the ones launched in this turn
+        self.frames_decoded = 0
+        self.in_flight: deque[CodecPass] = deque()
+        self._newest = 0  # of those, the ones launched since a step was last read
         self._output = output
-        self._slots = slots
-        self._progress = progress
+        self._scheduler = scheduler
+        self._slots = scheduler.slots
+        self._progress = scheduler.progress
         self._sample_rate = sample_rate
         self._silent_frames = silent_frames
+        self._explain = explain
+
+    def note_step(self) -> None:
+        """Note that the host has read another step, since which the codec has had time for its earlier passes."""
+        self._newest = 0
 
     def due(self) -> np.ndarray:
-        """A chunk is never longer than the sound before it, so a player that keeps up once never runs dry."""
+        """Return the slots that have a chunk for the codec.
+
+        A chunk is never longer than the sound before it, so a player that keeps up once never runs dry. Work in bulk
+        saves the codec those short passes.
+        """
         progress = self._progress
+        whole = self._output.chunk_frames
+        lengths = np.minimum(np.maximum(progress.launched, progress.first_chunk), progress.run_ahead)
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
-        length: int | np.ndarray = self._output.chunk_frames
-        if self.is_live:
-            length = np.minimum(np.maximum(progress.launched, 1), length)
-        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(length, progress.run_ahead))
+        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(lengths, whole))
         return indices_of(is_due & (progress.running | progress.halted))
 
     def launch(self, numbers: np.ndarray) -> None:
-        """Short passes go first, since they are first sounds."""
-        progress, output = self._progress, self._output
-        counts = np.minimum((progress.ready - progress.launched)[numbers], output.chunk_frames)
+        """Send the next chunks of these slots to the codec. Short passes go first, since they are first sounds."""
+        progress = self._progress
+        counts = np.minimum((progress.ready - progress.launched)[numbers], self._output.chunk_frames)
         ends = np.where(progress.halted[numbers], progress.frames[numbers], UNBOUNDED)
-        lengths = output.lengths(numbers, counts, ends)
+        lengths = self._output.lengths(numbers, counts, ends)
         for length in sorted(set(lengths.tolist())):
-            chosen, most = indices_of(lengths == length), output.most_rows(length)
-            for rows in (chosen[first : first + most] for first in range(0, len(chosen), most)):
+            chosen = indices_of(lengths == length)
+            most = self._output.most_rows(length)
+            for first in range(0, len(chosen), most):
+                rows = chosen[first : first + most]
                 self._launch(numbers[rows], counts[rows], ends[rows], length)
 
-    def _launch(self, numbers: np.ndarray, counts: np.ndarray, ends: np.ndarray, length: int) -> None:
-        if len(self.in_flight) == self._output.most_launches:
+    def collect(self, everything: bool) -> bool:
+        """Take the sound of the passes that are due, or of `everything`. Return whether there were any."""
+        due = len(self.in_flight) if everything else self._passes_due()
+        for _ in range(due):
             self._collect_oldest()
-        starts, slots = self._progress.launched[numbers], list(map(self._slots.__getitem__, numbers.tolist()))
-        codes, times = self._progress.frames_from(numbers, starts, min(length, self._output.chunk_frames))
-        chunks = Chunks(numbers, starts, counts, codes, length, ends)
-        self.in_flight.append(_InFlight(self._output.launch(chunks), chunks, slots, times))
-        self._newest += 1
-        self._progress.launched[numbers] += counts
-
-    def collect(self, everything: bool, is_served: bool) -> None:
-        """Once a turn. Unless it `is_served`, a slot comes free in the same turn however fast the codec is, so that a
-        job's batches never vary. With nobody listening that is the next turn, and the device has work meanwhile.
-        """
-        newest, self._newest = self._newest, 0
-        if everything:
-            count = len(self.in_flight)
-        else:
-            count = self._ready_or_urgent(not is_served) if self.is_live else len(self.in_flight) - newest
-        for _ in range(count):
-            self._collect_oldest()
-
-    def _ready_or_urgent(self, waits_for_last: bool) -> int:
-        """How many of the oldest launches. First chunks are urgent, and those of a short run-ahead."""
-        count = len(self.in_flight)
-        if not count:
-            return 0
-        is_urgent = (self._progress.halted & waits_for_last) | (self._progress.run_ahead != UNBOUNDED)
-        for each in reversed(self.in_flight):
-            chunks = each.chunks
-            if np.count_nonzero((chunks.starts <= self._silent_frames) | is_urgent[chunks.slots]):
-                break
-            if each.launch.is_ready:  # then so are those before it
-                break
-            count -= 1
-        return count
-
-    def _collect_oldest(self) -> None:
-        oldest = self.in_flight.popleft()
-        chunks, outputs = oldest.chunks, iter(oldest.launch.wait())
-        rows = zip(chunks.slots.tolist(), oldest.slots, chunks.counts.tolist(), oldest.times.tolist(), strict=True)
-        for row, (number, slot, count, times) in enumerate(rows):
-            output = next(outputs, None)
-            if self._slots.get(number) is slot and self._progress.decoded[number] != UNBOUNDED:
-                slot.request.note_frames(times[:count])
-                if slot.sequence.rendering is None:
-                    self._deliver(number, chunks.codes[row, :count].copy(), output)
+        return due > 0
 
     def render(self) -> bool:
-        """A slice of each sequence that renders itself, so that a cancel is seen soon. Returns whether any did."""
+        """Run a slice of each sequence that renders itself, so that a cancel is seen soon. Return whether any ran."""
         progress = self._progress
         numbers = indices_of(progress.renders & progress.halted & (progress.decoded < progress.frames)).tolist()
         for number in numbers:
-            sequence = self._slots[number].sequence
-            assert sequence.rendering is not None
+            slot = self._slots[number]
+            assert slot.sequence.rendering is not None
+            self._scheduler.note_output(slot.request)  # its phases have gone on
             try:
-                if made := next(sequence.rendering):
-                    codes, audio = made
-                    self._deliver(number, codes, audio.clip(-1, 1) if np.isfinite(audio).all() else None)
-            except StepgraphError as error:
-                traceback.clear_frames(error.__traceback__)
-                self.fail(number, error)
+                made = next(slot.sequence.rendering)
+            except Exception as error:
+                self.fail(number, self._explain(error))
+                continue
+            if made is not None:
+                codes, audio = made
+                self._deliver(number, codes, audio.clip(-1, 1) if np.isfinite(audio).all() else None)
         return bool(numbers)
 
     def fail(self, number: int, error: Exception, after_launched: bool = False) -> None:
-        """It gives nothing more, or only what is already with the codec."""
-        progress, sequence = self._progress, self._slots[number].sequence
-        sequence.error = error
+        """End a slot's sequence with an error. It gives nothing more, or only what is already with the codec."""
+        progress = self._progress
+        self._slots[number].sequence.error = error
         progress.halt(number)
         if not after_launched or progress.renders[number]:
             progress.launched[number] = progress.decoded[number] = UNBOUNDED
         progress.frames[number] = min(progress.frames[number], progress.launched[number])
 
-    def _deliver(self, number: int, codes: np.ndarray, output: np.ndarray | str | None) -> None:
-        slot, sequence = self._slots[number], self._slots[number].sequence
-        if output is None:
-            self.fail(number, not_finite("codec", int(self._progress.decoded[number])))
+    def _launch(self, numbers: np.ndarray, counts: np.ndarray, ends: np.ndarray, length: int) -> None:
+        if len(self.in_flight) == self._output.most_launches:
+            self._collect_oldest()
+        starts = self._progress.launched[numbers]
+        slots = list(map(self._slots.__getitem__, numbers.tolist()))
+        codes, times = self._progress.frames_from(numbers, starts, min(length, self._output.chunk_frames))
+        chunks = Chunks(numbers, starts, counts, codes, length, ends)
+        self.in_flight.append(CodecPass(self._output.launch(chunks), chunks, slots, times))
+        self._newest += 1
+        self._progress.launched[numbers] += counts
+
+    def _passes_due(self) -> int:
+        """Return how many of the oldest passes to collect now, waiting for them if need be.
+
+        A reader gets its sound when that is ready, and is waited for only if it has none or runs close ahead. But a
+        job's batches must not depend on how fast the codec is, or its sound would vary in bfloat16. So a stream's last
+        chunk is waited for too, and sound with no reader is taken exactly one step later. A server's vary anyway.
+        """
+        progress = self._progress
+        for age, codec_pass in enumerate(reversed(self.in_flight)):
+            slots = codec_pass.chunks.slots
+            has_reader = progress.has_reader[slots]
+            readers = np.count_nonzero(has_reader)
+            is_due = readers < len(slots) and age >= self._newest
+            if readers and not is_due:
+                is_first = codec_pass.chunks.starts <= self._silent_frames
+                is_urgent = progress.is_strict | (progress.halted & ~progress.is_real_time)
+                is_due = (
+                    bool(np.count_nonzero(has_reader & (is_first | is_urgent[slots]))) or codec_pass.launch.is_ready
+                )
+            if is_due:  # then so are those before it
+                return len(self.in_flight) - age
+        return 0
+
+    def _collect_oldest(self) -> None:
+        oldest = self.in_flight.popleft()
+        chunks = oldest.chunks
+        outputs = iter(oldest.launch.wait())
+        rows = zip(chunks.slots.tolist(), oldest.slots, chunks.counts.tolist(), oldest.times.tolist(), strict=True)
+        for row, (number, slot, frames, times) in enumerate(rows):
+            output = next(outputs, None)
+            if self._slots.get(number) is slot and self._progress.decoded[number] != UNBOUNDED:
+                slot.request.frame_times += times[:frames]
+                if slot.sequence.rendering is None:
+                    self._deliver(number, chunks.codes[row, :frames].copy(), output)
+
+    def _deliver(self, number: int, codes: np.ndarray, output: SlotOutput) -> None:
+        slot = self._slots[number]
+        sequence = slot.sequence
+        first_frame = int(self._progress.decoded[number])
+        if output is None or isinstance(output, Exception):
+            self.fail(number, not_finite("codec", first_frame) if output is None else self._explain(output))
             return
+        try:
+            sequence.hooks.after_chunk(sequence, codes)
+        except Exception as error:
+            self.fail(number, self._explain(error))
+            return
+
         if isinstance(output, str):
-            sequence.chunks.append(Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output))
+            chunk = Chunk(np.zeros(0, np.float32), codes, self._sample_rate, output)
         else:
-            sequence.chunks.append(Chunk(output, codes, self._sample_rate))
-        sequence.hooks.after_chunk(sequence, codes)
-        self._progress.decoded[number] += len(codes)
-        self.delivered += 1
-        slot.request.note_sound(len(codes))
+            chunk = Chunk(output, codes, self._sample_rate)
+        if sequence.words or sequence.changes:
+            chunk = _annotated(chunk, sequence, first_frame + len(codes))
+        sequence.chunks.append(chunk)
+        if sequence.kept_chunks is not None:  # the reader may change its own arrays
+            sequence.kept_chunks.append(replace(chunk, audio=chunk.audio.copy(), codes=codes.copy()))
+
+        self._progress.decoded[number] = first_frame + len(codes)
+        self.frames_decoded += len(codes)
+        request = slot.request
+        request.first_sound_at = request.first_sound_at or time.perf_counter()
+        request.sounded_frames += len(codes)
+        if request.pacing.has_reader:
+            self._scheduler.note_output(request)
 
 
-def not_finite(part: str, frame: int) -> GenerationError:
-    return GenerationError(
-        f"The {part} produced NaN or infinity at frame {frame}. "
-        "Check that its checkpoint is intact; if it is, try dtype=float32."
+def _annotated(chunk: Chunk, sequence: Sequence, end_frame: int) -> Chunk:
+    """Return a chunk with the sequence's words and changes that come before this frame."""
+    words = []
+    while sequence.words and sequence.words[0].frame < end_frame:
+        words.append(sequence.words.popleft())
+    changes = []
+    while sequence.changes and sequence.changes[0]["frame"] < end_frame:
+        changes.append(sequence.changes.popleft())
+    frame_samples = len(chunk.audio) // len(chunk.codes)
+    return replace(
+        chunk,
+        timestamps=tuple((word.text, word.frame * frame_samples / chunk.sample_rate) for word in words),
+        word_spans=tuple(word.span for word in words),
+        changes=tuple(changes),
     )

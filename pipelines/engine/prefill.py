@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,9 +10,7 @@ import torch
 from ...components.graph.step import Segment, Stage, Step
 from ...components.runtime.rows import HostBatch, Packing, bucket_for, buckets, doubling
 from ...components.runtime.streams import upload
-
-if TYPE_CHECKING:
-    from .runner import ModelRunner
+from ..contract.network import Network, SlotResources
 
 SHORTEST_PASS, LONGEST_CHUNK = 16, 128  # tokens: of a pass, and of one row in it
 LONGEST_PASS = 1024  # on a GPU, where a longer one is no faster for each token
@@ -35,15 +32,17 @@ class Prefill:
     A lone sequence that is known to have `tokens` gets only the graph that it would take, for a quicker start.
     """
 
-    def __init__(self, runner: "ModelRunner", rows: int, branches: int, tokens: int | None) -> None:
-        self._chunk = min(LONGEST_CHUNK, runner.cache.capacity)
+    def __init__(
+        self, network: Network, resources: SlotResources, rows: int, branches: int, tokens: int | None
+    ) -> None:
+        self._chunk = min(LONGEST_CHUNK, resources.cache.capacity)
         sizes = doubling(SHORTEST_PASS, self._chunk * branches)
         if tokens is not None and tokens <= self._chunk and rows == 1:
             sizes = [bucket_for(tokens, sizes)]
-        if runner.stream.device.type not in ("cpu", "mps") and rows > branches:
+        if resources.cache.storage.device.type not in ("cpu", "mps") and rows > branches:
             sizes += buckets(min(self._chunk * rows, LONGEST_PASS), smallest=3 * sizes[-1] // 2)
         self._passes = [
-            _Pass(runner, size, min(rows, max(size // SHORTEST_PASS, 1)), self._chunk)
+            _Pass(network, resources, size, min(rows, max(size // SHORTEST_PASS, 1)), self._chunk)
             for size in sorted({*sizes})[::-1]
         ]
 
@@ -65,8 +64,8 @@ class Prefill:
 
 
 class _Pass:
-    def __init__(self, runner: "ModelRunner", tokens: int, rows: int, chunk: int) -> None:
-        network, ops = runner.network, runner.ops
+    def __init__(self, network: Network, resources: SlotResources, tokens: int, rows: int, chunk: int) -> None:
+        ops = resources.ops
         self.tokens = tokens
         self.rows = rows
         hidden = network.backbone.new_hidden(1, tokens)
@@ -79,8 +78,8 @@ class _Pass:
             torch.add(network.embed(ops, table[None, :, 1:], batch), vectors, out=hidden)
             vectors.zero_()
 
-        layers = network.layers(ops, hidden, runner.cache, batch)
-        self._runner = runner.capture(Step("prefill", [Stage("backbone", [Segment(embed), *layers])]))
+        layers = network.layers(ops, hidden, resources.cache, batch)
+        self._runner = resources.capture(Step("prefill", [Stage("backbone", [Segment(embed), *layers])]))
 
     def run(self, chunks: list[Extent]) -> None:
         table, used = np.zeros(self._table.shape, np.int64), 0

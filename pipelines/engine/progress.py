@@ -1,8 +1,11 @@
 """How far each slot has come, in arrays on the host, so that a frame takes no Python for each row."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from .sequence import UNBOUNDED, Hooks, Sequence
+from ..contract.sequence import UNBOUNDED, Hooks, Sequence
+from .messages import Pacing
 
 LOOP_FRAMES, LONGEST_CYCLE = 50, 8  # 4 s: longer than any pause, in which one code may rightly repeat
 LOOP_REPEATS = LOOP_FRAMES - np.arange(1, LONGEST_CYCLE + 1)  # that make a loop, for each length of cycle
@@ -12,6 +15,14 @@ EVERY_STEP, NO_STEP = -(2**31), -(2**31) + 1  # in place of a watched output
 def indices_of(flags: np.ndarray) -> np.ndarray:
     """A turn's time is mostly NumPy's own for each call, and `flatnonzero`, `any` and `clip` each make several."""
     return flags.nonzero()[0]
+
+
+class Pace(NamedTuple):
+    """What its request's pacing means for one sequence."""
+
+    pacing: Pacing
+    run_ahead: int = UNBOUNDED  # unread frames at which it pauses
+    is_strict: bool = False  # it pauses there even while others wait for its slot
 
 
 class Progress:
@@ -37,16 +48,17 @@ class Progress:
         self.max_steps = integers()
         self.fed_steps = integers()  # that it has text for
         self.paged_steps = integers()  # that it has blocks for
-        self.run_ahead = integers()  # its own
+        self.run_ahead = integers()  # unread frames at which it pauses
+        self.first_chunk = integers()  # frames; later chunks double, up to the codec's length
         self.watched = integers()
         self.first_frames = np.zeros((slots, codebooks), np.int64)
         self._newest_frame = integers()  # of `first_frames`
 
-        self._flags = np.zeros((8, slots), bool)
+        self._flags = np.zeros((9, slots), bool)
         self.running, self.halted = self._flags[:2]  # a slot that is being prefilled is neither
         self.paused = self._flags[2]  # on the device
-        self.is_paced, self.has_reader = self._flags[3:5]
-        self.renders, self.steers, self._halts_loops = self._flags[5:]
+        self.has_reader, self.is_real_time, self.is_strict = self._flags[3:6]  # from its pace
+        self.renders, self.steers, self._halts_loops = self._flags[6:]  # from its hooks
 
         self.ring_frames = ring_frames
         self._lookahead = lookahead
@@ -58,17 +70,15 @@ class Progress:
         self._recent = np.zeros((slots, LONGEST_CYCLE), np.int64)  # first codes, newest first
         self._repeats = np.zeros_like(self._recent)  # how many codes running equal the one 1, 2, ... frames before
 
-    def start(self, slot: int, sequence: Sequence, has_reader: bool) -> None:
-        """`has_reader` is whether its request ever waits for one."""
-        pattern, hooks = sequence.pattern, sequence.hooks
-        self._counts[:, slot] = self.launched[slot] = self.decoded[slot] = 0
+    def start(self, slot: int, sequence: Sequence, pace: Pace) -> None:
+        pattern = sequence.pattern
+        hooks = sequence.hooks
+        self._counts[:, slot] = self.launched[slot] = self.decoded[slot] = self.read[slot] = 0
         sequence.counts = self._counts[:, slot]
         self.delay[slot] = UNBOUNDED if sequence.is_first_stage else pattern.delay
         self.min_frames[slot] = sequence.min_frames
         self.paged_steps[slot] = UNBOUNDED
-        self.run_ahead[slot] = sequence.run_ahead or UNBOUNDED
-        self.has_reader[slot] = has_reader
-        self.is_paced[slot] = sequence.is_paced and not sequence.run_ahead
+        self._set_pace(slot, pace)
         self.steers[slot] = type(hooks).before_step is not Hooks.before_step
         watched = EVERY_STEP if hooks.watched_output is None else hooks.watched_output
         self.watched[slot] = NO_STEP if type(hooks).after_step is Hooks.after_step else watched
@@ -80,9 +90,15 @@ class Progress:
             self._times[slot], self._newest_frame[slot] = 0, len(pattern.known)
         self.update(slot, sequence)
 
+    def _set_pace(self, slot: int, pace: Pace) -> None:
+        self.has_reader[slot] = pace.pacing.has_reader
+        self.is_real_time[slot] = pace.pacing is Pacing.REAL_TIME
+        self.is_strict[slot] = pace.is_strict
+        self.run_ahead[slot] = pace.run_ahead
+        self.first_chunk[slot] = UNBOUNDED if pace.pacing is Pacing.BULK else 1
+
     def update(self, slot: int, sequence: Sequence) -> None:
-        """Take in what its reader, its source or its hooks may have changed."""
-        self.read[slot] = sequence.frames_read
+        """Take in what a sequence's plan or its hooks may have changed."""
         self.max_steps[slot] = sequence.max_steps
         self.fed_steps[slot] = sequence.prompt.fed_steps + 1 if sequence.open else UNBOUNDED
 
@@ -97,10 +113,12 @@ class Progress:
         """The frames that the codec can decode."""
         return self.frames - self._lookahead * ~self.halted if self._lookahead else self.frames
 
-    def may_run(self, run_ahead: int) -> np.ndarray:
-        """Whether each has the text for another step, room in the ring, and a reader that is not too far behind."""
+    def may_run(self, heeds_readers: bool) -> np.ndarray:
+        """Return whether each slot has the text for another step, room in the ring, and a reader near enough."""
         unread = self.ready - self.read + self.queued - self.steps
-        is_ahead = self.has_reader & (unread >= np.where(self.is_paced, run_ahead, self.run_ahead))
+        is_ahead = unread >= self.run_ahead
+        if not heeds_readers:
+            is_ahead &= self.is_strict
         is_full = self.queued + self._newest_frame - self.decoded >= self._ring_room
         is_held = is_ahead | (is_full & ~self.renders & (self.delay != UNBOUNDED))
         return self.running & (self.queued < np.minimum(self.max_steps, self.fed_steps)) & ~is_held

@@ -1,13 +1,13 @@
 """The model runner: prefill and decode for any `Network`, captured in every shape that a batch can have."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
 from ...components.cache.eviction import EvictingCache, Eviction
 from ...components.cache.kv_cache import Cache, PagedKVCache
 from ...components.codecs.output import Output
-from ...components.errors import InputError
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
@@ -18,13 +18,16 @@ from ...components.runtime.rows import HostBatch, RowState, bucket_for, buckets
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.adjusting import history_frames
 from ...components.sampling.samplers import SamplingValues
-from ..model import Setup
-from ..network import Network
+from ..contract.model import Model
+from ..contract.network import Network, SlotResources
+from ..contract.prompt import Prompt
+from ..contract.sequence import Sequence, Update
+from ..contract.setup import Setup
 from .blocks import BlockManager
+from .caches import allocate_cache
 from .decode import DecodeStep, depth_positions
 from .prefill import Extent, Prefill
 from .scheduler import Slot
-from .sequence import Prompt, Sequence, Update
 from .slots import SlotState
 
 FIRST_STAGE = 0  # in place of a number of branches
@@ -37,14 +40,18 @@ class ModelRunner:
     A model that needs the device for something else can `unload`. What is needed comes back with its next use.
     """
 
-    def __init__(self, setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement, output: Output) -> None:
+    def __init__(
+        self, model: Model, setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement, output: Output
+    ) -> None:
         self.ops = ops
+        self.output = output
         self.stream = stream
         self.slots = setup.rows
         self.steps: dict[tuple[int, int], Runner] = {}  # by batch size and branches
         self.timer: StageTimer | None = None
+        self._model = model
         self._setup = setup
-        self._most_branches = setup.model.max_branches
+        self._most_branches = model.max_branches
         self._network: Network | None = self._read_network(placement)
         self._prefill: Prefill | None = None
         self._graphs: list[Runner] = []
@@ -54,10 +61,10 @@ class ModelRunner:
         self._slot_branches = np.ones(self.slots, np.int64)
         self._cache_size: tuple[Cache, int] | None = None
         self.ring_frames = self.network.known_frames + RING_CHUNKS * output.chunk_frames + RING_FRAMES + output.window
-        ring = (setup.model.codebooks, self.ring_frames) if output.reads_device else (0, 0)
+        ring = (model.codebooks, self.ring_frames) if output.reads_device else (0, 0)
         self.rows = RowState(self.slots, self.network.outputs, stream.device, *ring, history_frames(setup.sampler))
         self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity)
-        self.resize(*setup.model.first_cache(setup))
+        self.resize(*model.first_cache(setup))
         self.capture_steps()
         self._warm_up()
         step = self.steps[1, 1].step
@@ -70,16 +77,9 @@ class ModelRunner:
             self._network = self._read_network(Placement(self.stream.device, self._setup.resident_gb))
         return self._network
 
-    def capture(self, step: Step) -> Runner:
-        """Under the pipeline's policy. It is released with the runner's own graphs."""
-        self._graphs.append(Runner(step, self._setup.graph, self.stream))
-        return self._graphs[-1]
-
     def start(self, slots: Mapping[int, Slot], blocks: BlockManager | None) -> Iterator[int]:
         """Give each slot its sequence, and prefill them all. Yields the tokens of each pass before it."""
         extents, most = [], self._most_branches
-        if any(slot.sequence.pattern.passes != self._setup.model.pattern.passes for slot in slots.values()):
-            raise InputError("A sequence does not have its model's pattern. Make it with pattern=self.pattern.")
         self._clear({number: slot.prompt for number, slot in slots.items()})
         if blocks is not None:
             blocks.upload()
@@ -93,7 +93,7 @@ class ModelRunner:
             extents += [Extent(row, ids[:-1], shared, prompt.vectors) for row, ids in branches]
             self._slot_branches[number] = FIRST_STAGE if slot.sequence.is_first_stage else len(branches)
             self.network.start(number, prompt)
-        if self._setup.model.ring_positions is None:
+        if self._model.ring_positions is None:
             yield from self._passes(extents)
         self.state.start({number: slot.sequence for number, slot in slots.items()})
 
@@ -105,13 +105,19 @@ class ModelRunner:
             if cache is not None:
                 cache.clear(rows, lengths)
 
-    def prefill(self, extents: Iterable[Extent]) -> None:
-        list(self._passes(extents))
+    def prefill(self, ids: np.ndarray, start: int) -> None:
+        """Read `ids` into the cache's first row, which has those before `start` already."""
+        list(self._passes([Extent(0, ids, start)]))
 
     def _passes(self, extents: Iterable[Extent]) -> Iterator[int]:
         if self._prefill is None:
-            self._prefill = Prefill(self, self._rows, self._branches, self._setup.prefill_tokens)
+            self._prefill = Prefill(
+                self.network, self._resources(), self._rows, self._branches, self._setup.prefill_tokens
+            )
         return self._prefill.passes(extents)
+
+    def _resources(self) -> SlotResources:
+        return SlotResources(self.ops, self.rows, self.cache, partial(_capture, self._graphs, self._setup, self.stream))
 
     def update(self, slot: int, update: Update) -> None:
         for name, values in (update.sampling or {}).items():
@@ -148,11 +154,11 @@ class ModelRunner:
             self.unload(keep_cache=False)
         self._network, self._branches = network, branches
         self._rows = (self.slots - 1) * self._most_branches + branches
-        self.cache = self._setup.allocate_cache(network.backbone.cache_shape, self._rows, cache)
+        self.cache = allocate_cache(self._model, self.slots, network.backbone.cache_shape, self._rows, cache)
         stack = next((head.depth for head in network.heads if head.depth), None)
         self._depth_cache = stack.new_cache(self._rows, depth_positions(network)) if stack else None  # for one step
         self._eviction = None
-        if isinstance(cache, EvictingCache) and self._setup.model.ring_positions is None:
+        if isinstance(cache, EvictingCache) and self._model.ring_positions is None:
             self._eviction = Eviction(cache, self.cache, self._rows, network.has_window)
         self._cache_size = cache, branches
 
@@ -175,7 +181,8 @@ class ModelRunner:
         self.timer, self.steps, self._prefill, self._network = timer, {}, None, None
 
     def _read_network(self, placement: Placement) -> Network:
-        setup, model = self._setup, self._setup.model
+        setup = self._setup
+        model = self._model
         network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
         network.check(model.pattern.passes)
         return network
@@ -185,16 +192,15 @@ class ModelRunner:
         if self.steps:
             return
         network, steps = self.network, {}
-        network.allocate(self)
-        if self._setup.model.ring_positions is None:
-            self.prefill([])
+        network.allocate(self._resources())
+        if self._model.ring_positions is None:
+            self._passes([])  # it captures the prefill's graphs
         for size, batch in reversed(self._batches.items()):  # largest first, so the others fit in its scratch memory
             for branches in range(self._branches, -1, -1):
                 if heads := network.first_stage if branches == FIRST_STAGE else network.heads:
                     step = DecodeStep(network, self.ops, self.state, batch, max(branches, 1))
-                    steps[size, branches] = self.capture(
-                        step.build(heads, self.cache, self._depth_cache, self._eviction)
-                    )
+                    built = step.build(heads, self.cache, self._depth_cache, self._eviction)
+                    steps[size, branches] = _capture(self._graphs, self._setup, self.stream, built)
         self.steps = steps
         self.time_with(self.timer)
 
@@ -208,3 +214,9 @@ class ModelRunner:
         self._clear({0: prompt})
         if isinstance(self.cache, PagedKVCache):
             self.cache.assign([(0, 0, 0)])
+
+
+def _capture(graphs: list[Runner], setup: Setup, stream: CudaStream, step: Step) -> Runner:
+    """Capture a step under the pipeline's policy, and add it to the `graphs` that are released together."""
+    graphs.append(Runner(step, setup.graph, stream))
+    return graphs[-1]

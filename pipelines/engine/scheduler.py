@@ -2,18 +2,23 @@
 
 import logging
 import time
-from collections import abc, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from heapq import heappop, heappush
-from itertools import chain
+from itertools import chain, count
+from operator import attrgetter
 
 import numpy as np
 
+from ..contract.markers import Flush
+from ..contract.prompt import Prompt
+from ..contract.sequence import Sequence
 from .blocks import BlockManager, BlockTable
-from .progress import Progress, indices_of
+from .messages import Limits, Pacing
+from .progress import Pace, Progress, indices_of
 from .request_state import RequestState
-from .sequence import UNBOUNDED, Prompt, Sequence
 
 log = logging.getLogger(__name__)
 
@@ -26,104 +31,128 @@ SPARE_BLOCKS = 2  # are left for each running branch by one that comes in, so th
 
 @dataclass(eq=False)
 class Slot:
+    """One place in every array on the device, and who has it."""
+
     sequence: Sequence
     request: RequestState
-    prompt: Prompt  # as the device has them
-    max_steps: int
+    prompt: Prompt  # as the device has it
+    max_steps: int  # likewise
     table: BlockTable | None  # in a paged cache
 
 
-@dataclass(frozen=True)
-class Limits:
-    """How requests share the rows. With only the first two set, one may take all that are free."""
-
-    rows: int  # in use at once
-    run_ahead: int  # unread frames at which a paced sequence waits
-    request_rows: int = UNBOUNDED  # for the pieces of one text
-    spare_rows: int = 0  # are left for requests that have none
-    streams: int = UNBOUNDED  # requests that have had a row, and are not made to their end
-    prefill_tokens: int = 2048  # between two frames, since every stream waits for them
-    admit_together: int = 1  # rows that must be free before any is given out, so that their prompts share a pass
-    frame_seconds: float = 0.0  # if set, listeners are taken to play in real time from their first sound
-
-
 class Scheduler:
-    """Any thread may `submit` and replace `limits`; the rest is for the engine's.
+    """Keeps the open requests, and shares the slots and the cache's blocks among them.
 
+    A request is looked at only when something has happened to it, so one that waits for text costs a turn nothing.
     When blocks run out, a sequence that waits anyway is swapped out to the host, or else the youngest. It keeps its
-    slot, and comes back before any newcomer is let in.
+    slot, and comes back before any newcomer is let in. A stream pauses `stream_frames` ahead of its reader.
     """
 
     def __init__(
-        self, limits: Limits, progress: Progress, blocks: BlockManager | None = None, branches: int = 1
+        self,
+        limits: Limits,
+        progress: Progress,
+        stream_frames: int,
+        blocks: BlockManager | None = None,
+        branches: int = 1,
     ) -> None:
-        self.slots: dict[int, Slot] = {}  # by number, oldest first
-        self.limits = limits
+        self.limits = limits  # any thread may replace them
         self.progress = progress
         self.blocks = blocks
+        self.slots: dict[int, Slot] = {}  # by number, oldest first
+        self.requests: dict[int, RequestState] = {}  # by id
+        self.is_crowded = False  # a request that has no row is waiting for one
+        self._stream_frames = stream_frames
         self._branches = branches  # rows of the cache for each slot
         self._free = list(range(len(progress.queued)))  # a heap
-        self._arrivals: deque[abc.Sequence[RequestState]] = deque()
+        self._arrivals = count()
         self._unplanned: deque[RequestState] = deque()
-        self._requests: dict[RequestState, None] = {}  # the others that may have more sequences, oldest first
-        self._planning: dict[RequestState, None] = {}  # of those, the ones with no upcoming sequence
-        self._streams: set[RequestState] = set()
-        self._crowded = False  # a request has no row
+        self._to_advance: dict[RequestState, None] = {}  # whose plans may be able to go on
+        self._waiting: dict[RequestState, None] = {}  # that have a sequence which waits for a slot
+        self._streams: set[RequestState] = set()  # that count against `limits.streams`
+        self._changed: dict[RequestState, None] = {}  # that may have something to send
+        self._fed: list[int] = []  # the slots whose open sequences may have been given more text
         self._was_full = False
 
-    def submit(self, requests: abc.Sequence[RequestState]) -> None:
-        """They arrive at one instant."""
-        self._arrivals.append(requests)
+    def add(self, requests: Iterable[RequestState]) -> None:
+        for request in requests:
+            request.arrival = next(self._arrivals)
+            self.requests[request.id] = request
+            self._unplanned.append(request)
 
-    @property
-    def has_arrivals(self) -> bool:
-        return bool(self._arrivals or self._unplanned)
+    def add_text(self, request: RequestState, text: str | Flush | None) -> None:
+        """Put more of a request's live text into its inbox. None is the text's end."""
+        inbox = request.plan.inbox
+        if inbox is None or request.is_planned:
+            return
+        if text is None:
+            inbox.is_ended = True
+        else:
+            inbox.add(text)
+        self._to_advance[request] = None
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether `poll` and `admit` have nothing to do."""
-        return not (self._requests or self._crowded or self.has_arrivals)
-
-    def poll(self) -> list[int]:
-        """Let the requests' sources go on. Returns the slots whose sequences they may have changed."""
-        self._take_arrivals(PLANNED_AT_ONCE)
-        polled = list(self._planning)
-        for request in polled:
-            request.poll()
-            if request.exhausted:
-                self.drop(request)
-            elif request.upcoming is not None:
-                del self._planning[request]
-        return [next(reversed(request.slots)) for request in polled if request.slots]
+    def credit(self, request: RequestState, frames: int, pieces: int) -> None:
+        request.note_read(pieces)
+        if request.slots and not pieces:  # only a first piece is paced by its frames
+            self.progress.read[next(iter(request.slots))] = frames
 
     def drop(self, request: RequestState) -> None:
-        """It gets no more slots."""
-        self._requests.pop(request, None)
-        self._planning.pop(request, None)
-        request.drop_source()
-        if not request.slots:
-            self._streams.discard(request)
+        """Forget a request. The loop then releases any slots that it has."""
+        request.drop()
+        self.requests.pop(request.id, None)
+        self._waiting.pop(request, None)
+        self._streams.discard(request)
+
+    def note_output(self, request: RequestState) -> None:
+        self._changed[request] = None
+
+    def take_changed(self) -> list[RequestState]:
+        """Return the requests that may have something new to send."""
+        changed = [request for request in self._changed if not request.is_dropped]
+        self._changed.clear()
+        return changed
+
+    @property
+    def has_plans_to_advance(self) -> bool:
+        return bool(self._unplanned or self._to_advance or self._fed)
+
+    def advance_plans(self) -> list[int]:
+        """Let the plans go on that may be able to. Return the slots whose sequences may have more text."""
+        for _ in range(min(PLANNED_AT_ONCE, len(self._unplanned))):
+            self._to_advance[self._unplanned.popleft()] = None
+        for request in self._to_advance:
+            self._advance(request)
+        self._to_advance.clear()
+        fed = self._fed
+        self._fed = []
+        return fed
 
     def prefill_budget(self) -> int:
-        """Tokens, before the next frame."""
+        """Return how many tokens may be prefilled before the next frame."""
         return self.limits.prefill_tokens * (1 if self.progress.running.any() else IDLE_BUDGETS)
 
     def admit(self) -> list[int]:
         """Give out free slots, for prompts that fit in the budget together, or for one longer one."""
-        blocks, admitted, tokens, budget = self.blocks, list[int](), 0, self.prefill_budget()
-        self._crowded = False
-        if 0 < self.limits.rows - len(self.slots) < self.limits.admit_together:
+        self.is_crowded = False
+        if not self._waiting or self._waits_for_more_rows():
             return []
+        if len(self.slots) >= self.limits.rows:
+            self.is_crowded = any(not request.slots and self._may_begin(request) for request in self._waiting)
+            return []
+
+        admitted: list[int] = []
+        tokens = 0
+        budget = self.prefill_budget()
         for request in self._candidates():
-            assert request.upcoming is not None
-            prompt, table = request.upcoming.prompt, None
             if len(self.slots) >= self.limits.rows:
-                self._crowded = not request.slots
+                self.is_crowded = not request.slots
                 break
+            prompt = request.upcoming[0].prompt
+            table = None
             tokens += sum(map(len, prompt.ids))
-            if blocks is not None:
-                table = blocks.table_for(prompt, self._free[0] * self._branches)
-                tokens -= len(prompt.ids) * table.shared * (table.prefix in blocks.prefixes)
+            if self.blocks is not None:
+                table = self.blocks.table_for(prompt, self._free[0] * self._branches)
+                tokens -= len(prompt.ids) * table.shared if table.prefix in self.blocks.prefixes else 0
             if admitted and tokens > budget:
                 break
             if table is not None and not self._has_blocks_for(table, len(admitted)):
@@ -132,16 +161,23 @@ class Scheduler:
         return admitted
 
     def runnable(self) -> np.ndarray:
-        """Bool `[slots]`: those of the next step, which now have the blocks for it."""
-        progress, wanted = self.progress, self._wanted()
-        if self.blocks is None or not np.count_nonzero(lacking := wanted & (progress.queued >= progress.paged_steps)):
+        """Return the slots of the next step as a mask. They now have the blocks for it."""
+        progress = self.progress
+        wanted = self._wanted()
+        if self.blocks is None:
             return wanted
-        numbers, one_waits = indices_of(lacking).tolist(), False
+        lacking = wanted & (progress.queued >= progress.paged_steps)
+        if not np.count_nonzero(lacking):
+            return wanted
+
+        numbers = indices_of(lacking).tolist()
         if len(self.blocks.free) < len(numbers) * self._branches or not progress.paged_steps[numbers].all():
             numbers = [number for number in self.slots if lacking[number]]  # some may get none, so the oldest go first
+        one_waits = False
         for number in numbers:
-            table, steps = self.slots[number].table, int(progress.queued[number]) + 1
+            table = self.slots[number].table
             assert table is not None
+            steps = int(progress.queued[number]) + 1
             if table.swapped is None:
                 has_room = self._make_room(table, steps, chain(self._idle(), self._younger_than(number)))
             else:
@@ -151,63 +187,91 @@ class Scheduler:
             one_waits |= not has_room
         return wanted & (progress.queued < progress.paged_steps)
 
-    def release(self, number: int) -> Slot:
+    def release(self, number: int) -> None:
+        """Free a slot, and let its request's plan go on from the sequence that has ended."""
         slot = self.slots.pop(number)
         heappush(self._free, number)
         if self.blocks is not None and slot.table is not None:
             self.blocks.release(slot.table)
-        slot.sequence.end()
+        slot.request.end(number)
         self.progress.release(number)
-        del slot.request.slots[number]
-        if not slot.request.slots and slot.request not in self._requests:
-            self._streams.discard(slot.request)
-        return slot
+        self._advance(slot.request)
 
     def fail_all(self, error: Exception) -> None:
-        self._take_arrivals(UNBOUNDED)
+        """End every request with this error, and free every slot and block."""
         for slot in self.slots.values():
             slot.sequence.error = error
-        for request in {*self._requests, *[self.release(number).request for number in list(self.slots)]}:
+        for request in self.requests.values():
             request.fail(error)
-            self.drop(request)
+            self._changed[request] = None
+        for number in list(self.slots):
+            self.release(number)
+        self._unplanned.clear()
+        self._waiting.clear()
         if self.blocks is not None:
             self.blocks.drop_prefixes()
 
+    def _advance(self, request: RequestState) -> None:
+        if request.is_dropped:
+            return
+        self._fed += [number for number, sequence in request.slots.items() if sequence.open]
+        request.advance_plan()
+        self._changed[request] = None
+        if request.upcoming:
+            self._waiting[request] = None
+            return
+        self._waiting.pop(request, None)
+        if not request.slots:  # it has made all that it can
+            self._streams.discard(request)
+
+    def _waits_for_more_rows(self) -> bool:
+        """A prefill reads all the weights, so work in bulk gains by letting a few rows come free first."""
+        if not 0 < self.limits.rows - len(self.slots) < self.limits.admit_together:
+            return False
+        is_bulk = all(request.pacing is Pacing.BULK for request in self._waiting)
+        return is_bulk and not np.count_nonzero(self.progress.has_reader)  # a reader may hold a row for ever
+
+    def _may_begin(self, request: RequestState) -> bool:
+        most_rows = min(self.limits.request_rows, self.limits.rows)
+        has_place = request.started_at is not None or len(self._streams) < self.limits.streams
+        return (
+            has_place and len(request.slots) < most_rows and request.may_begin_piece(UNREAD_PIECES_PER_ROW * most_rows)
+        )
+
     def _candidates(self) -> Iterator[RequestState]:
-        """Requests that have no row go first, so that no first sound waits long. Then the others, in turns."""
-        limits, most_rows = self.limits, min(self.limits.request_rows, self.limits.rows)
-
-        def is_ready(request: RequestState) -> bool:
-            has_next = request.upcoming is not None and not request.cancelled
-            return has_next and len(request.sequences) < UNREAD_PIECES_PER_ROW * most_rows
-
-        for request in self._by_urgency(request for request in self._requests if not request.slots):
-            if is_ready(request) and (request.begun or len(self._streams) < limits.streams):
+        """Yield the requests that have no row first, so that no first sound waits long. Then the others, in turns."""
+        holders = deque(sorted((request for request in self._waiting if request.slots), key=attrgetter("arrival")))
+        rowless = [request for request in self._waiting if not request.slots]
+        for request in sorted(rowless, key=partial(_urgency, time.perf_counter())):
+            if self._may_begin(request):
                 yield request
-        holders = deque(request for request in self._requests if request.slots and request not in self._planning)
-        while holders and limits.rows - len(self.slots) > limits.spare_rows:
-            if is_ready(request := holders.popleft()) and len(request.slots) < most_rows:
+        while holders and self.limits.rows - len(self.slots) > self.limits.spare_rows:
+            request = holders.popleft()
+            if self._may_begin(request):
                 yield request
-                request.poll()
+                self._advance(request)
                 holders.append(request)
 
     def _assign_slot(self, request: RequestState, table: BlockTable | None) -> int:
-        number, sequence = heappop(self._free), request.take_upcoming()
+        number = heappop(self._free)
+        pace = request.pace_of_first_piece(self._stream_frames) if request.started_at is None else Pace(request.pacing)
+        sequence = request.begin(number)
         self.slots[number] = Slot(sequence, request, sequence.prompt, sequence.max_steps, table)
-        self.progress.start(number, sequence, request.paced)
+        self.progress.start(number, sequence, pace)
         if self.blocks is not None and table is not None:
             self.progress.paged_steps[number] = self.blocks.grow(table, 1)
-        request.slots[number] = None
         self._streams.add(request)
-        self._planning[request] = None
+        self._waiting.pop(request)
+        self._to_advance[request] = None
+        self._changed[request] = None
         return number
 
     def _wanted(self) -> np.ndarray:
         """While a request waits for a row, the others run on past their readers, or it might never get one."""
-        return self.progress.may_run(UNBOUNDED if self._crowded else self.limits.run_ahead)
+        return self.progress.may_run(heeds_readers=not self.is_crowded)
 
     def _has_blocks_for(self, table: BlockTable, others: int) -> bool:
-        """For a newcomer, beside `others` that have just come in."""
+        """Return whether a newcomer can have its first blocks, beside `others` that have just come in."""
         wanted = self._wanted()
         if not self.progress.paged_steps[wanted].all():  # one that was swapped out goes first
             return False
@@ -219,7 +283,7 @@ class Scheduler:
         return SPARE_BLOCKS * self._branches * (others + int(np.count_nonzero(self.progress.paged_steps[wanted])))
 
     def _idle(self) -> Iterator[int]:
-        """Those that hold blocks, and wait for their reader or their text."""
+        """Yield the slots that hold blocks, and wait for their reader or their text."""
         progress = self.progress
         is_idle = progress.running & ~self._wanted() & (progress.queued < progress.max_steps)
         yield from indices_of(is_idle & (progress.paged_steps > 0)).tolist()
@@ -232,6 +296,7 @@ class Scheduler:
                 yield other
 
     def _make_room(self, table: BlockTable, steps: int, victims: Iterator[int], spare: int = 0) -> bool:
+        """Swap `victims` out until the table can grow to so many steps. Return whether it can."""
         assert self.blocks is not None
         while not self.blocks.has_room(table, steps, spare):
             if not self._was_full:
@@ -239,28 +304,17 @@ class Scheduler:
                     "The cache's pool is full, so requests take turns. More would run with a larger cache.pool_gb."
                 )
             self._was_full = True
-            if (victim := next(victims, None)) is None:
+            victim = next(victims, None)
+            if victim is None:
                 return False
-            other = self.slots[victim].table
-            assert other is not None
-            self.blocks.swap_out(other)
+            victims_table = self.slots[victim].table
+            assert victims_table is not None
+            self.blocks.swap_out(victims_table)
             self.progress.paged_steps[victim] = 0
         return True
 
-    def _take_arrivals(self, most: int) -> None:
-        while self._arrivals:
-            self._unplanned += self._arrivals.popleft()
-        for _ in range(min(most, len(self._unplanned))):
-            if not (request := self._unplanned.popleft()).cancelled:
-                self._requests[request] = self._planning[request] = None
 
-    def _by_urgency(self, requests: Iterable[RequestState]) -> Iterable[RequestState]:
-        """Streams about to run dry, then newcomers as they came, then the streams that can wait."""
-        frame_seconds, now = self.limits.frame_seconds, time.perf_counter()
-
-        def spare_seconds(request: RequestState) -> float:
-            if request.first_sound is None:
-                return 0.0
-            return request.sounded_frames * frame_seconds - (now - request.first_sound) - NEARLY_DRY_SECONDS
-
-        return sorted(requests, key=spare_seconds) if frame_seconds else requests
+def _urgency(now: float, request: RequestState) -> tuple[float, int]:
+    """Sort streams that are about to run dry first, then newcomers as they came, then the streams that can wait."""
+    spare = request.spare_seconds(now)
+    return 0.0 if spare is None else spare - NEARLY_DRY_SECONDS, request.arrival

@@ -11,8 +11,9 @@ from ...components.runtime.streams import scatter, to_device, upload
 from ...components.sampling.noise import noise_key
 from ...components.sampling.samplers import OTHER_HEADS
 from ...components.sampling.state import GuidanceState, HeadState
-from ..network import Head, Network
-from .sequence import Prompt, Sequence
+from ..contract.network import Head, Network
+from ..contract.prompt import Prompt
+from ..contract.sequence import Sequence
 
 
 class SlotState:

@@ -1,18 +1,17 @@
 """`pipeline=talker`, which knows a hub id or a folder by its config. It imports only the family that it opens."""
 
 import os
-from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ...components.audio.recording import Recording
 from ...components.loading.adapter import find_base_and_adapter
 from ...components.loading.checkpoint import Checkpoint
-from ..model import Model
+from ..contract.model import Model
+from ..contract.request import DEFAULT_WHISPER
 from ..pipeline import Pipeline
-from ..request import DEFAULT_WHISPER
 from ..speech.model import SpeechModel
-from ..speech.request import Speaker, SpeechRequest
+from ..speech.request import SpeakerName, SpeechRequest
 from ..speech.voice import Voice
 
 SPEECH_MODELS = {  # by a config's `model_type`: the module and the class
@@ -56,10 +55,18 @@ class Talker(Pipeline[SpeechRequest]):
         xvector_only: bool = False,
         ref_pad_seconds: float | None = None,
         ref_trim: bool = False,
-        speaker: Speaker | None = None,
+        speaker: SpeakerName | None = None,
         whisper: str | os.PathLike = DEFAULT_WHISPER,
     ) -> Voice:
         """Encode a reference once, for any number of requests. It loads only the encoders."""
-        fields = {"xvector_only": xvector_only, "ref_pad_seconds": ref_pad_seconds, "ref_trim": ref_trim}
-        prepare = partial(self.model.prepare_voice, self.setup, ref_audio=ref_audio, ref_text=ref_text, speaker=speaker)
-        return self.run_explained(partial(prepare, whisper=whisper, **fields))
+        request = self.model.request_type(
+            self.model.warm_up_text,
+            ref_audio=ref_audio,
+            ref_text=ref_text,
+            xvector_only=xvector_only,
+            ref_pad_seconds=ref_pad_seconds,
+            ref_trim=ref_trim,
+            speaker=speaker,
+            whisper=whisper,
+        )
+        return self.encode_voice(request)

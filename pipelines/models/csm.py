@@ -20,10 +20,11 @@ from ...components.loading.checkpoint import GENERATION_CONFIG, Checkpoint, RawC
 from ...components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer, JsonTokenizer
 from ...components.loading.weights import FileWeights, Shapes, WeightReader
 from ...components.runtime.rows import Batch
-from ..engine.sequence import NOTHING, Prompt
-from ..model import Pretrained
-from ..network import Head, Network
-from ..speech.model import Prompter, SpeechModel
+from ..contract.model import Pretrained
+from ..contract.network import Head, Network
+from ..contract.prompt import NOTHING, Prompt
+from ..speech.model import SpeechModel
+from ..speech.prompted_pieces import Prompter
 from ..speech.request import SpeechRequest
 from ..speech.voice import Voice
 
@@ -148,10 +149,14 @@ class CSM(Pretrained, SpeechModel):
             raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
         super().check_voice(voice)
 
+    def speaker_of(self, request: SpeechRequest) -> str:
+        return _speaker_in(request, self._saved_voice(request))
+
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
         """A recording comes first: its text, its frames, and the frame that ends speech."""
         own = voice and voice.speaker
-        speaker, context = request.speaker if request.speaker is not None else own or "0", []
+        speaker = _speaker_in(request, voice)
+        context = []
         if voice is not None and voice.codes is not None and voice.text is not None:
             frames = np.pad(voice.codes, ((0, 1), (0, 1)), constant_values=self._end_code)
             frames[:, -1] = NOTHING
@@ -164,3 +169,9 @@ class CSM(Pretrained, SpeechModel):
         ids = np.full((len(tokens), self.codebooks + 1), NOTHING, np.int64)
         ids[:, -1] = tokens
         return ids
+
+
+def _speaker_in(request: SpeechRequest, voice: Voice | None) -> str:
+    if request.speaker is not None:
+        return str(request.speaker)
+    return (voice and voice.speaker) or "0"

@@ -6,18 +6,15 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Literal, Self
-
-import torch
+from typing import Literal
 
 from ...components.runtime.memory import free_unused_memory
-from ..engine.async_stream import AsyncStream
-from ..engine.loop import Engine
-from ..engine.memory import Budget
-from ..engine.scheduler import Limits
-from ..engine.sequence import UNBOUNDED
+from ..contract.live_text import LiveText
+from ..contract.request import Request
+from ..contract.sequence import UNBOUNDED
+from ..engine.messages import CountHeldBytes, FindFault, Limits, Pacing, SetLimits, Status
 from ..pipeline import Pipeline
-from ..request import Chunk, Request
+from .call import ServedCall
 from .capacity import measure_limits
 from .errors import APIError
 from .metrics import ServerMetrics
@@ -25,6 +22,7 @@ from .settings import Settings
 
 WATCH_SECONDS = 0.05
 SWITCH_SECONDS = 0.0005  # Python's own 5 ms would let one long request's parsing hold up a frame
+
 State = Literal["loading", "ready", "draining", "failed"]
 NOT_READY = {
     "loading": "The model is still loading. Try again once /ready answers 200.",
@@ -33,76 +31,31 @@ NOT_READY = {
 }
 
 
-class Call:
-    """One caller's stream of chunks. `abort` ends it with an error from outside."""
-
-    def __init__(self, stream: AsyncStream, metrics: ServerMetrics, timed: bool, continues: bool) -> None:
-        self.stream, self.frames, self.continues = stream, 0, continues
-        self.api_error: APIError | None = None
-        self._metrics, self._timed = metrics, timed
-        self._opened, self._dry_at = time.perf_counter(), 0.0
-        self.was_late = False
-
-    @property
-    def is_waiting(self) -> bool:
-        state = self.stream.state
-        return state is None or not (state.begun or state.cancelled)
-
-    def abort(self, api_error: APIError) -> None:
-        self.api_error = self.api_error or api_error
-        self.stream.close()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Chunk:
-        asked, chunk = time.perf_counter(), await anext(self.stream, None)
-        if self.api_error is not None:
-            raise self.api_error
-        if chunk is None:
-            raise StopAsyncIteration
-        now, seconds = time.perf_counter(), len(chunk.audio) / chunk.sample_rate
-        if self._timed and not self.frames:
-            self._metrics.first_audio.observe(now - self._opened)
-        self.was_late |= self._timed and asked < self._dry_at < now
-        self._dry_at = max(self._dry_at, now) + seconds
-        self._metrics.audio.inc(seconds)
-        self.frames += len(chunk.codes)
-        return chunk
-
-
 class Admission:
-    """`load` blocks, so give it a thread. All else is for the event loop's."""
+    """Takes or refuses each call. `load` blocks, so give it a thread; all else is for the event loop's."""
 
-    def __init__(self, pipeline: Pipeline, settings: Settings, rows: int | None) -> None:
-        self.pipeline, self.settings, self.metrics = pipeline, settings, ServerMetrics()
-        self.budget = Budget(pipeline.setup, rows, settings.memory_gb)
+    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+        self.pipeline = pipeline
+        self.settings = settings
+        self.metrics = ServerMetrics()
         self.state: State = "loading"
         self.fault: str | None = None
-        self.limits = Limits(0, 0, streams=0)
-        self.calls: set[Call] = set()
+        self.limits = Limits(0, streams=0)
+        self.calls: set[ServedCall] = set()
         self.uploads = 0  # being received or encoded
-        self.utterances = 0  # being spoken; between its segments one has no call
+        self.utterances = 0  # being spoken; one has no call until its first word has come
         self.is_crowded = False  # a call waits for room
         self.most_seconds_ahead: float | None = None  # of real time, for a server whose `send` waits for no reader
         self.stopping = asyncio.Event()
-        self._newcomers: set[Call] = set()  # they may be waiting
-        self._engine: Engine | None = None
+        self._newcomers: set[ServedCall] = set()  # that may not have had a row yet
+        self._live_calls: set[ServedCall] = set()  # whose text is still being written
+        self._is_loaded = False
         self._usual_switch = sys.getswitchinterval()
-        watch = self.metrics.watch
-        watch("ready", "1 while requests are taken", lambda: self.state == "ready")
-        watch("streams", "Open streams, waiting ones included", lambda: len(self.calls))
-        watch("streams_waiting", "Those that have had no row yet", self._waiting)
-        watch("streams_limit", "What plays in real time", lambda: self.limits.streams * self.keeps_time)
-        watch("rows", "Rows of the batch", lambda: self.limits.rows)
-        watch(
-            "rows_in_use", "Those that hold a request", lambda: len(self._engine.scheduler.slots) if self._engine else 0
-        )
-        if pipeline.device.type == "cuda":
-            watch("gpu_memory_bytes", "All that torch holds", lambda: torch.cuda.memory_reserved(pipeline.device))
+        self._add_gauges()
 
     @property
     def keeps_time(self) -> bool:
+        """Whether the device is fast enough for the server to promise real time."""
         return self.limits.streams != UNBOUNDED
 
     @property
@@ -111,20 +64,18 @@ class Admission:
 
     def load(self, sample: Request) -> None:
         """Capture every graph, and time `sample` in every batch size."""
-        self.budget.load(self.pipeline.load)
-        engine = self.pipeline.engine
+        self.pipeline.load()
         free_unused_memory()
         self.limits = measure_limits(self.pipeline, sample, self.settings.max_streams)
-        engine.scheduler.limits = self.limits
+        self.pipeline.client.call(SetLimits(self.limits))
         gc.freeze()  # a full collection over torch's modules would hold up every stream
         sys.setswitchinterval(SWITCH_SECONDS)
-        self._engine = engine
+        self._is_loaded = True
         if self.state == "loading":
             self.state = "ready"
 
     def release(self) -> None:
         self.pipeline.close()
-        self.budget.lift()
         gc.unfreeze()
         sys.setswitchinterval(self._usual_switch)
 
@@ -133,26 +84,27 @@ class Admission:
             raise APIError(503, self.state, NOT_READY[self.state])
 
     @asynccontextmanager
-    async def call(self, request: Request, timed: bool = True, continues: bool = False) -> AsyncIterator[Call]:
-        """Takes a place in the queue, or refuses at once. `timed` is false where the caller sets the pace.
-
-        One that `continues` an utterance is refused neither by a full queue nor by a drain.
-        """
-        if not continues or self.state == "failed":
-            self.check_ready()
-            self._check_room()
-        call, outcome = Call(self.pipeline.astream(request), self.metrics, timed, continues), "cancelled"
+    async def call(
+        self, request: Request, pacing: Pacing = Pacing.REAL_TIME, is_timed: bool = True
+    ) -> AsyncIterator[ServedCall]:
+        """Take a place in the queue, or refuse at once. A call that has had a row is never refused later."""
+        self.check_ready()
+        self._check_room()
+        call = ServedCall(self.pipeline.astream(request, pacing), self.metrics, is_timed)
         self.calls.add(call)
         self._newcomers.add(call)
+        if isinstance(getattr(request, "text", None), LiveText):
+            self._live_calls.add(call)
+        outcome = "cancelled"
         try:
             yield call
-            outcome = call.stream.finish_reason or outcome
+            outcome = call.finish_reason
         except Exception:
             outcome = "failed" if call.frames else "refused"
             raise
         finally:
-            self.calls.discard(call)
-            self._newcomers.discard(call)
+            for calls in (self.calls, self._newcomers, self._live_calls):
+                calls.discard(call)
             call.stream.close()
             self.metrics.requests.labels(outcome).inc()
             self.metrics.underruns.inc(call.was_late)
@@ -170,40 +122,65 @@ class Admission:
             call.abort(APIError(503, self.state, NOT_READY[self.state]))
 
     async def watch(self) -> None:
-        """Runs for as long as the server does."""
+        """Look after the engine and the queue, for as long as the server runs."""
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            if self._engine is None or self.fault is not None:
+            if not self._is_loaded or self.fault is not None:
                 continue
-            if fault := self._engine.fault(self.settings.stall_s):
-                self.state, self.fault = "failed", f"The generation loop has failed: {fault}."
-                self.stopping.set()
-                self.abort_all()
-            else:
+            fault = self.pipeline.client.call(FindFault(self.settings.stall_s))
+            if fault is None:
                 self._watch_queue()
+                continue
+            self.state = "failed"
+            self.fault = f"The generation loop has failed: {fault}."
+            self.stopping.set()
+            self.abort_all()
+
+    def _add_gauges(self) -> None:
+        client = self.pipeline.client
+        watch = self.metrics.watch
+        watch("ready", "1 while requests are taken", lambda: self.state == "ready")
+        watch("streams", "Open streams, waiting ones included", self.count_streams)
+        watch("streams_waiting", "Those that have had no row yet", self._waiting)
+        watch("streams_limit", "What plays in real time", lambda: self.limits.streams * self.keeps_time)
+        watch("rows", "Rows of the batch", lambda: self.limits.rows)
+        watch("rows_in_use", "Those that hold a request", lambda: client.mailroom.counters.rows_in_use)
+        if self.pipeline.device.type == "cuda":
+            watch("gpu_memory_bytes", "All that torch holds", lambda: client.call(CountHeldBytes()))
+
+    def count_streams(self) -> int:
+        """Count the calls, but for those that only wait for more text."""
+        return len(self.calls) - sum(call.latest.status is Status.AWAITING_TEXT for call in list(self._live_calls))
 
     def _waiting(self) -> int:
-        self._newcomers = {call for call in self._newcomers if call.is_waiting}
-        return len(self._newcomers)
+        """Count the calls that wait for their first row."""
+        self._newcomers = {call for call in self._newcomers if call.latest.started_at is None}
+        return sum(call.latest.status is not Status.AWAITING_TEXT for call in self._newcomers)
 
     def _check_room(self) -> None:
-        assert self._engine is not None
-        limits, waiting = self.limits, self._waiting()
+        limits = self.limits
+        streams = self.count_streams()
+        waiting = self._waiting()
         if self.pipeline.model.is_endless:
-            full = len(self.calls) >= min(limits.rows, limits.streams)
+            is_full = streams >= min(limits.rows, limits.streams)
         else:
-            free = min(limits.rows - len(self._engine.scheduler.slots), limits.streams - (len(self.calls) - waiting))
-            full = waiting >= self.settings.max_queue + max(free, 0)
-        if full:
-            busy = f"The server is full, with {len(self.calls)} streams, of which {waiting} wait. Try again shortly."
+            free_rows = limits.rows - self.pipeline.client.mailroom.counters.rows_in_use
+            free = min(free_rows, limits.streams - (streams - waiting))
+            is_full = waiting >= self.settings.max_queue + max(free, 0)
+        if is_full:
+            busy = f"The server is full, with {streams} streams, of which {waiting} wait. Try again shortly."
             raise APIError(429, "server_busy", busy)
 
     def _watch_queue(self) -> None:
-        longest, now, self.is_crowded = self.settings.max_wait_s, time.perf_counter(), False
+        longest = self.settings.max_wait_s
+        now = time.perf_counter()
+        self.is_crowded = self.pipeline.client.mailroom.counters.is_crowded
         for call in list(self._newcomers):
-            state = call.stream.state
-            waited = now - state.ready_since if call.is_waiting and state and state.ready_since else 0.0
+            latest = call.latest
+            if latest.status is not Status.QUEUED or latest.ready_at is None:
+                continue
+            waited = now - latest.ready_at
             self.is_crowded |= waited > WATCH_SECONDS
-            if waited > longest and self.keeps_time and not call.continues:
+            if waited > longest and self.keeps_time:
                 busy = f"The server plays all that it can in real time, and had no room for {longest:g} s. Try again."
                 call.abort(APIError(429, "server_busy", busy))

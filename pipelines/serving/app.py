@@ -15,8 +15,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from ...components.errors import InputError
-from ..model import AudioModel, Steerable
+from ..contract.model import AudioModel, Steerable
+from ..engine.demand import ServerBudget
 from ..pipeline import Pipeline
+from ..speech.model import SpeechModel
 from .admission import Admission
 from .errors import APIError
 from .middleware import PAGE_PATH, SPEECH_PATH, VOICES_PATH, AccessMiddleware
@@ -55,7 +57,9 @@ class Service:
             raise InputError(
                 f"task=serve is for speech and for music that can be steered, not pipeline={pipeline.name}."
             )
-        self.admission = Admission(pipeline, settings, rows)
+        takes_uploads = isinstance(model, SpeechModel) and model.clones
+        pipeline.plan_memory(ServerBudget(settings.memory_gb, rows, encodes_on_cpu=takes_uploads))
+        self.admission = Admission(pipeline, settings)
         self.has_key = settings.api_key is not None
         self.app = app = FastAPI(openapi_url=None, lifespan=self._watching, exception_handlers={HTTPException: _refuse})
         self._parser: SpeechParser | MusicParser
@@ -69,8 +73,7 @@ class Service:
             _add_voices(app, self._parser.voices, uploads)
         _add_status(app, self.admission, self.has_key, self._parser.describe())
         _add_page(app)
-        clones = isinstance(self._parser, SpeechParser) and self._parser.voices.are_cloned
-        app.add_middleware(AccessMiddleware, settings, self.admission.metrics, clones)
+        app.add_middleware(AccessMiddleware, settings, self.admission.metrics, takes_uploads)
         if origins := settings.allowed_origins:  # outside the guard, since a browser's preflight has no key
             app.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=OWN_HEADERS)
 
@@ -97,6 +100,7 @@ def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, upload
         body = await uploads.read_body(request)
         admission.check_ready()
         text = parser.checked_text("input", body.get("input"))
+        parser.check_silence("input", text)
         speech = await parser.read(body, "mp3", await uploads.clone_in(body))
         if speech.marks:
             refuse_fields(body, ["marks"], f"only a WebSocket has them. Use {SPEECH_PATH}/stream")

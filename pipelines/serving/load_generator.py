@@ -24,7 +24,7 @@ WORDS = (  # noqa: SIM905 (easier to read)
 ).split()
 
 
-class Listener:
+class Player:
     """Starts to play with the first whole frame, and notes whether it ever runs dry."""
 
     def __init__(self, scheduled: float, bytes_per_second: int) -> None:
@@ -49,7 +49,7 @@ class Listener:
 class Visit:
     send_delay: float  # the generator's own lateness, which counts in the first audio too
     refused: bool = False
-    listener: Listener | None = None  # of one that got all its sound
+    listener: Player | None = None  # of one that got all its sound
 
 
 class LoadGenerator:
@@ -99,7 +99,7 @@ class LoadGenerator:
             async with session.post(f"{self._url}/v1/audio/speech", json=self._body(self._frames)) as response:
                 if not response.ok:
                     return Visit(delay, refused=response.status == 429)
-                listener = Listener(scheduled, 2 * int(response.headers.get("X-Sample-Rate", 24000)))
+                listener = Player(scheduled, 2 * int(response.headers.get("X-Sample-Rate", 24000)))
                 async for data in response.content.iter_any():
                     listener.receive(len(data), time.perf_counter())
         except (aiohttp.ClientError, TimeoutError):

@@ -2,15 +2,16 @@
 
 import re
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...components.audio.silence import SILENT
+from ...components.text.breaks import BREAK, without_breaks
 from ...components.text.pace import speaking_seconds
 from ...components.text.scripts import HAN, KANA
-from ..engine.async_stream import AsyncStream
-from ..request import Chunk
+from ..contract.results import Chunk, FinishedPiece
 
 # With the space before it. In Chinese and Japanese, a character and the punctuation after it.
 WORD = re.compile(rf"\s*(?:[{HAN}{KANA}][^\w\s]*|[^\s{HAN}{KANA}]+)")
@@ -20,20 +21,22 @@ LEAD_SECONDS = 0.5  # before a word is heard; until then, the end of its piece m
 
 
 @dataclass(frozen=True)
-class Mark:
+class WordMark:
+    """One word in the caller's own spelling, with the space before it."""
+
     text: str
     start: int  # in samples of the utterance's sound
     end: int
     exact: bool  # `end` was measured, and not estimated
 
 
-class Pace:
+class SpeakingPace:
     """How long a socket's speech has taken lately, against what `speaking_seconds` expects."""
 
     def __init__(self) -> None:
         self._taken = self._expected = 1.0  # seconds; these keep one short piece from deciding
 
-    def __call__(self, text: str) -> float:
+    def seconds_of(self, text: str) -> float:
         return speaking_seconds(text) * self._taken / self._expected
 
     def learn(self, text: str, seconds: float) -> None:
@@ -42,100 +45,114 @@ class Pace:
 
 
 class Marker:
-    """For a model that does not time its words. The end of each piece is known, and its words are spread over its
-    sound by their lengths. Those that are heard before that end is known go by the `pace`.
+    """Marks the words of a model that does not time them. New marks are put in `marks`.
 
-    A method's `text` is the utterance's, as far as the model has been given it. New marks are put in `marks`.
+    The end of each piece is known, and its words are spread over its sound by their lengths. Those that are heard
+    before that end is known go by the `pace`. All offsets are in the text that `read_text` returns, which may grow.
     """
 
-    def __init__(self, rate: int, speed: float, pace: Pace) -> None:
-        self.marks: deque[Mark] = deque()
-        self._rate, self._speed, self._pace = rate, speed, pace
+    def __init__(self, read_text: Callable[[], str], rate: int, speed: float, pace: SpeakingPace) -> None:
+        self.marks: deque[WordMark] = deque()
+        self._read_text = read_text
+        self._rate = rate
+        self._speed = speed
+        self._pace = pace
         self._samples = 0.0  # of sound so far, at its speed
         self._marked = 0  # characters
         self._at = 0.0  # the sample at which the next word starts
         self._voiced: tuple[float, float] | None = None  # the piece's first and last audible samples
-        self.begin_segment(0)
 
-    def begin_segment(self, start: int) -> None:
-        self._began, self._piece, self._piece_start = self._samples, 0, start
-
-    def hear(self, text: str, stream: AsyncStream, chunk: Chunk, seconds_ahead: float) -> None:
-        """The listener has `seconds_ahead` of earlier sound still to play."""
-        if stream.finish_reason is None:  # else the chunk is the last piece's tail, which a resampler held back
-            self.end_pieces(text, stream)
-        heard, audible = self._samples - seconds_ahead * self._rate, np.flatnonzero(np.abs(chunk.audio) > AUDIBLE)
+    def hear(self, chunk: Chunk, piece_end: int, seconds_ahead: float) -> None:
+        """Take a chunk of the piece whose text is known up to `piece_end`. The listener is `seconds_ahead` of it."""
+        heard = self._samples - seconds_ahead * self._rate
+        audible = np.flatnonzero(np.abs(chunk.audio) > AUDIBLE)
         if len(audible):
-            first, last = (self._samples + int(audible[index]) / self._speed for index in (0, -1))
-            self._at = self._at if self._voiced else first
-            self._voiced = (self._voiced[0] if self._voiced else first, last)
+            first = self._samples + int(audible[0]) / self._speed
+            last = self._samples + int(audible[-1]) / self._speed
+            if self._voiced is None:
+                self._at = first
+            self._voiced = (first if self._voiced is None else self._voiced[0]), last
         self._samples += len(chunk.audio) / self._speed
-        stop = len(text[: self._piece_stop(text, stream)].rstrip())
-        self._estimate(text, stop - 1, heard + LEAD_SECONDS * self._rate)  # the last word waits for its exact end
+        if self._voiced is None and not len(chunk.codes):  # a pause belongs to no word
+            self._at = self._samples
+        words = self._words_up_to(piece_end)
+        self._estimate(words[:-1], heard + LEAD_SECONDS * self._rate)  # the last word waits for its exact end
 
-    def end_pieces(self, text: str, stream: AsyncStream) -> None:
-        """Those that the stream has finished."""
-        for piece in stream.pieces[self._piece :]:
-            stop = self._piece_stop(text, stream)
-            if piece.finish_reason == "end":
-                self._spread(text[:stop])
-                if self._voiced:
-                    seconds = (self._voiced[1] - self._voiced[0]) * self._speed / self._rate
-                    self._pace.learn(text[self._piece_start : stop], seconds)
-            else:  # it was cut, so its last words may not have been said
-                self._estimate(text, stop, self._samples)
-            self._marked = max(self._marked, len(text[:stop].rstrip()))
-            self._piece, self._piece_start = self._piece + 1, stop
-            self._at, self._voiced = self._samples, None
-
-    def end(self, text: str, is_whole: bool) -> None:
-        """No more sound will come."""
-        if is_whole:
-            self._spread(text)
+    def end_piece(self, piece: FinishedPiece) -> None:
+        words = self._words_up_to(piece.text_end)
+        if piece.finish_reason != "end":  # it was cut, so its last words may not have been said
+            self._estimate(words, self._samples)
         else:
-            self._estimate(text, len(text), self._samples)
+            self._spread(words, is_exact=piece.fault is None)
+        if piece.finish_reason == "end" and piece.fault is None and self._voiced is not None:
+            seconds = (self._voiced[1] - self._voiced[0]) * self._speed / self._rate
+            self._pace.learn(self._read_text()[piece.text_start : piece.text_end], seconds)
+        self._marked = max(self._marked, words[-1].end() if words else 0)
+        self._at = self._samples
+        self._voiced = None
 
-    def _piece_stop(self, text: str, stream: AsyncStream) -> int:
-        if self._piece >= len(stream.piece_texts):
-            return len(text)
-        piece = stream.piece_texts[self._piece].strip()
-        return text.index(piece, self._piece_start) + len(piece)
+    def end(self, piece_end: int, is_whole: bool) -> None:
+        """No more sound will come. Unless the text `is_whole`, it was broken off in the piece that ends there."""
+        if is_whole:
+            self._spread(self._words_up_to(len(self._read_text())), is_exact=True)
+        else:
+            self._estimate(self._words_up_to(piece_end), self._samples)
 
-    def _estimate(self, text: str, stop: int, before: float) -> None:
-        """The words of `text[:stop]` that would start in the sound so far, and `before` that sample."""
-        before = min(before, self._samples)
-        while self._voiced and self._at < before and (word := WORD.match(text, self._marked)) and word.end() <= stop:
-            self._mark(word[0], self._at + self._pace(word[0]) * self._rate / self._speed, False)
+    def _words_up_to(self, end: int) -> list[re.Match[str]]:
+        """Return the words that have no mark yet. A break counts as blanks."""
+        text = BREAK.sub(lambda tag: " " * len(tag[0]), self._read_text()[:end])
+        return list(WORD.finditer(text.rstrip(), self._marked))
 
-    def _spread(self, text: str) -> None:
-        if not (words := WORD.findall(text.rstrip(), self._marked)):
+    def _estimate(self, words: Iterable[re.Match[str]], before: float) -> None:
+        """Mark the words that would start in the sound so far, and `before` that sample."""
+        for word in words:
+            if self._voiced is None or self._at >= min(before, self._samples):
+                return
+            self._mark(word.end(), self._at + self._pace.seconds_of(word[0]) * self._rate / self._speed, False)
+
+    def _spread(self, words: list[re.Match[str]], is_exact: bool) -> None:
+        if not words:
             return
-        seconds, self._at = list(map(speaking_seconds, words)), min(self._at, self._samples)
-        stretch = max((self._voiced[1] if self._voiced else self._samples) - self._at, 0) / sum(seconds)
+        self._at = min(self._at, self._samples)
+        seconds = [speaking_seconds(word[0]) for word in words]
+        last_audible = self._samples if self._voiced is None else self._voiced[1]
+        samples_a_second = max(last_audible - self._at, 0) / sum(seconds)
         for word, each in zip(words[:-1], seconds, strict=False):
-            self._mark(word, self._at + each * stretch, False)
-        self._mark(words[-1], self._samples, True)
+            self._mark(word.end(), self._at + each * samples_a_second, False)
+        self._mark(words[-1].end(), self._samples, is_exact)
 
-    def _mark(self, text: str, end: float, exact: bool) -> None:
-        self.marks.append(Mark(text, round(self._at), round(end), exact))
-        self._marked, self._at = self._marked + len(text), end
+    def _mark(self, text_end: int, end: float, is_exact: bool) -> None:
+        written = self._read_text()[self._marked : text_end]
+        text = without_breaks(written)
+        if not self._marked and text != written:
+            text = text.lstrip()
+        self.marks.append(WordMark(text, round(self._at), round(end), is_exact))
+        self._marked = text_end
+        self._at = end
 
 
 class TimedMarker(Marker):
-    """For a model whose chunks say where each word begins. A mark runs up to the next word, with any tags between."""
+    """Marks the words of a model whose chunks say where each begins. A mark runs up to the next word, with any tags."""
 
-    def hear(self, text: str, stream: AsyncStream, chunk: Chunk, seconds_ahead: float) -> None:
+    _begun_to = 0  # characters: the end of the last word that the model has begun
+
+    def hear(self, chunk: Chunk, piece_end: int, seconds_ahead: float) -> None:
         self._samples += len(chunk.audio) / self._speed
-        for word, seconds in chunk.timestamps:
-            if (place := text.replace("’", "'").find(word, self._piece_start)) >= 0:
-                sample = min(max(self._began + seconds * self._rate / self._speed, self._at), self._samples)
-                self._mark_up_to(text[:place], sample)
-                self._at, self._piece_start = sample, place + len(word)
+        for (_, seconds), (start, end) in zip(chunk.timestamps, chunk.word_spans, strict=True):
+            if end <= self._begun_to or start < self._begun_to:  # it is a prefix's, or more of one respelled word
+                self._begun_to = max(self._begun_to, end)
+                continue
+            sample = min(max(seconds * self._rate / self._speed, self._at), self._samples)
+            self._mark_up_to(start, sample)
+            self._at = sample
+            self._begun_to = end
 
-    def end_pieces(self, text: str, stream: AsyncStream) -> None:
-        self._mark_up_to(text if stream.finish_reason == "end" else text[: self._piece_start], self._samples)
-        self._marked = len(text.rstrip())
+    def end_piece(self, piece: FinishedPiece) -> None:
+        self._mark_up_to(piece.text_end if piece.finish_reason == "end" else self._begun_to, self._samples)
+        unsaid = self._words_up_to(piece.text_end)
+        self._marked = unsaid[-1].end() if unsaid else self._marked
 
-    def _mark_up_to(self, text: str, sample: float) -> None:
-        if unmarked := text[self._marked :].rstrip():
-            self._mark(unmarked, sample, True)
+    def _mark_up_to(self, text_end: int, sample: float) -> None:
+        words = self._words_up_to(text_end)
+        if words:
+            self._mark(words[-1].end(), sample, True)

@@ -8,12 +8,16 @@ from typing import Any, cast
 
 from starlette.websockets import WebSocket
 
-from ...components.audio.encoding import pcm16
+from ...components.audio.encoding import Encoder
 from ...components.errors import InputError, brief
-from ..model import AudioModel, Steerable
+from ..contract.model import AudioModel, Steerable
+from ..contract.results import Chunk
+from ..engine.messages import Preload
 from ..pipeline import Pipeline
-from .admission import Admission, Call
+from .admission import Admission
+from .call import ServedCall
 from .errors import APIError
+from .pump import Listener, Pump
 from .schemas import MusicBody, given, local_fields, refuse_fields, remote_fields, request_fields
 from .speech import RANDOM_WEIGHTS
 from .websocket import WebSocketSession
@@ -44,7 +48,7 @@ class MusicParser:
 
     def prepare(self) -> Any:
         """Returns a request for the warm-up."""
-        self._defaults = self._model.preload(self._defaults, self._pipeline.setup)
+        self._defaults = self._pipeline.client.call(Preload(self._defaults))
         return self._model.warm_up_request(self._defaults)
 
     def read(self, body: Mapping[str, Any]) -> Any:
@@ -66,14 +70,17 @@ class MusicParser:
         return replace(self._defaults, **no_style | request_fields(body, self._pipeline) | grouped)
 
 
-class MusicSocket:
+class MusicSocket(Listener):
+    """One caller's stream. It is the pump's listener, and holds the pump back to the pace at which the music plays."""
+
     def __init__(self, socket: WebSocket, admission: Admission, parser: MusicParser) -> None:
         self._session, self._admission, self._parser = WebSocketSession(socket, admission), admission, parser
         self._opening: asyncio.Future[tuple[Any, float]] = asyncio.Future()  # and the lead in seconds
-        self._call: Call | None = None
+        self._call: ServedCall | None = None
         self._playing, self._stopped = asyncio.Event(), False
         self._style: dict[str, Any] = {}  # the newest that is not yet encoded
         self._new_style = asyncio.Event()
+        self._played_out = 0.0  # when the caller will have heard the sound that was sent
 
     async def serve(self) -> None:
         handlers, session = {"start": self._start, "steer": self._steer, "stop": self._stop}, self._session
@@ -114,28 +121,38 @@ class MusicSocket:
                 await self._session.report(error)
 
     async def _play(self) -> None:
-        admission, idle = self._admission, self._admission.settings.idle_s
+        idle = self._admission.settings.idle_s
         try:
-            request, lead = await asyncio.wait_for(self._opening, idle)
+            request, _ = await asyncio.wait_for(self._opening, idle)
         except TimeoutError:
             raise APIError(408, "timeout", f"No start came for {idle:g} s.") from None
-        async with admission.call(request) as self._call:
-            played_out = 0.0  # when the caller's sound will have been heard
-            async for chunk in self._call:
-                if not self._playing.is_set():
-                    self._playing.set()
-                    about = {"sample_rate": chunk.sample_rate, "channels": admission.pipeline.channels, "format": "pcm"}
-                    warnings = [RANDOM_WEIGHTS] * (admission.pipeline.model.weights == "random")
-                    await self._session.tell("started", seed=request.seed, warnings=warnings, **about)
-                for change in chunk.changes:
-                    await self._session.tell("changed", change=change)
-                await self._session.play(pcm16(chunk.audio))
-                if self._stopped:
-                    break
-                now = time.perf_counter()
-                frame_seconds = 1 / admission.pipeline.setup.codec.frames_per_second
-                played_out = max(played_out, now - frame_seconds) if played_out else now
-                played_out += len(chunk.audio) / chunk.sample_rate
-                await asyncio.sleep(played_out - lead - now)
-            reason = self._call.stream.finish_reason or "cancelled"
-        await self._session.tell("done", finish_reason=reason, frames=self._call.frames)
+        encoder = Encoder("pcm", self._admission.pipeline.rate_of(request))
+        async with self._admission.call(request) as self._call:
+            await Pump(encoder, self).run(self._call)
+        await self._session.tell("done", finish_reason=self._call.finish_reason, frames=self._call.frames)
+
+    async def started(self) -> None:
+        pipeline = self._admission.pipeline
+        request, _ = self._opening.result()
+        self._playing.set()
+        about = {"sample_rate": pipeline.rate_of(request), "channels": pipeline.channels, "format": "pcm"}
+        warnings = [RANDOM_WEIGHTS] if pipeline.model.weights == "random" else []
+        await self._session.tell("started", seed=request.seed, warnings=warnings, **about)
+
+    async def before_chunk(self, chunk: Chunk) -> None:
+        for change in chunk.changes:
+            await self._session.tell("changed", change=change)
+
+    async def sound(self, data: bytes) -> None:
+        await self._session.play(data)
+
+    async def after_chunk(self, chunk: Chunk, call: ServedCall) -> None:
+        if self._stopped:
+            call.stream.close()
+            return
+        _, lead = self._opening.result()
+        now = time.perf_counter()
+        frame_seconds = 1 / self._admission.pipeline.setup.codec.frames_per_second
+        begins = max(self._played_out, now - frame_seconds) if self._played_out else now
+        self._played_out = begins + len(chunk.audio) / chunk.sample_rate
+        await asyncio.sleep(self._played_out - lead - now)

@@ -11,17 +11,18 @@ from typing import Any
 from starlette.websockets import WebSocket
 
 from ...components.errors import InputError, brief
+from ...components.text.breaks import without_breaks
 from ...components.text.sentences import has_words
 from ...components.validation import Count, Text, validate
-from ..request import FinishReason
+from ..contract.results import FinishReason
 from .admission import Admission
 from .errors import APIError
-from .marks import Mark
+from .marks import WordMark
 from .realtime_fields import NO_AUDIO_INPUT, options_from, output_of, text_of, unsupported
-from .speaker import Listener
 from .speech import Speech, SpeechParser
 from .speech_session import SpeechSession, Turn
-from .utterance import Utterance
+from .utterance import SocketUtterance
+from .utterance_speaker import UtteranceListener
 
 KEPT_ITEMS = 64  # the newest, which can be retrieved, truncated and deleted
 NOTHING_TO_SAY = (
@@ -132,12 +133,11 @@ class RealtimeSocket(SpeechSession):
         asked = message.get("response") or {}
         options = self._options | options_from("response", asked, self._parser.known_fields)
         text, said = self._text_for(asked.get("input"))
-        if not has_words(self._parser.checked_text("response.input", text)):
+        self._parser.check_silence("response.input", self._parser.checked_text("response.input", text))
+        if not has_words(without_breaks(text)):
             raise APIError(400, "no_text", NOTHING_TO_SAY)
         speech = await self._parser.read(options, "pcm")
-        utterance = Utterance(_new_id("resp"))
-        utterance.add(text)
-        utterance.end()
+        utterance = SocketUtterance(_new_id("resp"), whole_text=text)
         response = _Response(self, utterance, options, asked)
         self.queue(Turn(utterance, response, partial(response.begin, speech)))
         self._unspoken = {name: text for name, text in self._unspoken.items() if name not in said}
@@ -168,13 +168,15 @@ class RealtimeSocket(SpeechSession):
         await self.cancel([name], confirm)
 
 
-class _Response(Listener):
-    """Its events, in the order in which OpenAI's server sends them."""
+class _Response(UtteranceListener):
+    """Tells the caller of one response, with the events that OpenAI's server sends and in its order."""
 
     def __init__(
-        self, session: RealtimeSocket, utterance: Utterance, options: Mapping[str, Any], asked: Mapping[str, Any]
+        self, session: RealtimeSocket, utterance: SocketUtterance, options: Mapping[str, Any], asked: Mapping[str, Any]
     ) -> None:
-        self._session, self._transcript = session, ""
+        super().__init__(session.playback)
+        self._session = session
+        self._transcript = ""
         self._is_kept = asked.get("conversation") != "none"
         self._item: dict[str, Any] = {}
         self._place = {"response_id": utterance.id, "output_index": 0}
@@ -191,8 +193,13 @@ class _Response(Listener):
         await self._created.wait()
         return speech
 
-    async def started(self, speech: Speech) -> None:
-        self._body |= {"seed": speech.request.seed, "warnings": speech.warnings}
+    async def warned(self, message: str) -> None:
+        warnings = self._body.setdefault("warnings", [])
+        if message not in warnings:
+            warnings.append(message)
+
+    async def started(self) -> None:
+        self._body |= {"seed": self.speech.request.seed, "warnings": list(self.speech.warnings)}
         self._item = {"id": _new_id("item"), "object": "realtime.item", "type": "message", "role": "assistant"}
         self._item |= {"status": "in_progress", "content": []}
         await self._session.tell("response.output_item.added", item=self._item, **self._place)
@@ -203,7 +210,7 @@ class _Response(Listener):
     async def sound(self, data: bytes) -> None:
         await self._tell_part("response.output_audio.delta", delta=base64.b64encode(data).decode())
 
-    async def mark(self, mark: Mark) -> None:
+    async def mark(self, mark: WordMark) -> None:
         self._transcript += mark.text
         await self._tell_part("response.output_audio_transcript.delta", delta=mark.text)
 

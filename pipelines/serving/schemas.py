@@ -2,20 +2,18 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, Self
 
-from ...components.errors import InputError
-from ...components.sampling.samplers import OTHER_HEADS, Greedy, Sampler, SamplingValues, TopK, TopP
+from ...components.sampling.overriding import SAMPLING_FIELDS, with_values
 from ...components.validation import Validated, between
+from ..contract.request import Mark, Request
 from ..pipeline import Pipeline
-from ..request import Mark, Request
 from .errors import APIError
 
 MOST_FRAMES = 15_000  # that a caller can ask for
 SLOWEST, FASTEST = 0.25, 4.0
 COMMON_FIELDS = ("seed", "sample_rate", "trim_silence", "min_frames", "max_frames")
-SAMPLING_FIELDS = (*SamplingValues.__annotations__, *OTHER_HEADS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,24 +63,9 @@ def request_fields(body: Mapping[str, Any], pipeline: Pipeline) -> dict[str, Any
     """Those of a parsed body that are the request's: the common ones, and the model's `REMOTE` ones."""
     values = {"seed": secrets.randbits(32)} | given(body, *COMMON_FIELDS, *remote_fields(pipeline.model.request_type))
     if sampling := given(body, *SAMPLING_FIELDS):
-        values["sampler"] = _with_values(pipeline.setup.sampler, sampling)
+        values["sampler"] = with_values(pipeline.setup.sampler, sampling)
     return values
 
 
 def remote_fields(kind: type[Request]) -> list[str]:
     return [name for name, marks in kind.marks().items() if Mark.REMOTE in marks]
-
-
-def _with_values(sampler: Sampler, values: dict[str, Any]) -> Sampler:
-    """A built-in sampler becomes the one that has the keys."""
-    keys = set(values)
-    for head in OTHER_HEADS:
-        if isinstance(values.get(head), Mapping):
-            keys, values[head] = keys | set(values[head]), {**getattr(sampler, head), **values[head]}
-    lacking = keys.intersection(TopP.head_keys) - set(sampler.head_keys)
-    if not lacking:
-        return replace(sampler, **values)
-    if type(sampler) not in (Greedy, TopK):
-        raise InputError(f"{min(lacking)} is set, and this server's sampler has no such value. Leave it out.")
-    own = {field.name: getattr(sampler, field.name) for field in fields(sampler)}
-    return (TopP if "top_p" in lacking else TopK)(**own | values)

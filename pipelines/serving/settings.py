@@ -43,6 +43,7 @@ class Settings(Validated):
     max_queue: Count = 32
     max_wait_s: Seconds = 5
     max_characters: Size = 4096
+    max_silence_s: Annotated[float, between(0, LONGEST_WAIT)] = 120
     max_body_kb: Size = 256
     max_upload_mb: Size = 25
     max_voices: Count = 1000

@@ -3,33 +3,25 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
-import torch
 
 from ...components.audio.encoding import FORMATS, Encoder, check_rate
 from ...components.errors import InputError
-from ...components.runtime.streams import OnDemand
+from ...components.sampling.overriding import SAMPLING_FIELDS
+from ...components.text.breaks import seconds_of_breaks
 from ...components.text.sentences import has_speech
 from ...components.validation import Text, validate
-from ..model import AudioModel
+from ..contract.live_text import LiveText
+from ..contract.model import AudioModel
+from ..contract.request import Request
+from ..engine.messages import Preload
 from ..pipeline import Pipeline
-from ..request import Request
 from ..speech.model import SpeechModel
 from ..speech.voice import Voice
 from .errors import APIError
-from .schemas import (
-    COMMON_FIELDS,
-    FASTEST,
-    SAMPLING_FIELDS,
-    SpeechBody,
-    local_fields,
-    refuse_fields,
-    remote_fields,
-    request_fields,
-)
+from .schemas import COMMON_FIELDS, FASTEST, SpeechBody, local_fields, refuse_fields, remote_fields, request_fields
 from .settings import Settings
 from .voices import CLONE_FIELDS, DEFAULT, Voices
 
@@ -52,7 +44,7 @@ class Speech:
     marks: bool
     warnings: tuple[str, ...]
 
-    def saying(self, text: str) -> Request:
+    def saying(self, text: str | LiveText) -> Request:
         return replace(self.request, text=text)
 
 
@@ -79,12 +71,9 @@ class SpeechParser:
 
     def prepare(self) -> Request:
         """Encode the operator's recordings once, so that no request reads a path. Returns one for the warm-up."""
-        setup = self._pipeline.setup
         for name in FORMATS:  # loading FFmpeg's libraries would hold up every stream
             Encoder(name, WARM_UP_RATE, FASTEST).write(np.zeros(WARM_UP_RATE, np.float32))
-        if self.voices.are_cloned:  # an upload must take neither the GPU's time nor its memory
-            setup.encoders = OnDemand(torch.device("cpu"))
-        self._defaults = self._pipeline.run_explained(partial(self._model.preload, self._defaults, setup))
+        self._defaults = self._pipeline.client.call(Preload(self._defaults))
         return self._model.warm_up_request(self._defaults)
 
     def describe(self) -> dict[str, Any]:
@@ -131,6 +120,13 @@ class SpeechParser:
             message = f"{field} has {before + len(text)} characters, over the limit of {most}. Split it."
             raise APIError(400, "string_above_max_length", message, field)
         return validate(field, text, Text)
+
+    def check_silence(self, field: str, text: str) -> None:
+        """Refuse a text whose breaks add up to too much, since a few characters could ask for hours of sound."""
+        seconds = seconds_of_breaks(text)
+        most = self._settings.max_silence_s
+        if seconds > most:
+            raise InputError(f"{field} has breaks of {seconds:g} s in all, over the limit of {most:g}. Shorten them.")
 
     def _with_room_for(self, fields: dict[str, Any]) -> dict[str, Any]:
         """A caller's bound on the frames moves the operator's other one out of its way."""

@@ -4,15 +4,18 @@ import base64
 import json
 import secrets
 from contextlib import suppress
-from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ...components.audio.encoding import FORMATS, Encoder
-from .admission import Admission, Call
-from .delivery import Playback, encode, first_of, impatient
+from ..contract.results import Chunk
+from ..engine.messages import Pacing
+from .admission import Admission
+from .call import ServedCall
+from .delivery import Playback, first_of, impatient
 from .errors import APIError, api_error_for
+from .pump import Listener, Pump
 from .speech import Speech
 
 SEED, WARNING, FINISH_REASON = "X-Stepgraph-Seed", "X-Stepgraph-Warning", "X-Stepgraph-Finish-Reason"
@@ -20,15 +23,22 @@ RATE, REQUEST_ID = "X-Sample-Rate", "X-Request-Id"
 OWN_HEADERS = (SEED, WARNING, FINISH_REASON, RATE, REQUEST_ID)
 BUSY_CALLS = 16
 MOST_GATHERING = 0.5  # seconds; in longer, a stream could reach the end of its run-ahead
+LOSES_WORDS = ("loop", "cache_full", "text_unread")  # finish reasons
+MOST_WARNINGS = 5  # in the header, which a proxy may limit to a few kilobytes
 
 
-class SpeechResponse(Response):
+class SpeechResponse(Response, Listener):
     """Nothing is sent before the first sound, so an early failure has its own status. A hang-up cancels the request."""
 
     def __init__(self, admission: Admission, speech: Speech, text: str) -> None:
         super().__init__()
-        self._admission, self._speech, self._request = admission, speech, speech.saying(text)
-        self._begun = False
+        self._admission = admission
+        self._speech = speech
+        self._request = speech.saying(text)
+        self._playback = Playback(admission.most_seconds_ahead)
+        self._warnings = list(speech.warnings)
+        self._whole_file = b""
+        self._has_begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def hung_up() -> None:
@@ -38,54 +48,67 @@ class SpeechResponse(Response):
         self._send = impatient(send, self._admission.settings.idle_s)
         await first_of(self._respond(), hung_up())
 
+    async def started(self) -> None:
+        """The headers go with the first sound, even if the encoder still holds all of that back."""
+        if not self._speech.whole:
+            await self._begin({})
+
+    async def sound(self, data: bytes) -> None:
+        if self._speech.whole:
+            self._whole_file += data
+        elif self._speech.as_events:
+            await self._write(_event("speech.audio.delta", audio=base64.b64encode(data).decode()))
+        else:
+            await self._write(data)
+
+    async def after_chunk(self, chunk: Chunk, call: ServedCall) -> None:
+        if self._speech.whole:
+            return
+        await self._playback.add(len(chunk.audio) / chunk.sample_rate / self._speech.speed)
+        # Chunks are most of a busy event loop's work, and a listener with sound in hand needs fewer.
+        if len(self._admission.calls) > BUSY_CALLS:
+            await call.stream.gather(min(self._playback.seconds_ahead / 2, MOST_GATHERING))
+
+    async def warned(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.append(message)
+
     async def _respond(self) -> None:
         speech = self._speech
-        async with self._admission.call(self._request) as call:
-            try:
-                encoder = Encoder(speech.response_format, speech.rate, speech.speed, speech.whole)
-                ending = await self._stream(call, encoder)
-            except Exception as error:
-                api_error = api_error_for(error)
-                if speech.as_events and self._begun and api_error.code != "timeout":
-                    with suppress(APIError):
-                        await self._write(_event("error", **api_error.body))
-                raise api_error from None
-        await self._write(ending, last=True)
+        pacing = Pacing.WHOLE if speech.whole else Pacing.REAL_TIME
+        try:
+            async with self._admission.call(self._request, pacing, is_timed=not speech.whole) as call:
+                self._warnings += (await call.stream.begin()).outline.warnings
+                await Pump(Encoder(speech.response_format, speech.rate, speech.speed, speech.whole), self).run(call)
+            ending = await self._ending(call)
+        except Exception as error:
+            api_error = api_error_for(error)
+            if speech.as_events and self._has_begun and api_error.code != "timeout":
+                with suppress(APIError):
+                    await self._write(_event("error", **api_error.body))
+            raise api_error from None
+        await self._write(ending, is_last=True)
 
-    async def _stream(self, call: Call, encoder: Encoder) -> bytes:
-        """Returns the last bytes to send."""
-        speech, playback = self._speech, Playback(self._admission.most_seconds_ahead)
-        async for chunk in call:
-            data = await encode(encoder, encoder.write, chunk.audio)
-            if not speech.whole:
-                await self._play(data)
-                await playback.add(len(chunk.audio) / chunk.sample_rate / speech.speed)
-            # Chunks are most of a busy event loop's work, and a listener with sound in hand needs fewer.
-            if len(self._admission.calls) > BUSY_CALLS:
-                spare = MOST_GATHERING if speech.whole else playback.seconds_ahead / 2
-                await call.stream.gather(min(spare, MOST_GATHERING))
-        data = await encode(encoder, encoder.finish)
-        reason = call.stream.finish_reason or "cancelled"
-        if speech.whole:
-            await self._begin({"Content-Length": str(len(data)), FINISH_REASON: reason})
-            return data
-        await self._play(data)
-        prompt = call.stream.prompt_positions
-        usage = {"input_tokens": prompt, "output_tokens": call.frames, "total_tokens": prompt + call.frames}
-        return _event("speech.audio.done", usage=usage, finish_reason=reason) if speech.as_events else b""
-
-    async def _play(self, data: bytes) -> None:
-        """The headers go with the first sound, even if the encoder still holds all of that back."""
-        if not self._begun:
+    async def _ending(self, call: ServedCall) -> bytes:
+        """Return the last bytes to send. A stream that has lost words is broken off, or it would pass for whole."""
+        if self._speech.whole:
+            await self._begin({"Content-Length": str(len(self._whole_file)), FINISH_REASON: call.finish_reason})
+            return self._whole_file
+        for piece in call.stream.pieces:
+            if piece.finish_reason in LOSES_WORDS:
+                raise APIError(500, "speech_incomplete", f"Some words were not spoken. {piece.fault}")
+        if not self._has_begun:
             await self._begin({})
-        if data:
-            as_events = self._speech.as_events
-            await self._write(
-                _event("speech.audio.delta", audio=base64.b64encode(data).decode()) if as_events else data
-            )
+        if not self._speech.as_events:
+            return b""
+        prompt = call.prompt_positions
+        usage = {"input_tokens": prompt, "output_tokens": call.frames, "total_tokens": prompt + call.frames}
+        warnings = {"warnings": self._warnings} if self._warnings else {}
+        return _event("speech.audio.done", usage=usage, finish_reason=call.finish_reason, **warnings)
 
     async def _begin(self, headers: dict[str, str]) -> None:
-        speech, self._begun = self._speech, True
+        speech = self._speech
+        self._has_begun = True
         headers |= {
             "Content-Type": "text/event-stream" if speech.as_events else FORMATS[speech.response_format].media_type,
             "Cache-Control": "no-store",
@@ -94,13 +117,14 @@ class SpeechResponse(Response):
             RATE: str(speech.rate),
             REQUEST_ID: f"req_{secrets.token_hex(12)}",
         }
-        headers |= {WARNING: "; ".join(speech.warnings)} if speech.warnings else {}
+        if self._warnings:
+            headers[WARNING] = "; ".join(self._warnings[:MOST_WARNINGS])
         raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": raw})
 
-    async def _write(self, data: bytes, last: bool = False) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+    async def _write(self, data: bytes, is_last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
 
 
-def _event(kind: str, **fields: Any) -> bytes:
+def _event(kind: str, **fields: object) -> bytes:
     return f"data: {json.dumps({'type': kind, **fields})}\n\n".encode()

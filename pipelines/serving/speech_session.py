@@ -10,10 +10,10 @@ from starlette.websockets import WebSocket
 from .admission import Admission
 from .delivery import Playback
 from .errors import APIError
-from .marks import Pace
-from .speaker import Listener, Speaker
+from .marks import SpeakingPace
 from .speech import Speech
-from .utterance import Utterance
+from .utterance import SocketUtterance
+from .utterance_speaker import UtteranceListener, UtteranceSpeaker
 from .websocket import Handler, WebSocketSession
 
 MOST_UTTERANCES = 32  # that wait on one socket
@@ -21,18 +21,20 @@ MOST_UTTERANCES = 32  # that wait on one socket
 
 @dataclass
 class Turn:
-    utterance: Utterance
-    listener: Listener
+    """One utterance of a socket, from when it is opened until it has been spoken."""
+
+    utterance: SocketUtterance
+    listener: UtteranceListener
     read: Callable[[], Awaitable[Speech]]  # when its turn comes, for a fresh seed and the voice as it then is
-    speaker: Speaker | None = None
+    speaker: UtteranceSpeaker | None = None
 
 
 class SpeechSession(WebSocketSession):
     def __init__(self, socket: WebSocket, admission: Admission) -> None:
         super().__init__(socket, admission)
         self.turns: dict[str, Turn] = {}  # by id; the first is being spoken
-        self._playback = Playback(admission.most_seconds_ahead)
-        self._pace = Pace()
+        self.playback = Playback(admission.most_seconds_ahead)
+        self._pace = SpeakingPace()
         self._speaking: asyncio.Task | None = None
 
     async def converse(self, handlers: Mapping[str, Handler]) -> None:
@@ -58,11 +60,11 @@ class SpeechSession(WebSocketSession):
         """After the marks of what they sent, `confirm` is given those that had not ended. Then the next one begins."""
         if next(iter(self.turns), None) in names:
             await self._fall_silent()
-            self._playback.clear()
+            self.playback.clear()
         turns = [self.turns.pop(name) for name in names if name in self.turns]
         for turn in turns:
             if turn.speaker is not None:
-                await turn.speaker.end_marks(is_whole=False)
+                await turn.speaker.pump.end_marks(is_whole=False)
         await confirm(turns)
         self._go_on()
 
@@ -79,9 +81,8 @@ class SpeechSession(WebSocketSession):
         while turn := next(iter(self.turns.values()), None):
             self._admission.utterances += 1
             try:
-                turn.speaker = Speaker(
-                    self._admission, self._playback, self._pace, await turn.read(), turn.utterance, turn.listener
-                )
+                speech = turn.listener.speech = await turn.read()
+                turn.speaker = UtteranceSpeaker(self._admission, self._pace, speech, turn.utterance, turn.listener)
                 await turn.speaker.speak()
             except Exception as error:
                 with suppress(APIError):  # the caller reads nothing

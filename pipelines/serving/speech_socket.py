@@ -9,17 +9,17 @@ from starlette.websockets import WebSocket
 
 from ...components.errors import InputError, brief
 from ...components.validation import Give, validate
-from ..request import FinishReason
+from ..contract.results import FinishReason
 from .admission import Admission
-from .marks import Mark
+from .marks import WordMark
 from .schemas import refuse_fields
-from .speaker import Listener
-from .speech import Speech, SpeechParser
+from .speech import SpeechParser
 from .speech_session import MOST_UTTERANCES, SpeechSession, Turn
 from .uploads import Uploads
-from .utterance import Utterance
+from .utterance import SocketUtterance
+from .utterance_speaker import UtteranceListener
 
-MOST_FLUSHES = 1000  # that wait in one utterance
+MOST_FLUSHES = 1000  # of one utterance, beside one for each character of its text
 Name = Annotated[str, Give("text of 1 to 128 characters", lambda name: isinstance(name, str) and 0 < len(name) <= 128)]
 
 
@@ -28,7 +28,7 @@ class SpeechSocket(SpeechSession):
         super().__init__(socket, admission)
         self._parser, self._uploads = parser, uploads
         self._read = partial(parser.read, {}, "pcm")
-        self._open: dict[str, Utterance] = {}  # those with no `end` yet; one that has failed drops its text
+        self._open: dict[str, SocketUtterance] = {}  # those with no `end` yet; one that has failed drops its text
         self._last: str | None = None  # for a message with no id
         self._names = (f"utterance_{number}" for number in count(1))
 
@@ -55,14 +55,17 @@ class SpeechSocket(SpeechSession):
         try:
             self._refuse_options(kind, message)
             if kind == "text":
-                fragment = utterance.joiner(message.get("text"))
-                utterance.add(self._parser.checked_text("text", fragment, len(utterance.text)))
+                fragment = utterance.joiner.join(message.get("text"))
+                text = self._parser.checked_text("text", fragment, len(utterance.text))
+                if ">" in text:  # it may end a break
+                    self._parser.check_silence("text", utterance.text + text)
+                utterance.add(text)
             elif kind == "end":
                 utterance.end()
-            elif utterance.open_flushes < MOST_FLUSHES:
+            elif utterance.flushes < MOST_FLUSHES + len(utterance.text):
                 utterance.flush()
             else:
-                raise InputError(f"{MOST_FLUSHES} flushes wait in this utterance. Wait for a flushed.")
+                raise InputError(f"The utterance has over {MOST_FLUSHES} flushes with no text. Send text before each.")
         except Exception as error:
             utterance.fail(error)
         if kind == "end":
@@ -85,7 +88,7 @@ class SpeechSocket(SpeechSession):
         others = [key for key in message if key != "text" and key in self._parser.known_fields]
         refuse_fields(message, others, f"a {kind} message can't change it. Send it in start, before the utterance")
 
-    async def _utterance_for(self, message: dict[str, Any]) -> Utterance:
+    async def _utterance_for(self, message: dict[str, Any]) -> SocketUtterance:
         """The one that it names, or else the last one written to. If that has ended, a new one."""
         name = validate("id", message.get("id"), Name | None) or (self._last if self._last in self._open else None)
         name = name or next(name for name in self._names if name not in self.turns and name not in self._open)
@@ -94,7 +97,7 @@ class SpeechSocket(SpeechSession):
                 raise InputError(f"id is {brief(name)}, an utterance that has had its end. Give a new id.")
             if len(self._open) >= 2 * MOST_UTTERANCES:  # forget one that failed, and never got its end
                 del self._open[next(key for key in self._open if key not in self.turns)]
-            self._open[name] = utterance = Utterance(name)
+            self._open[name] = utterance = SocketUtterance(name)
             try:
                 self.queue(Turn(utterance, _Events(self, name), self._read))
             except Exception as error:
@@ -104,18 +107,26 @@ class SpeechSocket(SpeechSession):
         return self._open[name]
 
 
-class _Events(Listener):
-    def __init__(self, session: SpeechSession, name: str) -> None:
-        self._session, self._name = session, name
+class _Events(UtteranceListener):
+    """Tells the caller of one utterance, in this protocol's events."""
 
-    async def started(self, speech: Speech) -> None:
+    def __init__(self, session: SpeechSession, name: str) -> None:
+        super().__init__(session.playback)
+        self._session = session
+        self._name = name
+
+    async def started(self) -> None:
+        speech = self.speech
         about = {"sample_rate": speech.rate, "channels": 1, "format": speech.response_format}
         await self._session.tell("started", id=self._name, seed=speech.request.seed, warnings=speech.warnings, **about)
+
+    async def warned(self, message: str) -> None:
+        await self._session.tell("warning", id=self._name, message=message)
 
     async def sound(self, data: bytes) -> None:
         await self._session.play(data)
 
-    async def mark(self, mark: Mark) -> None:
+    async def mark(self, mark: WordMark) -> None:
         await self._session.tell("mark", id=self._name, **asdict(mark))
 
     async def flushed(self, samples: int) -> None:

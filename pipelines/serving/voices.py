@@ -7,7 +7,6 @@ import threading
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +32,7 @@ OPENAI_NAMES = (
 NAME = re.compile(
     r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w(?:[\w .-]{0,58}\w)?", re.IGNORECASE
 )  # a file's, anywhere
-CLONER_REMEDY = "Upload it to /v1/audio/voices, point it at a voice with serve.aliases, or choose from"
+CLONER_REMEDY = "Upload a voice to /v1/audio/voices, point this name at one with serve.aliases, or choose from"
 LISTED_NAMES = 30  # in a message
 CLONE_FIELDS = ("ref_audio", "ref_text", "x_vector_only_mode", "speaker_embedding")  # as vLLM-Omni names them
 RECORDED = ("voice", "ref_audio")  # the keys that give a request a cloned voice
@@ -57,6 +56,7 @@ class Voices:
         model = pipeline.model if isinstance(pipeline.model, SpeechModel) else None
         self._pipeline = pipeline
         self._cloner = model if model and model.clones else None
+        self._takes_saved = model is not None and model.codec.encodes
         self._speakers = {_folded(name): name for name in (model.speakers if model else ())}
         self._folder = user_path("serve.voices_dir", settings.voices_dir)
         self._most = settings.max_voices
@@ -64,7 +64,7 @@ class Voices:
         self._defaults = defaults
         self._writing = threading.Lock()
         self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
-        if self._cloner and self._folder.exists() and not self._folder.is_dir():
+        if self._takes_saved and self._folder.exists() and not self._folder.is_dir():
             raise InputError(f"serve.voices_dir is '{settings.voices_dir}', which is a file. Give a folder.")
         self._check_aliases(settings.aliases or {})
 
@@ -125,6 +125,12 @@ class Voices:
         name = unicodedata.normalize("NFC", name.strip())
         if not _is_name(name):
             raise InputError(f"name is {brief(name)}. Give up to 60 letters and digits, with spaces or .-_ between.")
+        if _folded(name) in OPENAI_NAMES or _folded(name) in self._speakers:
+            message = (
+                f"name is {brief(name)}, which is taken by a built-in voice. Choose another; "
+                "the operator can point that name at it with serve.aliases."
+            )
+            raise APIError(409, "voice_exists", message, "name")
         with self._writing:
             saved = self._saved()
             if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
@@ -144,12 +150,16 @@ class Voices:
     def clone(self, field: str, recording: bytes, transcript: Any) -> Voice:
         """`field` holds the recording. With no transcript, the voice is any speaker's embedding alone."""
         assert self._cloner is not None
-        pipeline, has_words = self._pipeline, has_speech(validate("ref_text", transcript, Text | None) or "")
-        reference = {"ref_audio": decode_recording(field, recording, LONGEST_SECONDS)}
+        pipeline = self._pipeline
+        has_words = has_speech(validate("ref_text", transcript, Text | None) or "")
+        sound = decode_recording(field, recording, LONGEST_SECONDS)
         embeds = not has_words and self._cloner.embedding_width is not None
-        prepare = partial(self._cloner.prepare_voice, ref_text=transcript if has_words else "", xvector_only=embeds)
+        words = transcript if has_words else ""
         try:
-            voice = pipeline.run_explained(partial(prepare, pipeline.setup, **reference))
+            request = self._cloner.request_type(
+                self._cloner.warm_up_text, ref_audio=sound, ref_text=words, xvector_only=embeds
+            )
+            voice = pipeline.encode_voice(request)
         except InputError as error:
             raise InputError(str(error).replace("input.ref_audio", field)) from None
         shortest = replace(
@@ -179,7 +189,7 @@ class Voices:
 
     def _saved(self) -> dict[str, Path]:
         try:
-            names = os.listdir(self._folder) if self._cloner else []  # noqa: PTH208 (several times quicker)
+            names = os.listdir(self._folder) if self._takes_saved else []  # noqa: PTH208 (several times quicker)
         except FileNotFoundError:
             names = []
         stems = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX) and not name.startswith("."))

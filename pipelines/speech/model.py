@@ -1,7 +1,7 @@
 """The contract for a text-to-speech model. It writes one piece's prompt, and gets long text, live text and voices."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,77 +9,58 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...components.errors import InputError
-from ...components.text.sentences import has_words, split
 from ...components.validation import Text, validate
-from ..engine.live_text import LiveText
-from ..engine.sequence import UNBOUNDED, Prompt
-from ..model import AudioModel, Plan, Setup
-from ..request import Generation, refuse_beside_demo
-from .narrator import Span, first_long_enough, spans_of_prose
-from .planner import SpeechPlanner
+from ..contract.plan import Plan
+from ..contract.request import refuse_beside_demo
+from ..contract.results import Generation
+from ..contract.sequence import UNBOUNDED
+from ..contract.setup import Setup
+from .narrator import Narrator, PieceWriter
+from .planner import plan_speech
+from .prompted_pieces import PieceRules, PromptedPieces, Prompter
 from .reference import Reference, References
 from .request import SpeechRequest
 from .voice import Voice
 
-Prompter = Callable[[str, bool], Prompt | None]  # from a piece's text, and whether that is complete; None is "not yet"
 
+class SpeechModel(Narrator):
+    """A text-to-speech model with one speaker at a time. A subclass writes `check` and `prompter`."""
 
-class SpeechModel(AudioModel):
     request_type = SpeechRequest
-    takes_live_text = True
     demo_text: ClassVar[str] = "Hello from stepgraph. Each frame is one replay of one graph."
     longest_piece: ClassVar[int] = 400  # characters
     shortest_live_piece: ClassVar[int] = 160  # spoken before it is known where the piece ends: slack for a writer
     min_frames: ClassVar[int] = 2
     continues_voice: ClassVar[bool] = False  # with no voice given, later pieces have the first one as theirs
 
+    follows_recordings: ClassVar[bool] = True  # if it reads one at all, it takes on that recording's voice
     speakers: Sequence[str] = ()
     languages: Sequence[str] = ("auto",)
     takes_instruction = False
     embedding_width: int | None = None  # if its voices have a speaker's embedding
     frame_budget = UNBOUNDED
-    drift_warning: str | None = None  # for a text of several pieces, if its voice changes between them
 
     @abstractmethod
     def check(self, request: SpeechRequest) -> None:
         """Refuse the keys that this checkpoint can't use."""
 
     @abstractmethod
-    def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter: ...
+    def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
+        """Return the function that writes the prompt of each of the request's pieces, in this voice."""
 
-    def split(self, text: str) -> list[str]:
-        return split(text, self.longest_piece)
+    def speaker_of(self, request: SpeechRequest) -> str | None:
+        """Return the name of the built-in speaker who speaks a request, if one does."""
+        return next(iter(self.speakers), None) if request.speaker is None else str(request.speaker)
 
-    def spans_of(self, text: str, chapters: Sequence[int], request: SpeechRequest, setup: Setup) -> list[Span]:
-        return spans_of_prose(text, self.longest_piece, chapters)
-
-    def opening_of(self, request: SpeechRequest, spans: Sequence[Span]) -> int | None:
-        makes_up_voice = self.continues_voice and request.voice is None and request.ref_audio is None
-        return first_long_enough(spans) if makes_up_voice or self.cloner() else None
-
-    def cloner(self) -> str | None:
-        return None
-
-    def following(self, opening: SpeechRequest, speech: Generation, setup: Setup) -> SpeechRequest:
-        return replace(opening, voice=Voice(None, speech.codes, str(opening.text)))
+    def following(self, request: SpeechRequest, text: str, speech: Generation, setup: Setup) -> SpeechRequest:
+        return replace(request, voice=Voice(None, speech.codes, text.strip()))
 
     def stable_length(self, text: str) -> int:
-        """Of a prefix whose prompt may be written, whatever is added to `text`."""
+        """Return the length of an opening of `text` whose prompt may be written, whatever is added to the text."""
         return 0
 
-    def live_start(self, request: SpeechRequest) -> Callable[[str], bool]:
-        """Whether a request would begin to speak, if its live text had come only so far."""
-        write = self.prompter(replace(request, text=iter(())), self._saved_voice(request))
-
-        def can_begin(text: str) -> bool:
-            if len(text.rstrip()) > self.longest_piece:
-                return has_words(text)
-            stable = text[: self.stable_length(text)]
-            return has_words(stable) and write(stable, False) is not None
-
-        return can_begin
-
     def embed_speaker(self, reference: Reference, setup: Setup) -> np.ndarray | None:
+        """Return the embedding of a recording's speaker, if the model's voices have one."""
         return None
 
     def check_voice(self, voice: Voice) -> None:
@@ -93,11 +74,12 @@ class SpeechModel(AudioModel):
 
     @property
     def clones(self) -> bool:
-        return self.codec.encodes
+        """Whether the model speaks in the voice of a recording."""
+        return self.codec.encodes and self.follows_recordings
 
     @property
     def needs_voice(self) -> bool:
-        """It has none of its own."""
+        """Whether the model has no voice of its own, so that each request must bring one."""
         return self.clones and not self.speakers
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -108,26 +90,30 @@ class SpeechModel(AudioModel):
         return fields | {"text": self.demo_text}
 
     def plan(self, request: SpeechRequest, setup: Setup) -> Plan:
+        return plan_speech(self, request, setup)
+
+    def piece_writer(self, request: SpeechRequest, setup: Setup) -> PieceWriter:
         self.check(request)
         setup.cache.check_could_fit("input.instruct", request.instruct or "")
-        reference = None if request.ref_audio is None else self._read_reference(request, setup)
-        voice = self._saved_voice(request) if reference is None else self._dummy_voice(reference)
-        planner = SpeechPlanner(self, request, setup, voice)
-        live = None if isinstance(request.text, str) else LiveText(request.text)
+        rules = PieceRules(*(getattr(self, name) for name in PieceRules._fields))
+        if request.ref_audio is None:
+            voice = self._saved_voice(request)
+            makes_up_voice = self.needs_cloner or (self.continues_voice and voice is None)
+            return PromptedPieces(request, setup, rules, self.prompter(request, voice), None, makes_up_voice)
 
-        def start() -> Iterator[Any]:
-            if reference is not None:
-                planner.use_voice(self._encode(reference, setup))
-            return planner.sequences() if live is None else planner.live_sequences(live)
+        reference = self._read_reference(request, setup)
 
-        tokens = planner.prefill_tokens if reference is None else None
-        return Plan(start, planner.pieces, planner.typical_frames, live, prefill_tokens=tokens)
+        def encode() -> Prompter:
+            return self.prompter(request, self._encode(reference, setup))
 
-    def prepare_voice(self, setup: Setup, **fields: Any) -> Voice:
-        """From a request's keys for a reference. It loads only the encoders."""
-        if fields["ref_audio"] is None:
+        return PromptedPieces(
+            request, setup, rules, self.prompter(request, self._dummy_voice(reference)), encode, False
+        )
+
+    def prepare_voice(self, request: SpeechRequest, setup: Setup) -> Voice:
+        """Encode the recording of a request, whose text does not matter. It loads only the encoders."""
+        if request.ref_audio is None:
             raise InputError("input.ref_audio is not set. Give a recording.")
-        request = self.request_type(self.warm_up_text, **fields)
         self.check(request)
         voice = self._encode(self._read_reference(request, setup), setup)
         return voice if request.speaker is None else replace(voice, speaker=str(request.speaker))
@@ -159,7 +145,7 @@ class SpeechModel(AudioModel):
         return voice
 
     def _dummy_voice(self, reference: Reference) -> Voice:
-        """As large as `_encode` would give, so that a prompt can be checked before the device is touched."""
+        """Return a voice as large as `_encode` would, so that a prompt can be checked before the device is touched."""
         embedding = None if self.embedding_width is None else np.zeros(self.embedding_width, np.float32)
         if not reference.has_words:
             return Voice(embedding)

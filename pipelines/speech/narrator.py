@@ -1,71 +1,82 @@
-"""What a model offers so that a long text can be spoken as separate requests, which are stored and made again."""
+"""What every model that speaks text offers, whether it has one speaker or a dialogue.
 
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
-from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+The planner, the books and the server are written against this alone.
+"""
 
-from ...components.text.breaks import BREAK
-from ...components.text.pace import speaking_seconds
-from ...components.text.prose import PARAGRAPH_BREAK
-from ...components.text.sentences import Break, breaks_in, split
-from ..model import Setup
-from ..request import Generation
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
 
-RUN_PIECES = 4  # on average, between two cuts of a long paragraph that depend on their own sentence alone
-OPENING_SECONDS, OPENING_CHOICES = 4, 20  # a title is too short to take a voice from
+from ..contract.model import AudioModel
+from ..contract.results import Generation
+from ..contract.sequence import Sequence
+from ..contract.setup import Setup
+from ..text.cutters import Cutter
+from ..text.planner import Piece
 
 
-class Span(NamedTuple):
-    """One piece of a text."""
+class Take(NamedTuple):
+    """How one attempt at a piece is drawn."""
 
-    start: int
-    end: int
-    text: str  # as a request takes it
-    changes: Mapping[str, Any] = MappingProxyType({})  # to the other fields of that request
-
-
-@runtime_checkable
-class Narrator(Protocol):
-    def spans_of(self, text: str, chapters: Sequence[int], request: Any, setup: Setup) -> list[Span]:
-        """Of `text`, in place of the request's own. None holds a chapter's start inside it."""
-
-    def opening_of(self, request: Any, spans: Sequence[Span]) -> int | None:
-        """If the model makes up its voices: the piece that the others take them from."""
-
-    def cloner(self) -> str | None:
-        """The checkpoint that speaks those others, if this one can't."""
-
-    def following(self, opening: Any, speech: Generation, setup: Setup) -> Any:
-        """The request `opening`, but in the voices of its `speech`."""
+    seed: int
+    min_frames: int
+    max_frames: int
+    is_first: bool  # it opens its request's output
 
 
-def spans_of_prose(text: str, longest: int, chapters: Sequence[int] = ()) -> list[Span]:
-    """No piece crosses a paragraph's end or a break, so an edit changes only the pieces near it."""
-    gaps = [found.span() for pattern in (PARAGRAPH_BREAK, BREAK) for found in pattern.finditer(text)]
-    spans, start = [], 0
-    for end, following in sorted([*gaps, *((offset, offset) for offset in (*chapters, len(text)))]):
-        for run in _runs(text[start:end], longest):
-            cursor = 0
-            for piece in split(run.strip(), longest):
-                cursor = run.index(piece, cursor) + len(piece)
-                spans.append(Span(start + cursor - len(piece), start + cursor, piece))
-            start += len(run)
-        start = max(start, following)
-    return spans
+class PieceWriter(ABC):
+    """Turns the pieces of one request into sequences. Making one checks the request, and touches no device."""
+
+    kept_frames = 0  # of a recording, with which the output opens
+
+    @abstractmethod
+    def cutter(self, for_book: bool = False) -> Cutter:
+        """Return a new cutter for the request's text. A book's makes pieces that an edit elsewhere leaves alone."""
+
+    @abstractmethod
+    def check(self, text: str) -> int | None:
+        """Refuse a piece that can't be said or does not fit. Return its prefill's tokens, if they are known."""
+
+    @abstractmethod
+    def made_up_voices(self, text: str) -> frozenset[str]:
+        """Return the speakers of a piece to whom the request gives no voice, and for whom the model makes one up."""
+
+    @abstractmethod
+    def encode_recordings(self) -> None:
+        """Do the request's work on the device, before its first sequence is written."""
+
+    @abstractmethod
+    def begin(self, piece: Piece, take: Take) -> Sequence | None:
+        """Return a piece's sequence, or None if the model can't begin on so little of it."""
+
+    def extend(self, sequence: Sequence, piece: Piece) -> None:
+        """Give an open sequence its piece's longer text, and close it if that is complete."""
+
+    def has_read(self, text: str, frames: int) -> bool:
+        """Return whether a sequence that opens with this text has read all of it after so many frames."""
+        return True
+
+    def check_uncut(self, text: str) -> None:
+        """Refuse a text that is longer than one sequence can hold, of a model that `needs_cloner`."""
 
 
-def _runs(paragraph: str, longest: int) -> Iterator[str]:
-    """Packing a long one from its start would let an edit move every later cut. So a sentence's hash may end a run."""
-    cuts, usual = [0], RUN_PIECES * longest
-    breaks = breaks_in(paragraph) if len(paragraph) > usual else {}
-    for start, end in pairwise([0, *sorted(at for at, kind in breaks.items() if kind == Break.SENTENCE)]):
-        if zlib.crc32(paragraph[start:end].strip().encode()) % usual < end - start:
-            cuts.append(end)
-    return (paragraph[start:end] for start, end in pairwise([*cuts, len(paragraph)]))
+class Narrator(AudioModel):
+    """A model that speaks its request's `text`, in the spelling of its `lexicon`."""
 
+    min_frames: ClassVar[int] = 0  # of a piece, unless a request of one piece sets its own
+    needs_cloner = False  # it makes up a voice that only another checkpoint can go on in
 
-def first_long_enough(spans: Sequence[Span]) -> int:
-    seconds = [min(speaking_seconds(span.text), OPENING_SECONDS) for span in spans[:OPENING_CHOICES]]
-    return seconds.index(max(seconds))
+    @abstractmethod
+    def piece_writer(self, request: Any, setup: Setup) -> PieceWriter:
+        """Check all of a request but its text."""
+
+    @abstractmethod
+    def following(self, request: Any, text: str, speech: Generation, setup: Setup) -> Any:
+        """Return the request with the voices of `speech`, which was made of this spoken `text` with that request."""
+
+    def for_later_piece(self, request: Any) -> Any:
+        """Return the request without whatever is only for the opening of its output."""
+        return request
+
+    def cloner(self) -> str:
+        """Return the usual checkpoint that goes on in the voices of a model that `needs_cloner`."""
+        raise NotImplementedError

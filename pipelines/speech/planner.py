@@ -1,179 +1,184 @@
-"""A request's text as sequences, one for each piece."""
+"""A request for speech as the engine's sequences: one for each piece, in one voice, with pauses between them."""
 
-import logging
-import math
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import count
-from typing import TYPE_CHECKING
-
-import numpy as np
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import cast
 
 from ...components.errors import InputError
-from ...components.text.breaks import BREAK, between_breaks, check_breaks
-from ...components.text.lexicon import respeller
 from ...components.text.pace import speaking_seconds
-from ...components.text.sentences import Splitter, has_speech, has_words
-from ..engine.live_text import LiveText
-from ..engine.sequence import Limit, Prompt, Sequence, piece_bounds, piece_seed
-from ..model import Setup
-from ..request import EMPTY_TEXT
-from .ending import LoopGuard, budget_seconds
-from .request import SpeechRequest
-from .voice import Voice
+from ..contract.live_text import TextInbox
+from ..contract.markers import Flush, Notice
+from ..contract.plan import Plan, PlanItem
+from ..contract.request import EMPTY_TEXT, SpokenRequest
+from ..contract.results import Generation
+from ..contract.sequence import UNBOUNDED, Sequence
+from ..contract.setup import Setup
+from ..text.cutters import WholePassages
+from ..text.planner import Piece, TextItem, TextPlanner, plan_whole_text
+from .narrator import Narrator, Take
+from .shares import piece_bounds, piece_seed, within_bounds
+from .unread import Mender
 
-if TYPE_CHECKING:
-    from .model import SpeechModel
+VOICE_CHANGES = (
+    "The voice changes after each break, flush or piece of live text, since this checkpoint makes one up each time. "
+    "For one voice, design a short clip and clone it with a checkpoint that clones."
+)
 
-log = logging.getLogger(__name__)
+
+def plan_speech(model: Narrator, request: SpokenRequest, setup: Setup) -> Plan:
+    """Check a request for speech. Each piece of a whole text is checked too, and of live text only the rest."""
+    return SpeechPlanner(model, request, setup).plan()
 
 
 class SpeechPlanner:
-    """Making it checks that every piece can be said, and fits the cache. Of live text, only the rest is known."""
+    """Plans one request, whose `text` is a string or `LiveText`."""
 
-    def __init__(self, model: "SpeechModel", request: SpeechRequest, setup: Setup, voice: Voice | None) -> None:
+    def __init__(self, model: Narrator, request: SpokenRequest, setup: Setup) -> None:
         self._model = model
-        self._request = request
-        self._cache = setup.cache
-        self._frames_per_second = setup.codec.frames_per_second
-        self._sampling = setup.sampling_for(request)
-        self._respell = respeller(request.lexicon)
-        self._texts = self._split(request.text) if isinstance(request.text, str) else []
-        self._seconds = [speaking_seconds(text) for text in self._texts]
-        self.pieces = max(len(self._texts), 1)
-        self.typical_frames = self._frames(sum(self._seconds)) if self.pieces > 1 else None
-        self._continues = model.continues_voice and voice is None
-        self._first: tuple[Sequence, LoopGuard] | None = None
-        self.use_voice(voice)
-        for text in reversed(self._texts or [model.warm_up_text]):
-            first = self._prompt(text, True)
-        self.prefill_tokens = first.prefill_tokens if first and len(self._texts) == 1 else None
+        self._request = request  # it gains the voices that the model makes up
+        self._setup = setup
+        self._writer = model.piece_writer(request, setup)
+        self._is_whole = isinstance(request.text, str)
+        keeps_whole = self._is_whole and model.needs_cloner  # each further piece would have another voice
+        self._text_planner = TextPlanner(WholePassages() if keeps_whole else self._writer.cutter(), request.lexicon)
+        self._bounds: list[tuple[int, int]] = []  # of each piece of a whole text
+        self._begun = 0  # pieces
+        self._open: tuple[Sequence, Take] | None = None  # of the piece whose text is not complete
+        self._voice_sample: tuple[Sequence, str] | None = None  # the last piece, if it has a made-up voice
 
-    def _split(self, text: str) -> list[str]:
-        """A stream has no pauses of its own, so a break only ends a piece."""
-        check_breaks(text)
-        text = self._respell(text)
-        parts = [part.strip() for part in between_breaks(text)] if BREAK.search(text) else [text]
-        if not (texts := [piece for part in filter(has_words, parts) for piece in self._model.split(part)]):
-            raise InputError(EMPTY_TEXT)
-        return texts
+    def plan(self) -> Plan:
+        if self._is_whole:
+            return self._plan_whole_text()
+        self._writer.check(self._model.warm_up_text)
+        inbox = TextInbox()
+        start = partial(self._start, self._arriving(inbox))
+        return Plan(start, kept_frames=self._writer.kept_frames, inbox=inbox)
 
-    def use_voice(self, voice: Voice | None) -> None:
-        self._prompter = lru_cache(1)(self._model.prompter(self._request, voice))  # the first piece was checked last
+    def _plan_whole_text(self) -> Plan:
+        items = plan_whole_text(self._text_planner, self._request.whole_text)
+        texts = [item.text for item in items if isinstance(item, Piece)]
+        for text in reversed(texts):  # a writer keeps its last prompt, which is then the first that it needs
+            if self._model.needs_cloner:
+                self._writer.check_uncut(text)
+            prefill_tokens = self._writer.check(text)
+        seconds = [speaking_seconds(text) for text in texts]
+        self._bounds = piece_bounds(self._request, seconds)
+        return Plan(
+            partial(self._start, items),
+            pieces=len(texts),
+            expected_frames=within_bounds(sum(seconds) * self._setup.codec.frames_per_second, self._request),
+            kept_frames=self._writer.kept_frames,
+            prefill_tokens=prefill_tokens if len(texts) == 1 else None,
+            warnings=(VOICE_CHANGES,) if self._model.needs_cloner and len(texts) > 1 else (),
+        )
 
-    def sequences(self) -> Iterator[Sequence | None]:
-        pieces = zip(self._texts, self._seconds, piece_bounds(self._request, self._seconds), strict=True)
-        for index, (text, seconds, bounds) in enumerate(pieces):
-            if index == 1:
-                yield from self._keep_voice(self._texts[0])
-            prompt = self._prompt(text, True)
-            assert prompt is not None
-            sequence = self._new_sequence(index, prompt, *bounds)
-            sequence.is_last, sequence.is_paced = index == self.pieces - 1, self.pieces == 1
-            self._complete(sequence, seconds)
-            yield sequence
+    def _arriving(self, inbox: TextInbox) -> Iterator[TextItem | None]:
+        """Yield live text's items, and a piece's opening each time that it grows. None means that nothing is new.
 
-    def live_sequences(self, live: LiveText) -> Iterator[Sequence | None]:
-        """Each is yielded as soon as it can start, and is then given its text as that comes."""
-        splitter = Splitter(self._model.longest_piece, self._model.shortest_live_piece)
-        ((fewest, most),), first_text = piece_bounds(self._request, [1]), ""
-        for index in count():
-            sequence = None
-            for text, complete in self._growing_piece(splitter, live):
-                if not text:
-                    yield None
-                    continue
-                if index == 1 and first_text:
-                    yield from self._keep_voice(first_text)
-                first_text = "" if index else text
-                if (prompt := self._prompt(text, complete)) is None:
-                    continue
-                is_new = sequence is None
-                if sequence is None:
-                    sequence = self._new_sequence(index, prompt, 0 if index else fewest, most)
-                    sequence.is_last, sequence.is_paced = False, index == 0
-                sequence.prompt = prompt
-                if complete:
-                    live.pieces.append(text)
-                    sequence.is_last = splitter.ended and not splitter.waiting
-                    self._complete(sequence, speaking_seconds(text))
-                if is_new:
-                    yield sequence
-            if sequence is None:
-                break
-        if live.error is not None:
-            raise live.error
-        if index == 0:
-            raise InputError(EMPTY_TEXT)
-
-    def _growing_piece(self, splitter: Splitter, live: LiveText) -> Iterator[tuple[str, bool]]:
-        """Ever more of one piece's text, each with whether it is complete; "" while there is nothing new."""
-        given = 0
-        while (piece := splitter.pop()) is None:
-            if splitter.ended:
+        More text is taken from the inbox only when all before it is planned, which is what holds a fast writer back.
+        """
+        planner = self._text_planner
+        opening = None
+        while True:
+            item = planner.pop()
+            if item is not None:
+                opening = None
+                yield item
+            elif planner.is_ended:
                 return
-            text, ended = live.take()
-            splitter.add(text)
-            if ended:
-                splitter.end()
-            if text or ended:
-                continue
-            known = splitter.known()
-            stable = known[: self._model.stable_length(known)]
-            if len(stable) > given and has_speech(stable) and self._request.lexicon is None:  # a phrase may go on
-                given = len(stable)
-                yield stable, False
+            elif not _take_text(inbox, planner):
+                grown = planner.growing_piece()
+                is_longer = grown is not None and (opening is None or len(grown.text) > len(opening.text))
+                opening = grown if is_longer else opening
+                yield grown if is_longer else None
+
+    def _start(self, items: Iterable[TextItem | None]) -> Iterator[PlanItem]:
+        self._writer.encode_recordings()  # here, and not in the generator, which runs on the loop's thread
+        return self._sequences(items)
+
+    def _sequences(self, items: Iterable[TextItem | None]) -> Iterator[PlanItem]:
+        for item in items:
+            if not isinstance(item, Piece):
+                yield item
+            elif self._open is not None:
+                sequence, take = self._open
+                self._writer.extend(sequence, item)
+                self._note(sequence, item, take)
             else:
-                yield "", False
-        yield self._respell(piece), True
+                yield from self._begin(item)
+        if not self._begun:
+            raise InputError(EMPTY_TEXT)
 
-    def _keep_voice(self, first_text: str) -> Iterator[None]:
-        """Before the second piece. A model that made up a voice hears the first piece before each later one."""
-        if self._model.drift_warning:
-            log.warning(self._model.drift_warning)
-        if self._first is not None:
-            first, guard = self._first
-            while not first.done:
-                yield None
-            if guard.frames:
-                self.use_voice(Voice(None, np.stack(guard.frames), first_text))
+    def _begin(self, piece: Piece) -> Iterator[PlanItem]:
+        yield from self._keep_voices()
+        take = self._next_take()
+        sequence = self._writer.begin(piece, take)
+        if sequence is None:
+            return
+        if self._begun and self._model.needs_cloner:
+            yield Notice(VOICE_CHANGES)
+        self._begun += 1
+        self._note(sequence, piece, take)
+        if not sequence.is_last and not self._model.needs_cloner and self._writer.made_up_voices(piece.text):
+            sequence.kept_chunks = []
+        yield sequence
 
-    def _prompt(self, text: str, complete: bool) -> Prompt | None:
-        prompt = self._prompter(text, complete)
-        if prompt is not None:
-            self._cache.check_fits(prompt.positions, prompt.fed_steps)
-        return prompt
+    def _note(self, sequence: Sequence, piece: Piece, take: Take) -> None:
+        """Bring a sequence up to date with the text that it has now been given."""
+        sequence.span = piece.start, piece.end
+        if not piece.is_complete:
+            sequence.is_last = False
+            self._open = sequence, take
+            return
+        self._open = None
+        sequence.is_last = (
+            self._begun == len(self._bounds) if self._is_whole else not self._text_planner.has_more_pieces
+        )
+        sequence.retry = Mender(self._writer, self._text_planner, self._setup.codec.frames_per_second, piece, take)
+        self._voice_sample = sequence, piece.text
 
-    def _new_sequence(self, index: int, prompt: Prompt, min_frames: int, max_frames: int) -> Sequence:
-        request, guard = self._request, LoopGuard(keeps_frames=self._continues and index == 0)
-        if request.min_frames is None or index or self.pieces > 1:
-            min_frames = max(min_frames, self._model.min_frames)
-        seed = piece_seed(request, index)
-        sequence = Sequence(prompt, self._sampling, seed, min_frames, Limit(max_frames), hooks=guard, open=True)
-        sequence.pattern = self._model.pattern
-        if request.max_frames is None:
-            most = max(self._model.frame_budget, min_frames)
-            warning = f"The speech was cut at the model's limit of {most} frames. Set max_frames."
-            sequence.stop_at(most, "budget", warning)
-        sequence.stop_within_cache(self._cache, "speech")
-        if self._model.max_positions is not None:
-            sequence.stop_within(self._model.max_positions, "speech", "the model's context", "Shorten the text.")
-        if guard.frames is not None:
-            self._first = sequence, guard
-        return sequence
+    def _next_take(self) -> Take:
+        request = self._request
+        is_first = not self._begun
+        if self._is_whole:
+            fewest, most = self._bounds[self._begun]
+        else:
+            fewest = (request.min_frames or 0) if is_first else 0
+            most = request.max_frames or UNBOUNDED
+        is_only_piece = is_first and len(self._bounds) <= 1
+        if request.min_frames is None or not is_only_piece:
+            fewest = max(fewest, self._model.min_frames)
+        return Take(piece_seed(request.seed, self._begun), fewest, most, is_first)
 
-    def _complete(self, sequence: Sequence, seconds: float) -> None:
-        """All of a piece's text is known, and takes `seconds` to say at an ordinary pace."""
-        if self._request.max_frames is None:
-            random = self._model.weights == "random"  # they have no reason ever to end, so they get the ordinary time
-            fewest = max(sequence.min_frames, sequence.prompt.fed_steps + 1, 2)  # a live row may have read all its text
-            frames = max(self._frames(seconds if random else budget_seconds(seconds)), fewest)
-            warning = (
-                f"The model missed its end, so the speech was cut at its text's budget of {frames} frames. "
-                "Try another seed; for very slow speech, set max_frames."
-            )
-            sequence.stop_at(frames, "budget", None if random else warning)
-        sequence.open = False
+    def _keep_voices(self) -> Iterator[None]:
+        """If the model made up a voice for the last piece, wait for that piece, and go on in its voice."""
+        if self._voice_sample is None:
+            return
+        sequence, text = self._voice_sample
+        self._voice_sample = None
+        if sequence.kept_chunks is None:
+            return
+        while not sequence.done:
+            yield None
+        if sequence.error is not None or not sequence.kept_chunks:
+            return
+        speech = Generation.join(sequence.kept_chunks, self._setup.codec.sample_rate, self._model.codebooks, "end")
+        request = self._request if self._begun == 1 else self._model.for_later_piece(self._request)
+        self._request = self._model.following(request, text, speech, self._setup)
+        self._writer = self._model.piece_writer(self._request, self._setup)
+        self._writer.encode_recordings()
 
-    def _frames(self, seconds: float) -> int:
-        return math.ceil(seconds * self._frames_per_second)
+
+def _take_text(inbox: TextInbox, planner: TextPlanner) -> bool:
+    """Give the planner all that has come, and return whether there was anything."""
+    items = inbox.take()
+    for is_text, group in groupby(items, lambda item: isinstance(item, str)):
+        if is_text:
+            planner.add("".join(map(str, group)))
+        else:
+            for flush in group:
+                planner.flush(cast(Flush, flush))
+    if inbox.is_ended:
+        planner.end()
+    return bool(items) or inbox.is_ended

@@ -1,40 +1,30 @@
 """What to say, and how."""
 
 import os
-from collections.abc import AsyncIterable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from ...components.errors import InputError
 from ...components.text.sentences import has_words
 from ...components.validation import UNCHECKED, Count, Give, Text, between
-from ..request import (
+from ..contract.request import (
     DEFAULT_WHISPER,
     EMPTY_TEXT,
     FromFile,
-    LexiconField,
     Mark,
     RecordingField,
-    SoundRequest,
-    SpokenText,
+    SpokenRequest,
     WhisperField,
     read_prose,
 )
 from .voice import Transcript, Voice
 
 PadSeconds = Annotated[float, between(0, 5)]
-Speaker = Annotated[Text | Count, Give("a name or a number")]
-LiveSource = Annotated[
-    Iterable[str] | AsyncIterable[str],
-    Give(
-        "an iterator",
-        lambda text: isinstance(text, Iterable | AsyncIterable) and not isinstance(text, str | bytes | bytearray),
-    ),
-]
+SpeakerName = Annotated[Text | Count, Give("a name or a number")]
 
 
 @dataclass(frozen=True)
-class SpeechRequest(SoundRequest):
+class SpeechRequest(SpokenRequest):
     """`text` is a string, or an iterator of strings that are still being written.
 
     `stream_text` feeds the model one text token a frame instead of all text first. Sound streams either way.
@@ -42,9 +32,8 @@ class SpeechRequest(SoundRequest):
 
     example = "'Hello.'"
 
-    text: Annotated[SpokenText | LiveSource, Give("text, or an iterator of text")]
     _: KW_ONLY
-    speaker: Annotated[Speaker | None, Mark.NAME] = None  # the model's default
+    speaker: Annotated[SpeakerName | None, Mark.NAME] = None  # the model's default
     language: Annotated[Text | None, Mark.NAME, Mark.REMOTE] = "auto"
     instruct: Annotated[Text | None, Mark.TEXT] = None
     stream_text: Annotated[bool | None, Mark.REMOTE] = None  # the model's choice
@@ -55,7 +44,6 @@ class SpeechRequest(SoundRequest):
     ref_pad_seconds: PadSeconds | None = None  # the model's choice
     ref_trim: bool = False
     whisper: WhisperField = DEFAULT_WHISPER
-    lexicon: LexiconField = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -68,5 +68,13 @@ class Voice:
         raise InputError(f"{name} has format {brief(version)}, and this release reads {known}. Upgrade stepgraph.")
 
 
+def is_saved_voice(path: str | os.PathLike) -> bool:
+    try:
+        Voice.load(path)
+    except InputError:
+        return False
+    return True
+
+
 def _is_array(value: object, dtype: type, axes: int) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray) and value.dtype == dtype and value.ndim == axes and value.size > 0

@@ -9,9 +9,10 @@ from .prompt_sets import Prompts
 
 if TYPE_CHECKING:
     from ...components.kernels.base import KernelChoice
+    from ..contract.request import Request
     from ..pipeline import Pipeline
-    from ..request import Request
     from ..serving.app import Service
+    from ..streams.prepared import PreparedRequest
 
 
 class Job(Protocol):
@@ -30,8 +31,8 @@ class Job(Protocol):
     def pipeline(self, *, small_model: bool = False, random_weights: bool = False) -> "Pipeline":
         """Not yet loaded. The flags say what a demo may fall back to, in this order."""
 
-    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
-        """The checked request of `input`, or one for each of `prompts`. The pipeline is fitted to them."""
+    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["PreparedRequest"]:
+        """Return the planned request of `input`, or one for each of `prompts`."""
 
     def request(self, pipeline: "Pipeline", fields: Mapping[str, Any]) -> "Request":
         """The command's, with these `fields` in place of its own. It is not planned."""

@@ -2,13 +2,14 @@
 
 import logging
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ...components.audio.export import Encoding
@@ -18,17 +19,18 @@ from ...components.interrupts import one_interrupt
 from ...components.terminal import progress_bar, say
 from ...components.validation import Positive, Text, validated
 from ..pipeline import Pipeline
-from ..request import Request
 from .base import Job
 from .measure import timed_load
-from .offline.data_set import FAILURES, METADATA, DataSet, Wanted
-from .offline.fingerprints import Fingerprints, derived_seed
+from .migrations import ReleasedRows, upgrade_data_set
+from .offline.checked_table import CheckedTable
+from .offline.data_set import DataSet
+from .offline.job_runner import JobRunner
+from .offline.lists import FAILURES, METADATA
 from .offline.ray_engine import RayEngine, Worker
-from .offline.remaking import Standards
-from .offline.row_maker import Recipe, RowMaker
-from .offline.rows import KEY, RowReader
-from .offline.sizing import Workload, expected_frames, with_an_end
-from .outputs import TAG_KEYS, effects_of, refuse_output_keys
+from .offline.row_file import encode_row
+from .offline.rows import KEY
+from .offline.standards import Standards
+from .outputs import TAG_KEYS, refuse_output_keys
 from .record import summary_line
 from .recorded import closed_after
 
@@ -38,7 +40,7 @@ MOST_LISTED = 10  # rows, in a message
 USUAL_FOLDER = "data_set"  # in the run's
 
 
-class Batch:
+class MakeDataSet:
     """A table of requests becomes a data set, with a file for each row."""
 
     applies_effects = True
@@ -53,6 +55,7 @@ class Batch:
         attempts: int = Standards.attempts,
         asr: str | None = None,
         max_word_error_rate: float = Standards.max_word_error_rate,
+        prune: bool = False,
         engine: Literal["local", "ray"] = "local",
         ray_address: Text | None = None,
         actors: Positive | None = None,
@@ -61,107 +64,95 @@ class Batch:
             raise InputError(f"task=batch needs a table. Give a CSV, JSONL or Parquet file in {KEY}.")
         if engine != "ray" and (ray_address is not None or actors is not None):
             raise InputError("task.ray_address and task.actors need task.engine=ray. Add that, or leave them out.")
-        self._table, self._folder, self._format = requests_file, output_dir, format
+        self._table = requests_file
+        self._folder = output_dir
+        self._format = format
         self._standards = Standards(attempts, asr, max_word_error_rate)
+        self._prunes = prune
         self._ray = RayEngine(ray_address, actors) if engine == "ray" else None
 
     def run(self, job: Job) -> None:
         folder = job.folder / USUAL_FOLDER if self._folder is None else user_path("task.output_dir", self._folder)
-        folder = job.folder / folder.name if job.in_sweep else folder  # the jobs would overwrite one another's
+        if job.in_sweep:  # the jobs would overwrite one another's
+            folder = job.folder / folder.name
         # Under Ray this process only checks the rows, and may have no GPU.
         with closed_after(job.pipeline_maker({"device": "cpu"} if self._ray else {})()) as pipeline:
-            recipe = self._recipe(job, pipeline)
-            with closing(DataSet(folder, recipe.encoding.suffix if recipe.encoding else ".txt")) as data_set:
-                workload = self._check_rows(job, pipeline, recipe, data_set)
+            encoding = self._encoding(job, pipeline)
+            with closing(DataSet(folder, encoding.suffix if encoding else ".txt")) as data_set:
+                table = CheckedTable(job, pipeline, encoding, self._standards, keeps_plans=self._ray is None)
+                table.check(self._table, data_set)
+                released = ReleasedRows(pipeline, job.config, table.request_of)
                 try:
-                    with one_interrupt(), data_set.opened():
-                        speed = self._make_missing(job, pipeline, recipe, data_set, workload)
+                    with one_interrupt(), data_set.opened(upgrade_data_set, released.adopt):
+                        speed = self._make_missing(job, pipeline, table, data_set)
+                        if self._prunes:
+                            speed += f"; {data_set.prune()} unused file(s) deleted"
+                        failures = _first_failures(data_set)
                 except KeyboardInterrupt:
                     say(summary_line("resume", f"run the same command with task.output_dir={folder}"))
                     raise
-                _report(data_set, workload.requests, speed)
+                _report(data_set, table.workload.requests, speed, *failures)
 
-    def _recipe(self, job: Job, pipeline: Pipeline) -> Recipe:
+    def _encoding(self, job: Job, pipeline: Pipeline) -> Encoding | None:
+        """Check the keys of the output, and return the files' format. Text has none."""
         refuse_output_keys(job, ("path", *TAG_KEYS), "task=generate")
         self._standards.find_whisper(pipeline)
         if not pipeline.sample_rate:
-            return Recipe(self._standards, effects_of(job), None)
-        output = job.config["output"]
-        return Recipe(
-            self._standards,
-            effects_of(job),
-            Encoding(f"task.format is {self._format}", f".{self._format}", output.get("bitrate")),
-        )
+            return None
+        return Encoding(f"task.format is {self._format}", f".{self._format}", job.config["output"].get("bitrate"))
 
-    def _check_rows(self, job: Job, pipeline: Pipeline, recipe: Recipe, data_set: DataSet) -> Workload:
-        """All of them, before anything is loaded or written."""
-        reader, workload, faults, bad = RowReader(self._table, pipeline.model.request_type), Workload(), list[str](), 0
-        for key in ("text", "text_file"):
-            if job.config["input"].get(key) is not None:
-                raise InputError(f"Both {KEY} and input.{key} are set. Give one of them.")
-        rates: set[int] = set()  # that the format has
-        fingerprints = Fingerprints(pipeline, job.config, recipe.effects, recipe.encoding)
-        for number, cells in tqdm(reader.table.rows(), desc="checking", unit=" rows", leave=False, disable=None):
-            try:
-                identity, hashed, fields, columns = reader.read(cells)
-                request = _request(job, pipeline, fields)
-                workload.has_phases |= bool(pipeline.plan(request).phases)
-                if recipe.encoding is not None and (rate := pipeline.rate_of(request)) not in rates:
-                    recipe.encoding.check(rate, pipeline.channels)
-                    rates.add(rate)
-                if identity is None:  # by what it says, since its place may change
-                    identity = hashed if (count := data_set.repeats_of(hashed)) == 1 else f"{hashed}-{count}"
-                fields.setdefault("seed", derived_seed(request.seed, identity))
-                keys = fingerprints.of(replace(request, seed=fields["seed"]))
-                row = Wanted(number, identity, *keys, expected_frames(pipeline, request))
-                data_set.add(row, fields, columns | {"text": getattr(request, reader.text_field, None)})
-                workload.add(row.frames)
-            except InputError as error:
-                bad += 1
-                faults += [f"{reader.table.unit} {number}: {error}"] if bad <= MOST_LISTED else []
-        if bad:
-            more = [f"and {bad - len(faults)} more"] if bad > len(faults) else []
-            raise InputError("\n  ".join([f"{KEY} is '{self._table}', which has {bad} bad row(s).", *faults, *more]))
-        if not workload.requests:
-            raise InputError(f"{KEY} is '{self._table}', which has no row. Give one with a column `text`.")
-        return workload
-
-    def _make_missing(self, job: Job, pipeline: Pipeline, recipe: Recipe, data_set: DataSet, workload: Workload) -> str:
-        """Returns a line on what it made."""
-        kept, frames, seconds = data_set.totals()
-        if kept == workload.requests:
+    def _make_missing(self, job: Job, pipeline: Pipeline, table: CheckedTable, data_set: DataSet) -> str:
+        """Return a line on what was made."""
+        kept = data_set.totals
+        if kept.rows == table.workload.requests:
             return "all were made by an earlier run"
-        missing, rows = replace(workload, requests=workload.requests - kept), job.config["batch"].get("rows")
-        requests = ((row, _request(job, pipeline, fields)) for row, fields in data_set.missing())
+        missing = replace(table.workload, requests=table.workload.requests - kept.rows)
+        work = (table.work_of(row, fields) for row, fields in data_set.missing())
+        encode = partial(encode_row, table.encoding, pipeline.channels)
         if self._ray:
-            worker = Worker(job.pipeline_maker({}), recipe, missing, str(job.config["device"]), rows)
-            rounds = self._ray.make(requests, worker, data_set.write)
+            rows = job.config["batch"].get("rows")
+            worker = Worker(job.pipeline_maker({}), self._standards, encode, missing, str(job.config["device"]), rows)
+            rounds = self._ray.make(work, worker, data_set.write)
         else:
-            missing.fit(pipeline, rows is None)
+            pipeline.plan_memory(missing)
             timed_load(pipeline, job.started)
-            rounds = RowMaker(pipeline, recipe).make(requests, data_set.write)
+            rounds = JobRunner(pipeline, self._standards).run(work, lambda made: data_set.write(encode(made)))
+
         begin = time.perf_counter()
-        with closing(rounds), progress_bar("making", workload.frames, frames) as bar, logging_redirect_tqdm():
+        warnings = Counter[str]()
+        bar = progress_bar("making", table.workload.frames, kept.expected_frames)
+        with closing(rounds), bar, logging_redirect_tqdm():
             for ready in rounds:
-                data_set.note(ready)
-                bar.update(min(sum(made.row.frames for made in ready), bar.total - bar.n))
-        (count, _, now), taken = data_set.totals(), time.perf_counter() - begin
-        speed = f", at {(now - seconds) / taken:.4g}x real time" if pipeline.sample_rate else ""
-        return f"{count - kept} made in {taken:.1f} s{speed}" + (f"; {kept} kept from an earlier run" if kept else "")
+                for made in ready:
+                    data_set.note(made)
+                    warnings.update(made.warnings)
+                data_set.store.commit_if_due()
+                bar.update(min(sum(made.row.expected_frames for made in ready), bar.total - bar.n))
+        taken = time.perf_counter() - begin
+        for warning, rows_warned in warnings.items():
+            log.warning("%d row(s): %s", rows_warned, warning)
+
+        line = f"{data_set.totals.rows - kept.rows} made in {taken:.1f} s"
+        if pipeline.sample_rate:
+            line += f", at {(data_set.totals.seconds - kept.seconds) / taken:.4g}x real time"
+        return f"{line}; {kept.rows} kept from an earlier run" if kept.rows else line
 
 
-def _request(job: Job, pipeline: Pipeline, fields: dict) -> Request:
-    return with_an_end(pipeline, job.request(pipeline, fields))
+def _first_failures(data_set: DataSet) -> tuple[list[dict[str, Any]], int]:
+    """Return the first few rows that failed, and the number of all."""
+    failures = data_set.failures()
+    first = list(islice(failures, MOST_LISTED))
+    return first, len(first) + sum(1 for _ in failures)
 
 
-def _report(data_set: DataSet, wanted: int, speed: str) -> None:
-    count, _, seconds = data_set.totals()
+def _report(data_set: DataSet, wanted: int, speed: str, first_failures: list[dict[str, Any]], failed: int) -> None:
+    rows, _, seconds = data_set.totals
     length = f", {timedelta(seconds=round(seconds))} of sound" if seconds else ""
-    say(summary_line("data set", f"{data_set.folder / METADATA}\n{count} of {wanted} rows{length}\n{speed}"))
-    if not (failed := sum(1 for _ in data_set.failures())):
+    say(summary_line("data set", f"{data_set.folder / METADATA}\n{rows} of {wanted} rows{length}\n{speed}"))
+    if not failed:
         return
-    for failure in islice(data_set.failures(), MOST_LISTED):
+    for failure in first_failures:
         log.warning("Line {line}, id {id!r}: {fault}".format(**failure))
-    say(summary_line("failures", f"{failed} rows, in {data_set.folder / FAILURES}"))
-    if count < wanted:
-        raise GenerationError(f"{wanted - count} row(s) have no file. The same command tries those again.")
+    say(summary_line("failures", f"{failed} rows, in {data_set.folder / FAILURES}, and not in the metadata"))
+    if rows < wanted:
+        raise GenerationError(f"{wanted - rows} row(s) have no file. The same command tries those again.")

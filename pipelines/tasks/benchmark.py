@@ -1,6 +1,7 @@
 """`task=benchmark`."""
 
 import logging
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,11 +13,13 @@ from tqdm import tqdm
 
 from ...components.errors import StepgraphError
 from ...components.runtime.device import GIGABYTE
-from ...components.runtime.memory import measure_bandwidth
 from ...components.tracking.tracker import Metrics
 from ...components.validation import Text, between, validated
+from ..contract.request import Request
+from ..contract.results import Chunk
+from ..engine.messages import MeasureCopyRate
 from ..pipeline import Pipeline
-from ..request import Chunk, Request
+from ..streams.prepared import PreparedRequest
 from .base import Job
 from .divergence import measure_divergence
 from .measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
@@ -40,9 +43,14 @@ class WeighedTask(RecordedTask):
         self.prompts = {} if prompts_file is None else read_prompts(prompts_file)
         self.warmup, self.repeats, self.divergence, self.objective = warmup, repeats, divergence, objective
 
+    @property
+    def has_long_text(self) -> bool:
+        """Whether a request has several pieces, and so fills the rows by itself."""
+        return any(each.outline.pieces > 1 for each in self.prepared)
+
     def batches_of(self, pipeline: Pipeline, requests: Sequence[Request]) -> tuple[int, list[list[Request]]]:
-        """Their size too. The last is filled up from the first prompts. A text in pieces fills the rows by itself."""
-        rows = 1 if any(pipeline.plan(request).typical_frames for request in requests) else pipeline.info.rows
+        """Return the size of a batch, and the batches. The last is filled up from the first prompts."""
+        rows = 1 if self.has_long_text else pipeline.info.rows
         firsts = range(0, len(requests), rows)
         return rows, [[requests[(first + row) % len(requests)] for row in range(rows)] for first in firsts]
 
@@ -89,11 +97,11 @@ class Benchmark(WeighedTask):
     def assess(
         self, job: Job, pipeline: Pipeline, requests: Sequence[Request], rows: int, files: Mapping[str, Any]
     ) -> Findings:
-        return super().assess(job, pipeline, [_at_fixed_length(pipeline, request) for request in requests], rows, files)
+        return super().assess(job, pipeline, list(map(_at_fixed_length, self.prepared)), rows, files)
 
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
-        rows, batches = self.batches_of(pipeline, [_at_fixed_length(pipeline, request) for request in requests])
+        rows, batches = self.batches_of(pipeline, list(map(_at_fixed_length, self.prepared)))
         rounds = [*islice(cycle(batches), self.warmup), *batches * self.repeats]
         frames = sum(request.max_frames or 0 for batch in rounds for request in batch)
         timed: list[list[TimedRequest]] = []
@@ -109,9 +117,9 @@ class Benchmark(WeighedTask):
         timed = timed[self.warmup :]
         metrics = speed_metrics(pipeline, timed, peak) | startup
         if timed[0][0].phases:  # each has a floor of its own
-            bandwidth = measure_bandwidth(pipeline.engine.stream)
+            bandwidth = pipeline.client.call(MeasureCopyRate())
             metrics["device_gb_per_s"] = bandwidth and bandwidth / GIGABYTE
-        elif not any(pipeline.plan(request).typical_frames for request in requests):
+        elif not self.has_long_text:
             metrics |= _against_floor(pipeline, timed, metrics["ms_per_frame"])
         repeats = [
             [request for batch in timed[first : first + len(batches)] for request in batch if request.frames]
@@ -121,9 +129,10 @@ class Benchmark(WeighedTask):
         return Outcome(timed[0][0], metrics, rows, medians, [batch[0].phases for batch in timed[:: len(batches)]])
 
 
-def _at_fixed_length(pipeline: Pipeline, request: Request) -> Request:
-    typical_frames = pipeline.plan(request).typical_frames
-    frames = request.max_frames or max(request.min_frames or 0, typical_frames or DEFAULT_FRAMES)
+def _at_fixed_length(prepared: PreparedRequest) -> Request:
+    request = prepared.request
+    usual = math.ceil(prepared.outline.expected_frames) if prepared.outline.pieces > 1 else DEFAULT_FRAMES
+    frames = request.max_frames or max(request.min_frames or 0, usual)
     return replace(request, max_frames=frames, min_frames=frames if request.min_frames is None else request.min_frames)
 
 
@@ -135,7 +144,7 @@ def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], 
         for batch in timed
     )
     frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
-    bandwidth = measure_bandwidth(pipeline.engine.stream)
+    bandwidth = pipeline.client.call(MeasureCopyRate())
     floor_ms = bandwidth and 1e3 * frame_bytes / bandwidth
     return {
         "gb_per_frame": frame_bytes / GIGABYTE,

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,13 +15,16 @@ from ...components.graph.step import Eager, PerLayer
 from ...components.kernels.base import KernelChoice
 from ...components.kernels.choice import TorchKernels
 from ...components.loading.weights import WeightReader
+from ...components.runtime.device import synchronize
 from ...components.sampling.divergence import Probe, Trace, compare
 from ...components.tracking.tracker import Metrics
-from ..engine.stream import Stream
-from ..model import Setup
-from ..network import Network
+from ..contract.model import Model
+from ..contract.network import Network
+from ..contract.request import Request
+from ..engine.demand import LoneRequest
+from ..engine.messages import Settle
 from ..pipeline import Pipeline
-from ..request import Request
+from ..streams.stream import Stream
 from .intervals import with_interval
 from .measure import timed_batch
 
@@ -39,15 +43,16 @@ def measure_divergence(
     A probe can't join graphs that are captured, so the model is loaded again, and once more for the baseline.
     Calls with an equal `shared_as` have the same baseline, which is then made once.
     """
-    setup, requests = pipeline.setup, requests[:: -(-len(requests) // MOST_REQUESTS)]
+    setup = pipeline.setup
+    requests = requests[:: math.ceil(len(requests) / MOST_REQUESTS)]
     steps = max(_steps_of(pipeline, request) for request in requests)
     with _quietly():
-        baselines = _baselines.get(shared_as or "") or _baseline(setup, requests, steps)
+        baselines = _baselines.get(shared_as or "") or _baseline(pipeline, requests, steps)
         _baselines.clear()
         if shared_as is not None:
             _baselines[shared_as] = baselines
         own = {"graph": setup.graph, "cache": setup.cache, "dtype": setup.dtype, "rows": setup.rows}
-        with _probed(setup, kernels, steps, setup.model.int8, own) as (probed, probe):
+        with _probed(pipeline, kernels, steps, pipeline.model.int8, own) as (probed, probe):
             traces = (_trace(probed, probe, [r] * rows, exact) for r, exact in zip(requests, baselines, strict=True))
             divergence, agreements, draws = torch.cat(list(map(compare, baselines, traces)), 1).numpy()
     if not draws.sum() or not divergence.sum() < torch.inf:
@@ -58,18 +63,19 @@ def measure_divergence(
 def _steps_of(pipeline: Pipeline, request: Request) -> int:
     if request.max_frames is None:
         return USUAL_STEPS
-    return min(request.max_frames, -(-2 * request.max_frames // pipeline.plan(request).pieces))
+    return min(request.max_frames, -(-2 * request.max_frames // pipeline.prepare(request).outline.pieces))
 
 
-def _baseline(setup: Setup, requests: Sequence[Request], steps: int) -> list[Trace]:
+def _baseline(pipeline: Pipeline, requests: Sequence[Request], steps: int) -> list[Trace]:
     """In float32, with the checkpoint's own weights, a cache that forgets nothing, plain kernels and no capture."""
-    cache = StaticCache(capacity=min(setup.cache.capacity + steps * setup.model.pattern.passes, MAX_CAPACITY))
+    setup = pipeline.setup
+    cache = StaticCache(capacity=min(setup.cache.capacity + steps * pipeline.model.pattern.passes, MAX_CAPACITY))
 
     def traces(graph: object) -> list[Trace]:
         exact = {"graph": graph, "cache": cache, "dtype": "float32"}
-        with _probed(setup, TorchKernels(), steps, False, exact) as (probed, probe):
+        with _probed(pipeline, TorchKernels(), steps, False, exact) as (probed, probe):
             if len(requests) == 1:
-                probed.fit(requests[0], rows=False)
+                probed.plan_memory(LoneRequest(probed.prepare(requests[0]).outline, chooses_rows=False))
             return [_trace(probed, probe, [request], None) for request in requests]
 
     try:
@@ -80,14 +86,24 @@ def _baseline(setup: Setup, requests: Sequence[Request], steps: int) -> list[Tra
     return traces(PerLayer(resident_gb=0))  # float32 may not fit the card, and streaming changes no value
 
 
+class ProbedPipeline(Pipeline[Request]):
+    """A second pipeline of a model, whose kernels are a probe."""
+
+    def __init__(self, model: Model, low_memory: bool, **parts: Any) -> None:
+        self.low_memory = low_memory
+        super().__init__(model, **parts)
+
+
 @contextmanager
 def _probed(
-    setup: Setup, kernels: KernelChoice, steps: int, int8: bool, strategy: dict[str, Any]
+    original: Pipeline, kernels: KernelChoice, steps: int, int8: bool, strategy: dict[str, Any]
 ) -> Iterator[tuple[Pipeline, Probe]]:
-    probe, model = Probe(kernels, steps), copy.copy(setup.model)
+    setup = original.setup
+    probe = Probe(kernels, steps)
+    model = copy.copy(original.model)
 
     def load(reader: WeightReader) -> Network:
-        network = setup.model.load(reader)
+        network = original.model.load(reader)
         for heads in (network.heads, network.first_stage):
             probe.allocate((n if h.output is None else h.output, h.linear.outputs) for n, h in enumerate(heads))
         return network
@@ -95,19 +111,18 @@ def _probed(
     vars(model).update(int8=int8, load=load)
     codec = setup.opened_codec and setup.opened_codec.option
     parts: dict[str, Any] = {"codec": codec, "kernels": probe, "sampler": setup.sampler, "device": setup.device}
-    pipeline: Pipeline = Pipeline(model, **parts, **strategy)
-    with pipeline:
-        pipeline.setup.low_memory = setup.low_memory
+    with ProbedPipeline(model, setup.low_memory, **parts, **strategy) as pipeline:
         yield pipeline, probe
 
 
 def _trace(pipeline: Pipeline, probe: Probe, copies: Sequence[Request], forced: Trace | None) -> Trace:
     """Each request is closed once its first piece is drawn: later pieces, and a song's sound, are not needed."""
-    engine, streams = pipeline.engine, list[Stream]()
+    streams: list[Stream] = []
 
     def close_drawn(*_: object) -> None:
         for stream in streams:
-            if stream.pieces or (stream.state.sequences and stream.state.sequences[0].halt_reason):
+            drawing = [phase for phase in stream.phases if phase.draws_tokens]
+            if stream.pieces or (drawing and drawing[-1].finish_reason is not None):
                 stream.close()
 
     def around(stream: Stream) -> Stream:
@@ -115,12 +130,13 @@ def _trace(pipeline: Pipeline, probe: Probe, copies: Sequence[Request], forced: 
         stream.on_wait = close_drawn
         return stream
 
-    engine.settle()
-    with engine.stream.active():
+    pipeline.load().client.call(Settle())
+    with torch.inference_mode():
         probe.watch(copies[0].seed, forced)
+    synchronize(pipeline.device)  # the engine works on another stream
     timed_batch(pipeline, copies, close_drawn, around)
-    engine.settle()
-    with engine.stream.active():
+    pipeline.client.call(Settle())
+    with torch.inference_mode():
         return probe.trace()
 
 

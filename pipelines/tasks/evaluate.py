@@ -1,10 +1,12 @@
 """`task=evaluate`."""
 
-import hashlib
 import logging
 import statistics
+import tempfile
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -14,27 +16,36 @@ from tqdm import tqdm
 from ...components.audio.recognition import SpeakerVerifier
 from ...components.audio.recording import Recording
 from ...components.audio.transcribing import find_whisper
-from ...components.errors import CheckpointError, GenerationError, InputError, StepgraphError
+from ...components.errors import CheckpointError, GenerationError, InputError
 from ...components.sampling.samplers import MAX_SEED
+from ...components.text.breaks import BREAK, without_breaks
 from ...components.tracking.run_folder import AUDIO, UTTERANCES
 from ...components.tracking.utterances import Utterance, encode_utterances
 from ...components.validation import Text, between, validated
+from ..contract.request import Request
+from ..contract.results import Chunk, Generation
+from ..engine.demand import FixedRows
+from ..engine.messages import Pacing
 from ..pipeline import Pipeline
-from ..request import Chunk, Request
+from ..streams.completions import Timing
 from .base import Job
 from .benchmark import Repeats, Tolerance, WeighedTask
-from .measure import Outcome, TimedRequest, speed_metrics, timed_batch, timed_load
+from .measure import Outcome, TimedRequest, frame_gaps, speed_metrics, timed_load
+from .migrations import released_evaluation_id
 from .objective import Objective
+from .offline.job_runner import JobRunner, Work
+from .offline.keys import digest
+from .offline.piece_file import SUFFIX, StoredPiece
+from .offline.standards import Proofreader, Standards
+from .offline.store import Store
 from .prompt_sets import OWN_SETS, read_prompts
-from .recorded import Findings
+from .recorded import Findings, fit_to_request
 from .scoring import score_speakers, score_words
 from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
 
 USUAL_ROWS = 8
-
-Spoken = tuple[TimedRequest, list[Chunk]]
 
 
 class Evaluate(WeighedTask):
@@ -60,7 +71,9 @@ class Evaluate(WeighedTask):
         objective: Objective = None,
     ) -> None:
         super().__init__(prompts_file, warmup, repeats, divergence, objective)
-        self._asr, self._speaker_model, self._is_own_set = asr, speaker_model, prompts_file in OWN_SETS
+        self._asr = asr
+        self._speaker_model = speaker_model
+        self._is_own_set = prompts_file in OWN_SETS
         self._utterances: list[Utterance] = []
         self._sent: list[Utterance] = []  # those that have a request
         self._clones: dict[Utterance, Recording] = {}
@@ -68,13 +81,18 @@ class Evaluate(WeighedTask):
 
     def requests(self, job: Job, pipeline: Pipeline) -> list[Request]:
         """A prompt that is refused counts as wrong. Each has a seed of its own."""
-        inputs, model, requests = job.config["input"], pipeline.model, []
+        inputs = job.config["input"]
+        model = pipeline.model
         if not pipeline.sample_rate or "text" not in inputs:
             raise InputError(f"task=evaluate is for speech. For pipeline={pipeline.name}, use task=benchmark.")
         if not self.prompts and inputs["text"] is None and inputs.get("text_file") is None:
-            self.prompts, self._is_own_set = read_prompts(getattr(model, "prompt_set", "hard")), True
+            self.prompts = read_prompts(getattr(model, "prompt_set", "hard"))
+            self._is_own_set = True
         if job.config["batch"].get("rows") is None and self.prompts:
-            job.config["batch"]["rows"] = pipeline.setup.rows = min(USUAL_ROWS, len(self.prompts))
+            pipeline.plan_memory(FixedRows(min(USUAL_ROWS, len(self.prompts))))
+            job.config["batch"]["rows"] = pipeline.setup.rows
+        requests = []
+        self.prepared = checked = []
         only_english = self._is_own_set or set(getattr(model, "languages", ())) <= {"auto", "english"}
         for number, (origin, fields) in enumerate(self.prompts.items() or {"": {}}.items()):
             given = inputs | dict(fields)
@@ -83,15 +101,21 @@ class Evaluate(WeighedTask):
             if given.get("ref_audio") is not None:
                 self._clones[each] = given["ref_audio"]
             try:
-                (request,) = job.requests(pipeline, {origin: fields} if fields else {})
+                (prepared,) = job.requests(pipeline, {origin: fields} if fields else {})
             except InputError as error:
                 each.error = str(error)
                 continue
+            request = prepared.request
+            checked.append(prepared)
             each.text = vars(request)["text"]
             self._sent.append(each)
             requests.append(replace(request, seed=(request.seed + number) & MAX_SEED))
         if not requests:
             raise InputError(self._utterances[0].error)
+        for each in self._utterances:
+            each.text = without_breaks(each.text).strip() if BREAK.search(each.text or "") else each.text
+        if not self.prompts:
+            fit_to_request(job, pipeline, checked[0])
         self._find_judges()
         return requests
 
@@ -112,36 +136,38 @@ class Evaluate(WeighedTask):
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         startup, peak = timed_load(pipeline, started)
         rows, batches = self.batches_of(pipeline, requests)
+        filled = [request for batch in batches for request in batch]  # the last batch's filling has no utterance
+        runner = JobRunner(pipeline, Standards(attempts=1), Pacing.STREAM)
         for _ in range(self.warmup):
-            _speak(pipeline, batches[0])
-        passes: list[list[list[TimedRequest]]] = [[] for _ in range(self.repeats)]
-        kept: list[TimedRequest] = []
-        with tqdm(
-            desc="speaking", total=self.repeats * len(batches), unit=" batches", leave=False, disable=None
-        ) as bar:
-            for timed in passes:
-                for number, batch in enumerate(batches):
-                    outcomes, timings = _speak(pipeline, batch)
-                    timed += timings
-                    if timed is passes[0]:  # the last batch's filling has no utterance
-                        for each, outcome in zip(self._sent[number * rows :], outcomes, strict=False):
-                            kept += _keep(each, outcome, writer)
-                    bar.update()
+            _speak(runner, batches[0], tqdm(disable=True))
+        with (
+            tqdm(desc="speaking", total=self.repeats * len(filled), unit=" prompts", leave=False, disable=None) as bar,
+            tempfile.TemporaryDirectory() as scratch,
+        ):
+            store = Store(Path(scratch), Path(scratch), "TMPDIR")
+            passes = [_speak(runner, filled, bar, store)]
+            kept = [timed for number, each in enumerate(self._sent) for timed in passes[0].keep(number, each, writer)]
+            passes += [_speak(runner, filled, bar) for _ in range(self.repeats - 1)]
         if not any(request.frames for request in kept):
             raise GenerationError(f"No prompt was spoken. {self._sent[0].error or ''}".strip())
         reason = next((request for request in kept if request.finish_reason != "end"), kept[0]).finish_reason
         whole = replace(kept[0], frames=writer.frames, audio_seconds=round(writer.seconds, 6), finish_reason=reason)
         whole = replace(whole, pieces=[piece for request in kept for piece in request.pieces])
-        metrics = speed_metrics(pipeline, [batch for timed in passes for batch in timed], peak) | startup
-        rates = [statistics.median(map(_frames_per_second, timed)) for timed in passes if timed]
+        metrics = speed_metrics(pipeline, [list(each.timed.values()) for each in passes], peak) | startup
+        rates = [each.frames_per_second for each in passes]
+        metrics["frames_per_s"] = statistics.median(rates)
         return Outcome(whole, metrics, rows, [1e3 * rows / rate for rate in rates if rate])
 
     def assess(
         self, job: Job, pipeline: Pipeline, requests: Sequence[Request], rows: int, files: Mapping[str, Any]
     ) -> Findings:
         spoken = [request for request, each in zip(requests, self._sent, strict=True) if each.error is None]
-        findings, audio = super().assess(job, pipeline, spoken, rows, files), Path(files[AUDIO])
-        findings.metrics |= score_words(self._utterances, audio, self._whisper, pipeline.device)
+        findings = super().assess(job, pipeline, spoken, rows, files)
+        audio = Path(files[AUDIO])
+        inputs = job.config["input"]
+        proofreader = Proofreader(self._whisper, pipeline.device)
+        findings.metrics |= score_words(self._utterances, audio, proofreader, inputs.get("lexicon"))
+        del proofreader
         if verifier := self._verifier(pipeline.device):
             findings.metrics |= score_speakers(self._clones, audio, verifier)
         if failed := [each for each in self._utterances if each.error is not None]:
@@ -149,37 +175,78 @@ class Evaluate(WeighedTask):
         findings.files[UTTERANCES] = encode_utterances(self._utterances)
         findings.notices += self._notices
         # Runs race on the same prompts and judges, whichever prompts each could speak.
-        work = repr([list(self.prompts.values()), job.config["input"], self._asr, self._speaker_model])
-        findings.input_id = hashlib.sha256(work.encode(errors="replace")).hexdigest()[:12]
+        prompts = list(self.prompts.values())
+        judges = self._asr, self._speaker_model
+        chosen = {key: value for key, value in inputs.items() if value is not None and value is not False}
+        findings.input_ids["input_id"] = digest(prompts, chosen, judges)[:12]
+        findings.input_ids["released_input_id"] = released_evaluation_id(prompts, inputs, *judges)
         return findings
 
 
-def _speak(
-    pipeline: Pipeline, batch: Sequence[Request]
-) -> tuple[list[Spoken | StepgraphError], list[list[TimedRequest]]]:
-    """Each one's output or error, and the timings by batch. If they fail together, each is tried alone."""
-    chunks: list[list[Chunk]] = [[] for _ in batch]
-    try:
-        timed = timed_batch(pipeline, batch, lambda row, chunk: chunks[row].append(chunk))
-    except (GenerationError, InputError) as error:
-        if len(batch) == 1:
-            return [error], []
-        alone = [_speak(pipeline, [request]) for request in batch]
-        return [outcomes[0] for outcomes, _ in alone], [timed for _, timings in alone for timed in timings]
-    return list(zip(timed, chunks, strict=True)), [timed]
+@dataclass
+class SpokenPass:
+    """One pass over the prompts, by their numbers. Their sound is in the `store`, if the pass had one."""
+
+    store: Store | None
+    timed: dict[int, TimedRequest] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    @property
+    def frames_per_second(self) -> float:
+        return sum(each.frames for each in self.timed.values()) / self.seconds
+
+    def keep(self, number: int, utterance: Utterance, writer: OutputWriter) -> list[TimedRequest]:
+        """Add a prompt's sound to the run's, and note in its utterance what became of it."""
+        piece = None if self.store is None else StoredPiece.read(self.store.folder / f"{number}{SUFFIX}")
+        if piece is None:
+            utterance.error = self.errors[number]
+            return []
+        timed = self.timed[number]
+        start = writer.seconds
+        timestamps = tuple((word, start + seconds) for word, seconds in piece.notes.timestamps)
+        writer.add(Chunk(piece.audio, piece.codes, piece.notes.sample_rate, timestamps=timestamps))
+        utterance.start = round(start, 6)
+        utterance.seconds = round(timed.audio_seconds, 6)
+        utterance.finish_reason = timed.finish_reason
+        return [timed]
 
 
-def _keep(utterance: Utterance, outcome: Spoken | StepgraphError, writer: OutputWriter) -> list[TimedRequest]:
-    if isinstance(outcome, StepgraphError):
-        utterance.error = str(outcome)
-        return []
-    (timed, chunks), start = outcome, writer.seconds
-    for chunk in chunks:
-        writer.add(replace(chunk, timestamps=tuple((word, start + time) for word, time in chunk.timestamps)))
-    utterance.start, utterance.seconds = round(start, 6), round(timed.audio_seconds, 6)
-    utterance.finish_reason = timed.finish_reason
-    return [timed]
+def _speak(runner: JobRunner, requests: Sequence[Request], bar: tqdm, store: Store | None = None) -> SpokenPass:
+    """Speak each request once, as a stream. A request's times count from when it got its row."""
+    spoken = SpokenPass(store)
+    begin = time.perf_counter()
+
+    def finish(work: Work[int]) -> float:
+        best = work.best
+        if best.output is None:
+            spoken.errors[work.tag] = str(best.fault)
+        else:
+            spoken.timed[work.tag] = _timed(work.request, best.output, best.timing)
+            if store is not None:
+                StoredPiece.of(work).save(store, str(work.tag), key="")  # nothing resumes, so it needs no entry
+        return best.timing.ended_at or time.perf_counter()
+
+    end = begin
+    for ends in runner.run(map(Work, count(), requests), finish):
+        end = max([end, *ends])
+        bar.update(len(ends))
+    spoken.seconds = end - begin
+    return spoken
 
 
-def _frames_per_second(batch: Sequence[TimedRequest]) -> float:
-    return sum(request.frames for request in batch) / max(request.seconds for request in batch)
+def _timed(request: Request, speech: Generation, timing: Timing) -> TimedRequest:
+    assert timing.started_at is not None
+    assert timing.ended_at is not None
+    return TimedRequest(
+        request,
+        speech.finish_reason,
+        speech.pieces,
+        len(speech.codes),
+        audio_seconds=len(speech.audio) / speech.sample_rate,
+        seconds=timing.ended_at - timing.started_at,
+        first_audio_seconds=timing.first_sound_at and timing.first_sound_at - timing.started_at,
+        frame_ms=frame_gaps(timing.started_at, timing.frame_times),
+        prompt_positions=speech.pieces[0].prompt_positions,
+        branches=speech.pieces[0].branches,
+    )

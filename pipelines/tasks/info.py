@@ -9,8 +9,8 @@ from annotated_types import Interval
 
 from ...components.runtime.device import MEGABYTE
 from ...components.terminal import say
-from ..model import AudioModel
-from ..request import Mark, Request
+from ..contract.model import AudioModel
+from ..contract.request import Mark, Request
 from ..speech.model import SpeechModel
 from .base import Job
 from .record import summary_line

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,15 +13,21 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ...components.audio.chaptered import Tags
 from ...components.runtime.device import GIGABYTE, MEGABYTE
-from ...components.runtime.memory import PeakMemory, measure_link
+from ...components.runtime.memory import PeakMemory
 from ...components.tracking.tracker import Metrics
-from ..engine.stream import FinishedPiece, Stream
+from ..contract.request import Request
+from ..contract.results import Chunk, FinishedPiece, FinishReason, Phase
+from ..engine.client import KEPT_FRAME_TIMES
+from ..engine.messages import MeasureCopyRate
 from ..pipeline import Pipeline
-from ..request import Chunk, FinishReason, Phase, Request
+from ..streams.prepared import PreparedRequest
+from ..streams.stream import Stream
 
 
 @dataclass(frozen=True)
 class TimedRequest:
+    """How one request went, with its times counted from when it was sent."""
+
     request: Request
     finish_reason: FinishReason
     pieces: Sequence[FinishedPiece]
@@ -31,8 +37,8 @@ class TimedRequest:
     first_audio_seconds: float | None  # None if it made no sound
     frame_ms: np.ndarray  # until each frame's codes reached the host: from the request, then from the frame before
     prompt_positions: int
-    branches: int
-    phases: Sequence[Phase]
+    branches: int = 1
+    phases: Sequence[Phase] = ()
 
     @property
     def ms_per_frame(self) -> float:
@@ -65,7 +71,7 @@ def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]
 
 def timed_batch(
     pipeline: Pipeline,
-    requests: Sequence[Request],
+    requests: Sequence[Request | PreparedRequest],
     on_chunk: Callable[[int, Chunk], object] | None = None,
     around: Callable[[Stream], AbstractContextManager] = nullcontext,
 ) -> list[TimedRequest]:
@@ -93,26 +99,32 @@ def timed_batch(
                     on_chunk(row, chunk)
     timed = []
     for row, (request, stream) in enumerate(zip(requests, streams, strict=True)):
-        times = stream.state.frame_times.copy()
-        if len(times) != times.maxlen:
-            times.appendleft(begin)
-        positions, branches = stream.first_prompt or (0, 1)
+        first = stream.pieces[0] if stream.pieces else None
         timed.append(
             TimedRequest(
-                request,
+                request.request if isinstance(request, PreparedRequest) else request,
                 stream.finish_reason or "cancelled",
                 stream.pieces,
                 frames[row],
                 audio_seconds=samples[row] / (stream.sample_rate or 1),
                 seconds=ends[row],
                 first_audio_seconds=firsts.get(row),
-                frame_ms=1e3 * np.diff(list(times))[: frames[row]],
-                prompt_positions=positions,
-                branches=branches,
+                frame_ms=frame_gaps(begin, stream.mailbox.frame_times)[: frames[row]],
+                prompt_positions=first.prompt_positions if first else 0,
+                branches=first.branches if first else 1,
                 phases=stream.phases,
             )
         )
     return timed
+
+
+def frame_gaps(begin: float, frame_times: Collection[float]) -> np.ndarray:
+    """Return the milliseconds from `begin` to a request's first frame, and then from each frame to the next.
+
+    Pieces that ran side by side have the same times, which count once. Of a very long stream only the newest are known.
+    """
+    times = sorted({moment for moment in frame_times if moment})
+    return 1e3 * np.diff(times if len(frame_times) == KEPT_FRAME_TIMES else [begin, *times])
 
 
 def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]], peak: PeakMemory) -> Metrics:
@@ -135,7 +147,7 @@ def speed_metrics(pipeline: Pipeline, batches: Sequence[Sequence[TimedRequest]],
     if info.streamed_bytes:
         metrics["streamed_mb"] = info.streamed_bytes / MEGABYTE
         metrics["upload_gb_per_s"] = 1e3 * info.uploaded_bytes_per_frame / gaps.mean() / GIGABYTE if len(gaps) else None
-        link = measure_link(pipeline.engine.stream)
+        link = pipeline.client.call(MeasureCopyRate(from_host=True))
         metrics["link_gb_per_s"] = link and link / GIGABYTE
     return metrics
 

@@ -11,10 +11,12 @@ from ...components.errors import InputError
 from ...components.interrupts import on_first_interrupt
 from ...components.terminal import say
 from ...components.validation import Count, Text, validated
-from ..engine.stream import Stream
-from ..model import Steerable
+from ..contract.model import Steerable
+from ..contract.request import Request
+from ..contract.results import Chunk
 from ..pipeline import Pipeline
-from ..request import Chunk, Request
+from ..streams.prepared import PreparedRequest
+from ..streams.stream import Stream
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
 from .recorded import RecordedTask
 from .writer import OutputWriter
@@ -36,6 +38,7 @@ class Play(RecordedTask):
 
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         (request,) = requests
+        started_as: Request | PreparedRequest = self.prepared[0]
         if not pipeline.sample_rate:
             raise InputError(f"pipeline={pipeline.name} makes no sound to play. Use task=generate.")
         playing: list[Stream] = []
@@ -45,7 +48,7 @@ class Play(RecordedTask):
             if self._midi_port is not None:
                 if not isinstance(pipeline.model, Steerable):
                     raise InputError("task.midi_port is for pipeline=music, which can be steered. Leave it out.")
-                request = pipeline.model.for_keyboard(request)
+                started_as = pipeline.model.for_keyboard(request)
                 devices.enter_context(listening(self._midi_port, _steering(playing)))
             startup, peak = timed_load(pipeline, started)
 
@@ -65,7 +68,7 @@ class Play(RecordedTask):
                     log.warning("%s The take ends here.", error)
                     playing[0].close()
 
-            batch = timed_batch(pipeline, [request], play, around)
+            batch = timed_batch(pipeline, [started_as], play, around)
         if speaker.gaps:
             log.warning(
                 "The sound device ran dry %d time(s); the saved take has no gaps. "

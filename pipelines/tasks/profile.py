@@ -9,8 +9,9 @@ from pathlib import Path
 
 import torch
 
+from ..contract.request import Request
+from ..engine.messages import StartTimingStages, StopTimingStages
 from ..pipeline import Pipeline
-from ..request import Request
 from .measure import timed_batch
 
 TIMED_FRAMES, TRACED_FRAMES = 64, 8
@@ -18,9 +19,12 @@ TIMED_FRAMES, TRACED_FRAMES = 64, 8
 
 def time_stages(pipeline: Pipeline, request: Request, rows: int) -> dict[str, float]:
     """Median milliseconds of the prefill, of each stage of a frame, and of a chunk of the codec."""
-    with pipeline.engine.timing_stages() as timer:
+    pipeline.client.call(StartTimingStages())
+    try:
         timed_batch(pipeline, [request.cut_short(TIMED_FRAMES)] * rows)
-        return {name: statistics.median(times) for name, times in timer.milliseconds().items()}
+    finally:
+        milliseconds = pipeline.client.call(StopTimingStages())
+    return {name: statistics.median(times) for name, times in milliseconds.items()}
 
 
 def trace(pipeline: Pipeline, request: Request, rows: int) -> bytes:

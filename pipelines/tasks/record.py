@@ -3,8 +3,7 @@
 import re
 import shlex
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,8 @@ from ...components.tracking.run_folder import (
     encode_array,
 )
 from ...components.tracking.tracker import METRIC_KEYS, QUALITY_KEYS, Metrics
+from ..contract.results import Phase
 from ..pipeline import Pipeline
-from ..request import Phase
 from .measure import Outcome
 from .profile import stage_lines
 from .writer import OutputWriter
@@ -61,6 +60,7 @@ METRIC_LINES = {  # each part is shown if the run has its figures
     "streaming": ("{streamed_mb:.4g} MB of weights", "{upload_gb_per_s:.1f} of the link's {link_gb_per_s:.1f} GB/s"),
     "footprint": ("start-up {startup_s:.1f} s", "peak memory {peak_memory_mb:.0f} MB", "weights {weights_mb:.0f} MB"),
 }
+PIECE_KEYS = ("seed", "frames", "finish_reason")  # a book's pieces have more
 SHOWN_CHARACTERS = 2000
 
 
@@ -136,7 +136,7 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
         "pipeline": pipeline.name,
         "frames": saved.frames,
         "finish_reason": saved.finish_reason,
-        "pieces": list(map(asdict, saved.pieces)),
+        "pieces": [{key: getattr(piece, key) for key in PIECE_KEYS} for piece in saved.pieces],
         **({"chapters": chapters} if chapters else {}),
         **outcome.record,
         **({"timestamps": writer.timestamps} if pipeline.model.times_words else {}),
@@ -159,7 +159,8 @@ def rounded(metrics: Metrics) -> Metrics:
     return {key: value and round(value, 6 if key in QUALITY_KEYS else 4) for key, value in metrics.items()}
 
 
-def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
+def summary_of(result: Mapping[str, Any], folder: RunFolder, written: Collection[str]) -> str:
+    """Return what the terminal says of a run, which has `written` the files with these names."""
     sound = result["sample_rate"] is not None
     values = {key: value for key, value in result["metrics"].items() if value is not None}
     values["output"] = "audio" if sound else "token"
@@ -172,13 +173,13 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
     lines = {label: f"none, since the weights are random; the figures are in {folder.path}", "length": length}
     if sound:
         lines["length"] = f"{result['audio_seconds']:.2f} s, {length}"
-    if path.is_file():
+    if (AUDIO if sound else TEXT) in written:
         lines[label] = str(path) if sound else f"{path}\n{_opening_of(path)}"
     lines["pieces"] = _pieces_line(result)
-    extras = {"subtitles": folder.file(SUBTITLES), "score": folder.file(SCORE), "sentences": folder.file(UTTERANCES)}
-    lines |= {key: str(path) for key, path in extras.items() if path.is_file()}
+    extras = {"subtitles": SUBTITLES, "score": SCORE, "sentences": UTTERANCES}
+    lines |= {key: str(folder.file(name)) for key, name in extras.items() if name in written}
     lines["phases"] = phase_lines(result.get("phases", {}))
-    if folder.file(SCHEDULE).is_file():
+    if SCHEDULE in written:
         lines["replay"] = _replay_command(result, folder)
     noise = f" (random weights: the {'sound' if sound else 'text'} is noise)" if result["weights"] == "random" else ""
     lines["model"] = f"{result['checkpoint']}{noise}"

@@ -1,42 +1,39 @@
 """Scoring what `task=evaluate` spoke, from the run's `audio.wav`."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from ...components.audio.recognition import CLIPS_AT_ONCE, WINDOW_SECONDS, Recognizer, SpeakerVerifier
+from ...components.audio.recognition import SpeakerVerifier
 from ...components.audio.recording import Recording, read_recording
 from ...components.audio.resampling import resample
 from ...components.audio.transcribing import SAMPLE_RATE
-from ...components.text.word_errors import language_by_script, word_errors
+from ...components.text.lexicon import LexiconSource
 from ...components.tracking.tracker import Metrics
 from ...components.tracking.utterances import Utterance, clip_of
 from ..speech.reference import LONGEST_SECONDS
 from .intervals import with_interval
+from .offline.standards import Proofreader, SpeechSample
+
+BATCHES_AT_ONCE = 8  # of Whisper's, whose sound is in memory together
 
 
-def score_words(utterances: Sequence[Utterance], audio: Path, whisper: Path, device: torch.device) -> Metrics:
-    """Fills in each one's language, transcript and errors. One with no sound has lost all its words."""
-    recognizer, groups = Recognizer(whisper, device), defaultdict(list)
-    for each in utterances:
-        known = recognizer.code_of(each.language) or language_by_script(each.text)
-        each.language = known or (recognizer.language_in(_heard(audio, each)) if each.seconds else "en")
-        if each.seconds:
-            groups[each.language, each.seconds > WINDOW_SECONDS].append(each)
+def score_words(
+    utterances: Sequence[Utterance], audio: Path, proofreader: Proofreader, lexicon: LexiconSource | None = None
+) -> Metrics:
+    """Fill in each utterance's language, transcript and errors. One with no sound has lost all its words."""
+    size = BATCHES_AT_ONCE * proofreader.clips_at_once
     with tqdm(desc="transcribing", total=len(utterances), leave=False, disable=None) as progress:
-        for (language, _), group in groups.items():
-            for first in range(0, len(group), size := CLIPS_AT_ONCE[device.type]):
-                batch = group[first : first + size]
-                transcripts = recognizer.transcribe([_heard(audio, each) for each in batch], language)
-                for each, transcript in zip(batch, transcripts, strict=True):
-                    each.transcript = transcript
-                progress.update(len(batch))
-    for each in utterances:
-        each.errors, each.words = word_errors(each.text, each.transcript, each.language, recognizer.spellings)
+        for first in range(0, len(utterances), size):
+            batch = utterances[first : first + size]
+            samples = [
+                SpeechSample(_heard(audio, each), SAMPLE_RATE, each.text, each.language, lexicon) for each in batch
+            ]
+            for each, hearing in zip(batch, proofreader.listen(samples), strict=True):
+                each.transcript, each.language, each.errors, each.words = hearing
+            progress.update(len(batch))
     return with_interval("word_error_rate", *zip(*((each.errors, each.words) for each in utterances), strict=True)) | {
         "word_error_rate_by_sentence": float(np.mean([each.errors / each.words for each in utterances])),
         "cut_or_looped": float(np.mean([each.finish_reason not in ("end", "failed") for each in utterances])),
@@ -55,5 +52,7 @@ def score_speakers(clones: Mapping[Utterance, Recording], audio: Path, verifier:
 
 
 def _heard(audio: Path, utterance: Utterance) -> np.ndarray:
+    if not utterance.seconds:
+        return np.zeros(0, np.float32)
     samples, rate = clip_of(audio, utterance.start, utterance.seconds)
     return resample(samples.mean(1), rate, SAMPLE_RATE)

@@ -1,12 +1,13 @@
 """`task=voice`."""
 
 import logging
-from functools import partial
+from typing import Any
 
 from ...components.errors import InputError
-from ...components.files import check_writable
+from ...components.files import check_is_free, check_writable
 from ...components.terminal import say
 from ..speech.model import SpeechModel
+from ..speech.voice import is_saved_voice
 from .base import Job
 from .record import summary_line
 
@@ -32,8 +33,11 @@ class SaveVoice:
             if path.suffix.lower() != ".safetensors":
                 raise InputError(f"output.path is '{path}', and a voice is a safetensors file. End it in .safetensors.")
             check_writable(path)
+            if job.output_path() is None and not is_saved_voice(path):
+                check_is_free(path, "hydra.run.dir")
             if model.weights == "random":
                 log.warning("The weights are random, so the voice is noise.")
-            fields = {key: value for key, value in model.request_type.read_files(inputs).items() if key != "text"}
-            pipeline.run_explained(partial(model.prepare_voice, pipeline.setup, **fields)).save(path)
+            fields: dict[str, Any] = {**model.request_type.read_files(inputs), "text": model.warm_up_text}
+            request = model.request_type(**fields)
+            pipeline.encode_voice(request).save(path)
         say(summary_line("voice", f"{path}\ngive it as input.voice, with the same model"))

@@ -15,7 +15,7 @@ from ...components.files import discard, draft_of
 from ...components.interrupts import deferred_interrupts
 from ...components.terminal import progress_bar
 from ...components.tracking.run_folder import AUDIO, CODES, SCHEDULE, SCHEDULE_VERSION, TEXT, unwritable
-from ..request import Chunk
+from ..contract.results import Chunk
 
 
 class OutputWriter:

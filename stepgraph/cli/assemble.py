@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hydra.utils import instantiate
 
 from ..components.errors import InputError, brief
-from ..pipelines.request import OUTPUT_FIELDS, Mark
+from ..pipelines.contract.request import OUTPUT_FIELDS, Mark
 from ..pipelines.serving.settings import Settings
 from ..pipelines.tasks.prompt_sets import Prompts
 from .keys import flatten, options_of, top_level_keys, unread_key
@@ -16,8 +16,8 @@ from .overrides import OPTION_KEYS, REQUEST_GROUPS, declare
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
-    from ..pipelines.request import Request
     from ..pipelines.serving.app import Service
+    from ..pipelines.streams.prepared import PreparedRequest
 
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
 REQUEST_KEYS = ("seed", "min_frames", "max_frames")
@@ -80,14 +80,12 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     return pipeline
 
 
-def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
-    """The checked request of `input`, or one for each of a task's own `prompts` with the other keys of `input`."""
+def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Prompts) -> list["PreparedRequest"]:
+    """Return the planned request of `input`, or one for each of a task's `prompts` with the other keys of that."""
     inputs, common = config["input"], common_keys(config, pipeline)
 
-    def checked(inputs: dict[str, Any]) -> "Request":
-        request = pipeline.request_from(inputs, **common)
-        pipeline.check(request)
-        return request
+    def checked(inputs: dict[str, Any]) -> "PreparedRequest":
+        return pipeline.prepare(pipeline.request_from(inputs, **common))
 
     if not prompts:
         return [checked(inputs)]

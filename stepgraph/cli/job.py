@@ -25,9 +25,10 @@ from .resuming import finished_result, job_id
 
 if TYPE_CHECKING:
     from ..components.kernels.base import KernelChoice
+    from ..pipelines.contract.request import Request
     from ..pipelines.pipeline import Pipeline
-    from ..pipelines.request import Request
     from ..pipelines.serving.app import Service
+    from ..pipelines.streams.prepared import PreparedRequest
 
 EFFECT_KEYS = ("output.speed", "output.loudness")
 SAMPLING_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
@@ -97,12 +98,8 @@ class CommandJob:
         pipeline.notices.append(f"{reason} The demo times the pipeline on random weights, and writes no output.")
         return pipeline
 
-    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["Request"]:
-        requests, batch = build_requests(self.config, pipeline, prompts), self.config["batch"]
-        if len(requests) == 1:
-            pipeline.fit(requests[0], rows=batch.get("rows") is None and not prompts)
-        batch["rows"] = pipeline.setup.rows
-        return requests
+    def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["PreparedRequest"]:
+        return build_requests(self.config, pipeline, prompts)
 
     def request(self, pipeline: "Pipeline", fields: Mapping[str, Any]) -> "Request":
         common = common_keys(self.config, pipeline)
@@ -119,18 +116,21 @@ class CommandJob:
         return chosen_path(self.config, self.folder if self.in_sweep else None)
 
     def identity_of(self, task: str, requests: Sequence["Request"]) -> dict[str, Any]:
-        inputs = [{key: value for key, value in vars(r).items() if not key.startswith(SAMPLING_KEYS)} for r in requests]
-        for fields in inputs:
-            if "ref_pad_seconds" in fields and fields["ref_audio"] is None:
-                fields["ref_pad_seconds"] = 0.0  # it pads nothing, and stored runs of the same input have this
-            if "lexicon" in fields and fields["lexicon"] is None:  # nor have they a key that changes nothing
-                del fields["lexicon"]
-            if "ref_audio" in fields and (fields["ref_audio"] is None or fields["ref_text"] is not None):
-                fields.pop("whisper", None)
-        return {"input_id": digest_of([task, inputs]), "job_id": self._job_id} | self._identity.record(self.config)
+        from ..pipelines.tasks.migrations import released_input_id
+
+        chosen = [_without_sampling(request.chosen_fields()) for request in requests]
+        return {
+            "input_id": digest_of([task, chosen]),
+            "released_input_id": released_input_id(task, (_without_sampling(vars(request)) for request in requests)),
+            "job_id": self._job_id,
+        } | self._identity.record(self.config)
 
     def content(self) -> Content:
         return users_content(self.config)
+
+
+def _without_sampling(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if not name.startswith(SAMPLING_KEYS)}
 
 
 def users_content(config: Mapping[str, Any]) -> Content:

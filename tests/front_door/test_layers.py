@@ -1,16 +1,20 @@
 """The package's structure, read from its source."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from tests.support import ROOT
 
 SOURCES = sorted(path for name in ("components", "pipelines", "stepgraph") for path in (ROOT / name).rglob("*.py"))
-LAYERS = ("components", "pipelines.", "pipelines.speech", "pipelines.models", "pipelines.serving", "pipelines.tasks")
+PIPELINES = ("contract", "text", "speech", "engine", "streams", "pipeline", "models", "serving", "tasks")
+LAYERS = ("components", *(f"pipelines.{name}" for name in PIPELINES))
+BOUNDARY = ("pipelines.engine.client", "pipelines.engine.messages", "pipelines.engine.demand")
 NO_OTHER_OF_OURS = ("self", "cls", "super()", "os")
 FAMILIES = re.compile(r"Qwen3TTS\b|Dia2|Magenta|YuE2\b|CSM|\b(Talker|Dialogue|Music|Song|LM)(Request)?\b")
 
@@ -21,7 +25,7 @@ def module_of(path):
 
 def layer_of(module):
     """The front door is above them all."""
-    return max((n for n, prefix in enumerate(LAYERS) if module.startswith(prefix)), default=len(LAYERS))
+    return next((n for n, prefix in enumerate(LAYERS) if f"{module}.".startswith(f"{prefix}.")), len(LAYERS))
 
 
 def nodes_of(path, *kinds):
@@ -29,10 +33,33 @@ def nodes_of(path, *kinds):
 
 
 def imports_of(path):
-    """Of the package's own modules."""
-    here = module_of(path).split(".")
-    nodes = [node for node in nodes_of(path, ast.ImportFrom) if node.level and node.module]
-    return [".".join([*here[: len(here) - node.level], node.module]) for node in nodes]
+    """The package's own modules that it imports, also inside a function or under TYPE_CHECKING."""
+    here, modules, found = module_of(path).split("."), set(map(module_of, SOURCES)), []
+    for node in nodes_of(path, ast.ImportFrom):
+        if node.level:
+            base = ".".join([*here[: max(len(here) - node.level, 0)], *filter(None, [node.module])])
+            found += [name for name in (base, *(f"{base}.{alias.name}" for alias in node.names)) if name in modules]
+    return found
+
+
+def test_no_files_import_one_another_in_a_circle():
+    graph = {module_of(path): imports_of(path) for path in SOURCES}
+    assert "pipelines.contract.sequence" in graph["pipelines.engine.scheduler"]
+    graphlib.TopologicalSorter(graph).prepare()  # it raises with the circle's files
+
+
+def test_callers_see_only_the_engine_s_boundary_and_models_none_of_it():
+    for path in SOURCES:
+        module = module_of(path)
+        allowed = () if module.startswith("pipelines.models") else BOUNDARY
+        if not module.startswith("pipelines.engine"):
+            assert [n for n in imports_of(path) if n.startswith("pipelines.engine") and n not in allowed] == [], path
+            assert "core" not in [node.attr for node in nodes_of(path, ast.Attribute)], path
+
+
+def test_no_class_name_means_two_things():
+    names = Counter(node.name for path in SOURCES for node in nodes_of(path, ast.ClassDef))
+    assert [name for name, uses in names.items() if uses > 1] == []
 
 
 def test_imports_are_relative_and_point_one_way():

@@ -17,6 +17,7 @@ import torch
 import yaml
 
 from stepgraph import AutoKernels, Qwen3TTS
+from stepgraph.components.kernels import choice
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.memory import free_workspaces
 from stepgraph.components.tracking.tracker import METRIC_KEYS
@@ -321,14 +322,20 @@ def test_a_job_that_runs_out_of_gpu_memory_does_not_spoil_the_next(command, tmp_
 
 
 @pytest.mark.gpu
-def test_a_language_models_sweep_stays_on_one_stream_so_that_its_first_job_has_no_head_start(command, tmp_path):
+def test_a_language_models_sweep_stays_on_one_stream_so_that_its_first_job_has_no_head_start(
+    command, tmp_path, monkeypatch
+):
+    tested = choice._launch_once(
+        torch.device("cuda", 0), torch.bfloat16, True
+    )  # that test launch is on the default stream
+    monkeypatch.setattr(choice, "_launch_once", lambda *_: tested)
     arguments = ["pipeline=lm", "model.weights=random", "logger=none", "max_frames=2", "seed=1,2"]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         assert command("-m", *arguments, *BENCHMARK)[0] == 0
     profiler.export_chrome_trace(str(tmp_path / "all.json"))
     events = json.loads((tmp_path / "all.json").read_text())["traceEvents"]
     kernels = Counter(event["args"]["stream"] for event in events if event.get("cat") == "kernel")
-    assert sum(count > 20 for count in kernels.values()) == 1  # the test of Triton takes a few on the default stream
+    assert len(kernels) == 1, kernels
 
 
 def test_no_room_to_measure_the_device_loses_no_run(command, tmp_path, monkeypatch):

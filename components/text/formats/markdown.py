@@ -67,7 +67,9 @@ def _html_of(source: Source, text: str) -> str:
 def _tokens_of(source: Source, parser: MarkdownIt, text: str) -> list[Token]:
     tokens = parser.parse(f"{text}\n")
     if any(token.nesting > 0 and token.level >= MOST_NESTING - 1 for token in tokens):  # the parser skipped the rest
-        raise source.error(f"has lists or quotations nested past the limit of {MOST_NESTING // 2 - 1} levels. Flatten them")
+        raise source.error(
+            f"has lists or quotations nested past the limit of {MOST_NESTING // 2 - 1} levels. Flatten them"
+        )
     _keep_list_numbers(tokens)
     _keep_extra_cells(parser, tokens, text.split("\n"))
     return [_as_html(token) if token.type in NOTE_TAGS else token for token in tokens]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .config import Dia2Config
-from .script import Entry
+from .script import ScriptEntry
 
 FIRST_HOLD, WORD_BUDGET = 2, 6  # steps: before the first word, and the most between two words
 FIELDS, ENTRY, TEXT = 9, 0, slice(7, 9)  # of the state: the next entry's number, and the next step's two text ids
@@ -29,7 +29,7 @@ def table_rows(config: Dia2Config) -> int:
     return config.context + 3
 
 
-def tables_of(entries: Sequence[Entry], config: Dia2Config) -> Tables:
+def tables_of(entries: Sequence[ScriptEntry], config: Dia2Config) -> Tables:
     """Two more entries follow the script: its end, which counts as a word, and the waiting that goes on for ever."""
     words = [entry.tokens for entry in entries if entry.tokens]
     ends = np.cumsum([0, *map(len, words)])

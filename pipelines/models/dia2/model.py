@@ -1,47 +1,40 @@
 """Dia2 as an option of the `model` group."""
 
 import logging
-from bisect import bisect_left
 from collections import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ....components.codecs.base import CodecSpec
 from ....components.codecs.mimi import PUBLISHED_MIMI, Mimi
-from ....components.errors import InputError
 from ....components.loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, RawConfig, is_file_name
 from ....components.loading.content_ids import id_of_folder, id_of_values
 from ....components.loading.tokenizer import JSON_TOKENIZER_FILES
 from ....components.loading.weights import FileWeights, Shapes, WeightReader
 from ....components.sampling.samplers import SamplingValues
-from ....components.text.lexicon import respeller
-from ....components.text.sentences import has_words
-from ...engine.sequence import Sequence, piece_bounds, piece_seed
-from ...model import AudioModel, Plan, Pretrained, Setup
-from ...network import Network
-from ...request import Generation, refuse_beside_demo
-from ...speech.narrator import Span, first_long_enough
+from ...contract.model import Pretrained
+from ...contract.network import Network
+from ...contract.plan import Plan
+from ...contract.request import refuse_beside_demo
+from ...contract.results import Generation
+from ...contract.setup import Setup
+from ...speech.narrator import Narrator, PieceWriter
+from ...speech.planner import plan_speech
 from .config import Dia2Config
 from .network import read_network
-from .opening import CONTEXT_SHARE, opening_clip, voiceless
-from .piece import Piece, closing_steps, first_free_step
-from .prefix import Clip, ClipEncoder, prefix_of, read_clips
+from .opening import CONTEXT_SHARE, opening_clip
+from .piece import first_free_step
+from .prefix import ClipEncoder, prefix_of, read_clips
 from .request import DialogueRequest
 from .script import (
     AnyTokenizer,
     DummyWordTokenizer,
-    Entry,
     WordTokenizer,
     parse_script,
-    places_in,
-    split_script,
-    written,
 )
+from .writer import DialogueWriter, script_room
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +43,9 @@ DEMO_TEXT = "[S1] Is this stepgraph? [S2] It is. (laughs) One replay a frame."
 PREFIX_KEYS = ("prefix_audio_1", "prefix_words_1", "prefix_audio_2", "prefix_words_2")
 
 
-class Dia2(Pretrained, AudioModel):
+class Dia2(Pretrained, Narrator):
+    """A Dia2 checkpoint, which speaks a script for two speakers."""
+
     default_checkpoint = "nari-labs/Dia2-2B"
     unused_tensors = ""  # the original skips any
     request_type = DialogueRequest
@@ -108,98 +103,26 @@ class Dia2(Pretrained, AudioModel):
         return _with_clips(defaults, clips)
 
     def plan(self, request: DialogueRequest, setup: Setup) -> Plan:
-        config, sampling, rate = self.config, setup.sampling_for(request), setup.codec.frames_per_second
-        entries = parse_script(respeller(request.lexicon)(request.text), self.tokenizer, rate)
-        clips = read_clips(request, setup.codec)
-        prefix_frames, room = sum(clip.frames for clip in clips), self._room(clips)
-        setup.cache.check_fits(prefix_frames + 1, max(config.delays) - 1)
-        cut_first = request.max_frames is not None and request.max_frames <= room
-        scripts = split_script(entries, None, self.tokenizer) if cut_first else self._split([entries], clips)
-        lengths = [sum(entry.usual_steps for entry in script) for script in scripts]
-        kept = first_free_step(prefix_frames) if request.include_prefix else 0
+        return plan_speech(self, request, setup)
 
-        def sequences(clips: list[Clip]) -> Iterator[Sequence | None]:
-            prefix = prefix_of(clips, self.tokenizer, self.codebooks, rate)
-            for index, (script, bounds) in enumerate(zip(scripts, piece_bounds(request, lengths), strict=True)):
-                piece = Piece(config, self.tokenizer.bos, prefix, script, request.include_prefix and index == 0)
-                piece.codes = [] if index == 0 and len(scripts) > 1 and voiceless(entries, len(clips)) else None
-                sequence = piece.sequence(request, sampling, piece_seed(request, index), *bounds)
-                sequence.is_last, sequence.is_paced = index == len(scripts) - 1, len(scripts) == 1
-                sequence.stop_within_cache(setup.cache, "speech")
-                yield sequence
-                while piece.codes is not None and not sequence.done:
-                    yield None
-                if piece.codes:
-                    _warn_of_drift(entries, script, clips)
-                    spoken = script, piece.word_frames, np.concatenate(piece.codes)[kept:]
-                    opening = opening_clip(*spoken, clips, int(CONTEXT_SHARE * room), rate)
-                    prefix = prefix_of([*clips, *opening], self.tokenizer, self.codebooks, rate)
+    def piece_writer(self, request: DialogueRequest, setup: Setup) -> PieceWriter:
+        return DialogueWriter(self.config, self.tokenizer, self._encode, request, setup)
 
-        typical_frames = sum(lengths) if len(scripts) > 1 else None
-        return Plan(lambda: sequences(self._encode(clips, setup)), len(scripts), typical_frames, kept_frames=kept)
+    def for_later_piece(self, request: DialogueRequest) -> DialogueRequest:
+        return replace(request, include_prefix=False) if request.include_prefix else request
 
-    def spans_of(self, text: str, chapters: abc.Sequence[int], request: DialogueRequest, setup: Setup) -> list[Span]:
-        """A piece goes on over paragraphs and breaks, which the model paces itself."""
-        rate, spans, taken = setup.codec.frames_per_second, list[Span](), 0
-        entries = parse_script(text, self.tokenizer, rate)
-        places = places_in(text, entries)
-        cuts = sorted({0, *(bisect_left(places, (offset, 0)) for offset in chapters), len(entries)})
-        for script in self._split([entries[a:b] for a, b in pairwise(cuts)], read_clips(request, setup.codec)):
-            first = next(at for at in range(taken, len(entries)) if entries[at].word == script[0].word)
-            taken, changes = first + len(script), {"include_prefix": request.include_prefix and not spans}
-            if any(has_words(entry.word) for entry in script):
-                spans.append(Span(places[first][0], places[taken - 1][1], written(script, rate), changes))
-        return spans
-
-    def opening_of(self, request: DialogueRequest, spans: abc.Sequence[Span]) -> int | None:
-        """The first that has all who need a voice."""
-        clips = [clip for clip in (request.prefix_audio_1, request.prefix_audio_2) if clip is not None]
-        scripts = [parse_script(span.text, self.tokenizer, 1) for span in spans]
-        if not any(counts := [len(voiceless(script, len(clips))) for script in scripts]):
-            return None
-        choices = [index for index, count in enumerate(counts) if count == max(counts)]
-        opening = 0 if request.include_prefix else choices[first_long_enough([spans[index] for index in choices])]
-        _warn_of_drift(list(chain(*scripts)), scripts[opening], clips)
-        return opening
-
-    def cloner(self) -> None:
-        return None
-
-    def following(self, opening: DialogueRequest, speech: Generation, setup: Setup) -> DialogueRequest:
-        rate, clips = setup.codec.frames_per_second, self._encode(read_clips(opening, setup.codec), setup)
-        prefix = prefix_of(clips if opening.include_prefix else [], self.tokenizer, self.codebooks, rate)
-        kept, script = first_free_step(len(prefix.codes)), parse_script(opening.text, self.tokenizer, rate)
-        frames = [round(seconds * rate) - kept for _, seconds in speech.timestamps[len(prefix.entries) :]]
-        clips += opening_clip(script, frames, speech.codes[kept:], clips, int(CONTEXT_SHARE * self._room(clips)), rate)
-        return _with_clips(opening, clips)
-
-    def _room(self, clips: abc.Sequence[Clip]) -> int:
-        """Steps, for a script."""
-        frames = sum(clip.frames for clip in clips)
-        if (room := self.config.context - first_free_step(frames) - closing_steps(self.config)) < 1:
-            raise InputError(
-                f"The voice prefixes take {frames} frames, which leaves the script none of the model's context "
-                f"of {self.config.context}. Shorten them."
-            )
-        return room
-
-    def _split(self, chapters: list[list[Entry]], clips: abc.Sequence[Clip]) -> list[list[Entry]]:
-        """If there are several pieces, they leave room for a stretch of the opening one."""
-        room, entries = self._room(clips), list(chain(*chapters))
-        if voiceless(entries, len(clips)) and (len(chapters) > 1 or sum(each.usual_steps for each in entries) > room):
-            room -= int(CONTEXT_SHARE * room)
-        return [script for chapter in chapters for script in split_script(chapter, room, self.tokenizer)]
+    def following(self, request: DialogueRequest, text: str, speech: Generation, setup: Setup) -> DialogueRequest:
+        rate = setup.codec.frames_per_second
+        clips = self._encode(read_clips(request, setup.codec), setup)
+        included = prefix_of(clips if request.include_prefix else [], self.tokenizer, self.codebooks, rate)
+        kept = first_free_step(len(included.codes))
+        word_frames = [round(seconds * rate) - kept for _, seconds in speech.timestamps[len(included.entries) :]]
+        share = CONTEXT_SHARE / 2 if any(clip.made_up_speakers for clip in clips) else CONTEXT_SHARE
+        most = int(share * script_room(self.config, clips))
+        script = parse_script(text, self.tokenizer.encode, rate)
+        return _with_clips(request, clips + opening_clip(script, word_frames, speech.codes[kept:], clips, most, rate))
 
 
 def _with_clips(request: DialogueRequest, clips: abc.Sequence[Any]) -> DialogueRequest:
     first, second, *_ = *clips, None, None
     return replace(request, prefix_audio_1=first, prefix_audio_2=second)
-
-
-def _warn_of_drift(entries: list[Entry], opening: list[Entry], clips: abc.Sized) -> None:
-    if missing := voiceless(entries, len(clips)) - voiceless(opening, len(clips)):
-        log.warning(
-            "%s has no word in the opening piece, so that voice will change from piece to piece. "
-            "To hold it, give a voice prefix (input.prefix_audio_1 and _2).",
-            " and ".join(sorted(missing)),
-        )

@@ -12,9 +12,8 @@ from ....components.layers.embedding import SummedEmbedding
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch, RowState
 from ....components.runtime.streams import upload
-from ...engine.runner import ModelRunner
-from ...engine.sequence import Prompt
-from ...network import Head, Network
+from ...contract.network import Head, Network, SlotResources
+from ...contract.prompt import Prompt
 from . import machine
 from .config import BACKBONE, DEPTH, TEXT_STREAMS, Dia2Config
 
@@ -45,12 +44,12 @@ class DialogueNetwork(Network):
     def known_frames(self) -> int:
         return self.config.context + max(self.config.delays)
 
-    def allocate(self, runner: ModelRunner) -> None:
-        config, sets, codes = self.config, list(self.config.depth_sets), runner.rows.codes
+    def allocate(self, resources: SlotResources) -> None:
+        config, sets, codes = self.config, list(self.config.depth_sets), resources.rows.codes
         self._state = codes[-machine.FIELDS :]
-        self._slots = torch.arange(runner.slots, device=codes.device)
-        self._entries = codes.new_zeros(runner.slots, machine.table_rows(config), machine.ENTRY_COLUMNS)
-        self._tokens = codes.new_zeros(runner.slots, machine.table_rows(config), TEXT_STREAMS)
+        self._slots = torch.arange(resources.rows.slots, device=codes.device)
+        self._entries = codes.new_zeros(resources.rows.slots, machine.table_rows(config), machine.ENTRY_COLUMNS)
+        self._tokens = codes.new_zeros(resources.rows.slots, machine.table_rows(config), TEXT_STREAMS)
         self._delays = codes.new_tensor(config.delays)
         self._no_text = codes.new_tensor([config.zero, config.pad])
         self._schedule = codes.new_tensor([sets.index(n) for n in config.schedule])

@@ -6,26 +6,27 @@ import numpy as np
 
 from ....components.text.sentences import Break, breaks_in
 from ....components.text.word_timings import TimedWord
-from .prefix import Clip, first_step_after
-from .script import SPEAKER_TAGS, Entry
+from .prefix import Clip, first_step_after, voiced_speakers
+from .script import ScriptEntry
 
 CONTEXT_SHARE = 0.25  # of the room in the model's context
 
 
-def voiceless(entries: Sequence[Entry], clips: int) -> set[str]:
-    """The speakers who have no prefix."""
-    return {entry.speaker for entry in entries if entry.tokens} - set(SPEAKER_TAGS[:clips])
-
-
 def opening_clip(
-    script: Sequence[Entry], frames: Sequence[int], codes: np.ndarray, before: Sequence[Clip], most: int, rate: float
+    script: Sequence[ScriptEntry],
+    frames: Sequence[int],
+    codes: np.ndarray,
+    before: Sequence[Clip],
+    most: int,
+    rate: float,
 ) -> list[Clip]:
     """A clip of up to `most` frames to follow those `before`, or none. The script's words began at these `frames`."""
     words = [entry for entry in script if entry.tokens][: len(frames)]
     edges = [*frames[: len(words)], len(codes)]
-    if not words:
+    voiceless = {word.speaker for word in words} - voiced_speakers(before)
+    if not voiceless:
         return []
-    first, end = _stretch(words, edges, voiceless(words, len(before)), most)
+    first, end = _stretch(words, edges, voiceless, most)
     start = edges[first] if first else 0
     if not len(codes := codes[start : min(edges[end], start + most)]):
         return []
@@ -34,10 +35,13 @@ def opening_clip(
         word = words[index]
         text = f"{word.speaker} {word.word}" if word.opens_turn or index == first else word.word
         timed.append(TimedWord(text, *(max(edge + shift, 0) / rate for edge in edges[index : index + 2])))
-    return [Clip(np.zeros(0, np.float32), len(codes), timed, codes)]
+    speakers = frozenset(word.speaker for word in words[first:end])
+    return [Clip(np.zeros(0, np.float32), len(codes), timed, codes, speakers)]
 
 
-def _stretch(words: Sequence[Entry], edges: Sequence[int], speakers: Collection[str], most: int) -> tuple[int, int]:
+def _stretch(
+    words: Sequence[ScriptEntry], edges: Sequence[int], speakers: Collection[str], most: int
+) -> tuple[int, int]:
     """Of words around the first of the last speaker to come in. It is whole sentences where it can be."""
 
     def begins_sentence(at: int) -> bool:

@@ -3,18 +3,20 @@
 The model works in delayed time: at step `t`, codebook `c` reads its code of frame `t - delay[c]`.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ....components.sampling.state import Guidance
-from ...engine.patterns import Delayed, delay_frames
-from ...engine.sequence import Hooks, Limit, Prompt, Sampling, Sequence
+from ...contract.patterns import Delayed, delay_frames
+from ...contract.prompt import Prompt
+from ...contract.sequence import FramedWord, Hooks, Limit, Sampling, Sequence
 from . import machine
 from .config import TEXT_STREAMS, Dia2Config
 from .prefix import Prefix
 from .request import DialogueRequest
-from .script import Entry
+from .script import ScriptEntry
 
 
 def closing_steps(config: Dia2Config) -> int:
@@ -27,10 +29,20 @@ def first_free_step(prefix_frames: int) -> int:
     return max(prefix_frames - 1, 0)
 
 
-class Piece(Hooks):
+class DialogueHooks(Hooks):
+    """Writes a piece's sequence, and follows its words. `word_spans` has a span for each word of the `script`."""
+
     watched_output = machine.ENTRY - machine.FIELDS
 
-    def __init__(self, config: Dia2Config, bos: int, prefix: Prefix, script: list[Entry], keeps_prefix: bool) -> None:
+    def __init__(
+        self,
+        config: Dia2Config,
+        bos: int,
+        prefix: Prefix,
+        script: list[ScriptEntry],
+        word_spans: Iterable[tuple[int, int]],
+        keeps_prefix: bool,
+    ) -> None:
         frames = len(prefix.codes)
         self._first_step = first_free_step(frames)
         self._config = config
@@ -38,10 +50,9 @@ class Piece(Hooks):
         self._first_frame = 0 if keeps_prefix else self._first_step  # of the output
         self._first_heard = 0 if keeps_prefix else len(prefix.entries)
         self._taken = 0  # entries
-        self._words: list[tuple[str, int]] = []  # not yet handed to the sequence
-        self._prefix_entries = len(prefix.entries)
-        self.word_frames: list[int] = []  # at which the script's words began
-        self.codes: list[np.ndarray] | None = None  # a list keeps its chunks'
+        self._words: list[FramedWord] = []  # not yet handed to the sequence
+        words = (number for number, entry in enumerate(script, len(prefix.entries)) if entry.tokens)
+        self._spans = dict(zip(words, word_spans, strict=False))  # by the entries' numbers
 
         codes = delay_frames(prefix.codes, config.delays, self._first_step + 1, config.audio_bos)
         self._pattern = Delayed(config.delays, codes[self._first_frame :])
@@ -78,14 +89,10 @@ class Piece(Hooks):
         sequence.words += self._words
         self._words.clear()
 
-    def after_chunk(self, sequence: Sequence, codes: np.ndarray) -> None:
-        if self.codes is not None:
-            self.codes.append(codes.copy())  # the reader may change its own
-
     def _note_entry(self, following: int, step: int) -> bool:
         """Returns whether this step took the script's end."""
         number, self._taken = self._taken, following
         if number < following <= len(self._entries) and number >= self._first_heard and self._entries[number].tokens:
-            self._words.append((self._entries[number].word, step - self._first_frame))
-            self.word_frames += [step - self._first_step] * (number >= self._prefix_entries)
+            span = self._spans.get(number, (0, 0))
+            self._words.append(FramedWord(self._entries[number].word, step - self._first_frame, span))
         return number < following == len(self._entries) + 1

@@ -15,9 +15,9 @@ from ....components.errors import CheckpointUnavailableError, InputError
 from ....components.files import stamp_of
 from ....components.runtime.memory import free_unused_memory
 from ....components.text.word_timings import TimedWord, read_word_timings
-from ...model import Setup
+from ...contract.setup import Setup
 from .request import DialogueRequest
-from .script import SPEAKER_TAGS, AnyTokenizer, Entry
+from .script import SPEAKER_TAGS, AnyTokenizer, ScriptEntry
 
 LONGEST_SECONDS = 60
 FIRST_SPEAKER_DELAY = 3  # steps by which the original holds back the first speaker's words
@@ -32,12 +32,13 @@ class Clip:
     frames: int
     words: Sequence[TimedWord] | Path  # or the folder of the Whisper that is to find them
     codes: np.ndarray | None = None  # once it is encoded; then a request can take it as its recording
+    made_up_speakers: frozenset[str] = frozenset()  # who speak in it, if the model made it and it is no recording
 
 
 @dataclass(frozen=True)
 class Prefix:
     codes: np.ndarray  # [frames, codebooks]; none, for a request with no prefix
-    entries: Sequence[Entry]
+    entries: Sequence[ScriptEntry]
     word_steps: frozenset[int]  # at which the next of them is to be taken
 
 
@@ -68,6 +69,13 @@ def _read_file(key: str, path: str, rate: int, stamp: object) -> np.ndarray:
     return read_recording(key, path, rate, LONGEST_SECONDS)
 
 
+def voiced_speakers(clips: Sequence[Clip]) -> set[str]:
+    """Return the speakers whose voices these clips give. The first recording is the first speaker's."""
+    return {
+        speaker for clip, tag in zip(clips, SPEAKER_TAGS, strict=False) for speaker in clip.made_up_speakers or [tag]
+    }
+
+
 def first_step_after(clips: Sequence[Clip]) -> int:
     """From which the words of the next one are timed."""
     return sum(clip.frames for clip in clips) or FIRST_SPEAKER_DELAY
@@ -86,7 +94,7 @@ def prefix_of(clips: Sequence[Clip], tokenizer: AnyTokenizer, codebooks: int, fr
             tokens = tuple(tokenizer.encode(word.text if last or is_tagged else f"{tag} {word.text}"))
             start = max(last + 1, round(word.start * frames_per_second))
             last = start + len(tokens)
-            entries.append(Entry(word.text, tokens, max(last + 1, round(until * frames_per_second)) - start - 1))
+            entries.append(ScriptEntry(word.text, tokens, max(last + 1, round(until * frames_per_second)) - start - 1))
             steps.add(first_step_after(clips[:number]) + start - 1)
     return Prefix(np.concatenate(codes), entries, frozenset(steps))
 

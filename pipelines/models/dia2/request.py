@@ -7,14 +7,12 @@ from ....components.errors import InputError
 from ....components.text.sentences import has_speech
 from ....components.text.word_timings import WordTimings
 from ....components.validation import UNCHECKED, Count, between
-from ...request import (
+from ...contract.request import (
     DEFAULT_WHISPER,
     EMPTY_TEXT,
-    LexiconField,
     Mark,
     RecordingField,
-    SoundRequest,
-    SpokenText,
+    SpokenRequest,
     WhisperField,
 )
 
@@ -22,13 +20,12 @@ TimingsField = Annotated[WordTimings | None, Mark.FILE, UNCHECKED]
 
 
 @dataclass(frozen=True)
-class DialogueRequest(SoundRequest):
+class DialogueRequest(SpokenRequest):
     """A prefix is a recording of a speaker, which the dialogue goes on from. `whisper` times its words if need be."""
 
     groups = ("guidance",)
     example = "'[S1] Hi.'"
 
-    text: SpokenText
     _: KW_ONLY
     prefix_audio_1: RecordingField = None
     prefix_words_1: TimingsField = None
@@ -36,13 +33,12 @@ class DialogueRequest(SoundRequest):
     prefix_words_2: TimingsField = None
     include_prefix: bool = False
     whisper: WhisperField = DEFAULT_WHISPER
-    lexicon: LexiconField = None
     guidance_scale: Annotated[float, between(0, 100), Mark.REMOTE] = 2.0
     guidance_filter_k: Annotated[Count, Mark.REMOTE] = 50
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not has_speech(self.text):
+        if isinstance(self.text, str) and not has_speech(self.text):
             raise InputError(EMPTY_TEXT)
         for key, needed in (
             *((f"prefix_words_{n}", f"prefix_audio_{n}") for n in (1, 2)),

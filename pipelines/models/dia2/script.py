@@ -1,14 +1,14 @@
 """From a script to entries, which the word machine takes one at a time, and to pieces that fit the model's context."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....components.errors import InputError, brief
 from ....components.loading.tokenizer import DummyTokenizer, JsonTokenizer
-from ....components.text.breaks import BREAK, between_breaks, check_breaks, seconds_of
-from ....components.text.sentences import Break, breaks_in, has_words
+from ....components.text.breaks import BREAK, between_breaks, seconds_of
+from ....components.text.sentences import Break, breaks_in
 
 SPEAKER_TAGS = ("[S1]", "[S2]")
 FALLBACK_BOS = 1  # the original's, where the tokenizer's is 0 or missing
@@ -46,7 +46,7 @@ PIECE_SHARE = 0.75  # of the room, so that slow speech fits too
 
 
 @dataclass(frozen=True)
-class Entry:
+class ScriptEntry:
     """A word, or with no tokens a break. No other is taken for `hold` steps after it."""
 
     word: str
@@ -60,28 +60,41 @@ class Entry:
         return max(self.hold + 1, WORD_STEPS) if self.tokens else self.hold
 
 
-def parse_script(text: str, tokenizer: AnyTokenizer, frames_per_second: float) -> list[Entry]:
-    entries, speaker, tagged = [], SPEAKER_TAGS[0], False
-    check_breaks(text)
+def parse_script(
+    text: str, encode: Callable[[str], Sequence[int]], frames_per_second: float, speaker: str = SPEAKER_TAGS[0]
+) -> list[ScriptEntry]:
+    """Return a script's words and breaks. Words before its first tag are those of `speaker`."""
+    entries = []
+    is_tagged = False
     text = _with_tags(text).replace("’", "'").replace(":", " ")
     for pause, part in zip([0, *map(seconds_of, BREAK.finditer(text))], between_breaks(text), strict=True):
-        if hold := round(pause * frames_per_second):
-            entries.append(Entry("", (), hold, speaker))
+        hold = round(pause * frames_per_second)
+        if hold:
+            entries.append(ScriptEntry("", (), hold, speaker))
         _check_tags(part)
         for word in part.split():
             if word in SPEAKER_TAGS:
-                speaker, tagged = word, True
+                speaker = word
+                is_tagged = True
                 continue
-            tokens = tuple(tokenizer.encode(f"{speaker} {word}" if tagged else word))
-            entries.append(Entry(word, tokens, len(tokens), speaker, tagged))
-            tagged = False
-    if not any(has_words(entry.word) for entry in entries):
-        raise InputError("The script has no word to say, only tags, breaks and marks. Give one, as in '[S1] Hello.'")
+            tokens = tuple(encode(f"{speaker} {word}" if is_tagged else word))
+            entries.append(ScriptEntry(word, tokens, len(tokens), speaker, is_tagged))
+            is_tagged = False
     return entries
 
 
-def written(entries: Sequence[Entry], frames_per_second: float) -> str:
-    """A script of these entries."""
+def speakers_in(text: str) -> set[str]:
+    """Return the speakers who have a word in a script."""
+    return {entry.speaker for entry in parse_script(text, lambda word: (0,), 1) if entry.tokens}
+
+
+def last_speaker(text: str, speaker: str) -> str:
+    """Return whose turn it is after a script that opens in the turn of `speaker`."""
+    return [speaker, *TAG.findall(_with_tags(text))][-1]
+
+
+def written(entries: Sequence[ScriptEntry], frames_per_second: float) -> str:
+    """Return a script that is parsed into these entries."""
     parts, speaker = [], SPEAKER_TAGS[0]
     for entry in entries:
         if entry.tokens and (entry.opens_turn or entry.speaker != speaker):
@@ -90,8 +103,8 @@ def written(entries: Sequence[Entry], frames_per_second: float) -> str:
     return " ".join(parts)
 
 
-def places_in(text: str, entries: Sequence[Entry]) -> list[tuple[int, int]]:
-    """The start and the end of each, in the text that they were parsed from."""
+def places_in(text: str, entries: Sequence[ScriptEntry]) -> list[tuple[int, int]]:
+    """Return the start and the end of each entry, in the text that they were parsed from."""
     breaks = BREAK.finditer(text)
     words = BREAK.sub(lambda tag: " " * len(tag[0]), text.replace("’", "'"))
     places = [(0, 0)]
@@ -123,10 +136,10 @@ def _check_tags(text: str) -> None:
             raise InputError(f"The script has the unknown speaker tag {brief(tag)}. Use {' or '.join(SPEAKER_TAGS)}.")
 
 
-def split_script(entries: Sequence[Entry], room: int | None, tokenizer: AnyTokenizer) -> list[list[Entry]]:
-    """One piece if it should fit in `room` steps. Otherwise it is cut at turns or, failing that, sentences."""
+def split_script(entries: Sequence[ScriptEntry], room: int | None) -> list[range]:
+    """Return each piece's entries. A script that should not fit in `room` steps is cut at turns, or else sentences."""
     if room is None or sum(entry.usual_steps for entry in entries) <= room:
-        return [_opened(entries, tokenizer)]
+        return [range(len(entries))]
     pieces, start = [], 0
     while start < len(entries):
         end, steps = start, 0
@@ -141,13 +154,12 @@ def split_script(entries: Sequence[Entry], room: int | None, tokenizer: AnyToken
         cut = end
         if end < len(entries):
             cut = max(range(start + 1, end + 1), key=lambda at: _merit(entries, start, at, end))
-        if any(has_words(entry.word) or not entry.tokens for entry in entries[start:cut]):  # not marks alone
-            pieces.append(_opened(entries[start:cut], tokenizer))
+        pieces.append(range(start, cut))
         start = cut
     return pieces
 
 
-def _merit(entries: Sequence[Entry], start: int, at: int, end: int) -> tuple[int, ...]:
+def _merit(entries: Sequence[ScriptEntry], start: int, at: int, end: int) -> tuple[int, ...]:
     """Of a cut before `entries[at]`. The model expects the first speaker to begin, so a late turn of theirs is best."""
     entry = entries[at]
     begins_well = entry.opens_turn and entry.speaker == SPEAKER_TAGS[0] and 2 * at >= start + end
@@ -156,7 +168,7 @@ def _merit(entries: Sequence[Entry], start: int, at: int, end: int) -> tuple[int
     return begins_well, entry.opens_turn, kind, at
 
 
-def _opened(entries: Sequence[Entry], tokenizer: AnyTokenizer) -> list[Entry]:
+def with_opening_tag(entries: Sequence[ScriptEntry], tokenizer: AnyTokenizer) -> list[ScriptEntry]:
     """A piece's first word says whose it is. As in the original, it begins with the first speaker's token even so."""
     piece, first_tag = list(entries), tokenizer.tag_ids[SPEAKER_TAGS[0]]
     for index, entry in enumerate(piece):

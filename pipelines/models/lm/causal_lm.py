@@ -16,8 +16,8 @@ from ....components.loading.checkpoint import GENERATION_CONFIG, RawConfig
 from ....components.loading.tokenizer import DummyTokenizer
 from ....components.loading.weights import Shapes, WeightReader
 from ....components.runtime.rows import Batch
-from ...model import Pretrained
-from ...network import Head, Network
+from ...contract.model import Pretrained
+from ...contract.network import Head, Network
 from .model import USUAL_SAMPLING, LanguageModel
 
 SHARED: dict[str, Any] = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32}

@@ -25,7 +25,13 @@ class Detokenizer(Output):
             self._context[slot], self._held[slot] = [] if context is None else context[:, 0].tolist(), []
 
     def launch(self, chunks: Chunks) -> Launch:
-        return Launch(list(map(self._extend, chunks.slots.tolist(), chunks.codes[:, :, 0].tolist())))
+        outputs: list[str | Exception] = []
+        for slot, ids in zip(chunks.slots.tolist(), chunks.codes[:, :, 0].tolist(), strict=True):
+            try:
+                outputs.append(self._extend(slot, ids))
+            except Exception as error:  # `decode` may be the user's own, and must fail no other request
+                outputs.append(error)
+        return Launch(outputs)
 
     def _extend(self, slot: int, ids: list[int]) -> str:
         context, held = self._context[slot], self._held[slot]

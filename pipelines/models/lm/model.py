@@ -16,8 +16,11 @@ from ....components.runtime.streams import CudaStream
 from ....components.sampling.noise import Vocabulary
 from ....components.sampling.samplers import SamplingValues
 from ....components.validation import validate
-from ...engine.sequence import UNBOUNDED, Limit, Prompt, Sequence
-from ...model import Model, Plan, Setup
+from ...contract.model import Model
+from ...contract.plan import UNKNOWN_FRAMES, Plan
+from ...contract.prompt import Prompt
+from ...contract.sequence import UNBOUNDED, Limit, Sequence
+from ...contract.setup import Setup
 from .detokenizer import Detokenizer
 from .request import TextRequest
 
@@ -59,7 +62,7 @@ class LanguageModel(Model):
         sequence.stop_within_cache(setup.cache, "text")
         if self.max_positions is not None:
             sequence.stop_within(self.max_positions, "text", "the model's context", "Shorten the prompt.")
-        return Plan(lambda: iter([sequence]))
+        return Plan(lambda: iter([sequence]), expected_frames=request.max_frames or UNKNOWN_FRAMES)
 
     def _ids_of(self, request: TextRequest, cache: Cache) -> np.ndarray:
         validate(f"{type(self).__name__}.vocabulary", getattr(self, "vocabulary", None), Vocabulary)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...model import Model
+from ...contract.model import Model
 from ...pipeline import Pipeline
 from .causal_lm import CausalLM
 from .model import LanguageModel

@@ -6,7 +6,7 @@ from typing import Annotated
 from ....components.errors import InputError
 from ....components.loading.text_file import read_text_file
 from ....components.validation import Text
-from ...request import FromFile, Mark, Request
+from ...contract.request import FromFile, Mark, Request
 
 
 @dataclass(frozen=True)

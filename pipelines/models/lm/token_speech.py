@@ -19,11 +19,12 @@ from ....components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenize
 from ....components.loading.weights import Shapes, WeightReader
 from ....components.sampling.samplers import SamplingValues
 from ....components.validation import Give, validate
-from ...engine.patterns import Flattened
-from ...engine.sequence import Prompt
-from ...model import Pretrained
-from ...network import Head, Network, TorchHead
-from ...speech.model import Prompter, SpeechModel
+from ...contract.model import Pretrained
+from ...contract.network import Head, Network, TorchHead
+from ...contract.patterns import Flattened
+from ...contract.prompt import Prompt
+from ...speech.model import SpeechModel
+from ...speech.prompted_pieces import Prompter
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from .causal_lm import CausalLM, CausalLMConfig, TokenNetwork

@@ -12,10 +12,10 @@ from ....components.loading.content_ids import id_of_own_module
 from ....components.loading.weights import WeightReader
 from ....components.sampling.noise import Vocabulary
 from ....components.validation import Positive, validate
-from ...engine.patterns import Flattened
-from ...model import Model
-from ...network import Head, Network, TorchHead
-from ...torch_network import TorchNetwork
+from ...contract.model import Model
+from ...contract.network import Head, Network, TorchHead
+from ...contract.patterns import Flattened
+from ...contract.torch_network import TorchNetwork
 from .model import LanguageModel
 from .token_speech import TokenSpeech
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....components.sampling.state import Guidance
-from ...engine.sequence import Hooks, Sequence, Update
+from ...contract.sequence import Hooks, Sequence, Update
 from .changes import Change, ChangeChecker
 from .config import PITCHES, STYLE_LEVELS
 

@@ -18,9 +18,12 @@ from ....components.loading.content_ids import id_of_values
 from ....components.loading.weights import FileWeights, FoundShapes, RandomWeights, WeightReader
 from ....components.sampling.samplers import SamplingValues
 from ....components.validation import between, validated
-from ...engine.sequence import NOTHING, UNBOUNDED, Limit, Prompt, Sequence
-from ...model import AudioModel, Plan, Quantization, Setup, Weights
-from ...network import Network
+from ...contract.model import AudioModel, Quantization, Weights
+from ...contract.network import Network
+from ...contract.plan import UNKNOWN_FRAMES, Plan
+from ...contract.prompt import NOTHING, Prompt
+from ...contract.sequence import UNBOUNDED, Limit, Sequence
+from ...contract.setup import Setup
 from .changes import KEYS, NEGATIVES, STYLE_KEYS, TOKEN_SCALES, Change, ChangeChecker
 from .config import MagentaConfig, sizes_of
 from .controls import ControlScheduler
@@ -111,9 +114,10 @@ class MagentaRT2(AudioModel):
                 message = "The changes go on to frame %d, and max_frames is %d. Raise it to hear them all."
                 log.warning(message, last, limit.frames)
             prompt = Prompt([np.full((1, self.codebooks), NOTHING)] * (1 + len(check.negatives)))
-            yield Sequence(prompt, sampling, request.seed, 0, limit, hooks=controls, run_ahead=request.frames_ahead)
+            yield Sequence(prompt, sampling, request.seed, 0, limit, hooks=controls)
 
-        return Plan(start, steer=controls.steer)
+        expected = request.max_frames or UNKNOWN_FRAMES
+        return Plan(start, expected_frames=expected, frames_ahead=request.frames_ahead, steer=controls.steer)
 
     def served(self, defaults: MusicRequest) -> MusicRequest:
         """The style becomes tokens, so that no caller's request reads a path."""

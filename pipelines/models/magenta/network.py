@@ -17,8 +17,7 @@ from ....components.layers.decoder import CrossAttention, Decoder, Layer
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
 from ....components.runtime.streams import upload
-from ...engine.runner import ModelRunner
-from ...network import Head, Network
+from ...contract.network import Head, Network, SlotResources
 from . import config as constants
 from .config import DEPTH_BODY, ENCODER, EPS, RESERVED_IDS, STYLE, STYLE_LEVELS, MagentaConfig, StackConfig
 from .controls import NewControls
@@ -42,16 +41,16 @@ class MusicNetwork(Network):
     source_keys_values: Linear  # every temporal layer's, stacked
     code_table: torch.Tensor  # scaled, with the reserved ids first
 
-    def allocate(self, runner: ModelRunner) -> None:
-        layers, table, codes = self.backbone.layers, self.code_table, runner.rows.codes
+    def allocate(self, resources: SlotResources) -> None:
+        layers, table, codes = self.backbone.layers, self.code_table, resources.rows.codes
         shape = (len(layers), 2, layers[0].attention.heads, layers[0].attention.head_dim)
-        self._cross_caches = runner.cache.storage[len(layers) :]
+        self._cross_caches = resources.cache.storage[len(layers) :]
         self._code_offsets = RESERVED_IDS + torch.arange(len(codes), device=table.device) * self.heads[0].linear.outputs
-        self._keys_values = table.new_zeros(BRANCHES * runner.slots, *shape)
+        self._keys_values = table.new_zeros(BRANCHES * resources.rows.slots, *shape)
         self._new_ids = codes.new_zeros(BRANCHES, 1, len(TABLE_OFFSETS))
         self._new_keys_values = table.new_zeros(BRANCHES, *shape)
-        encode = Segment(partial(self._run_encoder, runner.ops))
-        self._encode = runner.capture(Step("controls", [Stage("encode", [encode])]))
+        encode = Segment(partial(self._run_encoder, resources.ops))
+        self._encode = resources.capture(Step("controls", [Stage("encode", [encode])]))
 
     def update(self, slot: int, extra: NewControls) -> None:
         rows = slice(BRANCHES * slot, BRANCHES * (slot + 1))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from ....components.errors import InputError
 from ....components.validation import UNCHECKED, between
-from ...request import Mark, RecordingField, SoundRequest
+from ...contract.request import Mark, RecordingField, SoundRequest
 
 ValueT = TypeVar("ValueT")
 Control = Annotated[ValueT | None, UNCHECKED]  # as a change's is, it is checked when the request is planned

@@ -14,16 +14,18 @@ from ....components.errors import GenerationError, InputError
 from ....components.loading.checkpoint import GENERATION_CONFIG, RawConfig
 from ....components.loading.tokenizer import QWEN2_FILES, DummyTokenizer, Qwen2Tokenizer
 from ....components.loading.weights import Shapes, WeightReader
-from ...model import Pretrained, Setup
-from ...network import Network
-from ...request import Generation
-from ...speech.model import Prompter, SpeechModel
+from ...contract.model import Pretrained
+from ...contract.network import Network
+from ...contract.results import Generation
+from ...contract.setup import Setup
+from ...speech.model import SpeechModel
+from ...speech.prompted_pieces import Prompter
 from ...speech.reference import LONGEST_SECONDS, Reference
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from .config import Qwen3TTSConfig
 from .network import read_network
-from .prompt import PromptWriter
+from .prompt import PromptWriter, speaker_named
 from .speaker_encoder import SpeakerEncoder
 from .variants import BASE_BY_WIDTH, check_variant, languages
 
@@ -34,10 +36,6 @@ DEFAULT_MAX_NEW_TOKENS = 8192
 REF_PAD_SECONDS = 0.5  # a clone goes on from its reference's last frame, and would finish a sound that is cut there
 CLONER = "Qwen/Qwen3-TTS-12Hz-1.7B-Base"
 DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
-DRIFT_WARNING = (
-    "The text is longer than one piece of {} characters, and VoiceDesign can't hold a voice from piece to piece. "
-    "For one voice, use task=generate, or design a short clip, then clone it with a Base model (input.ref_audio)."
-)
 
 
 class Qwen3TTS(Pretrained, SpeechModel):
@@ -56,7 +54,7 @@ class Qwen3TTS(Pretrained, SpeechModel):
         self.languages = languages(config)
         self.takes_instruction = config.takes_instruction
         self.embedding_width = config.talker.width
-        self.drift_warning = DRIFT_WARNING.format(self.longest_piece) if config.kind == "voice_design" else None
+        self.needs_cloner = config.kind == "voice_design" and self.weights != "random"  # noise has no voice to keep
         self.codec = CodecSpec(
             config.codebooks,
             max(config.first_codes, config.depth_vocabulary),
@@ -92,21 +90,22 @@ class Qwen3TTS(Pretrained, SpeechModel):
     def check(self, request: SpeechRequest) -> None:
         check_variant(request, self.config)
 
+    def speaker_of(self, request: SpeechRequest) -> str | None:
+        return speaker_named(request.speaker, self.config)
+
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
         return PromptWriter(request, self.config, self.tokenizer, voice)
 
-    def cloner(self) -> str | None:
-        """For VoiceDesign: the Base folder beside its own, or else the official one. Noise has no voice to keep."""
-        if self.config.kind != "voice_design" or self.weights == "random":
-            return None
+    def cloner(self) -> str:
+        """Return the Base folder beside VoiceDesign's own, or else the official Base checkpoint."""
         folder = self.origin.local_folder
         beside = folder and folder.with_name(folder.name.replace("VoiceDesign", "Base"))
         return str(beside) if beside and beside != folder and beside.is_dir() else CLONER
 
-    def following(self, opening: SpeechRequest, speech: Generation, setup: Setup) -> SpeechRequest:
+    def following(self, request: SpeechRequest, text: str, speech: Generation, setup: Setup) -> SpeechRequest:
         recording = speech.audio[: LONGEST_SECONDS * speech.sample_rate], speech.sample_rate
-        voice = self.prepare_voice(setup, ref_audio=recording, ref_text=opening.text)
-        return replace(opening, instruct=None, voice=voice)
+        voice = self.prepare_voice(SpeechRequest(text, ref_audio=recording, ref_text=text), setup)
+        return replace(request, instruct=None, voice=voice)
 
     def stable_length(self, text: str) -> int:
         return self.tokenizer.stable_length(text)

@@ -10,7 +10,7 @@ from ....components.kernels.base import Kernels, Linear, tensors_of
 from ....components.layers.embedding import SummedEmbedding
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
-from ...network import Head, Network
+from ...contract.network import Head, Network
 from .config import PREDICTOR, Qwen3TTSConfig
 
 

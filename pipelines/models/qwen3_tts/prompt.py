@@ -4,7 +4,7 @@ import numpy as np
 
 from ....components.errors import unknown_choice
 from ....components.loading.tokenizer import DummyTokenizer, Qwen2Tokenizer
-from ...engine.sequence import NOTHING, Prompt
+from ...contract.prompt import NOTHING, Prompt
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from .config import Qwen3TTSConfig
@@ -34,7 +34,7 @@ class PromptWriter:
         self._streamed = by_default if request.stream_text is None else request.stream_text
         self._instruction = _instruction(request.instruct or "", config, tokenizer)
         self._transcript = turn_tokens(voice.text, tokenizer)[ROLE_TOKENS:] if voice and voice.text else []
-        speaker = _speaker(request.speaker, config)
+        speaker = speaker_named(request.speaker, config)
         self._tags = _language_tags(request.language or "auto", speaker, config)
         if config.kind != "voice_design":
             self._tags.append(NOTHING if speaker is None else config.speaker_ids[speaker])
@@ -65,7 +65,7 @@ class PromptWriter:
         return Prompt([ids], feed, vectors, self._context, shared=shared + len(self._transcript))
 
 
-def _speaker(name: str | int | None, config: Qwen3TTSConfig) -> str | None:
+def speaker_named(name: str | int | None, config: Qwen3TTSConfig) -> str | None:
     if name is None:
         return DEFAULT_SPEAKER if DEFAULT_SPEAKER in config.speaker_ids else next(iter(config.speaker_ids), None)
     known = {speaker.casefold(): speaker for speaker in config.speaker_ids}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ....components.errors import InputError, brief
 from ....components.loading.checkpoint import read_json
-from ...model import Quantization, Weights
-from ...speech.model import Prompter
+from ...contract.model import Quantization, Weights
+from ...speech.prompted_pieces import Prompter
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from ..csm import CSM
@@ -32,6 +32,7 @@ class SmallVoice(CSM):
     warm_up_text = "The number is one two."
     longest_piece = 105  # characters: two long sentences, or three short ones
     continues_voice = False  # its speakers keep theirs
+    follows_recordings = False  # it was trained on two voices, and goes by its speaker's number alone
     last_speaker = 1
     prompt_set = "small_voice"  # for task=evaluate
 
@@ -46,9 +47,6 @@ class SmallVoice(CSM):
 
     def record_name(self) -> str:
         return "small_voice"
-
-    def split(self, text: str) -> list[str]:
-        return super().split(_as_taught(text))
 
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
         write = super().prompter(request, voice)

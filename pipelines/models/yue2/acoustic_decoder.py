@@ -16,11 +16,9 @@ from ....components.layers.decoder import Decoder
 from ....components.loading.weights import WeightReader
 from ....components.runtime.memory import free_unused_memory
 from ....components.runtime.streams import CudaStream
-from ...engine.prefill import Extent
-from ...engine.runner import ModelRunner
-from ...engine.sequence import Rendering
-from ...model import Setup
-from ...request import Phase
+from ...contract.results import Phase
+from ...contract.sequence import LoadedModel, Rendering
+from ...contract.setup import Setup
 from .config import FIRST_CODE, MUSIC_END, POSITIONS, TIME_FEATURES, TIME_LAYERS, YuE2Config
 
 MARGINS = 2  # a row of zeros before the frames, and one after
@@ -118,16 +116,16 @@ class AcousticDecoder(Output):
     def release(self) -> None:
         self._flow = self._vae = None
 
-    def render(self, runner: ModelRunner, song: DrawnSong) -> Rendering:
+    def render(self, model: LoadedModel, song: DrawnSong) -> Rendering:
         latents = torch.from_numpy(song.noise).to(self.stream.device)
         try:
-            yield from self._run_flow(runner, song, latents)
-            yield from self._run_vae(runner, song, latents)
+            yield from self._run_flow(model, song, latents)
+            yield from self._run_vae(model, song, latents)
         finally:
             if self.low_memory:
                 free_unused_memory()
 
-    def _run_flow(self, runner: ModelRunner, song: DrawnSong, latents: torch.Tensor) -> Iterator[None]:
+    def _run_flow(self, model: LoadedModel, song: DrawnSong, latents: torch.Tensor) -> Iterator[None]:
         phase, prompt, length = song.flow, song.prompt, chunk_frames(song.context, len(song.prompt))
         starts = range(0, len(latents), length)
         phase.total = len(starts) * song.steps
@@ -136,10 +134,10 @@ class AcousticDecoder(Output):
         for start in starts:
             codes = song.codes[start : start + length, 0]
             ids = np.concatenate([prompt, codes + FIRST_CODE, [MUSIC_END]])
-            runner.prefill([Extent(0, ids[:, None], len(prompt) if start else len(ids) - 2)])
+            model.prefill(ids[:, None], len(prompt) if start else len(ids) - 2)
             if self.low_memory:
-                runner.unload(keep_cache=True)
-            flow, known = self._flow or self._load_flow(), runner.cache.storage[:, :, 0, :, : len(ids)]
+                model.unload(keep_cache=True)
+            flow, known = self._flow or self._load_flow(), model.cache.storage[:, :, 0, :, : len(ids)]
             phase.operations += flow.operations(len(codes), len(ids), song.steps)
             for _ in flow.solve(self._kernels, latents[start : start + length], known, song.steps):
                 self.stream.synchronize()
@@ -152,12 +150,12 @@ class AcousticDecoder(Output):
             )
         phase.end()
 
-    def _run_vae(self, runner: ModelRunner, song: DrawnSong, latents: torch.Tensor) -> Rendering:
+    def _run_vae(self, model: LoadedModel, song: DrawnSong, latents: torch.Tensor) -> Rendering:
         phase = song.vae
         phase.total = len(latents)
         phase.begin()
         if self.low_memory:
-            runner.unload(keep_cache=False)
+            model.unload(keep_cache=False)
         vae = self._vae or self._load_vae()
         for sound in vae.tiles(self._kernels, latents):
             codes, audio = song.codes[phase.done :][: vae.tile_frames], sound.cpu().numpy()

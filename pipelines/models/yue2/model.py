@@ -20,8 +20,10 @@ from ....components.loading.weights import Shapes, WeightReader
 from ....components.runtime.streams import CudaStream
 from ....components.sampling.samplers import SamplingValues, TopP
 from ....components.text.section_tags import odd_tags
-from ...model import AudioModel, Plan, Pretrained, Setup
-from ...network import Network
+from ...contract.model import AudioModel, Pretrained
+from ...contract.network import Network
+from ...contract.plan import Plan, PlanItem
+from ...contract.setup import Setup
 from .acoustic_decoder import AcousticDecoder, Flow
 from .config import TEXT_IDS, YuE2Config
 from .network import read_network
@@ -82,12 +84,15 @@ class YuE2(Pretrained, AudioModel):
         return {"style": None, "lyrics": None} | fields
 
     def plan(self, request: SongRequest, setup: Setup) -> Plan:
-        plan, rate = SongPlan(request, self, setup), request.sample_rate or setup.codec.sample_rate
-        song = SongSequences(plan, self.tokenizer.decode, rate, warns=self.weights != "random")
+        plan, rate = (
+            SongPlan(request, self.config, self.tokenizer.encode, self.weights == "random", setup),
+            request.sample_rate or setup.codec.sample_rate,
+        )
+        song = SongSequences(plan, self.tokenizer.decode, rate, setup.low_memory, warns=self.weights != "random")
 
-        def start() -> Iterator[Any]:
+        def start() -> Iterator[PlanItem]:
             for line, nearest in list(odd_tags(request.lyrics).items())[:MOST_NAMED_TAGS]:
                 log.warning("The lyrics have %r, which is passed on as it is. Did you mean %s?", line, nearest)
             return iter(song)
 
-        return Plan(start, phases=song.phases, cache=plan.cache)
+        return Plan(start, expected_frames=plan.max_frames, phases=song.phases, cache=plan.cache)

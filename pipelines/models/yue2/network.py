@@ -9,7 +9,7 @@ from ....components.kernels.base import Kernels
 from ....components.layers.config import HEAD, TABLE
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
-from ...network import Head, Network
+from ...contract.network import Head, Network
 from .config import ABC_END, CODES, FIRST_CODE, MUSIC_END, TEXT_IDS, YuE2Config
 
 

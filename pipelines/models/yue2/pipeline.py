@@ -27,5 +27,5 @@ class Song(Pipeline[SongRequest]):
         if (rows := validate("batch.rows", parts.get("rows", 1), Rows)) != 1:
             raise InputError(f"batch.rows is {rows}, and a song's flow takes the whole device. Set it to 1.")
         parts["cache"] = parts.get("cache") or FlashCache(capacity=SONG_POSITIONS)
+        self.low_memory = low_memory
         super().__init__(model, **parts)
-        self.setup.low_memory = low_memory

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from ....components.cache.kv_cache import Cache
 from ....components.errors import InputError
 from ....components.sampling.samplers import Greedy
 from ....components.validation import between, validate
-from ...model import Setup
+from ...contract.setup import Setup
 from .acoustic_decoder import chunk_frames
-from .config import ABC_END, ABC_START, MUSIC_START, OPENING
+from .config import ABC_END, ABC_START, MUSIC_START, OPENING, YuE2Config
 from .noise import Noise
 from .request import SongRequest
 
@@ -24,8 +24,6 @@ INSTRUCTIONS = {  # by `score.mode`; the model was trained on these very words
     ),
     "none": "Generate music with codec tokens from the given conditions.",
 }
-if TYPE_CHECKING:
-    from .model import YuE2
 
 SCORE_BUDGET, MIN_FRAMES, FRAME_BUDGET, SCORELESS_GUIDANCE = 4096, 200, 9000, 1.01
 RANDOM_WEIGHTS_TOKENS, RANDOM_WEIGHTS_FRAMES = 48, 125  # random weights have no reason ever to end
@@ -49,15 +47,23 @@ class Prompts:
 
 
 class SongPlan:
-    def __init__(self, request: SongRequest, model: "YuE2", setup: Setup) -> None:
-        encode, config = model.tokenizer.encode, model.config
+    """Making it checks a request. `encode` is the tokenizer's, and `is_random` says that the weights are."""
+
+    def __init__(
+        self,
+        request: SongRequest,
+        config: YuE2Config,
+        encode: Callable[[str], list[int]],
+        is_random: bool,
+        setup: Setup,
+    ) -> None:
         self.request = request
         self.prompts = Prompts(encode, request.score_mode, request.style, request.lyrics)
         self.given_score = None if request.abc is None else encode(request.abc)
         self.writes_score = request.abc is None and request.score_mode != "none"
 
         tokens, frames = SCORE_BUDGET, FRAME_BUDGET
-        if model.weights == "random":
+        if is_random:
             tokens = max(RANDOM_WEIGHTS_TOKENS, request.score_min_tokens)
             frames = max(RANDOM_WEIGHTS_FRAMES, request.min_frames or 0)
         self.max_tokens = request.score_max_tokens or tokens

@@ -11,7 +11,7 @@ from ....components.loading.text_file import read_exact_text
 from ....components.sampling.samplers import Nucleus, Penalty, SamplingValues, Temperature
 from ....components.text.lyrics import plain_lyrics
 from ....components.validation import UNCHECKED, Count, Positive, Text, between, longest
-from ...request import FromFile, Mark, SoundRequest
+from ...contract.request import FromFile, Mark, SoundRequest
 
 MOST_CHARACTERS = 200_000  # more than any context holds
 Words = Annotated[Text, longest(MOST_CHARACTERS, "Shorten it."), Mark.TEXT]

@@ -11,10 +11,9 @@ from ....components.codecs.oobleck import SIDES
 from ....components.errors import GenerationError
 from ....components.kernels.base import tensors_of
 from ....components.sampling.state import Guidance
-from ...engine.loop import Engine
-from ...engine.runner import ModelRunner
-from ...engine.sequence import Hooks, Limit, Prompt, Rendering, Sequence
-from ...request import Chunk, Phase
+from ...contract.prompt import Prompt
+from ...contract.results import Chunk, Phase
+from ...contract.sequence import Hooks, Limit, LoadedModel, OwnCache, Rendering, Sequence
 from .acoustic_decoder import AcousticDecoder, DrawnSong
 from .config import FIRST_CODE, MUSIC_END
 from .plan import SongPlan
@@ -28,20 +27,26 @@ CUT_WARNINGS = {
 
 
 class SongSequences(Hooks):
-    """Random weights never end, so with those it `warns` of no cut."""
+    """Yields a song's sequences, and is their hooks. Random weights never end, so with those it `warns` of no cut."""
 
     def __init__(
-        self, plan: SongPlan, decode: Callable[[abc.Sequence[int]], str], sample_rate: int, warns: bool
+        self,
+        plan: SongPlan,
+        decode: Callable[[abc.Sequence[int]], str],
+        sample_rate: int,
+        low_memory: bool,
+        warns: bool,
     ) -> None:
         self._plan = plan
         self._decode = decode
         self._sample_rate = sample_rate
+        self._low_memory = low_memory
         self._warns = warns
         self._tokens: list[int] = []  # of the score, as they are drawn
         self._draws: list[int] = []  # of the codes' head, whose first id is the song's end
         self._step_bytes = self._position_bytes = 0  # that the running phase reads: weights, and a branch's cache
-        self._score = Phase("score", "tokens", plan.max_tokens)
-        self._semantic = Phase("semantic", "frames", plan.max_frames)
+        self._score = Phase("score", "tokens", plan.max_tokens, draws_tokens=True)
+        self._semantic = Phase("semantic", "frames", plan.max_frames, draws_tokens=True)
         self._flow = Phase("flow", "steps", plan.request.flow_steps)
         self._vae = Phase("vae", "frames", plan.max_frames)
         self.phases = [self._score] * plan.writes_score + [self._semantic, self._flow, self._vae]
@@ -66,16 +71,14 @@ class SongSequences(Hooks):
         if not sequence.frames:
             raise GenerationError("The model ended the song before its first frame. Raise min_frames.")
 
-    def on_start(self, sequence: Sequence, engine: Engine) -> None:
-        runner, decoder = engine.runner, cast(AcousticDecoder, engine.output)
+    def on_start(self, sequence: Sequence, model: LoadedModel) -> None:
         self._phase_of(sequence).begin()
-        if decoder.low_memory:
-            runner.resize(self._plan.cache, self._plan.branches)
-        heads = runner.network.first_stage if sequence.is_first_stage else runner.network.heads
-        self._step_bytes = sum(weight.nbytes for weight in tensors_of([runner.network.backbone, heads[0].linear]))
-        self._position_bytes = runner.cache.bytes_per_position
+        network = model.network
+        heads = network.first_stage if sequence.is_first_stage else network.heads
+        self._step_bytes = sum(weight.nbytes for weight in tensors_of([network.backbone, heads[0].linear]))
+        self._position_bytes = model.cache.bytes_per_position
         if not sequence.is_first_stage:
-            sequence.rendering = self._render(sequence, runner, decoder)
+            sequence.rendering = self._render(sequence, model)
 
     def after_step(self, sequence: Sequence, outputs: np.ndarray) -> None:
         self._phase_of(sequence).advance()
@@ -84,7 +87,10 @@ class SongSequences(Hooks):
     def _sequence(self, prompts: list[np.ndarray], fewest: int, limit: Limit) -> Sequence:
         plan, prompt = self._plan, Prompt([ids[:, None] for ids in prompts])
         guidance = Guidance([plan.guidance_scale - 1])
-        return Sequence(prompt, plan.sampling, plan.request.seed, fewest, limit, guidance, hooks=self, is_paced=False)
+        own_cache = OwnCache(plan.cache, plan.branches) if self._low_memory else None
+        return Sequence(
+            prompt, plan.sampling, plan.request.seed, fewest, limit, guidance, hooks=self, own_cache=own_cache
+        )
 
     def _phase_of(self, sequence: Sequence) -> Phase:
         return self._score if sequence.is_first_stage else self._semantic
@@ -97,7 +103,7 @@ class SongSequences(Hooks):
         if sequence.halt_reason != "end" and self._warns:
             log.warning(CUT_WARNINGS[phase.name], phase.total)
 
-    def _render(self, sequence: Sequence, runner: ModelRunner, decoder: AcousticDecoder) -> Rendering:
+    def _render(self, sequence: Sequence, model: LoadedModel) -> Rendering:
         self._close(sequence)
         if sequence.halt_reason == "end" and self._score.finish_reason == "budget":
             sequence.halt_reason = "budget"
@@ -105,7 +111,7 @@ class SongSequences(Hooks):
         codes = np.array(self._draws, np.int64)[:, None] + MUSIC_END - FIRST_CODE
         noise, steps = plan.noise.first(len(codes)), plan.request.flow_steps
         song = DrawnSong(prompt, codes, noise, steps, plan.flow_context, self._flow, self._vae)
-        yield from decoder.render(runner, song)
+        yield from cast(AcousticDecoder, model.output).render(model, song)
 
 
 def _until_done(sequence: Sequence) -> Iterator[Sequence | None]:

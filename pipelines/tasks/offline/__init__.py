@@ -1,1 +1,1 @@
-"""Books and data sets: jobs with no live listener, which keep the batch full, redo what is bad, and resume."""
+"""Books, data sets and evaluations: jobs with no live listener, which keep the rows full, retry and resume."""

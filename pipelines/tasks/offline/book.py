@@ -1,104 +1,168 @@
 """A long text as pieces, each a request of its own, with the pauses between them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from ....components.errors import InputError
-from ....components.text.breaks import BREAK, check_breaks, seconds_of
+from ....components.text.breaks import BREAK
 from ....components.text.pace import speaking_seconds
 from ....components.text.prose import PARAGRAPH_BREAK, Heading, Prose, typed_prose
 from ....components.validation import Validated, between
-from ...engine.sequence import UNBOUNDED, piece_bounds
+from ...contract.markers import Pause
+from ...contract.request import SpokenRequest
+from ...contract.sequence import UNBOUNDED
+from ...engine.demand import Workload
 from ...pipeline import Pipeline
-from ...request import EMPTY_TEXT
-from ...speech.narrator import Narrator, Span
-from .fingerprints import derived_seed
+from ...speech.narrator import Narrator, PieceWriter
+from ...speech.shares import piece_bounds
+from ...streams.prepared import PreparedRequest
+from ...text.planner import Piece, TextPlanner, plan_whole_text
+from .job_runner import KEPT_PLANS
+from .keys import derived_seed
 
 LONGEST_NOTE = 5000  # characters; no longer text is one piece
 UNTITLED = "Opening"  # what comes before the first heading
+OPENING_SECONDS, OPENING_CHOICES = 4, 20  # a title is too short to take a voice from
 
-Pause = Annotated[float, between(0, 60)]
+PauseSeconds = Annotated[float, between(0, 60)]
 
 
 @dataclass(frozen=True)
 class Pauses(Validated):
-    """In seconds."""
+    """The seconds of silence that a book has where its text has no break."""
 
     key_prefix = "task."
 
-    paragraph_pause: Pause = 0.5
-    chapter_pause: Pause = 2.0
+    paragraph_pause: PauseSeconds = 0.5
+    chapter_pause: PauseSeconds = 2.0
 
 
-@dataclass(frozen=True, eq=False)
-class Piece:
-    span: Span
-    fields: dict[str, Any]  # in which its request differs from the book's
-    frames: float  # at an ordinary pace
+@dataclass(eq=False)
+class BookPiece:
+    """One piece of a book, and how its request differs from the book's."""
+
+    piece: Piece
+    fields: dict[str, Any]
     pause: float  # seconds, before it
-
-    def request(self, of_book: Any) -> Any:
-        return replace(of_book, **self.fields)
+    expected_frames: float = 0.0
+    prepared: PreparedRequest | None = None  # its plan, if that was kept
 
 
 class Book:
-    """Making it checks every piece. `request` has all but the text, which is that of the `prose`."""
+    """Making it checks every piece. `request` has all but the text, which is that of the `prose`.
 
-    def __init__(self, pipeline: Pipeline, request: Any, prose: Prose, pauses: Pauses) -> None:
+    If it `may_stream` and is one piece with no pause, that piece is planned with the output's rate and trimming.
+    Otherwise the pieces are made as the codec gives them, and the timeline sees to those.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, request: SpokenRequest, prose: Prose, pauses: Pauses, may_stream: bool
+    ) -> None:
         assert isinstance(pipeline.model, Narrator)
-        self.request, self._pauses = request, pauses
-        if self._is_note(pipeline, prose):
-            self.prose = replace(typed_prose(request.text), title=prose.title, author=prose.author)
-            spans = [Span(0, len(request.text), request.text)]
-        else:
-            check_breaks(prose.text)
-            self.prose, starts = prose, [heading.offset for heading in prose.chapters]
-            spans = pipeline.model.spans_of(prose.text, starts, request, pipeline.setup)
-        if not spans:
-            raise InputError(EMPTY_TEXT)
-        self.chapters = self._chapters(spans)
-        self.pieces = list(self._pieces(spans, pipeline.setup.codec.frames_per_second))
-        self.last_pause = self._pause(spans[-1].end, len(self.prose.text), 0.0)
-        self.kept_frames = sum(pipeline.plan(piece.request(request)).kept_frames for piece in self.pieces)
-        self.opening = pipeline.model.opening_of(request, spans) if len(spans) > 1 else None
+        self.request = request
+        self.plain_request = replace(request, sample_rate=None, trim_silence=False)
+        self.prose = prose
+        self._model = pipeline.model
+        self._pauses = pauses
+        self._writer = self._model.piece_writer(request, pipeline.setup)
 
-    @property
-    def is_one_request(self) -> bool:
-        return len(self.pieces) == 1 and not self.pieces[0].pause and not self.last_pause
+        items = self._cut()
+        pieces = [item for item in items if isinstance(item, Piece)]
+        self.chapters = self._chapters(pieces)
+        breaks = _breaks_before_each(items)
+        self.pieces = list(self._with_fields(pieces, breaks))
+        self.last_pause = breaks[-1] or 0.0
+        self.is_streamed = may_stream and len(pieces) == 1 and not self.pieces[0].pause and not self.last_pause
 
-    def _is_note(self, pipeline: Pipeline, prose: Prose) -> bool:
+        self.workload = Workload(chooses_rows=True)
+        self.kept_frames = self._writer.kept_frames
+        for index, piece in enumerate(self.pieces):
+            prepared = pipeline.prepare(self.request_of(index, request if self.is_streamed else self.plain_request))
+            piece.expected_frames = prepared.outline.expected_frames
+            piece.prepared = prepared if index < KEPT_PLANS else None
+            self.workload = self.workload.plus(prepared.outline)
+        self.opening = self.opening_among(range(len(pieces)), self._writer) if len(pieces) > 1 else None
+
+    def request_of(self, index: int, of_book: SpokenRequest) -> SpokenRequest:
+        """Return a piece's request, given the book's with any voices that it has gained."""
+        request = self._model.for_later_piece(of_book) if index else of_book
+        return replace(request, **self.pieces[index].fields)
+
+    def opening_among(self, indices: Iterable[int], writer: PieceWriter) -> int | None:
+        """Return the piece to speak first, if the model would make up voices that the others must then keep.
+
+        It is the first that is long enough, of those that have the most such voices.
+        """
+        counts = {index: len(writer.made_up_voices(self.pieces[index].piece.text)) for index in indices}
+        most = max(counts.values(), default=0)
+        if not most:
+            return None
+        if writer.kept_frames and 0 in counts:  # its output opens with the recordings, so it must gain no other
+            return 0
+        choices = [index for index, voices in counts.items() if voices == most][:OPENING_CHOICES]
+        return max(choices, key=lambda index: min(speaking_seconds(self.pieces[index].piece.text), OPENING_SECONDS))
+
+    def _cut(self) -> list[Piece | Pause]:
+        """Each piece's request respells its own text, so that an edit of the lexicon moves no cut."""
+        prose = self.prose
+        if self._is_note():
+            text = self.request.whole_text
+            self.prose = replace(typed_prose(text), title=prose.title, author=prose.author)
+            return [Piece(text, 0, len(text))]
+        planner = TextPlanner(self._writer.cutter(for_book=True), lexicon=None)
+        return plan_whole_text(planner, prose.text, (heading.offset for heading in prose.chapters))
+
+    def _is_note(self) -> bool:
         """Plain text that fits in one piece reaches the model as it is."""
+        prose = self.prose
         is_plain = prose.unwrapped is not None and len(prose.chapters) < 2 and not BREAK.search(prose.text)
-        return is_plain and len(prose.text) <= LONGEST_NOTE and pipeline.plan(self.request).pieces == 1
+        if not is_plain or len(prose.text) > LONGEST_NOTE:
+            return False
+        planner = TextPlanner(self._writer.cutter(), self.request.lexicon)
+        return len(plan_whole_text(planner, self.request.whole_text)) == 1
 
-    def _chapters(self, spans: list[Span]) -> dict[int, str]:
-        """Their titles, by their first pieces."""
-        headings, titles = list(reversed(self.prose.chapters)), {}
+    def _chapters(self, pieces: list[Piece]) -> dict[int, str]:
+        """Return the chapters' titles, by their first pieces."""
+        headings = list(reversed(self.prose.chapters))
         if headings:
             headings.append(Heading(0, self.prose.title or UNTITLED))
-        for index, span in enumerate(spans):
-            while headings and headings[-1].offset < span.end:
+        titles = {}
+        for index, piece in enumerate(pieces):
+            while headings and headings[-1].offset < piece.end:
                 titles[index] = headings.pop().title
         return titles
 
-    def _pieces(self, spans: list[Span], frames_per_second: float) -> Iterator[Piece]:
+    def _with_fields(self, pieces: list[Piece], breaks: list[float | None]) -> Iterator[BookPiece]:
         """A seed depends on its piece's words and not on its place, so that an edit leaves the other pieces alone."""
-        request, seen, end = self.request, Counter[str](), 0
-        seconds = [speaking_seconds(span.text) for span in spans]
-        for index, (span, (fewest, most)) in enumerate(zip(spans, piece_bounds(request, seconds), strict=True)):
-            seen[span.text] += 1
-            fields = {"text": span.text, **span.changes}
-            if len(spans) > 1:
-                fields["seed"] = derived_seed(request.seed, span.text, seen[span.text])
-                fields |= {"min_frames": fewest or None, "max_frames": None if most == UNBOUNDED else most}
-            usual = self._pauses.paragraph_pause * bool(PARAGRAPH_BREAK.search(self.prose.text, end, span.start))
-            usual = self._pauses.chapter_pause if index in self.chapters else usual
-            pause, end = self._pause(end, span.start, usual if index else 0.0), span.end
-            yield Piece(span, fields, min(max(seconds[index] * frames_per_second, fewest), most), pause)
+        bounds = piece_bounds(self.request, (speaking_seconds(piece.text) for piece in pieces))
+        seen = Counter[str]()
+        for index, piece in enumerate(pieces):
+            seen[piece.text] += 1
+            changes: dict[str, Any] = {"text": piece.text}
+            if len(pieces) > 1:
+                fewest, most = bounds[index]
+                changes["seed"] = derived_seed(self.request.seed, piece.text, seen[piece.text])
+                changes["min_frames"] = fewest or None
+                changes["max_frames"] = None if most == UNBOUNDED else most
+            pause = breaks[index]
+            yield BookPiece(piece, changes, self._usual_pause(pieces, index) if pause is None else pause)
 
-    def _pause(self, start: int, end: int, usual: float) -> float:
-        """Breaks take the place of the `usual` one."""
-        breaks = list(map(seconds_of, BREAK.finditer(self.prose.text, start, end)))
-        return sum(breaks) if breaks else usual
+    def _usual_pause(self, pieces: list[Piece], index: int) -> float:
+        if not index:
+            return 0.0
+        if index in self.chapters:
+            return self._pauses.chapter_pause
+        opens_paragraph = PARAGRAPH_BREAK.search(self.prose.text, pieces[index - 1].end, pieces[index].start)
+        return self._pauses.paragraph_pause if opens_paragraph else 0.0
+
+
+def _breaks_before_each(items: Iterable[Piece | Pause]) -> list[float | None]:
+    """Return the seconds of the breaks before each piece, and of those after the last. None is for no break."""
+    breaks: list[float | None] = [None]
+    for item in items:
+        if isinstance(item, Pause):
+            breaks[-1] = (breaks[-1] or 0.0) + item.seconds
+        else:
+            breaks.append(None)
+    return breaks

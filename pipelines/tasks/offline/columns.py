@@ -8,28 +8,29 @@ from collections.abc import Mapping
 from typing import Any
 
 FIRST_CHARACTERS = 2**21  # of the rows that set the types; `datasets` reads 10 MiB, with the columns that are added
-ADDED_CHARACTERS = 200  # to a row, about
 
 
-class Columns:
-    """Every row is `seen` before any is made `uniform`. A column with no one type in the first rows becomes text."""
+class ColumnTypes:
+    """Must `see` every row before any is made `uniform`. A column with no one type in the first rows becomes text."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, set[str]] = defaultdict(set)
         self._late: set[str] = set()  # columns that have no value in the first rows
         self._characters = 0
 
-    def seen(self, row: Mapping[str, Any]) -> str:
-        """Returns it as JSON."""
-        for name, value in (row := as_json(row)).items():
-            if (kinds := _kinds_of(value)) and not self._kinds[name] and self._characters > FIRST_CHARACTERS:
+    def see(self, row: Mapping[str, Any]) -> None:
+        """Note the types of a row that JSON can hold."""
+        for name, value in row.items():
+            kinds = _kinds_of(value)
+            if kinds and not self._kinds[name] and self._characters > FIRST_CHARACTERS:
                 self._late.add(name)
             self._kinds[name] |= kinds
-        self._characters += len(encoded := json.dumps(row)) + ADDED_CHARACTERS
-        return encoded
+        if self._characters <= FIRST_CHARACTERS:
+            self._characters += len(json.dumps(row))
 
-    def uniform(self, encoded: str) -> dict[str, Any]:
-        row = dict.fromkeys(self._kinds) | json.loads(encoded)
+    def uniform(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a row with every column, each in its one type."""
+        row = dict.fromkeys(self._kinds) | dict(given)
         for name, kinds in self._kinds.items():
             value = row[name]
             if kinds == {"int", "float"} and name not in self._late:

@@ -9,18 +9,18 @@ import os
 import pickle
 import re
 import socket
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ....components.errors import GenerationError, InputError, StepgraphError, first_line
-from ...engine.memory import MOST_ROWS
+from ...engine.demand import MOST_ROWS, Workload
 from ...pipeline import Pipeline
-from .data_set import Made
-from .row_maker import Recipe, Requests, RowMaker
-from .sizing import Workload
+from .job_runner import JobRunner, Work
+from .row_file import RowFile, WantedRow
+from .standards import Standards
 
 BLOCKS_AT_ONCE = 4  # in an actor, whose rows stay full from one block to the next
 BLOCK_FRAMES_PER_ROW = 250  # on average; a block of long requests has fewer of them
@@ -33,7 +33,8 @@ class Worker:
     """What each actor is made from."""
 
     make_pipeline: Callable[[], Pipeline]
-    recipe: Recipe
+    standards: Standards
+    encode: Callable[[Work[WantedRow]], RowFile]
     workload: Workload
     device: str  # as the config has them
     rows: int | None
@@ -54,9 +55,9 @@ class RayEngine:
         self._ray = ray
 
     def make(
-        self, requests: Requests, worker: Worker, then: Callable[[Made], Made]
-    ) -> Generator[list[Made], None, None]:
-        """As a `RowMaker` does."""
+        self, work: Iterable[Work[WantedRow]], worker: Worker, write: Callable[[RowFile], RowFile]
+    ) -> Generator[list[RowFile], None, None]:
+        """Yield the rows of each block that comes back, once they have been through `write`."""
         ray = self._ray
         with ExitStack() as stack:
             if not ray.is_initialized():
@@ -66,7 +67,7 @@ class RayEngine:
             ray.data.DataContext.get_current().enable_progress_bars = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             size = worker.rows or MOST_ROWS["cuda" if gpus else "cpu"]
-            blocks = list(map(ray.put, _blocks(requests, min(size, -(-worker.workload.requests // actors)))))
+            blocks = list(map(ray.put, _blocks(work, min(size, -(-worker.workload.requests // actors)))))
             pool = ray.data.ActorPoolStrategy(
                 size=min(actors, len(blocks)),
                 max_tasks_in_flight_per_actor=BLOCKS_AT_ONCE,
@@ -76,7 +77,7 @@ class RayEngine:
             made = ray.data.from_arrow_refs(blocks).map_batches(
                 RowActor,
                 fn_constructor_args=(worker,),
-                batch_size=None,
+                batch_size=1,  # a block is one cell; Ray asks for a size wherever there is a GPU
                 batch_format="pyarrow",
                 compute=pool,
                 num_cpus=1,
@@ -84,7 +85,7 @@ class RayEngine:
             )
             try:
                 for block in made.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-                    yield list(map(then, _unpacked(block)))
+                    yield list(map(write, _unpacked(block)))
             except ray.exceptions.RayError as error:
                 cause = str(error).strip().splitlines()[-1]
                 raise GenerationError(f"Ray stopped the job ({cause}). The same command goes on from here.") from None
@@ -116,20 +117,24 @@ class RowActor:
         with suppress(OSError):  # paths are from where the command was typed, on the machines that have that folder
             os.chdir(worker.folder)
         pipeline = worker.make_pipeline()
-        worker.workload.fit(pipeline, worker.rows is None)
-        self._maker = RowMaker(pipeline.load(), worker.recipe)
+        pipeline.plan_memory(worker.workload)
+        self._runner = JobRunner(pipeline.load(), worker.standards)
+        self._encode = worker.encode
 
     def __call__(self, block: Any) -> Any:
-        return _packed([made for ready in self._maker.make(_unpacked(block)) for made in ready])
+        return _packed([made for ready in self._runner.run(_unpacked(block), self._encode) for made in ready])
 
 
-def _blocks(requests: Requests, size: int) -> Iterator[Any]:
-    block, frames = [], 0.0
-    for row, request in requests:
-        block.append((row, request))
-        if len(block) == size or (frames := frames + row.frames) > size * BLOCK_FRAMES_PER_ROW:
+def _blocks(work: Iterable[Work[WantedRow]], size: int) -> Iterator[Any]:
+    block = []
+    frames = 0.0
+    for each in work:
+        block.append(each)
+        frames += each.tag.expected_frames
+        if len(block) == size or frames > size * BLOCK_FRAMES_PER_ROW:
             yield _packed(block)
-            block, frames = [], 0.0
+            block = []
+            frames = 0.0
     if block:
         yield _packed(block)
 

@@ -4,20 +4,19 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 
 from ....components.audio.chaptered import Chapter, Tags
-from ....components.text.breaks import BREAK
+from ....components.text.breaks import without_breaks
 from ....components.text.subtitles import subrip_of
 from ....components.tracking.run_folder import CUES, PROSE
-from ...engine.output import PostProcessor
-from ...engine.stream import UNSAID, FinishedPiece
-from ...request import Chunk, FinishReason
+from ...contract.results import Chunk, FinishedPiece, FinishReason, overall_reason
+from ...streams.postprocessing import PostProcessor
+from ...streams.stream import UNSAID
 from ..writer import OutputWriter
 from .book import Book
-from .piece_store import StoredPiece
+from .piece_file import StoredPiece
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,12 @@ MOST_LISTED = 20  # bad pieces, on the terminal
 
 
 @dataclass(frozen=True)
-class PlacedPiece(FinishedPiece):
+class PlacedPiece:
+    """A piece in the book's sound, as `result.json` lists it."""
+
+    seed: int
+    frames: int
+    finish_reason: FinishReason
     text_start: int  # characters, in `prose.txt`
     text_end: int
     start: float  # seconds
@@ -49,13 +53,14 @@ class Timeline:
 
     @property
     def finish_reason(self) -> FinishReason:
-        reasons: Any = (piece.finish_reason for piece in self.pieces if piece.finish_reason != "end")
-        return next(reasons, "end") if self.is_whole else "cancelled"
+        return overall_reason(piece.finish_reason for piece in self.pieces) if self.is_whole else "cancelled"
 
     def add(self, stored: StoredPiece) -> None:
-        """The next piece."""
+        """Write the next piece, after its pause."""
         self._pause(self.book.pieces[len(self.pieces)].pause)
-        start, notes, frames = self._writer.seconds, stored.notes, len(stored.codes)
+        start = self._writer.seconds
+        notes = stored.notes
+        frames = len(stored.codes)
         kept = frames if self._frames_left is None else min(frames, self._frames_left)
         self._frames_left = self._frames_left and self._frames_left - kept
         for chunk in self._chunks(stored, kept) if kept else ():
@@ -69,14 +74,15 @@ class Timeline:
         elif self._frames_left == 0:
             log.warning(UNSAID)
 
-    def place(self, streamed: Sequence[FinishedPiece], fault: str | None) -> None:
-        """A book's only piece, which was written as it streamed. The model may have cut it again."""
-        reason = next((each for each in streamed if each.finish_reason != "end"), streamed[0]).finish_reason
+    def place(self, streamed: Sequence[FinishedPiece]) -> None:
+        """Note a book's only piece, which was written as it streamed. The stream may have had several."""
+        reason = overall_reason(piece.finish_reason for piece in streamed)
+        fault = next((piece.fault for piece in streamed if piece.fault is not None), None)
         self._place(FinishedPiece(streamed[0].seed, self._writer.frames, reason), 0.0, 1, fault)
 
     def _place(self, piece: FinishedPiece, start: float, attempts: int, fault: str | None) -> None:
-        """The next piece, whose sound has just been written."""
-        span = self.book.pieces[len(self.pieces)].span
+        """Note the next piece, whose sound has just been written."""
+        span = self.book.pieces[len(self.pieces)].piece
         places = span.start, span.end, start, self._writer.seconds
         self.pieces.append(PlacedPiece(piece.seed, piece.frames, piece.finish_reason, *places, attempts, fault))
 
@@ -96,27 +102,26 @@ class Timeline:
 
     def files(self) -> dict[str, bytes]:
         text = self.book.prose.text
-        cues = [(BREAK.sub(" ", text[each.text_start : each.text_end]), each.start, each.end) for each in self.pieces]
+        cues = [(without_breaks(text[each.text_start : each.text_end]), each.start, each.end) for each in self.pieces]
         return {PROSE: text.encode(), CUES: subrip_of(cues).encode()}
 
     def tags(self) -> Tags:
         """A chapter ends where the next begins, so the first has all that comes before it."""
-        prose, titles = (
-            self.book.prose,
-            {at: name for at, name in self.book.chapters.items() if at < len(self.pieces)},
-        )
+        prose = self.book.prose
+        titles = {at: name for at, name in self.book.chapters.items() if at < len(self.pieces)}
         edges = [0.0, *(self.pieces[at].start for at in list(titles)[1:]), self._writer.seconds]
         return Tags(prose.title, prose.author, prose.cover, tuple(map(Chapter, titles.values(), edges, edges[1:])))
 
     def _chunks(self, stored: StoredPiece, frames: int) -> list[Chunk]:
-        rate, trims = stored.notes.sample_rate, self.book.request.trim_silence and not self.pieces
+        rate = stored.notes.sample_rate
+        trims = self.book.request.trim_silence and not self.pieces
         samples = len(stored.audio) // len(stored.codes) * frames
         words = tuple((word, seconds) for word, seconds in stored.notes.timestamps if seconds * rate < samples)
         chunk = Chunk(stored.audio[:samples], stored.codes[:frames], rate, timestamps=words)
         if rate == self._rate and not trims:
             return [chunk]
-        post_processor = PostProcessor(rate, self._rate, stored.codes.shape[1], trims, self._writer.channels)
-        chunks = post_processor(replace(chunk, audio=stored.speech().audio[:samples])), post_processor.flush()
+        post_processor = PostProcessor(rate, self._rate, trims, self._writer.channels)
+        chunks = post_processor(replace(chunk, audio=stored.speech().audio[:samples])), post_processor.end_piece()
         return [each for each in chunks if each is not None]
 
     def _pause(self, seconds: float) -> None:

@@ -17,7 +17,7 @@ WORSE, FASTER_BUT_WORSE, UNKNOWN = "worse", "faster but worse", "quality unknown
 
 
 @dataclass(eq=False)
-class Entry:
+class RankedRun:
     run: Run
     name: str
     marks: list[str] = field(default_factory=list)
@@ -35,20 +35,20 @@ class Entry:
 class Race:
     """Runs on one card, with the same weights and input."""
 
-    entries: list[Entry]  # fastest first
+    entries: list[RankedRun]  # fastest first
     measures: list[Measure]  # of quality, that judged them
-    winner: Entry
-    runner_up: Entry | None  # the next fastest that is as good
+    winner: RankedRun
+    runner_up: RankedRun | None  # the next fastest that is as good
 
 
 @dataclass(frozen=True)
 class Comparison:
-    entries: list[Entry]  # fastest first, and failed ones last
-    baseline: Entry | None
+    entries: list[RankedRun]  # fastest first, and failed ones last
+    baseline: RankedRun | None
     races: list[Race]  # the baseline's, then any others of several runs
 
     @property
-    def winners(self) -> list[Entry]:
+    def winners(self) -> list[RankedRun]:
         return [race.winner for race in self.races]
 
     @property
@@ -58,7 +58,7 @@ class Comparison:
 
 def compare(runs: Sequence[Run], baseline: Run | None = None) -> Comparison:
     """Unless one is given, the baseline is the run with the most exact strategy."""
-    entries = [Entry(run, name) for run, name in zip(runs, _names(runs), strict=True)]
+    entries = [RankedRun(run, name) for run, name in zip(runs, _names(runs), strict=True)]
     finished = [entry for entry in entries if entry.run.error is None]
     base = min(finished, key=lambda entry: (entry.run is not baseline, _inexactness(entry.run)), default=None)
     for entry in entries:
@@ -71,7 +71,7 @@ def compare(runs: Sequence[Run], baseline: Run | None = None) -> Comparison:
         _compare_tokens(entry, base)
     _mark_policy_faults(finished)
     entries.sort(key=lambda entry: entry.run.cost)
-    races: dict[str, list[Entry]] = {repr(_conditions(base.run)): []} if base else {}
+    races: dict[str, list[RankedRun]] = {repr(_conditions(base.run)): []} if base else {}
     for entry in entries:
         if "ms_per_frame" in entry.run.metrics and POLICY_FAULT not in entry.marks:
             races.setdefault(repr(_conditions(entry.run)), []).append(entry)
@@ -132,7 +132,7 @@ def _parting_frame(one: np.ndarray, other: np.ndarray) -> int | None:
     return None if len(one) == len(other) else frames
 
 
-def _compare_tokens(entry: Entry, base: Entry) -> None:
+def _compare_tokens(entry: RankedRun, base: RankedRun) -> None:
     run = entry.run
     if entry is base or run.codes is None or base.run.codes is None:
         entry.tokens = "baseline" if entry is base else "unknown"
@@ -157,7 +157,7 @@ def _arithmetic(run: Run) -> tuple[object, ...]:
     return run.cache, run.kernels, run.rows, run.versions, _settings_of(run, "cache", "model", "batch")
 
 
-def _mark_policy_faults(entries: Sequence[Entry]) -> None:
+def _mark_policy_faults(entries: Sequence[RankedRun]) -> None:
     """Runs that differ only in their policy must have the same tokens, in any dtype."""
     twins = defaultdict(list)
     for entry in entries:
@@ -177,7 +177,7 @@ def _noise_band(run: Run) -> tuple[float, float]:
     return min(low, cost * (1 - LEAST_NOISE)), max(high, cost * (1 + LEAST_NOISE))
 
 
-def _judge(fastest_first: list[Entry]) -> Race:
+def _judge(fastest_first: list[RankedRun]) -> Race:
     """The winner is the fastest that is as good as the best, by each measure in turn."""
     measures, good = measures_of([entry.run for entry in fastest_first]), fastest_first
     for measure in measures:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from ....components.tracking.run_folder import AUDIO, TEXT
 from ....components.tracking.utterances import Utterance, clip_of
 from . import comparison as marks
-from .comparison import Comparison, Entry, Race
+from .comparison import Comparison, Race, RankedRun
 from .plot import plot_of
 from .runs import Run
 from .shipping import shipping_line
@@ -47,7 +47,7 @@ def render_page(comparison: Comparison, title: str, missing: str | None) -> str:
     )
 
 
-def _worst_sentences(race: Race) -> list[list[tuple[Entry, Utterance]]]:
+def _worst_sentences(race: Race) -> list[list[tuple[RankedRun, Utterance]]]:
     """Each as the winner said it, and as the runs with the most errors did."""
     scored = [entry for entry in race.entries if entry.run.utterances]
     scored.sort(key=lambda entry: (entry is not race.winner, -entry.run.metrics.get("word_error_rate", 0)))

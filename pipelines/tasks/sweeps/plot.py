@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .comparison import Entry, Race
+from .comparison import Race, RankedRun
 from .quality import DIVERGENCE, Measure, pareto_front
 from .tables import figure
 
@@ -14,7 +14,7 @@ PERCENT_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5)
 
 @dataclass(frozen=True)
 class Point:
-    entry: Entry
+    entry: RankedRun
     x: float
     y: float
     low: float  # the ends of its interval, as `y`

@@ -42,6 +42,7 @@ class Run:
     weights: str = ""
     weights_id: str = ""
     input_id: str = ""
+    released_input_id: str = ""  # the `input_id` that earlier releases gave the same input
     device_name: str = ""
     dtype: str = ""
     quantize: str = ""
@@ -71,7 +72,11 @@ class Run:
 def find_runs(roots: Sequence[Path]) -> list[Run]:
     """Each once, in the order of `roots`, and below each in the order of the jobs' numbers."""
     folders = {folder.resolve(): folder for root in roots for folder in _run_folders(root)}
-    return [_read_run(folder) for folder in folders.values()]
+    runs = [_read_run(folder) for folder in folders.values()]
+    adopted = {run.released_input_id: run.input_id for run in runs if run.released_input_id}
+    for run in runs:
+        run.input_id = adopted.get(run.input_id, run.input_id)
+    return runs
 
 
 def _run_folders(root: Path) -> Iterator[Path]:

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 from ....components.tracking.tracker import METRIC_KEYS
-from .comparison import WITHIN_NOISE, Comparison, Entry, Race
+from .comparison import WITHIN_NOISE, Comparison, Race, RankedRun
 from .quality import DIVERGENCE, USUAL_TOLERANCE, WORDS, pareto_front
 from .shipping import shipping_line
 
@@ -79,7 +79,7 @@ def verdict_of(race: Race, comparison: Comparison) -> list[str]:
     return sentences + [f"{e.name} is {run.cost / e.run.cost:.2f}x as fast, but has {e.loss}." for e in faster]
 
 
-def _row_of(entry: Entry, comparison: Comparison) -> dict[str, str]:
+def _row_of(entry: RankedRun, comparison: Comparison) -> dict[str, str]:
     """The time that decides the race comes first."""
     run, metrics = entry.run, entry.run.metrics
     row = {"run": entry.name, "ms/row-frame": figure(run.cost if "ms_per_frame" in metrics else None)}

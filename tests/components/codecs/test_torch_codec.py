@@ -10,7 +10,7 @@ from stepgraph import SNAC, CheckpointError, Eager, InputError, TopK, WholeStep
 from stepgraph.components.codecs.seeded_noise import SeededNoise
 from stepgraph.components.sampling.noise import noise_key
 from tests.own_parts import Babbler, Smear, SmearDecoder, babbler, exactly
-from tests.support import DATA, TINY_BASE, edit_json, running_ahead, tiny_talker
+from tests.support import DATA, TINY_BASE, edit_json, engine_of, running_ahead, tiny_talker
 from tests.token_speech import original_sound, tiny_orpheus
 
 
@@ -46,7 +46,7 @@ def test_a_stream_goes_round_the_ring_and_ends_by_its_own_token():
 
     with babbler(codec=Smear(chunk_frames=2), sampler=EndsLate(), graph=Eager()) as talker:
         speech = talker.generate(stepgraph.SpeechRequest("Hello."))
-        assert (len(speech.codes), speech.finish_reason, talker.engine.runner.ring_frames) == (60, "end", 55)
+        assert (len(speech.codes), speech.finish_reason, engine_of(talker).runner.ring_frames) == (60, "end", 55)
     np.testing.assert_allclose(speech.audio, whole(Smear(), Babbler(), speech.codes), atol=1e-5)
 
 

@@ -30,6 +30,12 @@ def test_the_real_shapes_compile_for_hopper_with_pdl():
     }
 
 
+def test_the_default_talker_s_and_the_song_s_kernels_fit_a_small_card_s_shared_memory():
+    kib, names = re.search(r"at most (\S+) of .*: (.*)", report_for("86", "pipeline=talker", "pipeline=song")).groups()
+    assert {"gemv", "gemm", "attend_decode", "attend_prefill", "gate"} <= set(names.split())
+    assert float(kib) <= 99
+
+
 @pytest.mark.parametrize(
     ("card", "setup", "kernels"),
     [

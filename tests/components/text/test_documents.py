@@ -1,14 +1,16 @@
 """Books as their prose, and the lexicon."""
 
+from functools import partial
+
 import pytest
 from hypothesis import given, strategies as st
 
 from stepgraph import InputError
 from stepgraph.components.text.formats import epub_archive
 from stepgraph.components.text.formats.epub_package import ENCRYPTION
-from stepgraph.components.text.lexicon import respeller
-from stepgraph.pipelines.speech.narrator import spans_of_prose
+from stepgraph.pipelines.text.reader import respelled
 from tests.books import epub, picture, read
+from tests.texts import book_pieces
 
 PROSE = 'One\n\nThe café was shut, so we left.\n\nWait. <break time="1s"/> Go.\n\nTwo\n\nBread\n\nTea, 3'
 MARKDOWN = """---
@@ -112,8 +114,8 @@ def test_a_book_that_cannot_be_read_says_why(tmp_path, monkeypatch):
 )
 def test_pieces_are_slices_that_hold_every_word_once_and_no_break(parts):
     text = "".join(parts * 3)
-    spans = spans_of_prose(text, 20)
-    assert all(text[start:end] == piece and len(piece) <= 20 and "\n\n" not in piece for start, end, piece, _ in spans)
+    spans = book_pieces(text, 20)
+    assert all(text[s.start : s.end] == s.text and len(s.text) <= 20 and "\n\n" not in s.text for s in spans)
     letters = filter(str.isalnum, text.replace("<break time=1s>", ""))
     assert [*filter(str.isalnum, "".join(span.text for span in spans))] == [*letters]
 
@@ -121,7 +123,7 @@ def test_pieces_are_slices_that_hold_every_word_once_and_no_break(parts):
 def test_an_edit_to_one_endless_paragraph_changes_only_the_pieces_near_it():
     sentences = [f"The boat number {number} came in late." for number in range(1000, 1600)]
     before, after = (
-        spans_of_prose(" ".join(each), 400) for each in (sentences, ["It was a dark, wet night.", *sentences])
+        book_pieces(" ".join(each), 400) for each in (sentences, ["It was a dark, wet night.", *sentences])
     )
     assert len({span.text for span in after} - {span.text for span in before}) <= 8 < 50 < len(after) < 75
 
@@ -137,15 +139,15 @@ def test_an_edit_to_one_endless_paragraph_changes_only_the_pieces_near_it():
 )
 def test_a_lexicon_respells_whole_words(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode("utf-8-sig"))
-    respelled = respeller(tmp_path / name)(
+    spoken = partial(respelled, lexicon=tmp_path / name)(
         "SIOBHAN’s bus took St.\nJohn and us to the US Quay. Word, Siobhans. 去长安了"
     )
-    assert respelled == "Shivawn’s bus took Sinjin and us to the U S key. Word, Siobhans. 去常安了"
+    assert spoken == "Shivawn’s bus took Sinjin and us to the U S key. Word, Siobhans. 去常安了"
 
 
 def test_a_lexicon_leaves_markup_alone_and_refuses_what_is_ambiguous(tmp_path):
-    assert respeller({"time": "thyme", "S1": "x"})('[S1] time <break time="1s"/>') == '[S1] thyme <break time="1s"/>'
+    assert respelled('[S1] time <break time="1s"/>', {"time": "thyme", "S1": "x"}) == '[S1] thyme <break time="1s"/>'
     for content, message in [("a: b\nc", "line 2 is 'c'"), ("a: b\na: c", "line 2 respells 'a' again")]:
         (tmp_path / "a.txt").write_text(content)
         with pytest.raises(InputError, match=message):
-            respeller(tmp_path / "a.txt")
+            respelled("Hi.", tmp_path / "a.txt")

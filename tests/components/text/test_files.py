@@ -9,7 +9,7 @@ from stepgraph import SongRequest
 from stepgraph.components.text.lyrics import plain_lyrics
 from stepgraph.components.text.subtitles import subrip, words_of_subtitles
 from stepgraph.components.text.wrapping import unwrap
-from stepgraph.pipelines.request import read_prose
+from stepgraph.pipelines.contract.request import read_prose
 
 LONG = "All through that long and windy night the keeper stayed awake, and"
 

@@ -4,7 +4,10 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from stepgraph.components.text.sentences import Break, Splitter, breaks_in, has_words, split
+from stepgraph.components.text.sentences import Break, breaks_in, has_words
+from stepgraph.pipelines.text.cutters import SentenceCutter
+from stepgraph.pipelines.text.planner import TextPlanner
+from tests.texts import split
 
 WORDS = [
     *("Tide", "bis 3", "* * *", "." * 20, "\n", "…", "?"),
@@ -95,11 +98,11 @@ def test_time_is_linear_in_a_run_of_any_mark(unit):
 @given(TEXTS, st.integers(1, 9))
 def test_arriving_text_is_cut_in_the_same_places_and_what_is_known_holds(text, step):
     def pieces_of(fragments):
-        splitter, pieces, known = Splitter(30, 12), [], []
+        planner, pieces, known = TextPlanner(SentenceCutter(30, 12, lambda known: len(known) - 1), None), [], []
         for fragment in [*fragments, None]:
-            splitter.end() if fragment is None else splitter.add(fragment)
-            pieces += iter(splitter.pop, None)
-            known.append((len(pieces), splitter.known()[:-1]))
+            planner.end() if fragment is None else planner.add(fragment)
+            pieces += (piece.text for piece in iter(planner.pop, None))
+            known += [(len(pieces), opening.text) for opening in [planner.growing_piece()] if opening]
         assert all(pieces[index].startswith(opening) for index, opening in known if opening.strip())
         return pieces
 

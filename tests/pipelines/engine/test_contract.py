@@ -10,10 +10,11 @@ import stepgraph
 from stepgraph import Delayed, Greedy, InputError, Pipeline, SpeechRequest, StaticCache, TorchKernels
 from stepgraph.components.kernels.bound_attention import BoundAttention
 from stepgraph.components.loading.weights import RandomWeights
-from stepgraph.pipelines.engine.patterns import delay_frames
-from stepgraph.pipelines.engine.progress import Progress
+from stepgraph.pipelines.contract.patterns import delay_frames
+from stepgraph.pipelines.engine.messages import Pacing
+from stepgraph.pipelines.engine.progress import Pace, Progress
 from tests.dialogues import MIMI
-from tests.support import ENGINES, STRATEGIES, tiny_talker
+from tests.support import ENGINES, STRATEGIES, engine_of, tiny_talker
 
 BACKBONE = stepgraph.DecoderConfig("net", 2, 16, 2, 1, 8, 24, 1e-6, (1.0, 0.3, 0.1, 0.01), (None, None))
 DELAYS, CODES = (1, 3), 128
@@ -109,8 +110,8 @@ def test_the_prompts_of_several_requests_share_a_pass_and_a_long_one_takes_sever
 def test_a_long_prompt_is_prefilled_between_the_frames_of_a_running_stream(monkeypatch):
     kernels, long = CountsPasses(), Tune((1,) * 600, max_frames=2)
     with Pipeline(Hummer(), graph=stepgraph.Eager(), kernels=kernels, device="cpu", rows=2) as pipeline:
-        alone, runner, seen = pipeline.generate(long), pipeline.engine.runner, []
-        pipeline.engine.scheduler.limits = replace(pipeline.engine.scheduler.limits, prefill_tokens=100)
+        alone, runner, seen = pipeline.generate(long), engine_of(pipeline).runner, []
+        engine_of(pipeline).scheduler.limits = replace(engine_of(pipeline).scheduler.limits, prefill_tokens=100)
         kernels.passes.clear()
         decode = runner.decode
         monkeypatch.setattr(runner, "decode", lambda slots: (seen.append(len(kernels.passes)), decode(slots)))
@@ -138,7 +139,9 @@ def test_delayed_steps_give_back_their_frames(delays, known):
     frames = np.arange(20 * len(delays)).reshape(20, -1)
     steps = delay_frames(frames, delays, 20, blank=-1)
     pattern, progress, slot = Delayed(delays, steps[:known]), Progress(1, len(delays), 32), np.zeros(1, np.int64)
-    progress.start(0, sequence := stepgraph.Sequence(stepgraph.Prompt([steps]), {}, pattern=pattern), has_reader=False)
+    progress.start(
+        0, sequence := stepgraph.Sequence(stepgraph.Prompt([steps]), {}, pattern=pattern), Pace(Pacing.WHOLE)
+    )
     for step in steps[known:]:
         progress.record(slot, step[None], now=1.0)
     assert sequence.frames == 20 - max(delays)

@@ -10,9 +10,9 @@ from stepgraph import SpeechRequest, StaticCache
 from stepgraph.cli.assemble import build_pipeline, build_requests
 from stepgraph.components.graph.runner import Runner
 from stepgraph.pipelines.engine import prefill
-from stepgraph.pipelines.engine.request_state import RequestState
+from stepgraph.pipelines.engine.demand import LoneRequest
 from tests import dialogues, music
-from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed, running_ahead, tiny_talker
+from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, composed, engine_of, running_ahead, tiny_talker
 
 CLONE = [f"input.ref_audio={DATA / 'ref_short.wav'}", "input.ref_text=Calm.", "input.text=Hello."]
 FAMILIES = {
@@ -62,9 +62,9 @@ def test_between_its_steps_the_engine_launches_nothing_that_loading_has_not(fami
     monkeypatch.setattr(Runner, "__call__", unwatched_step)
     with build_pipeline(config) as pipeline:
         with loading:
-            active = pipeline.engine.stream.active
-        monkeypatch.setattr(pipeline.engine.stream, "active", watched_turn)
-        pipeline.generate(build_requests(config, pipeline, {})[0])
+            active = engine_of(pipeline).stream.active
+        monkeypatch.setattr(engine_of(pipeline).stream, "active", watched_turn)
+        list(pipeline.stream(build_requests(config, pipeline, {})[0]))
     assert "index_fill_" in running.names
     assert running.names - loading.names == set()
 
@@ -74,16 +74,16 @@ def test_no_frame_is_queued_beside_a_lone_requests_first_sound(family, frames_qu
     """Music's first frame is silent, so its second is the one that counts."""
     config, queued = config_of(family), []
     with build_pipeline(config) as pipeline:
-        engine = running_ahead(pipeline).engine
-        note_sound = RequestState.note_sound
+        engine = engine_of(running_ahead(pipeline))
+        deliver = engine.delivery._deliver
 
-        def watched(request, frames):
+        def watched(*chunk):
             (slot,) = engine.scheduler.slots.values()
             queued.append(slot.sequence.queued - slot.sequence.pattern.delay)
-            note_sound(request, frames)
+            deliver(*chunk)
 
-        monkeypatch.setattr(RequestState, "note_sound", watched)
-        pipeline.generate(build_requests(config, pipeline, {})[0])
+        monkeypatch.setattr(engine.delivery, "_deliver", watched)
+        list(pipeline.stream(build_requests(config, pipeline, {})[0]))
     assert queued[pipeline.setup.codec.lookahead] == frames_queued
 
 
@@ -92,7 +92,7 @@ def test_a_pipeline_fitted_to_a_short_prompt_captures_only_the_prefill_that_it_t
     request, passes, run = SpeechRequest("Calm. " * words, max_frames=2), [], prefill._Pass.run
     monkeypatch.setattr(prefill._Pass, "run", lambda own, chunks: (passes.append(own.tokens), run(own, chunks)))
     with tiny_talker(cache=StaticCache(capacity=512)) as whole, tiny_talker(cache=StaticCache(capacity=512)) as fitted:
-        fitted.fit(request, rows=True)
+        fitted.plan_memory(LoneRequest(fitted.prepare(request).outline, chooses_rows=True))
         np.testing.assert_array_equal(fitted.generate(request).audio, whole.generate(request).audio)
-        assert [len(each.engine.runner._prefill._passes) for each in (fitted, whole)] == [graphs, 4]
+        assert [len(engine_of(each).runner._prefill._passes) for each in (fitted, whole)] == [graphs, 4]
     assert passes == 2 * passes[: len(passes) // 2]

@@ -16,13 +16,15 @@ import torch
 
 from stepgraph import Eager, GenerationError, InputError, SpeechRequest, StepgraphError, TopK, TopP
 from stepgraph.components.graph.runner import Runner
-from stepgraph.pipelines.engine.loop import RUN_AHEAD_FRAMES
+from stepgraph.pipelines.engine.loop import STREAM_FRAMES
+from stepgraph.pipelines.engine.messages import Pacing
 from tests.support import (
     ROOT,
     assert_same_speech,
     at_rest,
     case_output,
     case_request,
+    engine_of,
     running_ahead,
     tiny_talker,
     wait_until,
@@ -45,11 +47,11 @@ def three_rows(device):
 
 
 def slot_state(talker, slot):
-    runner = talker.engine.runner
+    runner = engine_of(talker).runner
     held = (
         runner.rows.report[1:, slot],
         runner.rows.position[slot],
-        runner.cache.storage[:, :, talker.engine.scheduler.slots[slot].table.blocks[0]].nan_to_num(),
+        runner.cache.storage[:, :, engine_of(talker).scheduler.slots[slot].table.blocks[0]].nan_to_num(),
         runner.state.heads["main"].tally[slot],
     )
     runner.stream.synchronize()
@@ -61,8 +63,8 @@ def test_a_slow_reader_finds_sound_waiting_and_holds_up_nobody(three_rows, one_r
     solo = one_row.generate(other)
     slow = three_rows.stream(case_request("long"))
     (sequence,) = at_rest(three_rows)
-    (slot,) = three_rows.engine.scheduler.slots
-    assert sequence.frames == RUN_AHEAD_FRAMES
+    (slot,) = engine_of(three_rows).scheduler.slots
+    assert sequence.frames == STREAM_FRAMES
     before = slot_state(three_rows, slot)
     assert_same_speech([three_rows.generate(other)], solo.codes, solo.audio)
     at_rest(three_rows)
@@ -70,10 +72,10 @@ def test_a_slow_reader_finds_sound_waiting_and_holds_up_nobody(three_rows, one_r
 
     chunks = []
     while (read := sum(len(chunk.codes) for chunk in chunks)) < 48:
-        wait_until(lambda: sequence.frames >= min(read + RUN_AHEAD_FRAMES, 48))  # made while the reader plays
+        wait_until(lambda: sequence.frames >= min(read + STREAM_FRAMES, 48))  # made while the reader plays
         at_rest(three_rows)
-        assert sequence.queued <= read + RUN_AHEAD_FRAMES
-        assert sequence.chunks
+        assert sequence.queued <= read + STREAM_FRAMES
+        assert slow.mailbox.events
         chunks.append(next(slow))
     assert_same_speech(chunks, *case_output("long"))
 
@@ -84,7 +86,7 @@ def test_a_paused_slot_can_pad_a_batch(device):
         unread = talker.stream(case_request("long"))
         for speech in talker.generate([case_request("long")] * 5):
             assert_same_speech([speech], *case_output("long"))
-        assert [sequence.frames for sequence in at_rest(talker)] == [RUN_AHEAD_FRAMES]
+        assert [sequence.frames for sequence in at_rest(talker)] == [STREAM_FRAMES]
         assert_same_speech(list(unread), *case_output("long"))
 
 
@@ -139,7 +141,7 @@ def test_a_frame_takes_no_more_python_for_more_rows():
 
     def calls_in_quiet_turns(rows):
         with running_ahead(tiny_talker(rows=rows, graph=Eager())) as talker:
-            engine, counts, advance = talker.engine, [], talker.engine._advance
+            engine, counts, advance = engine_of(talker), [], engine_of(talker)._turn_once
 
             def count(frame, event, _):
                 counts[-1] += "engine" in frame.f_code.co_filename
@@ -154,7 +156,7 @@ def test_a_frame_takes_no_more_python_for_more_rows():
                     sys.settrace(None)
 
             engine.settle()
-            engine._advance = counted_turn
+            engine._turn_once = counted_turn
             talker.generate([replace(SAMPLED, min_frames=14, max_frames=14)] * rows)
             return min(counts[7:11])
 
@@ -194,7 +196,7 @@ def test_sampled_codes_are_the_same_under_both_policies(one_row, device):
 def test_a_stream_that_is_let_go_stops_within_a_few_frames_and_frees_its_row(one_row, how):
     stream = one_row.stream(replace(SAMPLED, min_frames=200, max_frames=200))
     next(stream)
-    sequence = stream.state.sequences[0]
+    ((_, sequence),) = engine_of(one_row).scheduler.requests[stream.id].slots.items()
     stream.close() if how == "closed" else None
     stream = None if how == "dropped" else stream
     queued = sequence.queued
@@ -205,7 +207,7 @@ def test_a_stream_that_is_let_go_stops_within_a_few_frames_and_frees_its_row(one
 
 @pytest.mark.parametrize("part", ["model", "codec"])
 def test_nan_is_an_error_and_spoils_no_later_request(one_row, device, part):
-    engine = one_row.engine
+    engine = engine_of(one_row)
     decoder = engine.runner.network.backbone if part == "model" else engine.output.decoder.weights.transformer
     gain = decoder.layers[0].mlp_norm.gain
     stream = one_row.stream(case_request("long"))
@@ -224,7 +226,7 @@ def test_nan_is_an_error_and_spoils_no_later_request(one_row, device, part):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_ctrl_c_stops_its_own_request_and_harms_no_other(three_rows, monkeypatch):
-    bystander, launch = three_rows.stream(case_request("long")), three_rows.engine.output.launch
+    bystander, launch = three_rows.stream(case_request("long")), engine_of(three_rows).output.launch
     at_rest(three_rows)
 
     def interrupt(*arguments):
@@ -233,7 +235,7 @@ def test_ctrl_c_stops_its_own_request_and_harms_no_other(three_rows, monkeypatch
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return launch(*arguments)
 
-    monkeypatch.setattr(three_rows.engine.output, "launch", interrupt)
+    monkeypatch.setattr(engine_of(three_rows).output, "launch", interrupt)
     stream = three_rows.stream(replace(SAMPLED, min_frames=200, max_frames=200))
     with pytest.raises(KeyboardInterrupt):
         list(stream)
@@ -248,7 +250,7 @@ def test_a_fault_in_the_engine_fails_every_open_request_and_no_later_one(three_r
     bystander = three_rows.stream(case_request("long"))
     at_rest(three_rows)
     with monkeypatch.context() as patch:
-        patch.setattr(three_rows.engine.output, "launch", run_out)
+        patch.setattr(engine_of(three_rows).output, "launch", run_out)
         with pytest.raises(GenerationError, match=r"out of memory with batch\.rows=3"):
             three_rows.generate(case_request("long"))
     with pytest.raises(GenerationError, match="out of memory"):
@@ -258,7 +260,7 @@ def test_a_fault_in_the_engine_fails_every_open_request_and_no_later_one(three_r
 
 def test_a_pipeline_lives_as_long_as_its_streams_and_no_longer(device):
     talker, earlier = tiny_talker(device=device), set(threading.enumerate())
-    stream, engine = talker.stream(case_request("english")), weakref.ref(talker.engine)
+    stream, engine = talker.stream(case_request("english")), weakref.ref(engine_of(talker))
     (thread,) = (thread for thread in set(threading.enumerate()) - earlier if thread.name == "stepgraph loop")
     del talker
     gc.collect()
@@ -324,8 +326,7 @@ def test_float32_stays_exact_where_the_host_program_chose_tf32(monkeypatch):
 
 def test_with_nobody_listening_a_chunk_is_waited_for_only_after_the_next_step_is_queued(one_row, monkeypatch):
     with running_ahead(tiny_talker(device=one_row.device)) as talker:
-        delivery, events = talker.engine.delivery, watched_batches(talker, monkeypatch)
-        delivery.is_live = False
+        delivery, events = engine_of(talker).delivery, watched_batches(talker, monkeypatch)
         for name in ("_launch", "_collect_oldest"):
             inner = getattr(delivery, name)
             monkeypatch.setattr(delivery, name, lambda *a, name=name, inner=inner: (events.append(name), inner(*a)))
@@ -337,7 +338,11 @@ def test_with_nobody_listening_a_chunk_is_waited_for_only_after_the_next_step_is
 def test_a_server_that_is_behind_reads_two_frames_in_a_turn_and_says_the_same(one_row, monkeypatch):
     requests, frames_read = [replace(SAMPLED, seed=seed, max_frames=9 + seed) for seed in range(4)], []
     with running_ahead(tiny_talker(device=one_row.device, rows=2)) as talker:
-        engine, advance, read_frame = talker.engine, talker.engine._advance, talker.engine._read_frame
+        engine, advance, read_frame = (
+            engine_of(talker),
+            engine_of(talker)._turn_once,
+            engine_of(talker).steps.read_oldest,
+        )
 
         def late_turn():
             engine.stream.synchronize()
@@ -348,10 +353,9 @@ def test_a_server_that_is_behind_reads_two_frames_in_a_turn_and_says_the_same(on
             frames_read[-1] += 1
             read_frame()
 
-        engine.scheduler.limits = replace(engine.scheduler.limits, frame_seconds=0.08)
         engine.settle()
-        monkeypatch.setattr(engine, "_advance", late_turn)
-        monkeypatch.setattr(engine, "_read_frame", counted)
-        for got, expected in zip(talker.generate(requests), one_row.generate(requests), strict=True):
-            assert_same_speech([got], expected.codes, expected.audio)
+        monkeypatch.setattr(engine, "_turn_once", late_turn)
+        monkeypatch.setattr(engine.steps, "read_oldest", counted)
+        for got, expected in zip(talker.streams(requests, Pacing.REAL_TIME), one_row.generate(requests), strict=True):
+            assert_same_speech(list(got), expected.codes, expected.audio)
     assert max(frames_read) == 2

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 from hypothesis import given, strategies as st
@@ -10,11 +10,13 @@ from hypothesis import given, strategies as st
 from stepgraph import Prompt, Sequence
 from stepgraph.components.cache.kv_cache import BLOCK_POSITIONS as BLOCK
 from stepgraph.components.runtime.rows import MAX_ROWS, bucket_for, buckets
+from stepgraph.pipelines.contract.plan import Plan
+from stepgraph.pipelines.contract.sequence import Limit
 from stepgraph.pipelines.engine.blocks import BlockManager
+from stepgraph.pipelines.engine.messages import Limits, Pacing
 from stepgraph.pipelines.engine.progress import Progress
-from stepgraph.pipelines.engine.request_state import News, RequestState
-from stepgraph.pipelines.engine.scheduler import Limits, Scheduler
-from stepgraph.pipelines.engine.sequence import Limit
+from stepgraph.pipelines.engine.request_state import RequestState
+from stepgraph.pipelines.engine.scheduler import Scheduler
 
 BRANCHES = 2
 
@@ -42,21 +44,26 @@ class Pool:
         return self.table[row, positions // BLOCK], positions % BLOCK
 
 
-def scheduler_with(limits, pool=None):
-    return Scheduler(limits, Progress(limits.rows, 1, 200), pool and BlockManager(pool, keeps_prompts=True), BRANCHES)
+IDS = count()
 
 
-def arriving(scheduler, pieces=1, prompts=(1,), frames=10, voice=0, shared=0, own=0):
+def scheduler_with(limits, pool=None, run_ahead=16):
+    blocks = pool and BlockManager(pool, keeps_prompts=True)
+    return Scheduler(limits, Progress(limits.rows, 1, 200), run_ahead, blocks, BRANCHES)
+
+
+def arriving(scheduler, pieces=1, prompts=(1,), frames=10, voice=0, shared=0, own=0, pacing=Pacing.STREAM):
     """`prompts` are the positions of each branch. The ids of the first `shared` depend only on the `voice`."""
     ids = [np.where(np.arange(size) < shared, voice, 100 + own) * 2 + branch for branch, size in enumerate(prompts)]
     prompt = Prompt([each[:, None] for each in ids], shared=shared)
-    request = RequestState((Sequence(prompt, {}, own, limit=Limit(frames)) for _ in range(pieces)), News(), paced=True)
-    scheduler.submit([request])
+    sequences = (Sequence(prompt, {}, own, limit=Limit(frames)) for _ in range(pieces))
+    request = RequestState(next(IDS), Plan(list, pieces), sequences, pacing, None, frames_per_second=12.5)
+    scheduler.add([request])
     return request
 
 
 def admitted(scheduler):
-    scheduler.poll()
+    scheduler.advance_plans()
     numbers = scheduler.admit()
     scheduler.progress.running[numbers] = True
     return numbers
@@ -71,11 +78,11 @@ def holders(scheduler, turns=8):
 def finish(scheduler, request):
     for number in list(request.slots):
         scheduler.release(number)
-    request.sequences.clear()
+    request.note_read(request._pieces_begun)
 
 
 def test_a_long_text_takes_a_limited_number_of_rows_and_leaves_some_for_newcomers():
-    scheduler = scheduler_with(Limits(8, 16, request_rows=3, spare_rows=4))
+    scheduler = scheduler_with(Limits(8, request_rows=3, spare_rows=4))
     first = arriving(scheduler, 50)
     assert holders(scheduler) == [first] * 3
     second = arriving(scheduler, 50)
@@ -85,12 +92,12 @@ def test_a_long_text_takes_a_limited_number_of_rows_and_leaves_some_for_newcomer
 
 
 def test_a_stream_about_to_run_dry_goes_first_then_a_newcomer_then_a_stream_with_sound_in_hand():
-    scheduler = scheduler_with(Limits(2, 16, request_rows=1, frame_seconds=0.08))
-    ahead, dry = arriving(scheduler, 2), arriving(scheduler, 2)
+    scheduler = scheduler_with(Limits(2, request_rows=1))
+    ahead, dry = (arriving(scheduler, 2, pacing=Pacing.REAL_TIME) for _ in range(2))
     assert holders(scheduler) == [ahead, dry]
     newcomer = arriving(scheduler)
     for request, seconds_ago in ((ahead, 1), (dry, 23.5)):
-        request.first_sound, request.sounded_frames = time.perf_counter() - seconds_ago, 300
+        request.first_sound_at, request.sounded_frames = time.perf_counter() - seconds_ago, 300
         finish(scheduler, request)
     assert holders(scheduler) == [dry, newcomer]
     finish(scheduler, dry)
@@ -98,7 +105,7 @@ def test_a_stream_about_to_run_dry_goes_first_then_a_newcomer_then_a_stream_with
 
 
 def test_a_newcomer_waits_while_the_streams_are_at_their_limit_even_with_a_row_free():
-    scheduler = scheduler_with(Limits(4, 16, request_rows=1, streams=1))
+    scheduler = scheduler_with(Limits(4, request_rows=1, streams=1))
     first, second = arriving(scheduler, 2), arriving(scheduler)
     for _ in range(2):
         assert holders(scheduler) == [first]
@@ -108,15 +115,14 @@ def test_a_newcomer_waits_while_the_streams_are_at_their_limit_even_with_a_row_f
 
 @given(st.lists(st.tuples(st.sampled_from(["arrive", "finish", "cancel"]), st.integers(1, 6)), max_size=40))
 def test_no_limit_is_ever_passed_and_every_piece_gets_its_turn(events):
-    scheduler, requests = scheduler_with(Limits(4, 16, 2, 1, streams=5, prefill_tokens=2, frame_seconds=0.08)), []
+    scheduler, requests = scheduler_with(Limits(4, 2, 1, streams=5, prefill_tokens=2)), []
     for event, number in [*events, *(("finish", n) for n in range(600))]:
         running = holders(scheduler, turns=0)
         if event == "arrive":
-            requests.append(arriving(scheduler, number, frames=10 * number))
+            requests.append(arriving(scheduler, number, frames=10 * number, pacing=Pacing.REAL_TIME))
         elif running:
             chosen = running[number % len(running)]
             if event == "cancel":
-                chosen.cancel()
                 scheduler.drop(chosen)
             finish(scheduler, chosen)
         budget = 2 if scheduler.slots else 8
@@ -124,8 +130,8 @@ def test_no_limit_is_ever_passed_and_every_piece_gets_its_turn(events):
         running = holders(scheduler, turns=0)
         assert set(scheduler.slots) <= set(range(4))
         assert max(map(running.count, running), default=0) <= 2
-        assert sum(request.begun and not (request.exhausted or request.cancelled) for request in requests) <= 5
-        if all(request.exhausted or request.cancelled for request in requests) and number > 6:
+        assert sum(request.started_at is not None and not request.is_planned for request in requests) <= 5
+        if all(request.is_planned for request in requests) and number > 6:
             return
     raise AssertionError("a request never ended")
 
@@ -174,7 +180,7 @@ EVENTS = st.tuples(st.sampled_from(["wait", "cancel", "stall"]), st.integers(0, 
 def test_each_row_keeps_its_own_positions_whatever_joins_leaves_pauses_or_shares(events, blocks):
     """The largest request takes twelve blocks. Those whose readers stall for good hold up nobody."""
     pool, requests, stalled = Pool(blocks), [], set()
-    scheduler = scheduler_with(Limits(5, 4), pool)
+    scheduler = scheduler_with(Limits(5), pool, run_ahead=4)
     for event in [*events, ("wait", 1000)]:
         if isinstance(event, dict):
             requests.append(arriving(scheduler, own=len(requests), **event))
@@ -191,16 +197,16 @@ def test_each_row_keeps_its_own_positions_whatever_joins_leaves_pauses_or_shares
         elif requests and kind == "stall":
             stalled ^= {requests[number % len(requests)]}
         elif requests:
-            (chosen := requests[number % len(requests)]).cancel()
+            chosen = requests[number % len(requests)]
             scheduler.drop(chosen)
             finish(scheduler, chosen)
-    assert all(request.cancelled or (request.exhausted and not request.slots) for request in set(requests) - stalled)
+    assert all(request.is_planned and not request.slots for request in set(requests) - stalled)
     scheduler.fail_all(RuntimeError("the end"))
     assert sorted(scheduler.blocks.free) == list(range(blocks))
 
 
 def test_blocks_follow_the_positions_in_use_and_a_prefix_is_held_once():
-    scheduler = scheduler_with(Limits(4, 99), pool := Pool(30))
+    scheduler = scheduler_with(Limits(4), pool := Pool(30), run_ahead=99)
     for own in range(3):
         arriving(scheduler, prompts=(40,), frames=50, shared=35, own=own)
     used = [(turn(scheduler, pool, ()), pool.blocks - len(scheduler.blocks.free))[1] for _ in range(50)]
@@ -208,18 +214,18 @@ def test_blocks_follow_the_positions_in_use_and_a_prefix_is_held_once():
 
 
 def test_when_blocks_run_out_the_youngest_is_swapped_out_and_comes_back_before_a_newcomer(caplog):
-    scheduler = scheduler_with(Limits(4, 99), pool := Pool(6))
+    scheduler = scheduler_with(Limits(4), pool := Pool(6), run_ahead=99)
     for own in range(2):
         arriving(scheduler, frames=64, own=own)
     batches = [turn(scheduler, pool, ()) for _ in range(50)]
     newcomer = arriving(scheduler, own=2)
     batches += [turn(scheduler, pool, ()) for _ in range(15)]
-    assert (batches[47:], pool.swaps, newcomer.begun) == ([[0, 1], *[[0]] * 16, [1]], 1, False)
+    assert (batches[47:], pool.swaps, newcomer.started_at) == ([[0, 1], *[[0]] * 16, [1]], 1, None)
     assert caplog.text.count("cache.pool_gb") == 1
 
 
 def test_a_request_that_waits_for_blocks_is_not_passed_by_a_smaller_one():
-    scheduler = scheduler_with(Limits(4, 16), Pool(8))
+    scheduler = scheduler_with(Limits(4), Pool(8))
     first, large, small = (arriving(scheduler, prompts=(blocks * BLOCK,)) for blocks in (2, 3, 1))
     assert holders(scheduler) == [first]
     finish(scheduler, first)
@@ -227,7 +233,7 @@ def test_a_request_that_waits_for_blocks_is_not_passed_by_a_smaller_one():
 
 
 def test_a_pool_with_room_for_every_row_keeps_nobody_waiting(caplog):
-    scheduler = scheduler_with(Limits(4, 16), Pool(4 * BRANCHES, capacity=BLOCK))
+    scheduler = scheduler_with(Limits(4), Pool(4 * BRANCHES, capacity=BLOCK))
     requests = [arriving(scheduler, prompts=(9, 9)) for _ in range(4)]
     assert (holders(scheduler, turns=1), caplog.text) == (requests, "")
 

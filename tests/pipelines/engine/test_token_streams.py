@@ -6,7 +6,7 @@ import pytest
 import stepgraph
 from stepgraph import Eager, Greedy, InputError, StaticCache, TopP
 from tests.own_parts import CODES, Babbler, Duet, Smear, babbled, babbler, exactly
-from tests.support import ENGINES, STRATEGIES, running_ahead
+from tests.support import ENGINES, STRATEGIES, engine_of, running_ahead
 
 TEXTS = {"A": 9, "Hello there, you two.": 3, "Seventeen letters": 12, "Hi": 1, "Some more words.": 7}
 
@@ -58,7 +58,7 @@ def test_a_slow_reader_holds_it_back_and_changes_nothing():
     with babbler(graph=Eager(), sampler=TopP(), codec=Smear(chunk_frames=8)) as talker:
         whole, chunks = talker.generate(exactly(50, seed=3)), []
         for chunk in talker.stream(exactly(50, seed=3)):
-            talker.engine.settle()
+            engine_of(talker).settle()
             chunks.append(chunk.audio)
     np.testing.assert_allclose(np.concatenate(chunks), whole.audio, atol=1e-6)
 

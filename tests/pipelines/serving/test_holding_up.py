@@ -19,12 +19,13 @@ import torch
 from benchmarks.serving_soak import soak
 from stepgraph import SpeechRequest
 from stepgraph.components.codecs.base import Codec
-from stepgraph.pipelines.engine.sequence import UNBOUNDED
+from stepgraph.pipelines.contract.sequence import UNBOUNDED
 from stepgraph.pipelines.serving import capacity, speech_response
 from stepgraph.pipelines.serving.delivery import Playback
-from stepgraph.pipelines.serving.load_generator import Listener
+from stepgraph.pipelines.serving.load_generator import Player
+from stepgraph.pipelines.streams.completions import Completed, Timing
 from tests.serving import FRAME_BYTES, TALKER, body_for, hear, say, serving, tell
-from tests.support import wait_until
+from tests.support import engine_of, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def server(two_rows):
 
 
 def limit(server, **changes):
-    server.pipeline.engine.scheduler.limits = server.admission.limits = replace(server.admission.limits, **changes)
+    engine_of(server.pipeline).scheduler.limits = server.admission.limits = replace(server.admission.limits, **changes)
 
 
 def sequences_of(server):
@@ -106,14 +107,13 @@ def test_past_real_time_a_newcomer_is_refused_and_the_running_stream_has_the_dev
     ("step_ms", "rows", "streams"), [({1: 10, 2: 16}, 2, 7), ({1: 40, 2: 70}, 1, 1), ({1: 90, 2: 95}, 2, UNBOUNDED)]
 )
 def test_the_limits_follow_the_devices_timing(two_rows, monkeypatch, caplog, step_ms, rows, streams):
-    def just_ended(requests, paced):
-        stream, step = MagicMock(), step_ms[len(requests)] / 1000 - 1e-9
-        stream.__enter__.return_value = stream
-        stream.state.frame_times = [step * frame for frame in range(1 - requests[0].max_frames, 1)]
-        return [stream] * len(requests)
+    def just_ended(requests, pacing):
+        step = step_ms[len(requests)] / 1000 - 1e-9
+        times = [1 + step * frame for frame in range(1 - requests[0].max_frames, 1)]
+        return [Completed(0, requests[0], MagicMock(), timing=Timing(frame_times=times))]
 
-    monkeypatch.setattr(capacity, "time", SimpleNamespace(perf_counter=lambda: 0.0))
-    monkeypatch.setattr(two_rows.pipeline, "streams", just_ended)
+    monkeypatch.setattr(capacity, "time", SimpleNamespace(perf_counter=lambda: 1.0))
+    monkeypatch.setattr(two_rows.pipeline, "as_completed", just_ended)
     limits = capacity.measure_limits(two_rows.pipeline, SpeechRequest("Hi."), None)
     assert (limits.rows, limits.streams, "too slow" in caplog.text) == (rows, streams, streams == UNBOUNDED)
 
@@ -128,7 +128,7 @@ def test_the_timing_is_of_real_steps(two_rows, monkeypatch):
 
 
 def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dropped(server):
-    limit(server, run_ahead=8)
+    monkeypatch.setattr("stepgraph.pipelines.engine.request_state.REAL_TIME_SECONDS", 8 * 0.08)
     server.admission.settings = replace(server.admission.settings, idle_s=1.5)
     timeouts = server.metric("errors_total", code="timeout")
     (listening,) = server.server.servers[0].sockets
@@ -147,7 +147,7 @@ def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dro
 def test_a_request_that_fails_before_its_sound_is_a_500_and_harms_no_other(server, monkeypatch, caplog):
     expected = server.post(12, seed=2).content
     with server.slowed(), server.streaming(12, seed=2) as bystander, monkeypatch.context() as patch:
-        patch.setattr(server.pipeline.engine.runner, "start", lambda *_: {}["".join(["Hello ", "there."])])
+        patch.setattr(engine_of(server.pipeline).runner, "start", lambda *_: {}["".join(["Hello ", "there."])])
         failed = server.post()
         assert bystander.read() == expected
     assert (failed.status_code, failed.json()["error"]["type"]) == (500, "server_error")
@@ -156,7 +156,7 @@ def test_a_request_that_fails_before_its_sound_is_a_500_and_harms_no_other(serve
 
 @pytest.mark.parametrize("fields", [{}, {"response_format": "mp3"}, {"stream_format": "sse"}], ids=str)
 def test_a_later_failure_breaks_off_the_stream(server, fields, caplog):
-    heard, begun, cache = b"", threading.Event(), server.pipeline.engine.runner.cache
+    heard, begun, cache = b"", threading.Event(), engine_of(server.pipeline).runner.cache
 
     def spoil_once_begun():
         if begun.is_set():
@@ -184,7 +184,7 @@ def test_a_body_over_the_limit_is_refused_whether_or_not_it_says_its_length(serv
 
 def test_where_sending_never_waits_the_sound_is_held_to_real_time(server, monkeypatch):
     monkeypatch.setattr(server.admission, "most_seconds_ahead", 0.2)
-    limit(server, run_ahead=8)
+    monkeypatch.setattr("stepgraph.pipelines.engine.request_state.REAL_TIME_SECONDS", 8 * 0.08)
     with server.socket(max_queue=None) as line, server.raw(2000, speed=0.25):
         began, before = time.monotonic(), server.metric("audio_seconds_total")
         tell(line, "start", min_frames=2000, max_frames=2000, speed=0.25)
@@ -214,7 +214,7 @@ def test_a_connection_that_never_finishes_its_headers_is_closed_and_a_slow_answe
 
 
 def test_a_player_with_no_buffer_starts_on_a_whole_frame_and_notes_a_gap():
-    listener = Listener(scheduled=10.0, bytes_per_second=48000)
+    listener = Player(scheduled=10.0, bytes_per_second=48000)
     for size, now in ((3000, 10.01), (840, 10.02), (3840, 10.09)):
         listener.receive(size, now)
     assert (round(listener.first_audio, 3), listener.ran_dry) == (0.02, False)

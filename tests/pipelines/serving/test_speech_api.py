@@ -18,7 +18,7 @@ from openai.types.audio import SpeechCreateParams, speech_create_params
 
 from stepgraph import SpeechRequest, TopK, TopP
 from stepgraph.components.audio.encoding import FORMATS
-from stepgraph.pipelines.serving.schemas import SAMPLING_FIELDS
+from stepgraph.components.sampling.overriding import SAMPLING_FIELDS
 from stepgraph.pipelines.serving.voices import OPENAI_NAMES
 from tests import dialogues
 from tests.serving import ANY_JSON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, body_for, hear, say, serving, tell

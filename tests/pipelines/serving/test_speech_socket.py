@@ -12,13 +12,14 @@ from hypothesis import given, settings, strategies as st
 
 from benchmarks.many_sockets import measure
 from stepgraph import InputError, Qwen3TTS, SpeechRequest, Voice
-from stepgraph.pipelines.engine.sequence import piece_seed
-from stepgraph.pipelines.serving import utterance
+from stepgraph.pipelines.serving import utterance_speaker
+from stepgraph.pipelines.speech.shares import piece_seed
 from tests.pipelines.models.csm.test_csm import save_tiny_csm
 from tests.serving import ANY_JSON, ENDS_SOON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, hear, say, serving, tell
 from tests.support import wait_until
 
 TEXT = "The first ferry left a long silver line."
+pytestmark = pytest.mark.usefixtures("early_ends")
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +38,8 @@ def brief(device):
 @pytest.fixture
 def no_pauses(monkeypatch):
     """So that a slow machine's are not taken for the writer's."""
-    monkeypatch.setattr(utterance, "SHORT_PAUSE_SECONDS", 60)
-    monkeypatch.setattr(utterance, "LONG_PAUSE_SECONDS", 60)
+    monkeypatch.setattr(utterance_speaker, "SHORT_PAUSE_SECONDS", 60)
+    monkeypatch.setattr(utterance_speaker, "LONG_PAUSE_SECONDS", 60)
 
 
 def kinds(events):
@@ -119,7 +120,7 @@ def test_a_flush_speaks_all_that_was_sent_and_the_utterance_goes_on(brief, no_pa
         brief.wait_until_idle()
         say(line, second)
         rest, events = hear(line, "done", "error")
-    assert_same_sound(rest, streamed(brief, second, seed=piece_seed(SpeechRequest("Hi", seed=3), 1)))
+    assert_same_sound(rest, streamed(brief, second, seed=piece_seed(3, 1)))
     assert events == [{"type": "done", "id": "a", "finish_reason": "end", "frames": len(sound + rest) // FRAME_BYTES}]
 
 
@@ -235,7 +236,7 @@ def test_marks_claim_no_words_that_a_cancel_or_a_limit_cut_off(talker):
 
 
 def test_sockets_that_wait_for_text_hold_no_row_and_no_place_in_the_queue(talker, monkeypatch):
-    monkeypatch.setattr(utterance, "LONG_PAUSE_SECONDS", 60)
+    monkeypatch.setattr(utterance_speaker, "LONG_PAUSE_SECONDS", 60)
     monkeypatch.setattr(
         talker.admission, "settings", replace(talker.admission.settings, max_queue=1, max_wait_s=60, idle_s=60)
     )
@@ -249,15 +250,15 @@ def test_sockets_that_wait_for_text_hold_no_row_and_no_place_in_the_queue(talker
             tell(line, "text", text="lo the")
             hear(line, "started")
         assert talker.post().status_code == 200
-        monkeypatch.setattr(utterance, "LONG_PAUSE_SECONDS", 0.5)
+        monkeypatch.setattr(utterance_speaker, "LONG_PAUSE_SECONDS", 0.5)
         talker.wait_until_idle()
         say(lines[0], "re.")
-        later = streamed(talker, "there.", seed=piece_seed(SpeechRequest("Hi", seed=1), 1))
+        later = streamed(talker, "there.", seed=piece_seed(1, 1))
         assert_same_sound(hear(lines[0], "done", "error")[0][-2 * len(later) :], later)
 
 
 def test_a_pause_after_a_sentence_speaks_it_to_its_end(brief, monkeypatch):
-    monkeypatch.setattr(utterance, "LONG_PAUSE_SECONDS", 600)
+    monkeypatch.setattr(utterance_speaker, "LONG_PAUSE_SECONDS", 600)
     with brief.socket() as line:
         tell(line, "start", marks=True, min_frames=30)
         tell(line, "text", text="Let me check that for you. ")
@@ -270,7 +271,7 @@ def test_a_model_that_needs_whole_texts_starts_at_the_first_sentence_and_keeps_t
     tmp_path, no_pauses, monkeypatch
 ):
     save_tiny_csm(tmp_path)
-    monkeypatch.setattr("stepgraph.pipelines.speech.planner.budget_seconds", lambda _: 0.3)
+    monkeypatch.setattr("stepgraph.pipelines.speech.prompted_pieces.budget_seconds", lambda _: 0.3)
     first, second = "The baker sold it.", "The queen found it."
     with serving(f"model.checkpoint={tmp_path}", "model=csm_1b", "sampler=greedy", "batch.rows=1", *ON_CPU) as server:
         with server.socket() as line:
@@ -278,7 +279,7 @@ def test_a_model_that_needs_whole_texts_starts_at_the_first_sentence_and_keeps_t
             hear(line, "started")
             say(line, second[1:])
             sound = hear(line, "done", "error")[0]
-        opening = server.pipeline.generate(SpeechRequest(f"{first} "))
+        opening = server.pipeline.generate(SpeechRequest(first))
         rest = server.pipeline.generate(SpeechRequest(second, voice=Voice(None, opening.codes, first)))
     assert_same_sound(sound, np.concatenate([opening.audio, rest.audio]))
 

@@ -45,7 +45,7 @@ def solo(server, voice, seed=1):
 
 
 def test_a_voice_is_uploaded_listed_heard_under_an_alias_and_deleted(server, folder):
-    assert "Upload it" in server.post(voice="alloy").json()["error"]["message"]
+    assert "Upload a voice" in server.post(voice="alloy").json()["error"]["message"]
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
         made = client.audio.voices.create(
             name="Ada", audio_sample=RECORDING, consent="c", extra_body={"ref_text": WORDS}
@@ -76,7 +76,7 @@ def test_voices_survive_a_restart_and_eight_clones_at_once_capture_nothing_and_n
         monkeypatch.setattr(Runner, "__init__", None)
         heard = list(pool.map(lambda call: restarted.post(voice=call[0], seed=call[1]), calls))
         by_default = restarted.post(voice="onyx", seed=0)
-        encoders = restarted.pipeline.setup.encoders
+        encoders = restarted.pipeline.client.core._setup.encoders
         assert (len(encoders.loaded), encoders.device.type) == (2, "cpu")
     for (name, seed), response in zip([*calls, calls[0]], [*heard, by_default], strict=True):
         assert_same_sound(response.content, solo(server, folder / f"{name}.safetensors", seed))

@@ -9,7 +9,7 @@ from stepgraph.pipelines.models.dia2.opening import opening_clip
 from stepgraph.pipelines.models.dia2.prefix import prefix_of
 from stepgraph.pipelines.models.dia2.script import parse_script
 from tests.dialogues import CASES, assert_as_original, case_output, case_request, tiny_dialogue
-from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest, running_ahead
+from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest, engine_of, running_ahead
 
 SAMPLED = DialogueRequest("[S1] Yes here [S2] today", seed=3, max_frames=8, guidance_filter_k=9)
 
@@ -39,7 +39,7 @@ def test_a_step_is_one_replay_and_a_scale_of_one_runs_one_row(dialogue, monkeypa
     for scale, branches in [(1, 1), (4, 2)]:
         replays.clear()
         dialogue.generate(replace(SAMPLED, guidance_scale=scale))
-        step = dialogue.engine.runner.steps[1, branches]
+        step = engine_of(dialogue).runner.steps[1, branches]
         assert [runner for runner in replays if runner.step.name == "frame"] == [step] * (8 + 5)  # and the delay
         assert len(step.graphs) == 1
 
@@ -100,7 +100,7 @@ def test_a_long_script_is_spoken_in_pieces_that_hear_the_first_and_have_every_wo
         stream = dialogue.stream(replace(request, text=turn * 3))
         speech = Generation.join(list(stream), 24000, 8, stream.finish_reason)
         assert not caplog.text
-        voiced = dialogue.model.following(request, dialogue.generate(request), dialogue.setup)
+        voiced = dialogue.model.following(request, request.text, dialogue.generate(request), dialogue.setup)
         second, unheard = dialogue.generate([replace(each, seed=stream.pieces[1].seed) for each in (voiced, request)])
         dialogue.generate(replace(request, text="[S1] Yes here " * 5 + turn))
     assert "[S2] has no word in the opening piece" in caplog.text

@@ -18,7 +18,7 @@ from stepgraph.components.text.subtitles import subrip
 from stepgraph.components.text.word_timings import read_word_timings
 from stepgraph.components.text.wrapping import unwrap
 from stepgraph.pipelines.models.dia2 import machine
-from stepgraph.pipelines.models.dia2.script import Entry, parse_script, split_script
+from stepgraph.pipelines.models.dia2.script import ScriptEntry, parse_script, split_script
 from tests.dialogues import DATA, MODEL, tiny_dialogue
 from tests.support import NeverLoads, edit_json
 
@@ -206,7 +206,7 @@ def with_queues(entries, wishes, config):
         yield [pending.popleft() if pending else config.pad, second]
 
 
-ENTRIES = st.builds(Entry, st.just(""), st.lists(st.integers(20, 99), max_size=4).map(tuple), st.integers(1, 9))
+ENTRIES = st.builds(ScriptEntry, st.just(""), st.lists(st.integers(20, 99), max_size=4).map(tuple), st.integers(1, 9))
 
 
 @given(st.lists(ENTRIES, max_size=12), st.lists(st.booleans(), min_size=31, max_size=31), st.integers(1, 3))
@@ -219,7 +219,7 @@ def test_cursors_into_tables_do_what_queues_would_in_numpy_and_torch(entries, wi
 
 def with_one_stream(entries, wishes, config, forced_steps):
     """With no second stream ahead, a word's mark takes a step before its tokens, and the script's end has no mark."""
-    left, pending, hold, budget = deque([*entries, Entry("", (), 0)]), deque(), 2, 2
+    left, pending, hold, budget = deque([*entries, ScriptEntry("", (), 0)]), deque(), 2, 2
     for step, wish in enumerate(wishes):
         is_due = wish if step < forced_steps else hold <= 0 and (wish or budget <= 0)
         if is_due and left and not pending:
@@ -239,12 +239,16 @@ def test_a_config_with_no_second_stream_ahead_feeds_both_streams_the_same_text(t
     edit_json(tmp_path / "config.json", lambda config: config["data"].pop("second_stream_ahead"))
     config, draws = Dia2(tmp_path, weights="random").config, random.Random(0)
     config.context = 30
-    mark, pad, script = config.new_word, config.pad, [Entry("", (20, 21), 2), Entry("", (), 2), Entry("", (22,), 1)]
+    mark, pad, script = (
+        config.new_word,
+        config.pad,
+        [ScriptEntry("", (20, 21), 2), ScriptEntry("", (), 2), ScriptEntry("", (22,), 1)],
+    )
     texts = [pad, pad, mark, 20, 21, pad, pad, mark, 22, pad, pad]
     assert list(with_cursors(xp, script, [True] * 11, config)) == [[text] * 2 for text in texts]
     for _ in range(60):
         words = [tuple(draws.sample(range(20, 99), draws.randint(0, 4))) for _ in range(draws.randint(0, 12))]
-        entries, eagerness = [Entry("", tokens, draws.randint(1, 9)) for tokens in words], draws.random()
+        entries, eagerness = [ScriptEntry("", tokens, draws.randint(1, 9)) for tokens in words], draws.random()
         case = entries, [draws.random() < eagerness for _ in range(31)], config, draws.choice([0, 12])
         assert list(with_cursors(xp, *case)) == list(with_one_stream(*case))
 

@@ -20,7 +20,7 @@ from stepgraph import (
 )
 from stepgraph.cli.assemble import build_pipeline
 from stepgraph.components.sampling.samplers import SamplingValues
-from tests.support import ENGINES, composed, edit_json, edit_tensors, first_sequence, results
+from tests.support import ENGINES, composed, edit_json, edit_tensors, engine_of, first_sequence, results
 from tests.token_speech import END_OF_SPEECH, FIRST_CODE, original_sound, save_orpheus, save_snac, tiny_orpheus
 
 TEXT = "Well <laugh> that is new."
@@ -110,7 +110,7 @@ def test_a_frame_takes_seven_positions_of_the_cache(talker, caplog):
 def test_a_frame_reads_the_backbone_seven_times_and_each_range_once(talker):
     backbone = sum(np.prod(shape) for name, shape in talker.model.source.shapes.items() if "layers" in name)
     rope, norm, heads = 2 * 8, 32, (7 * 4096 + 1) * 32
-    assert talker.engine.runner.bytes_read == 4 * (7 * (backbone + rope + norm) + heads)
+    assert engine_of(talker).runner.bytes_read == 4 * (7 * (backbone + rope + norm) + heads)
 
 
 @pytest.mark.parametrize(

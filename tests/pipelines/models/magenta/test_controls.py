@@ -27,7 +27,7 @@ def music():
 
 def played(music, request, frames, live=()):
     """Each frame's controls, and the changes that were noted. `live` has a list of changes for each frame."""
-    plan = music.plan(request)
+    plan = music.model.plan(request, music.setup)
     sequence, rows = next(plan.start()), []
     for frame in range(frames):
         for change in live[frame] if frame < len(live) else ():

@@ -10,7 +10,7 @@ from stepgraph.components.audio.resampling import resample
 from stepgraph.components.graph.runner import Runner
 from stepgraph.components.runtime.streams import Readback
 from tests.music import CASES, assert_as_original, case_request, tiny_music
-from tests.support import ENGINES, STRATEGIES, at_rest, running_ahead, wait_until
+from tests.support import ENGINES, STRATEGIES, at_rest, engine_of, running_ahead, wait_until
 
 STYLE = list(range(12))
 
@@ -60,7 +60,7 @@ def test_the_sound_is_the_same_in_chunks_of_any_size(device, chunk_frames):
 
 def test_the_last_frame_is_heard_and_the_next_queued_before_one_is_waited_for(music, monkeypatch):
     """It runs only two frames ahead of its reader, so either, a turn late, would leave the device idle."""
-    engine, queues = music.engine, []
+    engine, queues = engine_of(music), []
     read_frame = engine._read_frame
     monkeypatch.setattr(Readback, "is_ready", False)
     monkeypatch.setattr(engine, "frames_ahead", 2)
@@ -169,4 +169,4 @@ def test_an_async_stream_is_steered_too(music):
             return [entry async for chunk in stream for entry in chunk.changes]
 
     assert [entry["drums"] for entry in asyncio.run(main())] == [False]
-    wait_until(lambda: not music.engine.scheduler.slots)
+    wait_until(lambda: not engine_of(music).scheduler.slots)

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from stepgraph import Prompt, Sequence, SpeechRequest, TopK
-from stepgraph.pipelines.engine.progress import LOOP_FRAMES, Progress
-from stepgraph.pipelines.speech.ending import LoopGuard
+from stepgraph.pipelines.engine.messages import Pacing
+from stepgraph.pipelines.engine.progress import LOOP_FRAMES, Pace, Progress
+from stepgraph.pipelines.speech.prompted_pieces import LoopGuard
 from tests.support import (
     EndsSoon,
     NeverEnds,
@@ -77,7 +78,7 @@ def test_a_stuck_model_is_stopped_but_not_below_min_frames(device, caplog):
 )
 def test_what_counts_as_a_loop(codes, stuck_at):
     progress, slot = Progress(1), np.zeros(1, np.int64)
-    progress.start(0, Sequence(Prompt([slot[None]]), {}, hooks=LoopGuard()), has_reader=False)
+    progress.start(0, Sequence(Prompt([slot[None]]), {}, hooks=LoopGuard()), Pace(Pacing.WHOLE))
     halts = (frame for frame, code in enumerate(codes, 1) if progress.looping(slot, slot + code))
     assert next(halts, None) == stuck_at
 

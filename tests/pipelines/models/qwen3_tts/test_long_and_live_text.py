@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from stepgraph import InputError, Qwen3TTS, SpeechRequest, StaticCache
-from stepgraph.pipelines.engine.live_text import READ_AHEAD
+from stepgraph.pipelines.contract.results import Chunk, FinishedPiece
 from stepgraph.pipelines.models.qwen3_tts import prompt
+from stepgraph.pipelines.speech.planner import VOICE_CHANGES
+from stepgraph.pipelines.streams.text_feed import READ_AHEAD
 from tests.support import (
     CASES,
     DATA,
@@ -22,6 +24,7 @@ from tests.support import (
     at_rest,
     case_output,
     case_request,
+    engine_of,
     running_ahead,
     slowly,
     tiny_talker,
@@ -87,7 +90,8 @@ def test_ten_thousand_characters_are_spoken_in_full_with_few_pieces_in_memory(de
     )
     with tiny_talker(device=device, rows=2, sampler=EndsSoon()) as talker:
         stream = talker.stream(SpeechRequest(text))
-        assert (at_rest(talker), len(stream.state.sequences)) == ([], 4)
+        assert at_rest(talker) == []
+        assert sum(isinstance(event, FinishedPiece) for event in stream.mailbox.events) == 4
         frames = sum(len(chunk.codes) for chunk in stream)
     assert len(text) > 10_000
     assert text in " ".join(spoken)
@@ -116,12 +120,16 @@ def test_a_piece_that_is_cut_is_named_and_the_rest_is_spoken(short_pieces, caplo
     assert (stream.finish_reason, "Piece 2: The speech was cut" in caplog.text) == ("cache_full", True)
 
 
-def test_voice_design_says_that_it_cannot_hold_a_voice(short_pieces, caplog):
+def test_voice_design_keeps_a_text_in_one_piece_or_refuses_it_or_says_where_its_voice_changes(short_pieces, caplog):
     with tiny_talker(TINY_DESIGN, sampler=EndsSoon()) as talker:
-        talker.generate(SpeechRequest(SENTENCES[0], instruct="Deep."))
-        assert not caplog.text
-        talker.generate(SpeechRequest(TEXT, instruct="Deep."))
-    assert caplog.text.count("then clone it") == 1
+        whole = talker.generate(SpeechRequest(TEXT, instruct="Deep."))
+        assert (len(whole.pieces), whole.warnings, caplog.text) == (1, (), "")
+        with pytest.raises(InputError, match=r"holds a voice for only one piece.*raise cache\.capacity"):
+            talker.check(SpeechRequest(TEXT * 2, instruct="Deep."))
+        for text in ('One. <break time="1s"/> Two. <break time="1s"/> Three.', iter([TEXT])):
+            caplog.clear()
+            parted = talker.generate(SpeechRequest(text, instruct="Deep.", stream_text=False))
+            assert (parted.warnings, caplog.text.count("The voice changes")) == ((VOICE_CHANGES,), 1)
 
 
 @pytest.mark.parametrize("name", ["auto_stream", "english", "design_auto_stream", "clone_short_reference"])
@@ -132,7 +140,7 @@ def test_text_cut_anywhere_gives_what_the_original_made_of_all_of_it(name, devic
             assert_same_speech([talker.generate(replace(request, text=fragments))], *case_output(name))
 
 
-def test_live_text_of_several_pieces_is_the_same_however_it_is_cut(talker, short_pieces):
+def test_live_text_of_several_pieces_is_the_same_however_it_is_cut(talker, short_pieces, early_ends):
     whole = talker.generate(SpeechRequest(TEXT, stream_text=True))
     for fragments in (iter([TEXT]), slowly(cut(TEXT, 1), talker), slowly(cut(TEXT, 9), talker)):
         assert_same_speech([talker.generate(SpeechRequest(fragments))], whole.codes, whole.audio)
@@ -146,7 +154,8 @@ def test_speech_starts_with_the_first_word_and_a_dry_row_waits_and_holds_up_nobo
     opening = next(stream)
     (sequence,) = at_rest(plain)
     assert_same_speech([plain.generate(case_request("english"))], *case_output("english"))
-    assert sequence.frames == sum(len(chunk.codes) for chunk in sequence.chunks) + sequence.frames_read
+    sent = [opening, *(event for event in stream.mailbox.events if isinstance(event, Chunk))]
+    assert sequence.frames == sum(len(chunk.codes) for chunk in sent)
     assert sequence.frames == sequence.prompt.fed_steps + 1
     written.put(STREAMED.text[first_word:])
     written.put(None)
@@ -171,7 +180,7 @@ def test_closing_from_another_thread_wakes_a_reader_that_waits_for_text(plain):
     written.put(None)
 
 
-def test_a_writers_faults_reach_the_reader_after_what_it_wrote(talker):
+def test_a_writers_faults_reach_the_reader_after_what_it_wrote(talker, early_ends):
     def failing():
         yield "Hello there."
         raise ConnectionError("the writer hung up")
@@ -198,7 +207,7 @@ async def written_slowly(text):
 
 
 def test_astream_gives_the_same_speech_and_leaves_the_event_loop_free(plain, monkeypatch):
-    whole, ticked, launch = plain.generate(STREAMED), threading.Event(), plain.engine.output.launch
+    whole, ticked, launch = plain.generate(STREAMED), threading.Event(), engine_of(plain).output.launch
 
     def once_the_event_loop_has_run(*arguments):
         ticked.clear()
@@ -222,7 +231,7 @@ def test_astream_gives_the_same_speech_and_leaves_the_event_loop_free(plain, mon
         ticker.cancel()
         return speeches
 
-    monkeypatch.setattr(plain.engine.output, "launch", once_the_event_loop_has_run)
+    monkeypatch.setattr(engine_of(plain).output, "launch", once_the_event_loop_has_run)
     for chunks, reason in asyncio.run(main()):
         assert_same_speech(chunks, whole.codes, whole.audio)
         assert reason == "max_frames"

@@ -11,6 +11,7 @@ from hypothesis import given, settings, strategies as st
 
 from stepgraph import FlashCache, InputError, SpeechRequest, StaticCache, Voice, WindowedCache
 from stepgraph.components.cache.kv_cache import PagedKVCache
+from stepgraph.pipelines.engine.demand import FixedRows
 from stepgraph.pipelines.engine.prefill import Prefill
 from tests.support import (
     ENGINES,
@@ -19,6 +20,8 @@ from tests.support import (
     at_rest,
     case_output,
     case_request,
+    engine_of,
+    first_sequence,
     running_ahead,
     tiny_talker,
 )
@@ -38,10 +41,12 @@ VOICES = [
 def with_pool(talker, blocks):
     """Of this many blocks, with NaN in them all."""
     layers, kv_heads, head_dim = talker.model.cache_sizes
-    talker.setup.cache = replace(talker.setup.cache, pool_gb=blocks * 16 * layers * 2 * kv_heads * head_dim * 4 / 1e9)
-    with running_ahead(talker).engine.stream.active():
-        talker.engine.runner.cache.storage[:, :, :-1] = torch.nan
-    assert talker.engine.runner.cache.blocks == blocks
+    cache = replace(talker.setup.cache, pool_gb=blocks * 16 * layers * 2 * kv_heads * head_dim * 4 / 1e9)
+    talker.client.core._chosen = replace(talker.setup, cache=cache)
+    talker.plan_memory(FixedRows(talker.setup.rows))
+    with engine_of(running_ahead(talker)).stream.active():
+        engine_of(talker).runner.cache.storage[:, :, :-1] = torch.nan
+    assert engine_of(talker).runner.cache.blocks == blocks
     return talker
 
 
@@ -70,7 +75,7 @@ def test_a_voice_is_prefilled_once(monkeypatch):
     monkeypatch.setattr(Prefill, "passes", lambda *arguments: (tokens.append(n) or n for n in passes(*arguments)))
     requests = [SpeechRequest(text, voice=VOICES[1], max_frames=1) for text in ("Yes.", "No.", "Perhaps.")]
     with tiny_talker(TINY_BASE, rows=2) as talker:
-        prompt = next(talker.plan(requests[0]).start()).prompt
+        prompt = first_sequence(talker, requests[0]).prompt
         talker.generate(requests)
     shared = prompt.shared // 16 * 16
     assert (shared > 0, sum(tokens)) == (True, shared + 3 * (prompt.positions - 1 - shared))

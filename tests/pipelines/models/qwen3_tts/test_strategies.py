@@ -14,6 +14,7 @@ from tests.support import (
     assert_same_speech,
     case_output,
     case_request,
+    engine_of,
     first_sequence,
     tiny_talker,
 )
@@ -55,7 +56,7 @@ def test_requests_back_to_back_equal_fresh_eager_runs_and_the_original(place, ke
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_policy_captures_what_its_name_says(name):
     with tiny_talker(graph=POLICIES[name], cache=CACHES["static"]) as talker:
-        runner = talker.engine.runner.steps[1, 1]
+        runner = engine_of(talker).runner.steps[1, 1]
         stages, segments = len(runner.step.stages), len(runner.step.segments)
         assert len(runner.graphs) == {"eager": 0, "whole_step": 1, "per_stage": stages, "per_layer": segments}[name]
         assert segments > 2 * stages > 2
@@ -63,7 +64,7 @@ def test_a_policy_captures_what_its_name_says(name):
 
 def test_only_the_backbone_streams():
     with tiny_talker(graph=PerLayer(resident_gb=0)) as talker:
-        network = talker.engine.runner.network
+        network = engine_of(talker).runner.network
         assert all(layer.streamed for layer in network.backbone.layers)
         assert not any(layer.streamed for layer in network.heads[-1].depth.layers)
 

@@ -137,7 +137,7 @@ def test_bad_requests_are_refused_before_loading(unloaded, changes, message):
 
 def test_a_window_is_refused_one_position_short_of_the_song(yue2, unloaded):
     request = case_request("short_window")
-    needed = unloaded.plan(request).cache.capacity
+    needed = unloaded.prepare(request).outline.cache.capacity
     with pytest.raises(InputError, match=f"could outgrow cache.window of {needed - 1}.*to {needed}"):
         tiny_song(yue2, cache=WindowedCache(window=needed - 1)).check(request)
     for cache in (WindowedCache(window=needed), FlashCache(capacity=needed)):

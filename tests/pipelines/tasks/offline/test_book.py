@@ -14,7 +14,7 @@ from stepgraph.components.files import claimed
 from stepgraph.components.text.subtitles import words_of_subtitles
 from stepgraph.pipelines.speech.planner import SpeechPlanner
 from stepgraph.pipelines.tasks.offline import remaking
-from stepgraph.pipelines.tasks.offline.piece_store import PieceStore
+from stepgraph.pipelines.tasks.offline.store import Store
 from tests import dialogues
 from tests.books import ENDS_SOON, SMALL_VOICE, TINY_TALKER, epub, killed, picture, result_in
 from tests.listening import DATA, WHISPER, fetch_trained_models, heard_in, words_of
@@ -97,8 +97,8 @@ def test_an_interrupted_book_ends_with_the_bytes_of_an_unbroken_one(command, tmp
     line = [*TINY_TALKER, *RUN, "task.attempts=1", "model.weights=random", f"device={device}", "dtype=float32"]
     assert command(*line, "hydra.run.dir=unbroken")[0] == 0
     with monkeypatch.context() as patch:
-        put = PieceStore.put
-        patch.setattr(PieceStore, "put", lambda *given: (put(*given), patch.undo(), signal.raise_signal(signal.SIGINT)))
+        put = Store.put
+        patch.setattr(Store, "put", lambda *given: (put(*given), patch.undo(), signal.raise_signal(signal.SIGINT)))
         status, output, _ = command(*line)
     assert (status, "with hydra.run.dir=" in output, result_in(tmp_path / "run")["finish_reason"]) == (
         130,

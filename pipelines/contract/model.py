@@ -3,123 +3,35 @@
 import os
 from abc import ABC, abstractmethod
 from collections import abc
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
-import torch
-
-from ..components.cache.kv_cache import Cache, CacheShape, KVCache, PagedKVCache
-from ..components.cache.pool import pool_blocks
-from ..components.codecs.base import Codec, CodecOption, CodecSpec
-from ..components.codecs.output import Output
-from ..components.codecs.streaming import KEPT_CONTEXTS, StreamingCodec
-from ..components.codecs.torch_codec import ModuleDecoder
-from ..components.codecs.windowed import WindowedCodec
-from ..components.errors import InputError
-from ..components.graph.placement import Placement
-from ..components.graph.step import GraphPolicy
-from ..components.kernels.base import Kernels, bytes_of
-from ..components.loading.adapted_weights import open_weights
-from ..components.loading.adapter import Adapter, find_base_and_adapter
-from ..components.loading.checkpoint import CONFIG, GENERATION_CONFIG, Checkpoint, RawConfig
-from ..components.loading.content_ids import id_of_folder, id_of_own_checkpoint, id_of_values
-from ..components.loading.weights import RandomWeights, Shapes, WeightReader, WeightSource
-from ..components.runtime.streams import CudaStream, OnDemand
-from ..components.sampling.adjusting import check_same_adjustment
-from ..components.sampling.samplers import OTHER_HEADS, Sampler, SamplingValues, TopK
-from ..components.validation import Give, validated
-from .engine.live_text import LiveText
-from .engine.patterns import Parallel
-from .engine.prefill import LONGEST_CHUNK
-from .engine.sequence import Sequence
+from ...components.cache.kv_cache import Cache
+from ...components.codecs.base import CodecOption, CodecSpec
+from ...components.codecs.output import Output
+from ...components.codecs.streaming import KEPT_CONTEXTS, StreamingCodec
+from ...components.codecs.torch_codec import ModuleDecoder
+from ...components.codecs.windowed import WindowedCodec
+from ...components.errors import InputError
+from ...components.graph.placement import Placement
+from ...components.kernels.base import Kernels, bytes_of
+from ...components.loading.adapted_weights import open_weights
+from ...components.loading.adapter import Adapter, find_base_and_adapter
+from ...components.loading.checkpoint import CONFIG, GENERATION_CONFIG, Checkpoint, RawConfig
+from ...components.loading.content_ids import id_of_folder, id_of_own_checkpoint, id_of_values
+from ...components.loading.weights import RandomWeights, Shapes, WeightReader, WeightSource
+from ...components.runtime.streams import CudaStream
+from ...components.sampling.samplers import Sampler, TopK
+from ...components.validation import Give, validated
 from .network import Network
-from .request import Phase, Request
+from .patterns import Parallel
+from .plan import Plan
+from .request import Request
+from .setup import HeadSampling, Setup
 
 Weights = Literal["checkpoint", "random"]
 Quantization = Annotated[Literal["int8", "none"] | None, Give("int8, or null for the checkpoint's own weights")]
-
-
-@dataclass(eq=False)
-class Setup:
-    """What a pipeline is made of. Before loading, the memory planner may change its sizes."""
-
-    model: "Model"
-    opened_codec: Codec | None
-    graph: GraphPolicy
-    cache: Cache
-    sampler: Sampler
-    device: torch.device
-    dtype: torch.dtype
-    rows: int
-    encoders: OnDemand  # of recordings
-    codec_rows: int | None = None  # the most whole chunks in one pass of the codec, if memory is short
-    prefill_tokens: int | None = None  # of its only prompt, if it will have no other
-    low_memory: bool = False  # a model that works in phases keeps only the running one's weights on the device
-
-    @property
-    def codec(self) -> Codec:
-        assert self.opened_codec is not None
-        return self.opened_codec
-
-    @property
-    def resident_gb(self) -> float | None:
-        return getattr(self.graph, "resident_gb", None)
-
-    def sampling_for(self, request: Request) -> dict[str, SamplingValues]:
-        """The model's own values, under the request's sampler or else the pipeline's."""
-        return dict(self._usual_sampling) if request.sampler is None else self._sampling_under(request.sampler)
-
-    @cached_property
-    def _usual_sampling(self) -> dict[str, SamplingValues]:
-        return self._sampling_under(self.sampler)
-
-    def _sampling_under(self, sampler: Sampler) -> dict[str, SamplingValues]:
-        own = self.model.sampling
-        check_same_adjustment(sampler, self.sampler)
-        values = {"main": sampler.first_values(own["main"] or SamplingValues())}
-        for head in OTHER_HEADS:
-            if head in own:
-                values[head] = sampler.head_values(head, own[head] or values["main"])
-            elif key := next((key for key, value in getattr(sampler, head).items() if value is not None), None):
-                raise InputError(f"sampler.{head}.{key} is set, and this model has no such head. Use sampler.{key}.")
-        return values
-
-    @property
-    def can_page(self) -> bool:
-        """Whether several sequences share a pool of blocks. A model's own ring is always full, so it gains nothing."""
-        return self.model.ring_positions is None
-
-    def allocate_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
-        if not self.can_page or self.rows == 1:
-            return self.unpaged_cache(shape, rows, cache)
-        layout = self.unpaged_cache(replace(shape, device=torch.device("meta")), 1, cache)
-        blocks = pool_blocks(
-            layout, rows, self.model.max_branches, self.model.pattern.passes, cache.pool_gb, shape.device
-        )
-        return PagedKVCache(layout, rows, blocks, shape.device)
-
-    def unpaged_cache(self, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
-        if self.model.ring_positions is None:
-            return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
-        return cache.allocate_ring(shape, rows, self.model.ring_positions)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A checked request."""
-
-    start: Callable[[], Iterator[Sequence | None]]  # may touch the device; it yields None while it waits
-    pieces: int = 1  # as far as is known
-    typical_frames: int | None = None  # of a text of several pieces
-    live_text: LiveText | None = None
-    kept_frames: int = 0  # open the output, and count against no bound
-    steer: Callable[[Mapping[str, Any]], None] | None = None
-    phases: abc.Sequence[Phase] = ()  # of a request whose sound comes only after all its codes
-    cache: Cache | None = None  # the smallest that it needs, where that is known
-    prefill_tokens: int | None = None  # if it has one prompt, and that is known
 
 
 class Model(ABC):
@@ -128,7 +40,6 @@ class Model(ABC):
     request_type: ClassVar[type[Request]]
     max_branches: ClassVar[int] = 1  # rows of the backbone for a sequence: one more for each branch of guidance
     is_endless: ClassVar[bool] = False
-    takes_live_text: ClassVar[bool] = False
     times_words: ClassVar[bool] = False  # its chunks have timestamps
     memory_remedy: ClassVar[str] = (
         "Lower them, stream layers with graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
@@ -140,19 +51,19 @@ class Model(ABC):
     int8 = False
     source: WeightSource = RandomWeights({})
     codebooks: int
-    sampling: Mapping[str, SamplingValues | None]  # its own, by the heads' names for them; None follows "main"
+    sampling: HeadSampling
     sampler: ClassVar[Sampler] = TopK()  # of a pipeline that is given none
     pattern: Parallel = Parallel()  # or `Flattened`; a sequence's `Delayed` one has that sequence's own codes
     max_positions: int | None = None  # where a table of positions ends
     ring_positions: int | None = None  # if it has no prompt, and sees only this many positions under any cache
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """The fields of a command's request, with a demo filled in if they name nothing to generate."""
+        """Return the fields of a command's request, with a demo filled in if they name nothing to generate."""
         return fields
 
     @abstractmethod
     def plan(self, request: Any, setup: Setup) -> Plan:
-        """Check a request, on the host alone."""
+        """Check a request of the model's `request_type` on the host alone, and say which sequences make it."""
 
     @abstractmethod
     def load(self, reader: WeightReader) -> Network:
@@ -160,10 +71,10 @@ class Model(ABC):
 
     @abstractmethod
     def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
-        """`stream` is the network's."""
+        """Load what turns the codes into sound or text. `stream` is the one on which the network runs."""
 
     def first_cache(self, setup: Setup) -> tuple[Cache, int]:
-        """The cache to allocate at load, and for how many branches."""
+        """Return the cache to allocate at load, and the number of branches that it is for."""
         return setup.cache, self.max_branches
 
     def record_name(self) -> str:
@@ -200,15 +111,15 @@ class AudioModel(Model):
         return StreamingCodec(decoder, ops, setup.graph, own_stream, *sizes, self.codec.takes_context)
 
     def served(self, defaults: Any) -> Any:
-        """A server's default request, from its operator's. It refuses what can't be served."""
+        """Return a server's default request, given its operator's. Refuse one that can't be served."""
         return defaults
 
     def preload(self, defaults: Any, setup: Setup) -> Any:
-        """The same with its files read and encoded, so that no caller waits for that."""
+        """Return the request with its files read and encoded, so that its copies need not do that again."""
         return defaults
 
     def warm_up_request(self, defaults: Any) -> Any:
-        """One that needs no caller, and as many rows as a caller can ask for."""
+        """Return a request that needs nothing from a caller, and takes as many branches as a caller can ask for."""
         return defaults
 
 
@@ -222,7 +133,7 @@ class Steerable(Protocol):
         """Refuse controls that a server's caller can't set."""
 
     def for_keyboard(self, request: Any) -> Any:
-        """The request, ready to be steered by `notes`."""
+        """Return the request, made ready to be steered by `notes`."""
 
 
 class Pretrained(Model):

@@ -3,20 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 
-from ..components.cache.kv_cache import KVCache
-from ..components.errors import InputError
-from ..components.graph.step import Segment
-from ..components.kernels.base import Kernels, Linear
-from ..components.layers.decoder import Decoder
-from ..components.runtime.rows import Batch, RowState
+from ...components.cache.kv_cache import KVCache
+from ...components.errors import InputError
+from ...components.graph.step import Segment, Step
+from ...components.kernels.base import Kernels, Linear
+from ...components.layers.decoder import Decoder
+from ...components.runtime.rows import Batch, RowState
+from .prompt import Prompt
 
-if TYPE_CHECKING:
-    from .engine.runner import ModelRunner
-    from .engine.sequence import Prompt
+
+@dataclass(frozen=True)
+class SlotResources:
+    """What a network is given to make state of its own for each slot."""
+
+    ops: Kernels
+    rows: RowState  # has `slots`, and each slot's latest `codes`
+    cache: KVCache
+    capture: Callable[[Step], Callable[[], None]]  # captures a step of the network's own, under the pipeline's policy
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class Network(ABC):
 
     @abstractmethod
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """From `[rows, steps, streams]` to `[rows, steps, width]`, in prefill and decode alike. Padding is all 0."""
+        """Embed `[rows, steps, streams]` as `[rows, steps, width]`, in prefill and decode alike. Padding is all 0."""
 
     @property
     def outputs(self) -> int:
@@ -82,7 +89,7 @@ class Network(ABC):
 
     @property
     def embedding_weights(self) -> Sequence[torch.Tensor]:
-        """Those that `embed` reads in full."""
+        """The weights that `embed` reads in full, for the benchmark's floor."""
         return ()
 
     @property
@@ -110,7 +117,7 @@ class Network(ABC):
         return self.backbone.segments(ops, hidden, cache, batch)
 
     def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
-        """Float32 `[rows, 1, ids]`."""
+        """Return a head's logits, as float32 `[rows, 1, ids]`."""
         if isinstance(head.linear, TorchHead):
             return head.linear.run(hidden).float().contiguous()
         out = hidden.new_empty(len(hidden), 1, head.linear.outputs, dtype=torch.float32)
@@ -132,14 +139,14 @@ class Network(ABC):
         """Write extra outputs, in the slots that run."""
 
     def is_finished(self, outputs: torch.Tensor) -> torch.Tensor | None:
-        """From `[outputs, slots]`: where the step is no frame, and ends its sequence."""
+        """Given a step's outputs, `[outputs, slots]`, return where the step is no frame and ends its sequence."""
         return None
 
-    def allocate(self, runner: "ModelRunner") -> None:
-        """Make any state of its own, for `runner.slots` slots."""
+    def allocate(self, resources: SlotResources) -> None:
+        """Make any state that the network keeps for each slot."""
 
-    def start(self, slot: int, prompt: "Prompt") -> None:
+    def start(self, slot: int, prompt: Prompt) -> None:
         """Queue the upload of a prompt's `extra`."""
 
     def update(self, slot: int, extra: Any) -> None:
-        """The same for an `Update`'s, between two steps."""
+        """Queue the upload of an `Update`'s `extra`, between two steps."""

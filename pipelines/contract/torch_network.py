@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import torch
 
-from ..components.cache.attention import attend_heads
-from ..components.cache.kv_cache import CacheShape, KVCache, LayerCache
-from ..components.errors import InputError
-from ..components.graph.placement import Placement, StreamedLayer, load_layers
-from ..components.graph.step import Segment
-from ..components.kernels.base import Kernels
-from ..components.loading.weights import WeightReader
-from ..components.runtime.precision import without_tf32_convolutions
-from ..components.runtime.rows import Batch
-from ..components.validation import Positive, validated
+from ...components.cache.attention import attend_heads
+from ...components.cache.kv_cache import CacheShape, KVCache, LayerCache
+from ...components.errors import InputError
+from ...components.graph.placement import Placement, StreamedLayer, load_layers
+from ...components.graph.step import Segment
+from ...components.kernels.base import Kernels
+from ...components.loading.weights import WeightReader
+from ...components.runtime.precision import without_tf32_convolutions
+from ...components.runtime.rows import Batch
+from ...components.validation import Positive, validated
 from .network import Head, Network
 
 

@@ -1,30 +1,34 @@
-"""What requests have in common, and what comes back. Nothing here imports torch, since the command reads it first."""
+"""What all requests have in common. Nothing here imports torch, since the command reads it first."""
 
 import enum
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self, get_origin, get_type_hints
 
-import numpy as np
-
-from ..components.audio.recording import Recording
-from ..components.audio.samples import joined
-from ..components.errors import InputError
-from ..components.sampling.samplers import SamplerOption, Seed
-from ..components.text.documents import read_document
-from ..components.validation import UNCHECKED, Count, Positive, Text, Validated, between, longest, parts_of, validate
+from ...components.audio.recording import Recording
+from ...components.errors import InputError
+from ...components.sampling.samplers import SamplerOption, Seed
+from ...components.text.documents import read_document
+from ...components.validation import (
+    UNCHECKED,
+    Count,
+    Give,
+    Positive,
+    Text,
+    Validated,
+    between,
+    longest,
+    parts_of,
+    validate,
+)
+from .live_text import LiveSource, LiveText
 
 MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English
 EMPTY_TEXT = "The text is empty, or has no letter or digit. Give at least one to say."
 DEFAULT_WHISPER = "openai/whisper-large-v3"
 OUTPUT_FIELDS = ("sample_rate", "trim_silence")
-
-FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "cancelled"]
-Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
-Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
 
 
 class Mark(enum.Enum):
@@ -53,6 +57,14 @@ SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.T
 RecordingField = Annotated[Recording | None, Mark.FILE, UNCHECKED]
 LexiconField = Annotated[Mapping[str, str] | str | os.PathLike | None, Mark.FILE, UNCHECKED]
 WhisperField = Annotated[str | os.PathLike, Mark.NAME, UNCHECKED]
+
+
+def _is_live(text: object) -> bool:
+    return isinstance(text, LiveText | Iterable | AsyncIterable) and not isinstance(text, str | bytes | bytearray)
+
+
+LiveTextField = Annotated[LiveSource | LiveText, Give("an iterator", _is_live)]
+TextField = Annotated[SpokenText | LiveTextField, Give("text, or an iterator of text")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +100,7 @@ class Request(Validated):
     @classmethod
     @cache
     def marks(cls) -> dict[str, list[Any]]:
-        """The parts of each field's annotation. An outside one with no mark has that which its type implies."""
+        """Return the parts of each field's annotation. An outside field with no mark gets the one its type implies."""
         hints = get_type_hints(cls, include_extras=True)
         marks = {field.name: list(parts_of(hints[field.name])) for field in fields(cls)}
         for name in cls.outside_fields():
@@ -99,7 +111,7 @@ class Request(Validated):
 
     @classmethod
     def outside_fields(cls) -> list[str]:
-        """Those that no request of this package has."""
+        """Return the names of the fields that a subclass from outside this package has added."""
         package = __name__.partition(".")[0] + "."
         ours = next(base for base in cls.__mro__ if base.__module__.startswith(package))
         return [field.name for field in fields(cls) if field.name not in vars(ours)["__dataclass_fields__"]]
@@ -107,7 +119,7 @@ class Request(Validated):
     @classmethod
     @cache
     def _plain_fields(cls) -> dict[str, Any]:
-        """The outside ones that are a bare number or text. Ours all have annotations that say more."""
+        """Return the outside fields that are a bare number or text. Ours all have annotations that say more."""
         hints = get_type_hints(cls, include_extras=True)
         names = (
             name for name in cls.outside_fields() if all(part in (int, float, str) for part in parts_of(hints[name]))
@@ -116,7 +128,7 @@ class Request(Validated):
 
     @classmethod
     def command_keys(cls) -> dict[str, list[Any]]:
-        """The keys that the command takes for it, each with its marks."""
+        """Return the keys that the command takes for this kind of request, each with its marks."""
         keys = {}
         for name, marks in cls.marks().items():
             keys[cls.key_of(name)] = marks
@@ -126,10 +138,11 @@ class Request(Validated):
 
     @classmethod
     def read_files(cls, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The command's `input.*` keys as fields."""
+        """Turn the command's `input.*` keys into fields, by reading the file that each `NAME_file` key names."""
         values = dict(inputs)
         for name, mark in cls._file_readers().items():
-            if (path := values.pop(f"{name}_file", None)) is not None:
+            path = values.pop(f"{name}_file", None)
+            if path is not None:
                 if values.get(name) is not None:
                     raise InputError(f"Both input.{name} and input.{name}_file are set. Give one of them.")
                 values[name] = mark.read(f"input.{name}_file", validate(f"input.{name}_file", path, Text))
@@ -143,8 +156,13 @@ class Request(Validated):
     def is_set(self, name: str) -> bool:
         return getattr(self, name) is not None and getattr(self, name) is not False
 
+    def chosen_fields(self) -> dict[str, Any]:
+        """Return the fields that differ from their defaults. A key made of these outlasts a field that is added."""
+        defaults = self.__dataclass_fields__
+        return {name: value for name, value in vars(self).items() if value != defaults[name].default}
+
     def cut_short(self, most_frames: int) -> Self:
-        """For timing."""
+        """Return the same request with a fixed length of at most so many frames, for timing."""
         frames = min(self.max_frames or most_frames, most_frames)
         return replace(self, min_frames=frames, max_frames=frames)
 
@@ -163,86 +181,28 @@ def _implied_marks(parts: list[Any]) -> list[Mark]:
 
 @dataclass(frozen=True, kw_only=True)
 class SoundRequest(Request):
-    """What any request for sound can set. Neither changes the codes."""
+    """What any request for sound can set. Neither of these fields changes the codes."""
 
     sample_rate: Annotated[int, between(8000, 192_000)] | None = None
     trim_silence: bool = False  # withhold silent opening frames
+
+
+@dataclass(frozen=True)
+class SpokenRequest(SoundRequest):
+    """What any request for speech has: a text, whole or still being written, and a lexicon that respells its words."""
+
+    text: TextField
+    _: KW_ONLY
+    lexicon: LexiconField = None
+
+    @property
+    def whole_text(self) -> str:
+        """The text of a request that is known not to be live."""
+        assert isinstance(self.text, str)
+        return self.text
 
 
 def refuse_beside_demo(inputs: Mapping[str, Any], keys: Iterable[str]) -> None:
     for key in keys:
         if inputs.get(key) is not None:
             raise InputError(f"input.{key} is set, but there is nothing to say. Give input.text or input.text_file.")
-
-
-@dataclass(eq=False)
-class Phase:
-    """The progress of a request that works in phases. The engine's thread writes to it, and any may read it."""
-
-    name: str
-    unit: str
-    total: int  # the most there will be, as far as is known
-    done: int = 0
-    seconds: float = 0.0
-    finish_reason: str | None = None
-    bytes_read: float | None = field(default=None, repr=False)  # in all, where bandwidth bounds it
-    operations: float | None = field(default=None, repr=False)  # multiplications and additions, where those do
-    _began: float = field(default=0.0, repr=False)
-
-    def begin(self) -> None:
-        self._began = time.perf_counter()
-
-    def advance(self, count: int = 1) -> None:
-        self.done += count
-        self.seconds = time.perf_counter() - self._began
-
-    def end(self, reason: str = "end") -> None:
-        self.advance(0)
-        self.finish_reason = reason
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """A part of a stream. A language model's has `text`, no samples, and a rate of 0."""
-
-    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks]
-    sample_rate: int
-    text: str = ""
-    timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
-    changes: Schedule = ()  # those that took effect in it, where the model can be steered
-    abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
-
-    @classmethod
-    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
-        """Of one or more."""
-        return cls(
-            joined([np.ascontiguousarray(chunk.audio, np.float32) for chunk in chunks]),
-            np.concatenate([chunk.codes for chunk in chunks]),
-            chunks[0].sample_rate,
-            "".join(chunk.text for chunk in chunks),
-            tuple(word for chunk in chunks for word in chunk.timestamps),
-            tuple(change for chunk in chunks for change in chunk.changes),
-            tuple(token for chunk in chunks for token in chunk.abc_tokens),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Generation:
-    """The whole output of a request."""
-
-    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks]
-    sample_rate: int
-    finish_reason: FinishReason
-    text: str = ""
-    timestamps: Timestamps = ()
-    changes: Schedule = ()
-    abc_tokens: tuple[int, ...] = ()
-    phases: tuple[Phase, ...] = ()
-
-    @classmethod
-    def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
-        whole = Chunk.join(chunks or [Chunk(np.zeros(0, np.float32), np.zeros((0, codebooks), np.int64), sample_rate)])
-        whole = replace(whole, sample_rate=sample_rate)  # a song's score comes first, and keeps the codec's rate
-        return cls(**vars(whole), finish_reason=reason)

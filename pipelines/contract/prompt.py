@@ -1,0 +1,46 @@
+"""What a sequence starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+NOTHING = -1  # as an id
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The ids that a sequence reads before it draws, on the host.
+
+    A position has an id for each of the network's streams: its outputs, then its feed. A `Flattened` network has one
+    stream. The prefill reads all positions but the last, which is the first step's input.
+    """
+
+    ids: list[np.ndarray]  # int64 [positions, streams] for each branch; none is longer than the first
+    feed: np.ndarray | None = None  # [steps, feed streams], from the second step on: text, then its end mark
+    vectors: Mapping[int, np.ndarray] = field(default_factory=dict)  # added to the prefill's input, by position
+    codec_context: np.ndarray | None = None  # codes that the codec goes on from
+    rope_offset: int = 0  # of the steps, from their place in the cache
+    penalized: np.ndarray | None = None  # ids that the repetition penalty counts as drawn
+    shared: int = 0  # leading positions that other prompts are likely to have too, such as a voice's
+    extra: Any = None  # for the network's `start`
+
+    @property
+    def positions(self) -> int:
+        """The length of the longest branch."""
+        return len(self.ids[0])
+
+    @property
+    def prefill_tokens(self) -> int:
+        """The tokens that the prefill reads, over all branches."""
+        return sum(map(len, self.ids)) - len(self.ids)
+
+    @property
+    def fed_steps(self) -> int:
+        """The steps after the first for which the prompt has a feed."""
+        return 0 if self.feed is None else len(self.feed)
+
+    def unread_after(self, frames: int) -> int:
+        """Return how many tokens of the fed text a sequence has not read when it has made so many frames."""
+        return max(self.fed_steps - 1 - frames, 0)  # the feed's last token only marks its end

@@ -1,0 +1,119 @@
+"""What a request gives back. It is all plain data, and nothing here imports torch."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ...components.audio.samples import joined
+
+FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "text_unread", "cancelled"]
+Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
+Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
+
+
+@dataclass(eq=False)
+class Phase:
+    """The progress of one phase of a request whose sound comes only after all its codes, as a song's does."""
+
+    name: str
+    unit: str
+    total: int  # the most there will be, as far as is known
+    done: int = 0
+    seconds: float = 0.0
+    finish_reason: str | None = None
+    draws_tokens: bool = field(default=False, repr=False)
+    bytes_read: float | None = field(default=None, repr=False)  # in all, where bandwidth bounds the phase
+    operations: float | None = field(default=None, repr=False)  # multiplications and additions, where those do
+    _began: float = field(default=0.0, repr=False)
+
+    def begin(self) -> None:
+        self._began = time.perf_counter()
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+        self.seconds = time.perf_counter() - self._began
+
+    def end(self, reason: str = "end") -> None:
+        self.advance(0)
+        self.finish_reason = reason
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A part of a stream's output.
+
+    A pause in speech is a chunk with silent `audio` and no `codes`. A language model's chunk has `text`, no samples,
+    and a sample rate of 0.
+    """
+
+    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
+    codes: np.ndarray  # int64 [frames, codebooks]
+    sample_rate: int
+    text: str = ""
+    timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
+    changes: Schedule = ()  # those that took effect in it, where the model can be steered
+    abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
+    word_spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # of each timed word, in the source text
+
+    @classmethod
+    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        """Join one or more chunks that follow one another."""
+        return cls(
+            audio=joined([np.ascontiguousarray(chunk.audio, np.float32) for chunk in chunks]),
+            codes=np.concatenate([chunk.codes for chunk in chunks]),
+            sample_rate=chunks[0].sample_rate,
+            text="".join(chunk.text for chunk in chunks),
+            timestamps=tuple(word for chunk in chunks for word in chunk.timestamps),
+            changes=tuple(change for chunk in chunks for change in chunk.changes),
+            abc_tokens=tuple(token for chunk in chunks for token in chunk.abc_tokens),
+            word_spans=tuple(span for chunk in chunks for span in chunk.word_spans),
+        )
+
+
+@dataclass(frozen=True)
+class FinishedPiece:
+    """How one piece of a request ended. A request that is not speech has one piece, with no span."""
+
+    seed: int
+    frames: int
+    finish_reason: FinishReason
+    text_start: int = 0  # characters, in the request's text
+    text_end: int = 0
+    fault: str | None = None  # why its sound may be wrong; it never quotes the text
+    prompt_positions: int = 0
+    branches: int = 1  # rows of the backbone that it took: one more for each branch of guidance
+
+
+@dataclass(frozen=True, eq=False)
+class Generation:
+    """The whole output of a request."""
+
+    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
+    codes: np.ndarray  # int64 [frames, codebooks]
+    sample_rate: int
+    finish_reason: FinishReason
+    text: str = ""
+    timestamps: Timestamps = ()
+    changes: Schedule = ()
+    abc_tokens: tuple[int, ...] = ()
+    phases: tuple[Phase, ...] = ()
+    pieces: tuple[FinishedPiece, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
+        """Join all of a request's chunks, of which there may be none."""
+        if not chunks:
+            return cls(np.zeros(0, np.float32), np.zeros((0, codebooks), np.int64), sample_rate, reason)
+        whole = Chunk.join(chunks)
+        return cls(
+            whole.audio, whole.codes, sample_rate, reason, whole.text, whole.timestamps, whole.changes, whole.abc_tokens
+        )
+
+
+def overall_reason(reasons: Iterable[FinishReason]) -> FinishReason:
+    """Return a request's finish reason, which is that of its first piece that did not simply end."""
+    return next((reason for reason in reasons if reason != "end"), "end")

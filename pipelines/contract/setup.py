@@ -1,0 +1,71 @@
+"""The parts and the sizes of a pipeline, as a model sees them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from ...components.cache.kv_cache import Cache
+from ...components.codecs.base import Codec
+from ...components.errors import InputError
+from ...components.graph.step import GraphPolicy
+from ...components.runtime.streams import OnDemand
+from ...components.sampling.adjusting import check_same_adjustment
+from ...components.sampling.samplers import OTHER_HEADS, Sampler, SamplingValues
+from .request import Request
+
+HeadSampling = Mapping[str, SamplingValues | None]  # a model's own, by the heads' names; None follows "main"
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What a pipeline is made of. The memory planner returns a copy with the sizes that the engine is loaded with."""
+
+    own_sampling: HeadSampling
+    opened_codec: Codec | None
+    graph: GraphPolicy
+    cache: Cache
+    sampler: Sampler
+    device: torch.device
+    dtype: torch.dtype
+    rows: int
+    encoders: OnDemand  # of recordings
+    low_memory: bool = False  # a model that works in phases keeps only the running one's weights on the device
+    codec_rows: int | None = None  # the most whole chunks in one pass of the codec, if not the codec's own choice
+    prefill_tokens: int | None = None  # of the only prompt, if the engine will have no other
+
+    @property
+    def codec(self) -> Codec:
+        """The codec of a model that makes sound."""
+        assert self.opened_codec is not None
+        return self.opened_codec
+
+    @property
+    def resident_gb(self) -> float | None:
+        """The gigabytes of layers that stay on the device, if the policy streams the others."""
+        return getattr(self.graph, "resident_gb", None)
+
+    def sampling_for(self, request: Request) -> dict[str, SamplingValues]:
+        """Return each head's values: the model's own, under the request's sampler or else the pipeline's."""
+        if request.sampler is None:
+            return dict(self._usual_sampling)
+        return self._sampling_under(request.sampler)
+
+    @cached_property
+    def _usual_sampling(self) -> dict[str, SamplingValues]:
+        return self._sampling_under(self.sampler)
+
+    def _sampling_under(self, sampler: Sampler) -> dict[str, SamplingValues]:
+        check_same_adjustment(sampler, self.sampler)
+        values = {"main": sampler.first_values(self.own_sampling["main"] or SamplingValues())}
+        for head in OTHER_HEADS:
+            if head in self.own_sampling:
+                values[head] = sampler.head_values(head, self.own_sampling[head] or values["main"])
+                continue
+            for key, value in getattr(sampler, head).items():
+                if value is not None:
+                    raise InputError(
+                        f"sampler.{head}.{key} is set, and this model has no such head. Use sampler.{key}."
+                    )
+        return values

@@ -1,0 +1,181 @@
+"""All that stepgraph knows of what earlier releases stored. No other module has a rule for an old format.
+
+A stored piece or row is adopted once: it is found by the key that its release gave it, and gets today's. A stored run
+is never rewritten, so a new run also records the id that its input had then, and a report joins the two.
+"""
+
+import hashlib
+import json
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...components.text.breaks import BREAK
+from ...components.tracking import run_folder as names
+from ..contract.model import Model
+from ..contract.request import Request
+from ..pipeline import Pipeline
+from ..speech.request import SpeechRequest
+from .offline.keys import Keys, digest, request_contents
+from .offline.piece_file import SUFFIX
+from .offline.row_file import WantedRow
+from .offline.store import Store, StoreEntry
+
+RELEASED_PIECE = re.compile(r"[0-9a-f]{32}\.npz")
+UNKEYED_SETTINGS = ("checkpoint", "revision", "dummy", "pool_gb")
+ADDED_SETTINGS = ("adapter",)  # of the model, the codec, the sampler and the cache, since those keys were made
+ADDED_FIELDS: tuple[str, ...] = ()  # of a request, since then
+
+
+class ReleasedKeys:
+    """The keys of version 1 of a book's pieces and of a data set's record.
+
+    They knew a model by samples of its weights, and digested whole groups of the config. `extras` are the texts that
+    stood for a data set's effects and its format.
+    """
+
+    def __init__(self, pipeline: Pipeline, config: Mapping[str, Any], extras: Sequence[str | None] = ()) -> None:
+        setup = pipeline.setup
+        task = config["task"]
+        weights = pipeline.model.fingerprint(), setup.opened_codec and setup.codec.source.fingerprint()
+        groups = ["model", "codec", "sampler"] + (["cache"] if setup.cache.limit is None else [])
+        left_out = (*UNKEYED_SETTINGS, *ADDED_SETTINGS)
+        settings = [
+            {key: value for key, value in config.get(group, {}).items() if key not in left_out} for group in groups
+        ]
+        asr = task.get("asr") and (task["asr"], task.get("max_word_error_rate"))
+        self._common = digest(weights, pipeline.model.sampling, settings, config["dtype"], asr, extras)
+        self._chances = digest(task.get("attempts"), setup.cache.limit)
+        self._is_stale = pipeline.model.adapter is not None  # its sound was made without the adapter
+
+    def of(self, request: Request, *extras: object) -> Keys:
+        good = digest(self._common, request_contents(request), extras, *["stale"] * self._is_stale)
+        return Keys(good, digest(good, self._chances))
+
+
+def upgrade_pieces(folder: Path, record: sqlite3.Connection, version: int) -> None:
+    """A book had no record, and named each piece's file by its key. Those files are ours, to adopt or to prune."""
+    found = [[path.name] for path in folder.iterdir() if RELEASED_PIECE.fullmatch(path.name)]
+    record.executemany("INSERT INTO files VALUES (?, NULL)", found)
+
+
+class ReleasedPieces:
+    """Adopts the pieces of a book that was stored with no record."""
+
+    def __init__(self, store: Store, pipeline: Pipeline, config: Mapping[str, Any]) -> None:
+        self._store = store
+        self._keys = ReleasedKeys(pipeline, config)
+        self._context: str | None = None
+
+    def follow(self, opening: Request, codes: np.ndarray, follower: Model) -> None:
+        """Note that the later pieces take their voices from this opening one."""
+        self._context = digest(self._keys.of(opening, self._context).good, codes.tolist(), follower.fingerprint())
+
+    def adopt(self, request: Request, keys: Keys) -> StoreEntry | None:
+        """Give the piece of this request today's `keys`, if it is there. Its file keeps its name."""
+        for released, key in zip(self._keys.of(request, self._context), keys, strict=True):
+            path = self._store.folder / (released + SUFFIX)
+            if path.is_file() and not self._store.has_entry_for(path.name):
+                entry = StoreEntry(keys.good, key, path.name, path.stat().st_size, {})
+                self._store.put(entry)
+                return entry
+        return None
+
+
+def upgrade_data_set(record: sqlite3.Connection, version: int) -> None:
+    """Version 1 did not record a row's columns, so those of its metadata are kept as if they were added by hand."""
+    if version != 1:
+        return
+    for row_id, key, file_name, size, duration, seed, reason, fault in record.execute("SELECT * FROM made").fetchall():
+        notes = {"line": None, "columns": {}, "duration": duration, "seed": int(seed), "finish_reason": reason}
+        notes |= {"fault": fault, "is_released": True}
+        record.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", [row_id, key, file_name, size, json.dumps(notes)])
+        record.execute("INSERT OR IGNORE INTO files VALUES (?, NULL)", [file_name])
+    record.execute("DROP TABLE made")
+
+
+class ReleasedRows:
+    """Adopts the rows of a data set of version 1. `request_of` makes a row's request from its fields."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        config: Mapping[str, Any],
+        request_of: Callable[[Mapping[str, Any]], Request],
+    ) -> None:
+        self._pipeline = pipeline
+        self._config = config
+        self._request_of = request_of
+        self._keys: dict[tuple[float, float | None], ReleasedKeys] = {}  # by the effects
+
+    def adopt(self, entry: StoreEntry, row: WantedRow, fields: Mapping[str, Any]) -> StoreEntry | None:
+        """Return the entry with the row's keys, if it is what that release would have made of the row."""
+        if not entry.notes.get("is_released"):
+            return None
+        request = self._request_of(fields)
+        lacks_pauses = isinstance(request, SpeechRequest) and BREAK.search(request.whole_text)
+        released = self._keys_with(row.effects.speed, row.effects.loudness).of(request)
+        if lacks_pauses or entry.key not in released:
+            return None
+        notes = {key: value for key, value in entry.notes.items() if key != "is_released"}
+        return entry._replace(key=row.keys[released.index(entry.key)], notes=notes)
+
+    def _keys_with(self, speed: float, loudness: float | None) -> ReleasedKeys:
+        if (speed, loudness) not in self._keys:
+            bitrate = self._config.get("output", {}).get("bitrate")
+            encoding = f"Encoding(suffix='.{self._config['task']['format']}', bitrate={bitrate!r})"
+            extras = (
+                f"Effects(speed={speed!r}, loudness={loudness!r})",
+                encoding if self._pipeline.sample_rate else None,
+            )
+            self._keys[speed, loudness] = ReleasedKeys(self._pipeline, self._config, extras)
+        return self._keys[speed, loudness]
+
+
+def released_input_id(task: str, inputs: Iterable[Mapping[str, Any]]) -> str:
+    """Return the `input_id` that a run had while it digested every field of its requests, given as `inputs`."""
+    released = []
+    for given in inputs:
+        values = {}
+        for name, value in given.items():
+            if name not in (*ADDED_FIELDS, "lexicon"):
+                values[name] = value
+            if name == "whisper" and given.get("lexicon") is not None:  # the first release had no lexicon
+                values["lexicon"] = given["lexicon"]
+        if "ref_pad_seconds" in values and values["ref_audio"] is None:
+            values["ref_pad_seconds"] = 0.0  # its first default
+        if "ref_audio" in values and (values["ref_audio"] is None or values["ref_text"] is not None):
+            values.pop("whisper", None)  # nor a Whisper
+        released.append(values)
+    return hashlib.sha256(json.dumps([task, released], default=str).encode()).hexdigest()[:12]
+
+
+def released_evaluation_id(prompts: Iterable[object], inputs: Mapping[str, Any], *judges: str | None) -> str:
+    """Return the `input_id` that an evaluation had while it digested every key of `input`."""
+    released = {key: value for key, value in inputs.items() if key not in ADDED_FIELDS}
+    return hashlib.sha256(repr([list(prompts), released, *judges]).encode(errors="replace")).hexdigest()[:12]
+
+
+def files_of_run(result: Mapping[str, Any]) -> Mapping[str, int | None]:
+    """Return the files that a run wrote, with their sizes. A `result.json` with no such list shows them by its keys."""
+    if isinstance(result.get("files"), dict):
+        return result["files"]
+    is_book = "pieces_made" in result or any("text_start" in piece for piece in result.get("pieces") or ())
+    written = {
+        names.AUDIO: result.get("sample_rate"),
+        names.TEXT: not result.get("sample_rate"),
+        names.CODES: True,
+        names.FRAME_TIMES: True,
+        names.SUBTITLES: result.get("timestamps"),
+        names.SCHEDULE: result.get("pipeline") == "music",
+        names.SCORE: result.get("abc_tokens"),
+        names.TRACE: "stage_ms" in result,
+        names.UTTERANCES: result.get("task") == "evaluate",
+        names.PROSE: is_book,
+        names.CUES: is_book,
+    }
+    return {name: None for name, is_written in written.items() if is_written}

@@ -1,0 +1,84 @@
+"""A piece of speech in the store, with its codes: one `.npz` file that says all there is to know of it."""
+
+import io
+import json
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....components.audio.encoding import rounded
+from ....components.errors import GenerationError
+from ...contract.results import FinishReason, Generation, Timestamps
+from .job_runner import Work
+from .store import Store, StoreEntry
+
+PIECE_VERSION = 1
+SUFFIX = ".npz"
+
+
+@dataclass(frozen=True)
+class PieceNotes:
+    """How a stored piece came about."""
+
+    seed: int
+    finish_reason: FinishReason
+    attempts: int
+    fault: str | None
+    prompt_positions: int
+    sample_rate: int
+    timestamps: Timestamps
+
+
+@dataclass(frozen=True, eq=False)
+class StoredPiece:
+    """No file is synced to the disk, which would take longer than speaking it. A damaged one fails its checksum."""
+
+    audio: np.ndarray  # int16
+    codes: np.ndarray
+    notes: PieceNotes
+
+    @classmethod
+    def of(cls, work: Work[Any]) -> "StoredPiece":
+        """Return the best attempt at some work, or raise its error."""
+        best = work.best
+        speech = best.output
+        if speech is None:
+            raise best.error or GenerationError(best.fault)
+        notes = PieceNotes(
+            seed=best.seed,
+            finish_reason=speech.finish_reason,
+            attempts=work.attempts,
+            fault=best.fault,
+            prompt_positions=sum(piece.prompt_positions for piece in speech.pieces),
+            sample_rate=speech.sample_rate,
+            timestamps=speech.timestamps,
+        )
+        return cls(rounded(speech.audio), speech.codes, notes)
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredPiece | None":
+        """Return None for a file that is missing or damaged."""
+        try:
+            with path.open("rb") as file, np.load(file) as arrays:
+                notes = json.loads(arrays["notes"].item())
+                if notes.pop("format_version") == PIECE_VERSION:
+                    return cls(arrays["audio"], arrays["codes"].astype(np.int64), PieceNotes(**notes))
+        except (FileNotFoundError, zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            pass
+        return None
+
+    def save(self, store: Store, name: str, key: str) -> StoreEntry:
+        """Write it as a claimed file of the store, and return the entry to put there."""
+        file = io.BytesIO()
+        notes = json.dumps({"format_version": PIECE_VERSION, **asdict(self.notes)})
+        np.savez(file, audio=self.audio, codes=self.codes.astype(np.int32), notes=np.bytes_(notes))
+        store.write(name + SUFFIX, file.getbuffer())
+        return StoreEntry(name, key, name + SUFFIX, file.tell(), {})
+
+    def speech(self) -> Generation:
+        audio = self.audio.astype(np.float32) / 32768
+        notes = self.notes
+        return Generation(audio, self.codes, notes.sample_rate, notes.finish_reason, timestamps=notes.timestamps)

@@ -1,0 +1,1 @@
+"""The one path for text. Any text, whole or still arriving, becomes pieces with spans in it, and pauses."""

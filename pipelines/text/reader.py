@@ -1,0 +1,130 @@
+"""From the caller's text to the spoken text: breaks become pauses, and the lexicon respells words.
+
+The result is the same however the text is cut into fragments, since the reader keeps back whatever a later fragment
+could still change.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from ...components.text.breaks import BREAK, CLOSING_TAG, LIKE_BREAK, malformed_break, open_break_start, seconds_of
+from ...components.text.lexicon import Lexicon, LexiconSource, Respelling, open_lexicon
+from ...components.text.sentences import last_word_end
+from ..contract.markers import Pause
+from .offsets import OffsetMap
+
+LONGEST_WORD = 4000  # characters; a longer run with no end of a word is not kept back any more
+COMPOSED_RUN = re.compile(r"[^\s，。、！？]+")  # no character is composed across one of these
+
+
+class TextReader:
+    """Each of `add`, `flush` and `end` yields the spoken text and the pauses that have become certain.
+
+    With `keeps_breaks` a break stays in the spoken text, for a model that makes its own pauses. A malformed break
+    raises an `InputError`, once the text before it has been yielded.
+    """
+
+    def __init__(self, lexicon: Lexicon | None, keeps_breaks: bool = False) -> None:
+        self._lexicon = lexicon
+        self._keeps_breaks = keeps_breaks
+        self._open_tag = ""  # the source's last characters, if they may be the start of a break
+        self._open_word = ""  # the characters before those, which the lexicon can't judge yet
+        self._open_phrase = ""  # the composed words before those, which may be the start of an entry
+        self._follows_break = False
+        self._composing = OffsetMap()  # from the source to the text with no breaks, in composed form
+        self._respelling = OffsetMap()  # from there to the spoken text
+
+    def add(self, fragment: str) -> Iterator[str | Pause]:
+        text = self._open_tag + fragment
+        certain = open_break_start(text)
+        self._open_tag = text[certain:]
+        yield from self._read(text[:certain])
+
+    def flush(self) -> Iterator[str]:
+        """Take the last word and phrase as whole. Half a tag is still kept back, since it must never be spoken."""
+        yield self._respelled("", is_closed=True)
+
+    def end(self) -> Iterator[str | Pause]:
+        text = self._open_tag
+        self._open_tag = ""
+        yield from self._read(text)
+        yield from self.flush()
+
+    def source_span(self, start: int, end: int) -> tuple[int, int]:
+        """Return the span of the caller's text that a stretch of the spoken text stands for."""
+        return self._composing.old_span(*self._respelling.old_span(start, end))
+
+    def _read(self, text: str) -> Iterator[str | Pause]:
+        place = 0
+        while found := LIKE_BREAK.search(text, place):
+            self._follows_break &= found.start() == place
+            yield self._respelled(text[place : found.start()], is_closed=True)
+            tag = BREAK.match(text, found.start())
+            if tag is None and not (self._follows_break and found[0].lower() == CLOSING_TAG):
+                raise malformed_break(found[0])
+            written = (tag or found)[0]
+            pause = Pause(seconds_of(tag)) if tag else None
+            yield self._in_place_of_tag(written)
+            if pause is not None and not self._keeps_breaks:
+                yield pause
+            self._follows_break = not written.lower().endswith(CLOSING_TAG)
+            place = found.start() + len(written)
+        self._follows_break &= place == len(text)
+        yield self._respelled(text[place:], is_closed=False)
+
+    def _in_place_of_tag(self, tag: str) -> str:
+        spoken = tag if self._keeps_breaks else ""
+        self._composing.replace(len(tag), len(spoken))
+        self._respelling.keep(len(spoken))
+        return spoken
+
+    def _respelled(self, words: str, is_closed: bool) -> str:
+        """Return the spoken form of what is now certain. If the text `is_closed`, no word goes on past its end."""
+        if self._lexicon is None:
+            self._composing.keep(len(words))
+            self._respelling.keep(len(words))
+            return words
+
+        words = self._open_word + words
+        whole = len(words) if is_closed else last_word_end(words)
+        if len(words) - whole > LONGEST_WORD:
+            whole = len(words)
+        self._open_word = words[whole:]
+
+        text = self._open_phrase + self._composed(words[:whole])
+        settled = len(text) if is_closed else self._lexicon.settled_length(text)
+        self._open_phrase = text[settled:]
+        return _rewritten(text[:settled], self._lexicon.respellings(text[:settled]), self._respelling)
+
+    def _composed(self, text: str) -> str:
+        """An accent may be typed as a character of its own, and would then match no entry."""
+        changes = []
+        if not unicodedata.is_normalized("NFC", text):
+            for run in COMPOSED_RUN.finditer(text):
+                composed = unicodedata.normalize("NFC", run[0])
+                if composed != run[0]:
+                    changes.append(Respelling(run.start(), run.end(), composed))
+        return _rewritten(text, changes, self._composing)
+
+
+def respelled(text: str, lexicon: LexiconSource | None) -> str:
+    """Return a whole text in its lexicon's spelling. Its breaks stay as they are."""
+    if lexicon is None:
+        return text
+    reader = TextReader(open_lexicon(lexicon), keeps_breaks=True)
+    return "".join(part for part in chain(reader.add(text), reader.end()) if isinstance(part, str))
+
+
+def _rewritten(text: str, changes: Iterable[Respelling], offsets: OffsetMap) -> str:
+    """Make the changes in a text, and note them in `offsets`."""
+    parts = []
+    place = 0
+    for start, end, spelling in changes:
+        parts += [text[place:start], spelling]
+        offsets.keep(start - place)
+        offsets.replace(end - start, len(spelling))
+        place = end
+    offsets.keep(len(text) - place)
+    return "".join(parts) + text[place:]
