@@ -14,7 +14,7 @@ from difflib import SequenceMatcher
 import numpy as np
 import torch
 
-from stepgraph.components.audio.transcribing import Transcriber, find_whisper
+from stepgraph.components.audio.whisper import Whisper, clip_of, find_whisper
 from stepgraph.integrations.connection import Endpoint, send
 from tests.listening import RATE, SENTENCES, WHISPER, words_of
 
@@ -38,9 +38,10 @@ async def speak(base_url, texts, **options):
 if __name__ == "__main__":
     texts = [" ".join(SENTENCES[first : first + 2]) for first in range(0, len(SENTENCES), 2)]
     spoken = [each for n in (0, 1) for each in asyncio.run(speak(sys.argv[1], texts[n::2], seed=n, voice=str(n)))]
-    transcribe, errors = Transcriber(find_whisper("whisper", WHISPER), torch.device("cpu")), []
+    whisper = Whisper(find_whisper("whisper", WHISPER), torch.device("cpu"))
+    errors = []
     for audio, marks in spoken:
-        words = transcribe(audio, RATE)
+        words = whisper.time_words(clip_of(audio, RATE), "en")
         matches = SequenceMatcher(
             None, [words_of(mark["text"]) for mark in marks], [words_of(word[0]) for word in words]
         )

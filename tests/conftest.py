@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -84,13 +85,14 @@ def checkpoint(tmp_path):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(tmp_path, monkeypatch, capsys, request):
     """Runs the command in this process, and returns its exit status, output and errors."""
     from stepgraph.cli import main as cli
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
     monkeypatch.setattr(logging.root, "handlers", [])  # Hydra installs its own
+    request.addfinalizer(partial(logging.root.setLevel, logging.root.level))
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["stepgraph", *map(str, arguments)])

@@ -21,7 +21,7 @@ DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 def fetch_trained_models():
     fetched(
         "import stepgraph; stepgraph.Talker(stepgraph.SmallVoice(), device='cpu')\n"
-        f"from stepgraph.components.audio.transcribing import find_whisper; find_whisper('whisper', {WHISPER!r})"
+        f"from stepgraph.components.audio.whisper import find_whisper; find_whisper('whisper', {WHISPER!r})"
     )
 
 
@@ -29,7 +29,7 @@ def fetch_trained_models():
 def _whisper():
     from transformers import AutoProcessor, WhisperForConditionalGeneration
 
-    from stepgraph.components.audio.transcribing import find_whisper
+    from stepgraph.components.audio.whisper import find_whisper
 
     folder = find_whisper("whisper", WHISPER)
     return AutoProcessor.from_pretrained(folder), WhisperForConditionalGeneration.from_pretrained(folder)

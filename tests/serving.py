@@ -17,7 +17,7 @@ from websockets.sync.client import connect
 
 from stepgraph.cli.assemble import build_service
 from stepgraph.cli.overrides import quote_overrides
-from stepgraph.components.audio.encoding import pcm16
+from stepgraph.components.audio.samples import pcm16
 from stepgraph.pipelines.serving.process import Server
 from tests.support import DATA, TINY, TINY_BASE, TINY_CODEC, composed, engine_of, wait_until
 

@@ -1,87 +1,128 @@
-"""`output.speed` and `output.loudness`, by FFmpeg's filters, which run outside Python's lock."""
+"""`output.speed` and `output.loudness`, for a sound that is whole."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
-from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from ..validation import Validated, between
+from .filters import FilterGraph, Filters, tempo_filters
+from .formats import Layout
+from .resampling import Resampler
 
-CEILING = 10 ** (-1 / 20)  # of full scale, for the peaks of a sound that is set to a loudness
+log = logging.getLogger(__name__)
+
+CEILING_DB = -1.0  # for the true peaks of a sound that is set to a loudness
+LIMITER_MARGIN_DB = 0.2  # for what the limited peaks gain when they are brought back to the sound's rate
+OVERSAMPLING = 4  # at which ITU-R BS.1770 finds the peaks between samples
 SILENT_LUFS = -70  # the meter's gate
-TOLERANCE_LU, MOST_CORRECTIONS = 0.2, 3  # of a gain, for what the limiter takes away
+METER_SECONDS = 0.5  # a shorter sound may fill none of the meter's windows
+TOLERANCE_LU = 0.1
+MOST_MISS_LU = 0.5
+MOST_CORRECTIONS = 12
+LEAST_SLOPE = 0.1  # LU for each dB of gain; a limiter that works hard takes back most of a gain
+MOST_EXTRA_GAIN_DB = 40  # to make up for the limiter
+
+TOO_PEAKY = "output.loudness is %g, and this sound reaches only %.1f LUFS with its peaks at %g dB. Choose a lower one."
 
 Blocks = Iterable[np.ndarray]  # float32 [samples] or [samples, channels]
-Filters = Sequence[tuple[str, str]]  # names and their options
+
+
+class Level(NamedTuple):
+    """A sound's level, as ITU-R BS.1770 measures it."""
+
+    loudness: float  # integrated, in LUFS
+    true_peak: float  # dB of full scale
+
+
+class WholeSound(NamedTuple):
+    """A sound that can be read any number of times."""
+
+    read: Callable[[], Blocks]
+    samples: int
+    layout: Layout
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effects(Validated):
+    """Changes to a whole sound. It is false if there are none."""
+
     key_prefix = "output."
 
     speed: Annotated[float, between(0.5, 4)] = 1.0  # it keeps the pitch
-    loudness: Annotated[float, between(-50, -10)] | None = None  # integrated LUFS, as ITU-R BS.1770 measures it
+    loudness: Annotated[float, between(-50, -10)] | None = None  # LUFS
 
     def __bool__(self) -> bool:
         return self.speed != 1 or self.loudness is not None
 
-    def apply(self, read: Callable[[], Blocks], samples: int, rate: int, channels: int) -> Blocks:
-        """`read` gives all of a sound of so many `samples`, each time that it is called."""
-        # The filters give a few milliseconds at a time, and Python takes a second.
-        filters = [*self._tempo(), *self._level(read, rate, channels), ("asetnsamples", f"n={rate}:pad=0")]
-        left = round(samples / self.speed)
-        # A filter holds its last window back, so silence pushes that out, and is cut off again.
-        for frame in _filtered(chain(read(), [np.zeros(rate * channels, np.float32)]), filters, rate, channels):
-            block = frame.to_ndarray().reshape(-1, channels)[:left]
-            left -= len(block)
-            yield block
+    def apply(self, sound: WholeSound) -> Iterator[np.ndarray]:
+        """Yield the changed sound, as float32 `[samples, channels]`."""
+        # The filters give a few milliseconds at a time, which `asetnsamples` gathers for Python.
+        filters = [*tempo_filters(self.speed), *self._leveling(sound), ("asetnsamples", f"n={sound.layout.rate}:pad=0")]
+        return _through(FilterGraph(filters, sound.layout, self.speed), sound.read())
 
-    def _tempo(self) -> Filters:
-        return [("atempo", str(self.speed))] if self.speed != 1 else []
-
-    def _level(self, read: Callable[[], Blocks], rate: int, channels: int) -> Filters:
-        """One gain for the whole sound, and a limiter if its peaks need one."""
-        if self.loudness is None or (heard := loudness_of(read(), rate, channels)) <= SILENT_LUFS:
+    def _leveling(self, sound: WholeSound) -> Filters:
+        """Return one gain for the whole sound, and a limiter if its peaks need one."""
+        if self.loudness is None:
             return []
-        gain, peak = self.loudness - heard, max(np.abs(block).max(initial=0) for block in read())
-        if peak * 10 ** (gain / 20) <= CEILING:
+        level = self._level_after([], sound)
+        if level.loudness <= SILENT_LUFS:
+            return []
+        gain = self.loudness - level.loudness
+        if level.true_peak + gain <= CEILING_DB:
             return [("volume", f"{gain}dB")]
-        limiter = ("alimiter", f"limit={CEILING}:level=0:latency=1")
+        return self._limiting(sound, self.loudness, gain)
+
+    def _limiting(self, sound: WholeSound, target: float, gain: float) -> Filters:
+        """The limiter takes some loudness away, so the secant method finds the gain that makes up for it."""
+        most_gain = gain + MOST_EXTRA_GAIN_DB
+        limit = CEILING_DB - LIMITER_MARGIN_DB
+        earlier: tuple[float, float] | None = None  # a gain, and the loudness that it gave
         for _ in range(MOST_CORRECTIONS):
-            lost = self.loudness - loudness_of(read(), rate, channels, [("volume", f"{gain}dB"), limiter])
-            gain += lost
-            if lost < TOLERANCE_LU:
+            filters = _limiter(gain, limit, sound.layout.rate)
+            level = self._level_after(filters, sound)
+            excess = max(level.true_peak - CEILING_DB, 0.0)
+            missing = target - (level.loudness - excess)
+            if abs(missing) <= TOLERANCE_LU or gain == most_gain:
                 break
-        return [("volume", f"{gain}dB"), limiter]
+            slope = 1.0
+            if earlier is not None and earlier[0] != gain:
+                slope = min(max((level.loudness - earlier[1]) / (gain - earlier[0]), LEAST_SLOPE), 1.0)
+            earlier = gain, level.loudness
+            gain = min(gain + missing / slope, most_gain)
+        if abs(missing) > MOST_MISS_LU:
+            log.warning(TOO_PEAKY, target, target - missing, CEILING_DB)
+        return [*filters, ("volume", f"{-excess}dB")]
+
+    def _level_after(self, filters: Filters, sound: WholeSound) -> Level:
+        """A sound that is too short for the meter's window is measured as if it were repeated."""
+        rate, channels = sound.layout
+        seconds = sound.samples / rate / self.speed
+        repeats = math.ceil(1 / seconds) if seconds < METER_SECONDS else 1
+        graph = FilterGraph([*tempo_filters(self.speed), *filters], sound.layout, self.speed)
+        meter = FilterGraph([("ebur128", "metadata=1")], sound.layout)
+        oversample = Resampler(rate, OVERSAMPLING * rate, channels)
+        peak = np.finfo(np.float32).tiny
+        for block in _through(graph, (block for _ in range(repeats) for block in sound.read())):
+            meter.push(block)
+            peak = max(peak, np.abs(block).max(initial=0), np.abs(oversample(block)).max(initial=0))
+        peak = max(peak, np.abs(oversample(np.zeros((0, channels), np.float32), last=True)).max(initial=0))
+        return Level(float(meter.readings.get("lavfi.r128.I", SILENT_LUFS)), 20 * math.log10(peak))
 
 
-def loudness_of(blocks: Blocks, rate: int, channels: int, filters: Filters = ()) -> float:
-    """In LUFS, after the `filters`. A sound under 0.4 s has none, and reads as silent."""
-    heard = str(SILENT_LUFS)
-    for frame in _filtered(blocks, [*filters, ("ebur128", "metadata=1")], rate, channels):
-        heard = frame.metadata.get("lavfi.r128.I", heard)
-    return float(heard)
+def _limiter(gain: float, limit: float, rate: int) -> Filters:
+    """It works at a higher rate, where it sees the peaks between the samples. Both levels are in dB."""
+    return [
+        ("volume", f"{gain}dB"),
+        ("aresample", str(OVERSAMPLING * rate)),
+        ("alimiter", f"limit={10 ** (limit / 20)}:level=0:latency=1"),
+        ("aresample", str(rate)),
+    ]
 
 
-def _filtered(blocks: Blocks, filters: Filters, rate: int, channels: int) -> Iterator[Any]:
-    import av
-
-    graph: Any = av.filter.Graph()
-    graph.threads, layout, position = 1, "mono" if channels == 1 else "stereo", 0
-    source = graph.add_abuffer(sample_rate=rate, format="flt", layout=layout, time_base=Fraction(1, rate))
-    nodes = [graph.add(*each) for each in (*filters, ("aformat", "sample_fmts=flt"), ("abuffersink",))]
-    graph.link_nodes(source, *nodes).configure()
-    for block in chain((each for each in blocks if len(each)), [None]):
-        frame: Any = None
-        if block is not None:
-            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block).reshape(1, -1), "flt", layout)
-            frame.sample_rate, frame.pts, position = rate, position, position + frame.samples
-        graph.push(frame)
-        try:
-            while True:
-                yield graph.pull()
-        except (BlockingIOError, EOFError):
-            pass
+def _through(graph: FilterGraph, blocks: Blocks) -> Iterator[np.ndarray]:
+    yield from map(graph.push, blocks)
+    yield graph.end()

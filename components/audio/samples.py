@@ -12,3 +12,17 @@ def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """
     samples = np.frombuffer(bytearray().join(parts), parts[0].dtype)  # type: ignore[arg-type]
     return samples.reshape(-1, *parts[0].shape[1:]) if parts[0].ndim > 1 else samples
+
+
+def rounded(audio: np.ndarray) -> np.ndarray:
+    """Return the samples as little-endian int16. Floats are clipped, and not normalised."""
+    if audio.dtype.kind == "f":
+        audio = audio * 32768
+        np.rint(audio, out=audio)
+        audio.clip(-32768, 32767, out=audio)
+    return audio.astype("<i2", copy=False)
+
+
+def pcm16(audio: np.ndarray) -> bytes:
+    """Return the bytes of the samples as `rounded` gives them."""
+    return rounded(audio).tobytes()

@@ -1,54 +1,51 @@
-"""A WAV file that is written as its samples come."""
+"""A WAV file of any length, which is written as its samples come."""
 
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..files import discard, draft_of
-from .encoding import pcm16
+from .formats import Layout
+from .sinks import LibsndfileSink, SoundSink
 
 MOST_BYTES = 2**32 - 2**10  # of samples; a longer file becomes RF64, which fewer programs open
-BLOCK_SAMPLES = 2**20
+BLOCK_SAMPLES = 2**20  # that are read from a file at a time
 
 
-class WavWriter:
-    """16-bit PCM, clipped and not normalised. A failed write raises `OSError`."""
+class WavFile(SoundSink):
+    """Writes 16-bit samples to a path. A failed write raises `OSError`."""
 
-    def __init__(self, path: Path, sample_rate: int, channels: int = 1) -> None:
-        self._path, self._layout, self._bytes = path, (sample_rate, channels), 0
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self._path = path
+        self._layout = layout
+        self._bytes = 0
         with self._explained():
-            self._file = self._open("WAV")
+            self._sink = LibsndfileSink(path, "WAV", "PCM_16", layout)
 
-    def write(self, audio: np.ndarray) -> None:
-        data = pcm16(audio)
+    def write(self, block: np.ndarray) -> None:
+        total = self._bytes + 2 * block.size
         with self._explained():
-            if self._bytes <= MOST_BYTES < self._bytes + len(data):
+            if self._bytes <= MOST_BYTES < total:
                 self._become_rf64()
-            self._file.buffer_write(data, "int16")
-        self._bytes += len(data)
+            self._sink.write(block)
+        self._bytes = total
 
-    def close(self) -> None:
+    def finish(self) -> None:
         with self._explained():
-            self._file.close()
-
-    def _open(self, container: str) -> Any:
-        import soundfile
-
-        return soundfile.SoundFile(self._path, "w", *self._layout, "PCM_16", format=container)
+            self._sink.finish()
 
     def _become_rf64(self) -> None:
         import soundfile
 
-        self._file.close()
+        self._sink.finish()
         earlier = self._path.replace(draft_of(self._path))
         try:
-            self._file = self._open("RF64")
+            self._sink = LibsndfileSink(self._path, "RF64", "PCM_16", self._layout)
             for block in soundfile.blocks(earlier, BLOCK_SAMPLES, dtype="int16"):
-                self._file.write(block)
+                self._sink.write(block)
         finally:
             discard(earlier)
 

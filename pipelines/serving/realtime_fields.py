@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ...components.audio.encoding import FORMATS
+from ...components.audio.formats import STREAM_FORMATS
 from ...components.errors import InputError, brief, unknown_choice
 from ...components.validation import Text, validate
 from .errors import APIError
@@ -49,7 +49,7 @@ def options_from(key: str, config: Any, known_fields: Collection[str]) -> dict[s
 def output_of(options: Mapping[str, Any]) -> dict[str, Any]:
     """What `audio.output` reports."""
     kind = next(kind for kind, name in FORMAT_NAMES.items() if name == options.get("response_format", "pcm"))
-    rate = options.get("sample_rate") or (FORMATS["pcm"].implied_rate if kind == "audio/pcm" else None)
+    rate = options.get("sample_rate") or (STREAM_FORMATS["pcm"].implied_rate if kind == "audio/pcm" else None)
     voice = options.get("voice") or DEFAULT
     return {
         "format": {"type": kind} | ({"rate": rate} if rate else {}),

@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...components.audio.encoding import FORMATS, Encoder, check_rate
+from ...components.audio.encoding import Encoder
+from ...components.audio.formats import STREAM_FORMATS, check_rate
 from ...components.errors import InputError
 from ...components.sampling.overriding import SAMPLING_FIELDS
 from ...components.text.breaks import seconds_of_breaks
@@ -71,7 +72,7 @@ class SpeechParser:
 
     def prepare(self) -> Request:
         """Encode the operator's recordings once, so that no request reads a path. Returns one for the warm-up."""
-        for name in FORMATS:  # loading FFmpeg's libraries would hold up every stream
+        for name in STREAM_FORMATS:  # loading FFmpeg's libraries would hold up every stream
             Encoder(name, WARM_UP_RATE, FASTEST).write(np.zeros(WARM_UP_RATE, np.float32))
         self._defaults = self._pipeline.client.call(Preload(self._defaults))
         return self._model.warm_up_request(self._defaults)
@@ -98,7 +99,7 @@ class SpeechParser:
         options = SpeechBody.parse(body)
         name = options.response_format or usual_format
         refuse_fields(body, self._local_fields, LOCAL_FIELD)
-        fields = {"sample_rate": rate} if (rate := FORMATS[name].implied_rate) else dict[str, Any]()
+        fields = {"sample_rate": rate} if (rate := STREAM_FORMATS[name].implied_rate) else dict[str, Any]()
         fields |= request_fields(body, self._pipeline) | self.voices.fields_for(_voice_name(body), clone)
         warnings = [RANDOM_WEIGHTS] * (self._model.weights == "random")
         if body.get("instructions") is not None and has_speech(self.checked_text("instructions", body["instructions"])):

@@ -8,7 +8,8 @@ from contextlib import suppress
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ...components.audio.encoding import FORMATS, Encoder
+from ...components.audio.encoding import Encoder
+from ...components.audio.formats import STREAM_FORMATS
 from ..contract.results import Chunk
 from ..engine.messages import Pacing
 from .admission import Admission
@@ -110,7 +111,9 @@ class SpeechResponse(Response, Listener):
         speech = self._speech
         self._has_begun = True
         headers |= {
-            "Content-Type": "text/event-stream" if speech.as_events else FORMATS[speech.response_format].media_type,
+            "Content-Type": "text/event-stream"
+            if speech.as_events
+            else STREAM_FORMATS[speech.response_format].media_type,
             "Cache-Control": "no-store",
             "X-Accel-Buffering": "no",  # nginx would hold the sound back
             SEED: str(self._request.seed),

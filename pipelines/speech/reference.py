@@ -5,11 +5,9 @@ import logging
 import numpy as np
 import torch
 
-from ...components.audio.recognition import Recognizer
 from ...components.audio.recording import read_recording
-from ...components.audio.resampling import resample
 from ...components.audio.silence import spoken_seconds, trim_silence
-from ...components.audio.transcribing import SAMPLE_RATE, find_whisper
+from ...components.audio.whisper import Whisper, clip_of, find_whisper
 from ...components.codecs.base import Codec
 from ...components.errors import CheckpointUnavailableError, InputError
 from ...components.files import stamp_of
@@ -58,9 +56,10 @@ class Reference:
         if self._whisper is None:
             self._warn_of_mismatch()
             return self.text
-        recognizer, clip = Recognizer(self._whisper, device), resample(self.audio, self.rate, SAMPLE_RATE)
-        (heard,) = recognizer.transcribe([clip], recognizer.code_of(None) or recognizer.language_in(clip))
-        del recognizer
+        whisper = Whisper(self._whisper, device)
+        clip = clip_of(self.audio, self.rate)
+        (heard,) = whisper.transcribe([clip], [whisper.language_in(clip)])
+        del whisper
         free_unused_memory()
         if not has_words(heard):
             raise InputError(f"Whisper heard no word in input.ref_audio. {self._remedy}")

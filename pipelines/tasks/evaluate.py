@@ -13,9 +13,9 @@ from typing import Annotated, Any, ClassVar
 import torch
 from tqdm import tqdm
 
-from ...components.audio.recognition import SpeakerVerifier
 from ...components.audio.recording import Recording
-from ...components.audio.transcribing import find_whisper
+from ...components.audio.speaker_verifier import SpeakerVerifier
+from ...components.audio.whisper import find_whisper
 from ...components.errors import CheckpointError, GenerationError, InputError
 from ...components.sampling.samplers import MAX_SEED
 from ...components.text.breaks import BREAK, without_breaks

@@ -30,6 +30,7 @@ from .measure import Outcome, speed_metrics, timed_batch, timed_load
 from .migrations import upgrade_pieces
 from .offline.book import Book, Pauses
 from .offline.narration import Narration
+from .offline.piece_file import recovered_entry
 from .offline.standards import Standards
 from .offline.store import Store
 from .offline.timeline import Timeline
@@ -164,7 +165,7 @@ class Generate(RecordedTask):
     ) -> Outcome:
         """Speak the book. The outcome's speeds are those of the pieces that this run made."""
         folder = self._job.folder
-        store = Store(folder / PIECES, folder / PIECES, "hydra.run.dir")
+        store = Store(folder / PIECES, folder / PIECES, "hydra.run.dir", recovered_entry)
         self.held.enter_context(store.opened(partial(upgrade_pieces, store.folder)))
         remove_drafts(folder, spared=writer.drafts)
         narration = Narration(self._job, pipeline, timeline, store, self._standards, attempts)

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ...components.audio.chaptered import Tags
+from ...components.audio.tags import Tags
 from ...components.runtime.device import GIGABYTE, MEGABYTE
 from ...components.runtime.memory import PeakMemory
 from ...components.tracking.tracker import Metrics

@@ -4,9 +4,10 @@ import logging
 from dataclasses import fields, replace
 from pathlib import Path
 
-from ...components.audio.chaptered import CODECS, Tags, picture_size
 from ...components.audio.effects import Effects
 from ...components.audio.export import check_export, export
+from ...components.audio.formats import TAGGED_SUFFIXES
+from ...components.audio.tags import Tags, picture_size
 from ...components.errors import InputError
 from ...components.files import discard, drafts_of, fragment_tag, read_user_file, tagged
 from ...components.validation import Text, validate
@@ -38,8 +39,8 @@ class Copy:
             refuse_output_keys(job, ("bitrate", *TAG_KEYS), "a file in output.path")
             return
         self._encoding = check_export("output.path", self.path, rate, channels, output.get("bitrate"))
-        if self._encoding.suffix not in CODECS:
-            refuse_output_keys(job, TAG_KEYS, f"an output.path that ends in {', '.join(CODECS)}")
+        if self._encoding.suffix not in TAGGED_SUFFIXES:
+            refuse_output_keys(job, TAG_KEYS, f"an output.path that ends in {', '.join(TAGGED_SUFFIXES)}")
         self._tags = {key: validate(f"output.{key}", output.get(key), Text | None) for key in TAG_KEYS}
         if (cover := self._tags["cover"]) is not None:
             self._tags["cover"] = read_user_file("output.cover", cover, MOST_COVER_BYTES)
@@ -49,7 +50,7 @@ class Copy:
         """The user's keys outrank a book's `own` tags."""
         assert self.path is not None
         tags = replace(own, **{key: value for key, value in self._tags.items() if value is not None})
-        if tags.cover is not None and self._encoding.suffix in CODECS:
+        if tags.cover is not None and self._encoding.suffix in TAGGED_SUFFIXES:
             try:
                 picture_size("The book's cover", tags.cover)
             except InputError as error:

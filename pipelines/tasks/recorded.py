@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from ...components.audio.chaptered import Tags
+from ...components.audio.tags import Tags
 from ...components.interrupts import deferred_interrupts, one_interrupt
 from ...components.terminal import say
 from ...components.tracking.run_folder import (

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ...components.audio.recognition import SpeakerVerifier
 from ...components.audio.recording import Recording, read_recording
 from ...components.audio.resampling import resample
-from ...components.audio.transcribing import SAMPLE_RATE
+from ...components.audio.speaker_verifier import SpeakerVerifier
+from ...components.audio.whisper import SAMPLE_RATE
 from ...components.text.lexicon import LexiconSource
 from ...components.tracking.tracker import Metrics
 from ...components.tracking.utterances import Utterance, clip_of

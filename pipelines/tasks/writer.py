@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 
-from ...components.audio.effects import Effects
-from ...components.audio.wav import BLOCK_SAMPLES, WavWriter
+from ...components.audio.effects import Effects, WholeSound
+from ...components.audio.formats import Layout
+from ...components.audio.wav import BLOCK_SAMPLES, WavFile
 from ...components.files import discard, draft_of
 from ...components.interrupts import deferred_interrupts
 from ...components.terminal import progress_bar
@@ -19,12 +20,18 @@ from ..contract.results import Chunk
 
 
 class OutputWriter:
-    """Its files are drafts in `folder`. Those that the run has not published by the end of `with` are removed."""
+    """Its files are drafts in `folder`. Those that the run has not published by the end of `with` are removed.
+
+    Text has a `sample_rate` of 0.
+    """
 
     def __init__(self, folder: Path, sample_rate: int, codebooks: int, channels: int) -> None:
-        self._folder, self._codebooks = folder, codebooks
+        self.channels = channels
+        self._folder = folder
+        self._sample_rate = sample_rate
+        self._codebooks = codebooks
         self._drafts = {name: draft_of(folder / name) for name in (AUDIO if sample_rate else TEXT, CODES)}
-        self._sample_rate, self.channels, self._open = sample_rate, channels, ExitStack()
+        self._open = ExitStack()
         self._schedule: IO[str] | None = None
 
     @property
@@ -38,13 +45,14 @@ class OutputWriter:
     def __enter__(self) -> Self:
         self.frames = self._samples = 0
         self.timestamps: list[tuple[str, float]] = []
-        self.score, self.abc_tokens = "", list[int]()
+        self.score = ""
+        self.abc_tokens: list[int] = []
         with self._writing():
             self._codes = self._open.enter_context(self._drafts[CODES].open("wb"))
             self._write_codes_header()
             if self._sample_rate:
-                self._audio = WavWriter(self._drafts[AUDIO], self._sample_rate, self.channels)
-                self._open.callback(self._audio.close)
+                layout = Layout(self._sample_rate, self.channels)
+                self._audio = self._open.enter_context(WavFile(self._drafts[AUDIO], layout))
             else:
                 self._text = self._open.enter_context(self._drafts[TEXT].open("wb"))
         return self
@@ -69,21 +77,19 @@ class OutputWriter:
         self.__enter__()
 
     def apply(self, effects: Effects) -> None:
-        """To all of the sound, to which no more can be added."""
+        """Change all of the sound, to which no more can then be added."""
         import soundfile
 
         if not effects or not self._samples:
             return
-        plain, changed = self.finish()[AUDIO], draft_of(self._folder / AUDIO)
-        layout, samples = (self._sample_rate, self.channels), round(self._samples / effects.speed)
-        read = partial(soundfile.blocks, plain, BLOCK_SAMPLES, dtype="float32")
+        plain = self.finish()[AUDIO]
+        changed = draft_of(self._folder / AUDIO)
+        layout = Layout(self._sample_rate, self.channels)
+        sound = WholeSound(partial(soundfile.blocks, plain, BLOCK_SAMPLES, dtype="float32"), self._samples, layout)
+        samples = round(self._samples / effects.speed)
         try:
-            with (
-                self._writing(),
-                closing(WavWriter(changed, *layout)) as file,
-                progress_bar("speed and loudness", samples) as bar,
-            ):
-                for block in effects.apply(read, self._samples, *layout):
+            with self._writing(), WavFile(changed, layout) as file, progress_bar("speed and loudness", samples) as bar:
+                for block in effects.apply(sound):
                     file.write(block)
                     bar.update(len(block))
             changed.replace(plain)
@@ -93,7 +99,7 @@ class OutputWriter:
         self.timestamps = [(word, round(seconds / effects.speed, 6)) for word, seconds in self.timestamps]
 
     def finish(self) -> dict[str, Path]:
-        """The finished drafts, by the names that they are to take."""
+        """Return the finished drafts, by the names that they are to take."""
         if self._codes.closed:
             return self._drafts
         with self._writing():

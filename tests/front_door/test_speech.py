@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from stepgraph.components.audio.wav import WavWriter
+from stepgraph.components.audio.wav import WavFile
 from stepgraph.pipelines.tasks.writer import OutputWriter
 from tests.support import CASES, DATA, QUICK, ROOT, TINY_BASE, TINY_CODEC, TINY_DESIGN, case_output, results
 
@@ -186,6 +186,6 @@ def test_a_disk_that_fills_in_mid_speech_leaves_the_earlier_run(command, tmp_pat
 
     command(*QUICK, "hydra.run.dir=run")
     before = files()
-    monkeypatch.setattr(WavWriter, "write", full)
+    monkeypatch.setattr(WavFile, "write", full)
     status, _, errors = command(*QUICK, "hydra.run.dir=run", "seed=1")
     assert (status, "No space left" in errors, files()) == (1, True, before)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ....components.audio.recording import Recording, read_recording
-from ....components.audio.transcribing import Transcriber, find_whisper
+from ....components.audio.whisper import Whisper, clip_of, find_whisper
 from ....components.codecs.base import Codec
 from ....components.errors import CheckpointUnavailableError, InputError
 from ....components.files import stamp_of
@@ -119,14 +119,14 @@ class ClipEncoder:
 
     def _timed(self, clips: Sequence[Clip], setup: Setup) -> list[Clip]:
         """Whisper is as large as the model, so it is let go at once, and what it heard is kept instead."""
-        timed, transcriber = [], None
+        timed, whisper = [], None
         for n, clip in enumerate(clips, 1):
             if isinstance(clip.words, Path):
                 key = clip.words, hashlib.sha256(clip.audio.tobytes()).digest()
                 words = self._transcripts.get(key)
                 if words is None:
-                    transcriber = transcriber or Transcriber(clip.words, setup.device)
-                    words = transcriber(clip.audio, setup.codec.sample_rate)
+                    whisper = whisper or Whisper(clip.words, setup.device)
+                    words = whisper.time_words(clip_of(clip.audio, setup.codec.sample_rate), "en")
                     self._transcripts = dict([*self._transcripts.items(), (key, words)][-KEPT_CLIPS:])
                 if not words:
                     raise InputError(
@@ -135,8 +135,8 @@ class ClipEncoder:
                     )
                 clip = replace(clip, words=words)
             timed.append(clip)
-        if transcriber is not None:
-            del transcriber
+        if whisper is not None:
+            del whisper
             free_unused_memory()
         return timed
 

@@ -131,6 +131,7 @@ class AcousticDecoder(Output):
         phase.total = len(starts) * song.steps
         phase.operations = 0
         phase.begin()
+        yield  # so that the caller hears of this phase before its first step, which may take seconds
         for start in starts:
             codes = song.codes[start : start + length, 0]
             ids = np.concatenate([prompt, codes + FIRST_CODE, [MUSIC_END]])

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from ....components.audio.effects import Effects
 from ....components.audio.export import Encoding
+from ....components.audio.formats import Layout
 from ....components.errors import InputError
 from ....components.sampling.overriding import with_values
 from ....components.text.breaks import BREAK, without_breaks
@@ -102,7 +103,7 @@ class CheckedTable:
 
     def _check_rate(self, rate: int) -> None:
         if self.encoding is not None and rate not in self._rates:
-            self.encoding.check(rate, self._pipeline.channels)
+            self.encoding.check(Layout(rate, self._pipeline.channels))
             self._rates.add(rate)
 
     def _context_of(self, effects: Effects) -> object:

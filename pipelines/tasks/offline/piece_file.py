@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....components.audio.encoding import rounded
+from ....components.audio.samples import rounded
 from ....components.errors import GenerationError
 from ...contract.results import FinishReason, Generation, Timestamps
 from .job_runner import Work
@@ -82,3 +82,11 @@ class StoredPiece:
         audio = self.audio.astype(np.float32) / 32768
         notes = self.notes
         return Generation(audio, self.codes, notes.sample_rate, notes.finish_reason, timestamps=notes.timestamps)
+
+
+def recovered_entry(path: Path) -> StoreEntry | None:
+    """Return the entry of a good piece that a killed run wrote. Such a file is named after its key."""
+    piece = StoredPiece.read(path)
+    if piece is None or piece.notes.fault is not None:
+        return None
+    return StoreEntry(path.stem, path.stem, path.name, path.stat().st_size, {})

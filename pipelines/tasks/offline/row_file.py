@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....components.audio.effects import Effects
-from ....components.audio.encoding import rounded
+from ....components.audio.effects import Effects, WholeSound
 from ....components.audio.export import Encoding
+from ....components.audio.formats import Layout
 from .job_runner import Work
 from .keys import Keys
 
@@ -50,5 +50,6 @@ def encode_row(encoding: Encoding | None, channels: int, work: Work[WantedRow]) 
     if not len(audio):
         return RowFile(row, None, fault="It made no sound.")
     if row.effects:
-        audio = np.concatenate(list(row.effects.apply(lambda: [output.audio], len(audio), rate, channels)))
-    return RowFile(row, encoding.encode(rounded(audio), rate), round(len(audio) / rate, 6), *ending)
+        sound = WholeSound(lambda: [output.audio], len(audio), Layout(rate, channels))
+        audio = np.concatenate(list(row.effects.apply(sound)))
+    return RowFile(row, encoding.encode(audio, rate), round(len(audio) / rate, 6), *ending)

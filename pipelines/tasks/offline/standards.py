@@ -1,7 +1,6 @@
 """What a job's speech must meet, and the Whisper that holds it to its words."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import torch
 
-from ....components.audio.recognition import CLIPS_AT_ONCE, WINDOW_SECONDS, Recognizer
-from ....components.audio.resampling import resample
-from ....components.audio.transcribing import SAMPLE_RATE, find_whisper
+from ....components.audio.whisper import Whisper, clip_of, find_whisper
 from ....components.errors import InputError
 from ....components.text.breaks import without_breaks
 from ....components.text.lexicon import LexiconSource
@@ -82,34 +79,24 @@ class Proofreader:
     """Listens to speech with a Whisper, and counts its wrong words. Several threads may use one."""
 
     def __init__(self, whisper: Path, device: torch.device) -> None:
-        self._recognizer = Recognizer(whisper, device)
-        self.clips_at_once = CLIPS_AT_ONCE[device.type]
+        self._whisper = Whisper(whisper, device)
+        self.clips_at_once = self._whisper.clips_at_once
         self._lock = threading.Lock()
 
     def listen(self, samples: Sequence[SpeechSample]) -> list[Hearing]:
         """Return what is heard in each sample. One with no sound has lost all its words."""
-        groups = defaultdict(list)
-        languages = []
-        transcripts = [""] * len(samples)
+        clips = [clip_of(sample.audio, sample.sample_rate) for sample in samples]
         with self._lock:
-            for index, sample in enumerate(samples):
-                clip = resample(sample.audio, sample.sample_rate, SAMPLE_RATE) if len(sample.audio) else sample.audio
-                languages.append(self._language_of(sample, clip))
-                if len(clip):
-                    groups[languages[-1], len(clip) > WINDOW_SECONDS * SAMPLE_RATE].append((index, clip))
-            for (language, _), group in groups.items():
-                for first in range(0, len(group), self.clips_at_once):
-                    indices, clips = zip(*group[first : first + self.clips_at_once], strict=True)
-                    for index, transcript in zip(indices, self._recognizer.transcribe(clips, language), strict=True):
-                        transcripts[index] = transcript
+            languages = list(map(self._language_of, samples, clips))
+            transcripts = self._whisper.transcribe(clips, languages)
         return list(map(self._scored, samples, transcripts, languages))
 
     def _language_of(self, sample: SpeechSample, clip: np.ndarray) -> str:
-        known = self._recognizer.code_of(sample.language) or language_by_script(without_breaks(sample.text))
-        return known or (self._recognizer.language_in(clip) if len(clip) else "en")
+        known = self._whisper.code_of(sample.language) or language_by_script(without_breaks(sample.text))
+        return known or self._whisper.language_in(clip)
 
     def _scored(self, sample: SpeechSample, transcript: str, language: str) -> Hearing:
         """Whisper may spell a word as the text does, or as the lexicon does."""
         spellings = {without_breaks(text) for text in (sample.text, respelled(sample.text, sample.lexicon))}
-        counts = min(word_errors(text, transcript, language, self._recognizer.spellings) for text in spellings)
+        counts = min(word_errors(text, transcript, language, self._whisper.spellings) for text in spellings)
         return Hearing(transcript, language, *counts)

@@ -39,14 +39,18 @@ class StoreEntry(NamedTuple):
     notes: dict[str, Any]  # whatever its job wants to know of it, as JSON can hold it
 
 
+Recover = Callable[[Path], StoreEntry | None]  # makes the entry of a file that was written, and never recorded
+
+
 class Store:
     """The record is in `folder`, and the files are in `files_folder`, which is that folder or one inside it.
 
     `folder_key` is the setting that chooses the folder, for messages. Only `write` is for other threads.
     """
 
-    def __init__(self, folder: Path, files_folder: Path, folder_key: str) -> None:
+    def __init__(self, folder: Path, files_folder: Path, folder_key: str, recover: Recover | None = None) -> None:
         self.folder = folder
+        self._recover = recover
         self._files_folder = files_folder
         self._folder_key = folder_key
         self._committed_at = 0.0
@@ -123,11 +127,16 @@ class Store:
             self._committed_at = time.monotonic()
 
     def settle_claims(self) -> None:
-        """End all claims. A file that was written and never recorded goes, with any entry that it had replaced."""
+        """End all claims. An unrecorded file is recovered, or else it goes, with any entry that it had replaced."""
         for name, state in self._record.execute("SELECT * FROM files WHERE claimed_as IS NOT NULL").fetchall():
-            if _state_of(self.folder / name) != state:
-                discard(self.folder / name)
-            if not os.path.lexists(self.folder / name):
+            path = self.folder / name
+            if _state_of(path) != state:
+                entry = None if self._recover is None else self._recover(path)
+                if entry is None:
+                    discard(path)
+                else:
+                    self.put(entry)
+            if not os.path.lexists(path):
                 self._record.execute("DELETE FROM entries WHERE file_name = ?", [name])
                 self._record.execute("DELETE FROM files WHERE name = ?", [name])
         self._record.execute("UPDATE files SET claimed_as = NULL WHERE claimed_as IS NOT NULL")

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from ....components.audio.chaptered import Chapter, Tags
+from ....components.audio.tags import Chapter, Tags
 from ....components.text.breaks import without_breaks
 from ....components.text.subtitles import subrip_of
 from ....components.tracking.run_folder import CUES, PROSE

@@ -7,7 +7,8 @@ import pytest
 import soundfile
 from hypothesis import given, settings, strategies as st
 
-from stepgraph.components.audio.encoding import FORMATS, Encoder, pcm16
+from stepgraph.components.audio.encoding import FORMATS, Encoder
+from stepgraph.components.audio.samples import pcm16
 
 RATE, PITCH = 24000, 440
 TONE = (0.4 * np.sin(2 * np.pi * PITCH * np.arange(23 * 1920) / RATE)).astype(np.float32)

@@ -6,10 +6,11 @@ import soundfile
 import torch
 
 from stepgraph import InputError
-from stepgraph.components.audio import chaptered
-from stepgraph.components.audio.chaptered import Chapter, Tags
-from stepgraph.components.audio.effects import Effects
+from stepgraph.components.audio import sinks
+from stepgraph.components.audio.effects import Effects, WholeSound
 from stepgraph.components.audio.export import check_export, export
+from stepgraph.components.audio.formats import Layout
+from stepgraph.components.audio.tags import Chapter, Tags
 from tests.books import picture
 from tests.listening import DATA
 
@@ -21,7 +22,9 @@ TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(100_000) / 24000)).astype(np.fl
 
 def applied(audio, **options):
     blocks = np.array_split(audio, 3)
-    return np.concatenate(list(Effects(**options).apply(lambda: blocks, len(audio), 24000, audio.ndim)))
+    return np.concatenate(
+        list(Effects(**options).apply(WholeSound(lambda: blocks, len(audio), Layout(24000, audio.ndim))))
+    )
 
 
 @pytest.mark.parametrize("speed", [0.5, 1.3, 4])
@@ -41,6 +44,23 @@ def test_loudness_is_what_another_meter_reads_and_no_peak_clips(lufs, channels):
     assert not applied(np.zeros(30_000, np.float32), loudness=lufs).any()
 
 
+@pytest.mark.parametrize("speed", [0.5, 1, 2.5])
+@pytest.mark.parametrize("lufs", [-10, -12, -16, -23])
+def test_loudness_is_met_at_any_speed_and_no_true_peak_passes_the_ceiling(lufs, speed, caplog):
+    meter = pytest.importorskip("torchaudio.functional").loudness
+    clicks = np.zeros_like(SPEECH)
+    clicks[5000::9000] = clicks[5001::9000] = 0.9  # between two such samples the wave rises by 2 dB
+    audio = applied(0.5 * SPEECH + clicks, loudness=lufs, speed=speed)
+    assert meter(torch.from_numpy(audio.T / 4), 24000).item() + 12.04 == pytest.approx(lufs, abs=0.4)
+    oversampled = 8 * np.fft.irfft(np.fft.rfft(audio[:, 0]), 8 * len(audio))
+    assert (20 * np.log10(np.abs(oversampled).max()) < -0.7, caplog.text) == (True, "")
+
+
+def test_a_sound_that_is_shorter_than_the_meters_window_gets_its_loudness_too():
+    short, long = (applied(TONE[:samples], loudness=-30) for samples in (4800, 48000))
+    assert short.std() == pytest.approx(long.std(), rel=0.02)
+
+
 def exported(tmp_path, name, audio, bitrate=None, tags=None):
     soundfile.write(tmp_path / "a.wav", audio, 24000)
     export(tmp_path / "a.wav", tmp_path / name, check_export("key", tmp_path / name, 24000, 1, bitrate), tags)
@@ -49,7 +69,7 @@ def exported(tmp_path, name, audio, bitrate=None, tags=None):
 
 @pytest.mark.parametrize("name", ["a.m4b", "a.mp3"])
 def test_segments_join_with_no_seam_under_the_tags_and_on_any_number_of_cores(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(chaptered, "SEGMENT_SAMPLES", 2 * chaptered.COMMON_SAMPLES)
+    monkeypatch.setattr(sinks, "SEGMENT_SAMPLES", 2 * sinks.COMMON_SAMPLES)
     tags = Tags("Tides; =é", "Zoë", picture(), (Chapter("Ebb\\", 0, 1.5), Chapter("洪水", 1.5, len(TONE) / 24000)))
     first = exported(tmp_path, name, TONE, tags=tags).read_bytes()
     with av.open(tmp_path / name) as file:
@@ -60,7 +80,7 @@ def test_segments_join_with_no_seam_under_the_tags_and_on_any_number_of_cores(tm
         assert file.streams.video[0].disposition & av.stream.Disposition.attached_pic
     assert (tags.cover in first, 0 <= len(audio) - len(TONE) < 1024) == (True, True)
     np.testing.assert_allclose(audio[2000:98_000], TONE[2000:98_000], atol=0.025)
-    monkeypatch.setattr(chaptered, "MOST_THREADS", 1)
+    monkeypatch.setattr(sinks, "MOST_THREADS", 1)
     assert exported(tmp_path, name, TONE, tags=tags).read_bytes() == first
 
 

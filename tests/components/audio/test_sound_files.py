@@ -9,6 +9,7 @@ from hypothesis import given, settings, strategies as st
 from stepgraph import InputError, StepgraphError
 from stepgraph.components.audio import export as exporting, wav
 from stepgraph.components.audio.export import Encoding
+from stepgraph.components.audio.formats import FILE_SUFFIXES, Layout
 from stepgraph.components.audio.recording import decode_recording, read_recording
 from stepgraph.components.audio.resampling import Resampler, resample
 from stepgraph.components.audio.samples import joined
@@ -24,10 +25,10 @@ def tones(rate, seconds=1.0):
 
 
 def write_wav(path, *chunks):
-    writer = wav.WavWriter(path, 24000)
+    writer = wav.WavFile(path, Layout(24000))
     for chunk in chunks:
         writer.write(np.array(chunk, np.float32))
-    writer.close()
+    writer.finish()
     return path
 
 
@@ -213,7 +214,7 @@ def test_a_full_disk_leaves_the_earlier_export_and_no_draft(tmp_path, suffix):
     assert (path.read_bytes(), set(tmp_path.iterdir())) == (b"earlier", {source, path})
 
 
-@pytest.mark.parametrize("suffix", exporting.SUFFIXES[:-1])
+@pytest.mark.parametrize("suffix", FILE_SUFFIXES[:-1])
 @pytest.mark.parametrize("rate", [8000, 8001, 65_537, 96_000, 191_999])
 def test_an_export_that_passes_the_check_succeeds(tmp_path, suffix, rate):
     soundfile.write(tmp_path / "a.wav", np.outer(tones(rate, 0.2), [1, 1]), rate)

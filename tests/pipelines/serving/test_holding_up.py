@@ -127,7 +127,7 @@ def test_the_timing_is_of_real_steps(two_rows, monkeypatch):
     assert (limits.rows, 0.07 < step_seconds < 0.5) == (2, True)
 
 
-def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dropped(server):
+def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dropped(server, monkeypatch):
     monkeypatch.setattr("stepgraph.pipelines.engine.request_state.REAL_TIME_SECONDS", 8 * 0.08)
     server.admission.settings = replace(server.admission.settings, idle_s=1.5)
     timeouts = server.metric("errors_total", code="timeout")
@@ -136,7 +136,7 @@ def test_a_reader_who_stops_stalls_nobody_is_run_ahead_of_only_so_far_and_is_dro
     with server.raw(5000, sample_rate=192000):
         wait_until(lambda: server.slots)
         (sequence,) = sequences_of(server)
-        wait_until(lambda: sequence.queued - sequence.frames_read >= 8)
+        wait_until(lambda: sequence.queued >= 16)
         assert len(server.post(4).content) == 4 * FRAME_BYTES
         server.wait_until_idle()
         wait_until(lambda: server.metric("errors_total", code="timeout") == timeouts + 1)  # it is counted last

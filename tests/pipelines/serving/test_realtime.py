@@ -15,6 +15,7 @@ from tests.support import doc_blocks
 
 TEXT, KEY = "The first ferry left.", "s3cret"
 EVENTS = TypeAdapter(RealtimeServerEvent)
+pytestmark = pytest.mark.usefixtures("early_ends")
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from openai.types import ErrorObject, Model
 from openai.types.audio import SpeechCreateParams, speech_create_params
 
 from stepgraph import SpeechRequest, TopK, TopP
-from stepgraph.components.audio.encoding import FORMATS
+from stepgraph.components.audio.formats import STREAM_FORMATS
 from stepgraph.components.sampling.overriding import SAMPLING_FIELDS
 from stepgraph.pipelines.serving.voices import OPENAI_NAMES
 from tests import dialogues
@@ -53,7 +53,7 @@ def events_of(response):
 def test_every_field_format_and_voice_of_the_official_client_is_known():
     hints = get_type_hints(SpeechCreateParams)
     assert set(hints) == {"input", "model", "voice", "instructions", "response_format", "speed", "stream_format"}
-    assert set(get_args(hints["response_format"])) == set(FORMATS) - TELEPHONE
+    assert set(get_args(hints["response_format"])) == set(STREAM_FORMATS) - TELEPHONE
     assert set(get_args(get_args(speech_create_params.Voice)[1])) == set(OPENAI_NAMES)
 
 
@@ -65,10 +65,10 @@ def test_the_sound_is_the_originals(server):
     assert_same_sound(response.content, case_output("english")[1])
 
 
-@pytest.mark.parametrize("name", [*(name for name in FORMATS if name not in TELEPHONE), openai.omit])
+@pytest.mark.parametrize("name", [*(name for name in STREAM_FORMATS if name not in TELEPHONE), openai.omit])
 def test_the_official_client_gets_each_format_as_a_stream(client, name):
     response, chosen = create(client, response_format=name), name or "mp3"
-    assert response.headers["content-type"] == FORMATS[chosen].media_type
+    assert response.headers["content-type"] == STREAM_FORMATS[chosen].media_type
     assert (response.headers["transfer-encoding"], response.headers["x-sample-rate"]) == ("chunked", "24000")
     with av.open(io.BytesIO(response.content), **({"format": "s16le"} if name == "pcm" else {})) as file:
         rate = 24000 if name == "pcm" else file.streams.audio[0].rate

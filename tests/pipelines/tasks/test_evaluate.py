@@ -10,13 +10,15 @@ import soundfile
 import torch
 
 from stepgraph import GenerationError
-from stepgraph.components.audio.recognition import SpeakerVerifier
+from stepgraph.components.audio.speaker_verifier import SpeakerVerifier
 from stepgraph.components.errors import CheckpointError
 from stepgraph.components.text.word_errors import language_by_script, word_errors
 from stepgraph.components.tracking.utterances import read_utterances
-from stepgraph.pipelines.tasks import evaluate, scoring
+from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
+from stepgraph.pipelines.tasks import evaluate
 from stepgraph.pipelines.tasks.intervals import with_interval
 from stepgraph.pipelines.tasks.objective import objective_of
+from stepgraph.pipelines.tasks.offline import standards
 from tests.listening import SENTENCES, WHISPER, fetch_trained_models
 from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, results
 
@@ -98,6 +100,8 @@ def test_a_clip_is_most_like_itself_and_a_model_with_no_head_is_refused(verifier
 
 
 class HearsOneThing:
+    clips_at_once = 4
+
     def __init__(self, *_):
         self.spellings = {}
 
@@ -105,22 +109,21 @@ class HearsOneThing:
         return "en"
 
     def transcribe(self, clips, language):
-        return ["Go home, marker."] * len(clips)
+        return ["Go home, marker." if len(clip) else "" for clip in clips]
 
 
 @pytest.mark.parametrize("uploads", [False, True])
 def test_a_meta_lst_of_clones_counts_failures_as_wrong_and_reaches_wandb_only_if_asked(
     command, logged_out, tmp_path, monkeypatch, verifier, uploads
 ):
-    def nan_in_one(pipeline, requests, on_chunk):
-        if any(request.text == "Stay here." for request in requests):
+    def nan_in_one(writer, piece, take, begin=PromptedPieces.begin):
+        if piece.text == "Stay here.":
             raise GenerationError("The model produced NaN.")
-        return timed_batch(pipeline, requests, on_chunk)
+        return begin(writer, piece, take)
 
-    timed_batch = evaluate.timed_batch
-    monkeypatch.setattr(evaluate, "timed_batch", nan_in_one)
+    monkeypatch.setattr(PromptedPieces, "begin", nan_in_one)
     monkeypatch.setattr(evaluate, "find_whisper", lambda *_: None)
-    monkeypatch.setattr(scoring, "Recognizer", HearsOneThing)
+    monkeypatch.setattr(standards, "Whisper", HearsOneThing)
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "staged" / "wandb"))
     (tmp_path / "set").mkdir()

@@ -91,7 +91,7 @@ def test_a_long_text_says_its_words_in_order(talker):
     assert word_error_rate(SENTENCES, np.split(audio, ends[:-1])) <= MOST_WORD_ERRORS
 
 
-def test_the_server_says_its_words_and_takes_a_voice(tmp_path):
+def test_the_server_says_its_words_and_does_not_offer_to_clone(tmp_path):
     overrides = ["model=small_voice", "device=cpu", "graph=eager", "cache.capacity=256", "batch.rows=8"]
     with serving(*overrides, "serve.max_streams=8", "serve.max_wait_s=600", f"serve.voices_dir={tmp_path}") as server:
 
@@ -102,13 +102,11 @@ def test_the_server_says_its_words_and_takes_a_voice(tmp_path):
         with ThreadPoolExecutor(8) as callers:
             clips = list(callers.map(lambda each: spoken(each.text, voice=str(each.speaker))[0], REQUESTS))
         recording = (DATA / "recording.wav").read_bytes()
-        assert "ref_text" in server.upload("ada", recording).json()["error"]["message"]
-        assert server.upload("ada", recording, ref_text=TRANSCRIPT).status_code == 200
-        clips.append(spoken(SENTENCES[0], voice="ada")[0])
+        assert "can't clone" in server.upload("ada", recording, ref_text=TRANSCRIPT).json()["error"]["message"]
         listed = [voice["id"] for voice in server.http.get("/v1/audio/voices").json()["voices"]]
         refused = server.http.post("/v1/audio/speech", json={"input": "Hello."})
-    assert word_error_rate([*SENTENCES, SENTENCES[0]], clips) <= MOST_WORD_ERRORS
-    assert listed == ["default", "0", "1", "ada"]
+    assert word_error_rate(SENTENCES, clips) <= MOST_WORD_ERRORS
+    assert listed == ["default", "0", "1"]
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input")
 
 

@@ -6,8 +6,9 @@ import pytest
 from stepgraph import DialogueRequest, Eager, Generation, StaticCache, TopK, WindowedCache
 from stepgraph.components.graph.runner import Runner
 from stepgraph.pipelines.models.dia2.opening import opening_clip
-from stepgraph.pipelines.models.dia2.prefix import prefix_of
+from stepgraph.pipelines.models.dia2.prefix import prefix_of, voiced_speakers
 from stepgraph.pipelines.models.dia2.script import parse_script
+from stepgraph.pipelines.models.dia2.writer import DialogueWriter
 from tests.dialogues import CASES, assert_as_original, case_output, case_request, tiny_dialogue
 from tests.support import ENGINES, STRATEGIES, assert_same_speech, at_rest, engine_of, running_ahead
 
@@ -102,8 +103,6 @@ def test_a_long_script_is_spoken_in_pieces_that_hear_the_first_and_have_every_wo
         assert not caplog.text
         voiced = dialogue.model.following(request, request.text, dialogue.generate(request), dialogue.setup)
         second, unheard = dialogue.generate([replace(each, seed=stream.pieces[1].seed) for each in (voiced, request)])
-        dialogue.generate(replace(request, text="[S1] Yes here " * 5 + turn))
-    assert "[S2] has no word in the opening piece" in caplog.text
     words, seconds = zip(*speech.timestamps, strict=True)
     assert (words, speech.finish_reason, len(stream.pieces)) == (("Yes", "here", "today", "here") * 3, "end", 3)
     start = stream.pieces[0].frames
@@ -111,9 +110,27 @@ def test_a_long_script_is_spoken_in_pieces_that_hear_the_first_and_have_every_wo
     np.testing.assert_allclose(seconds[4:8], [start / 12.5 + time for _, time in second.timestamps])
 
 
+def test_a_speaker_who_comes_in_after_the_opening_keeps_the_voice_of_their_first_piece(monkeypatch, caplog):
+    voiced = []
+    begin = DialogueWriter.begin
+
+    def noted(writer, piece, take):
+        voiced.append(("[S2]" in piece.text, voiced_speakers(writer._clips)))
+        return begin(writer, piece, take)
+
+    monkeypatch.setattr(DialogueWriter, "begin", noted)
+    dialogue = tiny_dialogue(rows=3)
+    dialogue.model.config.context = 90
+    with dialogue:
+        dialogue.generate(DialogueRequest("[S1] Yes here. " * 6 + "[S2] Today here. " * 9, guidance_scale=1, seed=1))
+    first, *later = [speakers for has_second, speakers in voiced if has_second]
+    assert (voiced[0], first, caplog.text) == ((False, set()), {"[S1]"}, "")
+    assert later and all(speakers == {"[S1]", "[S2]"} for speakers in later)
+
+
 def test_the_opening_gives_whole_sentences_of_both_speakers_and_their_steps():
     model = tiny_dialogue().model
-    script = parse_script("[S1] Yes. Here today. Yes here. [S2] Today. Here yes here.", model.tokenizer, 12.5)
+    script = parse_script("[S1] Yes. Here today. Yes here. [S2] Today. Here yes here.", model.tokenizer.encode, 12.5)
     frames, codes = list(range(2, 92, 10)), np.arange(100)[:, None].repeat(8, 1)
     (clip,) = opening_clip(script, frames, codes, [], 50, 12.5)
     assert [word.text for word in clip.words] == ["[S1] Yes", "here.", "[S2] Today."]

@@ -10,7 +10,7 @@ import torch
 
 from stepgraph import CheckpointError, Dia2, DialogueRequest, Mimi, WholeStep
 from stepgraph.cli.assemble import build
-from stepgraph.components.audio import transcribing
+from stepgraph.components.audio.whisper import Whisper
 from stepgraph.components.codecs.decoder import TransformerCodecDecoder
 from stepgraph.components.codecs.mimi import read_decoder
 from stepgraph.components.codecs.mimi_config import MimiConfig
@@ -110,18 +110,18 @@ def test_mimi_streams_what_transformers_decodes_at_other_sizes(tmp_path, chunk_f
 
 def test_whisper_times_a_prefix_once(device, monkeypatch):
     whisper = "openai/whisper-tiny"
-    fetched(f"import {transcribing.__name__} as t; t.find_whisper('', {whisper!r})")
+    fetched(f"import {Whisper.__module__} as t; t.find_whisper('', {whisper!r})")
     request = DialogueRequest("[S1] Yes", prefix_audio_1=DATA / "speech.flac", whisper=whisper, include_prefix=True)
-    transcripts, transcribe = [], transcribing.Transcriber.__call__
+    transcripts, transcribe = [], Whisper.time_words
 
     def noting(*arguments):
         transcripts.append(transcribe(*arguments))
         return transcripts[-1]
 
-    monkeypatch.setattr(transcribing.Transcriber, "__call__", noting)
+    monkeypatch.setattr(Whisper, "time_words", noting)
     with tiny_dialogue(device=device) as dialogue:
         speech = dialogue.generate(request)
-        monkeypatch.setattr(transcribing.Transcriber, "__init__", None)
+        monkeypatch.setattr(Whisper, "__init__", None)
         assert dialogue.generate(request).timestamps == speech.timestamps
         (heard,) = transcripts
         given = dialogue.generate(replace(request, prefix_words_1=[word._asdict() for word in heard]))

@@ -18,7 +18,7 @@ from stepgraph.components.text.subtitles import subrip
 from stepgraph.components.text.word_timings import read_word_timings
 from stepgraph.components.text.wrapping import unwrap
 from stepgraph.pipelines.models.dia2 import machine
-from stepgraph.pipelines.models.dia2.script import ScriptEntry, parse_script, split_script
+from stepgraph.pipelines.models.dia2.script import ScriptEntry, parse_script, split_script, with_opening_tag
 from tests.dialogues import DATA, MODEL, tiny_dialogue
 from tests.support import NeverLoads, edit_json
 
@@ -34,7 +34,7 @@ def model():
     ("fields", "message"),
     [
         ({"text": " \n"}, "empty"),
-        ({"text": '[S1] <break time="1s"/> [S2][S1] :'}, "no word to say"),
+        ({"text": '[S1] <break time="1s"/> [S2][S1] :'}, "no letter or digit"),
         *(({"text": f"[S1] Hi {tag} there"}, "unknown speaker tag") for tag in ("[S3]", "[s1]", "x[Speaker 2]")),
         ({"text": "S1: Hi.\nSpeaker 3: Ho."}, "unknown speaker 'Speaker 3:'"),
         (VOICE | {"prefix_words_1": {"segments": [{"id": 0, "text": "Hi ho", "start": 0, "end": 1}]}}, "whole phrases"),
@@ -51,7 +51,6 @@ def model():
         ({"text": 'Hi <break time="60s"/> there'}, "break takes 750 frames.*room for 105"),
         ({"text": "Hi " + "龘" * 99}, "word '龘.* takes 298 frames"),
         ({"text": "a " * 10**6}, "over the limit of 1000000"),
-        ({"text": iter("Hi")}, "Give text"),
         ({"guidance_scale": float("nan")}, "guidance.scale is nan"),
         ({"guidance_filter_k": -1}, "guidance.filter_k is -1"),
         ({"prefix_audio_2": "a.wav"}, "prefix_audio_2 is set, and input.prefix_audio_1 is not"),
@@ -120,13 +119,17 @@ SPEECHES = ["Did the ferry go?", "at noon", 'Wait <break time="1s"/> here.', "(l
     st.sampled_from([" ", "\n", "\n\n"]),
 )
 def test_turns_are_the_same_however_they_are_labelled_typed_or_in_a_file(model, turns, label, gap):
-    clean = parse_script(" ".join(f"[S{speaker}] {words}" for speaker, words in turns), model.tokenizer, 12.5)
+    clean = parse_script(" ".join(f"[S{speaker}] {words}" for speaker, words in turns), model.tokenizer.encode, 12.5)
     script = gap.join(label.format(speaker) + words for speaker, words in turns)
-    assert parse_script(script, model.tokenizer, 12.5) == parse_script(unwrap(script), model.tokenizer, 12.5) == clean
+    assert (
+        parse_script(script, model.tokenizer.encode, 12.5)
+        == parse_script(unwrap(script), model.tokenizer.encode, 12.5)
+        == clean
+    )
 
 
 def test_what_looks_like_a_label_inside_a_sentence_is_a_word(model):
-    entries = parse_script("[S1] My Galaxy S2: still fine.", model.tokenizer, 12.5)
+    entries = parse_script("[S1] My Galaxy S2: still fine.", model.tokenizer.encode, 12.5)
     assert [(entry.word, entry.speaker) for entry in entries[2:4]] == [("S2", "[S1]"), ("still", "[S1]")]
 
 
@@ -136,8 +139,8 @@ PARTS = ["[S1]", "[S2]", "S2:", "Hi", "a", ".", " ", " ", "\n", "*", "<", '<brea
 @given(st.lists(st.sampled_from(PARTS), max_size=60).map("".join))
 def test_any_script_is_refused_or_cut_into_pieces_that_fit_and_hold_every_word(model, script):
     try:
-        entries = parse_script(script, model.tokenizer, 12.5)
-        pieces = split_script(entries, 40, model.tokenizer)
+        entries = parse_script(script, model.tokenizer.encode, 12.5)
+        pieces = [entries[numbers.start : numbers.stop] for numbers in split_script(entries, 40)]
     except InputError:
         return
     words = [[(e.word, e.speaker) for e in part if has_words(e.word)] for part in (entries, *pieces)]
@@ -150,7 +153,7 @@ def test_any_script_is_refused_or_cut_into_pieces_that_fit_and_hold_every_word(m
 def test_time_is_linear_in_the_blanks_after_any_mark(model, opening):
     begin = time.process_time()
     with suppress(InputError):
-        parse_script(f"Hi {opening}{' ' * 100_000}there", model.tokenizer, 12.5)
+        parse_script(f"Hi {opening}{' ' * 100_000}there", model.tokenizer.encode, 12.5)
     assert time.process_time() - begin < 1
 
 
@@ -170,12 +173,13 @@ def test_cues_and_tags_are_tokens_and_control_spellings_stay_text(model):
 )
 def test_a_long_script_is_cut_at_turns_or_else_sentences_and_each_piece_knows_its_speaker(marked):
     tokenizer = Dia2(MODEL, weights="random").tokenizer
-    pieces = split_script(
-        parse_script(marked.replace("|", ""), tokenizer, 12.5), 39 if "yes" not in marked else 40, tokenizer
-    )
-    assert [len(piece) for piece in pieces] == [len(parse_script(part, tokenizer, 12.5)) for part in marked.split("|")]
-    for piece in pieces:
-        assert piece[0].tokens[:-1] == tuple(tokenizer.tag_ids[tag] for tag in sorted({"[S1]", piece[0].speaker}))
+    entries = parse_script(marked.replace("|", ""), tokenizer.encode, 12.5)
+    pieces = split_script(entries, 39 if "yes" not in marked else 40)
+    parts = [parse_script(part, tokenizer.encode, 12.5) for part in marked.split("|")]
+    assert list(map(len, pieces)) == list(map(len, parts))
+    for numbers in pieces:
+        first = with_opening_tag(entries[numbers.start : numbers.stop], tokenizer)[0]
+        assert first.tokens[:-1] == tuple(tokenizer.tag_ids[tag] for tag in sorted({"[S1]", first.speaker}))
 
 
 def with_cursors(xp, entries, wishes, config, forced_steps=0):

@@ -61,16 +61,15 @@ def test_the_sound_is_the_same_in_chunks_of_any_size(device, chunk_frames):
 def test_the_last_frame_is_heard_and_the_next_queued_before_one_is_waited_for(music, monkeypatch):
     """It runs only two frames ahead of its reader, so either, a turn late, would leave the device idle."""
     engine, queues = engine_of(music), []
-    read_frame = engine._read_frame
+    read_steps = engine._read_steps
     monkeypatch.setattr(Readback, "is_ready", False)
-    monkeypatch.setattr(engine, "frames_ahead", 2)
     monkeypatch.setattr("stepgraph.pipelines.engine.loop.READER_SECONDS", 10)
 
     def noted():
-        queues.append((len(engine.delivery.in_flight), len(engine._in_flight)))
-        read_frame()
+        queues.append((len(engine.delivery.in_flight), len(engine.steps.in_flight)))
+        read_steps()
 
-    monkeypatch.setattr(engine, "_read_frame", noted)
+    monkeypatch.setattr(engine, "_read_steps", noted)
     list(music.stream(MusicRequest(style_tokens=STYLE, max_frames=8)))
     assert [sounds for sounds, _ in queues] == [0] * 8
     assert [steps for _, steps in queues[3:]] == [2, 2, 2, 2, 1]

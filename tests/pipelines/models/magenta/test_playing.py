@@ -13,7 +13,7 @@ import soundfile
 from stepgraph import AutoKernels
 from stepgraph.cli.job import CommandJob
 from stepgraph.components.audio import wav
-from stepgraph.pipelines.tasks.offline import sizing
+from stepgraph.pipelines.tasks import lengths
 from tests import support
 from tests.music import QUICK
 from tests.support import NeverLoads, results
@@ -53,7 +53,7 @@ def studio(monkeypatch):
 
 
 def test_a_live_take_plays_until_ctrl_c_and_its_schedule_replays_it(command, studio, tmp_path, monkeypatch):
-    monkeypatch.setattr(sizing, "ENDLESS_SECONDS", 2 / 25)
+    monkeypatch.setattr(lengths, "ENDLESS_SECONDS", 2 / 25)
     monkeypatch.setattr(wav, "MOST_BYTES", 10_000)  # as if past 4 GB
     studio.on_write = {
         1: lambda: studio.send("control_change", control=64, value=99) or studio.send("note_on", note=60),
@@ -118,8 +118,8 @@ def test_playing_without_its_package_says_how_to_get_it(command, monkeypatch):
 
 
 def test_the_command_makes_its_default_length_and_the_silent_frame_is_not_first_audio(command, tmp_path, monkeypatch):
-    assert sizing.ENDLESS_SECONDS == 10
-    monkeypatch.setattr(sizing, "ENDLESS_SECONDS", 3 / 25)
+    assert lengths.ENDLESS_SECONDS == 10
+    monkeypatch.setattr(lengths, "ENDLESS_SECONDS", 3 / 25)
     command(*QUICK, "hydra.run.dir=a", "output.path=a.mp3")
     command(*QUICK, "hydra.run.dir=b", "max_frames=1")
     three, one = results(tmp_path).values()

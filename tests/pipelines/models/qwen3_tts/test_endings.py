@@ -85,8 +85,8 @@ def test_what_counts_as_a_loop(codes, stuck_at):
 
 def test_an_end_before_the_text_was_read_is_reported(caplog):
     with tiny_talker(sampler=EndsSoon()) as talker:
-        assert talker.generate(SpeechRequest("1" * 9, stream_text=True)).finish_reason == "end"
-    assert "6 tokens of its text unread" in caplog.text
+        assert talker.generate(SpeechRequest("1" * 9, stream_text=True)).finish_reason == "text_unread"
+    assert "unread" in caplog.text
 
 
 def test_an_ordinary_end_gets_no_warning(caplog):

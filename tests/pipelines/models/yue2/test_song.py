@@ -118,17 +118,23 @@ def test_the_score_comes_first_and_the_sound_a_tile_at_a_time(song):
 @pytest.mark.parametrize("low_memory", [False, True])
 def test_a_cancel_in_the_flow_and_a_failure_leave_the_pipeline_ready(yue2, device, low_memory, monkeypatch):
     flowing, closed, run_flow = threading.Event(), threading.Event(), Decoder.run_bidirectional
+    passes = []
+
+    def held_up(*given):
+        passes.append(1)
+        flowing.set()
+        closed.wait(60)
+        run_flow(*given)
+
     with tiny_song(yue2, device, low_memory=low_memory).load() as song:  # on a GPU, loading runs the flow
         with monkeypatch.context() as patch:
-            patch.setattr(
-                Decoder, "run_bidirectional", lambda *given: (flowing.set(), closed.wait(60), run_flow(*given))
-            )
+            patch.setattr(Decoder, "run_bidirectional", held_up)
             with song.stream(replace(SAMPLED, flow_steps=500)) as stream:
                 assert flowing.wait(60)
             closed.set()
             with pytest.raises(InputError, match="has 3 rows, and the song needs 9"):
                 song.generate(replace(SAMPLED, min_frames=2, noise=np.zeros((3, 64))))
-            assert (stream.finish_reason, stream.phases[2].done) == ("cancelled", 1)
+            assert (stream.finish_reason, len(passes)) == ("cancelled", 2)  # the two of one midpoint step
             patch.setattr(Decoder, "run_bidirectional", lambda decoder, kernels, hidden, known: hidden.fill_(np.nan))
             with pytest.raises(GenerationError, match="flow produced NaN"):
                 song.generate(SAMPLED)

@@ -16,7 +16,8 @@ import soundfile
 from hypothesis import given, strategies as st
 
 from stepgraph import GenerationError, Qwen3TTS
-from stepgraph.pipelines.speech.planner import SpeechPlanner
+from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
+from stepgraph.pipelines.streams.completions import Completions
 from stepgraph.pipelines.tasks.offline import columns
 from stepgraph.pipelines.tasks.offline.data_set import DataSet
 from stepgraph.pipelines.tasks.offline.rows import stem_of
@@ -61,7 +62,7 @@ def files_in(folder):
     return {row["id"]: (folder / row["file_name"]).read_bytes() for row in lines_of(folder / "metadata.jsonl")}
 
 
-def test_a_table_gives_the_same_data_set_in_any_format_and_datasets_opens_it(command, tmp_path):
+def test_a_table_gives_the_same_data_set_in_any_format_and_datasets_opens_it(command, tmp_path, early_ends):
     datasets, parquet = pytest.importorskip("datasets"), pytest.importorskip("pyarrow.parquet")
     (tmp_path / "rows.csv").write_bytes(CSV.encode("utf-16"))
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
@@ -103,8 +104,11 @@ def test_other_columns_are_carried_whatever_they_hold(command, tmp_path):
 
 def test_a_column_whose_type_shows_late_has_one_from_the_first_row(monkeypatch):
     monkeypatch.setattr(columns, "FIRST_CHARACTERS", 0)
-    table, rows = columns.Columns(), [{"a": 1, "b": [], "c": {"x": 1}}, {"a": 1.5, "b": [2], "c": {"y": 1}, "d": 3}]
-    first, second = map(table.uniform, list(map(table.seen, rows)))
+    table = columns.ColumnTypes()
+    rows = [{"a": 1, "b": [], "c": {"x": 1}}, {"a": 1.5, "b": [2], "c": {"y": 1}, "d": 3}]
+    for row in rows:
+        table.see(row)
+    first, second = map(table.uniform, rows)
     assert json.dumps(first) == json.dumps({"a": 1.0, "b": "[]", "c": '{"x": 1}', "d": ""})
     assert second == {"a": 1.5, "b": "[2]", "c": '{"y": 1}', "d": "3"}
 
@@ -134,7 +138,7 @@ def test_a_row_is_the_same_wherever_it_stands_and_a_rerun_makes_only_what_change
     assert "3 made in" in command(*line)[1]
     later = files_in(tmp_path / "data")
     assert [(key, data == first.get(key)) for key, data in later.items()] == list(
-        zip("fabcd", [0, 0, 1, 1, 1], strict=True)
+        zip("efabcd", [1, 0, 0, 1, 1, 1], strict=True)
     )
     assert ("by an earlier run" in command(*line)[1], (tmp_path / "data" / "files" / "e.wav").exists()) == (True, True)
     assert "5 made in" in command(*line, "task.format=mp3", "output.speed=2", "output.sample_rate=16000")[1]
@@ -161,27 +165,27 @@ def test_a_folder_of_another_s_or_of_a_later_release_is_left_alone(command, tmp_
     (tmp_path / "data" / "metadata.jsonl").write_text("mine")
     assert "has another's metadata.jsonl" in command(*ENDS_SOON, *BATCH)[2]
     with closing(sqlite3.connect(tmp_path / "data" / ".record.sqlite")) as record:
-        record.execute("PRAGMA user_version = 2")
-    assert "has format 2" in command(*ENDS_SOON, *BATCH)[2]
+        record.execute("PRAGMA user_version = 3")
+    assert "has format 3" in command(*ENDS_SOON, *BATCH)[2]
     assert (tmp_path / "data" / "metadata.jsonl").read_text() == "mine"
 
 
 def test_rows_that_fail_are_reported_and_stop_no_other(command, tmp_path, monkeypatch):
-    def completed(planner, sequence, seconds, complete=SpeechPlanner._complete):
-        complete(planner, sequence, seconds)
-        if planner._request.text == "Fails.":
+    def closed(writer, sequence, text, close=PromptedPieces._close):
+        close(writer, sequence, text)
+        if text == "Fails.":
             raise GenerationError("It broke.")
-        if planner._request.text == "Cut.":
+        if text == "Cut.":
             sequence.stop_at(1, "budget", "It was cut.")
 
     write_rows(tmp_path, {"a": "Fails.", "b": "Cut.", "c": "Fine. " * 200})
     with monkeypatch.context() as patch:
-        patch.setattr(SpeechPlanner, "_complete", completed)
+        patch.setattr(PromptedPieces, "_close", closed)
         status, _, errors = command(*ENDS_SOON, *BATCH, "batch.rows=1")
     failures = [(row["line"], row["file_name"], row["fault"]) for row in lines_of(tmp_path / "data" / "failures.jsonl")]
     assert failures == [(2, None, "It broke."), (3, "files/b.wav", "It was cut.")]
     made = [(row["id"], row["duration"], row["fault"]) for row in lines_of(tmp_path / "data" / "metadata.jsonl")]
-    assert (status, "1 row(s) have no file" in errors, made) == (1, True, [("b", 0.08, "It was cut."), ("c", 0.64, "")])
+    assert (status, "1 row(s) have no file" in errors, made) == (1, True, [("c", 0.64, "")])
     status, output, _ = command(*ENDS_SOON, *BATCH, "task.attempts=4")
     assert (status, "2 made in" in output, (tmp_path / "data" / "failures.jsonl").exists()) == (0, True, False)
 
@@ -189,11 +193,11 @@ def test_rows_that_fail_are_reported_and_stop_no_other(command, tmp_path, monkey
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_an_interrupt_lists_the_rows_so_far_and_only_a_few_were_ever_in_memory(command, tmp_path, monkeypatch):
     write_rows(tmp_path, dict.fromkeys(range(300), "Hi."))
-    note, missing, read = DataSet._note, DataSet.missing, []
-    monkeypatch.setattr(DataSet, "_note", lambda *given: (note(*given), signal.raise_signal(signal.SIGINT)))
-    monkeypatch.setattr(DataSet, "missing", lambda self: (read.append(row) or row for row in missing(self)))
+    note, add, started = DataSet.note, Completions.add, []
+    monkeypatch.setattr(DataSet, "note", lambda *given: (note(*given), signal.raise_signal(signal.SIGINT)))
+    monkeypatch.setattr(Completions, "add", lambda self, requests: started.extend(requests) or add(self, requests))
     assert (command(*ENDS_SOON, *BATCH)[0], len(files_in(tmp_path / "data"))) == (130, 1)
-    assert 8 <= len(read) < 50
+    assert 8 <= len(started) < 50
 
 
 def test_the_rows_stay_full_and_a_recording_is_encoded_once(command, tmp_path, monkeypatch):

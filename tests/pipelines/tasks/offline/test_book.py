@@ -12,8 +12,9 @@ import soundfile
 from stepgraph import Pipeline, SpeechRequest
 from stepgraph.components.files import claimed
 from stepgraph.components.text.subtitles import words_of_subtitles
-from stepgraph.pipelines.speech.planner import SpeechPlanner
-from stepgraph.pipelines.tasks.offline import remaking
+from stepgraph.pipelines.speech.model import SpeechModel
+from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
+from stepgraph.pipelines.tasks.offline import standards
 from stepgraph.pipelines.tasks.offline.store import Store
 from tests import dialogues
 from tests.books import ENDS_SOON, SMALL_VOICE, TINY_TALKER, epub, killed, picture, result_in
@@ -40,10 +41,14 @@ RUN = ["input.text_file=book.md", "hydra.run.dir=run"]
 def sent(tmp_path, monkeypatch):
     """The requests that reach a pipeline. `book.md` is there."""
     (tmp_path / "book.md").write_text(BOOK)
-    requests, streams = [], Pipeline.streams
-    monkeypatch.setattr(
-        Pipeline, "streams", lambda self, given, **kw: requests.extend(given) or streams(self, given, **kw)
-    )
+    requests = []
+    start = Pipeline._start
+
+    def noted(pipeline, prepared, *arguments, **options):
+        requests.extend(each.request for each in prepared)
+        return start(pipeline, prepared, *arguments, **options)
+
+    monkeypatch.setattr(Pipeline, "_start", noted)
     return requests
 
 
@@ -84,12 +89,15 @@ def test_a_rerun_makes_only_what_changed(command, tmp_path, sent):
     assert rerun() == ["The boat left.", "Yes."]
     (tmp_path / "names.txt").write_text("Siobhan: Shivawn")
     assert rerun("input.lexicon=names.txt") == ["Siobhan waved."]
+    assert len(list(tmp_path.glob("run/pieces/*.npz"))) == 10
+    assert rerun("input.lexicon=names.txt", "task.prune=true") == []
     stored = sorted((tmp_path / "run" / "pieces").glob("*.npz"))
     damaged = bytearray(stored[0].read_bytes())
     damaged[1000] ^= 1
     stored[0].write_bytes(damaged)
     assert (len(stored), len(rerun("input.lexicon=names.txt")), result_in(tmp_path / "run")["pieces_made"]) == (8, 1, 1)
     assert len(rerun("input.lexicon=names.txt", "sampler.temperature=0.5")) == 8
+    assert rerun("input.lexicon=names.txt") == []  # the run with other settings erased nothing
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
@@ -125,15 +133,15 @@ def test_max_frames_bounds_the_whole_book(command, tmp_path, sent):
 @pytest.fixture
 def cut(monkeypatch):
     """How many more times each text misses its end."""
-    left, complete = {}, SpeechPlanner._complete
+    left = {}
 
-    def completed(planner, sequence, seconds):
-        complete(planner, sequence, seconds)
-        if left.get(text := planner._request.text):
+    def closed(writer, sequence, text, close=PromptedPieces._close):
+        close(writer, sequence, text)
+        if left.get(text):
             left[text] -= 1
             sequence.stop_at(1, "budget", "It was cut.")
 
-    monkeypatch.setattr(SpeechPlanner, "_complete", completed)
+    monkeypatch.setattr(PromptedPieces, "_close", closed)
     return left
 
 
@@ -166,15 +174,17 @@ def test_a_lone_sentence_is_made_again_too_unless_the_draw_is_greedy(command, tm
 
 def test_of_attempts_with_wrong_words_the_least_wrong_is_kept(command, tmp_path, sent, monkeypatch):
     class Deaf:
+        clips_at_once = 1
+
         def __init__(self, *_):
             self.spellings, self.code_of = {}, lambda _: "en"
             self.transcripts = iter(["Nothing at all", "The ferry went out", "No"])
 
         def transcribe(self, clips, language):
-            return [next(self.transcripts)]
+            return [next(self.transcripts) for _ in clips]
 
-    monkeypatch.setattr(remaking, "Recognizer", Deaf)
-    monkeypatch.setattr(remaking, "find_whisper", lambda *_: tmp_path)
+    monkeypatch.setattr(standards, "Whisper", Deaf)
+    monkeypatch.setattr(standards, "find_whisper", lambda *_: tmp_path)
     _, _, errors = command(*ENDS_SOON, "input.text=The ferry left today.", "task.asr=deaf", "hydra.run.dir=run")
     assert "Whisper heard 2 errors in its 4 words" in errors
     assert result_in(tmp_path / "run")["pieces"][0]["seed"] == sent[1].seed
@@ -311,8 +321,8 @@ def test_the_small_voice_reads_a_book_that_is_killed_midway_and_whisper_hears_it
 
 def test_whisper_finds_a_recording_s_words_and_passes_speech_that_has_its_own(command, tmp_path, sent, monkeypatch):
     fetch_trained_models()
-    voices, use = [], SpeechPlanner.use_voice
-    monkeypatch.setattr(SpeechPlanner, "use_voice", lambda planner, voice: use(planner, voices.append(voice) or voice))
+    voices, check = [], SpeechModel.check_voice
+    monkeypatch.setattr(SpeechModel, "check_voice", lambda model, voice: check(model, voices.append(voice) or voice))
     clone = [f"input.ref_audio={DATA / 'recording.wav'}", f"input.whisper={WHISPER}", "input.speaker=1"]
     status, _, errors = command(
         *SMALL_VOICE, *clone, "input.text=The queen opened the wooden door.", f"task.asr={WHISPER}"
