@@ -12,7 +12,11 @@ from tests.support import ROOT, fetched
 DATA = ROOT / "tests" / "data" / "small-voice"
 SENTENCES = (DATA / "sentences.txt").read_text(encoding="utf-8").splitlines()
 WHISPER = "openai/whisper-base"
-MOST_WORD_ERRORS = 0.06
+MOST_WORD_ERRORS = 0.06  # in running speech
+# The gate has a speaker and a sentence for each turn. `benchmarks.word_errors --gate` measures the original on them.
+GATE_TURNS = [(number // 10, text) for number, text in enumerate(SENTENCES[:20])]
+ORIGINAL_WORD_ERRORS = 0.063  # of `transformers` 5.27: the mean of four seeds, which gave 4.9% to 8.6%
+GATE_MARGIN = 0.03  # five of the 163 words, which covers what another seed changes
 RATE, WINDOW_SECONDS, PAUSE_SECONDS = 24000, 30, 0.5
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 

@@ -166,7 +166,7 @@ class Pretrained(Model):
         self.origin = Checkpoint("model.checkpoint", self.checkpoint, revision)
         self.folder: Path | None = None
         if weights == "random" and adapter is not None:
-            raise InputError("model.adapter is set, and random weights take none. Remove it, or model.weights=random.")
+            raise InputError("model.adapter is set, and random weights take none. Remove one of the two.")
         if weights == "random" and dummy and dummy["checkpoint"] == self.checkpoint:
             raw = RawConfig(dummy["config"], "model.dummy.config")
         else:

@@ -65,6 +65,7 @@ class _PageWalk:
         self._writer = ParagraphWriter(source)
         self._stack: list[Node | Callable[[], None]] = []  # nodes to visit, and what to do at an element's end
         self._list_numbers: dict[Element, int] = {}  # of each ordered list's latest item
+        self._heading_has_no_text = False  # of the latest heading
 
     def blocks_of(self, document: Document) -> list[Block]:
         self._stack.extend(reversed(document.children))
@@ -99,6 +100,8 @@ class _PageWalk:
         if element.tag in BLOCK_ELEMENTS:
             self._stack.append(partial(writer.begin_paragraph, writer.level))
             writer.begin_paragraph(_level_of(element) or writer.level)
+            if element.tag in HEADINGS:
+                self._heading_has_no_text = not any(element.stripped_strings)
             if element.tag == "li":
                 self._number_item(element)
         elif element.tag == "br":
@@ -128,8 +131,7 @@ class _PageWalk:
     def _visit_picture(self, picture: Element) -> None:
         """A picture's description is read where the picture is text: a decorated initial, or a whole heading."""
         description = attribute(picture, "alt").strip()
-        heading = picture.closest(", ".join(HEADINGS)) if description and self._writer.level else None
-        if INITIAL.fullmatch(description) or (heading and not any(heading.stripped_strings)):
+        if INITIAL.fullmatch(description) or (self._writer.level and self._heading_has_no_text):
             self._writer.write(description)
         else:
             self._source.leave_out(Reason.PICTURE, description)

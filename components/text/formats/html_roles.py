@@ -34,7 +34,7 @@ NOTE_MARK = re.compile(
     r"(?=.{0,24}$)\W*+(?:(?:(?i:note|fn)\W*+)?\d{1,4}[a-z]?\b\W*+)*+|\W{0,3}(?:[A-Za-z]|[ivx]{2,5})\W{0,3}"
 )
 SET_OFF_MARK = re.compile(r"\[.+\]|[*†‡§¶↩↑\ufe0e\ufe0f⁰¹²³⁴-⁹]+")  # it looks like a mark even when it is not raised
-WORD_END = re.compile(r"""(?:[A-Za-zÀ-ԯ]{3}|\d{4})[.,;:!?]?["'”’»)]?$|[.,;:!?]["'”’»]$""")
+WORD_END = re.compile(r"""(?:[A-Za-zÀ-ԯ]{3}|\d{4})[.,;:!?]?["'”’»)]?$|[.,;:!?]["'”’»]$|[\d。，！？」]$""")
 CLAUSE_END = re.compile(r"""[.,;:!?。，；！？]["'”’»)」]?$""")
 HIDDEN_STYLE = re.compile(r"(?<![\w-])display\s*+:\s*+none", re.IGNORECASE)
 RAISED_STYLE = re.compile(r"vertical-align\s*+:\s*+super", re.IGNORECASE)
@@ -48,7 +48,7 @@ def reason_to_leave_out(element: Element, is_site: bool) -> Reason | None:
         return None
     if element.tag in REASONS_BY_TAG:
         return REASONS_BY_TAG[element.tag]
-    if element.tag == "pre" and element.find("code"):
+    if element.tag == "pre" and _is_all_code(element):
         return Reason.CODE
     if _is_hidden(element):
         return Reason.HIDDEN
@@ -67,8 +67,10 @@ def reason_to_leave_out(element: Element, is_site: bool) -> Reason | None:
         return Reason.NOTE
     if _is_navigation(element, roles, classes):
         return Reason.NAVIGATION
+    if element.tag == "header" and element.find(list(HEADINGS)):  # it has the text's title
+        return None
     if roles & SITE_ROLES or (is_site and _frames_the_site(element)):
-        return None if element.find(list(HEADINGS)) and element.tag == "header" else Reason.SITE
+        return Reason.SITE
     return None
 
 
@@ -97,6 +99,11 @@ def text_before(element: Element) -> str:
     """Returns the last few characters of what comes just before it, inside the same parent."""
     sibling = element.previous_sibling
     return sibling.text[-TAIL:] if isinstance(sibling, Text | Element) else ""
+
+
+def _is_all_code(element: Element) -> bool:
+    code = element.find("code")
+    return code is not None and code.text.strip() == element.text.strip()
 
 
 def _is_hidden(element: Element) -> bool:

@@ -89,6 +89,7 @@ def test_a_document_gives_its_chapters(name):
     [
         ('In 1820<a href="#n">1</a> and<a href="n.html#a">[a]</a> so.<sup>2, 3</sup>', "In 1820 and so."),
         ('Salt<span style="vertical-align: super"><a href="#n">4</a></span> came.', "Salt came."),
+        ('Of 20<a href="#n">1</a> men. 好。<a href="#m">2</a>', "Of 20 men. 好。"),
         ('See <a href="#c">3</a>, §<a href="#d">4</a>, p.<a href="#e">5</a>.', "See 3, §4, p.5."),
         ('<a epub:type="noteref" href="#n">The battle</a> was lost.', "The battle was lost."),
         ("The 1<sup>st</sup> H<sub>2</sub>O, 101<sub>2</sub>, 10<sup>-3</sup>", "The 1st H2O, 101₂, 10⁻³"),

@@ -25,7 +25,10 @@ from stepgraph import (
 )
 from tests.listening import (
     DATA,
+    GATE_MARGIN,
+    GATE_TURNS,
     MOST_WORD_ERRORS,
+    ORIGINAL_WORD_ERRORS,
     SENTENCES,
     fetch_trained_models,
     heard_in,
@@ -49,7 +52,7 @@ CASES = {
         ref_text=TRANSCRIPT,
     ),
 }
-# Greedy, since sampling moves the original's own rate by more than the margin. The long text and the command sample.
+# These check that each path gives each request its own words, so they are greedy and are heard as running speech.
 REQUESTS = [SpeechRequest(text, speaker=number // 20, sampler=Greedy()) for number, text in enumerate(SENTENCES)]
 
 
@@ -64,10 +67,12 @@ def talker():
         yield talker
 
 
-def test_generate_says_its_words(talker):
-    speeches = [talker.generate(request) for request in REQUESTS]
+def test_sampled_single_sentences_are_understood_as_well_as_those_of_transformers(talker):
+    requests = [SpeechRequest(text, speaker=speaker, seed=seed) for seed, (speaker, text) in enumerate(GATE_TURNS)]
+    speeches = [talker.generate(request) for request in requests]
     assert {speech.finish_reason for speech in speeches} == {"end"}
-    assert word_error_rate(SENTENCES, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
+    rate = word_error_rate([text for _, text in GATE_TURNS], [speech.audio for speech in speeches], apart=True)
+    assert rate <= ORIGINAL_WORD_ERRORS + GATE_MARGIN
 
 
 def test_a_stream_says_its_words(talker):
@@ -80,6 +85,7 @@ def test_a_stream_says_its_words(talker):
 
 def test_a_batch_says_each_request_s_own_words(talker):
     speeches = talker.generate(REQUESTS)
+    assert {speech.finish_reason for speech in speeches} == {"end"}
     assert word_error_rate(SENTENCES, [speech.audio for speech in speeches]) <= MOST_WORD_ERRORS
 
 
