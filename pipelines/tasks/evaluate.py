@@ -40,7 +40,7 @@ from .offline.standards import Proofreader, Standards
 from .offline.store import Store
 from .prompt_sets import OWN_SETS, read_prompts
 from .recorded import Findings, fit_to_request
-from .scoring import score_speakers, score_words
+from .scoring import score_speakers, score_words, seed_tts_rate
 from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
@@ -168,6 +168,8 @@ class Evaluate(WeighedTask):
         proofreader = Proofreader(self._whisper, pipeline.device)
         findings.metrics |= score_words(self._utterances, audio, proofreader, inputs.get("lexicon"))
         del proofreader
+        if str(job.config["task"]["prompts_file"]).lower().endswith(".lst"):
+            findings.metrics |= seed_tts_rate(self._utterances)
         if verifier := self._verifier(pipeline.device):
             findings.metrics |= score_speakers(self._clones, audio, verifier)
         if failed := [each for each in self._utterances if each.error is not None]:

@@ -11,6 +11,7 @@ from ...components.audio.resampling import resample
 from ...components.audio.speaker_verifier import SpeakerVerifier
 from ...components.audio.whisper import SAMPLE_RATE
 from ...components.text.lexicon import LexiconSource
+from ...components.text.word_errors import seed_tts_error_rate
 from ...components.tracking.tracker import Metrics
 from ...components.tracking.utterances import Utterance, clip_of
 from ..speech.reference import LONGEST_SECONDS
@@ -39,6 +40,13 @@ def score_words(
         "cut_or_looped": float(np.mean([each.finish_reason not in ("end", "failed") for each in utterances])),
         "failed_requests": float(np.mean([each.finish_reason == "failed" for each in utterances])),
     }
+
+
+def seed_tts_rate(utterances: Sequence[Utterance]) -> Metrics:
+    """Return the mean of scored utterances' rates by Seed-TTS-eval's own rules, where those cover their language."""
+    rates = [seed_tts_error_rate(each.text or "", each.transcript or "", each.language or "") for each in utterances]
+    covered = [rate for rate in rates if rate is not None]
+    return {"seed_tts_word_error_rate": float(np.mean(covered))} if covered else {}
 
 
 def score_speakers(clones: Mapping[Utterance, Recording], audio: Path, verifier: SpeakerVerifier) -> Metrics:

@@ -7,7 +7,8 @@ import pytest
 import soundfile
 from hypothesis import given, settings, strategies as st
 
-from stepgraph.components.audio.encoding import FORMATS, Encoder
+from stepgraph.components.audio.encoding import Encoder
+from stepgraph.components.audio.formats import FORMATS
 from stepgraph.components.audio.samples import pcm16
 
 RATE, PITCH = 24000, 440

@@ -148,6 +148,7 @@ def test_a_meta_lst_of_clones_counts_failures_as_wrong_and_reaches_wandb_only_if
     assert [each.speaker_similarity == 0 for each in said] == [False, True, True, False]
     assert metrics["speaker_similarity"] == pytest.approx(np.mean([each.speaker_similarity for each in said]), abs=1e-5)
     assert [metrics[key] for key in ("word_error_rate", "failed_requests", "cut_or_looped")] == [0.545455, 0.5, 0.5]
+    assert metrics["seed_tts_word_error_rate"] == pytest.approx((0 + 1 + 1 + 1 / 3) / 4, abs=1e-5)
     assert soundfile.info(folder / "audio.wav").duration == result["audio_seconds"] == 0.48
     assert "marker" not in json.dumps(result)
     assert "Go out, marker." in (tmp_path / "sweep" / "report.html").read_text(encoding="utf-8")
