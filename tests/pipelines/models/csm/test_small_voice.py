@@ -102,7 +102,7 @@ def test_the_server_says_its_words_and_does_not_offer_to_clone(tmp_path):
     with serving(*overrides, "serve.max_streams=8", "serve.max_wait_s=600", f"serve.voices_dir={tmp_path}") as server:
 
         def spoken(text, **fields):
-            body = {"input": text, "response_format": "wav", "stream": False, "temperature": 0} | fields
+            body = {"input": text, "response_format": "wav", "stream": False, "temperature": 0, "seed": 0} | fields
             return soundfile.read(io.BytesIO(server.http.post("/v1/audio/speech", json=body).content), dtype="float32")
 
         with ThreadPoolExecutor(8) as callers:
