@@ -24,7 +24,10 @@ TOLERANCE_LU = 0.1
 MOST_MISS_LU = 0.5
 MOST_CORRECTIONS = 12
 LEAST_SLOPE = 0.1  # LU for each dB of gain; a limiter that works hard takes back most of a gain
-MOST_EXTRA_GAIN_DB = 40  # to make up for the limiter
+MOST_EXTRA_GAIN_DB = 30  # to make up for the limiter
+ATTACK_MS = 5  # of the limiter at its slowest
+RELEASE_MS = 50
+MOST_QUICKNESS = 50  # times as quick as that
 
 TOO_PEAKY = "output.loudness is %g, and this sound reaches only %.1f LUFS with its peaks at %g dB. Choose a lower one."
 
@@ -78,11 +81,11 @@ class Effects(Validated):
 
     def _limiting(self, sound: WholeSound, target: float, gain: float) -> Filters:
         """The limiter takes some loudness away, so the secant method finds the gain that makes up for it."""
+        plain_gain = gain
         most_gain = gain + MOST_EXTRA_GAIN_DB
-        limit = CEILING_DB - LIMITER_MARGIN_DB
         earlier: tuple[float, float] | None = None  # a gain, and the loudness that it gave
         for _ in range(MOST_CORRECTIONS):
-            filters = _limiter(gain, limit, sound.layout.rate)
+            filters = _limiter(gain, gain - plain_gain, sound.layout.rate)
             level = self._level_after(filters, sound)
             excess = max(level.true_peak - CEILING_DB, 0.0)
             missing = target - (level.loudness - excess)
@@ -113,12 +116,19 @@ class Effects(Validated):
         return Level(float(meter.readings.get("lavfi.r128.I", SILENT_LUFS)), 20 * math.log10(peak))
 
 
-def _limiter(gain: float, limit: float, rate: int) -> Filters:
-    """It works at a higher rate, where it sees the peaks between the samples. Both levels are in dB."""
+def _limiter(gain: float, extra_gain: float, rate: int) -> Filters:
+    """It works at a higher rate, where it sees the peaks between the samples. Both gains are in dB.
+
+    A slow limiter is the least audible, but it lowers whole syllables, so no gain would take speech past -11 LUFS. So
+    it gets quicker with the `extra_gain` that has had to make up for it.
+    """
+    limit = 10 ** ((CEILING_DB - LIMITER_MARGIN_DB) / 20)
+    quickness = min(2 ** max(extra_gain, 0), MOST_QUICKNESS)
+    times = f"attack={ATTACK_MS / math.sqrt(quickness)}:release={RELEASE_MS / quickness}"
     return [
         ("volume", f"{gain}dB"),
         ("aresample", str(OVERSAMPLING * rate)),
-        ("alimiter", f"limit={10 ** (limit / 20)}:level=0:latency=1"),
+        ("alimiter", f"limit={limit}:{times}:level=0:latency=1"),
         ("aresample", str(rate)),
     ]
 

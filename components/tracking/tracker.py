@@ -10,7 +10,7 @@ Metrics = dict[str, float | None]
 WITH_INTERVALS = ("kl_divergence", "word_error_rate", "speaker_similarity")
 QUALITY_KEYS = (  # unlike the others, these can rightly be 0
     *(f"{key}{end}" for key in WITH_INTERVALS for end in ("", "_low", "_high")),
-    *("top1_agreement", "word_error_rate_by_sentence", "cut_or_looped", "failed_requests"),
+    *("top1_agreement", "word_error_rate_by_sentence", "seed_tts_word_error_rate", "cut_or_looped", "failed_requests"),
 )
 METRIC_KEYS = (
     *("ms_per_frame", "ms_per_frame_p50", "ms_per_frame_p95", "ms_per_frame_p99", "times_real_time", "frames_per_s"),

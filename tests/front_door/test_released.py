@@ -84,7 +84,7 @@ def test_a_data_set_resumes_with_no_row_made_again_and_then_takes_a_change(comma
 def test_a_voice_of_version_2_speaks_and_an_evaluation_races_a_new_one_and_runs_its_winner(command, tmp_path, stored):
     fetch_trained_models()
     assert Voice.load(tmp_path / "voice.safetensors").speaker == "1"
-    text = "The queen sold a paper map."
+    text = "The queen opened the wooden door."
     winner = ["experiment=evaluation/winner.yaml", "device=cpu", "logger=none"]
     assert command(*winner, "input.voice=voice.safetensors", f"input.text={text}", "hydra.run.dir=said")[0] == 0
     assert result_in(tmp_path / "said")["cache"] == "flash"

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import torch
 
-from stepgraph import LM, DialogueRequest, GenerationError, InputError, MusicRequest, SpeechRequest, TextRequest, TopP
+from stepgraph import LM, DialogueRequest, InputError, MusicRequest, SpeechRequest, TextRequest, TopP
+from stepgraph.components.errors import StepgraphError
 from stepgraph.pipelines.contract.live_text import TextInbox
 from stepgraph.pipelines.contract.sequence import Hooks
 from stepgraph.pipelines.engine import messages
@@ -107,7 +108,7 @@ def test_every_message_and_its_reply_survive_a_copy(crossed, command, tmp_path, 
     with LM(tmp_path / "lm", device="cpu") as language_model:
         request = TextRequest("The tide", min_frames=3, max_frames=3, sampler=TopP())
         assert len(language_model.generate(request).codes) == 3
-    with music.tiny_music() as instrument, instrument.stream(MusicRequest(text="piano")) as stream:
+    with music.tiny_music() as instrument, instrument.stream(MusicRequest(style_tokens=[1] * 12)) as stream:
         stream.update(temperature=0.5)
         with pytest.raises(InputError, match="top_k"):
             stream.update(top_k=-1)
@@ -236,7 +237,7 @@ def test_a_loaded_pipeline_raises_after_a_fork_and_goes_on_in_its_parent():
         if not child:
             try:
                 talker.generate(request)
-            except GenerationError as error:
+            except StepgraphError as error:
                 os._exit(7 if "fork" in str(error) else 1)
             finally:
                 os._exit(2)
