@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 
@@ -42,33 +43,56 @@ def free_workspaces() -> None:
 
 
 class PeakMemory:
-    """The peak from now on, whatever ran in the process before."""
+    """The peak from now on, whatever ran in the process before.
+
+    On a CPU, earlier jobs leave libraries behind, such as those that scored their speech. What the process has gained
+    since its first job is therefore left out, and every job is measured as if it were the first.
+    """
+
+    _first_heap: ClassVar[int | None] = None  # bytes, when the process's first job began
+    _first_mapped: ClassVar[int | None] = None  # bytes of files, mostly of libraries' code, when that job was measured
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._before = device, 0
+        self._device = device
+        self._before = 0
         if device.type == "cuda":
             torch.cuda.init()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(device)
             self._before = torch.cuda.memory_reserved(device)
             return
+        trim_heap()
+        heap = _status_bytes("RssAnon")
+        PeakMemory._first_heap = PeakMemory._first_heap or heap
+        self._left_on_heap = heap - PeakMemory._first_heap
         try:
             Path("/proc/self/clear_refs").write_text("5")
         except OSError:
             self._before = _resident_peak()
 
     def megabytes(self) -> float | None:
-        """On a GPU all that torch reserved, graph pools included. On a CPU the process's resident peak, if known."""
+        """On a GPU, return all that torch reserved. On a CPU, return the process's resident peak, if it is known."""
         if self._device.type == "cuda":
             return (torch.cuda.max_memory_reserved(self._device) - self._before) / MEGABYTE
         peak = _resident_peak()
-        return peak / MEGABYTE if peak > self._before else None  # where it can't be reset, it may be an earlier job's
+        if peak <= self._before:  # where the peak can't be reset, it may be an earlier job's
+            return None
+        mapped = _status_bytes("RssFile")
+        PeakMemory._first_mapped = PeakMemory._first_mapped or mapped
+        return (peak - self._left_on_heap - (mapped - PeakMemory._first_mapped)) / MEGABYTE
+
+
+def _status_bytes(name: str) -> int:
+    """Return one of Linux's figures for this process, or 0 on another system."""
+    with suppress(OSError):
+        if found := re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(found[1]) * 1024
+    return 0
 
 
 def _resident_peak() -> int:
-    with suppress(OSError):
-        if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
-            return int(found[1]) * 1024
+    if peak := _status_bytes("VmHWM"):
+        return peak
     if sys.platform == "win32":
         return 0
     import resource

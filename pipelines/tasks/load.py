@@ -6,8 +6,9 @@ import os
 from typing import Annotated, Any
 
 from ...components.errors import InputError, brief
-from ...components.files import replacing
+from ...components.files import check_is_free, replacing
 from ...components.terminal import say
+from ...components.tracking.run_folder import read_record
 from ...components.validation import Count, Text, between, validate, validated
 from ..serving.settings import API_KEY_VARIABLE
 from .base import Job
@@ -50,6 +51,8 @@ class Load:
     def run(self, job: Job) -> None:
         from ..serving.load_generator import LoadGenerator
 
+        if read_record(job.folder / REPORT) is None:
+            check_is_free(job.folder / REPORT, "hydra.run.dir")
         generator = LoadGenerator(self._url, os.environ.get(API_KEY_VARIABLE, "").strip(), **self._settings)
         report: dict[str, Any] = {"format_version": FORMAT_VERSION, **self._settings, "rates": []}
         say("  ".join(heading.rjust(7) for heading in COLUMNS))

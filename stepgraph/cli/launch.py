@@ -24,7 +24,7 @@ from .assemble import check_top_level
 from .identity import Identity
 from .job import CommandJob, leave_process_clean, record_failure
 from .keys import unread_key
-from .sweep import SweepCallback
+from .sweep import CarriedError, SweepCallback
 
 log = logging.getLogger(__name__)
 
@@ -55,17 +55,10 @@ def launch() -> None:
         SweepCallback.finish()
 
 
-class _JobFailed(BaseException):
-    """Carries a lone job's error past Hydra, which would add a message of its own to any `Exception`."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
 def _run_hydra() -> None:
     try:
         _hydra_main()
-    except _JobFailed as failure:
+    except CarriedError as failure:
         raise failure.error from failure.error.__cause__
     except (ValueError, RuntimeError) as error:
         # Optuna's sweeper raises these at its end: if every trial failed, or if the last trial of a grid did.
@@ -104,7 +97,7 @@ def _hydra_main(composed: DictConfig) -> object:
         failure = StepgraphError(f"The system refused an operation: {error}") if isinstance(error, OSError) else error
         known = isinstance(failure, KNOWN_ERRORS)
         if not identity.in_sweep:
-            raise _JobFailed(failure) from None
+            raise CarriedError(failure) from None
         if not known:
             traceback.print_exc()
         reason = _explain(failure) if known else f"{type(error).__name__}: {first_line(error)}"

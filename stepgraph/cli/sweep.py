@@ -23,6 +23,13 @@ from .overrides import CONTENT_KEYS, OPTION_KEYS, literal, may_have
 log = logging.getLogger(__name__)
 
 
+class CarriedError(BaseException):
+    """Carries an error past Hydra, which would add a message of its own to an `Exception`, or only warn of it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class SweepCallback(Callback):
     """It hands its findings to the jobs as overrides of its own node, which every launcher passes on.
 
@@ -40,6 +47,7 @@ class SweepCallback(Callback):
         except HydraException:
             return  # the sweeper is about to report it
         folder = Path(config.hydra.sweep.dir).absolute()
+        _refuse_others_files(folder)
         unique = OmegaConf.select(config, "hydra.callbacks.sweep.name")
         name = folder.name if unique in folder.name else f"{folder.name}-{unique}"
         varies = [key for key, values in choices.items() if len(values) != 1]
@@ -78,6 +86,17 @@ class SweepCallback(Callback):
                 say("\n" + publish(runs, folder, planned=planned, log=partial(_log_sweep, config, folder, name)))
         except StepgraphError as error:
             log.warning("The sweep has no report: %s task=report rebuilds it.", error)
+
+
+def _refuse_others_files(folder: Path) -> None:
+    if not folder.exists():
+        return
+    from ..pipelines.tasks.sweeps.publish import refuse_others_files
+
+    try:
+        refuse_others_files(folder, "hydra.sweep.dir")
+    except StepgraphError as error:
+        raise CarriedError(error) from None
 
 
 def _let_a_search_outlive_failures(config: DictConfig) -> None:

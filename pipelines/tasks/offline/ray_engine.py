@@ -10,7 +10,7 @@ import pickle
 import re
 import socket
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,8 @@ class RayEngine:
     """With no `address`, it starts a cluster of its own."""
 
     def __init__(self, address: str | None, actors: int | None) -> None:
-        self._address, self._actors = address or os.environ.get("RAY_ADDRESS") or OWN_CLUSTER, actors
+        self._address = address or os.environ.get("RAY_ADDRESS") or OWN_CLUSTER
+        self._actors = actors
         if self._address == OWN_CLUSTER:  # Ray runs the code of whoever reaches its ports, so they stay on loopback
             os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # despite its name, on Linux too
         try:
@@ -94,7 +95,8 @@ class RayEngine:
         try:
             if place := re.fullmatch(r"([\w.-]+):(\d{1,5})", self._address):  # Ray would try for a quarter of an hour
                 socket.create_connection((place[1], int(place[2])), CONNECT_SECONDS).close()
-            self._ray.init(self._address, include_dashboard=False, logging_level="warning")
+            with _without_api_server():
+                self._ray.init(self._address, include_dashboard=False, logging_level="warning")
         except (OSError, OverflowError, ValueError) as error:
             raise InputError(
                 f"task.ray_address is {self._address!r}, which Ray can't join ({first_line(error)}). "
@@ -106,13 +108,27 @@ class RayEngine:
         cluster = self._ray.cluster_resources()
         gpus = int(device != "cpu" and (cluster.get("GPU", 0) > 0 or device != "auto"))
         kind = "GPU" if gpus else "CPU"
-        actors, there = self._actors or (int(cluster.get(kind, 1)) if gpus else 1), int(cluster.get(kind, 0))
+        there = int(cluster.get(kind, 0))
+        actors = self._actors or (max(there, 1) if gpus else 1)
         if actors > there:
             raise InputError(f"{actors} actor(s) need a {kind} each, and the cluster has {there}. Lower task.actors.")
         return actors, gpus
 
 
+def _without_api_server() -> AbstractContextManager[object]:
+    """Keep a new cluster from starting the process that asks the clouds' metadata addresses where it is running.
+
+    Ray starts that process even with no dashboard and no usage statistics, has no setting for it, and Ray Data does
+    not need it.
+    """
+    from unittest import mock
+
+    return mock.patch("ray._private.node.Node.start_api_server")
+
+
 class RowActor:
+    """One pipeline in a process of the cluster. Each call makes a block of rows."""
+
     def __init__(self, worker: Worker) -> None:
         with suppress(OSError):  # paths are from where the command was typed, on the machines that have that folder
             os.chdir(worker.folder)

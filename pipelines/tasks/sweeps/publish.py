@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ....components.files import discard
+from ....components.files import check_is_free, discard
 from ....components.tracking.run_folder import RunFolder
 from .comparison import compare
 from .page import render_page
@@ -15,7 +16,23 @@ from .tables import records_of, spreadsheet, terminal_table
 
 PAGE, SPREADSHEET, WINNER = "report.html", "results.csv", "winner.yaml"
 
+OWN_OPENINGS = {  # by which we know the files that we wrote, as every release has
+    PAGE: b"content=\"default-src 'none'; style-src 'unsafe-inline'; media-src data:",
+    SPREADSHEET: b"run,status,notes,",
+    WINNER: b"# A sweep's winner, for `experiment=PATH`.",
+}
+OPENING_BYTES = 512
+
 Log = Callable[[Sequence[Mapping[str, Any]]], str | None]
+
+
+def refuse_others_files(folder: Path, folder_key: str) -> None:
+    """Refuse a folder in which a comparison would replace a file that is not ours. `folder_key` chooses the folder."""
+    for name, opening in OWN_OPENINGS.items():
+        with suppress(OSError), (folder / name).open("rb") as file:
+            if opening in file.read(OPENING_BYTES):
+                continue
+        check_is_free(folder / name, folder_key)
 
 
 def publish(
@@ -25,7 +42,9 @@ def publish(
 
     `log` is given the spreadsheet's rows, if they weigh quality against speed.
     """
-    comparison, sweeps = compare(runs, baseline), {run.sweep for run in runs}
+    refuse_others_files(folder, "hydra.run.dir")
+    comparison = compare(runs, baseline)
+    sweeps = {run.sweep for run in runs}
     missing = f"Only {len(runs)} of the sweep's {planned} jobs came to an end." if len(runs) < planned else None
     title = f"Sweep {runs[0].sweep}" if len(sweeps) == 1 and runs[0].sweep else "Comparison of runs"
     pages = {PAGE: render_page(comparison, title, missing), SPREADSHEET: spreadsheet(comparison)}

@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -248,21 +249,26 @@ def test_the_small_voice_speaks_a_table_that_is_killed_midway_and_whisper_hears_
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs two cores; tried on Linux only")
-def test_two_ray_actors_lose_and_double_no_row_when_one_is_killed(command, tmp_path):
+def test_ray_actors_on_logical_gpus_lose_and_double_no_row_when_one_is_killed_and_ask_no_cloud(command, tmp_path):
     pytest.importorskip("ray.data")
     write_rows(tmp_path, {number: f"Boat {number}." for number in range(40)})
-    # Unless it finds this file in the home folder, Ray asks the network which cloud it is in.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    local = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    stand_in = socket.create_server(("127.0.0.1", 0))  # as the proxy, it gets whatever is meant for another host
+    stand_in.setblocking(False)
+    proxies = dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{stand_in.getsockname()[1]}")
+    proxies["no_proxy"] = "127.0.0.1,localhost"
+    local = proxies | {name.upper(): value for name, value in proxies.items()}
+    local |= {"HOME": str(tmp_path), "RAY_OVERRIDE_RESOURCES": '{"GPU": 2}', "CUDA_VISIBLE_DEVICES": "98,99"}
     line = [*TINY_TALKER, *BATCH, "min_frames=2", "max_frames=2"]
-    on_ray = ["task.engine=ray", "task.ray_address=local", "task.actors=2", "model._target_=tests.books.DiesOnce"]
+    on_ray = ["task.engine=ray", "task.ray_address=local", "device=auto", "model._target_=tests.books.DiesOnce"]
     with tempfile.TemporaryDirectory() as short:  # for Ray's sockets
         options = {"cwd": tmp_path, "env": ENVIRONMENT | local | {"RAY_TMPDIR": short}, "timeout": 300}
         run = subprocess.run(
             [sys.executable, ROOT / "run.py", *line, *on_ray], capture_output=True, text=True, **options
         )
     assert (run.returncode, (tmp_path / "died").exists()) == (0, True), run.stderr[-3000:]
-    assert len(list(tmp_path.glob("actor-*"))) >= 2
+    assert len(list(tmp_path.glob("actor-*"))) >= 3  # one for each GPU, and one in place of the dead one
+    with stand_in, pytest.raises(BlockingIOError):
+        stand_in.accept()
     assert [row["id"] for row in lines_of(tmp_path / "data" / "metadata.jsonl")] == list(map(str, range(40)))
     command(*line, "task.output_dir=local")
     assert files_in(tmp_path / "data") == files_in(tmp_path / "local")
