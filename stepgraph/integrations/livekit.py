@@ -161,6 +161,8 @@ class SynthesizeStream(tts.SynthesizeStream):
                 emitter.start_segment(segment_id=name)
                 for warning in event["warnings"]:
                     log.warning("The stepgraph server says that %s.", warning)
+            elif event["type"] == "warning":
+                log.warning("The stepgraph server says: %s", event["message"])
             elif event["type"] == "mark":
                 emitter.push_timed_transcript(TimedString(event["text"], event["start"] / rate, event["end"] / rate))
             elif event["type"] == "done":

@@ -219,6 +219,8 @@ class StepgraphTTSService(WebsocketTTSService):
             for warning in set(event["warnings"]) - self._warned:
                 logger.warning(f"{self}: {warning}")
             self._warned |= set(event["warnings"])
+        elif kind == "warning":
+            logger.warning(f"{self}: {event['message']}")
         elif kind == "mark":
             await self.add_word_timestamps([(event["text"].strip(), event["start"] / self.sample_rate)], context_id)
         elif kind in ("done", "error"):
