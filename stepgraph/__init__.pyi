@@ -30,7 +30,7 @@ from .components.kernels.choice import (
 from .components.layers.config import DecoderConfig as DecoderConfig
 from .components.layers.embedding import SummedEmbedding as SummedEmbedding
 from .components.loading.checkpoint import Checkpoint as Checkpoint
-from .components.sampling.adjusting import Draw as Draw
+from .components.sampling.draw import Draw as Draw
 from .components.sampling.samplers import Greedy as Greedy, SamplingValues as SamplingValues, TopK as TopK, TopP as TopP
 from .components.sampling.token_sampler import TokenSampler as TokenSampler
 from .components.validation import between as between

@@ -13,7 +13,6 @@ import torch
 from ..cache.kv_cache import LayerCache
 from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
-from .bound_attention import BoundAttention
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
@@ -132,7 +131,7 @@ class Kernels(Protocol):
         `qkv` must come straight from a plain `project`, or from a torch operation. Padding's output is undefined.
         """
 
-    def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
+    def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list["BoundAttention"]:
         """When a step is built: the attentions of one pass of `steps` tokens a row, which must run in this order."""
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
@@ -192,3 +191,20 @@ class KernelChoice(Protocol):
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         """The kernels to use, and a notice for each fallback."""
+
+
+@dataclass
+class BoundAttention:
+    """One layer's attention in one step. Kernels that have a quicker way for some steps bind a subclass."""
+
+    kernels: Kernels
+    attention: Attention
+    cache: LayerCache
+    batch: Batch
+
+    def mix(self, qkv: torch.Tensor) -> torch.Tensor:
+        return self.kernels.attend(qkv, self.attention, self.cache, self.batch)
+
+    def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
+        """`linear(mix(qkv))`, or `add_to` with that added to it in place."""
+        return self.kernels.project(self.mix(qkv), linear, out=add_to, accumulate=add_to is not None, settled=True)

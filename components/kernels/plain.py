@@ -11,8 +11,7 @@ from ..runtime.rows import Batch, RowState
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
 from . import plain_attention
-from .base import Activation, Attention, ConvActivation, Linear, Norm, Snake
-from .bound_attention import BoundAttention
+from .base import Activation, Attention, BoundAttention, ConvActivation, Linear, Norm, Snake
 from .plain_products import product, product_on_cpu
 
 

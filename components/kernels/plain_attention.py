@@ -13,8 +13,7 @@ import torch.nn.functional as F
 from ..cache.kv_cache import BLOCK_POSITIONS, LayerCache, is_read_to_its_length
 from ..graph.recording import launch
 from ..runtime.rows import Batch
-from .base import Attention, Kernels
-from .bound_attention import BoundAttention
+from .base import Attention, BoundAttention, Kernels
 
 KEY_PARTS = 8
 HIDDEN = -1e30  # a masked score; finite, so that a part with nothing visible makes no NaN

@@ -9,8 +9,7 @@ import torch
 from ..cache.kv_cache import CacheShape, KVCache
 from ..graph.placement import StreamedLayer
 from ..graph.step import Segment
-from ..kernels.base import Activation, Attention, Kernels, Linear, Norm, tensors_of
-from ..kernels.bound_attention import BoundAttention
+from ..kernels.base import Activation, Attention, BoundAttention, Kernels, Linear, Norm, tensors_of
 from ..runtime.rows import Batch
 
 FOLDED_TOKENS = 8  # up to here a norm is quickest inside the projection that reads it

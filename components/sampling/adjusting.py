@@ -1,46 +1,19 @@
 """A sampler's own rule, in front of the shared draw."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
 
 from ..errors import InputError, brief
 from ..kernels.base import Kernels
-from ..runtime.rows import Batch, RowState
+from ..runtime.rows import Batch
 from ..validation import Positive, validate
+from .draw import Draw
 from .plain import barred_ids, guided
 from .samplers import Sampler
 from .state import Sample
-
-
-@dataclass(frozen=True)
-class Draw:
-    """What `Sampler.adjust_draw` knows. The tensors are int64, and their ids are columns of a head's logits."""
-
-    head: str  # "main", "depth" or "action"
-    codebook: int  # the draw's place in its step
-    _rows: RowState
-    _slots: torch.Tensor
-
-    @property
-    def frame(self) -> torch.Tensor:
-        """`[rows]`: how many steps each has made."""
-        return self._rows.frames[self._slots]
-
-    @property
-    def earlier(self) -> torch.Tensor:
-        """`[rows, codebook]`: this step's draws so far."""
-        return self._rows.codes[: self.codebook, self._slots].T
-
-    @property
-    def history(self) -> torch.Tensor:
-        """`[rows, history_frames]`: this codebook's draws in earlier steps, newest last, and -1 before the first."""
-        assert self._rows.history is not None
-        ring = self._rows.history[self.codebook, self._slots]
-        frames = self.frame[:, None] + torch.arange(1 - ring.shape[1], 0, device=ring.device)
-        return ring.gather(1, frames % ring.shape[1]).masked_fill(frames < 0, -1)
 
 
 def history_frames(sampler: Sampler) -> int:

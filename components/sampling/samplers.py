@@ -10,7 +10,7 @@ from ..validation import Count, Positive, between, part, validate
 if TYPE_CHECKING:  # requests hold samplers, and the command reads their declarations before it imports torch
     import torch
 
-    from .adjusting import Draw
+    from .draw import Draw
 
 DEFAULT_NUCLEUS = 0.95  # for `top_p`, where the model's own value keeps everything
 MAX_SEED = 2**64 - 1

@@ -136,7 +136,8 @@ class EngineLoop:
 
     def _run(self) -> bool:
         """Queue the device's work: a budget of prefill, and then steps. Return whether there was a prefill."""
-        has_prefill = self._prefill is not None
+        sound_goes_first = self.steps.depth == 1 and self.delivery.in_flight  # no step could follow the prefill yet
+        has_prefill = self._prefill is not None and not sound_goes_first
         if has_prefill:
             self._run_prefill()
         self.steps.fill()

@@ -40,7 +40,7 @@ class Copy:
             return
         self._encoding = check_export("output.path", self.path, rate, channels, output.get("bitrate"))
         if self._encoding.suffix not in TAGGED_SUFFIXES:
-            refuse_output_keys(job, TAG_KEYS, f"an output.path that ends in {', '.join(TAGGED_SUFFIXES)}")
+            refuse_output_keys(job, TAG_KEYS, f"an output.path that ends in {', '.join(reversed(TAGGED_SUFFIXES))}")
         self._tags = {key: validate(f"output.{key}", output.get(key), Text | None) for key in TAG_KEYS}
         if (cover := self._tags["cover"]) is not None:
             self._tags["cover"] = read_user_file("output.cover", cover, MOST_COVER_BYTES)

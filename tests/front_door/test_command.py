@@ -237,7 +237,8 @@ def test_nan_is_an_error_and_never_sound(command, checkpoint, tmp_path):
 def test_only_the_demo_falls_back_to_random_weights(command, tmp_path, monkeypatch):
     def plan_only(task, job):
         pipeline = job.pipeline(**task.fallbacks)
-        planned.append((job.config, pipeline.notices, first_sequence(pipeline, *job.requests(pipeline, {}))))
+        (prepared,) = job.requests(pipeline, {})
+        planned.append((job.config, pipeline.notices, first_sequence(pipeline, prepared.request)))
 
     planned = []
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))

@@ -96,4 +96,4 @@ def test_a_voice_of_version_2_speaks_and_an_evaluation_races_a_new_one_and_runs_
     assert command("task=report", "task.runs=[evaluation,new]", "hydra.run.dir=report")[0] == 0
     page = (tmp_path / "report" / "report.html").read_text(encoding="utf-8")
     (said,) = read_utterances(tmp_path / "evaluation" / "0" / "utterances.json")
-    assert (page.count("<audio"), said.transcript.strip() in page) == (3, True)
+    assert (page.count("<audio"), said.transcript.strip() in page) == (2 * 3, True)  # a run and its sentence

@@ -135,7 +135,7 @@ def test_an_interrupt_keeps_the_sound_so_far_and_ends_a_sweep(command, tmp_path,
     assert (status, result["finish_reason"]) == (130, "cancelled")
     assert result["frames"] == len(np.load(folder / "codes.npy")) == 8
     with wave.open(str(folder / "audio.wav")) as file:
-        assert file.getnframes() == soundfile.info(folder / "a.flac").frames == 8 * 1920
+        assert file.getnframes() == soundfile.info(folder / "a.partial.flac").frames == 8 * 1920
 
 
 @needs_signals
@@ -152,7 +152,7 @@ def test_an_interrupted_rerun_replaces_nothing_and_a_second_interrupt_loses_noth
     stop_with("SIGINT", "SIGINT")
     assert command(*LONG, *places)[0] == command(*LONG, "hydra.run.dir=new")[0] == 130
     assert files().items() > finished.items()
-    for name in ("run/audio.partial.wav", "a.partial.flac", "run/audio.partial-2.wav", "new/audio.wav"):
+    for name in ("run/audio.partial.wav", "a.partial.flac", "run/audio.partial-2.wav", "new/audio.partial.wav"):
         assert soundfile.info(tmp_path / name).frames == 8 * 1920
     assert not list(tmp_path.rglob("*.draft"))
 

@@ -76,7 +76,7 @@ def test_the_metadata_keeps_hand_made_keys_and_other_tables_rows_also_after_an_i
 
 
 def test_a_column_that_names_a_setting_is_applied_or_refused(command, tmp_path):
-    (tmp_path / "rows.csv").write_text("id,text,speed,seed,temperature\na,Hi.,,1,\nb,Hi.,2,1,\nc,Hi.,,1,0")
+    (tmp_path / "rows.csv").write_text("id,text,speed,seed,temperature\na,Hi.,,1,\nb,Hi.,2,1,\nc,Hi.,,1,50")
     assert command(*BATCH)[0] == 0
     rows = lines_of(tmp_path / "metadata.jsonl")
     assert ([row["duration"] for row in rows], len({row["speaker"] for row in rows} - {None})) == (

@@ -3,21 +3,18 @@
 It has so few positions that every program can work out all the heads for itself in less time than a launch takes.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 import triton
 import triton.language as tl
 
-from ..base import Linear
-from ..bound_attention import BoundAttention
+from ..base import BoundAttention, Linear
 from . import lane_attention as lanes, tiles
 from .lane_products import dot, fixed_point_dot, floats_of, fold, to_fixed_point
 from .ordering import keep_above, release_next, wait_for_inputs
 from .projection_parts import finish, per_output
-
-if TYPE_CHECKING:
-    from .kernels import FusedKernels
 
 
 @triton.jit(do_not_specialize=["position", "capacity"])
@@ -83,8 +80,11 @@ def attend_and_project(
     lanes.store_head(values + place + position * D, value, writes, D)
 
 
+@dataclass
 class DepthAttention(BoundAttention):
-    kernels: "FusedKernels"
+    """Attends and projects in one kernel, where a tile suits the step."""
+
+    launch: Callable[..., object]  # the fused kernels' own
 
     def project(self, qkv: torch.Tensor, linear: Linear, add_to: torch.Tensor | None) -> torch.Tensor:
         attention, cache, position, rows = self.attention, self.cache, self.batch.position, len(qkv)
@@ -94,7 +94,7 @@ class DepthAttention(BoundAttention):
             return super().project(qkv, linear, add_to)
         out = qkv.new_empty(rows, 1, linear.outputs) if add_to is None else add_to
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
-        self.kernels.launch(
+        self.launch(
             attend_and_project,
             (triton.cdiv(linear.outputs, tile["BLOCK_N"]), rows),
             *(qkv, *gains, attention.frequencies, *cache.keys_values, linear.weight, linear.scale, linear.bias, out),

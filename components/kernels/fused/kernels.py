@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,8 +16,7 @@ from ...graph.runner import is_rehearsing
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
-from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
-from ..bound_attention import BoundAttention
+from ..base import Activation, Attention, BoundAttention, ConvActivation, Linear, Norm, Snake
 from ..plain_attention import attend_unmasked, with_room
 from . import (
     gemm,
@@ -226,7 +226,8 @@ class FusedKernels:
         return out
 
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
-        kind = DepthAttention if batch.position is not None and steps == 1 else BoundAttention
+        is_depth_step = batch.position is not None and steps == 1
+        kind = partial(DepthAttention, launch=self.launch) if is_depth_step else BoundAttention
         return [kind(self, attention, cache, batch) for attention, cache in layers]
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:

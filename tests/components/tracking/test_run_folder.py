@@ -18,7 +18,11 @@ def contents(folder):
 
 def test_a_result_has_its_formats_version(tmp_path):
     RunFolder(tmp_path).save(files([0]), {"frames": 1})
-    assert json.loads((tmp_path / "result.json").read_text()) == {"format_version": 1, "frames": 1}
+    assert json.loads((tmp_path / "result.json").read_text()) == {
+        "format_version": 1,
+        "frames": 1,
+        "files": {"audio.wav": 1, "codes.npy": 1},
+    }
 
 
 @pytest.mark.parametrize("files_that_fit", [0, 1, 2])

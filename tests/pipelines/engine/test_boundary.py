@@ -109,9 +109,9 @@ def test_every_message_and_its_reply_survive_a_copy(crossed, command, tmp_path, 
         request = TextRequest("The tide", min_frames=3, max_frames=3, sampler=TopP())
         assert len(language_model.generate(request).codes) == 3
     with music.tiny_music() as instrument, instrument.stream(MusicRequest(style_tokens=[1] * 12)) as stream:
-        stream.update(temperature=0.5)
+        stream.steer(temperature=0.5)
         with pytest.raises(InputError, match="top_k"):
-            stream.update(top_k=-1)
+            stream.steer(top_k=-1)
         next(stream)
 
     base = [
@@ -128,7 +128,7 @@ def test_every_message_and_its_reply_survive_a_copy(crossed, command, tmp_path, 
     assert command(*ENDS_SOON, *base, "input.xvector_only=true", "task=voice")[0] == 0
     design = [f"model.checkpoint={TINY_DESIGN}", f"codec.checkpoint={TINY_CODEC}", "input.instruct=Deep."]
     assert command(*ENDS_SOON, *design, "input.text=Yes.\n\nNo." + '<break time="1s"/>Go.')[0] == 0
-    assert command(*QUICK, "task=profile")[0] == 0
+    assert command(*QUICK, "task=benchmark", "task.repeats=1", "cache=flash", "profile=true")[0] == 0
 
     only_with_a_gpu = {messages.CountHeldBytes, messages.MeasureCopyRate}
     kinds = {*messages.Call.__subclasses__(), *messages.Command.__args__}

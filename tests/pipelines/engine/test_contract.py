@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 import stepgraph
 from stepgraph import Delayed, Greedy, InputError, Pipeline, SpeechRequest, StaticCache, TorchKernels
-from stepgraph.components.kernels.bound_attention import BoundAttention
+from stepgraph.components.kernels.base import BoundAttention
 from stepgraph.components.loading.weights import RandomWeights
 from stepgraph.pipelines.contract.patterns import delay_frames
 from stepgraph.pipelines.engine.messages import Pacing

@@ -331,7 +331,8 @@ def test_with_nobody_listening_a_chunk_is_waited_for_only_after_the_next_step_is
             inner = getattr(delivery, name)
             monkeypatch.setattr(delivery, name, lambda *a, name=name, inner=inner: (events.append(name), inner(*a)))
         expected = one_row.generate(SAMPLED)
-        assert_same_speech([talker.generate(SAMPLED)], expected.codes, expected.audio)
+        (completed,) = talker.as_completed([SAMPLED])
+        assert_same_speech([completed.result()], expected.codes, expected.audio)
     assert events[:9] == [[0]] * 5 + ["_launch", [0], [0], "_collect_oldest"]
 
 

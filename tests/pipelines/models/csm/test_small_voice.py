@@ -112,7 +112,7 @@ def test_the_server_says_its_words_and_does_not_offer_to_clone(tmp_path):
         listed = [voice["id"] for voice in server.http.get("/v1/audio/voices").json()["voices"]]
         refused = server.http.post("/v1/audio/speech", json={"input": "Hello."})
     assert word_error_rate(SENTENCES, clips) <= MOST_WORD_ERRORS
-    assert listed == ["default", "0", "1"]
+    assert listed == ["0", "1"]
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input")
 
 
