@@ -1,5 +1,8 @@
 """Waking a thread from anywhere."""
 
+import asyncio
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -17,3 +20,19 @@ class WakeUp:
     def wait(self, seconds: float | None = None) -> None:
         with suppress(Empty):
             self._calls.get(timeout=seconds)
+
+
+class LoopCaller:
+    """Has the event loop on which it was made call a function. From that loop's own thread it needs no system call."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
+        is_own_thread = threading.get_ident() == self._thread
+        with suppress(RuntimeError):  # the event loop is closed, so nobody waits
+            if is_own_thread:
+                self._loop.call_soon(function, *arguments)
+            else:
+                self._loop.call_soon_threadsafe(function, *arguments)

@@ -1,5 +1,6 @@
 """A model on the engine: load once, `generate` or `stream` any number of requests, then `close`."""
 
+import asyncio
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -124,7 +125,7 @@ class Pipeline(Generic[RequestT]):
 
     def astream(self, request: RequestT, pacing: Pacing = Pacing.STREAM) -> AsyncStream:
         """Stream for asyncio. The request is checked and started when it is first read."""
-        return AsyncStream(lambda: self._start([self.prepare(request)], pacing)[0])
+        return AsyncStream(partial(asyncio.to_thread, lambda: self._start([self.prepare(request)], pacing)[0]))
 
     @overload
     def generate(self, request: RequestT) -> Generation: ...
@@ -178,7 +179,7 @@ class Pipeline(Generic[RequestT]):
         if not isinstance(request, kind):
             name = kind.__name__
             raise InputError(f"The request is {brief(request)}. Give a {name}, as in {name}({kind.example}).")
-        return PreparedRequest(self.client, request)
+        return PreparedRequest.by(self.client, request)
 
     def plan_memory(self, demand: Demand) -> None:
         """Before loading, suit the rows, the cache and the graphs to this work."""

@@ -1,25 +1,30 @@
-"""A real server on a free port, in a thread of the test's own process."""
+"""A real server on a free port. Its parts are threads of the test's own process, so a test can reach into them."""
 
 import json
-import signal
+import os
+import re
 import socket
+import subprocess
+import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest import mock
 from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
+from hydra import compose, initialize_config_module
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
-from stepgraph.cli.assemble import build_service
 from stepgraph.cli.overrides import quote_overrides
+from stepgraph.cli.served import served_models
 from stepgraph.components.audio.samples import pcm16
-from stepgraph.pipelines.serving.process import Server
-from tests.support import DATA, TINY, TINY_BASE, TINY_CODEC, composed, engine_of, wait_until
+from stepgraph.pipelines.serving.processes.supervisor import Supervisor
+from tests.support import DATA, ROOT, TINY, TINY_BASE, TINY_CODEC, engine_of, wait_until
 
 ON_CPU = ["device=cpu", "dtype=float32", "serve.max_streams=100"]
 TALKER = [f"model.checkpoint={TINY}", f"codec.checkpoint={TINY_CODEC}", "cache.capacity=256", *ON_CPU]
@@ -39,12 +44,22 @@ ANY_JSON = st.recursive(
 
 class Running:
     def __init__(self, overrides):
-        self.service = build_service(composed("task=serve", "serve.port=0", *quote_overrides(overrides)))
-        self.admission, self.pipeline, self.exits = self.service.admission, self.service.admission.pipeline, []
-        self.server = Server(self.service, self.exits.append)
-        self.url, self.port = self.server.url, urlsplit(self.server.url).port
+        quoted = ["task=serve", "serve.port=0", "serve.log_requests=false", *quote_overrides(overrides)]
+        with initialize_config_module("stepgraph.conf", version_base="1.3"):
+            sources, settings = served_models(OmegaConf.to_container(compose("config", quoted), resolve=True), quoted)
+        self.exits = []
+        self.supervisor = Supervisor(sources, settings, as_processes=False, exit=self.exits.append)
+        (self.server,) = self.supervisor.front_ends
+        self.service = self.server.service
+        self.admission = self.service.admission
+        self.url, self.port = self.supervisor.url, urlsplit(self.supervisor.url).port
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        self.thread = threading.Thread(target=self.server.run_to_end, daemon=True)
+        self.thread = threading.Thread(target=self.supervisor.run_to_end, daemon=True)
+
+    @property
+    def pipeline(self):
+        """The first model's."""
+        return self.supervisor.engines.members[0].host.pipeline
 
     @property
     def slots(self):
@@ -73,12 +88,10 @@ class Running:
         return connect(f"ws://127.0.0.1:{self.port}/v1/audio/{kind}/stream", proxy=None, close_timeout=1, **options)
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = [s for family in families for s in family.samples if s.name == f"stepgraph_{name}"]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return metric_of(self.http, name, **labels)
 
     def wait_until_idle(self):
-        wait_until(lambda: not (self.admission.count_streams() or self.slots))
+        wait_until(lambda: not (self.supervisor.board.streams(0) or self.slots))
 
     def before_frames(self, hook):
         """`hook` runs in the engine's thread before each step."""
@@ -100,8 +113,45 @@ def serving(*overrides, wait=True):
     finally:
         running.http.close()
         for _ in range(2):  # the second cuts the drain short
-            running.server.handle_exit(signal.SIGTERM, None)
+            running.supervisor.drain()
         running.thread.join(60)
+
+
+@contextmanager
+def process(folder, *arguments, program=(ROOT / "run.py",), **variables):
+    """The command itself, with its processes. Each request of the client has a connection of its own."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    command, environment = [sys.executable, *program, "task=serve", "serve.port=0", *arguments], os.environ | variables
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=folder, env=environment | {"PYTHONPATH": path}, **pipes) as child:
+        try:
+            url = next(found[1] for line in child.stdout if (found := re.match(r"ready at (\S+)", line)))
+            limits = httpx.Limits(max_keepalive_connections=0)
+            with httpx.Client(base_url=url, timeout=120, trust_env=False, limits=limits) as http:
+                yield child, http
+        finally:
+            child.kill()
+
+
+def children_of(child):
+    """Oldest first, so the engines come before the front ends."""
+    import psutil
+
+    return sorted(filter(is_running, psutil.Process(child.pid).children()), key=lambda each: each.pid)
+
+
+def is_running(child):
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        return child.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def metric_of(http, name, **labels):
+    families = text_string_to_metric_families(http.get("/metrics").text)
+    samples = [s for family in families for s in family.samples if s.name == f"stepgraph_{name}"]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 def body_for(frames, **fields):

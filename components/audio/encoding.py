@@ -25,6 +25,7 @@ class Encoder:
         self._layout = Layout(rate)
         self._speed = speed
         self._file = io.BytesIO() if whole else _Pipe()
+        self._opening_bytes = FORMATS[name].stream_opening_bytes
         self._tempo: FilterGraph | None = None
         self._sink: SoundSink | None = None  # is opened with the first sound, so that no header is sent before it
 
@@ -42,6 +43,7 @@ class Encoder:
 
     def flush(self) -> bytes:
         """Return what a change of speed holds back. A compressing codec still keeps its last frames."""
+        self._opening_bytes = 0
         if self._tempo is not None:
             self._encode(self._tempo.end())
             self._tempo = None
@@ -70,7 +72,10 @@ class Encoder:
         return self._sink
 
     def _take(self) -> bytes:
-        return self._file.take() if isinstance(self._file, _Pipe) else b""
+        if not isinstance(self._file, _Pipe) or self._file.size < self._opening_bytes:
+            return b""
+        self._opening_bytes = 0
+        return self._file.take()
 
 
 class _Pipe:
@@ -78,6 +83,10 @@ class _Pipe:
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._parts))
 
     def write(self, data: bytes) -> int:
         self._parts.append(bytes(data))

@@ -41,6 +41,8 @@ class Format:
     libsndfile: tuple[str, str] | None = None  # its format and subtype, if that library writes the files
     stream_bitrate: int = 0  # bits a second
     stream_options: Mapping[str, str] = field(default_factory=dict)  # of the container
+    stream_codec_options: Mapping[str, str] = field(default_factory=dict)  # a server takes each encoder's quick mode
+    stream_opening_bytes: int = 0  # a stream's first write waits for so many
 
     @property
     def holds_tags(self) -> bool:
@@ -57,6 +59,7 @@ FORMATS = {
         is_file=True,
         libsndfile=("FLAC", "PCM_16"),
         stream_options={"metadata_header_padding": "0"},
+        stream_codec_options={"frame_size": "512"},  # FLAC's own blocks are longer than a stream's first chunk
     ),
     "mp3": Format(
         "libmp3lame",
@@ -66,6 +69,8 @@ FORMATS = {
         rates=MP3_RATES,
         stream_bitrate=64_000,
         stream_options={"id3v2_version": "0"},
+        stream_codec_options={"compression_level": "7"},
+        stream_opening_bytes=256,  # a lone packet is so short that a player who began with it could run dry
     ),
     "opus": Format(
         "libopus",
@@ -76,11 +81,14 @@ FORMATS = {
         libsndfile=("OGG", "OPUS"),
         stream_bitrate=48_000,
         stream_options={"page_duration": "20000"},  # microseconds
+        stream_codec_options={"compression_level": "5"},
     ),
     "ogg": Format("vorbis", "ogg", is_file=True, libsndfile=("OGG", "VORBIS")),
     "m4a": Format("aac", "mp4", is_file=True, rates=AAC_RATES),
     "m4b": Format("aac", "mp4", is_file=True, rates=AAC_RATES),
-    "aac": Format("aac", "adts", "audio/aac", rates=AAC_RATES, stream_bitrate=64_000),
+    "aac": Format(
+        "aac", "adts", "audio/aac", rates=AAC_RATES, stream_bitrate=64_000, stream_codec_options={"aac_coder": "fast"}
+    ),
     "pcm": Format("pcm_s16le", None, "audio/pcm", implied_rate=24000),
     "mulaw": Format("pcm_mulaw", "mulaw", "audio/pcmu", implied_rate=8000),
     "alaw": Format("pcm_alaw", "alaw", "audio/pcma", implied_rate=8000),

@@ -136,8 +136,7 @@ class _StreamSink(SoundSink):
         self._stream = cast("AudioStream", self._container.add_stream(chosen.codec, layout.rate, layout=layout.name))
         if chosen.stream_bitrate:
             self._stream.bit_rate = min(chosen.stream_bitrate, 4 * layout.rate)
-        elif chosen.codec == "flac":  # FLAC's own blocks are longer than a stream's first chunk
-            self._stream.options = {"frame_size": "512"}
+        self._stream.options = dict(chosen.stream_codec_options)
         self._container.start_encoding()
 
     def write(self, block: np.ndarray) -> None:

@@ -1,10 +1,14 @@
 # @package _global_
 # Answer callers over HTTP and WebSockets until a signal. It needs the `serve` extra.
-# The API key, if any, is the environment's STEPGRAPH_API_KEY.
+# The API keys, if any, are the environment's STEPGRAPH_API_KEY and STEPGRAPH_API_KEYS.
 task:
   _target_: stepgraph.pipelines.tasks.serve.Serve
 
 serve:
+  models: null # several, each a model or an experiment file, as in {fast:winner.yaml,clone:qwen3_tts_1.7b_base}
+  unload_after_s: null # frees a model that nobody has used for so long; its next request loads it again
+  front_ends: null # processes that parse and encode; null: one for each spare core, up to 8
+  log_requests: true # a line of JSON on standard output for each request and each refusal
   host: 127.0.0.1
   port: 8000 # 0: any free one
   allowed_origins: [] # of other sites' pages, as in ["https://example.org"]
@@ -21,5 +25,6 @@ serve:
   max_upload_mb: 25
   max_voices: 1000
   idle_s: 60 # for a caller who neither sends nor reads
-  drain_s: 25 # for open streams, after SIGTERM
+  unready_s: 0 # after SIGTERM, for which /ready fails while new requests are still taken
+  drain_s: 25 # for open streams, after that
   stall_s: 30 # for one frame, before the process exits

@@ -127,6 +127,11 @@ class Request(Validated):
         return {name: hints[name] for name in names}
 
     @classmethod
+    def remote_fields(cls) -> list[str]:
+        """Return the fields that a server's callers can set."""
+        return [name for name, marks in cls.marks().items() if Mark.REMOTE in marks]
+
+    @classmethod
     def command_keys(cls) -> dict[str, list[Any]]:
         """Return the keys that the command takes for this kind of request, each with its marks."""
         keys = {}

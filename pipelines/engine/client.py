@@ -42,8 +42,17 @@ class Mailroom:
     def __init__(self) -> None:
         self.mailboxes: dict[int, Mailbox] = {}
         self.counters = Counters()
+        self.forward: Callable[[TurnOutput], None] | None = None  # also gets each turn, for requests with no mailbox
+
+    def mailbox_of(self, request_id: int, phases: tuple[Phase, ...] = ()) -> Mailbox:
+        """Return a request's mailbox, which gets its output from the first call on."""
+        if request_id not in self.mailboxes:
+            self.mailboxes[request_id] = Mailbox(request_id, phases)
+        return self.mailboxes[request_id]
 
     def receive(self, turn: TurnOutput) -> None:
+        if self.forward is not None:
+            self.forward(turn)
         self.counters = turn.counters
         for output in turn.requests:
             mailbox = self.mailboxes.get(output.id)
@@ -54,9 +63,9 @@ class Mailroom:
 class EngineClient(ABC):
     """Sends messages to an engine, and receives its output. A subclass is a transport. Any thread may use one."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_id: int = 0) -> None:
         self.mailroom = Mailroom()
-        self._ids = count()
+        self._ids = count(first_id)
 
     @abstractmethod
     def call(self, message: Call[ReplyT]) -> ReplyT:

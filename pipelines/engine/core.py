@@ -21,7 +21,7 @@ from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import free_unused_memory, measure_bandwidth, measure_link
 from ...components.runtime.streams import OnDemand
 from ..contract.markers import PlanMarker
-from ..contract.model import AudioModel, Model
+from ..contract.model import AudioModel, Model, Steerable
 from ..contract.plan import Plan, PlanItem
 from ..contract.request import Request
 from ..contract.sequence import Sequence
@@ -33,16 +33,18 @@ from .demand import Demand, MemoryPlan, Outline, ServerBudget
 from .failures import explain_failure, is_out_of_memory
 from .loading import load_engine
 from .loop import EngineLoop
-from .memory import hold_process_to, plan_memory
+from .memory import hold_process_to, least_server_bytes, plan_memory
 from .messages import (
     Add,
     Call,
     Cancel,
+    CheckRemote,
     Command,
     CountHeldBytes,
     EncodeVoice,
     FindFault,
     Follow,
+    LeastGigabytes,
     LoadModel,
     MeasureCopyRate,
     Pacing,
@@ -132,6 +134,10 @@ class EngineCore:
                 return self._add(ids, pacing)
             case Steer(request_id, change):
                 return self._steer(request_id, change)
+            case CheckRemote(change):
+                return cast(Steerable, self._model).check_remote(change)
+            case LeastGigabytes(rows):
+                return least_server_bytes(self._model, self._chosen, rows) / GIGABYTE
             case PlanMemory(demand):
                 return self._plan_memory(demand)
             case LoadModel(notices):
@@ -146,9 +152,8 @@ class EngineCore:
         plan = self._model.plan(request, self._setup)
         self._plans[request_id] = plan, request
         phases = tuple(map(copy.copy, plan.phases))
-        return Outline(
-            plan.pieces, plan.expected_frames, plan.kept_frames, plan.prefill_tokens, plan.cache, plan.warnings, phases
-        )
+        sizes = plan.pieces, plan.expected_frames, plan.kept_frames, plan.prefill_tokens, plan.frames_ahead
+        return Outline(*sizes, plan.cache, plan.warnings, phases)
 
     def _add(self, ids: Iterable[int], pacing: Pacing) -> None:
         self._refuse_if_closed()

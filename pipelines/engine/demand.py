@@ -17,6 +17,7 @@ class Outline:
     expected_frames: float
     kept_frames: int
     prefill_tokens: int | None
+    frames_ahead: int | None
     cache: Cache | None
     warnings: tuple[str, ...]
     phases: tuple[Phase, ...]

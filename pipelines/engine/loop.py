@@ -37,7 +37,6 @@ from .scheduler import Scheduler
 from .steps import StepQueue
 
 STREAM_FRAMES = 16  # that a stream runs ahead of its reader, or two chunks if that is more
-READER_SECONDS = 0.0003  # for a reader who waits to take a chunk; any step takes longer
 ADMITTED_SHARE = 16  # work in bulk prefills once one row in so many is free
 CLOSED = "The pipeline was closed before this request finished."
 
@@ -124,14 +123,11 @@ class EngineLoop:
     def _schedule(self) -> None:
         """Take in the callers' messages, let the plans go on, and give out free slots."""
         self._apply_messages()
-        if self._is_held_by_reader():
-            self._wait_for_message(READER_SECONDS)
-            self._apply_messages()
         if self.scheduler.has_plans_to_advance:
             fed = self.scheduler.advance_plans()
             self.steps.take_changes(number for number in fed if self.progress.running[number])
         if self._prefill is None:
-            admitted = self.scheduler.admit()
+            admitted = self.scheduler.admit(is_stepping=bool(self.steps.in_flight))
             self._prefill = self._prefill_of(admitted) if admitted else None
 
     def _run(self) -> bool:
@@ -177,21 +173,6 @@ class EngineLoop:
             else:
                 self.scheduler.add_text(request, message.text if isinstance(message, AppendText) else None)
         self._drop(cancelled)
-
-    def _is_held_by_reader(self) -> bool:
-        """Return whether the device is on its last step, while a stream that runs close ahead has sound unread."""
-        progress = self.progress
-        if len(self.steps.in_flight) != 1 or not np.count_nonzero(progress.is_strict):
-            return False
-        has_unread = progress.running & progress.is_strict & (progress.read < progress.decoded)
-        return (
-            bool(np.count_nonzero(has_unread)) and self.steps.has_room() and not self.steps.in_flight[0].report.is_ready
-        )
-
-    def _wait_for_message(self, seconds: float) -> None:
-        end = time.perf_counter() + seconds
-        while not self._inbox and time.perf_counter() < end:
-            self._wake_up.wait(max(end - time.perf_counter(), 0.0))
 
     def _run_prefill(self) -> None:
         """Run passes of the prefill up to the scheduler's budget. The rest goes on in the next turn."""

@@ -42,6 +42,11 @@ def plan_memory(model: Model, setup: Setup, demand: Demand, margin: float = 0.0)
     return _rows_for_pieces(Footprint(model, setup), outline.pieces, frames / outline.pieces)
 
 
+def least_server_bytes(model: Model, setup: Setup, rows: int) -> float:
+    """Return the memory in which a server's plan has so many rows."""
+    return _served_bytes(Footprint(model, setup), rows)
+
+
 def hold_process_to(gigabytes: float | None, device: torch.device) -> None:
     """Have torch refuse any allocation on a GPU that would take the process past a budget. None lifts that."""
     if device.type == "cuda":
@@ -121,17 +126,8 @@ def _plan_for_server(footprint: Footprint, budget: ServerBudget, margin: float) 
     if gigabytes is None:
         return MemoryPlan(most_rows, setup.cache)
 
-    is_paged = footprint.model.ring_positions is None
-    own_pool_gb = setup.cache.pool_gb
-    row_cache = footprint.sequence_of(SERVED_STEPS) if is_paged else footprint.longest_sequence
-    fixed = margin + footprint.weights() + (CONTEXT_BYTES + WORKING_BYTES if footprint.is_on_gpu else 0)
-
-    def beside_pool(rows: int) -> float:
-        return fixed + footprint.codec_scratch(_served_codec_rows(setup, rows)) + rows * footprint.row_state
-
     def needed(rows: int) -> float:
-        pool = own_pool_gb * GIGABYTE if own_pool_gb and is_paged else rows * row_cache
-        return beside_pool(rows) + max(pool, footprint.longest_sequence)
+        return margin + _served_bytes(footprint, rows)
 
     fitting = max((rows for rows in range(1, most_rows + 1) if needed(rows) <= gigabytes * GIGABYTE), default=0)
     fewest = budget.rows or 1
@@ -142,8 +138,22 @@ def _plan_for_server(footprint: Footprint, budget: ServerBudget, margin: float) 
             f"serve.memory_gb is {gigabytes:.3g}. Raise that{fewer}, lower cache.capacity, "
             "or use model.quantize=int8 or a smaller model."
         )
-    cache = replace(setup.cache, pool_gb=own_pool_gb or gigabytes - beside_pool(fitting) / GIGABYTE)
+    left_gb = gigabytes - (margin + _beside_pool(footprint, fitting)) / GIGABYTE
+    cache = replace(setup.cache, pool_gb=setup.cache.pool_gb or left_gb)
     return MemoryPlan(fitting, cache, _served_codec_rows(setup, fitting), gigabytes=gigabytes)
+
+
+def _served_bytes(footprint: Footprint, rows: int) -> float:
+    is_paged = footprint.model.ring_positions is None
+    own_pool_gb = footprint.setup.cache.pool_gb
+    row_cache = footprint.sequence_of(SERVED_STEPS) if is_paged else footprint.longest_sequence
+    pool = own_pool_gb * GIGABYTE if own_pool_gb and is_paged else rows * row_cache
+    return _beside_pool(footprint, rows) + max(pool, footprint.longest_sequence)
+
+
+def _beside_pool(footprint: Footprint, rows: int) -> float:
+    fixed = footprint.weights() + (CONTEXT_BYTES + WORKING_BYTES if footprint.is_on_gpu else 0)
+    return fixed + footprint.codec_scratch(_served_codec_rows(footprint.setup, rows)) + rows * footprint.row_state
 
 
 def _gigabytes_of(budget: ServerBudget, device: torch.device) -> float | None:

@@ -44,6 +44,7 @@ class Limits:
     streams: int = UNBOUNDED  # requests that are being made, whether or not they have a row just now
     prefill_tokens: int = 2048  # between two frames, since every stream waits for them
     admit_together: int = 1  # rows that must be free before requests in bulk get any
+    rows_per_prefill_step: int = UNBOUNDED  # for each so many rows in use, one more step runs between two prefills
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,13 @@ class PlanMemory(Call[MemoryPlan]):
 
 
 @dataclass(frozen=True)
+class LeastGigabytes(Call[float]):
+    """Return the memory that a server needs for so many rows."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
 class LoadModel(Call[tuple[PipelineInfo, MemoryPlan]]):
     """Load the weights, compile the kernels and capture every graph, unless that has been done."""
 
@@ -109,6 +117,13 @@ class Steer(Call[None]):
     """Check a change of a request's controls, and make it from the next frame that is not yet begun."""
 
     id: int
+    change: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CheckRemote(Call[None]):
+    """Refuse any of these controls that a server's caller can't set."""
+
     change: dict[str, Any]
 
 

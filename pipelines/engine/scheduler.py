@@ -62,6 +62,7 @@ class Scheduler:
         self.slots: dict[int, Slot] = {}  # by number, oldest first
         self.requests: dict[int, RequestState] = {}  # by id
         self.is_crowded = False  # a request that has no row is waiting for one
+        self.steps_since_admission = 0  # that have been queued
         self._stream_frames = stream_frames
         self._branches = branches  # rows of the cache for each slot
         self._free = list(range(len(progress.queued)))  # a heap
@@ -131,13 +132,20 @@ class Scheduler:
         """Return how many tokens may be prefilled before the next frame."""
         return self.limits.prefill_tokens * (1 if self.progress.running.any() else IDLE_BUDGETS)
 
-    def admit(self) -> list[int]:
-        """Give out free slots, for prompts that fit in the budget together, or for one longer one."""
+    def admit(self, is_stepping: bool) -> list[int]:
+        """Give out free slots, for prompts that fit in the budget together, or for one longer one.
+
+        A prefill reads all the weights, and its first sounds take short passes of the codec. So while a wide batch
+        `is_stepping`, newcomers wait a few steps to share those.
+        """
         self.is_crowded = False
         if not self._waiting or self._waits_for_more_rows():
             return []
         if len(self.slots) >= self.limits.rows:
             self.is_crowded = any(not request.slots and self._may_begin(request) for request in self._waiting)
+            return []
+
+        if is_stepping and self.steps_since_admission < len(self.slots) // self.limits.rows_per_prefill_step:
             return []
 
         admitted: list[int] = []
@@ -158,6 +166,7 @@ class Scheduler:
             if table is not None and not self._has_blocks_for(table, len(admitted)):
                 break  # nobody passes it, or it might wait for ever
             admitted.append(self._assign_slot(request, table))
+            self.steps_since_admission = 0
         return admitted
 
     def runnable(self) -> np.ndarray:

@@ -80,6 +80,7 @@ class StepQueue:
             self._readbacks[0].request()
             self.in_flight.append(QueuedStep(self._readbacks[0], batch))
             progress.queued += batch
+            self._scheduler.steps_since_admission += 1
 
     def read_oldest(self) -> None:
         """Wait for the oldest step, record its codes, and halt the sequences that it has ended."""

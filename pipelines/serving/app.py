@@ -1,37 +1,44 @@
-"""The routes."""
+"""The routes of one front end."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from ...components.errors import InputError
-from ..contract.model import AudioModel, Steerable
-from ..engine.demand import ServerBudget
-from ..pipeline import Pipeline
-from ..speech.model import SpeechModel
+from ... import __version__
+from ...components.audio.encoding import Encoder
+from ...components.audio.formats import STREAM_FORMATS
 from .admission import Admission
+from .card import ModelCard
 from .errors import APIError
+from .keys import read_keys
 from .middleware import PAGE_PATH, SPEECH_PATH, VOICES_PATH, AccessMiddleware
-from .music import MusicParser, MusicSocket
+from .music import MusicSocket
+from .openapi import schema_of
+from .processes.board import Board
+from .processes.workers import Doorway
 from .realtime import RealtimeSocket
-from .schemas import refuse_fields
+from .request_log import current_caller
+from .schemas import FASTEST, refuse_fields
+from .served_model import ServedModel
 from .settings import Settings
 from .speech import SpeechParser
 from .speech_response import OWN_HEADERS, SpeechResponse
 from .speech_socket import SpeechSocket
 from .uploads import Uploads
-from .voices import Voices
 
+WARM_UP_RATE = 24000
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; media-src blob:; frame-ancestors 'none'",
@@ -41,50 +48,51 @@ PAGE_HEADERS = {
 
 
 class Service:
-    """A pipeline and its ASGI `app`. Making it checks every setting, and `load` touches the device."""
+    """The ASGI `app` of the front end with this `number`. It reaches each model's engine through that one's doorway."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        settings: Settings,
-        inputs: Mapping[str, Any],
-        common: Mapping[str, Any],
-        rows: int | None,
+        self, cards: Sequence[ModelCard], doorways: Sequence[Doorway], settings: Settings, board: Board, number: int
     ) -> None:
-        model = pipeline.model
-        speaks = isinstance(model, AudioModel) and "text" in model.request_type.marks()
-        if not speaks and not isinstance(model, Steerable):
-            raise InputError(
-                f"task=serve is for speech and for music that can be steered, not pipeline={pipeline.name}."
-            )
-        takes_uploads = isinstance(model, SpeechModel) and model.clones
-        pipeline.plan_memory(ServerBudget(settings.memory_gb, rows, encodes_on_cpu=takes_uploads))
-        self.admission = Admission(pipeline, settings)
-        self.has_key = settings.api_key is not None
+        models = [ServedModel(card, doorways[index], board, index, number) for index, card in enumerate(cards)]
+        self.admission = admission = Admission(models, settings, board, number)
         self.app = app = FastAPI(openapi_url=None, lifespan=self._watching, exception_handlers={HTTPException: _refuse})
-        self._parser: SpeechParser | MusicParser
-        if isinstance(model, Steerable):
-            self._parser = MusicParser(pipeline, inputs, common)
-            _add_music(app, self.admission, self._parser)
-        else:
-            self._parser = SpeechParser(pipeline, settings, inputs, common)
-            uploads = Uploads(self.admission, self._parser.voices)
-            _add_speech(app, self.admission, self._parser, uploads)
-            _add_voices(app, self._parser.voices, uploads)
-        _add_status(app, self.admission, self.has_key, self._parser.describe())
+        descriptions: dict[ServedModel, Mapping[str, Any]] = {}
+
+        players = [model for model in models if model.card.is_steerable]
+        if players:
+            _add_music(app, admission, players)
+            descriptions |= {model: {"defaults": model.card.page_defaults} for model in players}
+        if len(players) < len(models):
+            parser = SpeechParser(admission)
+            if not number:  # every front end would give the same warnings
+                parser.voices.check_aliases(settings.aliases or {})
+            uploads = Uploads(admission, parser)
+            _add_speech(app, admission, parser, uploads)
+            _add_voices(app, parser, uploads)
+            descriptions |= {model: parser.describe(model) for model in parser.models}
+            _warm_up_encoders()
+
+        _add_models(app, admission, descriptions)
+        _add_status(app, admission)
         _add_page(app)
-        app.add_middleware(AccessMiddleware, settings, self.admission.metrics, takes_uploads)
+        app.add_middleware(AccessMiddleware, admission, app.routes)
         if origins := settings.allowed_origins:  # outside the guard, since a browser's preflight has no key
             app.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=OWN_HEADERS)
-
-    def load(self) -> None:
-        self.admission.load(self._parser.prepare())
 
     @asynccontextmanager
     async def _watching(self, _: FastAPI) -> AsyncIterator[None]:
         watch = asyncio.create_task(self.admission.watch())
         yield
         watch.cancel()
+        with suppress(asyncio.CancelledError):
+            await watch
+
+
+@cache
+def _warm_up_encoders() -> None:
+    """Loading FFmpeg's libraries would hold up every stream."""
+    for name in STREAM_FORMATS:
+        Encoder(name, WARM_UP_RATE, FASTEST).write(np.zeros(WARM_UP_RATE, np.float32))
 
 
 async def _refuse(request: Request, error: Any) -> Response:
@@ -95,16 +103,19 @@ async def _refuse(request: Request, error: Any) -> Response:
 
 
 def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, uploads: Uploads) -> None:
-    @app.post(SPEECH_PATH)
     async def speak(request: Request) -> Response:
         body = await uploads.read_body(request)
         admission.check_ready()
         text = parser.checked_text("input", body.get("input"))
         parser.check_silence("input", text)
-        speech = await parser.read(body, "mp3", await uploads.clone_in(body))
+        casting = await parser.cast(body, await uploads.clone_in(body))
+        casting.model.check_room(admission.settings)  # before the rest is read, so that a refusal is cheap
+        speech = await parser.read_for(casting, body, "mp3")
         if speech.marks:
             refuse_fields(body, ["marks"], f"only a WebSocket has them. Use {SPEECH_PATH}/stream")
         return SpeechResponse(admission, speech, text)
+
+    app.add_route(SPEECH_PATH, speak, ["POST"])
 
     @app.websocket(f"{SPEECH_PATH}/stream")
     async def speak_live(socket: WebSocket) -> None:
@@ -115,10 +126,11 @@ def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, upload
         await RealtimeSocket(socket, admission, parser).serve()
 
 
-def _add_voices(app: FastAPI, voices: Voices, uploads: Uploads) -> None:
+def _add_voices(app: FastAPI, parser: SpeechParser, uploads: Uploads) -> None:
     @app.get(VOICES_PATH)
-    def list_voices() -> dict[str, Any]:
-        return {"voices": voices.listing()}
+    def list_voices(model: str | None = None) -> dict[str, Any]:
+        asked = parser.asked_model({"model": model}) if model else None
+        return {"voices": parser.voices.listing(current_caller.get().owner, asked)}
 
     @app.post(VOICES_PATH)
     async def add_voice(request: Request) -> dict[str, Any]:
@@ -128,49 +140,64 @@ def _add_voices(app: FastAPI, voices: Voices, uploads: Uploads) -> None:
 
     @app.delete(VOICES_PATH + "/{name}")
     def delete_voice(name: str) -> dict[str, Any]:
-        voices.delete(name)
+        parser.voices.delete(name, current_caller.get().owner)
         return {"id": name, "object": "audio.voice.deleted", "deleted": True}
 
 
-def _add_music(app: FastAPI, admission: Admission, parser: MusicParser) -> None:
+def _add_music(app: FastAPI, admission: Admission, players: Sequence[ServedModel]) -> None:
     @app.websocket("/v1/audio/music/stream")
     async def play(socket: WebSocket) -> None:
-        await MusicSocket(socket, admission, parser).serve()
+        await MusicSocket(socket, admission, players).serve()
 
 
-def _add_status(app: FastAPI, admission: Admission, has_key: bool, about: Mapping[str, Any]) -> None:
-    pipeline = admission.pipeline
-    name = PurePath(pipeline.model.record_name()).name or pipeline.name  # a folder's path is the server's own business
-    model = {"id": name, "name": name, "object": "model", "created": int(time.time()), "owned_by": "stepgraph"}
-    model |= {"weights": pipeline.model.weights, **about}
+def _add_models(app: FastAPI, admission: Admission, descriptions: Mapping[ServedModel, Mapping[str, Any]]) -> None:
+    created = int(time.time())
 
-    def status(is_well: bool) -> Response:
-        health = {"status": admission.state, "pipeline": pipeline.name, "needs_key": has_key}
+    def entry_of(model: ServedModel) -> dict[str, Any]:
+        card = model.card
+        entry = {"id": card.name, "name": card.name, "object": "model", "created": created, "owned_by": "stepgraph"}
+        entry |= {"pipeline": card.pipeline, "weights": card.weights}
+        return entry | {"loaded": model.status.is_loaded, "real_time": model.keeps_time, **descriptions[model]}
+
+    @app.get("/v1/models")
+    async def list_models() -> dict[str, Any]:
+        return {"object": "list", "data": list(map(entry_of, admission.models))}
+
+    @app.get("/v1/models/{name:path}")
+    async def one_model(name: str) -> dict[str, Any]:
+        return entry_of(admission.model_named(name, admission.models))
+
+    @app.get("/v1/audio/models")
+    async def list_audio_models() -> dict[str, Any]:
+        return {"models": list(map(entry_of, admission.models))}
+
+
+def _add_status(app: FastAPI, admission: Admission) -> None:
+    cards = [model.card for model in admission.models]
+    needs_key = bool(read_keys())
+    schema = cache(partial(schema_of, cards, needs_key))
+
+    def status(state: str, is_well: bool) -> Response:
+        health = {"status": state, "pipeline": cards[0].pipeline, "needs_key": needs_key, "version": __version__}
         return JSONResponse(health, 200 if is_well else 503)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        return status(admission.state != "failed")
+        return status(admission.state, admission.state != "failed")
 
     @app.api_route("/ready", methods=["GET", "HEAD"])
     async def ready() -> Response:
-        return status(admission.state == "ready")
+        is_leaving = admission.state == "ready" and admission.board.orders.signals  # it still takes requests
+        state = "draining" if is_leaving else admission.state
+        return status(state, state == "ready")
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(admission.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(admission.metrics), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        return {"object": "list", "data": [model]}
-
-    @app.get("/v1/models/{_:path}")
-    async def any_model() -> dict[str, Any]:
-        return model
-
-    @app.get("/v1/audio/models")
-    async def audio_models() -> dict[str, Any]:
-        return {"models": [model]}
+    @app.get("/openapi.json")
+    def openapi() -> Response:
+        return JSONResponse(schema())
 
 
 def _add_page(app: FastAPI) -> None:

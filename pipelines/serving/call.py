@@ -3,7 +3,7 @@
 import time
 
 from ..contract.results import Chunk, FinishReason
-from ..engine.messages import RequestOutput
+from ..engine.messages import RequestOutput, Status
 from ..streams.async_stream import AsyncStream
 from ..streams.stream import StreamEvent
 from .errors import APIError
@@ -26,6 +26,8 @@ class ServedCall:
         self._metrics = metrics
         self._is_timed = is_timed
         self._opened_at = time.perf_counter()
+        self._first_audio_seconds: float | None = None
+        self._audio_seconds = 0.0
         self._dry_at = 0.0  # when that listener will have played all the sound so far
 
     @property
@@ -35,12 +37,25 @@ class ServedCall:
         return NOT_STARTED if started is None else started.mailbox.latest
 
     @property
+    def awaits_text(self) -> bool:
+        return self.latest.status is Status.AWAITING_TEXT
+
+    @property
     def finish_reason(self) -> FinishReason:
         return self.stream.finish_reason or "cancelled"
 
     @property
     def prompt_positions(self) -> int:
         return sum(piece.prompt_positions for piece in self.stream.pieces)
+
+    def figures(self) -> dict[str, float | None]:
+        """Return its timings so far, for the log."""
+        latest = self.latest
+        queued = latest.started_at - latest.ready_at if latest.started_at and latest.ready_at else None
+        times = {"queue_ms": queued, "first_audio_ms": self._first_audio_seconds}
+        times["total_ms"] = time.perf_counter() - self._opened_at
+        milliseconds = {name: None if seconds is None else round(1e3 * seconds, 1) for name, seconds in times.items()}
+        return milliseconds | {"audio_s": round(self._audio_seconds, 2)}
 
     def abort(self, api_error: APIError) -> None:
         self._api_error = self._api_error or api_error
@@ -59,9 +74,12 @@ class ServedCall:
     def _count(self, chunk: Chunk, asked_at: float) -> None:
         now = time.perf_counter()
         seconds = len(chunk.audio) / chunk.sample_rate
-        if self._is_timed and not self._dry_at:
-            self._metrics.first_audio.observe(now - self._opened_at)
+        if self._first_audio_seconds is None:
+            self._first_audio_seconds = now - self._opened_at
+            if self._is_timed:
+                self._metrics.count_first_audio(self._first_audio_seconds)
         self.was_late |= self._is_timed and asked_at < self._dry_at < now
         self._dry_at = max(self._dry_at, now) + seconds
-        self._metrics.audio.inc(seconds)
+        self._metrics.count_sound(seconds)
+        self._audio_seconds += seconds
         self.frames += len(chunk.codes)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from ...components.runtime.rows import doubling
 from ..contract.request import Request
@@ -12,7 +13,9 @@ from ..pipeline import Pipeline
 log = logging.getLogger(__name__)
 
 USABLE_SHARE = 0.7  # of the device's time; the rest is for prompts, longer contexts and the host's hiccups
-TIMED_FRAMES, FIRST_FRAMES = 12, 3
+TIMED_FRAMES = 12
+FIRST_FRAMES = 3
+ROWS_PER_PREFILL_STEP = 64  # so at 256 rows a newcomer waits for up to four steps
 REQUEST_SHARE = 4  # one text takes at most a row in this many
 PREFILL_TOKENS = {"cuda": 1024, "cpu": 128, "mps": 128}  # between two frames
 
@@ -42,7 +45,25 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
         spare_rows=rows // 2,
         streams=min(streams, rows) if pipeline.model.is_endless else streams,  # endless music never gives up its row
         prefill_tokens=PREFILL_TOKENS[pipeline.device.type],
+        rows_per_prefill_step=ROWS_PER_PREFILL_STEP,
     )
+
+
+def warm_up(pipeline: Pipeline, request: Request) -> None:
+    """Run a few frames of a model whose limits are known already."""
+    _step_seconds(pipeline, request, 1, FIRST_FRAMES)
+
+
+def share_of_streams(timed_streams: int, others: Sequence[float]) -> int:
+    """Return how many streams a model may make while other models on its device are busy too.
+
+    `others` has the share of the device's time that each of those takes. A model gets what they leave, and at least an
+    equal share, so that none keeps another out for long.
+    """
+    if timed_streams == UNBOUNDED:
+        return UNBOUNDED
+    share = max(1 - sum(others), 1 / (len(others) + 1))
+    return max(int(timed_streams * share), 1)
 
 
 def _step_seconds(pipeline: Pipeline, request: Request, rows: int, frames: int) -> float:

@@ -22,7 +22,13 @@ class APIError(Exception):
 
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(code)
-        self.status, self.code, self.message, self.param = status, code, message, param
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+
+    def __reduce__(self) -> tuple[type, tuple[int, str, str, str | None]]:
+        return APIError, (self.status, self.code, self.message, self.param)
 
     @property
     def body(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from .admission import Admission
 from .errors import APIError
 from .marks import WordMark
 from .realtime_fields import NO_AUDIO_INPUT, options_from, output_of, text_of, unsupported
+from .schemas import given
 from .speech import Speech, SpeechParser
 from .speech_session import SpeechSession, Turn
 from .utterance import SocketUtterance
@@ -38,9 +39,10 @@ def _new_id(kind: str) -> str:
 class RealtimeSocket(SpeechSession):
     def __init__(self, socket: WebSocket, admission: Admission, parser: SpeechParser) -> None:
         super().__init__(socket, admission)
-        self._parser, self._id, self._events = parser, _new_id("sess"), count(1)
-        self._model = socket.query_params.get("model") or "stepgraph"  # any will do
-        self._options: dict[str, Any] = {"marks": True}  # as a speech request's
+        self._parser = parser
+        self._id = _new_id("sess")
+        self._events = count(1)
+        self._options: dict[str, Any] = {"marks": True, **given(socket.query_params, "model")}  # as a speech request's
         self._items: dict[str, dict[str, Any]] = {}
         self._unspoken: dict[str, str] = {}  # the items' texts
 
@@ -57,6 +59,7 @@ class RealtimeSocket(SpeechSession):
         await self.converse(handlers)
 
     async def greet(self) -> None:
+        self._parser.asked_model(self._options)
         await self._tell_session("session.created")
 
     async def tell(self, kind: str, **fields: Any) -> None:
@@ -84,7 +87,7 @@ class RealtimeSocket(SpeechSession):
         options = self._options
         session: dict[str, Any] = {"type": "realtime", "object": "realtime.session", "id": self._id, "tools": []}
         session |= {
-            "model": self._model,
+            "model": options.get("model") or "stepgraph",
             "output_modalities": ["audio"],
             "instructions": options.get("instructions") or "",
         }

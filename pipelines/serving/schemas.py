@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from ...components.sampling.overriding import SAMPLING_FIELDS, with_values
 from ...components.validation import Validated, between
 from ..contract.request import Mark, Request
-from ..pipeline import Pipeline
+from .card import ModelCard
 from .errors import APIError
 
 MOST_FRAMES = 15_000  # that a caller can ask for
@@ -59,13 +59,9 @@ def local_fields(kind: type[Request]) -> list[str]:
     return [key.removeprefix("input.") for key, marks in keys if key.startswith("input.") and Mark.REMOTE not in marks]
 
 
-def request_fields(body: Mapping[str, Any], pipeline: Pipeline) -> dict[str, Any]:
-    """Those of a parsed body that are the request's: the common ones, and the model's `REMOTE` ones."""
-    values = {"seed": secrets.randbits(32)} | given(body, *COMMON_FIELDS, *remote_fields(pipeline.model.request_type))
+def request_fields(body: Mapping[str, Any], card: ModelCard) -> dict[str, Any]:
+    """Return the fields of a parsed body that are the request's: the common ones, and the model's `REMOTE` ones."""
+    values = {"seed": secrets.randbits(32)} | given(body, *COMMON_FIELDS, *card.request_type.remote_fields())
     if sampling := given(body, *SAMPLING_FIELDS):
-        values["sampler"] = with_values(pipeline.setup.sampler, sampling)
+        values["sampler"] = with_values(card.sampler, sampling)
     return values
-
-
-def remote_fields(kind: type[Request]) -> list[str]:
-    return [name for name, marks in kind.marks().items() if Mark.REMOTE in marks]

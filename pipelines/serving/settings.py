@@ -1,17 +1,17 @@
 """The `serve.*` keys."""
 
 import ipaddress
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from ...components.errors import InputError
 from ...components.validation import Count, Give, Positive, Text, Validated, between
+from .processes.board import MOST_MODELS
 
-API_KEY_VARIABLE = "STEPGRAPH_API_KEY"
+WATCH_SECONDS = 0.05  # between two looks of each of the server's parts at the others
+MODEL_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
 ORIGIN = r"(?i)\*|[a-z][a-z0-9+.-]*://[^/\s]+"
 LONGEST_WAIT = 86_400  # seconds
 
@@ -20,6 +20,14 @@ def _are_names(names: Any, pattern: str = ".*") -> bool:
     return isinstance(names, list | tuple) and all(isinstance(x, str) and re.fullmatch(pattern, x) for x in names)
 
 
+def _are_models(models: Any) -> bool:
+    if not isinstance(models, Mapping) or not 0 < len(models) <= MOST_MODELS:
+        return False
+    is_unique = len({str(name).casefold() for name in models}) == len(models)
+    return is_unique and _are_names(list(models), f"(?a){MODEL_NAME}") and _are_names(list(models.values()), ".+")
+
+
+MODELS = Give(f"up to {MOST_MODELS} names and their models, as in {{fast:winner.yaml,clone:csm_1b}}", _are_models)
 Size = Annotated[int, between(1, 1_000_000)]
 Seconds = Annotated[float, between(0.1, LONGEST_WAIT)]
 ORIGINS = Give('a list such as ["https://example.org"], with no paths', partial(_are_names, pattern=ORIGIN))
@@ -32,6 +40,10 @@ class Settings(Validated):
 
     key_prefix = "serve."
 
+    models: Annotated[Mapping[str, str], MODELS] | None = None
+    unload_after_s: Annotated[float, between(0.1, 1e9)] | None = None
+    front_ends: Annotated[int, between(1, 256)] | None = None
+    log_requests: bool = True
     host: Text = "127.0.0.1"
     port: Annotated[int, between(0, 65535)] = 8000
     allowed_origins: Annotated[Sequence[str], ORIGINS] = ()
@@ -48,16 +60,9 @@ class Settings(Validated):
     max_upload_mb: Size = 25
     max_voices: Count = 1000
     idle_s: Seconds = 60
+    unready_s: Annotated[float, between(0, LONGEST_WAIT)] = 0
     drain_s: Annotated[float, between(0, LONGEST_WAIT)] = 25
     stall_s: Seconds = 30
-
-    @property
-    def api_key(self) -> str | None:
-        """From the environment alone, since Hydra saves the config and the command line."""
-        key = os.environ.get(API_KEY_VARIABLE)
-        if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
-            raise InputError(f"{API_KEY_VARIABLE} is empty, or not all ASCII without spaces. Set a key, or unset it.")
-        return key and key.strip()
 
 
 def is_loopback(host: str) -> bool:

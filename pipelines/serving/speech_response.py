@@ -2,7 +2,6 @@
 
 import base64
 import json
-import secrets
 from contextlib import suppress
 
 from starlette.responses import Response
@@ -16,13 +15,18 @@ from .admission import Admission
 from .call import ServedCall
 from .delivery import Playback, first_of, impatient
 from .errors import APIError, api_error_for
+from .middleware import REQUEST_ID
 from .pump import Listener, Pump
 from .speech import Speech
 
-SEED, WARNING, FINISH_REASON = "X-Stepgraph-Seed", "X-Stepgraph-Warning", "X-Stepgraph-Finish-Reason"
-RATE, REQUEST_ID = "X-Sample-Rate", "X-Request-Id"
-OWN_HEADERS = (SEED, WARNING, FINISH_REASON, RATE, REQUEST_ID)
-BUSY_CALLS = 16
+SEED = "X-Stepgraph-Seed"
+MODEL = "X-Stepgraph-Model"
+WARNING = "X-Stepgraph-Warning"
+FINISH_REASON = "X-Stepgraph-Finish-Reason"
+RATE = "X-Sample-Rate"
+OWN_HEADERS = (SEED, MODEL, WARNING, FINISH_REASON, RATE, REQUEST_ID)
+BUSY_ROWS = 16
+HELD_SECONDS = 0.1  # of the sound that an encoder has been given, it may still hold so much
 MOST_GATHERING = 0.5  # seconds; in longer, a stream could reach the end of its run-ahead
 LOSES_WORDS = ("loop", "cache_full", "text_unread")  # finish reasons
 MOST_WARNINGS = 5  # in the header, which a proxy may limit to a few kilobytes
@@ -67,8 +71,9 @@ class SpeechResponse(Response, Listener):
             return
         await self._playback.add(len(chunk.audio) / chunk.sample_rate / self._speech.speed)
         # Chunks are most of a busy event loop's work, and a listener with sound in hand needs fewer.
-        if len(self._admission.calls) > BUSY_CALLS:
-            await call.stream.gather(min(self._playback.seconds_ahead / 2, MOST_GATHERING))
+        in_hand = self._playback.seconds_ahead - HELD_SECONDS
+        if in_hand > 0 and self._speech.model.status.rows_in_use > BUSY_ROWS:
+            await call.stream.gather(min(in_hand / 2, MOST_GATHERING))
 
     async def warned(self, message: str) -> None:
         if message not in self._warnings:
@@ -78,7 +83,7 @@ class SpeechResponse(Response, Listener):
         speech = self._speech
         pacing = Pacing.WHOLE if speech.whole else Pacing.REAL_TIME
         try:
-            async with self._admission.call(self._request, pacing, is_timed=not speech.whole) as call:
+            async with self._admission.call(speech.model, self._request, pacing, is_timed=not speech.whole) as call:
                 self._warnings += (await call.stream.begin()).outline.warnings
                 await Pump(Encoder(speech.response_format, speech.rate, speech.speed, speech.whole), self).run(call)
             ending = await self._ending(call)
@@ -118,8 +123,9 @@ class SpeechResponse(Response, Listener):
             "X-Accel-Buffering": "no",  # nginx would hold the sound back
             SEED: str(self._request.seed),
             RATE: str(speech.rate),
-            REQUEST_ID: f"req_{secrets.token_hex(12)}",
         }
+        if self._admission.settings.models:
+            headers[MODEL] = speech.model.card.name
         if self._warnings:
             headers[WARNING] = "; ".join(self._warnings[:MOST_WARNINGS])
         raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]

@@ -12,7 +12,7 @@ from ...components.validation import Give, validate
 from ..contract.results import FinishReason
 from .admission import Admission
 from .marks import WordMark
-from .schemas import refuse_fields
+from .schemas import given, refuse_fields
 from .speech import SpeechParser
 from .speech_session import MOST_UTTERANCES, SpeechSession, Turn
 from .uploads import Uploads
@@ -26,8 +26,10 @@ Name = Annotated[str, Give("text of 1 to 128 characters", lambda name: isinstanc
 class SpeechSocket(SpeechSession):
     def __init__(self, socket: WebSocket, admission: Admission, parser: SpeechParser, uploads: Uploads) -> None:
         super().__init__(socket, admission)
-        self._parser, self._uploads = parser, uploads
-        self._read = partial(parser.read, {}, "pcm")
+        self._parser = parser
+        self._uploads = uploads
+        self._in_address = given(socket.query_params, "model")
+        self._read = partial(parser.read, self._in_address, "pcm")
         self._open: dict[str, SocketUtterance] = {}  # those with no `end` yet; one that has failed drops its text
         self._last: str | None = None  # for a message with no id
         self._names = (f"utterance_{number}" for number in count(1))
@@ -43,6 +45,7 @@ class SpeechSocket(SpeechSession):
         """They hold for every utterance that opens later."""
         refuse_fields(options, ("input", "text", "id"), "start only sets options. Send it in a text message")
         self._admission.check_ready()
+        options = self._in_address | options
         read = partial(self._parser.read, options, "pcm", await self._uploads.clone_in(options))
         speech = await read()
         if speech.as_events or speech.whole:
@@ -118,6 +121,7 @@ class _Events(UtteranceListener):
     async def started(self) -> None:
         speech = self.speech
         about = {"sample_rate": speech.rate, "channels": 1, "format": speech.response_format}
+        about["model"] = speech.model.card.name
         await self._session.tell("started", id=self._name, seed=speech.request.seed, warnings=speech.warnings, **about)
 
     async def warned(self, message: str) -> None:

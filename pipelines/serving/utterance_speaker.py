@@ -16,8 +16,7 @@ from ..contract.live_text import LiveText
 from ..contract.markers import Flush
 from ..contract.results import Chunk, FinishReason
 from ..engine.messages import AppendText, EndText, Status
-from ..speech.model import SpeechModel
-from ..speech.narrator import Narrator
+from ..streams.stream import Stream
 from .admission import Admission
 from .call import ServedCall
 from .delivery import Playback, first_of
@@ -66,8 +65,8 @@ class UtteranceSpeaker:
         utterance: SocketUtterance,
         listener: UtteranceListener,
     ) -> None:
-        model = admission.pipeline.model
-        marker_type = TimedMarker if model.times_words else Marker
+        card = speech.model.card
+        marker_type = TimedMarker if card.times_words else Marker
         marker = marker_type(lambda: utterance.text, speech.rate, speech.speed, pace) if speech.marks else None
         self.pump = Pump(Encoder(speech.response_format, speech.rate, speech.speed), listener, marker)
         self._admission = admission
@@ -75,8 +74,8 @@ class UtteranceSpeaker:
         self._utterance = utterance
         self._listener = listener
         # Given whole, a text stays in one piece where each further piece would have another voice.
-        self._takes_live_text = isinstance(model, Narrator) and not (utterance.is_whole and model.needs_cloner)
-        self._flushes_sentences = isinstance(model, SpeechModel) and speech.request.stream_text is not False
+        self._takes_live_text = card.takes_live_text and not (utterance.is_whole and card.needs_cloner)
+        self._flushes_sentences = card.talker is not None and speech.request.stream_text is not False
         self._flushed_to = 0  # characters
 
     async def speak(self) -> None:
@@ -115,18 +114,19 @@ class UtteranceSpeaker:
         utterance = self._utterance
         is_whole = not self._takes_live_text
         request = self._speech.saying(utterance.text if is_whole else LiveText(by_sentence=True))
-        async with self._admission.call(request, is_timed=utterance.is_ended) as call:
+        async with self._admission.call(self._speech.model, request, is_timed=utterance.is_ended) as call:
             stream = await call.stream.begin()
             if is_whole:
                 await self.pump.run(call)
             else:
-                await first_of(self.pump.run(call), self._pass_text(stream.id, call))
+                await first_of(self.pump.run(call), self._pass_text(stream, call))
         return call
 
-    async def _pass_text(self, request_id: int, call: ServedCall) -> None:
+    async def _pass_text(self, stream: Stream, call: ServedCall) -> None:
         """Send the text to the engine as it comes. It never returns, but raises if the writer has gone."""
         utterance = self._utterance
-        client = self._admission.pipeline.client
+        client = stream.client
+        request_id = stream.id
         while True:
             while utterance.unsent:
                 client.send(AppendText(request_id, utterance.unsent.popleft()))
@@ -149,7 +149,7 @@ class UtteranceSpeaker:
         if self._flushes_sentences and self._utterance.ends_sentence():
             return True
         holds_row = not self.pump.piece_text.is_complete
-        return holds_row and (self._admission.is_crowded or quiet >= LONG_PAUSE_SECONDS)
+        return holds_row and (self._speech.model.is_crowded or quiet >= LONG_PAUSE_SECONDS)
 
     def _seconds_to_next_look(self, call: ServedCall) -> float | None:
         """Return how long to wait for more text. An utterance that has said all it was given costs no timer."""

@@ -1,213 +1,196 @@
-"""The voices that callers can name: a checkpoint's speakers, saved and uploaded ones, and aliases."""
+"""The voices that callers can name, and which model speaks each: built-in speakers, saved voices and aliases."""
 
 import logging
-import os
-import re
-import threading
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...components.audio.recording import decode_recording
-from ...components.errors import InputError, StepgraphError, brief
-from ...components.files import user_path
-from ...components.text.sentences import has_speech
+from ...components.errors import InputError, brief
 from ...components.validation import Text, validate
-from ..pipeline import Pipeline
-from ..speech.model import SpeechModel
-from ..speech.reference import LONGEST_SECONDS
 from ..speech.voice import Voice
+from .card import ModelCard
 from .errors import APIError
+from .served_model import ServedModel
 from .settings import Settings
+from .voice_folder import SUFFIX, VoiceFolder, folded, is_voice_name, load_voice, name_taken
 
 log = logging.getLogger(__name__)
 
-DEFAULT, SUFFIX = "default", ".safetensors"
+DEFAULT = "default"
 OPENAI_NAMES = (
     *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
     *("marin", "nova", "onyx", "sage", "shimmer", "verse"),
 )
-NAME = re.compile(
-    r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w(?:[\w .-]{0,58}\w)?", re.IGNORECASE
-)  # a file's, anywhere
 CLONER_REMEDY = "Upload a voice to /v1/audio/voices, point this name at one with serve.aliases, or choose from"
 LISTED_NAMES = 30  # in a message
 CLONE_FIELDS = ("ref_audio", "ref_text", "x_vector_only_mode", "speaker_embedding")  # as vLLM-Omni names them
 RECORDED = ("voice", "ref_audio")  # the keys that give a request a cloned voice
-JOINERS = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+class Casting(NamedTuple):
+    """The model that speaks a voice, and what that voice sets in a request."""
+
+    model: ServedModel
+    fields: Mapping[str, Any]
 
 
-def _is_name(name: str) -> bool:
-    """Vowel signs and other marks count as letters, which in `\\w` they do not."""
-    rest = ("_" if unicodedata.category(each).startswith("M") or each in JOINERS else each for each in name[1:])
-    return bool(NAME.fullmatch(name[:1] + "".join(rest))) and _folded(name) != DEFAULT
+class Clone(NamedTuple):
+    """The voice of a request's own recording, and the model that made it."""
+
+    model: ServedModel
+    voice: Voice
 
 
 class Voices:
-    """The folder is read anew for each request, so that replicas can share it, and the operator can add a file."""
+    """Knows the voices of all the models that speak. An `owner` is as the voices' folder has it."""
 
-    def __init__(self, pipeline: Pipeline, settings: Settings, defaults: Any) -> None:
-        model = pipeline.model if isinstance(pipeline.model, SpeechModel) else None
-        self._pipeline = pipeline
-        self._cloner = model if model and model.clones else None
-        self._takes_saved = model is not None and model.codec.encodes
-        self._speakers = {_folded(name): name for name in (model.speakers if model else ())}
-        self._folder = user_path("serve.voices_dir", settings.voices_dir)
-        self._most = settings.max_voices
-        self._has_default = not (model and model.needs_voice) or any(map(defaults.is_set, RECORDED))
-        self._defaults = defaults
-        self._writing = threading.Lock()
-        self._aliases = {_folded(name): target for name, target in (settings.aliases or {}).items()}
-        if self._takes_saved and self._folder.exists() and not self._folder.is_dir():
-            raise InputError(f"serve.voices_dir is '{settings.voices_dir}', which is a file. Give a folder.")
-        self._check_aliases(settings.aliases or {})
+    def __init__(self, models: Sequence[ServedModel], settings: Settings) -> None:
+        self.cloners = [model for model in models if model.card.clones]
+        self._models = models
+        self._speakers = {model: _speakers_of(model.card) for model in models}
+        takes_saved = any(model.card.talker and model.card.talker.takes_saved_voices for model in models)
+        self.folder = VoiceFolder(settings) if takes_saved else None
+        self._aliases = {folded(name): target for name, target in (settings.aliases or {}).items()}
 
-    @property
-    def are_cloned(self) -> bool:
-        return self._cloner is not None
+    def check_aliases(self, aliases: Mapping[str, str]) -> None:
+        known = [name for model in self._models for name in self._built_in(model)]
+        known += [DEFAULT] * any(_has_default(model.card) for model in self._models)
+        known += map(_name_of, self._saved(None).values())
+        for name, target in aliases.items():
+            if folded(target) in map(folded, known):
+                continue
+            problem = f"serve.aliases points {brief(name)} at {brief(target)}, which is no voice"
+            if not self.cloners:
+                raise InputError(f"{problem}. Choose one of: {', '.join(dict.fromkeys(known))}.")
+            log.warning("%s until one is uploaded under that name.", problem)
 
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*self._own_names(), *self._aliases]))
-
-    @property
-    def default_name(self) -> str | None:
-        """The operator's speaker, if that is all there is to the default voice. None if there is no default."""
+    def default_name(self, model: ServedModel) -> str | None:
+        """Return the operator's speaker, if that is all there is to the default voice, and None if there is no default."""
+        defaults = model.card.defaults
         if DEFAULT in self._aliases:
             return DEFAULT
-        if self._speakers and self._defaults.is_set("speaker") and not any(map(self._defaults.is_set, RECORDED)):
-            return self._speakers.get(_folded(str(self._defaults.speaker)), DEFAULT)
-        return DEFAULT if self._has_default else None
+        if self._speakers[model] and defaults.is_set("speaker") and not any(map(defaults.is_set, RECORDED)):
+            return self._speakers[model].get(folded(str(defaults.speaker)), DEFAULT)
+        return DEFAULT if _has_default(model.card) else None
 
-    def listing(self) -> list[dict[str, Any]]:
-        saved = self._saved()
-        return [
-            {"id": name, "name": name} | ({"saved": True} if _folded(name) in saved else {}) for name in self.names()
-        ]
+    def listing(self, owner: str | None, model: ServedModel | None = None) -> list[dict[str, Any]]:
+        """Return the voices of one model, or of all. On a server of several, each names the models that can speak it."""
+        speakers: dict[str, list[ServedModel]] = {}
+        for each in self._models:
+            for name in self._built_in(each):
+                speakers.setdefault(name, []).append(each)
+        for path in sorted(self._saved(owner).values(), key=_name_of):
+            speakers.setdefault(_name_of(path), self._speakers_of_file(path))
+        by_folded_name = {folded(name): models for name, models in speakers.items()}
+        for alias, target in self._aliases.items():
+            speakers[alias] = by_folded_name.get(folded(target), list(self._models))
 
-    def fields_for(self, name: str, clone: Voice | None) -> dict[str, Any]:
-        """What a request for this voice sets. `default`, and OpenAI's names until they are taken, set nothing.
+        own = {} if self.folder is None else self.folder.owned_by(owner)
+        entries = []
+        for name, models in speakers.items():
+            entry: dict[str, Any] = {"id": name, "name": name}
+            if folded(name) in own:
+                entry["saved"] = True
+            if len(self._models) > 1:
+                entry["models"] = [each.card.name for each in models]
+            if model is None or model in models:
+                entries.append(entry)
+        return entries
 
-        OpenAI's client must name a voice, so beside a `clone` only a name that means another recording is refused.
+    def cast(self, asked: ServedModel, name: str, clone: Clone | None, owner: str | None) -> Casting:
+        """Return who speaks a voice: the model that was `asked` for if it can, and otherwise the first that can.
+
+        `default`, and OpenAI's names until they are taken, set nothing. OpenAI's client must name a voice, so beside a
+        `clone` only a name that means another recording is refused.
         """
-        saved, wanted = self._saved(), _folded(name)
+        saved = self._saved(owner)
+        wanted = folded(name)
         if clone is not None:
             if wanted in saved and wanted not in OPENAI_NAMES:
                 raise InputError(f"voice is {brief(name)}, a saved voice, and ref_audio is set too. Give one of them.")
-            return {"voice": clone} | ({"speaker": self._speakers[wanted]} if wanted in self._speakers else {})
-        if wanted in OPENAI_NAMES and not any(wanted in names for names in (self._aliases, self._speakers, saved)):
-            wanted = DEFAULT
-        wanted = _folded(self._aliases.get(wanted, wanted))
-        if wanted in self._speakers:
-            return {"speaker": self._speakers[wanted], "voice": None}
+            speaker = self._speakers[clone.model].get(wanted)
+            return Casting(clone.model, {"voice": clone.voice} | ({} if speaker is None else {"speaker": speaker}))
+
+        wanted = folded(self._aliases.get(wanted, wanted))
+        models = [asked, *self._models]
+        for model in models:
+            if wanted in self._speakers[model]:
+                return Casting(model, {"speaker": self._speakers[model][wanted], "voice": None})
         if wanted in saved:
-            return {"voice": self._load(saved[wanted])}
-        if wanted == DEFAULT and self._has_default:
-            return {}
-        known = ", ".join(self.names()[:LISTED_NAMES]) or "none yet"
-        remedy = CLONER_REMEDY if self.are_cloned else "Choose one of"
+            voice = load_voice(saved[wanted])
+            takers = [model for model in models if model.card.talker and model.card.talker.takes_saved_voices]
+            able = (model for model in takers if _can_speak(model, voice))
+            return Casting(next(able, takers[0]), {"voice": voice})  # a model that can't says why
+        if wanted in OPENAI_NAMES and DEFAULT in self._aliases and folded(name) != DEFAULT:
+            return self.cast(asked, DEFAULT, None, owner)
+        if wanted in (DEFAULT, *OPENAI_NAMES) and _has_default(asked.card):
+            return Casting(asked, {})
+        known = ", ".join(entry["name"] for entry in self.listing(owner)[:LISTED_NAMES]) or "none yet"
+        remedy = CLONER_REMEDY if self.cloners else "Choose one of"
         message = f"voice is {brief(name)}, which this server does not have. {remedy}: {known}."
         raise APIError(400, "voice_not_found", message, "voice")
 
-    def check_upload(self) -> None:
-        if self._cloner is None:
+    def cloner_for(self, asked: ServedModel) -> ServedModel:
+        """Return the model that takes a recording: the one that was `asked` for if it clones, or else the first."""
+        if not self.cloners:
             message = "This server's model can't clone. To use a recording, serve one that can, such as a Base model."
             raise APIError(400, "cannot_clone", message)
+        return asked if asked in self.cloners else self.cloners[0]
 
-    def add(self, name: Any, recording: bytes, transcript: Any) -> str:
-        """It takes seconds of the CPU."""
-        validate("name", name, Text)
-        name = unicodedata.normalize("NFC", name.strip())
-        if not _is_name(name):
+    def new_name(self, given: object, owner: str | None) -> str:
+        """Return the name of an upload as it will be saved, or refuse it."""
+        assert self.folder is not None
+        name = unicodedata.normalize("NFC", validate("name", given, Text).strip())
+        key = folded(name)
+        if not is_voice_name(name) or key == DEFAULT:
             raise InputError(f"name is {brief(name)}. Give up to 60 letters and digits, with spaces or .-_ between.")
-        if _folded(name) in OPENAI_NAMES or _folded(name) in self._speakers:
+        if key in OPENAI_NAMES or any(key in speakers for speakers in self._speakers.values()):
             message = (
                 f"name is {brief(name)}, which is taken by a built-in voice. Choose another; "
                 "the operator can point that name at it with serve.aliases."
             )
             raise APIError(409, "voice_exists", message, "name")
-        with self._writing:
-            saved = self._saved()
-            if _folded(name) in saved or _folded(self._aliases.get(_folded(name), name)) != _folded(name):
-                raise APIError(409, "voice_exists", f"name is {brief(name)}, which is taken. Choose another.", "name")
-            if len(saved) >= self._most:
-                message = f"The server holds its limit of {self._most} voices. Delete one."
-                raise APIError(409, "too_many_voices", message)
-            voice = self.clone("audio_sample", recording, transcript)
-            try:
-                voice.save(self._folder / f"{name}{SUFFIX}")
-            except StepgraphError:  # its message has the caller's name for the voice
-                raise StepgraphError(
-                    f"Can't write in {self._folder}. Free some space, or fix its permissions."
-                ) from None
+        if folded(self._aliases.get(key, name)) != key:
+            raise name_taken(name)
+        self.folder.check_room(name, owner)
         return name
 
-    def clone(self, field: str, recording: bytes, transcript: Any) -> Voice:
-        """`field` holds the recording. With no transcript, the voice is any speaker's embedding alone."""
-        assert self._cloner is not None
-        pipeline = self._pipeline
-        has_words = has_speech(validate("ref_text", transcript, Text | None) or "")
-        sound = decode_recording(field, recording, LONGEST_SECONDS)
-        embeds = not has_words and self._cloner.embedding_width is not None
-        words = transcript if has_words else ""
-        try:
-            request = self._cloner.request_type(
-                self._cloner.warm_up_text, ref_audio=sound, ref_text=words, xvector_only=embeds
-            )
-            voice = pipeline.encode_voice(request)
-        except InputError as error:
-            raise InputError(str(error).replace("input.ref_audio", field)) from None
-        shortest = replace(
-            self._defaults, voice=voice, ref_audio=None, ref_text=None, ref_pad_seconds=None, ref_trim=False
-        )
-        try:
-            pipeline.check(shortest)
-        except InputError:
-            key, size = pipeline.setup.cache.size
-            message = (
-                f"ref_text has {len(transcript or '')} characters, which with the recording leave no room for speech "
-                f"in this server's cache.{key} of {size}. Give a shorter recording, and only the words that it says."
-            )
-            raise APIError(400, "voice_too_long", message, "ref_text") from None
-        return voice
-
-    def delete(self, name: str) -> None:
-        path = self._saved().get(_folded(name))
-        if path is None:
+    def delete(self, name: str, owner: str | None) -> None:
+        if self.folder is None:
             raise APIError(404, "voice_not_found", f"No uploaded voice is called {brief(name)}.", "voice")
-        path.unlink(missing_ok=True)
+        self.folder.delete(name, owner)
 
-    def _own_names(self) -> Sequence[str]:
-        saved = sorted(path.name.removesuffix(SUFFIX) for path in self._saved().values())
-        lists_default = self._has_default and (self.are_cloned or not self._speakers)
-        return [*[DEFAULT] * lists_default, *self._speakers.values(), *saved]
+    def _built_in(self, model: ServedModel) -> list[str]:
+        speakers = list(self._speakers[model].values())
+        lists_default = _has_default(model.card) and (model.card.clones or not speakers)
+        return [DEFAULT] * lists_default + speakers
 
-    def _saved(self) -> dict[str, Path]:
-        try:
-            names = os.listdir(self._folder) if self._takes_saved else []  # noqa: PTH208 (several times quicker)
-        except FileNotFoundError:
-            names = []
-        stems = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX) and not name.startswith("."))
-        return {_folded(stem): self._folder / f"{stem}{SUFFIX}" for stem in stems}
+    def _saved(self, owner: str | None) -> dict[str, Path]:
+        return {} if self.folder is None else self.folder.visible_to(owner)
 
-    def _load(self, path: Path) -> Voice:
-        try:
-            return Voice.load(path)
-        except InputError:  # its message has a path of the server's
-            message = "voice is saved in a file that can't be read. Delete it, and upload it again."
-            raise APIError(400, "voice_damaged", message, "voice") from None
+    def _speakers_of_file(self, path: Path) -> list[ServedModel]:
+        if len(self._models) == 1:
+            return list(self._models)
+        with suppress(APIError):
+            voice = load_voice(path)
+            return [model for model in self._models if _can_speak(model, voice)]
+        return []
 
-    def _check_aliases(self, aliases: Mapping[str, str]) -> None:
-        known = [*self._own_names(), *[DEFAULT] * self._has_default]
-        for name, target in aliases.items():
-            if _folded(target) in map(_folded, known):
-                continue
-            problem = f"serve.aliases points {brief(name)} at {brief(target)}, which is no voice"
-            if not self.are_cloned:
-                raise InputError(f"{problem}. Choose one of: {', '.join(dict.fromkeys(known))}.")
-            log.warning("%s until one is uploaded under that name.", problem)
+
+def _speakers_of(card: ModelCard) -> dict[str, str]:
+    """Return a model's own speakers, by their folded names."""
+    return {folded(name): name for name in (card.talker.speakers if card.talker else ())}
+
+
+def _has_default(card: ModelCard) -> bool:
+    return not (card.talker and card.talker.needs_voice) or any(map(card.defaults.is_set, RECORDED))
+
+
+def _can_speak(model: ServedModel, voice: Voice) -> bool:
+    return model.card.talker is not None and model.card.talker.can_speak(voice)
+
+
+def _name_of(path: Path) -> str:
+    return path.name.removesuffix(SUFFIX)

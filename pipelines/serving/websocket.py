@@ -9,9 +9,11 @@ from typing import Any
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from ...components.errors import unknown_choice
-from .admission import WATCH_SECONDS, Admission
+from .admission import Admission
 from .delivery import first_of, impatient
 from .errors import APIError, api_error_for, parse_object
+from .request_log import current_caller
+from .settings import WATCH_SECONDS
 
 PROTOCOLS = ("stepgraph", "realtime")  # for a browser to offer beside its key
 NORMAL, GOING_AWAY, POLICY_VIOLATION, SERVER_ERROR, TRY_AGAIN = 1000, 1001, 1008, 1011, 1013
@@ -26,13 +28,15 @@ class HungUp(asyncio.CancelledError):
 
 class WebSocketSession:
     def __init__(self, socket: WebSocket, admission: Admission) -> None:
-        self._socket, self._admission = socket, admission
+        self._socket = socket
+        self._admission = admission
         self._send = impatient(socket.send, admission.settings.idle_s)
 
     async def run(self, *work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Accept, run all of `work` until one ends, and close with a code that says how."""
         offered = [protocol.strip() for protocol in self._socket.scope.get("subprotocols") or ()]
-        await self._socket.accept(next((protocol for protocol in PROTOCOLS if protocol in offered), None))
+        protocol = next((protocol for protocol in PROTOCOLS if protocol in offered), None)
+        await self._socket.accept(protocol, [(b"x-request-id", current_caller.get().request_id.encode())])
         with suppress(HungUp, APIError):
             code = NORMAL
             try:
@@ -82,7 +86,7 @@ class WebSocketSession:
 
     def counted(self, error: Exception) -> APIError:
         api_error = api_error_for(error)
-        self._admission.metrics.errors.labels(api_error.code).inc()
+        self._admission.count_error(api_error)
         return api_error
 
     async def _unless_hung_up(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -1,12 +1,13 @@
 """A `Stream` for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 from ...components.errors import InputError
+from ...components.wake_up import LoopCaller
 from ..contract.results import Chunk, FinishedPiece, FinishReason, Phase
 from .stream import Cancellation, Stream, StreamEvent
 
@@ -16,10 +17,10 @@ CleanUps = list[Callable[[], object]]
 class AsyncStream:
     """An async iterator of `Chunk`s. It starts when it is first read, and stops when the reading task is cancelled.
 
-    `start` checks the request and may load the model, so it runs in a thread.
+    `start` checks the request and starts it.
     """
 
-    def __init__(self, start: Callable[[], Stream]) -> None:
+    def __init__(self, start: Callable[[], Awaitable[Stream]]) -> None:
         self.started: Stream | None = None  # the stream that it reads, once it has begun
         self._start = start
         self._is_closed = False
@@ -62,22 +63,22 @@ class AsyncStream:
         """Check the request and start it, unless that has been done."""
         if self.started is not None:
             return self.started
-        self.started = stream = await asyncio.to_thread(self._start)  # if we are cancelled, the dropped stream stops
+        self.started = stream = await self._start()  # if we are cancelled, the dropped stream stops
         if self._is_closed:
             stream.close()
             return stream
-        loop = asyncio.get_running_loop()
-        stream.mailbox.wake_reader = partial(_call_in, loop, self._changed.set)
+        call_soon = LoopCaller().call_soon
+        stream.mailbox.wake_reader = partial(call_soon, self._changed.set)
         if stream.text_feed is not None and isinstance(stream.source, AsyncIterable):
-            reading = loop.create_task(stream.text_feed.read(stream.source))
-            self._clean_ups.append(partial(_call_in, loop, reading.cancel))
+            reading = asyncio.create_task(stream.text_feed.read(stream.source))
+            self._clean_ups.append(partial(call_soon, reading.cancel))
         elif stream.text_feed is not None and isinstance(stream.source, Iterable):
             stream.text_feed.read_in_thread(stream.source)
         reader = asyncio.current_task()
         if reader is not None:  # it may be cancelled while it plays a chunk, outside `__anext__`
             on_done = partial(_stop_if_cancelled, stream.cancellation, self._clean_ups)
             reader.add_done_callback(on_done)
-            self._clean_ups.append(partial(_call_in, loop, partial(reader.remove_done_callback, on_done)))
+            self._clean_ups.append(partial(call_soon, reader.remove_done_callback, on_done))
         return stream
 
     async def next_event(self) -> StreamEvent | None:
@@ -161,8 +162,3 @@ def _stop_if_cancelled(cancellation: Cancellation, clean_ups: CleanUps, task: as
 def _run_all(clean_ups: CleanUps) -> None:
     while clean_ups:
         clean_ups.pop()()
-
-
-def _call_in(loop: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
-    with suppress(RuntimeError):  # the event loop is closed, so nobody waits
-        loop.call_soon_threadsafe(call)

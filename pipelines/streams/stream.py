@@ -20,6 +20,7 @@ from .text_feed import TextFeed
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 0.25  # on Windows, Ctrl-C is seen only between waits
+FRAMES_A_LISTENERS_CREDIT = 12  # fewer than any stream runs ahead
 SILENCE_SECONDS = 1  # in one chunk of a pause
 UNSAID = "The request reached max_frames before the end of its text. Raise it, or leave it unset."
 
@@ -39,14 +40,14 @@ class Cancellation:
 
     def __init__(self, client: EngineClient, request_id: int, mailbox: Mailbox) -> None:
         self.is_set = False
-        self._client = client
+        self.client = client
         self._id = request_id
         self._mailbox = mailbox
 
     def set(self) -> None:
         if not self.is_set:
             self.is_set = True
-            self._client.forget(self._id)
+            self.client.forget(self._id)
             self._mailbox.wake_reader()
 
 
@@ -74,9 +75,12 @@ class Stream:
         self.logs_notices = True  # which are its other warnings
 
         self._owner = owner
-        self._client = client
+        self.client = client
         self._output = output
         self._gives_credit = pacing.has_reader
+        runs_far_ahead = pacing is Pacing.REAL_TIME and self.outline.frames_ahead is None
+        self._frames_a_credit = FRAMES_A_LISTENERS_CREDIT if runs_far_ahead else 1
+        self._credited = 0, 0  # frames and pieces
         self._post_processor = None
         trims = getattr(prepared.request, "trim_silence", False)
         if trims or self.sample_rate != output.sample_rate:
@@ -105,6 +109,10 @@ class Stream:
     def __next__(self) -> Chunk:
         try:
             while (chunk := self.poll()) is None and not self.is_closed:
+                if self.outline.frames_ahead is not None:
+                    # The next frame is as good as read. Saying so now keeps the codec and this thread out of the way
+                    # of the step after it, which a stream that runs so close ahead could not queue otherwise.
+                    self._give_credit(self._frames_read + 1)
                 self._wake_up.wait(WAIT_SECONDS)
                 self.on_wait()
         except KeyboardInterrupt:
@@ -119,7 +127,7 @@ class Stream:
 
         It is safe from any thread. A prompt is encoded in this call, while the stream plays on.
         """
-        self._client.call(Steer(self.id, changes))
+        self.client.call(Steer(self.id, changes))
 
     def close(self) -> None:
         """Stop the request. It takes no lock, so it is safe from any thread, a signal handler and the collector."""
@@ -189,7 +197,8 @@ class Stream:
 
     def _read_chunk(self, chunk: Chunk) -> Chunk | None:
         self._frames_read += len(chunk.codes)
-        self._give_credit()
+        if self._frames_read >= self._credited[0] + self._frames_a_credit:
+            self._give_credit(self._frames_read)
         return chunk if self._post_processor is None or not len(chunk.codes) else self._post_processor(chunk)
 
     def _end_piece(self, piece: FinishedPiece) -> Chunk | FinishedPiece:
@@ -198,7 +207,7 @@ class Stream:
             self.mailbox.events.appendleft(piece)
             return tail
         self.pieces.append(piece)
-        self._give_credit()
+        self._give_credit(self._frames_read)
         if piece.fault is not None:
             self._note(piece.fault, self.logs_faults)
         return piece
@@ -222,9 +231,11 @@ class Stream:
         shape = (samples,) if self._output.channels == 1 else (samples, self._output.channels)
         return Chunk(np.zeros(shape, np.float32), np.zeros((0, self._output.codebooks), np.int64), self.sample_rate)
 
-    def _give_credit(self) -> None:
-        if self._gives_credit:
-            self._client.send(Credit(self.id, self._frames_read, len(self.pieces)))
+    def _give_credit(self, frames: int) -> None:
+        credit = frames, len(self.pieces)
+        if self._gives_credit and credit != self._credited:
+            self._credited = credit
+            self.client.send(Credit(self.id, *credit))
 
     def _note(self, warning: str, is_logged: bool) -> None:
         if warning in self.warnings:

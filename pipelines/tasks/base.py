@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from ...components.kernels.base import KernelChoice
     from ..contract.request import Request
     from ..pipeline import Pipeline
-    from ..serving.app import Service
+    from ..serving.card import ModelSource
+    from ..serving.settings import Settings
     from ..streams.prepared import PreparedRequest
 
 
@@ -40,7 +41,7 @@ class Job(Protocol):
     def pipeline_maker(self, changes: Mapping[str, Any]) -> Callable[[], "Pipeline"]:
         """With `changes` to the config's top level. It can be sent to another process, and has no fallback."""
 
-    def service(self) -> "Service": ...
+    def served_models(self) -> tuple[list["ModelSource"], "Settings"]: ...
 
     def output_path(self) -> Path | None: ...
 

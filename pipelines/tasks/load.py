@@ -10,7 +10,7 @@ from ...components.files import check_is_free, replacing
 from ...components.terminal import say
 from ...components.tracking.run_folder import read_record
 from ...components.validation import Count, Text, between, validate, validated
-from ..serving.settings import API_KEY_VARIABLE
+from ..serving.keys import API_KEY_VARIABLE
 from .base import Job
 from .serve import require_extra
 

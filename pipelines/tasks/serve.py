@@ -22,8 +22,8 @@ class Serve:
         require_extra("serve", NEEDED)
 
     def run(self, job: Job) -> None:
-        from ..serving.process import Server
+        from ..serving.processes.supervisor import Supervisor
 
         if job.in_sweep:
             raise InputError("task=serve runs until it is stopped, so it can't be swept. Leave out -m and experiment.")
-        Server(job.service()).run_to_end()
+        Supervisor(*job.served_models()).run_to_end()

@@ -9,14 +9,12 @@ from hydra.utils import instantiate
 
 from ..components.errors import InputError, brief
 from ..pipelines.contract.request import OUTPUT_FIELDS, Mark
-from ..pipelines.serving.settings import Settings
 from ..pipelines.tasks.prompt_sets import Prompts
 from .keys import flatten, options_of, top_level_keys, unread_key
 from .overrides import OPTION_KEYS, REQUEST_GROUPS, declare
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
-    from ..pipelines.serving.app import Service
     from ..pipelines.streams.prepared import PreparedRequest
 
 PIPELINE_PARTS = ("model", "graph", "cache", "kernels", "sampler")  # and a codec, where it makes sound
@@ -45,7 +43,7 @@ def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     others = {key: value for key, value in node.items() if key not in strings}
     factory = instantiate(others, _partial_=True, _convert_="all")
     if (named := _parameters_of(factory.func, is_given_parts=bool(arguments))) is not None:
-        _check_keys(group, node, named)
+        check_keys(group, node, named)
     return factory(**strings, **arguments)
 
 
@@ -66,7 +64,7 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     for key in (*PIPELINE_PARTS, *REQUEST_KEYS, "input", "device", "dtype", "batch"):
         if key not in config:
             raise InputError(f"The config has no {key}. Set it instead of deleting it.")
-    _check_keys("batch", config["batch"], ["rows"])
+    check_keys("batch", config["batch"], ["rows"])
     # The model comes last, so that no download is started for a run that another setting rules out.
     parts = {group: build(config, group) for group in ("codec", *reversed(PIPELINE_PARTS)) if group in config}
     rows = config["batch"].get("rows")
@@ -76,7 +74,7 @@ def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":
     of_files = [f"output.{name}" for name in options_of("output")["sound"]["output"]] if pipeline.sample_rate else []
     keys = [key.partition(".") for key in dict.fromkeys((*of_files, *kind.command_keys()))]
     for group in dict.fromkeys(("input", "output", *kind.groups, *REQUEST_GROUPS)):
-        _check_keys(group, config.get(group, {}), [name for owner, _, name in keys if owner == group])
+        check_keys(group, config.get(group, {}), [name for owner, _, name in keys if owner == group])
     return pipeline
 
 
@@ -106,17 +104,6 @@ def build_requests(config: Mapping[str, Any], pipeline: "Pipeline", prompts: Pro
     return requests
 
 
-def build_service(config: dict[str, Any]) -> "Service":
-    """What `task=serve` runs, not yet loaded. It never falls back to random weights."""
-    build(config, "task")  # it names the extra that the import below needs
-    from ..pipelines.serving.app import Service
-
-    _check_keys("serve", config.get("serve"), inspect.signature(Settings).parameters)
-    settings = Settings(**config["serve"])
-    pipeline = build_pipeline(config)
-    return Service(pipeline, settings, config["input"], common_keys(config, pipeline), config["batch"].get("rows"))
-
-
 def common_keys(config: Mapping[str, Any], pipeline: "Pipeline") -> dict[str, Any]:
     """Those of a request that are not under `input`."""
     output, groups = config.get("output", {}), pipeline.model.request_type.groups
@@ -124,7 +111,7 @@ def common_keys(config: Mapping[str, Any], pipeline: "Pipeline") -> dict[str, An
     return common | {f"{group}_{key}": value for group in groups for key, value in config.get(group, {}).items()}
 
 
-def _check_keys(group: str, node: object, accepted: Collection[str]) -> None:
+def check_keys(group: str, node: object, accepted: Collection[str]) -> None:
     known = ", ".join(f"{group}.{key}" for key in accepted) or "none"
     if not isinstance(node, Mapping):
         raise InputError(f"{group} is {brief(node)}. Set its keys instead: {known}.")

@@ -28,6 +28,7 @@ class Identity:
         spared = sweep.spared if sweep else ()
         self._unused = [key for key in spared if not may_have(self.choices[key.split(".")[0]], key)]
         typed: Any = OmegaConf.to_container(job.overrides.task, resolve=False)
+        self.quoted_overrides: list[str] = typed  # as Hydra was given them
         typed = [override for override in typed if override != f"experiment={FILE_OPTION}"]  # `preset` has its keys
         self._overrides = [as_typed(override) for override in typed if key_of(override) not in self._unused]
         self.typed_keys = set(map(key_of, self._overrides))

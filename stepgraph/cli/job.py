@@ -16,18 +16,20 @@ from ..components.tracking.tracker import Content, Tracker
 from ..components.validation import validate
 from ..pipelines.tasks.base import Task
 from ..pipelines.tasks.prompt_sets import OWN_SETS, Prompts
-from .assemble import build, build_pipeline, build_requests, build_service, common_keys
+from .assemble import build, build_pipeline, build_requests, common_keys
 from .demo import demo_options, is_demo
 from .identity import Identity, content_of, digest_of
 from .keys import flatten
 from .overrides import FILE_KEYS
 from .resuming import finished_result, job_id
+from .served import served_models
 
 if TYPE_CHECKING:
     from ..components.kernels.base import KernelChoice
     from ..pipelines.contract.request import Request
     from ..pipelines.pipeline import Pipeline
-    from ..pipelines.serving.app import Service
+    from ..pipelines.serving.card import ModelSource
+    from ..pipelines.serving.settings import Settings
     from ..pipelines.streams.prepared import PreparedRequest
 
 EFFECT_KEYS = ("output.speed", "output.loudness")
@@ -109,8 +111,8 @@ class CommandJob:
     def pipeline_maker(self, changes: Mapping[str, Any]) -> Callable[[], "Pipeline"]:
         return partial(build_pipeline, deepcopy({**self.config, **changes}))
 
-    def service(self) -> "Service":
-        return build_service(self.config)
+    def served_models(self) -> tuple[list["ModelSource"], "Settings"]:
+        return served_models(self.config, self._identity.quoted_overrides)
 
     def output_path(self) -> Path | None:
         return chosen_path(self.config, self.folder if self.in_sweep else None)

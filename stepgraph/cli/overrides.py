@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from ..components.errors import InputError, brief
 from ..components.validation import Text, validate
 from ..pipelines.contract.request import Mark, Request
-from ..pipelines.serving.settings import API_KEY_VARIABLE
+from ..pipelines.serving.keys import API_KEY_VARIABLE
 from . import presets
 from .keys import options_of
 

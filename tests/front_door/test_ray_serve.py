@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stepgraph.cli.served import served_models
 from tests.support import ROOT, composed
 
 SECONDS_SERVED = r"^stepgraph_audio_seconds_total (\S+).*^stepgraph_audio_seconds_created (\S+)"
@@ -72,11 +73,11 @@ def test_two_replicas_share_the_callers_and_the_voices(tmp_path):
 
 def test_a_replica_holds_its_streams_to_real_time(monkeypatch):
     replica = pytest.importorskip("stepgraph.ray_serve")._Replica
-    monkeypatch.setattr("stepgraph.pipelines.serving.app.Service.load", lambda _: None)
     from tests.serving import TALKER
 
     made = replica.__new__(replica)
-    asyncio.run(made.__init__(composed("task=serve", *TALKER)))
+    asyncio.run(made.__init__(*served_models(composed("task=serve", *TALKER, "batch.rows=1"), [])))
+    assert made._engines.stop()
     assert made._service.admission.most_seconds_ahead == 30
 
 

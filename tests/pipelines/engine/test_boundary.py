@@ -109,6 +109,8 @@ def test_every_message_and_its_reply_survive_a_copy(crossed, command, tmp_path, 
         request = TextRequest("The tide", min_frames=3, max_frames=3, sampler=TopP())
         assert len(language_model.generate(request).codes) == 3
     with music.tiny_music() as instrument, instrument.stream(MusicRequest(style_tokens=[1] * 12)) as stream:
+        instrument.client.call(messages.CheckRemote({"notes": [60]}))
+        assert instrument.client.call(messages.LeastGigabytes(rows=1)) > 0
         stream.steer(temperature=0.5)
         with pytest.raises(InputError, match="top_k"):
             stream.steer(top_k=-1)
@@ -131,7 +133,8 @@ def test_every_message_and_its_reply_survive_a_copy(crossed, command, tmp_path, 
     assert command(*QUICK, "task=benchmark", "task.repeats=1", "cache=flash", "profile=true")[0] == 0
 
     only_with_a_gpu = {messages.CountHeldBytes, messages.MeasureCopyRate}
-    kinds = {*messages.Call.__subclasses__(), *messages.Command.__args__}
+    calls = [kind for kind in messages.Call.__subclasses__() if kind.__module__ == messages.__name__]
+    kinds = {*calls, *messages.Command.__args__}
     assert kinds - only_with_a_gpu - crossed == set()
 
 

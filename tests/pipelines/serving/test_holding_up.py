@@ -39,7 +39,8 @@ def two_rows(device):
 @pytest.fixture
 def server(two_rows):
     """Whatever a test does, the next request is whole, and sounds as it did before."""
-    before, limits, settings = two_rows.post(seed=1).content, two_rows.admission.limits, two_rows.admission.settings
+    before, settings = two_rows.post(seed=1).content, two_rows.admission.settings
+    limits = engine_of(two_rows.pipeline).scheduler.limits
     two_rows.wait_until_idle()  # its answer can come before its slot is free, and a test would take that for its own
     yield two_rows
     two_rows.admission.settings = settings
@@ -49,7 +50,10 @@ def server(two_rows):
 
 
 def limit(server, **changes):
-    engine_of(server.pipeline).scheduler.limits = server.admission.limits = replace(server.admission.limits, **changes)
+    host, status = server.supervisor.engines.members[0].host, server.supervisor.board.engines[0]
+    host._limits = limits = replace(host._limits, **changes)
+    status.rows, status.timed_streams = limits.rows, limits.streams
+    host._set_streams(limits.streams)
 
 
 def sequences_of(server):
@@ -259,7 +263,7 @@ def test_a_busy_server_sends_the_same_sound_in_fewer_writes_to_a_listener_with_s
     monkeypatch.setattr(speech_response, "MOST_GATHERING", 600)
     monkeypatch.setattr(Playback, "seconds_ahead", 1200)  # so that only the end of the sound ends the wait
     each = writes()
-    monkeypatch.setattr(speech_response, "BUSY_CALLS", 0)
+    monkeypatch.setattr(speech_response, "BUSY_ROWS", 0)
     joined = writes()
     assert b"".join(joined) == b"".join(each)
     assert ([len(data) // FRAME_BYTES for data in joined], len(each)) == ([1, 23], 8)

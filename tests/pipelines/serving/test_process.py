@@ -1,22 +1,36 @@
 """Starting, draining and failing."""
 
-import os
-import re
 import signal
-import subprocess
+import socket
 import sys
 import threading
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+import stepgraph
 from stepgraph import AutoKernels
-from tests.serving import CLONER, FRAME_BYTES, RECORDING, TALKER, body_for, hear, serving, tell
-from tests.support import ROOT, wait_until
+from stepgraph.pipelines.serving.processes.workers import HAS_PROCESSES
+from tests.serving import (
+    CLONER,
+    FRAME_BYTES,
+    RECORDING,
+    TALKER,
+    body_for,
+    children_of,
+    hear,
+    is_running,
+    metric_of,
+    process,
+    serving,
+    tell,
+)
+from tests.support import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+needs_processes = pytest.mark.skipif(not HAS_PROCESSES, reason="needs Linux")
 STUCK_AT_ITS_TENTH_FRAME = """
 import threading
 from stepgraph.cli import main as cli
@@ -32,27 +46,11 @@ cli.main()
 """
 
 
-@contextmanager
-def process(folder, *arguments, program=(ROOT / "run.py",), **variables):
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    command, environment = [sys.executable, *program, "task=serve", "serve.port=0", *arguments], os.environ | variables
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=environment | {"PYTHONPATH": path}, **pipes) as child:
-        try:
-            url = next(found[1] for line in child.stdout if (found := re.match(r"ready at (\S+)", line)))
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
-                yield child, http
-        finally:
-            child.kill()
-
-
 def test_sigterm_drains_and_nothing_of_the_key_or_the_callers_is_left_behind(tmp_path):
     voices, work = tmp_path / "voices", tmp_path / "work"
     work.mkdir()
-    with process(work, *CLONER, "batch.rows=2", f"serve.voices_dir={voices}", STEPGRAPH_API_KEY="hushkey") as (
-        child,
-        http,
-    ):
+    settings = [*CLONER, "batch.rows=2", f"serve.voices_dir={voices}", "serve.front_ends=2"]
+    with process(work, *settings, STEPGRAPH_API_KEY="hushkey") as (child, http):
         http.headers["Authorization"] = "Bearer hushkey"
         form = {"name": "hushname", "ref_text": "hushwords"}
         assert http.post("/v1/audio/voices", data=form, files={"audio_sample": RECORDING}).status_code == 200
@@ -79,19 +77,99 @@ def test_a_stalled_device_fails_health_breaks_off_the_stream_and_exits_with_an_e
         assert (child.wait(30), "one frame has taken over 2 s" in child.stdout.read()) == (1, True)
 
 
+@needs_processes
+def test_under_load_a_killed_front_end_is_replaced_and_a_killed_engine_leaves_nobody_hanging(tmp_path):
+    def listen(url):
+        """Returns how a long stream ends."""
+        try:
+            return httpx.post(url, json=body_for(15_000), timeout=60, trust_env=False).status_code
+        except (httpx.RemoteProtocolError, httpx.ReadError):
+            return "broken off"
+
+    settings = [*TALKER, "cache=windowed", "cache.window=64", "batch.rows=8", "serve.front_ends=2"]
+    with process(tmp_path, *settings) as (child, http), ThreadPoolExecutor(8) as callers:
+        url = http.base_url.join("/v1/audio/speech")
+        engine, *front_ends = children_of(child)
+        streams = [callers.submit(listen, url) for _ in range(6)]
+        wait_until(lambda: metric_of(http, "rows_in_use") == 6)
+        for front_end in front_ends:
+            front_end.kill()
+        assert [stream.result() for stream in streams] == ["broken off"] * 6
+        wait_until(lambda: [metric_of(http, name) for name in ("rows_in_use", "streams")] == [0, 0])
+        assert len(http.post(url, json=body_for(3)).content) == 3 * FRAME_BYTES
+        assert metric_of(http, "first_audio_seconds_count") > 1  # the dead front ends' figures stay
+
+        everyone = children_of(child)
+        streams = [callers.submit(listen, url) for _ in range(6)]
+        wait_until(lambda: metric_of(http, "rows_in_use") == 6)
+        engine.kill()
+        assert {stream.result() for stream in streams} <= {"broken off", 503}
+        wait_until(lambda: http.get("/health").status_code == 503)
+        assert (child.wait(30), "engine's process has died" in child.stdout.read()) == (1, True)
+    assert (len(everyone), [each for each in everyone if is_running(each)]) == (3, [])
+
+
+@needs_processes
+def test_front_ends_share_one_queue_an_idle_model_is_freed_and_a_killed_supervisor_leaves_no_orphan(tmp_path):
+    settings = [
+        *TALKER,
+        "cache=windowed",
+        "cache.window=64",
+        "batch.rows=1",
+        "serve.max_queue=1",
+        "serve.max_wait_s=60",
+    ]
+    with process(tmp_path, *settings, "serve.front_ends=3", "serve.unload_after_s=1") as (child, http):
+        url = http.base_url.join("/v1/audio/speech")
+        before = http.post(url, json=body_for(3, seed=1)).content
+        with ThreadPoolExecutor(1) as caller, http.stream("POST", url, json=body_for(15_000)) as running:
+            waiting = caller.submit(httpx.post, url, json=body_for(1), timeout=60, trust_env=False)
+            wait_until(lambda: metric_of(http, "streams_waiting") == 1)
+            assert [httpx.post(url, json=body_for(1), trust_env=False).status_code for _ in range(9)] == [429] * 9
+            running.close()
+            assert waiting.result().status_code == 200
+        assert metric_of(http, "errors_total") == 9
+
+        wait_until(lambda: len(children_of(child)) == 3)
+        assert (http.get("/v1/models").json()["data"][0]["loaded"], http.get("/ready").status_code) == (False, 200)
+        assert http.post(url, json=body_for(3, seed=1)).content == before
+        everyone = children_of(child)
+        child.kill()
+        wait_until(lambda: not any(map(is_running, everyone)), 10)
+
+
+def test_a_port_in_use_is_refused_also_where_front_ends_share_theirs(command):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        arguments = [
+            "task=serve",
+            *TALKER,
+            f"serve.port={taken.getsockname()[1]}",
+            f"serve.front_ends={1 + HAS_PROCESSES}",
+        ]
+        status, _, errors = command(*arguments)
+    assert (status, "Can't listen" in errors) == (1, True)
+
+
+def test_ready_fails_before_new_requests_do():
+    with serving(*TALKER, "batch.rows=1", "serve.unready_s=60") as server:
+        server.supervisor.drain()
+        assert (server.http.get("/ready").status_code, server.post().status_code) == (503, 200)
+        assert server.http.get("/health").json()["version"] == stepgraph.__version__
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize(("fault", "requests"), [(SystemExit, 1), (RuntimeError, 3)])
 def test_a_dead_thread_or_a_device_that_keeps_failing_ends_the_process(monkeypatch, fault, requests):
     def fail():
         raise fault
 
-    monkeypatch.setattr("stepgraph.pipelines.serving.process.FAILED_SECONDS", 1)
+    monkeypatch.setattr("stepgraph.pipelines.serving.processes.front_end.FAILED_SECONDS", 1)
     with serving(*TALKER, "batch.rows=1") as server, server.before_frames(fail):
         assert all(server.post().status_code >= 500 for _ in range(requests))
         wait_until(lambda: server.http.get("/health").status_code == 503)
         server.thread.join(30)
     assert server.exits == [1]
-    server.admission.release()
+    server.pipeline.close()
 
 
 def test_it_is_well_but_not_ready_while_it_loads_and_a_drain_has_an_end(monkeypatch):
@@ -105,7 +183,7 @@ def test_it_is_well_but_not_ready_while_it_loads_and_a_drain_has_an_end(monkeypa
         assert statuses == [200, 503, 503]
         wait_until(lambda: server.http.get("/ready").status_code == 200)
         with server.slowed(), server.socket() as idle, server.streaming(200) as running:
-            server.server.handle_exit(signal.SIGTERM, None)
+            server.supervisor.drain()
             assert hear(idle, "error")[1][0]["status"] == 503
             with pytest.raises(ConnectionClosed, match="1001"):  # noqa: PT012
                 tell(idle, "cancel")

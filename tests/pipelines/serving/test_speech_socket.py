@@ -297,12 +297,12 @@ def test_of_500_open_sockets_50_speak(brief, monkeypatch):
     assert endings == {"max_frames": 50}
 
 
-def test_an_utterance_that_has_begun_passes_a_drain(brief, monkeypatch):
-    with brief.socket() as line:
+def test_an_utterance_that_has_begun_passes_a_drain():
+    with serving(*TALKER, "batch.rows=1", ENDS_SOON) as brief, brief.socket() as line:
         tell(line, "text", text="One.")
         tell(line, "flush")
         hear(line, "flushed")
-        monkeypatch.setattr(brief.admission, "state", "draining")
+        brief.supervisor.drain()
         assert (brief.admission.is_busy, brief.post().status_code) == (True, 503)
         say(line, " Two.")
         assert hear(line, "done", "error")[1][-1]["frames"] == 4

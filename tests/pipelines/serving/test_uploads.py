@@ -13,7 +13,7 @@ import soundfile
 
 from stepgraph import SpeechRequest, Voice
 from stepgraph.components.graph.runner import Runner
-from stepgraph.pipelines.serving.voices import Voices
+from stepgraph.pipelines.serving.uploads import Uploads
 from tests.serving import CLONER, RECORDING, assert_same_sound, hear, say, serving, tell
 from tests.support import DATA, encoded
 
@@ -153,7 +153,7 @@ def test_a_recording_inside_a_request_is_cloned_once_and_not_saved(server, folde
     for embeds in (True, False):
         voice = server.pipeline.prepare_voice(DATA / "ref_short.wav", None if embeds else WORDS, xvector_only=embeds)
         assert_same_sound(server.post(**clone, voice="Vivian", x_vector_only_mode=embeds).content, solo(server, voice))
-    monkeypatch.setattr(Voices, "clone", None)
+    monkeypatch.setattr(Uploads, "_voice_of", None)
     with server.socket() as line:
         tell(line, "start", **clone, min_frames=3, max_frames=3)
         say(line, "Hello ", "there.")

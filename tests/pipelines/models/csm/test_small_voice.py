@@ -35,7 +35,7 @@ from tests.listening import (
     word_error_rate,
     words_of,
 )
-from tests.serving import serving
+from tests.serving import process
 from tests.support import CACHES, POLICIES, composed, results
 
 TRANSCRIPT = "His brother followed the silver clock."
@@ -97,20 +97,26 @@ def test_a_long_text_says_its_words_in_order(talker):
     assert word_error_rate(SENTENCES, np.split(audio, ends[:-1])) <= MOST_WORD_ERRORS
 
 
-def test_the_server_says_its_words_and_does_not_offer_to_clone(tmp_path):
-    overrides = ["model=small_voice", "device=cpu", "graph=eager", "cache.capacity=256", "batch.rows=8"]
-    with serving(*overrides, "serve.max_streams=8", "serve.max_wait_s=600", f"serve.voices_dir={tmp_path}") as server:
+def test_the_servers_processes_say_two_models_words_and_do_not_offer_to_clone(tmp_path):
+    (tmp_path / "second.yaml").write_text("defaults:\n  - override /model: small_voice\ninput:\n  speaker: 1\n")
+    models = "serve.models={first:small_voice,second:second.yaml}"
+    overrides = [models, "device=cpu", "graph=eager", "cache.capacity=256", "batch.rows=8", "serve.front_ends=2"]
+    limits = ["serve.max_streams=16", "serve.max_wait_s=600"]
+    with process(tmp_path, *overrides, *limits, OMP_NUM_THREADS="1") as (_, http):
 
-        def spoken(text, **fields):
-            body = {"input": text, "response_format": "wav", "stream": False, "temperature": 0, "seed": 0} | fields
-            return soundfile.read(io.BytesIO(server.http.post("/v1/audio/speech", json=body).content), dtype="float32")
+        def spoken(request):
+            model = ("first", "second")[request.speaker]
+            body = {"input": request.text, "response_format": "wav", "stream": False, "temperature": 0, "seed": 0}
+            response = http.post("/v1/audio/speech", json=body | {"model": model}, timeout=600)
+            assert response.headers["X-Stepgraph-Model"] == model
+            return soundfile.read(io.BytesIO(response.content), dtype="float32")[0]
 
-        with ThreadPoolExecutor(8) as callers:
-            clips = list(callers.map(lambda each: spoken(each.text, voice=str(each.speaker))[0], REQUESTS))
-        recording = (DATA / "recording.wav").read_bytes()
-        assert "can't clone" in server.upload("ada", recording, ref_text=TRANSCRIPT).json()["error"]["message"]
-        listed = [voice["id"] for voice in server.http.get("/v1/audio/voices").json()["voices"]]
-        refused = server.http.post("/v1/audio/speech", json={"input": "Hello."})
+        with ThreadPoolExecutor(16) as callers:
+            clips = list(callers.map(spoken, REQUESTS))
+        form = {"data": {"name": "ada", "ref_text": TRANSCRIPT}, "files": {"audio_sample": b"RIFF"}}
+        assert "can't clone" in http.post("/v1/audio/voices", **form).json()["error"]["message"]
+        listed = [voice["id"] for voice in http.get("/v1/audio/voices").json()["voices"]]
+        refused = http.post("/v1/audio/speech", json={"input": "Hello."})
     assert word_error_rate(SENTENCES, clips) <= MOST_WORD_ERRORS
     assert listed == ["0", "1"]
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input")

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -63,11 +64,11 @@ def test_the_last_frame_is_heard_and_the_next_queued_before_one_is_waited_for(mu
     engine, queues = engine_of(music), []
     read_steps = engine._read_steps
     monkeypatch.setattr(Readback, "is_ready", False)
-    monkeypatch.setattr("stepgraph.pipelines.engine.loop.READER_SECONDS", 10)
 
     def noted():
         queues.append((len(engine.delivery.in_flight), len(engine.steps.in_flight)))
         read_steps()
+        time.sleep(0.05)  # as a step on the device would take, in which the reader comes back to wait
 
     monkeypatch.setattr(engine, "_read_steps", noted)
     list(music.stream(MusicRequest(style_tokens=STYLE, max_frames=8)))
