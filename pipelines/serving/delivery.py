@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,14 +12,15 @@ from .errors import APIError
 
 MessageT = TypeVar("MessageT")
 
-_ENCODING = ThreadPoolExecutor(4, "stepgraph encoding")  # apart from the threads that start requests
+ENCODED_AT_ONCE = 2**14  # samples: about a millisecond of an encoder's work
 
 
 class Playback:
     """A listener who plays sound as it comes. No more than `most_seconds` of it are sent ahead."""
 
     def __init__(self, most_seconds: float | None) -> None:
-        self._most_seconds, self._ends_at = most_seconds, 0.0
+        self._most_seconds = most_seconds
+        self._ends_at = 0.0
 
     @property
     def seconds_ahead(self) -> float:
@@ -36,11 +36,20 @@ class Playback:
         self._ends_at = 0.0
 
 
-async def encode(encoder: Encoder, method: Callable[..., bytes], *audio: np.ndarray) -> bytes:
-    """Call one of the encoder's methods without holding up the event loop."""
+async def encode(encoder: Encoder, audio: np.ndarray) -> bytes:
+    """Encode sound in slices, between which the event loop serves other callers.
+
+    Threads would be slower: FFmpeg gives up Python's lock several times for each packet, and each time they would all
+    fight for it. The cores are used by having several front ends.
+    """
     if encoder.is_quick:
-        return method(*audio)
-    return await asyncio.get_running_loop().run_in_executor(_ENCODING, method, *audio)
+        return encoder.write(audio)
+    parts = []
+    for start in range(0, len(audio), ENCODED_AT_ONCE):
+        if start:
+            await asyncio.sleep(0)
+        parts.append(encoder.write(audio[start : start + ENCODED_AT_ONCE]))
+    return b"".join(parts)
 
 
 def impatient(send: Callable[[MessageT], Awaitable[None]], seconds: float) -> Callable[[MessageT], Awaitable[None]]:

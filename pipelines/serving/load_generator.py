@@ -1,23 +1,29 @@
-"""Callers who arrive at random, and who play what they get with no buffer.
+"""Callers of a running server, who play what they get with no buffer.
 
-Arrivals keep to their schedule however slow the server is, and each is timed from its place in that schedule.
+Poisson arrivals keep to their schedule however slow the server is, and each is timed from its place in that schedule.
+A client that sends back to back starts its next request when the last one is whole.
 """
 
 import asyncio
 import gc
 import random
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import aiohttp
-import numpy as np
 
 from ...components.errors import StepgraphError, first_line
 
-FRAME_SECONDS = 0.08  # of both models that speak
+FRAME_SECONDS = 0.08  # of the models that speak
 WORDS_PER_FRAME = 0.22  # 165 a minute
+MOST_WORDS = 50  # so that a text is one piece
 PATIENCE_SECONDS = 120
+RAMP_SECONDS = 2.0  # before clients' sound counts; they start within its first half
+RETRY_SECONDS = 0.2  # that a client waits after a refusal
+SAMPLE_BYTES = {"pcm": 2, "wav": 2, "mulaw": 1, "alaw": 1}
 WORDS = (  # noqa: SIM905 (easier to read)
     "the harbour was quiet that morning and first ferry left a long silver line on water by noon wind had turned every "
     "boat in bay heading home while old keeper counted lamps along northern wall before evening rain came over hills"
@@ -25,12 +31,15 @@ WORDS = (  # noqa: SIM905 (easier to read)
 
 
 class Player:
-    """Starts to play with the first whole frame, and notes whether it ever runs dry."""
+    """Starts to play once it has `first_bytes`, or else a whole frame, and notes whether it ever runs dry."""
 
-    def __init__(self, scheduled: float, bytes_per_second: int) -> None:
-        self._scheduled, self._bytes_per_second = scheduled, bytes_per_second
+    def __init__(self, scheduled: float, bytes_per_second: float, first_bytes: int | None = None) -> None:
+        self.seconds = 0.0  # of sound
+        self.ran_dry = False
+        self._scheduled = scheduled
+        self._bytes_per_second = bytes_per_second
+        self._first_bytes = first_bytes or round(FRAME_SECONDS * bytes_per_second)
         self._started: float | None = None
-        self.seconds, self.ran_dry = 0.0, False  # of sound
         self._bytes = 0
 
     @property
@@ -41,85 +50,134 @@ class Player:
         self.ran_dry |= self._started is not None and now > self._started + self.seconds
         self._bytes += size
         self.seconds = self._bytes / self._bytes_per_second
-        if self._started is None and self._bytes >= round(FRAME_SECONDS * self._bytes_per_second):
+        if self._started is None and self._bytes >= self._first_bytes:
             self._started = now
 
 
-@dataclass(frozen=True)
-class Visit:
+class Visit(NamedTuple):
+    """What became of one request. One that got all its sound has a `first_audio`."""
+
+    scheduled: float
     send_delay: float  # the generator's own lateness, which counts in the first audio too
-    refused: bool = False
-    listener: Player | None = None  # of one that got all its sound
+    is_refused: bool = False
+    first_audio: float | None = None  # seconds
+    ran_dry: bool = False
+    counted_seconds: float = 0.0  # of the sound that came within the timed span
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What each request asks for, and of which server."""
+
+    url: str
+    api_key: str = field(repr=False)
+    seconds: float
+    frames: int
+    voice: str
+    model: str | None
+    format: str
 
 
 class LoadGenerator:
-    def __init__(self, url: str, api_key: str, seconds: float, frames: int, voice: str, seed: int) -> None:
-        self._url, self._seconds, self._frames, self._voice = url, seconds, frames, voice
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._random, self._texts = random.Random(seed), 0
+    """One process's share of the callers. Their requests count from `begin`, by `time.perf_counter`."""
 
-    async def run(self, rate: float) -> dict[str, Any]:
-        connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(sock_read=PATIENCE_SECONDS)
-        async with aiohttp.ClientSession(connector=connector, timeout=timeout, headers=self._headers) as session:
-            await self._check_server(session)
-            gc.freeze()  # a full collection here would pass for the server's delay
-            start, visits = time.perf_counter(), []
-            for offset in self._arrivals(rate):
-                await asyncio.sleep(start + offset - time.perf_counter())
-                visits.append(asyncio.create_task(self._visit(session, start + offset)))
-            figures = _figures(rate, await asyncio.gather(*visits))
-            gc.unfreeze()
-            return figures
+    def __init__(self, traffic: Traffic, seed: str, begin: float) -> None:
+        self._traffic = traffic
+        self._random = random.Random(seed)
+        self._begin = begin
+        self._end = begin + traffic.seconds
+        self._texts = self._random.randrange(10**4)
 
-    def _arrivals(self, rate: float) -> list[float]:
-        offsets = [self._random.expovariate(rate)]
-        while offsets[-1] < self._seconds:
-            offsets.append(offsets[-1] + self._random.expovariate(rate))
-        return offsets[:-1]
+    def check_server(self) -> None:
+        asyncio.run(self._check_server())
 
-    def _body(self, frames: int) -> dict[str, Any]:
+    def arrive(self, rate: float) -> list[Visit]:
+        """Send so many requests a second, at random times."""
+        return asyncio.run(self._arrive(rate))
+
+    def send_back_to_back(self, clients: int) -> list[Visit]:
+        return asyncio.run(self._send_back_to_back(clients))
+
+    def _session(self) -> aiohttp.ClientSession:
+        gc.freeze()  # a full collection here would pass for the server's delay
+        key = self._traffic.api_key
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_read=PATIENCE_SECONDS),
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+        )
+
+    async def _arrive(self, rate: float) -> list[Visit]:
+        async with self._session() as session:
+            visits = []
+            due = self._begin
+            while (due := due + self._random.expovariate(rate)) < self._end:
+                await asyncio.sleep(due - time.perf_counter())
+                visits.append(asyncio.create_task(self._visit(session, due, self._traffic.frames)))
+            return await asyncio.gather(*visits)
+
+    async def _send_back_to_back(self, clients: int) -> list[Visit]:
+        visits: list[Visit] = []
+
+        async def client(session: aiohttp.ClientSession) -> None:
+            await asyncio.sleep(self._begin - RAMP_SECONDS * self._random.uniform(0.5, 1) - time.perf_counter())
+            while (now := time.perf_counter()) < self._end:
+                frames = round(self._traffic.frames * self._random.uniform(2 / 3, 4 / 3))  # or all would end together
+                visit = await self._visit(session, now, frames)
+                visits.append(visit)
+                if visit.first_audio is None:
+                    await asyncio.sleep(RETRY_SECONDS)
+
+        async with self._session() as session:
+            await asyncio.gather(*(client(session) for _ in range(clients)))
+        return visits
+
+    def _post(self, session: aiohttp.ClientSession, frames: int) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """Each text opens with a number of its own, so that no prompt is found in the cache."""
+        traffic = self._traffic
         self._texts += 1
-        words = " ".join(self._random.choices(WORDS, k=min(max(round(frames * WORDS_PER_FRAME), 1), 50)))
-        bounds = {"min_frames": frames, "max_frames": frames}
-        return {"input": f"{self._texts}, {words}.", "voice": self._voice, "response_format": "pcm", **bounds}
+        words = self._random.choices(WORDS, k=min(max(round(frames * WORDS_PER_FRAME), 1), MOST_WORDS))
+        body = {
+            "input": f"{self._texts}, {' '.join(words)}.",
+            "model": traffic.model,
+            "voice": traffic.voice,
+            "response_format": traffic.format,
+            "min_frames": frames,
+            "max_frames": frames,
+        }
+        return session.post(f"{traffic.url}/v1/audio/speech", json=body)
 
-    async def _check_server(self, session: aiohttp.ClientSession) -> None:
+    async def _check_server(self) -> None:
         try:
-            async with session.post(f"{self._url}/v1/audio/speech", json=self._body(1)) as response:
+            async with self._session() as session, self._post(session, frames=1) as response:
                 answer = await response.read()
                 problem = None if response.ok else f"{response.status}: {answer[:300].decode(errors='replace')}"
         except (aiohttp.ClientError, TimeoutError) as error:
             problem = first_line(error)
         if problem is not None:
-            raise StepgraphError(f"{self._url} does not speak ({problem}). Start task=serve, and wait for /ready.")
+            url = self._traffic.url
+            raise StepgraphError(f"{url} does not speak ({problem}). Start task=serve, and wait for /ready.")
 
-    async def _visit(self, session: aiohttp.ClientSession, scheduled: float) -> Visit:
-        delay = time.perf_counter() - scheduled
+    async def _visit(self, session: aiohttp.ClientSession, scheduled: float, frames: int) -> Visit:
+        visit = Visit(scheduled, send_delay=time.perf_counter() - scheduled)
         try:
-            async with session.post(f"{self._url}/v1/audio/speech", json=self._body(self._frames)) as response:
+            async with self._post(session, frames) as response:
                 if not response.ok:
-                    return Visit(delay, refused=response.status == 429)
-                listener = Player(scheduled, 2 * int(response.headers.get("X-Sample-Rate", 24000)))
-                async for data in response.content.iter_any():
-                    listener.receive(len(data), time.perf_counter())
+                    return visit._replace(is_refused=response.status == 429)
+                rate = int(response.headers.get("X-Sample-Rate", 24000))
+                reads = [(len(data), time.perf_counter()) async for data in response.content.iter_any()]
         except (aiohttp.ClientError, TimeoutError):
-            return Visit(delay)
-        return Visit(delay, listener=listener if listener.seconds > (self._frames - 0.5) * FRAME_SECONDS else None)
+            return visit
+        return self._played(visit, reads, rate, frames * FRAME_SECONDS) if reads else visit
 
-
-def _figures(rate: float, visits: list[Visit]) -> dict[str, Any]:
-    heard, refused = [visit.listener for visit in visits if visit.listener], sum(visit.refused for visit in visits)
-
-    def ms(seconds: list, share: int) -> float | None:
-        return round(1e3 * float(np.percentile(seconds, share)), 1) if seconds else None
-
-    firsts, shares = [listener.first_audio for listener in heard], {"p50": 50, "p95": 95, "p99": 99, "max": 100}
-    return {
-        "rate": rate,
-        "sent": len(visits),
-        "refused": refused,
-        "failed": len(visits) - refused - len(heard),
-        "underruns": sum(listener.ran_dry for listener in heard),
-        **{f"first_audio_ms_{name}": ms(firsts, share) for name, share in shares.items()},
-        "send_delay_ms_p95": ms([visit.send_delay for visit in visits], 95),
-    }
+    def _played(self, visit: Visit, reads: Sequence[tuple[int, float]], rate: int, seconds: float) -> Visit:
+        """A compressed stream is taken to spread its sound evenly over its bytes, and starts with the first of them."""
+        sample_bytes = SAMPLE_BYTES.get(self._traffic.format)
+        bytes_per_second = sample_bytes * rate if sample_bytes else sum(size for size, _ in reads) / seconds
+        player = Player(visit.scheduled, bytes_per_second, first_bytes=None if sample_bytes else 1)
+        for size, moment in reads:
+            player.receive(size, moment)
+        if player.seconds < seconds - FRAME_SECONDS / 2:
+            return visit
+        counted = sum(size for size, moment in reads if self._begin <= moment < self._end) / bytes_per_second
+        return visit._replace(first_audio=player.first_audio, ran_dry=player.ran_dry, counted_seconds=counted)

@@ -69,11 +69,11 @@ class Pump:
                 await self._listener.warned(event.message)
         if not self.sounded_at:
             return
-        await self._send(await encode(self._encoder, self._encoder.finish))
+        await self._send(self._encoder.finish())
         await self.end_marks(is_whole=call.finish_reason == "end")
 
     async def flush(self, flush: Flush) -> None:
-        await self._send(await encode(self._encoder, self._encoder.flush))
+        await self._send(self._encoder.flush())
         if not flush.is_automatic:
             await self._listener.flushed(self._encoder.samples)
 
@@ -89,7 +89,7 @@ class Pump:
         if is_first:
             await self._listener.started()
         await self._listener.before_chunk(chunk)
-        data = await encode(self._encoder, self._encoder.write, chunk.audio)
+        data = await encode(self._encoder, chunk.audio)
         if self._marker is not None:
             self._marker.hear(chunk, self.piece_text.end, self._listener.seconds_ahead)
         await self._send(data)

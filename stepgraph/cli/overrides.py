@@ -51,6 +51,7 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "task.midi_port",
     "task.url",
     "task.voice",
+    "task.model",
     "serve.host",
     "serve.voices_dir",
 }

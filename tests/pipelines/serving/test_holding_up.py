@@ -239,6 +239,15 @@ def test_the_load_generator_reports_first_audio_and_the_underruns_of_a_slow_serv
     assert server.metric("underruns_total") > late
 
 
+def test_clients_in_several_processes_send_back_to_back_and_count_the_sound_that_was_made(server, command, tmp_path):
+    before = server.metric("audio_seconds_total")
+    clients = ["task.clients=2", "task.processes=2", "task.format=mp3", "task.seconds=2", "task.frames=3"]
+    assert command("task=load", f"task.url={server.url}", *clients, "hydra.run.dir=run")[0] == 0
+    (figures,) = json.loads((tmp_path / "run" / "load.json").read_text())["clients"]
+    assert (figures["clients"], figures["failed"], figures["refused"], figures["sent"] > 0) == (2, 0, 0, True)
+    assert 0 < 2 * figures["times_real_time"] < server.metric("audio_seconds_total") - before
+
+
 def test_mixed_cancelled_and_malformed_requests_leave_nothing_behind(server):
     def kept():
         """Thread pools fill up at their own pace, so this counts what a request makes."""
