@@ -93,14 +93,14 @@ class Running:
     def wait_until_idle(self):
         wait_until(lambda: not (self.supervisor.board.streams(0) or self.slots))
 
-    def before_frames(self, hook):
+    def before_frames(self, hook, model=0):
         """`hook` runs in the engine's thread before each step."""
-        runner = engine_of(self.pipeline).runner
+        runner = engine_of(self.supervisor.engines.members[model].host.pipeline).runner
         decode = runner.decode
         return mock.patch.object(runner, "decode", lambda slots: (hook(), decode(slots)))
 
-    def slowed(self, seconds=0.02):
-        return self.before_frames(lambda: time.sleep(seconds))
+    def slowed(self, seconds=0.02, model=0):
+        return self.before_frames(lambda: time.sleep(seconds), model)
 
 
 @contextmanager

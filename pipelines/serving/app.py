@@ -156,7 +156,7 @@ def _add_models(app: FastAPI, admission: Admission, descriptions: Mapping[Served
     def entry_of(model: ServedModel) -> dict[str, Any]:
         card = model.card
         entry = {"id": card.name, "name": card.name, "object": "model", "created": created, "owned_by": "stepgraph"}
-        entry |= {"pipeline": card.pipeline, "weights": card.weights}
+        entry |= {"pipeline": card.pipeline, "weights": card.weights, "sample_rate": card.rate_of(card.defaults)}
         return entry | {"loaded": model.status.is_loaded, "real_time": model.keeps_time, **descriptions[model]}
 
     @app.get("/v1/models")

@@ -46,7 +46,7 @@ class TalkerCard:
     takes_saved_voices: bool
     embedding_width: int | None
     codebooks: int
-    longest_piece: int
+    text_limits: str | None
 
     def can_speak(self, voice: Voice) -> bool:
         width = None if voice.embedding is None else len(voice.embedding)
@@ -139,7 +139,7 @@ def _talker_card(model: SpeechModel) -> TalkerCard:
         takes_saved_voices=model.codec.encodes,
         embedding_width=model.embedding_width,
         codebooks=model.codebooks,
-        longest_piece=model.longest_piece,
+        text_limits=model.text_limits,
     )
 
 

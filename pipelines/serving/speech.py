@@ -74,6 +74,7 @@ class SpeechParser:
             "cloning_without_text": talker is not None and talker.clones and bool(talker.embedding_width),
             "instructions": talker is not None and talker.takes_instruction,
             "languages": list(talker.languages) if talker else [],
+            "text_limits": talker and talker.text_limits,
         }
         return {
             "capabilities": capabilities,

@@ -34,6 +34,7 @@ class SpeechModel(Narrator):
     continues_voice: ClassVar[bool] = False  # with no voice given, later pieces have the first one as theirs
 
     follows_recordings: ClassVar[bool] = True  # if it reads one at all, it takes on that recording's voice
+    text_limits: ClassVar[str | None] = None  # sentences that tell a user which texts it can say, if not all
     speakers: Sequence[str] = ()
     languages: Sequence[str] = ("auto",)
     takes_instruction = False

@@ -33,6 +33,7 @@ class SmallVoice(CSM):
     longest_piece = 105  # characters: two long sentences, or three short ones
     continues_voice = False  # its speakers keep theirs
     follows_recordings = False  # it was trained on two voices, and goes by its speaker's number alone
+    text_limits = WHAT_IT_SAYS
     last_speaker = 1
     prompt_set = "small_voice"  # for task=evaluate
 

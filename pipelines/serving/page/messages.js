@@ -3,6 +3,8 @@
 const BY_CODE = {
   server_busy: "The server is busy with other people. Try again in a moment.",
   generation_failed: "The server failed while it made the sound. Try again; if it keeps failing, its log says why.",
+  speech_incomplete: "The speech was cut short, and some words were not spoken. Speak again with another seed, or say less at once.",
+  model_not_found: "That model is no longer on the server. Choose another.",
   timeout: "The connection stalled, and the server gave up. Try again.",
   body_too_large: "That is more than this server takes at once. Make it shorter.",
   voice_not_found: "That voice is no longer on the server. Choose another.",

@@ -1,6 +1,7 @@
 const START_SECONDS = 0.04; // before the first sample, and again after a gap
 
-// Plays 16-bit PCM with no seam between its parts, which may split a sample.
+// Plays 16-bit PCM with no seam between its parts, which may split a sample. Safari lets one play only if it was made
+// inside a click, so it is made before the server has answered.
 export class Player {
   seconds = 0;
   #rest = new Uint8Array(0);

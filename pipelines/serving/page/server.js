@@ -8,7 +8,7 @@ const WRAPPING = /^[\s\u200b-\u200f\ufeff“”„‘’«»]+|[\s\u200b-\u200f\
 let key = "", startedAt = 0; // of the server that last answered
 let state = "connecting"; // or "ready", "locked", or another of SERVER_STATES
 
-// It tells of "ready", with the model and the pipeline, and of each later "poll".
+// It tells of "ready", with the models, and of each later "poll".
 export const server = new EventTarget();
 
 // Its message is for the reader. One that the server's state explains has none.
@@ -74,11 +74,11 @@ export async function check(withNewKey = false) {
   const health = await isUp();
   if (!health || (state === "locked" && health.needs_key && !withNewKey)) return false;
   try {
-    const [model] = (await askJson("v1/models")).data;
-    const isNews = state !== "ready" || model.created !== startedAt;
-    startedAt = model.created;
+    const models = (await askJson("v1/models")).data;
+    const isNews = state !== "ready" || models[0].created !== startedAt;
+    startedAt = models[0].created;
     enter("ready");
-    server.dispatchEvent(new CustomEvent(isNews ? "ready" : "poll", { detail: { model, pipeline: health.pipeline } }));
+    server.dispatchEvent(new CustomEvent(isNews ? "ready" : "poll", { detail: { models } }));
     return true;
   } catch (error) {
     if (error instanceof Refusal && error.message) enter("unreachable", error.message);

@@ -14,14 +14,24 @@ export function showSliderValues() {
   for (const slider of document.querySelectorAll("input[type=range]")) slider.previousElementSibling.textContent = slider.value;
 }
 
-// What the user types in `field` outlasts a reload. Returns whether there was any.
-export function remember(field, name) {
+// What `keep` is given outlasts a reload, in this tab alone, unless the browser allows no storage.
+export function keep(name, value) {
   try {
-    field.addEventListener("input", () => sessionStorage.setItem(name, field.value));
-    const kept = sessionStorage.getItem(name);
-    if (kept !== null) field.value = kept;
-    return kept !== null;
-  } catch { // the browser allows no storage
-    return false;
+    sessionStorage.setItem(name, JSON.stringify(value));
+  } catch {}
+}
+
+export function kept(name) {
+  try {
+    return JSON.parse(sessionStorage.getItem(name));
+  } catch {
+    return null;
   }
+}
+
+// Keeps what the user types in `field`. Returns whether there was any from before.
+export function remember(field, name) {
+  field.addEventListener("input", () => keep(name, field.value));
+  field.value = kept(name) ?? field.value;
+  return kept(name) !== null;
 }

@@ -6,23 +6,30 @@ import { refreshVoices, showVoices } from "./voices.js";
 
 const CUT_SHORT = {
   max_frames: "it reached this server's limit on length. Say less at once.",
-  cache_full: "the server ran out of room for it. Say less at once.",
   budget: "the model did not find the text's end. Speak again, with another seed.",
-  loop: "the model got stuck. Speak again, with another seed.",
 };
+const STUB_MS = 600; // a take that another replaces so soon was asked for twice, and is not kept
 let stopLast = () => {};
+let model = null;
+let newestAt = 0; // when the newest take was asked for
 let sample = ""; // a text that the model can say
 let isTyped = remember(byId("text"), "text");
 remember(byId("instructions"), "instructions");
 
-export function showSpeech({ capabilities, defaults }) {
+export const stopSpeech = () => stopLast();
+
+export function showSpeech(chosenModel) {
+  model = chosenModel;
+  const { capabilities, defaults } = model;
+  byId("text-limits").textContent = capabilities.text_limits ?? "";
+  byId("text-limits").hidden = !capabilities.text_limits;
   sample = defaults.input ?? "";
   if (!isTyped) byId("text").value = sample;
   byId("style-field").hidden = !capabilities.instructions;
   const languages = capabilities.languages.filter((name) => name !== "auto"), chosen = byId("language").value;
   byId("language-field").hidden = languages.length < 2;
   byId("language").replaceChildren(new Option("Default", ""), ...languages.map((name) => new Option(name[0].toUpperCase() + name.slice(1), name, false, name === chosen)));
-  showVoices(capabilities, defaults.voice);
+  showVoices(model);
   if (byId("hush").disabled) say("Ready.");
 }
 
@@ -37,7 +44,10 @@ byId("hush").addEventListener("click", () => {
   stopLast();
   say("Stopped.");
 });
-byId("takes").addEventListener("play", () => byId("hush").click(), true);
+addEventListener("play", ({ target }) => { // one sound at a time
+  byId("hush").click();
+  for (const audio of document.querySelectorAll("audio")) if (audio !== target) audio.pause();
+}, true);
 
 async function speak(text) {
   stopLast();
@@ -45,11 +55,12 @@ async function speak(text) {
   if (byId("voice").disabled) return complain("This model has no voice of its own. Add one first, under “Add a voice”.");
   for (const audio of document.querySelectorAll("audio")) audio.pause();
   const request = new AbortController(), asked = body(text), began = performance.now();
-  const take = { text, voice: byId("voice-field").hidden ? "" : asked.voice, parts: [] };
-  let player = null;
+  const take = { asked, parts: [], restore: () => restore({ ...asked, seed: take.seed }) };
+  const player = new Player(model.sample_rate, 1);
+  newestAt = began;
   const stop = (stopLast = () => {
     request.abort();
-    player?.stop();
+    player.stop();
     byId("hush").disabled = true;
   });
   byId("hush").disabled = false;
@@ -60,7 +71,6 @@ async function speak(text) {
     const wait = `first sound after ${Math.round(performance.now() - began)} ms`;
     Object.assign(take, { seed: response.headers.get("X-Stepgraph-Seed"), rate: Number(response.headers.get("X-Sample-Rate")) });
     say(`Speaking: ${wait}.`);
-    player = new Player(take.rate, 1);
     const reason = await playAll(response.body, player, take.parts);
     if (reason === "end") say(`${player.seconds.toFixed(2)} s of sound: ${wait}.`);
     else {
@@ -71,6 +81,7 @@ async function speak(text) {
     setTimeout(() => stopLast === stop && stop(), 1000 * player.secondsAhead + 500);
   } catch (error) {
     take.flaw = request.signal.aborted ? "Stopped early" : "Broke off";
+    take.isStub = newestAt !== began && newestAt - began < STUB_MS;
     if (request.signal.aborted) return;
     stop();
     say("");
@@ -78,14 +89,28 @@ async function speak(text) {
     else if (await check()) complain("The connection broke in the middle of the speech. Speak again.");
     if (error.code === "voice_not_found") refreshVoices();
   } finally {
-    if (player?.seconds) addTake({ ...take, seconds: player.seconds, file: wavFile(take.parts, take.rate) });
+    if (player.seconds && !take.isStub) addTake({ ...take, seconds: player.seconds, file: wavFile(take.parts, take.rate) });
   }
+}
+
+async function restore(asked) {
+  byId("model-choice").value = asked.model;
+  if (!byId("model-choice").value) byId("model-choice").value = model.id; // the server no longer has it
+  byId("model-choice").dispatchEvent(new Event("change"));
+  const values = { text: asked.input, language: asked.language, instructions: asked.instructions, speed: asked.speed, seed: asked.seed };
+  for (const [id, value] of Object.entries(values)) {
+    byId(id).value = value ?? "";
+    byId(id).dispatchEvent(new Event("input", { bubbles: true }));
+  }
+  byId("text").focus();
+  await refreshVoices(asked.voice);
 }
 
 function body(input) {
   const seed = byId("seed").value.trim();
   return {
     input,
+    model: model.id,
     voice: byId("voice").value,
     language: byId("language").value || null,
     instructions: byId("style-field").hidden ? null : byId("instructions").value,

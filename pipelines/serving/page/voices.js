@@ -7,11 +7,15 @@ import { byId, complain, say, show } from "./shared.js";
 const RATE = 24000, LONGEST_SECONDS = 59; // the server takes 60
 let clones = false, usual = null; // the server's default voice, if it has one
 let listed = [];
+let model = ""; // whose voices are listed
 let recording = null, recorder = null;
+let isOpening = false; // the microphone has been asked for
 
-export function showVoices(capabilities, defaultVoice) {
-  if (defaultVoice !== usual) byId("voice").value = "";
-  [clones, usual] = [capabilities.cloning, defaultVoice];
+export function showVoices({ id, capabilities, defaults }) {
+  if (defaults.voice !== usual || id !== model) byId("voice").value = "";
+  model = id;
+  clones = capabilities.cloning;
+  usual = defaults.voice;
   byId("cloning").hidden = !clones;
   byId("transcript").required = !capabilities.cloning_without_text;
   byId("transcript").placeholder = capabilities.cloning_without_text ? "Optional, but the likeness is better with it" : "Word for word";
@@ -19,8 +23,9 @@ export function showVoices(capabilities, defaultVoice) {
 }
 
 export async function refreshVoices(chosen) {
-  const voices = await askJson("v1/audio/voices").then((answer) => answer.voices, () => null);
-  if (!voices) return;
+  const asked = model;
+  const voices = await askJson(`v1/audio/voices?model=${encodeURIComponent(asked)}`).then((answer) => answer.voices, () => null);
+  if (!voices || asked !== model) return;
   if (usual && !voices.some(({ id }) => id === usual)) voices.unshift({ id: usual, name: usual });
   const select = byId("voice"), before = select.value;
   if (JSON.stringify(voices) !== JSON.stringify(listed) || !select.options.length) { // an open menu must not jump
@@ -45,7 +50,7 @@ byId("voice").addEventListener("change", showButtons);
 
 byId("delete").addEventListener("click", async () => {
   const name = byId("voice").value;
-  if (!confirm(`Delete the voice “${name}” for everyone who uses this server?`)) return;
+  if (!confirm(`Delete the voice “${name}” from the server, for all who use it?`)) return;
   complain("");
   try {
     await ask(`v1/audio/voices/${encodeURIComponent(name)}`, { method: "DELETE" });
@@ -69,13 +74,17 @@ byId("record").addEventListener("click", () => (recorder ? recorder.stop() : rec
 
 async function record() {
   show("voice-problem", "");
+  if (isOpening) return;
   let microphone;
+  isOpening = true;
   try { // a call's filters would be cloned too
     microphone = await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: false, noiseSuppression: false } });
   } catch {
     return show("voice-problem", isSecureContext
       ? "There is no microphone, or this page may not use it. Allow it in the browser, or choose a file."
       : "A browser records only on localhost or over HTTPS. Choose a file instead.");
+  } finally {
+    isOpening = false;
   }
   const began = performance.now();
   const ticking = setInterval(() => {
@@ -107,6 +116,7 @@ byId("new-voice").addEventListener("submit", async (event) => {
   if (recorder) return show("voice-problem", "Stop the recording first.");
   if (!recording) return show("voice-problem", "Record the voice first, or choose a file.");
   const form = new FormData();
+  form.set("model", model);
   form.set("name", byId("name").value);
   form.set("ref_text", byId("transcript").value);
   form.set("audio_sample", recording, "recording");

@@ -11,7 +11,9 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from tests import music
+from tests.listening import fetch_trained_models
 from tests.serving import CLONER, ENDS_SOON, ON_CPU, RECORDING, TALKER, assert_same_sound, serving
+from tests.support import TINY
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on the PATH")
@@ -25,6 +27,16 @@ AudioBufferSourceNode.prototype.start = function (when) {
 };
 const wait = setTimeout;
 window.setTimeout = (call, ms) => wait(call, ms === 2000 ? 300 : ms); // between two looks at the server
+window.madeInClicks = [];
+window.AudioContext = class extends AudioContext {
+  constructor(options) {
+    super(options);
+    madeInClicks.push(["click", "submit"].includes(window.event?.type));
+  }
+};
+window.microphones = [];
+const listen = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+navigator.mediaDevices.getUserMedia = async (wanted) => microphones[microphones.push(await listen(wanted)) - 1];
 window.piano = { name: "Fake piano" };
 navigator.requestMIDIAccess = async () => ({ inputs: new Map([["1", piano]]) });
 """
@@ -244,3 +256,83 @@ def test_play_with_prompts_sliders_keys_and_midi(page, band):
     press(page, "Stop")
     band.wait_until_idle()
     expect(page.locator("#problem")).to_be_empty()
+
+
+def test_a_double_click_makes_one_take_which_keeps_its_settings_plays_alone_and_is_not_lost_unasked(page, talker):
+    page.goto(talker.url)
+    takes = page.get_by_role("listitem")
+    page.get_by_label("Text").fill("Bonjour.")
+    page.get_by_label("Language").select_option("french")
+    page.get_by_label("Speed").fill("0.5")
+    with talker.slowed(0.05):
+        page.get_by_role("button", name="Speak").dblclick(delay=150)
+        expect(page.get_by_role("status")).to_contain_text("of sound")
+    expect(takes).to_contain_text([re.compile("vivian · french · speed 0.5")])
+    assert page.evaluate("madeInClicks") == [True]
+
+    page.get_by_label("Text").fill("Hello.")
+    page.get_by_label("Language").select_option("")
+    page.get_by_label("Speed").fill("1")
+    page.get_by_label("Voice").select_option("ryan")
+    press(page, "Speak")
+    expect(takes).to_have_count(2)
+    takes.last.get_by_role("button", name="Use its settings").click()
+    for label, value in {"Text": "Bonjour.", "Language": "french", "Speed": "0.5", "Voice": "vivian"}.items():
+        expect(page.get_by_label(label)).to_have_value(value)
+    page.evaluate(
+        "async () => { for (const a of document.querySelectorAll('#takes audio')) { a.loop = true; await a.play(); } }"
+    )
+    assert page.evaluate("[...document.querySelectorAll('#takes audio')].map((audio) => audio.paused)") == [True, False]
+
+    with page.expect_event("dialog") as asked:
+        page.evaluate("setTimeout(() => location.reload())")
+    assert asked.value.type == "beforeunload"
+    asked.value.dismiss()
+    expect(takes).to_have_count(2)
+
+
+def test_a_double_click_on_record_leaves_no_microphone_on(page, cloner):
+    page.goto(cloner.url)
+    page.get_by_role("button", name="Record", exact=True).dblclick()
+    page.get_by_role("button", name="Stop recording (1 s)").dblclick()
+    expect(page.get_by_label("The recording", exact=True)).to_be_visible()
+    assert page.evaluate("microphones.map((each) => each.active)") == [False]
+
+
+@pytest.fixture(scope="module")
+def several(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    models = {
+        "fast": f"model: {{checkpoint: {TINY}}}\ncache: {{capacity: 256}}",
+        "band": f"defaults: [override /pipeline: music]\nmodel: {{checkpoint: {music.MODEL}, window: 5}}\nmax_frames: 45",
+    }
+    for name, text in models.items():
+        (folder / f"{name}.yaml").write_text(text)
+    listed = f"serve.models={{fast:{folder}/fast.yaml,band:{folder}/band.yaml,small:small_voice}}"
+    fetch_trained_models()
+    with serving(*ON_CPU, listed, "batch.rows=1", "graph=eager") as running:
+        yield running
+
+
+def test_each_model_shows_its_own_voices_and_limits_and_the_music_its_prompts_pace_and_end(page, several):
+    page.goto(several.url)
+    model, status = page.get_by_label("Model"), page.get_by_role("status")
+    expect(page.locator("#voice")).to_contain_text("vivian")
+    model.select_option("small")
+    expect(page.locator("#voice option")).to_have_text(["default", "0", "1"])
+    expect(page.get_by_text("It says only")).to_be_visible()
+    expect(page.get_by_text("Add a voice", exact=True)).to_be_hidden()
+
+    model.select_option("band")
+    page.get_by_label("Prompt").nth(1).fill("sad")
+    page.get_by_label("Weight").first.fill("0.4")
+    page.reload()
+    model.select_option("band")
+    for label, values in {"Prompt": ["disco funk", "sad"], "Weight": ["0.4", "1"]}.items():
+        for number, value in enumerate(values):
+            expect(page.get_by_label(label).nth(number)).to_have_value(value)
+    with several.slowed(0.08, model=1):
+        press(page, "Play")
+        expect(status).to_contain_text("times real time, so it has gaps")
+    expect(status).to_contain_text("limit on length")
+    assert page.evaluate("madeInClicks") == [True]
