@@ -91,7 +91,7 @@ def own_part(query, key, value, sink):
 
 @triton.jit
 def pinned_of(pins, slot):
-    pinned = tl.full((), 0, tl.int32)
+    pinned = tl.cast(0, tl.int32)
     if pins is not None:
         pinned = tl.load(pins + slot).to(tl.int32)
     return pinned
@@ -143,11 +143,16 @@ def sees(position, other, pinned, window, sliding):
 
 
 @triton.jit
-def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
-    """Of the positions that `past_of` counts, numbers `t` below `end`. They lie within one lap, so nothing divides."""
+def past_index(t, past):
+    """Where number `t` of the positions that `past_of` counts is kept. They lie within one lap, so nothing divides."""
     first_pin, pins_seen, shift, capacity, lap = past
-    index = tl.where(t < pins_seen, first_pin + t, tl.where(t + shift < capacity, t + shift, t + shift - lap))
-    place, mask = paged(index, t < end, blocks) * D + d, (t < end) & (d < D)
+    return tl.where(t < pins_seen, first_pin + t, tl.where(t + shift < capacity, t + shift, t + shift - lap))
+
+
+@triton.jit
+def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
+    """Of the positions that `past_of` counts, numbers `t` below `end`."""
+    place, mask = paged(past_index(t, past), t < end, blocks) * D + d, (t < end) & (d < D)
     return tl.load(keys + place, mask, other=0.0), tl.load(values + place, mask, other=0.0)
 
 

@@ -33,56 +33,20 @@ def sample(
     top_k = tl.load(top_ks + slot).to(tl.int32)
     jitter = temperature * shared.gumbel_noise(tl.load(noise_keys + slot), frame, codebook, ids)
     barred = tl.where(shared.is_end(ids, end_ids, ENDS), frame < tl.load(min_frames + slot), ids >= open_ids)
+    penalty = None
     if tally is not None:
         penalty = shared.penalty_of(ids, slot, frame, penalties, penalty_windows, tally, VOCABULARY, HISTORY)
-    weights = ()
-    if guidance_weights is not None:
-        for branch in tl.static_range(BRANCHES - 1):
-            weights += (tl.load(guidance_weights + branch * slot_count + slot),)
-    if filter_ks is not None:
-        filter_k = tl.load(filter_ks + slot)
+    weights, filter_k = shared.guidance_of(slot, guidance_weights, filter_ks, slot_count, BRANCHES)
     wait_for_inputs(PDL)
 
-    logits += row * BRANCHES * VOCABULARY + ids
-    scores = _capped(logits, ids < VOCABULARY, CAP)
-    mixed = scores
-    if guidance_weights is not None:
-        for branch in tl.static_range(1, BRANCHES):
-            mixed += weights[branch - 1] * (scores - _capped(logits + branch * VOCABULARY, ids < VOCABULARY, CAP))
-    if filter_ks is None:
-        scores = mixed
-    sound, ones = scores < shared.INFINITY, tl.full((BLOCK_V,), 1, tl.int32)
-    candidates = tl.full((), VOCABULARY, tl.int32)
-    if filter_ks is not None:  # noqa: SIM102 (the outer test is made when compiling)
-        if (filter_k > 0) & (filter_k < VOCABULARY):
-            sound &= mixed < shared.INFINITY
-            ranks = shared.ranks_of(tl.where(ids < VOCABULARY, mixed, -shared.INFINITY))
-            kept = (ranks >= shared.top_set_floor(ranks, ones, filter_k.to(tl.int32))) & ~barred
-            count = tl.sum(kept.to(tl.int32))
-            if count > 0:
-                scores, candidates = tl.where(kept, scores, -shared.INFINITY), count
-    if tally is not None:
-        scores = tl.where(scores < 0, scores * penalty, scores / penalty)
-    scores = tl.where(barred | ~sound, -shared.INFINITY, scores)
-    verdict = tl.max(
-        tl.where(sound, (scores > -shared.INFINITY).to(tl.int32), 2)
-    )  # 1: all sound, and something to draw
-    if temperature > 0:
-        ranks = shared.ranks_of(scores)
-        if (top_k > 0) & (top_k < candidates):
-            if top_p < 1:  # the nucleus is a share of all `top_k`
-                lowest = shared.top_set_floor(ranks, ones, top_k)
-            else:
-                lowest = shared.floor_for_draw(ranks, shared.ranks_of(scores + jitter), top_k)
-            scores = tl.where(ranks >= lowest, scores, -shared.INFINITY)
-        if (top_p < 1) & (verdict == 1):
-            shares = tl.exp((scores - tl.max(scores)) / tl.maximum(temperature, 1e-20))
-            scores = tl.where(
-                ranks >= shared.top_set_floor(ranks, shares, top_p * tl.sum(shares)), scores, -shared.INFINITY
-            )
-    code = tl.argmax(scores + jitter, 0)
+    branches = ()
+    for branch in tl.static_range(BRANCHES if guidance_weights is not None else 1):
+        branches += (_capped(logits + (row * BRANCHES + branch) * VOCABULARY + ids, ids < VOCABULARY, CAP),)
+    code, broken = shared.choose_code(
+        branches, ids, barred, jitter, penalty, weights, filter_k, temperature, top_k, top_p, VOCABULARY
+    )
     shared.commit(
-        code, verdict != 1, shared.is_end(code, end_ids, ENDS), running, slot, codes, halts,
+        code, broken, shared.is_end(code, end_ids, ENDS), running, slot, codes, halts,
         table, out + row * out_row_stride, out_branch_stride, WIDTH, COPIES, ADDS, BLOCK_W,
     )  # fmt: skip
     if tally is not None:

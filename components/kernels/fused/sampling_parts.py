@@ -81,7 +81,7 @@ def ranks_of(scores):
 @triton.jit
 def top_set_floor(ranks, weights, needed):
     """A rank that parts off the smallest top set whose weights reach `needed`, ties included; found bit by bit."""
-    lowest, bit = tl.full((), 0, tl.uint32), tl.full((), 2**31, tl.uint32)
+    lowest, bit = tl.cast(0, tl.uint32), tl.cast(2**31, tl.uint32)
     while bit != 0:
         held = tl.sum(tl.where(ranks >= (lowest | bit), weights, 0))
         lowest = tl.where(held >= needed, lowest | bit, lowest)
@@ -100,6 +100,67 @@ def floor_for_draw(ranks, noisy_ranks, top_k):
     while tl.sum((ranks > lowest).to(tl.int32)) >= top_k:
         lowest = tl.max(tl.where(ranks > lowest, pairs, 0)).to(tl.uint32)
     return lowest
+
+
+@triton.jit
+def guidance_of(slot, guidance_weights, filter_ks, slot_count, BRANCHES: tl.constexpr):
+    """A slot's weight for each branch but the main one, and its `filter_k`. Each is a tuple, and empty if unused."""
+    weights, filter_k = (), ()
+    if guidance_weights is not None:
+        for branch in tl.static_range(BRANCHES - 1):
+            weights += (tl.load(guidance_weights + branch * slot_count + slot),)
+    if filter_ks is not None:
+        filter_k = (tl.load(filter_ks + slot),)
+    return weights, filter_k
+
+
+@triton.jit
+def choose_code(
+    branches, ids, barred, jitter, penalty, weights, filter_k, temperature, top_k, top_p, VOCABULARY: tl.constexpr
+):
+    """The code that one row draws from its branches' logits, and whether those were broken.
+
+    `jitter` is the noise times the temperature, `penalty` may be None, and the guidance is from `guidance_of`.
+    """
+    scores = branches[0]
+    mixed = scores
+    for other in tl.static_range(len(weights)):
+        mixed += weights[other] * (scores - branches[other + 1])
+    if len(filter_k) == 0:
+        scores = mixed
+    sound = scores < INFINITY
+    candidates = tl.cast(VOCABULARY, tl.int32)
+    if len(filter_k) > 0:  # noqa: SIM102 (the outer test is made when compiling)
+        if (filter_k[0] > 0) & (filter_k[0] < VOCABULARY):
+            sound &= mixed < INFINITY
+            ranks = ranks_of(tl.where(ids < VOCABULARY, mixed, -INFINITY))
+            kept = (ranks >= top_set_floor(ranks, 1, filter_k[0].to(tl.int32))) & ~barred
+            count = tl.sum(kept.to(tl.int32), 0)
+            if count > 0:
+                scores, candidates = tl.where(kept, scores, -INFINITY), count
+    if penalty is not None:
+        scores = tl.where(scores < 0, scores * penalty, scores / penalty)
+    scores = tl.where(barred | ~sound, -INFINITY, scores)
+    verdict = tl.max(tl.where(sound, (scores > -INFINITY).to(tl.int32), 2), 0)  # 1: all sound, and something to draw
+    if temperature > 0:
+        ranks = ranks_of(scores)
+        if (top_k > 0) & (top_k < candidates):
+            if top_p < 1:  # the nucleus is a share of all `top_k`
+                lowest = top_set_floor(ranks, 1, top_k)
+            else:
+                lowest = floor_for_draw(ranks, ranks_of(scores + jitter), top_k)
+            scores = tl.where(ranks >= lowest, scores, -INFINITY)
+        if (top_p < 1) & (verdict == 1):
+            shares = tl.exp((scores - tl.max(scores, 0)) / tl.maximum(temperature, 1e-20))
+            scores = tl.where(ranks >= top_set_floor(ranks, shares, top_p * tl.sum(shares, 0)), scores, -INFINITY)
+    return _best_id(scores + jitter, ids), verdict != 1
+
+
+@triton.jit
+def _best_id(scores, ids):
+    """The lowest id that has the highest score."""
+    best = tl.max(ranks_of(scores).to(tl.uint64) << 32 | (~ids).to(tl.uint32).to(tl.uint64), 0)
+    return ~best.to(tl.int32)
 
 
 @triton.jit
