@@ -12,7 +12,7 @@ import torch
 
 from ..runtime.streams import CudaStream
 from .capture import Graph, capture
-from .step import GraphPolicy, Segment, Step
+from .step import GraphPolicy, Segment, Step, joined_runs
 
 BuiltT = TypeVar("BuiltT")
 
@@ -85,8 +85,8 @@ class Runner:
 
 
 def _run_segments(segments: Sequence[Segment]) -> tuple[()]:
-    for segment in segments:
-        segment.run()
+    for run in joined_runs(segments):
+        run()
     return ()
 
 

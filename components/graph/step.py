@@ -21,6 +21,37 @@ class Segment:
     streamed: StreamedLayer | None = None  # where its matrices must be uploaded first
 
 
+class Program(Protocol):
+    """A list of operations of which one launch can run any range, with the same result however the list is cut."""
+
+    def launch(self, first: int, end: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Span:
+    """A segment's `run` that is a range of a program. Spans that follow one another in one graph share a launch."""
+
+    program: Program
+    first: int
+    end: int
+
+    def __call__(self) -> None:
+        self.program.launch(self.first, self.end)
+
+
+def joined_runs(segments: Sequence[Segment]) -> list[Callable[[], None]]:
+    """The calls that run these segments, with one call for each unbroken range of a program."""
+    runs: list[Callable[[], None]] = []
+    for segment in segments:
+        run = segment.run
+        last = runs[-1] if runs else None
+        if isinstance(last, Span) and isinstance(run, Span) and last.program is run.program and last.end == run.first:
+            runs[-1] = Span(run.program, last.first, run.end)
+        else:
+            runs.append(run)
+    return runs
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str

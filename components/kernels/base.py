@@ -5,15 +5,20 @@ Activations are `[rows, steps, channels]`.
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import torch
 
-from ..cache.kv_cache import LayerCache
+from ..cache.kv_cache import KVCache, LayerCache
+from ..graph.step import Segment
 from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
 from .bound_attention import BoundAttention
+
+if TYPE_CHECKING:
+    from ..layers.decoder import Decoder
+    from ..layers.depth_loop import DepthLoop
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
@@ -82,7 +87,7 @@ def tensors_of(holder: object) -> list[torch.Tensor]:
     if isinstance(holder, torch.Tensor):
         return [holder]
     if is_dataclass(holder):
-        holder = [getattr(holder, field.name) for field in fields(holder)]
+        holder = [getattr(holder, member.name) for member in fields(holder)]
     return [tensor for item in holder for tensor in tensors_of(item)] if isinstance(holder, list | tuple) else []
 
 
@@ -92,8 +97,17 @@ def bytes_of(holder: object) -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
+@dataclass
+class PersistentUse:
+    """What the persistent kernel runs, of the steps that have been built so far."""
+
+    tokens: dict[str, list[int]] = field(default_factory=dict)  # for "backbone" and "depth": the steps' sizes
+    notices: list[str] = field(default_factory=list)  # for each stack that was asked of it and that it can't run
+
+
 class Kernels(Protocol):
     name: str
+    persistent_use: PersistentUse
 
     def compiling(self, device: torch.device) -> AbstractContextManager[None]:
         """On leaving it, the kernels of the steps that were rehearsed inside are ready to launch."""
@@ -134,6 +148,14 @@ class Kernels(Protocol):
 
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
         """When a step is built: the attentions of one pass of `steps` tokens a row, which must run in this order."""
+
+    def bind_backbone(
+        self, decoder: "Decoder", hidden: torch.Tensor, cache: KVCache, batch: Batch
+    ) -> list[Segment] | None:
+        """When a step is built: what `decoder.segments` gives for one token a row, in a quicker form, or None."""
+
+    def bind_depth(self, loop: "DepthLoop") -> list[list[Segment]] | None:
+        """When a step is built: what `loop.unroll` gives, in a quicker form, or None."""
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         """As `attend` for one row, whose tokens all see one another and the `known` positions before them.

@@ -6,12 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 import torch.nn.functional as F
 
-from ..cache.kv_cache import LayerCache
+from ..cache.kv_cache import KVCache, LayerCache
+from ..graph.step import Segment
+from ..layers.decoder import Decoder
+from ..layers.depth_loop import DepthLoop
 from ..runtime.rows import Batch, RowState
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
 from . import plain_attention
-from .base import Activation, Attention, ConvActivation, Linear, Norm, Snake
+from .base import Activation, Attention, ConvActivation, Linear, Norm, PersistentUse, Snake
 from .bound_attention import BoundAttention
 from .plain_products import product, product_on_cpu
 
@@ -22,6 +25,7 @@ class PlainKernels:
     def __init__(self, *, reference: bool = True) -> None:
         """Unless it is the `reference`, a CPU takes its quickest products."""
         self._reference = reference
+        self.persistent_use = PersistentUse()
 
     def compiling(self, device: torch.device) -> AbstractContextManager[None]:
         return nullcontext()
@@ -86,6 +90,14 @@ class PlainKernels:
         if batch.packing is None:
             return plain_attention.bind_sharing_places(self, layers, batch, steps)
         return [BoundAttention(self, attention, cache, batch) for attention, cache in layers]  # its masks are large
+
+    def bind_backbone(
+        self, decoder: Decoder, hidden: torch.Tensor, cache: KVCache, batch: Batch
+    ) -> list[Segment] | None:
+        return None
+
+    def bind_depth(self, loop: DepthLoop) -> list[list[Segment]] | None:
+        return None
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         steps, first = qkv.shape[1], known.shape[2]

@@ -8,7 +8,9 @@ import torch
 from ...components.cache.eviction import Eviction
 from ...components.cache.kv_cache import KVCache
 from ...components.graph.step import Segment, Stage, Step
-from ...components.kernels.base import Kernels, tensors_of
+from ...components.kernels.base import Kernels, Linear, tensors_of
+from ...components.layers.decoder import Decoder
+from ...components.layers.depth_loop import DepthLoop, DepthPass, Readout
 from ...components.runtime.rows import Batch, Halt
 from ...components.sampling.state import Sample
 from ..network import Head, Network
@@ -44,7 +46,7 @@ class DecodeStep:
         if network.is_flattened:
             for index, head in enumerate(heads):
                 own = self._backbone(partial(self._embed_token, index, heads[index - 1].first_id), cache, eviction)
-                own["sample"] = [self._sample_segment(index, head, self._hidden, None)]
+                own["sample"] = [self._readout(index, head, None).segment(self._hidden)]
                 stages += [Stage(f"{name} {index + 1}", segments) for name, segments in own.items()]
         else:
             own = self._backbone(partial(self._embed_outputs, heads[-1].first_id), cache, eviction)
@@ -57,30 +59,46 @@ class DecodeStep:
         if eviction is not None:
             batch = Batch(batch.slots, torch.zeros_like(batch.start), batch.count, torch.zeros_like(batch.start))
             stages["evict"] = [Segment(partial(eviction.make_room, self._wide, batch))]
-        return stages | {"backbone": self._network.layers(self._ops, self._hidden, cache, batch)}
+        return stages | {"backbone": self._backbone_layers(cache, batch)}
+
+    def _backbone_layers(self, cache: KVCache, batch: Batch) -> list[Segment]:
+        network = self._network
+        bound = None
+        if isinstance(network.backbone, Decoder) and not self._overrides("layers"):
+            bound = self._ops.bind_backbone(network.backbone, self._hidden, cache, batch)
+        return bound or network.layers(self._ops, self._hidden, cache, batch)
 
     def _add_heads(self, stages: Stages, heads: Sequence[Head], depth_cache: KVCache | None) -> None:
-        network, ops, wide = self._network, self._ops, self._wide
-        segments, inputs = stages["backbone"], None
-        filled, seen = int(not network.adds_to_depth), 0  # positions of the depth stack
+        """The backbone's heads go into the stage "sample", and each pass of the depth loop is a stage of its own."""
+        network = self._network
+        segments = stages["backbone"]
+        passes: list[DepthPass] = []
+        inputs = None  # of the depth stack, [positions, rows, 1, width]
+        filled = int(not network.adds_to_depth)  # how many of them have a value
+        seen = 0  # and how many a pass has run over
         for index, head in enumerate(heads):
-            x = self._hidden
             if head.depth is None:
                 segments = stages.setdefault("sample", [])
             if inputs is None and (head.depth or head.next_input is not None):
                 stack = next(head.depth for head in heads if head.depth)
-                inputs = stack.new_hidden(depth_positions(network), len(wide.slots), 1)
-                to_depth = partial(network.to_depth, ops, x, inputs, self._batch)
+                inputs = stack.new_hidden(depth_positions(network), len(self._wide.slots), 1)
+                to_depth = partial(network.to_depth, self._ops, self._hidden, inputs, self._batch)
                 segments.append(Segment(to_depth, tensors_of([network.backbone.norm, network.depth_projection])))
-            if head.depth is not None:
-                assert inputs is not None
-                assert depth_cache is not None
-                x = inputs[seen:filled, :, 0].transpose(0, 1)
-                segments = head.depth.segments(ops, x, depth_cache, wide.at(seen, filled - seen))
-                stages[f"depth {sum(name.startswith('depth') for name in stages) + 1}"], seen = segments, filled
-            following = None if head.next_input is None or inputs is None else inputs[filled]
-            filled += following is not None
-            segments.append(self._sample_segment(index, head, x[:, -1:], following))
+            next_input = None if head.next_input is None or inputs is None else inputs[filled]
+            readout = self._readout(index, head, next_input)
+            if head.depth is None:
+                segments.append(readout.segment(self._hidden))
+            else:
+                passes.append(DepthPass(head.depth, seen, filled - seen, readout))
+                stages[f"depth {len(passes)}"] = []  # so that it keeps its place among the stages
+                seen = filled
+            filled += next_input is not None
+        if passes:
+            assert inputs is not None
+            assert depth_cache is not None
+            loop = DepthLoop(passes, inputs, depth_cache, self._wide)
+            for number, own in enumerate(self._ops.bind_depth(loop) or loop.unroll(self._ops), 1):
+                stages[f"depth {number}"] = own
 
     def _embed_outputs(self, first_id: int) -> None:
         ids = self._state.locate(self._ops, self._batch, self._wide)[:, None]
@@ -99,28 +117,35 @@ class DecodeStep:
         self._network.before_step(ids, self._wide)
         self._hidden.copy_(self._network.embed(self._ops, ids.view(len(self._hidden), 1, -1), self._wide))
 
-    def _sample_segment(self, index: int, head: Head, x: torch.Tensor, following: torch.Tensor | None) -> Segment:
-        network, state, size = self._network, self._state, len(self._batch.slots)
+    def _readout(self, index: int, head: Head, next_input: torch.Tensor | None) -> Readout:
+        network, state = self._network, self._state
         sample = Sample(
             state.rows,
             state.head_state(head),
             codebook=index if head.output is None else head.output,
             open_ids=head.allowed or head.linear.outputs,
-            end_ids=torch.tensor(head.eos, device=x.device) if head.eos else None,
+            end_ids=torch.tensor(head.eos, device=self._hidden.device) if head.eos else None,
             table=head.next_input,
             adds=network.adds_to_depth,
             guidance=state.guidance if self._branches > 1 else None,
             soft_cap=head.soft_cap,
             name=head.sampling,
         )
-        out = None if following is None else following.view(size, self._branches, -1)
+        is_hooked = self._overrides("after_head") and (network.hooked_heads is None or index in network.hooked_heads)
+        return Readout(
+            logits=lambda hidden: network.logits(self._ops, hidden, head),
+            linear=head.linear if isinstance(head.linear, Linear) and not self._overrides("logits") else None,
+            weights=tensors_of([(head.depth or network.backbone).norm, head.linear]),
+            sampler=self._ops.sample,
+            sample=sample,
+            batch=self._batch,
+            next_input=None if next_input is None else next_input.view(len(self._batch.slots), self._branches, -1),
+            after_draw=partial(network.after_head, index, state.rows) if is_hooked else None,
+        )
 
-        def draw() -> None:
-            logits = network.logits(self._ops, x, head)
-            self._ops.sample(logits.view(size, self._branches, -1), sample, self._batch, out)
-            network.after_head(index, state.rows)
-
-        return Segment(draw, tensors_of([(head.depth or network.backbone).norm, head.linear]))
+    def _overrides(self, method: str) -> bool:
+        """Whether the network has code of its own for this method, which no kernel may then stand in for."""
+        return getattr(getattr(self._network, method), "__func__", None) is not getattr(Network, method)
 
     def _advance(self) -> None:
         rows = self._state.rows

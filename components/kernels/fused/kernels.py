@@ -9,13 +9,16 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton import cdiv, next_power_of_2
 
-from ...cache.kv_cache import LayerCache
+from ...cache.kv_cache import KVCache, LayerCache
 from ...graph.recording import launch
 from ...graph.runner import is_rehearsing
+from ...graph.step import Segment
+from ...layers.decoder import Decoder
+from ...layers.depth_loop import DepthLoop
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
-from ..base import Activation, Attention, ConvActivation, Linear, Norm, Snake
+from ..base import Activation, Attention, ConvActivation, Linear, Norm, PersistentUse, Snake
 from ..bound_attention import BoundAttention
 from ..plain_attention import attend_unmasked, with_room
 from . import (
@@ -55,6 +58,7 @@ class FusedKernels:
         With `hopper` it takes the tiles that were measured there, some of which need that card's shared memory.
         """
         self.pdl, self._exact, self._hopper = pdl, exact, hopper
+        self.persistent_use = PersistentUse()
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
@@ -228,6 +232,14 @@ class FusedKernels:
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
         kind = DepthAttention if batch.position is not None and steps == 1 else BoundAttention
         return [kind(self, attention, cache, batch) for attention, cache in layers]
+
+    def bind_backbone(
+        self, decoder: Decoder, hidden: torch.Tensor, cache: KVCache, batch: Batch
+    ) -> list[Segment] | None:
+        return None
+
+    def bind_depth(self, loop: DepthLoop) -> list[list[Segment]] | None:
+        return None
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         steps, heads, head_dim = qkv.shape[1], attention.heads, attention.head_dim

@@ -36,6 +36,7 @@ class DialogueNetwork(Network):
 
     extra_outputs = machine.FIELDS
     shifts_rope = adds_to_depth = guidance_picks_candidates = True
+    hooked_heads = (0,)  # the action's
 
     @property
     def embedding_weights(self) -> Sequence[torch.Tensor]:
@@ -71,10 +72,9 @@ class DialogueNetwork(Network):
         return self._add_text(ops, self.text, ids[:, :, -TEXT_STREAMS:], sound)
 
     def after_head(self, index: int, rows: RowState) -> None:
-        if index == 0:
-            wants_word, state = rows.codes[self.config.codebooks] == 1, self._state
-            moved = machine.advance(torch, state, self._slots, self._entries, self._tokens, wants_word, self.config)
-            torch.where(rows.halt == 0, moved, state, out=state)
+        wants_word, state = rows.codes[self.config.codebooks] == 1, self._state
+        moved = machine.advance(torch, state, self._slots, self._entries, self._tokens, wants_word, self.config)
+        torch.where(rows.halt == 0, moved, state, out=state)
 
     def to_depth(self, ops: Kernels, hidden: torch.Tensor, inputs: torch.Tensor, batch: Batch) -> None:
         """A set's projection serves all of its stages, so it is read once."""

@@ -1,0 +1,70 @@
+"""The depth loop of a step as data, so that kernels can see all of it at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..cache.kv_cache import KVCache
+from ..graph.step import Segment
+from ..kernels.base import Kernels, Linear
+from ..runtime.rows import Batch
+from ..sampling.state import Sample
+from .decoder import Decoder
+
+
+@dataclass(frozen=True)
+class Readout:
+    """One head of a step: its logits, and the draw from them.
+
+    Kernels may draw in a way of their own only if `sampler` is their own `sample` and there is no `after_draw`. So
+    whatever wraps that method, such as a custom sampler or a divergence probe, is never passed over.
+    """
+
+    logits: Callable[[torch.Tensor], torch.Tensor]  # from `[rows, 1, width]` to float32 `[rows, 1, ids]`
+    linear: Linear | None  # `logits` is this projection after the stack's final norm; None if it is other code
+    weights: Sequence[torch.Tensor]  # that `logits` reads
+    sampler: Callable[[torch.Tensor, Sample, Batch, torch.Tensor | None], None]
+    sample: Sample
+    batch: Batch  # with a row for each sequence, where the logits have one for each branch
+    next_input: torch.Tensor | None  # [sequences, branches, width]: where the drawn code's embedding goes
+    after_draw: Callable[[], None] | None
+
+    def draw(self, logits: torch.Tensor) -> None:
+        by_sequence = logits.view(len(self.batch.slots), -1, logits.shape[2])
+        self.sampler(by_sequence, self.sample, self.batch, self.next_input)
+        if self.after_draw is not None:
+            self.after_draw()
+
+    def segment(self, hidden: torch.Tensor) -> Segment:
+        return Segment(lambda: self.draw(self.logits(hidden)), self.weights)
+
+
+@dataclass(frozen=True)
+class DepthPass:
+    """A depth stack runs over `steps` inputs from `position` on, and a head reads its output for the last of them."""
+
+    decoder: Decoder
+    position: int
+    steps: int
+    readout: Readout
+
+
+@dataclass(frozen=True)
+class DepthLoop:
+    """The passes of one step, in order. A pass changes its inputs in place, and its draw may fill in the next one."""
+
+    passes: Sequence[DepthPass]
+    inputs: torch.Tensor  # [positions, rows, 1, width]
+    cache: KVCache  # scratch for one step, in which row `i` has slot `i`
+    batch: Batch  # with a row for each branch of each sequence
+
+    def unroll(self, kernels: Kernels) -> list[list[Segment]]:
+        """The segments of each pass, made of single operations. This is the twin of `Kernels.bind_depth`."""
+        unrolled = []
+        for depth_pass in self.passes:
+            position, steps = depth_pass.position, depth_pass.steps
+            hidden = self.inputs[position : position + steps, :, 0].transpose(0, 1)
+            layers = depth_pass.decoder.segments(kernels, hidden, self.cache, self.batch.at(position, steps))
+            unrolled.append([*layers, depth_pass.readout.segment(hidden[:, -1:])])
+        return unrolled
