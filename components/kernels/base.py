@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 import torch
 
-from ..cache.kv_cache import KVCache, LayerCache
+from ..cache.kv_cache import LayerCache
 from ..graph.step import Segment
 from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
 from .bound_attention import BoundAttention
 
 if TYPE_CHECKING:
-    from ..layers.decoder import Decoder
-    from ..layers.depth_loop import DepthLoop
+    from ..layers.passes import BackbonePass, DepthLoop
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
@@ -149,10 +148,8 @@ class Kernels(Protocol):
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list[BoundAttention]:
         """When a step is built: the attentions of one pass of `steps` tokens a row, which must run in this order."""
 
-    def bind_backbone(
-        self, decoder: "Decoder", hidden: torch.Tensor, cache: KVCache, batch: Batch
-    ) -> list[Segment] | None:
-        """When a step is built: what `decoder.segments` gives for one token a row, in a quicker form, or None."""
+    def bind_backbone(self, backbone: "BackbonePass") -> list[Segment] | None:
+        """When a step is built: what `backbone.unroll` gives, in a quicker form, or None."""
 
     def bind_depth(self, loop: "DepthLoop") -> list[list[Segment]] | None:
         """When a step is built: what `loop.unroll` gives, in a quicker form, or None."""

@@ -28,11 +28,16 @@ class TorchKernels:
 
 
 class TritonKernels:
-    """The fused kernels, or an error. `pdl` lets a kernel start while the last one runs, on Hopper and later."""
+    """The fused kernels, or an error. `pdl` lets a kernel start while the last one runs, on Hopper and later.
+
+    `persistent` says where one kernel runs a whole backbone or depth loop: with None on the cards and shapes where
+    that was measured faster, with True wherever it can, and with False nowhere.
+    """
 
     @validated("kernels.")
-    def __init__(self, *, pdl: bool = True) -> None:
+    def __init__(self, *, pdl: bool = True, persistent: bool | None = None) -> None:
         self.pdl = pdl
+        self.persistent = persistent
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
@@ -43,7 +48,7 @@ class TritonKernels:
         if interpreted and dtype != torch.float32:
             raise InputError("Triton's interpreter computes wrong products in bfloat16. Use dtype=float32.")
         try:
-            return _launch_once(device, dtype, self.pdl), []
+            return _launch_once(device, dtype, self.pdl, self.persistent), []
         except Exception as error:  # Triton's start-up fails with many types
             raise InputError(f"kernels=triton can't run: {_diagnose(error)} Or use kernels=torch.") from error
 
@@ -55,7 +60,7 @@ class AutoKernels(TritonKernels):
         if device.type != "cuda":
             return PlainKernels(reference=False), []
         try:
-            return _launch_once(device, dtype, self.pdl), []
+            return _launch_once(device, dtype, self.pdl, self.persistent), []
         except Exception as error:
             return PlainKernels(reference=False), [
                 f"Using torch kernels, which are several times slower: {_diagnose(error)}"
@@ -77,12 +82,13 @@ class _CardTooOldError(Exception):
     pass
 
 
-def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels:
+def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent: bool | None) -> Kernels:
     with ThreadPoolExecutor(1) as pool:  # CUDA starts while Triton hashes its own library; each takes half a second
         making = pool.submit(lambda: torch.ones(16, 16, device=device, dtype=dtype))
         from triton.runtime.cache import triton_key
 
         from .fused.kernels import FusedKernels
+        from .persistent.binding import PersistentBinder
 
         triton_key()
     capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
@@ -90,7 +96,12 @@ def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool) -> Kernels
         raise _CardTooOldError(
             "the fused kernels need compute capability 8.0 or later, and this card has {}.{}.".format(*capability)
         )
-    kernels = FusedKernels(pdl=pdl and capability >= (9, 0), exact=dtype == torch.float32, hopper=capability[0] == 9)
+    kernels = FusedKernels(
+        pdl=pdl and capability >= (9, 0),
+        exact=dtype == torch.float32,
+        hopper=capability[0] == 9,
+        persistent=None if persistent is False else PersistentBinder(is_forced=bool(persistent)),
+    )
     ones = making.result()
     if not (kernels.project(ones[None], Linear(ones)) == 16).all():
         raise RuntimeError("a test kernel gave a wrong result")

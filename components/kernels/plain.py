@@ -6,10 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 import torch.nn.functional as F
 
-from ..cache.kv_cache import KVCache, LayerCache
+from ..cache.kv_cache import LayerCache
 from ..graph.step import Segment
-from ..layers.decoder import Decoder
-from ..layers.depth_loop import DepthLoop
+from ..layers.passes import BackbonePass, DepthLoop
 from ..runtime.rows import Batch, RowState
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
@@ -91,9 +90,7 @@ class PlainKernels:
             return plain_attention.bind_sharing_places(self, layers, batch, steps)
         return [BoundAttention(self, attention, cache, batch) for attention, cache in layers]  # its masks are large
 
-    def bind_backbone(
-        self, decoder: Decoder, hidden: torch.Tensor, cache: KVCache, batch: Batch
-    ) -> list[Segment] | None:
+    def bind_backbone(self, backbone: BackbonePass) -> list[Segment] | None:
         return None
 
     def bind_depth(self, loop: DepthLoop) -> list[list[Segment]] | None:

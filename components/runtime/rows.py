@@ -29,6 +29,7 @@ class Halt(enum.IntFlag):
     END = 2
     FAULT = 4  # its logits were broken
     PAUSED = 8
+    STALLED = 16  # beside FAULT: the persistent kernel gave up a wait
 
 
 class RowState:

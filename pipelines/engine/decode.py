@@ -10,7 +10,7 @@ from ...components.cache.kv_cache import KVCache
 from ...components.graph.step import Segment, Stage, Step
 from ...components.kernels.base import Kernels, Linear, tensors_of
 from ...components.layers.decoder import Decoder
-from ...components.layers.depth_loop import DepthLoop, DepthPass, Readout
+from ...components.layers.passes import BackbonePass, DepthLoop, DepthPass, Readout
 from ...components.runtime.rows import Batch, Halt
 from ...components.sampling.state import Sample
 from ..network import Head, Network
@@ -63,10 +63,10 @@ class DecodeStep:
 
     def _backbone_layers(self, cache: KVCache, batch: Batch) -> list[Segment]:
         network = self._network
-        bound = None
-        if isinstance(network.backbone, Decoder) and not self._overrides("layers"):
-            bound = self._ops.bind_backbone(network.backbone, self._hidden, cache, batch)
-        return bound or network.layers(self._ops, self._hidden, cache, batch)
+        if not isinstance(network.backbone, Decoder) or self._overrides("layers"):
+            return network.layers(self._ops, self._hidden, cache, batch)
+        backbone = BackbonePass(network.backbone, self._hidden, cache, batch, self._batch, self._state.rows)
+        return self._ops.bind_backbone(backbone) or backbone.unroll(self._ops)
 
     def _add_heads(self, stages: Stages, heads: Sequence[Head], depth_cache: KVCache | None) -> None:
         """The backbone's heads go into the stage "sample", and each pass of the depth loop is a stage of its own."""

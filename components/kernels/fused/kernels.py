@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton import cdiv, next_power_of_2
 
-from ...cache.kv_cache import KVCache, LayerCache
-from ...graph.recording import launch
+from ...cache.kv_cache import LayerCache
 from ...graph.runner import is_rehearsing
 from ...graph.step import Segment
-from ...layers.decoder import Decoder
-from ...layers.depth_loop import DepthLoop
+from ...layers.passes import BackbonePass, DepthLoop
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
@@ -39,7 +37,11 @@ from .compiling import compiling
 from .depth_attention import DepthAttention
 from .grouped_attention import attend_grouped
 from .held_gemm import held_gemm
+from .launching import launch_kernel
 from .norm import add_and_normalize, normalize
+
+if TYPE_CHECKING:
+    from ..persistent.binding import PersistentBinder
 
 HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wider instructions
     SDPBackend.CUDNN_ATTENTION,
@@ -52,23 +54,21 @@ HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wid
 class FusedKernels:
     name = "triton"
 
-    def __init__(self, *, pdl: bool, exact: bool = True, hopper: bool = False) -> None:
+    def __init__(
+        self, *, pdl: bool, exact: bool = True, hopper: bool = False, persistent: "PersistentBinder | None" = None
+    ) -> None:
         """Unless `exact`, a float32 product is made of three TF32 ones: on tensor cores, and nearly as precise.
 
         With `hopper` it takes the tiles that were measured there, some of which need that card's shared memory.
+        `persistent` runs the backbones and depth loops that it takes.
         """
         self.pdl, self._exact, self._hopper = pdl, exact, hopper
-        self.persistent_use = PersistentUse()
+        self._persistent = persistent
+        self.persistent_use = PersistentUse() if persistent is None else persistent.use
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         options |= {"PDL": self.pdl, **({"launch_pdl": True} if self.pdl else {})}
-        with torch.cuda.device_of(args[0]):  # Triton launches on the current device, wherever the tensors are
-            if not is_rehearsing():
-                launch(kernel[grid], *args, **options)
-                return
-            compiled = kernel.warmup(*args, grid=grid, **options)
-            if hasattr(compiled, "future") and compiled.future.done():
-                compiled.result()  # so that its next uses find it at once
+        launch_kernel(kernel, grid, *args, **options)
 
     def compiling(self, device: torch.device) -> AbstractContextManager[None]:
         return compiling(device)
@@ -233,13 +233,11 @@ class FusedKernels:
         kind = DepthAttention if batch.position is not None and steps == 1 else BoundAttention
         return [kind(self, attention, cache, batch) for attention, cache in layers]
 
-    def bind_backbone(
-        self, decoder: Decoder, hidden: torch.Tensor, cache: KVCache, batch: Batch
-    ) -> list[Segment] | None:
-        return None
+    def bind_backbone(self, backbone: BackbonePass) -> list[Segment] | None:
+        return None if self._persistent is None else self._persistent.bind_backbone(backbone)
 
     def bind_depth(self, loop: DepthLoop) -> list[list[Segment]] | None:
-        return None
+        return None if self._persistent is None else self._persistent.bind_depth(loop, self.sample)
 
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         steps, heads, head_dim = qkv.shape[1], attention.heads, attention.head_dim

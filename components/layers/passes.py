@@ -1,4 +1,4 @@
-"""The depth loop of a step as data, so that kernels can see all of it at once."""
+"""A step's passes over its stacks as data, so that kernels can see a whole backbone or depth loop at once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,25 @@ import torch
 from ..cache.kv_cache import KVCache
 from ..graph.step import Segment
 from ..kernels.base import Kernels, Linear
-from ..runtime.rows import Batch
+from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
 from .decoder import Decoder
+
+
+@dataclass(frozen=True)
+class BackbonePass:
+    """The backbone runs over one token for each row of `batch`, and changes `hidden` in place."""
+
+    decoder: Decoder
+    hidden: torch.Tensor  # [rows, 1, width]
+    cache: KVCache
+    batch: Batch  # with a row for each branch of each sequence
+    sequences: Batch  # with a row for each sequence
+    state: RowState  # in which a kernel that fails halts those sequences
+
+    def unroll(self, kernels: Kernels) -> list[Segment]:
+        """A segment for each layer, made of single operations. This is the twin of `Kernels.bind_backbone`."""
+        return self.decoder.segments(kernels, self.hidden, self.cache, self.batch)
 
 
 @dataclass(frozen=True)

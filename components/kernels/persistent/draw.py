@@ -1,0 +1,119 @@
+"""A draw in the persistent kernel. One program draws for each sequence, by the same code as the sampling kernel."""
+
+from typing import NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from ..fused import sampling_parts as shared
+from . import plan, ptx
+from .mailboxes import box, deliver, receive
+from .operations import address, number
+
+ID_LAYOUT = gl.constexpr(gl.BlockedLayout([4], [32], [plan.WARPS], [0]))  # as `receive` deals out the logits
+IDS_PER_LOAD = gl.constexpr(4 * plan.THREADS)
+
+
+class Sampling(NamedTuple):
+    """The fields of a `Sample` that all draws of a loop share. The tensors are by slot."""
+
+    frames: gl.tensor
+    noise_keys: gl.tensor
+    temperatures: gl.tensor
+    top_ks: gl.tensor
+    top_ps: gl.tensor
+    guidance_weights: gl.tensor
+    filter_ks: gl.tensor
+    slot_count: gl.tensor
+
+
+class Sequences(NamedTuple):
+    """The sequences of a batch, each of which has one row or several."""
+
+    count: gl.tensor
+    slots: gl.tensor
+    halts: gl.tensor  # by slot
+
+
+@gluon.jit
+def draw(mail, operation, sequences, sampling, PLAN: gl.constexpr):
+    """Receive float32 `[sequences, branches, vocabulary]`, and deliver `[sequences, branches, width]`."""
+    DRAWS: gl.constexpr = PLAN.draw
+    sequence = plan.PROGRAMS - 1 - gl.program_id(0)  # attention has the first programs
+    if sequence < sequences.count:
+        slot = gl.load(sequences.slots + sequence)
+        is_running = ptx.load_relaxed_word(sequences.halts + slot) == 0
+        code, is_broken = _choose(mail, operation, sampling, sequence, slot, DRAWS)
+        table = address(operation, "table")
+        if table != 0:
+            _deliver_embedding(mail, operation, table + code * PLAN.width * 2, sequence, PLAN.width, DRAWS)
+        codes = address(operation, "codes").to(gl.pointer_type(gl.int64))
+        gl.store(codes + slot, code, is_running)
+        if is_broken & is_running & (ptx.thread() == 0):
+            ptx.set_bits(sequences.halts + slot, shared.HALT_FAULT)
+
+
+@gluon.jit
+def _choose(mail, operation, sampling, sequence, slot, DRAWS: gl.constexpr):
+    ids = gl.arange(0, DRAWS.padded_vocabulary, ID_LAYOUT)
+    temperature = gl.load(sampling.temperatures + slot)
+    top_k = gl.load(sampling.top_ks + slot).to(gl.int32)
+    top_p = gl.load(sampling.top_ps + slot)
+    weights, filter_k = shared.guidance_of(
+        slot, sampling.guidance_weights, sampling.filter_ks, sampling.slot_count, DRAWS.branches
+    )
+    noise_key = gl.load(sampling.noise_keys + slot)
+    frame = gl.load(sampling.frames + slot)
+    jitter = temperature * shared.gumbel_noise(noise_key, frame, number(operation, "codebook"), ids)
+    jitter = ptx.computed_here(jitter)
+    barred = ids >= number(operation, "open_ids")
+
+    logits = box(mail, operation, "input_box") + sequence * DRAWS.branches * DRAWS.vocabulary * 4
+    branches = _receive_logits(mail, logits, ids, DRAWS)
+    return shared.choose_code(
+        branches, ids, barred, jitter, None, weights, filter_k, temperature, top_k, top_p, DRAWS.vocabulary
+    )
+
+
+@gluon.jit
+def _receive_logits(mail, logits, ids, DRAWS: gl.constexpr):
+    """Each branch's logits, as a tensor like `ids`."""
+    LOADS: gl.constexpr = DRAWS.padded_vocabulary // IDS_PER_LOAD
+    addresses = ()
+    wanted = ()
+    for branch in gl.static_range(DRAWS.branches):
+        for load in gl.static_range(LOADS):
+            first_id = load * IDS_PER_LOAD + ptx.thread() * 4
+            addresses += (logits + (branch * DRAWS.vocabulary + first_id) * 4,)
+            wanted += (first_id < DRAWS.vocabulary,)
+    received = receive(mail, addresses, wanted)
+
+    # A thread's words are its own elements of the tensor, so the compiler folds these selections away.
+    own_element = ids // IDS_PER_LOAD * 4 + ids % 4
+    branches = ()
+    for branch in gl.static_range(DRAWS.branches):
+        scores = gl.zeros_like(ids).to(gl.float32)
+        for element in gl.static_range(4 * LOADS):
+            word = received[branch * LOADS + element // 4][element % 4]
+            scores = gl.where(own_element == element, ptx.as_float(word), scores)
+        branches += (scores,)
+    return branches
+
+
+@gluon.jit
+def _deliver_embedding(mail, operation, embedding, sequence, WIDTH: gl.constexpr, DRAWS: gl.constexpr):
+    """Every branch goes on with the same row of the table, which may be added to the input that it has."""
+    first_row = sequence * DRAWS.branches * WIDTH * 2
+    output_box = box(mail, operation, "output_box") + first_row
+    inputs = address(operation, "target") + first_row
+    for offset in range(ptx.thread() * 16, WIDTH * 2, plan.THREADS * 16):
+        words = ptx.load_constant(embedding + offset, True)
+        addends = ()
+        if DRAWS.adds:
+            for branch in gl.static_range(DRAWS.branches):
+                addends += (ptx.load_relaxed(inputs + branch * WIDTH * 2 + offset, True, ptx.four_times(0)),)
+        for branch in gl.static_range(DRAWS.branches):
+            sums = ()
+            for i in gl.static_range(4):
+                sums += (ptx.add_pairs(words[i], addends[branch][i]) if DRAWS.adds else words[i],)
+            deliver(output_box + branch * WIDTH * 2 + offset, sums)

@@ -1,0 +1,274 @@
+"""One projection in the persistent kernel: RMS norm, the product on tensor cores, and SwiGLU or the residual.
+
+A warp multiplies 64 inputs of each stripe with the 8 rows of a tile, for four tokens at once. An instruction has room
+for 16 rows and 8 columns, so the two halves of those inputs go side by side: a weight's row takes rows `r` and
+`r + 8`, and a token takes columns `2t` and `2t + 1`. Two of the four crossings are wanted, and one lane gets both.
+
+    weights    lane `4r + i` has inputs `8i` to `8i + 7` of each half, of row `r`
+    inputs     lane `8t + i` has inputs `8i` to `8i + 7` of all 64, of token `t`
+    sums       lane `4r + t` has the sum of row `r` for token `t`
+
+The warps' sums meet in shared memory. Then warp `w` finishes tile `w`: lane `4t + p` has token `t`, and rows `2p` and
+`2p + 1`.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from . import plan, ptx
+from .lanes import add_across_lanes, dot, total
+from .mailboxes import box, deliver, receive
+from .operations import address, number
+from .ring import next_cursor, release_chunk, wait_for_chunk
+
+WARPS = gl.constexpr(plan.WARPS)
+LOG2_E = gl.constexpr(1.4426950408889634)
+
+
+@gluon.jit
+def project(
+    mail, cursor, operation, PLAN: gl.constexpr, NAME: gl.constexpr, INPUT: gl.constexpr, OUTPUT: gl.constexpr,
+    GAIN: gl.constexpr = None, RESIDUAL: gl.constexpr = None,
+):  # fmt: skip
+    """Receive `[tokens, inputs]`, and deliver this program's part of `[tokens, outputs]`. Returns the moved cursor.
+
+    `NAME` is the projection's in the plan. The others name fields of the operation: its mailboxes, and its norm's gain.
+    """
+    PROJECTION: gl.constexpr = getattr(PLAN, NAME)
+    tokens = number(operation, "tokens")
+    token = ptx.lane() >> 2
+    row = (gl.program_id(0) * PROJECTION.tiles + ptx.warp()) * plan.TILE_ROWS + (ptx.lane() & 3) * 2
+    finishes = (ptx.warp() < PROJECTION.tiles) & (row < PROJECTION.outputs) & (token < tokens)
+    place = gl.where(finishes, token * PROJECTION.outputs + row, 0)
+
+    # All that does not depend on the inputs is done while they are on their way.
+    output_box = box(mail, operation, OUTPUT)
+    input_box = box(mail, operation, INPUT)
+    scales = ()
+    if PROJECTION.weight_bytes == 1:
+        scales = _load_scales(address(operation, NAME + "_scale"), gl.where(finishes, row, 0), PROJECTION)
+    if RESIDUAL is not None:  # this program has received all of it before
+        residual = ptx.load_relaxed_word(box(mail, operation, RESIDUAL) + place * 2)
+    if GAIN is not None:
+        gains = _load_gains(address(operation, GAIN), PROJECTION)
+    held = ()
+    for chunk in gl.static_range(PROJECTION.held_chunks):
+        weights, cursor = _take_chunk(cursor, chunk, PROJECTION, PLAN.ring_slots)
+        held += weights
+
+    inputs = _receive_inputs(mail, input_box, tokens, PROJECTION)
+    if GAIN is not None:
+        squares = _sum_squares(inputs, PROJECTION)
+        inputs = _apply_gains(inputs, gains)
+    cursor = _multiply(cursor, held, inputs, PROJECTION, PLAN.ring_slots)
+    if GAIN is not None:
+        _store_squares(squares)
+    ptx.sync_compute_warps()
+
+    if finishes:
+        factor = 1.0
+        if GAIN is not None:
+            factor = gl.rsqrt(_gather_squares(token) * (1 / PROJECTION.inputs) + PLAN.norm_eps)
+        even, odd = _gather_sums(0, factor, scales, PROJECTION)
+        if PROJECTION.gated:
+            even_up, odd_up = _gather_sums(1, factor, scales, PROJECTION)
+            even = _silu(even) * even_up
+            odd = _silu(odd) * odd_up
+        if RESIDUAL is not None:
+            even_residual, odd_residual = ptx.unpack((residual,))
+            even += even_residual
+            odd += odd_residual
+        if NAME == "head":  # logits are float32
+            deliver(output_box + place * 4, (ptx.as_word(even), ptx.as_word(odd)))
+        else:
+            deliver(output_box + place * 2, (ptx.pack(even, odd),))
+    ptx.sync_compute_warps()  # the scratch is free again
+    return cursor
+
+
+@gluon.jit
+def _load_scales(scale, row, PROJECTION: gl.constexpr):
+    """For int8 weights: the scales of a pair of rows, and then those of `up`."""
+    scales = ()
+    for half in gl.static_range(PROJECTION.halves):
+        pair = scale.to(gl.pointer_type(gl.float32)) + half * PROJECTION.outputs + row
+        scales += (gl.load(pair), gl.load(pair + 1))
+    return scales
+
+
+@gluon.jit
+def _first_input(STRIPE: gl.constexpr):
+    """The first of the eight inputs that this thread has of a stripe."""
+    return STRIPE * plan.STRIPE + ptx.warp() * 64 + (ptx.lane() & 7) * 8
+
+
+@gluon.jit
+def _is_input(index, STRIPE: gl.constexpr, PROJECTION: gl.constexpr):
+    """Only the last stripe can reach past the inputs, and for most sizes it does not."""
+    if (STRIPE + 1) * plan.STRIPE <= PROJECTION.inputs:
+        return gl.to_tensor(True)
+    else:
+        return index < PROJECTION.inputs
+
+
+@gluon.jit
+def _load_gains(gain, PROJECTION: gl.constexpr):
+    gains = ()
+    for stripe in gl.static_range(PROJECTION.stripes):
+        first = _first_input(stripe)
+        gains += (ptx.load_constant(gain + first * 2, _is_input(first, stripe, PROJECTION)),)
+    return gains
+
+
+@gluon.jit
+def _take_chunk(cursor, CHUNK: gl.constexpr, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
+    """Move a chunk from the ring into registers. Each of its stripes gives four words for each half, in bfloat16."""
+    FIRST_STRIPE: gl.constexpr = CHUNK % PROJECTION.tile_chunks * PROJECTION.chunk_stripes
+    STRIPES: gl.constexpr = min(PROJECTION.chunk_stripes, PROJECTION.stripes - FIRST_STRIPE)
+    row_start = wait_for_chunk(cursor) + (ptx.lane() >> 2) * PROJECTION.row_pitch
+    in_stripe = ptx.warp() * 64 + (ptx.lane() & 3) * 8
+    is_odd_row = ptx.lane() & 4 != 0  # these load their upper half first, so that two rows never meet in a bank
+    first_half = gl.where(is_odd_row, 32, 0)
+    loaded = ()
+    for i in gl.static_range(2 * STRIPES):
+        in_chunk = i // 2 * plan.STRIPE + in_stripe + (first_half ^ i % 2 * 32)
+        loaded += (ptx.load_shared_words(row_start + in_chunk * PROJECTION.weight_bytes, 2 * PROJECTION.weight_bytes),)
+    release_chunk(cursor)
+
+    weights = ()
+    for i in gl.static_range(STRIPES):
+        first = (FIRST_STRIPE + i) * plan.STRIPE + in_stripe
+        lower = ptx.select(is_odd_row, loaded[2 * i + 1], loaded[2 * i])
+        upper = ptx.select(is_odd_row, loaded[2 * i], loaded[2 * i + 1])
+        lower = _as_bfloat16(lower, _is_input(first, FIRST_STRIPE + i, PROJECTION))
+        upper = _as_bfloat16(upper, _is_input(first + 32, FIRST_STRIPE + i, PROJECTION))
+        weights += ((lower, upper),)
+    return weights, next_cursor(cursor, SLOTS)
+
+
+@gluon.jit
+def _as_bfloat16(words, is_input):
+    """Eight weights as four words. Past the end of a row the ring holds any bits, so those become zeros."""
+    if len(words) == 2:
+        words = ptx.widen(words[0]) + ptx.widen(words[1])
+    kept = ()
+    for i in gl.static_range(4):
+        kept += (gl.where(is_input, words[i], 0),)
+    return kept
+
+
+@gluon.jit
+def _receive_inputs(mail, input_box, tokens, PROJECTION: gl.constexpr):
+    """Four words for each stripe, for one group of tokens after the other."""
+    addresses = ()
+    wanted = ()
+    for group in gl.static_range(PROJECTION.token_groups):
+        token = group * plan.GROUP_TOKENS + (ptx.lane() >> 3)
+        own = input_box + (token * PROJECTION.inputs + _first_input(0)) * 2
+        for stripe in gl.static_range(PROJECTION.stripes):
+            addresses += (own + stripe * plan.STRIPE * 2,)
+            wanted += ((token < tokens) & _is_input(_first_input(stripe), stripe, PROJECTION),)
+    return receive(mail, addresses, wanted)
+
+
+@gluon.jit
+def _sum_squares(inputs, PROJECTION: gl.constexpr):
+    """For each group of tokens: the sum of squares of this warp's inputs, for this lane's token."""
+    squares = ()
+    for group in gl.static_range(PROJECTION.token_groups):
+        parts = ()
+        for stripe in gl.static_range(PROJECTION.stripes):
+            values = ptx.unpack(inputs[group * PROJECTION.stripes + stripe])
+            parts += (dot(values, values),)
+        squares += (total(parts),)
+    return add_across_lanes(squares, 1, 8)
+
+
+@gluon.jit
+def _store_squares(squares):
+    """As float32 `[tokens, warps]`."""
+    if ptx.lane() & 7 == 0:
+        for group in gl.static_range(len(squares)):
+            token = group * plan.GROUP_TOKENS + (ptx.lane() >> 3)
+            ptx.store_shared(plan.STATISTICS + (token * WARPS + ptx.warp()) * 4, (squares[group],))
+
+
+@gluon.jit
+def _gather_squares(token):
+    parts = ()
+    for first_warp in gl.static_range(0, WARPS, 2):
+        parts += ptx.load_shared_pair(plan.STATISTICS + (token * WARPS + first_warp) * 4)
+    return total(parts)
+
+
+@gluon.jit
+def _apply_gains(inputs, gains):
+    """The rest of the norm is one factor for each token, which the sums get."""
+    scaled = ()
+    for i in gl.static_range(len(inputs)):
+        words = ()
+        for j in gl.static_range(4):
+            words += (ptx.multiply_pairs(inputs[i][j], gains[i % len(gains)][j]),)
+        scaled += (words,)
+    return scaled
+
+
+@gluon.jit
+def _multiply(cursor, weights, inputs, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
+    """Leave this warp's sums in the scratch, as float32 `[tiles, warps, tokens, rows]`.
+
+    `weights` has the stripes of the held chunks, and the other chunks are taken as their turn comes.
+    """
+    own_sum = plan.SCRATCH + ptx.warp() * PROJECTION.warp_sums_bytes + (ptx.lane() & 3) * 32 + (ptx.lane() >> 2) * 4
+    for tile in gl.static_range(PROJECTION.tiles * PROJECTION.halves):
+        products = ()  # by stripe, and within that by group of tokens
+        for stripe in gl.static_range(PROJECTION.stripes):
+            if tile * PROJECTION.stripes + stripe == len(weights):
+                taken, cursor = _take_chunk(cursor, stripe // PROJECTION.chunk_stripes, PROJECTION, SLOTS)
+                weights += taken
+            for group in gl.static_range(PROJECTION.token_groups):
+                products += (_product(weights[tile * PROJECTION.stripes + stripe], inputs[group * PROJECTION.stripes + stripe]),)
+        for group in gl.static_range(PROJECTION.token_groups):
+            offset = own_sum + tile * WARPS * PROJECTION.warp_sums_bytes + group * plan.GROUP_TOKENS * 32
+            ptx.store_shared(offset, (total(_every(products, group, PROJECTION.token_groups)),))
+    return cursor
+
+
+@gluon.jit
+def _every(values, FIRST: gl.constexpr, STEP: gl.constexpr):
+    chosen = ()
+    for i in gl.static_range(FIRST, len(values), STEP):
+        chosen += (values[i],)
+    return chosen
+
+
+@gluon.jit
+def _product(weights, inputs):
+    """One stripe of one tile. No product waits for another stripe's, so that they overlap."""
+    lower, upper = weights
+    sums = ptx.four_times(0.0)
+    sums = ptx.multiply_tiles((lower[0], upper[0], lower[1], upper[1]), (inputs[0], inputs[1]), sums)
+    sums = ptx.multiply_tiles((lower[2], upper[2], lower[3], upper[3]), (inputs[2], inputs[3]), sums)
+    return sums[0] + sums[3]
+
+
+@gluon.jit
+def _gather_sums(HALF: gl.constexpr, factor, scales, PROJECTION: gl.constexpr):
+    """This lane's pair of outputs: the sum over the warps, times the norm's `factor` and any scales."""
+    tile = ptx.warp() * PROJECTION.halves + HALF
+    first = plan.SCRATCH + tile * WARPS * PROJECTION.warp_sums_bytes + ptx.lane() * 8
+    evens = ()
+    odds = ()
+    for warp in gl.static_range(WARPS):
+        even, odd = ptx.load_shared_pair(first + warp * PROJECTION.warp_sums_bytes)
+        evens += (even,)
+        odds += (odd,)
+    if len(scales) > 0:
+        return total(evens) * (factor * scales[2 * HALF]), total(odds) * (factor * scales[2 * HALF + 1])
+    else:
+        return total(evens) * factor, total(odds) * factor
+
+
+@gluon.jit
+def _silu(x):
+    return x * ptx.reciprocal(1 + ptx.exp2(x * -LOG2_E))
