@@ -7,7 +7,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
@@ -67,6 +67,8 @@ class PipelineInfo:
     cache_positions: int  # the most that a token sees
     notices: tuple[str, ...]  # one for each fallback
     quantize: str | None = None
+    # For "backbone" and "depth": the sizes of step, in tokens, at which the persistent kernel runs that stack.
+    persistent: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
 
 RequestT = TypeVar("RequestT", bound=Request)
@@ -288,7 +290,8 @@ class Pipeline(Generic[RequestT]):
             ops, placement = with_adjustment(kernels, setup.sampler), Placement(self.device, setup.resident_gb)
             compiling = kernels.compiling(self.device) if self.device.type == "cuda" else nullcontext()
             runner, output = build_together(partial(_build, setup, ops, stream, placement), compiling)
-            for notice in placement.notices:
+            later_notices = [*placement.notices, *kernels.persistent_use.notices]
+            for notice in later_notices:
                 log.warning(notice)
             engine = Engine(setup, runner, output, partial(_explain, setup))
         devices.synchronize(self.device)
@@ -309,8 +312,9 @@ class Pipeline(Generic[RequestT]):
             weight_bytes_per_frame=runner.bytes_read + output.bytes_per_frame,
             cache_bytes_per_position=runner.cache.bytes_per_position,
             cache_positions=runner.cache.window,
-            notices=(*notices, *placement.notices),
+            notices=(*notices, *later_notices),
             quantize="int8" if model.int8 else None,
+            persistent=kernels.persistent_use.tokens,
         )
         return engine
 

@@ -35,6 +35,7 @@ READER_SECONDS = 0.0003  # for one who waits to take a chunk; any step takes lon
 MOST_FAILURES = 3  # with no sound between them, before the loop counts as broken
 STOPS = int(Halt.LIMIT | Halt.END | Halt.FAULT)
 CLOSED = "The pipeline was closed before this request finished."
+STALLED = "The persistent kernel gave up waiting for the card. If that happens again, set kernels.persistent=false."
 
 
 class Engine:
@@ -322,7 +323,9 @@ class Engine:
             progress.halt(number)
         for number in indices_of(batch & (report[0] & STOPS > 0)).tolist():
             sequence, halt = self._slots[number].sequence, int(report[0, number])
-            if halt & Halt.FAULT:
+            if halt & Halt.STALLED:
+                self.delivery.fail(number, GenerationError(STALLED), after_launched=True)
+            elif halt & Halt.FAULT:
                 self.delivery.fail(number, not_finite("model", sequence.frames), after_launched=True)
             else:
                 sequence.halt_reason = "end" if halt & Halt.END else sequence.limit.reason

@@ -148,6 +148,7 @@ def result_of(pipeline: Pipeline, outcome: Outcome, writer: OutputWriter) -> dic
         "rows": outcome.rows,
         **{key: getattr(info, key) for key in RAN_ON},
         "quantize": info.quantize,
+        "persistent": info.persistent,
         "notices": list(info.notices),
         "versions": {"stepgraph": __version__, "torch": str(torch.__version__)},
         "metrics": rounded(metrics),
@@ -184,6 +185,7 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder) -> str:
     lines["model"] = f"{result['checkpoint']}{noise}"
     lines["engine"] = "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result)
     lines["engine"] += f" model.quantize={result['quantize']}" if result.get("quantize") else ""
+    lines["engine"] += f", persistent {' and '.join(result['persistent'])}" if result.get("persistent") else ""
     for label, parts in METRIC_LINES.items():
         lines[label] = "; ".join(filter(None, (_filled(part, values) for part in parts)))
     if "stage_ms" in result:

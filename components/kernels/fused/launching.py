@@ -7,7 +7,9 @@ from ...graph.recording import launch
 from ...graph.runner import is_rehearsing
 
 
-def launch_kernel(kernel: JITFunction, grid: tuple[int, ...], first: torch.Tensor, *args: object, **options: object) -> None:
+def launch_kernel(
+    kernel: JITFunction, grid: tuple[int, ...], first: torch.Tensor, *args: object, **options: object
+) -> None:
     with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
         if not is_rehearsing():
             launch(kernel[grid], first, *args, **options)

@@ -79,26 +79,36 @@ def ranks_of(scores):
 
 
 @triton.jit
-def top_set_floor(ranks, weights, needed):
+def _sum(values):
+    return tl.sum(values, 0)
+
+
+@triton.jit
+def _max(values):
+    return tl.max(values, 0)
+
+
+@triton.jit
+def top_set_floor(ranks, weights, needed, SUM: tl.constexpr = _sum):
     """A rank that parts off the smallest top set whose weights reach `needed`, ties included; found bit by bit."""
     lowest, bit = tl.cast(0, tl.uint32), tl.cast(2**31, tl.uint32)
     while bit != 0:
-        held = tl.sum(tl.where(ranks >= (lowest | bit), weights, 0))
+        held = SUM(tl.where(ranks >= (lowest | bit), weights, 0))
         lowest = tl.where(held >= needed, lowest | bit, lowest)
         bit = tl.where(held == needed, 0, bit >> 1)
     return lowest
 
 
 @triton.jit
-def floor_for_draw(ranks, noisy_ranks, top_k):
+def floor_for_draw(ranks, noisy_ranks, top_k, SUM: tl.constexpr, MAX: tl.constexpr):
     """A rank above which the best noisy score is that of the `top_k` best, ties included, in a few rounds.
 
     If the winner among all is not one of those, neither is any id with a score as low: the next round leaves them out.
     """
     pairs = noisy_ranks.to(tl.uint64) << 32 | ranks.to(tl.uint64)
-    lowest = tl.max(pairs).to(tl.uint32)
-    while tl.sum((ranks > lowest).to(tl.int32)) >= top_k:
-        lowest = tl.max(tl.where(ranks > lowest, pairs, 0)).to(tl.uint32)
+    lowest = MAX(pairs).to(tl.uint32)
+    while SUM((ranks > lowest).to(tl.int32)) >= top_k:
+        lowest = MAX(tl.where(ranks > lowest, pairs, 0)).to(tl.uint32)
     return lowest
 
 
@@ -116,11 +126,13 @@ def guidance_of(slot, guidance_weights, filter_ks, slot_count, BRANCHES: tl.cons
 
 @triton.jit
 def choose_code(
-    branches, ids, barred, jitter, penalty, weights, filter_k, temperature, top_k, top_p, VOCABULARY: tl.constexpr
-):
+    branches, ids, barred, jitter, penalty, weights, filter_k, temperature, top_k, top_p, VOCABULARY: tl.constexpr,
+    SUM: tl.constexpr = _sum, MAX: tl.constexpr = _max,
+):  # fmt: skip
     """The code that one row draws from its branches' logits, and whether those were broken.
 
     `jitter` is the noise times the temperature, `penalty` may be None, and the guidance is from `guidance_of`.
+    Most of its time goes on the `SUM` and the `MAX` of integers that are not negative, so a caller may bring its own.
     """
     scores = branches[0]
     mixed = scores
@@ -134,32 +146,32 @@ def choose_code(
         if (filter_k[0] > 0) & (filter_k[0] < VOCABULARY):
             sound &= mixed < INFINITY
             ranks = ranks_of(tl.where(ids < VOCABULARY, mixed, -INFINITY))
-            kept = (ranks >= top_set_floor(ranks, 1, filter_k[0].to(tl.int32))) & ~barred
-            count = tl.sum(kept.to(tl.int32), 0)
+            kept = (ranks >= top_set_floor(ranks, 1, filter_k[0].to(tl.int32), SUM)) & ~barred
+            count = SUM(kept.to(tl.int32))
             if count > 0:
                 scores, candidates = tl.where(kept, scores, -INFINITY), count
     if penalty is not None:
         scores = tl.where(scores < 0, scores * penalty, scores / penalty)
     scores = tl.where(barred | ~sound, -INFINITY, scores)
-    verdict = tl.max(tl.where(sound, (scores > -INFINITY).to(tl.int32), 2), 0)  # 1: all sound, and something to draw
+    verdict = MAX(tl.where(sound, (scores > -INFINITY).to(tl.int32), 2))  # 1: all sound, and something to draw
     if temperature > 0:
         ranks = ranks_of(scores)
         if (top_k > 0) & (top_k < candidates):
             if top_p < 1:  # the nucleus is a share of all `top_k`
-                lowest = top_set_floor(ranks, 1, top_k)
+                lowest = top_set_floor(ranks, 1, top_k, SUM)
             else:
-                lowest = floor_for_draw(ranks, ranks_of(scores + jitter), top_k)
+                lowest = floor_for_draw(ranks, ranks_of(scores + jitter), top_k, SUM, MAX)
             scores = tl.where(ranks >= lowest, scores, -INFINITY)
         if (top_p < 1) & (verdict == 1):
             shares = tl.exp((scores - tl.max(scores, 0)) / tl.maximum(temperature, 1e-20))
             scores = tl.where(ranks >= top_set_floor(ranks, shares, top_p * tl.sum(shares, 0)), scores, -INFINITY)
-    return _best_id(scores + jitter, ids), verdict != 1
+    return _best_id(scores + jitter, ids, MAX), verdict != 1
 
 
 @triton.jit
-def _best_id(scores, ids):
+def _best_id(scores, ids, MAX: tl.constexpr):
     """The lowest id that has the highest score."""
-    best = tl.max(ranks_of(scores).to(tl.uint64) << 32 | (~ids).to(tl.uint32).to(tl.uint64), 0)
+    best = MAX(ranks_of(scores).to(tl.uint64) << 32 | (~ids).to(tl.uint32).to(tl.uint64))
     return ~best.to(tl.int32)
 
 

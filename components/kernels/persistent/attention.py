@@ -77,7 +77,9 @@ def attend(mail, operation, following, context, ATTENTION: gl.constexpr):
             splits = gl.minimum(gl.maximum(rounds, 1), most_splits)
             if unit % most_splits < splits:
                 token = step * context.rows + row
-                _attend_head(mail, operation, context.frequencies, view, token, head, unit, unit % most_splits, splits, ATTENTION)
+                _attend_head(
+                    mail, operation, context.frequencies, view, token, head, unit, unit % most_splits, splits, ATTENTION
+                )
 
 
 @gluon.jit
@@ -212,7 +214,15 @@ def _rope_factors(cos, sin, gain, ATTENTION: gl.constexpr):
     if ATTENTION.norm_eps is not None:
         cos = _multiplied(cos, ptx.unpack(ptx.load_constant(gain + _first_element(ATTENTION) * 2, True)))
         sin = _multiplied(sin, ptx.unpack(ptx.load_constant(gain + _first_partner(ATTENTION) * 2, True)))
-    return cos, sin
+    return _computed_here(cos), _computed_here(sin)
+
+
+@gluon.jit
+def _computed_here(values):
+    pinned = ()
+    for i in gl.static_range(len(values)):
+        pinned += (ptx.computed_here(values[i]),)
+    return pinned
 
 
 @gluon.jit

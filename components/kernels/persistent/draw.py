@@ -44,6 +44,7 @@ def draw(mail, operation, sequences, sampling, PLAN: gl.constexpr):
         slot = gl.load(sequences.slots + sequence)
         is_running = ptx.load_relaxed_word(sequences.halts + slot) == 0
         code, is_broken = _choose(mail, operation, sampling, sequence, slot, DRAWS)
+        ptx.sync_compute_warps()  # the scratch is free again
         table = address(operation, "table")
         if table != 0:
             _deliver_embedding(mail, operation, table + code * PLAN.width * 2, sequence, PLAN.width, DRAWS)
@@ -71,8 +72,48 @@ def _choose(mail, operation, sampling, sequence, slot, DRAWS: gl.constexpr):
     logits = box(mail, operation, "input_box") + sequence * DRAWS.branches * DRAWS.vocabulary * 4
     branches = _receive_logits(mail, logits, ids, DRAWS)
     return shared.choose_code(
-        branches, ids, barred, jitter, None, weights, filter_k, temperature, top_k, top_p, DRAWS.vocabulary
-    )
+        branches, ids, barred, jitter, None, weights, filter_k, temperature, top_k, top_p, DRAWS.vocabulary,
+        _sum_over_ids, _max_over_ids,
+    )  # fmt: skip
+
+
+@gluon.jit
+def _by_thread(values):
+    """From `[ids]` to `[loads, threads, 4]`, which moves nothing."""
+    return gl.reshape(values, (values.shape[0] // IDS_PER_LOAD, plan.THREADS, 4))
+
+
+@gluon.jit
+def _sum_over_ids(values):
+    """The sum of int32 values, in half the time that `gl.sum` takes."""
+    in_warp = ptx.warp_sum(gl.sum(gl.sum(_by_thread(values), 2), 0))
+    of_each_warp = _exchange((in_warp,))[0]
+    return ptx.warp_sum(gl.where(ptx.lane() < plan.WARPS, of_each_warp, 0))
+
+
+@gluon.jit
+def _max_over_ids(values):
+    """The same for the largest of integers that are not negative, as uint64."""
+    own = gl.max(gl.max(_by_thread(values.to(gl.uint64)), 2), 0)
+    high, low = _exchange(_warp_max((own >> 32).to(gl.int32), own.to(gl.int32)))
+    high, low = _warp_max(high, low)
+    return high.to(gl.uint32).to(gl.uint64) << 32 | low.to(gl.uint32).to(gl.uint64)
+
+
+@gluon.jit
+def _warp_max(high, low):
+    """The largest of the lanes' numbers, each of which is two words."""
+    highest = ptx.warp_max(high)
+    return highest, ptx.warp_max(gl.where(high == highest, low, 0))
+
+
+@gluon.jit
+def _exchange(words):
+    """Each warp gives one or two words, and each lane gets those of warp `lane % 8`."""
+    ptx.sync_compute_warps()  # the last exchange has been read
+    ptx.store_shared(plan.STATISTICS + ptx.warp() * 8, words)
+    ptx.sync_compute_warps()
+    return ptx.load_shared_words(plan.STATISTICS + ptx.lane() % plan.WARPS * 8, 2)
 
 
 @gluon.jit

@@ -47,9 +47,7 @@ def run_operations(
 
     stall_flag = mailboxes.to(gl.int64)
     mail = Mail(stall_flag + FLAG_BYTES - first_box, stall_flag, most_polls)
-    context = Context(
-        rows, frequencies, capacity, window, slots, starts, counts, rope_starts, pins, block_table
-    )
+    context = Context(rows, frequencies, capacity, window, slots, starts, counts, rope_starts, pins, block_table)
     sequences = Sequences(sequence_count, sequence_slots, halts)
     sampling = Sampling(frames, noise_keys, temperatures, top_ks, top_ps, guidance_weights, filter_ks, slot_count)
     gl.warp_specialize(

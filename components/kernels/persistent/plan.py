@@ -155,7 +155,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Constants:
-    """A plan as the kernel reads it. Gluon unrolls loops and calls functions only with a `constexpr`, so all are one."""
+    """A plan as the kernel reads it. Each value comes as a `constexpr`, which Gluon needs to unroll a loop."""
 
     plan: object
 

@@ -105,7 +105,7 @@ def _first_input(STRIPE: gl.constexpr):
 @gluon.jit
 def _is_input(index, STRIPE: gl.constexpr, PROJECTION: gl.constexpr):
     """Only the last stripe can reach past the inputs, and for most sizes it does not."""
-    if (STRIPE + 1) * plan.STRIPE <= PROJECTION.inputs:
+    if PROJECTION.inputs // plan.STRIPE > STRIPE:
         return gl.to_tensor(True)
     else:
         return index < PROJECTION.inputs
@@ -227,7 +227,9 @@ def _multiply(cursor, weights, inputs, PROJECTION: gl.constexpr, SLOTS: gl.const
                 taken, cursor = _take_chunk(cursor, stripe // PROJECTION.chunk_stripes, PROJECTION, SLOTS)
                 weights += taken
             for group in gl.static_range(PROJECTION.token_groups):
-                products += (_product(weights[tile * PROJECTION.stripes + stripe], inputs[group * PROJECTION.stripes + stripe]),)
+                products += (
+                    _product(weights[tile * PROJECTION.stripes + stripe], inputs[group * PROJECTION.stripes + stripe]),
+                )
         for group in gl.static_range(PROJECTION.token_groups):
             offset = own_sum + tile * WARPS * PROJECTION.warp_sums_bytes + group * plan.GROUP_TOKENS * 32
             ptx.store_shared(offset, (total(_every(products, group, PROJECTION.token_groups)),))

@@ -112,6 +112,17 @@ def from_partner(value, distance):
     return _ordered("shfl.sync.bfly.b32 $0, $1, $2, 31, -1;", "=r,r,r", (value, distance), gl.float32)
 
 
+@gluon.jit
+def warp_sum(word):
+    return _ordered("redux.sync.add.s32 $0, $1, -1;", "=r,r", (word,))
+
+
+@gluon.jit
+def warp_max(word):
+    """The largest of the lanes' words, taken as unsigned."""
+    return _ordered("redux.sync.max.u32 $0, $1, -1;", "=r,r", (word,))
+
+
 # Shared memory
 
 
@@ -136,13 +147,13 @@ def load_shared_pair(offset):
 
 @gluon.jit
 def store_shared(offset, values):
-    """A tuple of one, two or four floats."""
+    """A tuple of one, two or four floats or words."""
     if len(values) == 1:
-        _ordered("st.shared.f32 [$1], $2;", "=r,r,r", (_shared(offset),) + values)
+        _ordered("st.shared.b32 [$1], $2;", "=r,r,r", (_shared(offset),) + values)
     elif len(values) == 2:
-        _ordered("st.shared.v2.f32 [$1], {$2,$3};", "=r,r,r,r", (_shared(offset),) + values)
+        _ordered("st.shared.v2.b32 [$1], {$2,$3};", "=r,r,r,r", (_shared(offset),) + values)
     else:
-        _ordered("st.shared.v4.f32 [$1], {$2,$3,$4,$5};", "=r,r,r,r,r,r", (_shared(offset),) + values)
+        _ordered("st.shared.v4.b32 [$1], {$2,$3,$4,$5};", "=r,r,r,r,r,r", (_shared(offset),) + values)
 
 
 # Global memory. A relaxed access is atomic for each word, and is served by L2, which all programs share.
@@ -194,7 +205,9 @@ def prefetch_to_l2(address):
 
 @gluon.jit
 def init_barrier(barrier, arrivals):
-    _ordered("mbarrier.init.shared::cta.b64 [$1], $2; fence.proxy.async;", "=r,r,r", (_shared(barrier), arrivals))
+    _ordered(
+        "mbarrier.init.shared::cta.b64 [$1], $2; fence.proxy.async.shared::cta;", "=r,r,r", (_shared(barrier), arrivals)
+    )
 
 
 @gluon.jit

@@ -144,7 +144,9 @@ def test_a_row_is_the_same_wherever_it_stands_and_a_rerun_makes_only_what_change
 def test_every_bad_row_is_named_before_anything_is_made(command, tmp_path):
     table = 'id,text,speaker,seed\na,"Two\nlines.",,\nb,,,\nc,Hi.,nobody,\na,Hi.,,\nd,Hi.,,x\ne,Fine.,,'
     (tmp_path / "rows.csv").write_text(table)
-    status, _, errors = command(*ENDS_SOON, *BATCH, "kernels._target_=tests.support.NeverLoads", "~kernels.pdl", "~kernels.persistent")
+    status, _, errors = command(
+        *ENDS_SOON, *BATCH, "kernels._target_=tests.support.NeverLoads", "~kernels.pdl", "~kernels.persistent"
+    )
     wanted = [
         "4 bad row",
         "line 4: It has no text",
