@@ -1,6 +1,6 @@
 """The small voice's word error rate on a device.
 
-python -m benchmarks.word_errors speak codes.npz [--int8] [--plain] [--rows 256]
+python -m benchmarks.word_errors speak codes.npz [--int8] [--plain | --persistent] [--rows 256]
 python -m benchmarks.word_errors reference codes.npz    for the original
 python -m benchmarks.word_errors score codes.npz
 
@@ -15,24 +15,25 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 
-from stepgraph import Mimi, SmallVoice, SpeechRequest, Talker, TorchKernels
+from stepgraph import Mimi, SmallVoice, SpeechRequest, Talker, TorchKernels, TritonKernels
 from tests.listening import SENTENCES, word_error_rate
 
 TURNS = [(speaker, text) for speaker in (0, 1) for text in SENTENCES]
 
 
-def speak(path, int8, plain, rows, device):
+def speak(path, int8, kernels, rows, device):
     """With the checkpoint's own sampling. A wide batch is filled up with the same sentences under other seeds."""
     model = SmallVoice(quantize="int8" if int8 else None)
     model.codec = replace(model.codec, random=True)
     turns = islice(cycle(TURNS), len(TURNS) + 2 * (rows - 1))
     requests = [SpeechRequest(text, speaker=speaker, seed=seed) for seed, (speaker, text) in enumerate(turns)]
-    parts = {"codec": Mimi(dummy={"model_type": "mimi"}), "kernels": TorchKernels() if plain else None}
+    parts = {"codec": Mimi(dummy={"model_type": "mimi"}), "kernels": kernels}
     with Talker(model, **parts, device=device, rows=rows) as talker:
         speeches, info = talker.generate(requests)[: len(TURNS)], talker.info
     np.savez_compressed(path, *(speech.codes for speech in speeches))
     ended = sum(speech.finish_reason == "end" for speech in speeches)
-    print(info.device_name, info.dtype, info.kernels, info.graph, info.quantize, f"{ended} of {len(speeches)} ended")
+    ran_on = info.device_name, info.dtype, info.kernels, info.persistent, info.graph, info.quantize
+    print(*ran_on, f"{ended} of {len(speeches)} ended")
 
 
 def reference(path):
@@ -62,11 +63,12 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=["speak", "reference", "score"])
     parser.add_argument("path")
     parser.add_argument("--int8", action="store_true")
-    parser.add_argument("--plain", action="store_true", help="kernels=torch")
+    parser.add_argument("--plain", dest="kernels", action="store_const", const=TorchKernels(), help="kernels=torch")
+    parser.add_argument("--persistent", dest="kernels", action="store_const", const=TritonKernels(persistent=True))
     parser.add_argument("--rows", type=int, default=1)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
     if options.step == "speak":
-        speak(options.path, options.int8, options.plain, options.rows, options.device)
+        speak(options.path, options.int8, options.kernels, options.rows, options.device)
     else:
         (score if options.step == "score" else reference)(options.path)

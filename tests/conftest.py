@@ -64,6 +64,15 @@ def fused(device):
     return TritonKernels().select(device, torch.float32)[0]
 
 
+@pytest.fixture(scope="session")
+def hopper():
+    """A card that can run the persistent kernel."""
+    card = torch.cuda.get_device_properties(0)
+    if card.major != 9 or card.multi_processor_count < 128:
+        pytest.skip("needs a Hopper card with 128 multiprocessors")
+    return torch.device("cuda", 0)
+
+
 @pytest.fixture
 def checkpoint(tmp_path):
     """A copy of the tiny checkpoint, to damage."""

@@ -49,6 +49,7 @@ def plan_for(
     _require(rows <= MOST_TOKENS, f"a step has more than {MOST_TOKENS} tokens")
     groups = cdiv(rows, GROUP_TOKENS)
     layers = [layer for decoder in decoders for layer in decoder.layers]
+    _require(layers[0].attention_norm.gain.dtype == torch.bfloat16, "the dtype is not bfloat16")
     head_plans = {_projection_plan(head, groups) for head in heads}
     _require(len(head_plans) <= 1, "its heads differ in size")
     head_plan = next(iter(head_plans), None)
@@ -73,7 +74,6 @@ def _layer_plan(
     layer: Layer, groups: int, depth_positions: int | None, head: ProjectionPlan | None, draw: DrawPlan | None
 ) -> Plan:
     eps = layer.attention_norm.eps
-    _require(layer.attention_norm.gain.dtype == torch.bfloat16, "the dtype is not bfloat16")
     is_plain = layer.cross is None and layer.after_attention is None and layer.after_mlp is None
     _require(is_plain, "its layers have cross-attention, or a norm after a branch")
     _require(_is_rms(layer.attention_norm, eps) and _is_rms(layer.mlp_norm, eps), "its norms are not all one RMS norm")

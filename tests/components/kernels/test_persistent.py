@@ -45,17 +45,9 @@ DEPTH_LOOPS = {
 }
 
 
-@pytest.fixture(scope="module")
-def gpu():
-    card = torch.cuda.get_device_properties(0)
-    if card.major != 9 or card.multi_processor_count < 128:
-        pytest.skip("the persistent kernel needs a whole Hopper card")
-    return torch.device("cuda", 0)
-
-
 @pytest.fixture
-def kernels(gpu):
-    return TritonKernels(persistent=True).select(gpu, torch.bfloat16)[0]
+def kernels(hopper):
+    return TritonKernels(persistent=True).select(hopper, torch.bfloat16)[0]
 
 
 def assert_as_exact_as_stock(got, exact, stock):
@@ -91,10 +83,10 @@ def state_of(loop):
 
 
 @pytest.mark.parametrize("case", BACKBONES)
-def test_a_backbone_agrees_with_its_twin_however_it_is_launched(kernels, gpu, case):
+def test_a_backbone_agrees_with_its_twin_however_it_is_launched(kernels, hopper, case):
     sizes, positions, options = BACKBONES[case]
-    whole, by_layer, stock = (backbone_pass(sizes, positions, gpu, **options) for _ in range(3))
-    exact = backbone_pass(sizes, positions, gpu, torch.float32, **options)
+    whole, by_layer, stock = (backbone_pass(sizes, positions, hopper, **options) for _ in range(3))
+    exact = backbone_pass(sizes, positions, hopper, torch.float32, **options)
     before = whole.cache.storage.clone()
     run_joined(kernels.bind_backbone(whole))
     for segment in kernels.bind_backbone(by_layer):
@@ -113,16 +105,16 @@ def test_a_backbone_agrees_with_its_twin_however_it_is_launched(kernels, gpu, ca
 
 
 @pytest.mark.parametrize("case", DEPTH_LOOPS)
-def test_a_depth_loop_agrees_with_its_twin_and_draws_as_the_sampling_kernel_does(kernels, gpu, case):
+def test_a_depth_loop_agrees_with_its_twin_and_draws_as_the_sampling_kernel_does(kernels, hopper, case):
     sizes, sequences, options = DEPTH_LOOPS[case]
-    whole = depth_loop(sizes, sequences, kernels, gpu, **options)
+    whole = depth_loop(sizes, sequences, kernels, hopper, **options)
     segments = flat(kernels.bind_depth(whole))
     assert len(joined_runs(segments)) == 1
     run_joined(segments)
     codes = state_of(whole).codes
 
     recorder = Recorder(kernels)
-    in_parts = depth_loop(sizes, sequences, kernels, gpu, sampler=recorder, **options)
+    in_parts = depth_loop(sizes, sequences, kernels, hopper, sampler=recorder, **options)
     for segment in flat(kernels.bind_depth(in_parts)):
         segment.run()
     assert len(recorder.logits) == len(whole.passes)
@@ -133,13 +125,13 @@ def test_a_depth_loop_agrees_with_its_twin_and_draws_as_the_sampling_kernel_does
     logits = [torch.cat(recorder.logits)]
     for dtype in (torch.float32, torch.bfloat16):
         forcing = Recorder(PLAIN, codes)
-        run_joined(flat(depth_loop(sizes, sequences, PLAIN, gpu, dtype, sampler=forcing, **options).unroll(PLAIN)))
+        run_joined(flat(depth_loop(sizes, sequences, PLAIN, hopper, dtype, sampler=forcing, **options).unroll(PLAIN)))
         logits.append(torch.cat(forcing.logits))
     assert_as_exact_as_stock(*logits)
 
 
-def test_a_nan_with_the_bits_of_an_empty_mailbox_fails_its_own_row_and_stalls_nothing(kernels, gpu):
-    sound, broken = (depth_loop(SMALL, 3, kernels, gpu) for _ in range(2))
+def test_a_nan_with_the_bits_of_an_empty_mailbox_fails_its_own_row_and_stalls_nothing(kernels, hopper):
+    sound, broken = (depth_loop(SMALL, 3, kernels, hopper) for _ in range(2))
     broken.inputs[0, 0].view(torch.int32).fill_(-1)
     for loop in (sound, broken):
         state_of(loop).halt[1] = Halt.PAUSED
@@ -151,10 +143,10 @@ def test_a_nan_with_the_bits_of_an_empty_mailbox_fails_its_own_row_and_stalls_no
     assert (state_of(broken).codes[:, 1] == -7).all()
 
 
-def test_a_wait_that_nothing_ends_fails_the_running_rows_and_leaves_the_card_usable(kernels, gpu, monkeypatch):
+def test_a_wait_that_nothing_ends_fails_the_running_rows_and_leaves_the_card_usable(kernels, hopper, monkeypatch):
     from stepgraph.components.kernels.persistent import program
 
-    sound, stalled = (depth_loop(SMALL, 2, kernels, gpu) for _ in range(2))
+    sound, stalled = (depth_loop(SMALL, 2, kernels, hopper) for _ in range(2))
     state_of(stalled).halt[0] = Halt.PAUSED
     with monkeypatch.context() as patch:
         patch.setattr(program, "PROGRAMS", 5)  # the others never deliver
