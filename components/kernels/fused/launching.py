@@ -8,7 +8,7 @@ from ...graph.runner import is_rehearsing
 
 
 def launch_kernel(
-    kernel: JITFunction, grid: tuple[int, ...], first: torch.Tensor, *args: object, **options: object
+    kernel: JITFunction, grid: tuple[int, ...], first: torch.Tensor, /, *args: object, **options: object
 ) -> None:
     with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
         if not is_rehearsing():
