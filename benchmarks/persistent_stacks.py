@@ -79,7 +79,7 @@ def compare(names):
     print(torch.cuda.get_device_name(device))
     for name in names:
         for int8 in (False, True):
-            for tokens in (1, 2, 4, 8):
+            for tokens in (1, 2, 3, 4, 6, 8):
                 both = segments_of(name, tokens, int8, kernels, device)
                 persistent, others = (microseconds(captured(partial(run_joined, own)), spoiler) for own in both)
                 print(f"{name}{', int8' * int8}, {tokens} tokens: persistent {persistent:.0f}, others {others:.0f}")

@@ -16,11 +16,12 @@ from triton.experimental.gluon import language as gl
 from ..fused import attention_parts as shared
 from . import plan, ptx
 from .lanes import add_across_lanes, dot, largest, largest_across_lanes, total
-from .mailboxes import box, deliver, receive
+from .mailboxes import begin_receiving, box, deliver, finish_receiving, receive
 from .operations import address, number
 
 WARPS = gl.constexpr(plan.WARPS)
-MOST_SPLITS = gl.constexpr(plan.MOST_SPLITS)
+MOST_HEAD_LOADS = gl.constexpr(plan.MOST_HEAD_LOADS)
+MOST_SPLIT_BITS = gl.constexpr(3)  # so up to eight programs share the positions of one head
 LOG2_E = gl.constexpr(1.4426950408889634)  # scores are in powers of two
 
 
@@ -46,11 +47,19 @@ class View(NamedTuple):
     rope_position: gl.tensor
     seen: gl.tensor  # how many earlier positions
     own_index: gl.tensor
-    first_key: gl.tensor  # the address of this thread's elements at index 0
+    first_key: gl.tensor  # the address of index 0
     first_value: gl.tensor
-    next_layer: gl.tensor  # in a backbone, the bytes from there to the next layer's, or 0
     past: gl.tuple  # from `past_of`, or empty if positions are their own indices
     blocks: gl.tuple  # from `locate_head`
+
+
+class Split(NamedTuple):
+    """One program's part of a head's seen positions."""
+
+    number: gl.tensor
+    of: gl.tensor  # how many splits the head has
+    begin: gl.tensor
+    end: gl.tensor
 
 
 class Softmax(NamedTuple):
@@ -63,27 +72,42 @@ class Softmax(NamedTuple):
 
 @gluon.jit
 def attend(mail, operation, following, context, ATTENTION: gl.constexpr):
-    """Receive `[tokens, qkv]`, and deliver this program's heads of `[tokens, heads * head_dim]`."""
+    """Receive `[tokens, qkv]`, and deliver this program's heads of `[tokens, heads * head_dim]`.
+
+    `following` is the next operation, or this one again at the end of a launch.
+    """
     heads = context.rows * ATTENTION.heads
-    most_splits = 1
+    split_bits = 0  # a head has 2 ** split_bits programs, of which a short context uses only the first
     if ATTENTION.depth_positions is None:
-        most_splits = gl.minimum(gl.maximum(plan.PROGRAMS // heads, 1), MOST_SPLITS)
-    for unit in range(gl.program_id(0), heads * most_splits, plan.PROGRAMS):
-        row = unit // most_splits // ATTENTION.heads
-        head = unit // most_splits % ATTENTION.heads
+        for bits in gl.static_range(1, MOST_SPLIT_BITS + 1):
+            split_bits += (heads << bits <= plan.PROGRAMS).to(gl.int32)
+    for unit in range(gl.program_id(0), heads << split_bits, plan.PROGRAMS):
+        row = (unit >> split_bits) // ATTENTION.heads
+        head = (unit >> split_bits) % ATTENTION.heads
         for step in range(number(operation, "steps")):
-            view = _find_view(operation, following, context, row, head, step, ATTENTION)
-            rounds = gl.cdiv(view.seen, ATTENTION.loads * ATTENTION.teams)
-            splits = gl.minimum(gl.maximum(rounds, 1), most_splits)
-            if unit % most_splits < splits:
+            constants = _load_constants(operation, context.frequencies, ATTENTION)
+            view = _find_view(operation, context, row, head, step, ATTENTION)
+            split = _find_split(view.seen, unit, split_bits, ATTENTION)
+            if split.number < split.of:
                 token = step * context.rows + row
-                _attend_head(
-                    mail, operation, context.frequencies, view, token, head, unit, unit % most_splits, splits, ATTENTION
-                )
+                _attend_head(mail, operation, following, constants, view, split, token, head, ATTENTION)
 
 
 @gluon.jit
-def _find_view(operation, following, context, row, head, step, ATTENTION: gl.constexpr):
+def _find_split(seen, unit, split_bits, ATTENTION: gl.constexpr):
+    """As few splits as need only their early loads, but a power of two, so that nothing divides."""
+    if ATTENTION.depth_positions is None:
+        used_bits = 0
+        for bits in gl.static_range(MOST_SPLIT_BITS):
+            used_bits += ((bits < split_bits) & (seen > ATTENTION.early_loads * ATTENTION.teams << bits)).to(gl.int32)
+        own = unit & (1 << split_bits) - 1
+        return Split(own, 1 << used_bits, own * seen >> used_bits, (own + 1) * seen >> used_bits)
+    else:
+        return Split(gl.to_tensor(0), gl.to_tensor(1), gl.to_tensor(0), seen)
+
+
+@gluon.jit
+def _find_view(operation, context, row, head, step, ATTENTION: gl.constexpr):
     if ATTENTION.depth_positions is None:
         slot = gl.load(context.slots + row)
         is_real = gl.load(context.counts + row) > 0
@@ -101,54 +125,49 @@ def _find_view(operation, following, context, row, head, step, ATTENTION: gl.con
         own_index = seen
         past = ()
     keys, values, blocks = shared.locate_head(
-        address(operation, "keys").to(gl.pointer_type(gl.bfloat16)) + _first_element(ATTENTION),
-        address(operation, "values").to(gl.pointer_type(gl.bfloat16)) + _first_element(ATTENTION),
+        address(operation, "keys").to(gl.pointer_type(gl.bfloat16)),
+        address(operation, "values").to(gl.pointer_type(gl.bfloat16)),
         slot, head // (ATTENTION.heads // ATTENTION.kv_heads), context.block_table, context.capacity,
         ATTENTION.kv_heads, ATTENTION.head_dim,
     )  # fmt: skip
-    next_layer = address(following, "keys") - address(operation, "keys")
-    return View(is_real, rope_position, seen, own_index, keys, values, next_layer, past, blocks)
+    return View(is_real, rope_position, seen, own_index, keys, values, past, blocks)
 
 
 @gluon.jit
-def _attend_head(mail, operation, frequencies, view, token, head, unit, split, splits, ATTENTION: gl.constexpr):
+def _attend_head(mail, operation, following, constants, view, split, token, head, ATTENTION: gl.constexpr):
     D: gl.constexpr = ATTENTION.head_dim
-    ROUND: gl.constexpr = ATTENTION.loads * ATTENTION.teams  # positions
-    keys, values, visible = _load_round(view, split * ROUND, ATTENTION)
-    cos, sin = _rotation(frequencies, view.rope_position, ATTENTION)
-    query_factors = _rope_factors(cos, sin, address(operation, "query_gain"), ATTENTION)
-    key_factors = _rope_factors(cos, sin, address(operation, "key_gain"), ATTENTION)
-    own_place = shared.paged(view.own_index, view.is_real, view.blocks) * D
+    keys, values, visible = _load_round(view, split.begin, split.end, ATTENTION.early_loads, ATTENTION)
+    addresses, wanted = _head_addresses(box(mail, operation, "qkv_box"), token, head, ATTENTION)
+    received = begin_receiving(addresses, wanted)
+    query_factors, key_factors = _rope_factors(constants, view.rope_position, ATTENTION)
+    own_place = shared.paged(view.own_index, view.is_real, view.blocks) * D + _first_element(ATTENTION)
     attended = box(mail, operation, "attended_box") + (token * ATTENTION.heads + head) * D * 2
-    parts = box(mail, operation, "splits_box") + unit * D * 8
+    splits_box = box(mail, operation, "splits_box")
+    next_layer = address(following, "keys") - address(operation, "keys")
+    query_words, key_words, value = finish_receiving(mail, addresses, received)
 
-    raw_query, raw_key, value = _receive_head(mail, operation, token, head, ATTENTION)
-    query, query_squares = _rotate(raw_query, query_factors)
-    key, key_squares = _rotate(raw_key, key_factors)
+    query, query_squares = _rotate(query_words, query_factors, ATTENTION)
+    key, key_squares = _rotate(key_words, key_factors, ATTENTION)
     sums = add_across_lanes((query_squares, key_squares, dot(query, key)) + _dots(query, keys), 1, ATTENTION.lanes)
     query_scale = _norm_factor(sums[0], ATTENTION) * (ATTENTION.scale * LOG2_E)
     key_scale = _norm_factor(sums[1], ATTENTION)
 
     # The token itself is one more position, which only one team counts.
-    sees_itself = (split == 0) & (ptx.thread() < ATTENTION.lanes)
+    sees_itself = (split.number == 0) & (ptx.thread() < ATTENTION.lanes)
     scores = _masked((sums[2] * key_scale,) + sums[3:], query_scale, (sees_itself,) + visible)
-    softmax = _mix(scores, (value,) + values, largest_across_lanes(largest(scores), ATTENTION.lanes))
+    softmax = _mix(scores, (value,) + values, ATTENTION)
     if ATTENTION.depth_positions is None:
-        for first in range((split + splits) * ROUND, view.seen, splits * ROUND):
-            softmax = _add_round(softmax, query, query_scale, view, first, ATTENTION)
+        first_late = split.begin + ATTENTION.early_loads * ATTENTION.teams
+        for first in range(first_late, split.end, MOST_HEAD_LOADS * ATTENTION.teams):
+            softmax = _add_round(softmax, query, query_scale, view, first, split.end, ATTENTION)
     _store_warp_softmax(softmax, ATTENTION)
     ptx.sync_compute_warps()
 
-    if ptx.warp() * 64 < D:  # a thread finishes two elements
-        finishes = ptx.thread() * 2 < D
-        merged = _merge(_load_warp_softmaxes(ATTENTION))
-        if ATTENTION.depth_positions is None:  # noqa: SIM102 (the outer test is made when compiling)
-            if splits > 1:
-                merged = _merge_splits(mail, parts, merged, split, splits, finishes, ATTENTION)
-        if finishes & (split == 0):
-            share = ptx.reciprocal(merged.weight)
-            deliver(attended + ptx.thread() * 4, (ptx.pack(merged.mixed[0] * share, merged.mixed[1] * share),))
-    if view.is_real & (split == 0) & (ptx.thread() >= plan.THREADS - ATTENTION.lanes):
+    if ptx.warp() * 64 < D:
+        _finish_head(mail, attended, splits_box, split, ATTENTION)
+    elif ATTENTION.depth_positions is None:
+        _prefetch_next_layer(view, split, next_layer, ATTENTION)
+    if view.is_real & (split.number == 0) & (ptx.thread() >= plan.THREADS - ATTENTION.lanes):
         words = ()
         for i in gl.static_range(0, 8, 2):
             words += (ptx.pack(key[i] * key_scale, key[i + 1] * key_scale),)
@@ -158,111 +177,127 @@ def _attend_head(mail, operation, frequencies, view, token, head, unit, split, s
 
 
 @gluon.jit
+def _finish_head(mail, attended, splits_box, split, ATTENTION: gl.constexpr):
+    """In the first warps: merge all the warps' results. A thread finishes two elements."""
+    finishes = ptx.thread() * 2 < ATTENTION.head_dim
+    merged = _merge(_load_warp_softmaxes(ATTENTION))
+    if ATTENTION.depth_positions is None:  # noqa: SIM102 (the outer test is made when compiling)
+        if split.of > 1:
+            merged = _merge_splits(mail, splits_box, merged, split, finishes, ATTENTION)
+    if finishes & (split.number == 0):
+        share = ptx.reciprocal(merged.weight)
+        deliver(attended + ptx.thread() * 4, (ptx.pack(merged.mixed[0] * share, merged.mixed[1] * share),))
+
+
+@gluon.jit
+def _prefetch_next_layer(view, split, next_layer, ATTENTION: gl.constexpr):
+    """In the other warps: ask L2 for the split's first positions in the next layer, which is so many bytes further."""
+    own = split.begin + (plan.THREADS - 1 - ptx.thread())
+    if (own < split.end) & (next_layer != 0):
+        place = _place_of(view, own, gl.to_tensor(True), ATTENTION)
+        for line in gl.static_range(0, ATTENTION.head_dim, 64):
+            ptx.prefetch_to_l2((view.first_key + place + line).to(gl.int64) + next_layer)
+            ptx.prefetch_to_l2((view.first_value + place + line).to(gl.int64) + next_layer)
+
+
+@gluon.jit
 def _first_element(ATTENTION: gl.constexpr):
     """The first of the eight elements of a head that this thread has."""
     return ptx.thread() % ATTENTION.lanes * 8
 
 
 @gluon.jit
-def _first_partner(ATTENTION: gl.constexpr):
-    """The same for the elements that RoPE pairs with this thread's."""
-    return _first_element(ATTENTION) ^ ATTENTION.head_dim // 2
+def _place_of(view, seen_number, exists, ATTENTION: gl.constexpr):
+    """How many elements the key of one of the seen positions is from `view.first_key`."""
+    index = seen_number
+    if len(view.past) > 0:
+        index = shared.past_index(seen_number, view.past)
+    return shared.paged(index, exists, view.blocks) * ATTENTION.head_dim
 
 
 @gluon.jit
-def _load_round(view, first, ATTENTION: gl.constexpr):
-    """This team's keys and values among the seen positions from number `first` on, and which of them exist."""
+def _load_round(view, first, end, LOADS: gl.constexpr, ATTENTION: gl.constexpr):
+    """This team's keys and values among the seen positions from number `first` on, and which are before `end`."""
     places = ()
     visible = ()
-    for i in gl.static_range(ATTENTION.loads):
-        index = first + i * ATTENTION.teams + ptx.thread() // ATTENTION.lanes
-        visible += (index < view.seen,)
-        if len(view.past) > 0:
-            index = shared.past_index(index, view.past)
-        places += (shared.paged(index, visible[i], view.blocks) * ATTENTION.head_dim,)
+    for i in gl.static_range(LOADS):
+        own = first + i * ATTENTION.teams + ptx.thread() // ATTENTION.lanes
+        visible += (own < end,)
+        places += (_place_of(view, own, visible[i], ATTENTION) + _first_element(ATTENTION),)
     keys = ()
     values = ()
-    for i in gl.static_range(ATTENTION.loads):
+    for i in gl.static_range(LOADS):
         keys += (ptx.load_relaxed(view.first_key + places[i], visible[i], ptx.four_times(0)),)
         values += (ptx.load_relaxed(view.first_value + places[i], visible[i], ptx.four_times(0)),)
-    if ATTENTION.depth_positions is None:  # the next layer reads the same places of its own cache
-        for i in gl.static_range(ATTENTION.loads):
-            if visible[i] & (view.next_layer > 0) & (ptx.lane() & 3 == 0):
-                ptx.prefetch_to_l2((view.first_key + places[i]).to(gl.int64) + view.next_layer)
-                ptx.prefetch_to_l2((view.first_value + places[i]).to(gl.int64) + view.next_layer)
     return keys, values, visible
 
 
 @gluon.jit
-def _rotation(frequencies, position, ATTENTION: gl.constexpr):
-    """The cosines and sines of this thread's elements. The sines are negative in the first half of a head."""
+def _load_constants(operation, frequencies, ATTENTION: gl.constexpr):
+    """The words of this thread's eight frequencies, and of any gains for its query and its key."""
     own = frequencies + _first_element(ATTENTION)
-    words = ptx.load_constant(own, True) + ptx.load_constant(own + 4, True)
+    constants = (ptx.load_constant(own, True) + ptx.load_constant(own + 4, True),)
+    if ATTENTION.norm_eps is not None:
+        constants += (_load_gains(address(operation, "query_gain"), ATTENTION),)
+        constants += (_load_gains(address(operation, "key_gain"), ATTENTION),)
+    return constants
+
+
+@gluon.jit
+def _load_gains(gain, ATTENTION: gl.constexpr):
+    """Those of this thread's elements, and then of their partners half a head away."""
+    own = _first_element(ATTENTION) * 2
+    return ptx.load_constant(gain + own, True) + ptx.load_constant(gain + (own ^ ATTENTION.head_dim), True)
+
+
+@gluon.jit
+def _rope_factors(constants, position, ATTENTION: gl.constexpr):
+    """For the query and for the key: what multiplies this thread's elements, and then what multiplies their partners."""
     sign = gl.where(_first_element(ATTENTION) < ATTENTION.head_dim // 2, -1.0, 1.0)
     cosines = ()
     sines = ()
     for i in gl.static_range(8):
-        cos, sin = shared.cos_sin(position.to(gl.float32) * ptx.as_float(words[i]))
+        cos, sin = shared.cos_sin(position.to(gl.float32) * ptx.as_float(constants[0][i]))
         cosines += (cos,)
         sines += (sin * sign,)
-    return cosines, sines
+    if ATTENTION.norm_eps is None:
+        return cosines + sines, cosines + sines
+    else:
+        return _times_gains(cosines + sines, constants[1]), _times_gains(cosines + sines, constants[2])
 
 
 @gluon.jit
-def _rope_factors(cos, sin, gain, ATTENTION: gl.constexpr):
-    """What multiplies this thread's elements and their partners, with the head norm's gain folded in."""
-    if ATTENTION.norm_eps is not None:
-        cos = _multiplied(cos, ptx.unpack(ptx.load_constant(gain + _first_element(ATTENTION) * 2, True)))
-        sin = _multiplied(sin, ptx.unpack(ptx.load_constant(gain + _first_partner(ATTENTION) * 2, True)))
-    return _computed_here(cos), _computed_here(sin)
-
-
-@gluon.jit
-def _computed_here(values):
-    pinned = ()
-    for i in gl.static_range(len(values)):
-        pinned += (ptx.computed_here(values[i]),)
-    return pinned
-
-
-@gluon.jit
-def _multiplied(left, right):
+def _times_gains(factors, gain_words):
+    gains = ptx.unpack(gain_words)
     products = ()
-    for i in gl.static_range(len(left)):
-        products += (left[i] * right[i],)
+    for i in gl.static_range(len(factors)):
+        products += (ptx.computed_here(factors[i] * gains[i]),)
     return products
 
 
 @gluon.jit
-def _receive_head(mail, operation, token, head, ATTENTION: gl.constexpr):
-    """The words of this thread's query and key, each beside their partners', and those of its value."""
+def _head_addresses(qkv_box, token, head, ATTENTION: gl.constexpr):
+    """Where this thread's elements of the query, the key and the value arrive. All of them are wanted."""
     HEAD_BYTES: gl.constexpr = ATTENTION.head_dim * 2
-    heads = box(mail, operation, "qkv_box") + token * (ATTENTION.heads + 2 * ATTENTION.kv_heads) * HEAD_BYTES
+    heads = qkv_box + token * (ATTENTION.heads + 2 * ATTENTION.kv_heads) * HEAD_BYTES + _first_element(ATTENTION) * 2
     query = heads + head * HEAD_BYTES
     key = heads + (ATTENTION.heads + head // (ATTENTION.heads // ATTENTION.kv_heads)) * HEAD_BYTES
     value = key + ATTENTION.kv_heads * HEAD_BYTES
-    own = _first_element(ATTENTION) * 2
     always = gl.to_tensor(True)
-    words = receive(mail, (query + own, key + own, value + own), (always, always, always))
-    return (words[0], _partner_words(words[0], ATTENTION)), (words[1], _partner_words(words[1], ATTENTION)), words[2]
+    return (query, key, value), (always, always, always)
 
 
 @gluon.jit
-def _partner_words(words, ATTENTION: gl.constexpr):
-    partners = ()
-    for i in gl.static_range(4):
-        partners += (ptx.as_word(ptx.from_partner(ptx.as_float(words[i]), ATTENTION.lanes // 2)),)
-    return partners
-
-
-@gluon.jit
-def _rotate(words, factors):
+def _rotate(words, factors, ATTENTION: gl.constexpr):
     """This thread's elements after the gain and RoPE, and the sum of their squares before those."""
-    own = ptx.unpack(words[0])
-    partners = ptx.unpack(words[1])
+    partner_words = ()
+    for i in gl.static_range(4):
+        partner_words += (ptx.as_word(ptx.from_partner(ptx.as_float(words[i]), ATTENTION.lanes // 2)),)
+    own = ptx.unpack(words)
+    partners = ptx.unpack(partner_words)
     rotated = ()
     for i in gl.static_range(8):
-        rotated += (gl.fma(partners[i], factors[1][i], own[i] * factors[0][i]),)
+        rotated += (gl.fma(partners[i], factors[8 + i], own[i] * factors[i]),)
     return rotated, dot(own, own)
 
 
@@ -292,8 +327,9 @@ def _masked(scores, scale, visible):
 
 
 @gluon.jit
-def _mix(scores, values, best):
-    """The softmax of a team's positions, relative to the warp's `best` score."""
+def _mix(scores, values, ATTENTION: gl.constexpr):
+    """The softmax of a team's positions, relative to the best score in its warp."""
+    best = largest_across_lanes(largest(scores), ATTENTION.lanes)
     weights = ()
     floats = ()
     for i in gl.static_range(len(scores)):
@@ -314,10 +350,10 @@ def _weighted_sum(weights, vectors):
 
 
 @gluon.jit
-def _add_round(softmax, query, query_scale, view, first, ATTENTION: gl.constexpr):
-    keys, values, visible = _load_round(view, first, ATTENTION)
+def _add_round(softmax, query, query_scale, view, first, end, ATTENTION: gl.constexpr):
+    keys, values, visible = _load_round(view, first, end, MOST_HEAD_LOADS, ATTENTION)
     scores = _masked(add_across_lanes(_dots(query, keys), 1, ATTENTION.lanes), query_scale, visible)
-    return _merge((softmax, _mix(scores, values, largest_across_lanes(largest(scores), ATTENTION.lanes))))
+    return _merge((softmax, _mix(scores, values, ATTENTION)))
 
 
 @gluon.jit
@@ -360,17 +396,17 @@ def _load_warp_softmaxes(ATTENTION: gl.constexpr):
 
 
 @gluon.jit
-def _merge_splits(mail, own_box, softmax, split, splits, finishes, ATTENTION: gl.constexpr):
-    """Send this split's softmax to the first split or, in that one, merge them all. Their mailboxes are in order."""
-    own = own_box + ptx.thread() * 16
-    if finishes & (split > 0):
+def _merge_splits(mail, splits_box, softmax, split, finishes, ATTENTION: gl.constexpr):
+    """Send this split's softmax to the first split or, in that one, merge them all. Each program has a mailbox."""
+    own = splits_box + gl.program_id(0) * ATTENTION.head_dim * 8 + ptx.thread() * 16
+    if finishes & (split.number > 0):
         floats = (softmax.best, softmax.weight) + softmax.mixed
         deliver(own, (ptx.as_word(floats[0]), ptx.as_word(floats[1]), ptx.as_word(floats[2]), ptx.as_word(floats[3])))
     addresses = ()
     wanted = ()
-    for other in gl.static_range(1, MOST_SPLITS):
+    for other in gl.static_range(1, 1 << MOST_SPLIT_BITS):
         addresses += (own + other * ATTENTION.head_dim * 8,)
-        wanted += (finishes & (split == 0) & (other < splits),)
+        wanted += (finishes & (split.number == 0) & (other < split.of),)
     received = receive(mail, addresses, wanted)
     parts = (softmax,)
     for i in gl.static_range(len(received)):

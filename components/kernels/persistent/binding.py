@@ -29,12 +29,12 @@ class PersistentBinder:
 
     def bind_backbone(self, backbone: BackbonePass) -> list[Segment] | None:
         decoder, hidden, cache = backbone.decoder, backbone.hidden, backbone.cache
-        plan = self._choose("backbone", hidden, partial(plan_for, [decoder], len(hidden)))
+        plan = self._choose("backbone", hidden, cache, partial(plan_for, [decoder], len(hidden)))
         if plan is None:
             return None
         arguments = _cache_arguments(decoder, cache, backbone.batch)
         arguments |= _sequence_arguments(backbone.state, backbone.sequences, None)
-        program = PersistentProgram(plan, streaming_for(plan), arguments)
+        program = PersistentProgram(plan, streaming_for(plan, len(cache.layers)), arguments)
         segments = [
             Segment(program.add_layer(layer, layer_cache, hidden[None]), tensors_of(layer), layer.streamed)
             for layer, layer_cache in zip(decoder.layers, cache.layers, strict=True)
@@ -48,12 +48,14 @@ class PersistentBinder:
         readouts = [depth_pass.readout for depth_pass in loop.passes]
         model = readouts[-1].sample
         is_inside = [_can_draw(readout, model, own_sampler) for readout in readouts]
-        plan = self._choose("depth", loop.inputs[0], partial(_depth_plan, loop, model if any(is_inside) else None))
+        plan = self._choose(
+            "depth", loop.inputs[0], loop.cache, partial(_depth_plan, loop, model if any(is_inside) else None)
+        )
         if plan is None:
             return None
         arguments = _cache_arguments(loop.passes[0].decoder, loop.cache, loop.batch, is_scratch=True)
         arguments |= _sequence_arguments(model.rows, readouts[0].batch, model if any(is_inside) else None)
-        program = PersistentProgram(plan, streaming_for(plan), arguments)
+        program = PersistentProgram(plan, streaming_for(plan, len(loop.cache.layers)), arguments)
         assert plan.head is not None
         logits = loop.inputs.new_zeros(rows, 1, plan.head.outputs, dtype=torch.float32)
 
@@ -72,7 +74,7 @@ class PersistentBinder:
         program.upload()
         return bound
 
-    def _choose(self, stack: str, hidden: torch.Tensor, make_plan: Callable[[], Plan]) -> Plan | None:
+    def _choose(self, stack: str, hidden: torch.Tensor, cache: KVCache, make_plan: Callable[[], Plan]) -> Plan | None:
         """The plan, if the kernel is to run this stack on activations like `hidden`. Either way, `use` says so."""
         tokens = len(hidden)
         try:
@@ -84,7 +86,7 @@ class PersistentBinder:
             if self._is_forced and notice not in self.use.notices:
                 self.use.notices.append(notice)
             return None
-        if not self._is_forced and not is_measured_faster(card, plan, tokens):
+        if not self._is_forced and not is_measured_faster(card, plan, tokens, cache.window):
             return None
         self.use.tokens[stack] = sorted({*self.use.tokens.get(stack, ()), tokens})
         return plan

@@ -8,7 +8,7 @@ from triton.experimental.gluon import language as gl
 from ..fused import sampling_parts as shared
 from . import plan, ptx
 from .mailboxes import box, deliver, receive
-from .operations import address, number
+from .operations import DRAW, address, load_operation, number
 
 ID_LAYOUT = gl.constexpr(gl.BlockedLayout([4], [32], [plan.WARPS], [0]))  # as `receive` deals out the logits
 IDS_PER_LOAD = gl.constexpr(4 * plan.THREADS)
@@ -33,6 +33,28 @@ class Sequences(NamedTuple):
     count: gl.tensor
     slots: gl.tensor
     halts: gl.tensor  # by slot
+
+
+@gluon.jit
+def deliver_noise(mail, table, first, end, sequences, sampling, DRAWS: gl.constexpr):
+    """Work out the noise of all the launch's draws, spread over the programs, while the first weights are on their way.
+
+    A program that did it just before its draw would keep all the others waiting.
+    """
+    for unit in range(gl.program_id(0), (end - first) * sequences.count, plan.PROGRAMS):
+        operation = load_operation(table, first + unit // sequences.count)
+        if number(operation, "kind") == DRAW:
+            sequence = unit % sequences.count
+            slot = gl.load(sequences.slots + sequence)
+            noise_key = gl.load(sampling.noise_keys + slot)
+            frame = gl.load(sampling.frames + slot)
+            codebook = number(operation, "codebook")
+            noise_box = box(mail, operation, "noise_box") + sequence * DRAWS.vocabulary * 4
+            for first_id in range(ptx.thread() * 4, DRAWS.vocabulary, IDS_PER_LOAD):
+                words = ()
+                for i in gl.static_range(4):
+                    words += (ptx.as_word(shared.gumbel_noise(noise_key, frame, codebook, first_id + i)),)
+                deliver(noise_box + first_id * 4, words)
 
 
 @gluon.jit
@@ -63,14 +85,15 @@ def _choose(mail, operation, sampling, sequence, slot, DRAWS: gl.constexpr):
     weights, filter_k = shared.guidance_of(
         slot, sampling.guidance_weights, sampling.filter_ks, sampling.slot_count, DRAWS.branches
     )
-    noise_key = gl.load(sampling.noise_keys + slot)
-    frame = gl.load(sampling.frames + slot)
-    jitter = temperature * shared.gumbel_noise(noise_key, frame, number(operation, "codebook"), ids)
-    jitter = ptx.computed_here(jitter)
     barred = ids >= number(operation, "open_ids")
 
-    logits = box(mail, operation, "input_box") + sequence * DRAWS.branches * DRAWS.vocabulary * 4
-    branches = _receive_logits(mail, logits, ids, DRAWS)
+    ROW_BYTES: gl.constexpr = DRAWS.vocabulary * 4
+    rows = (box(mail, operation, "noise_box") + sequence * ROW_BYTES,)
+    for branch in gl.static_range(DRAWS.branches):
+        rows += (box(mail, operation, "input_box") + (sequence * DRAWS.branches + branch) * ROW_BYTES,)
+    received = _receive_rows(mail, rows, ids, DRAWS)
+    jitter = temperature * received[0]
+    branches = received[1:]
     return shared.choose_code(
         branches, ids, barred, jitter, None, weights, filter_k, temperature, top_k, top_p, DRAWS.vocabulary,
         _sum_over_ids, _max_over_ids,
@@ -117,28 +140,28 @@ def _exchange(words):
 
 
 @gluon.jit
-def _receive_logits(mail, logits, ids, DRAWS: gl.constexpr):
-    """Each branch's logits, as a tensor like `ids`."""
+def _receive_rows(mail, rows, ids, DRAWS: gl.constexpr):
+    """From each of these addresses, a float for every id, as a tensor like `ids`."""
     LOADS: gl.constexpr = DRAWS.padded_vocabulary // IDS_PER_LOAD
     addresses = ()
     wanted = ()
-    for branch in gl.static_range(DRAWS.branches):
+    for row in gl.static_range(len(rows)):
         for load in gl.static_range(LOADS):
             first_id = load * IDS_PER_LOAD + ptx.thread() * 4
-            addresses += (logits + (branch * DRAWS.vocabulary + first_id) * 4,)
+            addresses += (rows[row] + first_id * 4,)
             wanted += (first_id < DRAWS.vocabulary,)
     received = receive(mail, addresses, wanted)
 
     # A thread's words are its own elements of the tensor, so the compiler folds these selections away.
     own_element = ids // IDS_PER_LOAD * 4 + ids % 4
-    branches = ()
-    for branch in gl.static_range(DRAWS.branches):
-        scores = gl.zeros_like(ids).to(gl.float32)
+    tensors = ()
+    for row in gl.static_range(len(rows)):
+        values = gl.zeros_like(ids).to(gl.float32)
         for element in gl.static_range(4 * LOADS):
-            word = received[branch * LOADS + element // 4][element % 4]
-            scores = gl.where(own_element == element, ptx.as_float(word), scores)
-        branches += (scores,)
-    return branches
+            word = received[row * LOADS + element // 4][element % 4]
+            values = gl.where(own_element == element, ptx.as_float(word), values)
+        tensors += (values,)
+    return tensors
 
 
 @gluon.jit

@@ -111,7 +111,7 @@ def _attention_plan(attention: Attention, depth_positions: int | None) -> Attent
         eps = attention.query_norm.eps if attention.query_norm else 0.0
         _require(_is_rms(attention.query_norm, eps) and _is_rms(attention.key_norm, eps), "its head norms differ")
     plan = AttentionPlan(attention.heads, attention.kv_heads, attention.head_dim, attention.scale, eps, depth_positions)
-    _require(plan.loads <= MOST_HEAD_LOADS, "its depth loop is too long")
+    _require(plan.early_loads <= MOST_HEAD_LOADS, "its depth loop is too long")
     return plan
 
 

@@ -14,7 +14,7 @@ from triton.experimental.gluon import language as gl
 from ...runtime.rows import Halt
 from . import plan, ptx
 from .attention import Context, attend
-from .draw import Sampling, Sequences, draw
+from .draw import Sampling, Sequences, deliver_noise, draw
 from .mailboxes import FLAG_BYTES, Mail, box, deliver, has_stalled, receive
 from .operations import DRAW, HEAD, LAYER, address, load_operation, number
 from .projection import project
@@ -110,6 +110,8 @@ def _copy(cursor, operation, NAME: gl.constexpr, PLAN: gl.constexpr):
 
 @gluon.jit
 def _compute(table, first, end, mail, context, sequences, sampling, PLAN: gl.constexpr):
+    if PLAN.draw is not None:
+        deliver_noise(mail, table, first, end, sequences, sampling, PLAN.draw)
     cursor = first_cursor()
     operation = load_operation(table, first)
     for index in range(first, end):

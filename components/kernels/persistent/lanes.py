@@ -36,11 +36,24 @@ def add_across_lanes(values, NEAREST: gl.constexpr, SPAN: gl.constexpr):
     """Sum each value over the lanes that are a multiple of `NEAREST` apart, within each run of `SPAN` lanes."""
     if NEAREST == SPAN:
         return values
+    elif len(values) > 2 and SPAN > 2 * NEAREST:
+        # Unless this is a loop, the assembler finishes one value's shuffles before it begins the next value's.
+        distance = gl.to_tensor(NEAREST)
+        while distance < SPAN:
+            ptx.keep_loop_rolled()
+            values = _add_partners(values, distance)
+            distance *= 2
+        return values
     else:
-        sums = ()
-        for i in gl.static_range(len(values)):
-            sums += (values[i] + ptx.from_partner(values[i], NEAREST),)
-        return add_across_lanes(sums, 2 * NEAREST, SPAN)
+        return add_across_lanes(_add_partners(values, NEAREST), 2 * NEAREST, SPAN)
+
+
+@gluon.jit
+def _add_partners(values, distance):
+    sums = ()
+    for i in gl.static_range(len(values)):
+        sums += (values[i] + ptx.from_partner(values[i], distance),)
+    return sums
 
 
 @gluon.jit

@@ -49,15 +49,29 @@ def receive(mail, addresses, wanted):
 
     All lanes of the warp must call it together.
     """
+    return finish_receiving(mail, addresses, begin_receiving(addresses, wanted))
+
+
+@gluon.jit
+def begin_receiving(addresses, wanted):
+    """The first half of `receive`. It returns at once, so that other work can fill the time that the reads take."""
     received = ()
-    for _ in gl.static_range(len(addresses)):
-        received += (ptx.four_times(0),)
-    missing = wanted
+    for i in gl.static_range(len(addresses)):
+        received += (ptx.load_relaxed(addresses[i], wanted[i], ptx.four_times(0)),)
+    return received
+
+
+@gluon.jit
+def finish_receiving(mail, addresses, received):
+    """The second half of `receive`: read again what was missing, until nothing is."""
+    missing, is_waiting = _find_missing(received)
     polls = 0
-    is_waiting = True
     while is_waiting:
-        received, missing, any_missing = _poll(addresses, missing, received)
-        is_waiting = ptx.in_any_lane(any_missing)
+        polled = ()
+        for i in gl.static_range(len(addresses)):
+            polled += (ptx.load_relaxed(addresses[i], missing[i], received[i]),)
+        received = polled
+        missing, is_waiting = _find_missing(received)
         polls += 1
         if is_waiting & (polls & (POLLS_PER_CHECK - 1) == 0):
             if polls >= mail.most_polls:
@@ -72,17 +86,14 @@ def has_stalled(mail):
 
 
 @gluon.jit
-def _poll(addresses, missing, earlier):
-    """Read again what was missing."""
-    received = ()
-    for i in gl.static_range(len(addresses)):
-        received += (ptx.load_relaxed(addresses[i], missing[i], earlier[i]),)
-    still_missing = ()
+def _find_missing(received):
+    """Which of this thread's reads found an empty word, and whether any of the warp's did."""
+    missing = ()
     any_missing = False
-    for i in gl.static_range(len(addresses)):
-        still_missing += (_has_empty(received[i]),)
-        any_missing |= still_missing[i]
-    return received, still_missing, any_missing
+    for i in gl.static_range(len(received)):
+        missing += (_has_empty(received[i]),)
+        any_missing |= missing[i]
+    return missing, ptx.in_any_lane(any_missing)
 
 
 @gluon.jit

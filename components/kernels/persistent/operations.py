@@ -85,6 +85,7 @@ class DrawOperation(Operation):
 
     kind = 2
 
+    noise_box: int
     codebook: int
     codes: int  # int64 [slots]
     open_ids: int

@@ -25,8 +25,8 @@ STATISTICS = 256  # a few floats from each warp: sums of squares, or a softmax's
 SCRATCH = 512  # each warp's partial sums
 SHARED_BYTES = 225 * 1024  # of 227, since the compiler needs a little for the reductions of a draw
 
-MOST_SPLITS = 8  # programs that share the positions of one head
 MOST_HEAD_LOADS = 8  # keys that a thread holds at once, each with its value
+EARLY_HEAD_LOADS = 4  # as many in a backbone's first round; past those, another split is quicker than more loads
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,9 @@ class AttentionPlan:
         return THREADS // self.lanes
 
     @property
-    def loads(self) -> int:
-        """How many positions a team takes in one round."""
-        return MOST_HEAD_LOADS if self.depth_positions is None else cdiv(self.depth_positions, self.teams)
+    def early_loads(self) -> int:
+        """How many positions a team loads before the query arrives. In a depth stack that is all of them."""
+        return EARLY_HEAD_LOADS if self.depth_positions is None else cdiv(self.depth_positions, self.teams)
 
     @property
     def scratch_bytes(self) -> int:

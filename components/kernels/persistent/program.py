@@ -116,6 +116,7 @@ class PersistentProgram:
 
     def add_draw(self, sample: Sample, next_input: torch.Tensor | None) -> Span:
         """From the logits of the head that was just added. The span runs that head too."""
+        assert self.plan.draw is not None
         head = self._operations[-1]
         target_bytes = 0 if next_input is None else next_input.nbytes
         span = self._add(
@@ -126,6 +127,7 @@ class PersistentProgram:
                 target=self._address(next_input),
                 target_bytes=target_bytes,
                 input_box=head.output_box,
+                noise_box=self._new_box(head.target_bytes // self.plan.draw.branches),
                 output_box=self._new_box(target_bytes),
                 copies_in_flight=0,
                 chunks_kept_in_l2=0,

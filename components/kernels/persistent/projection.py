@@ -1,11 +1,12 @@
 """One projection in the persistent kernel: RMS norm, the product on tensor cores, and SwiGLU or the residual.
 
-A warp multiplies 64 inputs of each stripe with the 8 rows of a tile, for four tokens at once. An instruction has room
-for 16 rows and 8 columns, so the two halves of those inputs go side by side: a weight's row takes rows `r` and
-`r + 8`, and a token takes columns `2t` and `2t + 1`. Two of the four crossings are wanted, and one lane gets both.
+A warp multiplies 64 inputs of each stripe with the 8 rows of a tile, for four tokens at once. Those inputs are eight
+*runs* of eight. An instruction has room for 16 rows and 8 columns, so the even and the odd runs go side by side: a
+weight's row takes rows `r` and `r + 8`, and a token takes columns `2t` and `2t + 1`. Two of the four crossings are
+wanted, and one lane gets both.
 
-    weights    lane `4r + i` has inputs `8i` to `8i + 7` of each half, of row `r`
-    inputs     lane `8t + i` has inputs `8i` to `8i + 7` of all 64, of token `t`
+    weights    lane `4r + i` has runs `2i` and `2i + 1` of row `r`
+    inputs     lane `8t + i` has run `2i` of token `t`, and lane `8t + 4 + i` has run `2i + 1`
     sums       lane `4r + t` has the sum of row `r` for token `t`
 
 The warps' sums meet in shared memory. Then warp `w` finishes tile `w`: lane `4t + p` has token `t`, and rows `2p` and
@@ -17,7 +18,7 @@ from triton.experimental.gluon import language as gl
 
 from . import plan, ptx
 from .lanes import add_across_lanes, dot, total
-from .mailboxes import box, deliver, receive
+from .mailboxes import begin_receiving, box, deliver, finish_receiving
 from .operations import address, number
 from .ring import next_cursor, release_chunk, wait_for_chunk
 
@@ -51,12 +52,15 @@ def project(
         residual = ptx.load_relaxed_word(box(mail, operation, RESIDUAL) + place * 2)
     if GAIN is not None:
         gains = _load_gains(address(operation, GAIN), PROJECTION)
-    held = ()
+    addresses, wanted = _input_addresses(input_box, tokens, PROJECTION)
+    loaded = ()
     for chunk in gl.static_range(PROJECTION.held_chunks):
-        weights, cursor = _take_chunk(cursor, chunk, PROJECTION, PLAN.ring_slots)
-        held += weights
+        stripes, cursor = _load_chunk(cursor, chunk % PROJECTION.tile_chunks, PROJECTION, PLAN.ring_slots)
+        loaded += stripes
+    inputs = begin_receiving(addresses, wanted)
+    held = _as_operands(loaded, 0, PROJECTION)
+    inputs = finish_receiving(mail, addresses, inputs)
 
-    inputs = _receive_inputs(mail, input_box, tokens, PROJECTION)
     if GAIN is not None:
         squares = _sum_squares(inputs, PROJECTION)
         inputs = _apply_gains(inputs, gains)
@@ -99,7 +103,19 @@ def _load_scales(scale, row, PROJECTION: gl.constexpr):
 @gluon.jit
 def _first_input(STRIPE: gl.constexpr):
     """The first of the eight inputs that this thread has of a stripe."""
-    return STRIPE * plan.STRIPE + ptx.warp() * 64 + (ptx.lane() & 7) * 8
+    run = (ptx.lane() & 3) * 2 + (ptx.lane() >> 2 & 1)
+    return STRIPE * plan.STRIPE + ptx.warp() * 64 + run * 8
+
+
+@gluon.jit
+def _first_weight(STRIPE: gl.constexpr):
+    """The first of the sixteen inputs of a stripe for which this thread has weights."""
+    return STRIPE * plan.STRIPE + ptx.warp() * 64 + (ptx.lane() & 3) * 16
+
+
+@gluon.jit
+def _has_odd_row():
+    return ptx.lane() & 4 != 0
 
 
 @gluon.jit
@@ -121,45 +137,47 @@ def _load_gains(gain, PROJECTION: gl.constexpr):
 
 
 @gluon.jit
-def _take_chunk(cursor, CHUNK: gl.constexpr, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
-    """Move a chunk from the ring into registers. Each of its stripes gives four words for each half, in bfloat16."""
-    FIRST_STRIPE: gl.constexpr = CHUNK % PROJECTION.tile_chunks * PROJECTION.chunk_stripes
-    STRIPES: gl.constexpr = min(PROJECTION.chunk_stripes, PROJECTION.stripes - FIRST_STRIPE)
-    row_start = wait_for_chunk(cursor) + (ptx.lane() >> 2) * PROJECTION.row_pitch
-    in_stripe = ptx.warp() * 64 + (ptx.lane() & 3) * 8
-    is_odd_row = ptx.lane() & 4 != 0  # these load their upper half first, so that two rows never meet in a bank
-    first_half = gl.where(is_odd_row, 32, 0)
-    loaded = ()
-    for i in gl.static_range(2 * STRIPES):
-        in_chunk = i // 2 * plan.STRIPE + in_stripe + (first_half ^ i % 2 * 32)
-        loaded += (ptx.load_shared_words(row_start + in_chunk * PROJECTION.weight_bytes, 2 * PROJECTION.weight_bytes),)
+def _load_chunk(cursor, CHUNK: gl.constexpr, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
+    """Move a tile's chunk of this number from the ring into registers, as a tuple of its stripes."""
+    row = wait_for_chunk(cursor) + (ptx.lane() >> 2) * PROJECTION.row_pitch
+    stripes = ()
+    for i in gl.static_range(min(PROJECTION.chunk_stripes, PROJECTION.stripes - CHUNK * PROJECTION.chunk_stripes)):
+        runs = row + _first_weight(i) * PROJECTION.weight_bytes
+        if PROJECTION.weight_bytes == 1:
+            stripes += (ptx.load_shared_words(runs, 4),)
+        else:  # odd rows load their second run first, so that two rows never meet in a bank
+            swap = gl.where(_has_odd_row(), 16, 0)
+            stripes += (ptx.load_shared_words(runs + swap, 4) + ptx.load_shared_words(runs + (16 - swap), 4),)
     release_chunk(cursor)
-
-    weights = ()
-    for i in gl.static_range(STRIPES):
-        first = (FIRST_STRIPE + i) * plan.STRIPE + in_stripe
-        lower = ptx.select(is_odd_row, loaded[2 * i + 1], loaded[2 * i])
-        upper = ptx.select(is_odd_row, loaded[2 * i], loaded[2 * i + 1])
-        lower = _as_bfloat16(lower, _is_input(first, FIRST_STRIPE + i, PROJECTION))
-        upper = _as_bfloat16(upper, _is_input(first + 32, FIRST_STRIPE + i, PROJECTION))
-        weights += ((lower, upper),)
-    return weights, next_cursor(cursor, SLOTS)
+    return stripes, next_cursor(cursor, SLOTS)
 
 
 @gluon.jit
-def _as_bfloat16(words, is_input):
-    """Eight weights as four words. Past the end of a row the ring holds any bits, so those become zeros."""
-    if len(words) == 2:
-        words = ptx.widen(words[0]) + ptx.widen(words[1])
+def _as_operands(stripes, FIRST: gl.constexpr, PROJECTION: gl.constexpr):
+    """Each loaded stripe as eight words of bfloat16: the even run, then the odd. The first has the number `FIRST`."""
+    operands = ()
+    for i in gl.static_range(len(stripes)):
+        words = stripes[i]
+        if PROJECTION.weight_bytes == 1:
+            words = ptx.widen(words[0]) + ptx.widen(words[1]) + ptx.widen(words[2]) + ptx.widen(words[3])
+        else:
+            words = ptx.select(_has_odd_row(), words[4:] + words[:4], words)
+        operands += (_zero_past_the_end(words, (FIRST + i) % PROJECTION.stripes, PROJECTION),)
+    return operands
+
+
+@gluon.jit
+def _zero_past_the_end(words, STRIPE: gl.constexpr, PROJECTION: gl.constexpr):
+    """Past the end of a row the ring holds any bits, which may be NaN."""
     kept = ()
-    for i in gl.static_range(4):
-        kept += (gl.where(is_input, words[i], 0),)
+    for i in gl.static_range(len(words)):
+        kept += (gl.where(_is_input(_first_weight(STRIPE), STRIPE, PROJECTION), words[i], 0),)
     return kept
 
 
 @gluon.jit
-def _receive_inputs(mail, input_box, tokens, PROJECTION: gl.constexpr):
-    """Four words for each stripe, for one group of tokens after the other."""
+def _input_addresses(input_box, tokens, PROJECTION: gl.constexpr):
+    """This thread's run of each stripe, for one group of tokens after the other, and which of them exist."""
     addresses = ()
     wanted = ()
     for group in gl.static_range(PROJECTION.token_groups):
@@ -168,7 +186,7 @@ def _receive_inputs(mail, input_box, tokens, PROJECTION: gl.constexpr):
         for stripe in gl.static_range(PROJECTION.stripes):
             addresses += (own + stripe * plan.STRIPE * 2,)
             wanted += ((token < tokens) & _is_input(_first_input(stripe), stripe, PROJECTION),)
-    return receive(mail, addresses, wanted)
+    return addresses, wanted
 
 
 @gluon.jit
@@ -214,43 +232,44 @@ def _apply_gains(inputs, gains):
 
 
 @gluon.jit
-def _multiply(cursor, weights, inputs, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
-    """Leave this warp's sums in the scratch, as float32 `[tiles, warps, tokens, rows]`.
-
-    `weights` has the stripes of the held chunks, and the other chunks are taken as their turn comes.
-    """
-    own_sum = plan.SCRATCH + ptx.warp() * PROJECTION.warp_sums_bytes + (ptx.lane() & 3) * 32 + (ptx.lane() >> 2) * 4
-    for tile in gl.static_range(PROJECTION.tiles * PROJECTION.halves):
-        products = ()  # by stripe, and within that by group of tokens
-        for stripe in gl.static_range(PROJECTION.stripes):
-            if tile * PROJECTION.stripes + stripe == len(weights):
-                taken, cursor = _take_chunk(cursor, stripe // PROJECTION.chunk_stripes, PROJECTION, SLOTS)
-                weights += taken
-            for group in gl.static_range(PROJECTION.token_groups):
-                products += (
-                    _product(weights[tile * PROJECTION.stripes + stripe], inputs[group * PROJECTION.stripes + stripe]),
-                )
-        for group in gl.static_range(PROJECTION.token_groups):
-            offset = own_sum + tile * WARPS * PROJECTION.warp_sums_bytes + group * plan.GROUP_TOKENS * 32
-            ptx.store_shared(offset, (total(_every(products, group, PROJECTION.token_groups)),))
+def _multiply(cursor, held, inputs, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
+    """Leave this warp's sums in the scratch, as float32 `[tiles, warps, tokens, rows]`."""
+    STRIPES: gl.constexpr = PROJECTION.stripes
+    HELD_TILES: gl.constexpr = (len(held) + STRIPES - 1) // STRIPES  # of the last, only a part may be held
+    for tile in gl.static_range(HELD_TILES):
+        own = held[tile * STRIPES : min((tile + 1) * STRIPES, len(held))]
+        cursor = _multiply_tile(cursor, tile, own, inputs, PROJECTION, SLOTS)
+    for tile in range(HELD_TILES, PROJECTION.tiles * PROJECTION.halves):
+        ptx.keep_loop_rolled()
+        cursor = _multiply_tile(cursor, tile, (), inputs, PROJECTION, SLOTS)
     return cursor
 
 
 @gluon.jit
-def _every(values, FIRST: gl.constexpr, STEP: gl.constexpr):
-    chosen = ()
-    for i in gl.static_range(FIRST, len(values), STEP):
-        chosen += (values[i],)
-    return chosen
+def _multiply_tile(cursor, tile, weights, inputs, PROJECTION: gl.constexpr, SLOTS: gl.constexpr):
+    """`weights` has the tile's first stripes, if they are held. The others are loaded as their turn comes."""
+    GROUPS: gl.constexpr = PROJECTION.token_groups
+    products = ()  # by stripe, and within that by group of tokens
+    for stripe in gl.static_range(PROJECTION.stripes):
+        if stripe == len(weights):
+            loaded, cursor = _load_chunk(cursor, stripe // PROJECTION.chunk_stripes, PROJECTION, SLOTS)
+            weights += _as_operands(loaded, stripe, PROJECTION)
+        for group in gl.static_range(GROUPS):
+            products += (_product(weights[stripe], inputs[group * PROJECTION.stripes + stripe]),)
+    warp_sums = plan.SCRATCH + (tile * WARPS + ptx.warp()) * PROJECTION.warp_sums_bytes
+    for group in gl.static_range(GROUPS):
+        token = group * plan.GROUP_TOKENS + (ptx.lane() & 3)
+        offset = warp_sums + (token * plan.TILE_ROWS + (ptx.lane() >> 2)) * 4
+        ptx.store_shared(offset, (total(products[group::GROUPS]),))
+    return cursor
 
 
 @gluon.jit
 def _product(weights, inputs):
     """One stripe of one tile. No product waits for another stripe's, so that they overlap."""
-    lower, upper = weights
     sums = ptx.four_times(0.0)
-    sums = ptx.multiply_tiles((lower[0], upper[0], lower[1], upper[1]), (inputs[0], inputs[1]), sums)
-    sums = ptx.multiply_tiles((lower[2], upper[2], lower[3], upper[3]), (inputs[2], inputs[3]), sums)
+    sums = ptx.multiply_tiles((weights[0], weights[4], weights[1], weights[5]), inputs[:2], sums)
+    sums = ptx.multiply_tiles((weights[2], weights[6], weights[3], weights[7]), inputs[2:], sums)
     return sums[0] + sums[3]
 
 
@@ -265,10 +284,12 @@ def _gather_sums(HALF: gl.constexpr, factor, scales, PROJECTION: gl.constexpr):
         even, odd = ptx.load_shared_pair(first + warp * PROJECTION.warp_sums_bytes)
         evens += (even,)
         odds += (odd,)
-    if len(scales) > 0:
-        return total(evens) * (factor * scales[2 * HALF]), total(odds) * (factor * scales[2 * HALF + 1])
-    else:
-        return total(evens) * factor, total(odds) * factor
+    even_factor = factor
+    odd_factor = factor
+    if PROJECTION.weight_bytes == 1:
+        even_factor *= scales[2 * HALF] * ptx.WIDENED_STEPS
+        odd_factor *= scales[2 * HALF + 1] * ptx.WIDENED_STEPS
+    return total(evens) * even_factor, total(odds) * odd_factor
 
 
 @gluon.jit

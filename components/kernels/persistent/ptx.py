@@ -34,16 +34,21 @@ COPY_TO_SHARED = gl.constexpr(
 MULTIPLY_TILES = gl.constexpr(
     "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};"
 )
-# As bfloat16, 0x4300 is 128 and its last bit is worth 1. A byte is its low seven bits, less 128 if its top bit is set.
-WIDEN_PAIR = gl.constexpr(
+# A byte, taken as the low half of a bfloat16, is that many times 2^-133: subnormal values have the same step as the
+# smallest normal ones. With its top bit flipped an int8 is 128 too large, so times 2^126 less 1 gives 1/128 of it.
+WIDEN = gl.constexpr(
     """{
-    .reg .b32 spread, low, top;
-    prmt.b32 spread, $1, 0, $2;
-    lop3.b32 low, spread, 0x007F007F, 0x43004300, 0xEA;
-    lop3.b32 top, spread, 0x00800080, 0x43004300, 0xEA;
-    sub.rn.bf16x2 $0, low, top;
+    .reg .b32 flipped, first, second, factor, minus_one;
+    xor.b32 flipped, $2, 0x80808080;
+    prmt.b32 first, flipped, 0, 0x4140;
+    prmt.b32 second, flipped, 0, 0x4342;
+    mov.b32 factor, 0x7E807E80;
+    mov.b32 minus_one, 0xBF80BF80;
+    fma.rn.bf16x2 $0, first, factor, minus_one;
+    fma.rn.bf16x2 $1, second, factor, minus_one;
     }"""
 )
+WIDENED_STEPS = gl.constexpr(128.0)  # how many steps of an int8 are 1 after `widen`
 TWO_WORDS = gl.constexpr((gl.int32,) * 2)
 FOUR_WORDS = gl.constexpr((gl.int32,) * 4)
 TWO_FLOATS = gl.constexpr((gl.float32,) * 2)
@@ -60,6 +65,12 @@ def _pure(SOURCE: gl.constexpr, REGISTERS: gl.constexpr, operands, RESULT: gl.co
 def _ordered(SOURCE: gl.constexpr, REGISTERS: gl.constexpr, operands, RESULT: gl.constexpr = gl.int32):
     """An instruction that keeps its place among the others of its kind. Gluon wants a result, so `$0` may be unused."""
     return gl.inline_asm_elementwise(SOURCE, REGISTERS, operands, RESULT.value, is_pure=False, pack=1)
+
+
+@gluon.jit
+def keep_loop_rolled():
+    """Call it first in a loop's body. Once a layer's code outgrows the instruction cache, all of it slows down."""
+    _ordered('.pragma "nounroll";', "=r", ())
 
 
 # Threads and warps
@@ -228,10 +239,9 @@ def wait_for_phase(barrier, parity, NANOSECONDS: gl.constexpr):
 
 
 @gluon.jit
-def l2_policy(stays, DEV):
+def l2_policy(stays):
     """For a copy: whether L2 should keep what it reads, or drop that before anything else."""
     keep = _pure("createpolicy.fractional.L2::evict_normal.b64 $0, 1.0;", "=l", (), gl.int64)
-    keep = gl.where(DEV, _pure("createpolicy.fractional.L2::evict_last.b64 $0, 1.0;", "=l", (), gl.int64), keep)
     drop = _pure("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", "=l", (), gl.int64)
     return gl.where(stays, keep, drop)
 
@@ -308,10 +318,8 @@ def add_pairs(left, right):
 
 @gluon.jit
 def widen(word):
-    """Four int8 values as two words of bfloat16, exactly."""
-    first = _ordered(WIDEN_PAIR, "=r,r,r", (word, 0x4140))
-    second = _ordered(WIDEN_PAIR, "=r,r,r", (word, 0x4342))
-    return first, second
+    """Four int8 values over `WIDENED_STEPS`, exactly, as two words of bfloat16."""
+    return _ordered(WIDEN, "=r,=r,r", (word,), TWO_WORDS)
 
 
 @gluon.jit

@@ -73,7 +73,7 @@ def copy_weight(cursor, weight, in_flight, kept, PROJECTION: gl.constexpr, SLOTS
         start = chunk % PROJECTION.tile_chunks * plan.CHUNK_ROW_BYTES
         size = gl.minimum(PROJECTION.row_bytes - start, plan.CHUNK_ROW_BYTES)
         source = weight + (row * PROJECTION.row_bytes + start)
-        policy = ptx.l2_policy((gl.program_id(0) + 5 * chunk) & 15 < (kept & 15), kept > 15)
+        policy = ptx.l2_policy((gl.program_id(0) + 5 * chunk) % 16 < kept)
 
         # A barrier that has had no phase yet counts as having finished one of parity 1.
         earlier = cursor.slot - in_flight
