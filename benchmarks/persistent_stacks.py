@@ -12,7 +12,7 @@ from functools import partial
 
 import torch
 
-from stepgraph import TritonKernels
+from stepgraph import StaticCache, TritonKernels
 from tests.stacks import Sizes, backbone_pass, depth_loop, run_joined
 
 POSITION, REPLAYS = 110, 15
@@ -34,7 +34,7 @@ DEPTH_LOOPS = {
 def backbone_segments(name, tokens, int8, kernels, device, position=POSITION):
     """The persistent kernel's, and the other kernels'."""
     sizes, layers = BACKBONES[name]
-    options = {"layers": layers, "capacity": position + 16, "paged": tokens > 1}
+    options = {"layers": layers, "capacity": max(position + 16, StaticCache.capacity), "paged": tokens > 1}
     backbone = backbone_pass(replace(sizes, int8=int8), [position] * tokens, device, **options)
     return kernels.bind_backbone(backbone), backbone.unroll(kernels)
 

@@ -252,7 +252,7 @@ def _load_gains(gain, ATTENTION: gl.constexpr):
 
 @gluon.jit
 def _rope_factors(constants, position, ATTENTION: gl.constexpr):
-    """For the query and for the key: what multiplies this thread's elements, and then what multiplies their partners."""
+    """For the query and for the key: the factors of this thread's elements, and then those of their partners."""
     sign = gl.where(_first_element(ATTENTION) < ATTENTION.head_dim // 2, -1.0, 1.0)
     cosines = ()
     sines = ()

@@ -38,7 +38,7 @@ def add_across_lanes(values, NEAREST: gl.constexpr, SPAN: gl.constexpr):
         return values
     elif len(values) > 2 and SPAN > 2 * NEAREST:
         # Unless this is a loop, the assembler finishes one value's shuffles before it begins the next value's.
-        distance = gl.to_tensor(NEAREST)
+        distance = ptx.computed_here(gl.to_tensor(NEAREST))
         while distance < SPAN:
             ptx.keep_loop_rolled()
             values = _add_partners(values, distance)

@@ -216,9 +216,13 @@ def prefetch_to_l2(address):
 
 @gluon.jit
 def init_barrier(barrier, arrivals):
-    _ordered(
-        "mbarrier.init.shared::cta.b64 [$1], $2; fence.proxy.async.shared::cta;", "=r,r,r", (_shared(barrier), arrivals)
-    )
+    _ordered("mbarrier.init.shared::cta.b64 [$1], $2;", "=r,r,r", (_shared(barrier), arrivals))
+
+
+@gluon.jit
+def fence_before_copies():
+    """Order earlier accesses to shared memory before later bulk copies. No barrier does that alone."""
+    _ordered("fence.proxy.async.shared::cta;", "=r", ())
 
 
 @gluon.jit
@@ -271,8 +275,8 @@ def select(condition, chosen, otherwise):
 
 @gluon.jit
 def computed_here(value):
-    """The same float. The compiler would otherwise put off working it out until after a wait, where it costs time."""
-    return _ordered("mov.b32 $0, $1;", "=r,r", (value,), gl.float32)
+    """The same float or word. The compiler can't fold it into what uses it, or put it off until after a wait."""
+    return _ordered("mov.b32 $0, $1;", "=r,r", (value,), value.dtype)
 
 
 @gluon.jit

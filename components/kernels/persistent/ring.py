@@ -30,6 +30,7 @@ def init_ring(SLOTS: gl.constexpr):
     if ptx.thread() < SLOTS:
         ptx.init_barrier(_full(ptx.thread()), 1)
         ptx.init_barrier(_empty(ptx.thread()), plan.WARPS)
+        ptx.fence_before_copies()
     ptx.sync_compute_warps()
 
 
@@ -80,6 +81,7 @@ def copy_weight(cursor, weight, in_flight, kept, PROJECTION: gl.constexpr, SLOTS
         is_last_lap = earlier < 0
         earlier_slot = gl.where(is_last_lap, earlier + SLOTS, earlier)
         ptx.wait_for_phase(_empty(cursor.slot), cursor.lap ^ 1, LONGEST_WAIT_NANOSECONDS)
+        ptx.fence_before_copies()  # or this copy could overtake the last loads from its slot
         ptx.wait_for_phase(_full(earlier_slot), cursor.lap ^ is_last_lap.to(gl.int32), LONGEST_WAIT_NANOSECONDS)
 
         ptx.arrive_expecting(_full(cursor.slot), size * TILE_ROWS)
