@@ -2,7 +2,8 @@
 
 python -m benchmarks.frame_profile model=qwen3_tts_1.7b
 
-Kernels overlap, so each is charged the time from the end of the one before to its own end.
+Kernels overlap, so each is charged the time from the end of the one before to its own end. The persistent kernel
+is turned off, since it is one launch for a whole stack.
 """
 
 import sys
@@ -58,5 +59,5 @@ def profile(pipeline):
 
 
 if __name__ == "__main__":
-    with build_pipeline(composed("model.weights=random", *sys.argv[1:])) as loaded:
+    with build_pipeline(composed("model.weights=random", "kernels.persistent=false", *sys.argv[1:])) as loaded:
         profile(loaded)

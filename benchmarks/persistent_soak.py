@@ -17,17 +17,18 @@ REQUEST_FRAMES = 1000
 
 
 def digest_of_run(pipeline, request, frames):
-    """Of all its codes and samples."""
-    digest = hashlib.sha256()
+    """The hash of a run's codes, and that of its samples."""
+    codes = hashlib.sha256()
+    samples = hashlib.sha256()
     rows = pipeline.info.rows
     for first in range(0, frames, REQUEST_FRAMES):
         length = min(frames - first, REQUEST_FRAMES)
         requests = [replace(request, seed=first + row, min_frames=length, max_frames=length) for row in range(rows)]
         for generation in pipeline.generate(requests):
             assert len(generation.codes) == length
-            digest.update(generation.codes.tobytes())
-            digest.update(generation.audio.tobytes())
-    return digest.hexdigest()
+            codes.update(generation.codes.tobytes())
+            samples.update(generation.audio.tobytes())
+    return codes.hexdigest(), samples.hexdigest()
 
 
 def soak(frames, overrides):

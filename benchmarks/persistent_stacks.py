@@ -15,7 +15,9 @@ import torch
 from stepgraph import StaticCache, TritonKernels
 from tests.stacks import Sizes, backbone_pass, depth_loop, run_joined
 
-POSITION, REPLAYS = 110, 15
+POSITION = 110
+REPLAYS = 7
+TOKENS = (1, 2, 3, 4, 6, 8)
 NARROW = Sizes(width=1024, heads=16, kv_heads=8, head_dim=128, mlp=3072)
 WIDE = replace(NARROW, width=2048, mlp=6144)
 BACKBONES = {  # with their layers
@@ -32,7 +34,7 @@ DEPTH_LOOPS = {
 
 
 def backbone_segments(name, tokens, int8, kernels, device, position=POSITION):
-    """The persistent kernel's, and the other kernels'."""
+    """The backbone's segments with the persistent kernel, and with the other kernels."""
     sizes, layers = BACKBONES[name]
     options = {"layers": layers, "capacity": max(position + 16, StaticCache.capacity), "paged": tokens > 1}
     backbone = backbone_pass(replace(sizes, int8=int8), [position] * tokens, device, **options)
@@ -41,7 +43,7 @@ def backbone_segments(name, tokens, int8, kernels, device, position=POSITION):
 
 def depth_segments(name, tokens, int8, kernels, device):
     sizes, options = DEPTH_LOOPS[name]
-    sequences = max(tokens // options.get("branches", 1), 1)
+    sequences = tokens // options.get("branches", 1)
     loop = depth_loop(replace(sizes, int8=int8), sequences, kernels, device, **options)
     return [
         [segment for own in passes for segment in own] for passes in (kernels.bind_depth(loop), loop.unroll(kernels))
@@ -78,8 +80,9 @@ def compare(names):
     spoiler = torch.ones(2**26, device=device)
     print(torch.cuda.get_device_name(device))
     for name in names:
+        branches = DEPTH_LOOPS[name][1].get("branches", 1) if name in DEPTH_LOOPS else 1
         for int8 in (False, True):
-            for tokens in (1, 2, 3, 4, 6, 8):
+            for tokens in (tokens for tokens in TOKENS if tokens % branches == 0):
                 both = segments_of(name, tokens, int8, kernels, device)
                 persistent, others = (microseconds(captured(partial(run_joined, own)), spoiler) for own in both)
                 print(f"{name}{', int8' * int8}, {tokens} tokens: persistent {persistent:.0f}, others {others:.0f}")

@@ -15,18 +15,18 @@ from triton.experimental.gluon import language as gl
 
 from ..fused import attention_parts as shared
 from . import plan, ptx
-from .lanes import add_across_lanes, dot, largest, largest_across_lanes, total
+from .lanes import add_across_lanes, dot
 from .mailboxes import begin_receiving, box, deliver, finish_receiving, receive
 from .operations import address, number
+from .rotation import first_element, load_constants, norm_factor, rope_factors, rotate
+from .softmax import Softmax, load_warp_softmaxes, masked, merge, mix, store_warp_softmax
 
-WARPS = gl.constexpr(plan.WARPS)
 MOST_HEAD_LOADS = gl.constexpr(plan.MOST_HEAD_LOADS)
 MOST_SPLIT_BITS = gl.constexpr(3)  # so up to eight programs share the positions of one head
-LOG2_E = gl.constexpr(1.4426950408889634)  # scores are in powers of two
 
 
 class Context(NamedTuple):
-    """The fields of a `Batch` and a `LayerCache` that all layers share. A depth stack has none of the tensors."""
+    """The fields of a `Batch` and a `LayerCache` that all layers share. A depth stack has only the first four."""
 
     rows: gl.tensor
     frequencies: gl.tensor
@@ -62,14 +62,6 @@ class Split(NamedTuple):
     end: gl.tensor
 
 
-class Softmax(NamedTuple):
-    """A part of a softmax: its best score, and its total weight and mixed values relative to that."""
-
-    best: gl.tensor
-    weight: gl.tensor
-    mixed: gl.tuple
-
-
 @gluon.jit
 def attend(mail, operation, following, context, ATTENTION: gl.constexpr):
     """Receive `[tokens, qkv]`, and deliver this program's heads of `[tokens, heads * head_dim]`.
@@ -80,12 +72,12 @@ def attend(mail, operation, following, context, ATTENTION: gl.constexpr):
     split_bits = 0  # a head has 2 ** split_bits programs, of which a short context uses only the first
     if ATTENTION.depth_positions is None:
         for bits in gl.static_range(1, MOST_SPLIT_BITS + 1):
-            split_bits += (heads << bits <= plan.PROGRAMS).to(gl.int32)
+            split_bits += ((heads << bits) <= plan.PROGRAMS).to(gl.int32)
     for unit in range(gl.program_id(0), heads << split_bits, plan.PROGRAMS):
         row = (unit >> split_bits) // ATTENTION.heads
         head = (unit >> split_bits) % ATTENTION.heads
         for step in range(number(operation, "steps")):
-            constants = _load_constants(operation, context.frequencies, ATTENTION)
+            constants = load_constants(operation, context.frequencies, ATTENTION)
             view = _find_view(operation, context, row, head, step, ATTENTION)
             split = _find_split(view.seen, unit, split_bits, ATTENTION)
             if split.number < split.of:
@@ -95,19 +87,21 @@ def attend(mail, operation, following, context, ATTENTION: gl.constexpr):
 
 @gluon.jit
 def _find_split(seen, unit, split_bits, ATTENTION: gl.constexpr):
-    """As few splits as need only their early loads, but a power of two, so that nothing divides."""
+    """This program's split. A head takes the smallest power of two of them whose early loads reach all it sees."""
     if ATTENTION.depth_positions is None:
+        EARLY_POSITIONS: gl.constexpr = ATTENTION.early_loads * ATTENTION.teams
         used_bits = 0
         for bits in gl.static_range(MOST_SPLIT_BITS):
-            used_bits += ((bits < split_bits) & (seen > ATTENTION.early_loads * ATTENTION.teams << bits)).to(gl.int32)
-        own = unit & (1 << split_bits) - 1
-        return Split(own, 1 << used_bits, own * seen >> used_bits, (own + 1) * seen >> used_bits)
+            used_bits += ((bits < split_bits) & (seen > (EARLY_POSITIONS << bits))).to(gl.int32)
+        own = unit & ((1 << split_bits) - 1)
+        return Split(own, 1 << used_bits, (own * seen) >> used_bits, ((own + 1) * seen) >> used_bits)
     else:
         return Split(gl.to_tensor(0), gl.to_tensor(1), gl.to_tensor(0), seen)
 
 
 @gluon.jit
 def _find_view(operation, context, row, head, step, ATTENTION: gl.constexpr):
+    """A backbone's row finds its place as in the other attention kernels. A depth stack's is in the operation."""
     if ATTENTION.depth_positions is None:
         slot = gl.load(context.slots + row)
         is_real = gl.load(context.counts + row) > 0
@@ -135,32 +129,33 @@ def _find_view(operation, context, row, head, step, ATTENTION: gl.constexpr):
 
 @gluon.jit
 def _attend_head(mail, operation, following, constants, view, split, token, head, ATTENTION: gl.constexpr):
+    """One split of one head of one token. All that needs no query comes first, while the query is on its way."""
     D: gl.constexpr = ATTENTION.head_dim
     keys, values, visible = _load_round(view, split.begin, split.end, ATTENTION.early_loads, ATTENTION)
     addresses, wanted = _head_addresses(box(mail, operation, "qkv_box"), token, head, ATTENTION)
     received = begin_receiving(addresses, wanted)
-    query_factors, key_factors = _rope_factors(constants, view.rope_position, ATTENTION)
-    own_place = shared.paged(view.own_index, view.is_real, view.blocks) * D + _first_element(ATTENTION)
+    query_factors, key_factors = rope_factors(constants, view.rope_position, ATTENTION)
+    own_place = shared.paged(view.own_index, view.is_real, view.blocks) * D + first_element(ATTENTION)
     attended = box(mail, operation, "attended_box") + (token * ATTENTION.heads + head) * D * 2
     splits_box = box(mail, operation, "splits_box")
     next_layer = address(following, "keys") - address(operation, "keys")
     query_words, key_words, value = finish_receiving(mail, addresses, received)
 
-    query, query_squares = _rotate(query_words, query_factors, ATTENTION)
-    key, key_squares = _rotate(key_words, key_factors, ATTENTION)
+    query, query_squares = rotate(query_words, query_factors, ATTENTION)
+    key, key_squares = rotate(key_words, key_factors, ATTENTION)
     sums = add_across_lanes((query_squares, key_squares, dot(query, key)) + _dots(query, keys), 1, ATTENTION.lanes)
-    query_scale = _norm_factor(sums[0], ATTENTION) * (ATTENTION.scale * LOG2_E)
-    key_scale = _norm_factor(sums[1], ATTENTION)
+    query_scale = norm_factor(sums[0], ATTENTION) * (ATTENTION.scale * ptx.LOG2_E)  # so that a weight is 2 ** score
+    key_scale = norm_factor(sums[1], ATTENTION)
 
     # The token itself is one more position, which only one team counts.
     sees_itself = (split.number == 0) & (ptx.thread() < ATTENTION.lanes)
-    scores = _masked((sums[2] * key_scale,) + sums[3:], query_scale, (sees_itself,) + visible)
-    softmax = _mix(scores, (value,) + values, ATTENTION)
+    scores = masked((sums[2] * key_scale,) + sums[3:], query_scale, (sees_itself,) + visible)
+    softmax = mix(scores, (value,) + values, ATTENTION)
     if ATTENTION.depth_positions is None:
         first_late = split.begin + ATTENTION.early_loads * ATTENTION.teams
         for first in range(first_late, split.end, MOST_HEAD_LOADS * ATTENTION.teams):
             softmax = _add_round(softmax, query, query_scale, view, first, split.end, ATTENTION)
-    _store_warp_softmax(softmax, ATTENTION)
+    store_warp_softmax(softmax, ATTENTION)
     ptx.sync_compute_warps()
 
     if ptx.warp() * 64 < D:
@@ -180,7 +175,7 @@ def _attend_head(mail, operation, following, constants, view, split, token, head
 def _finish_head(mail, attended, splits_box, split, ATTENTION: gl.constexpr):
     """In the first warps: merge all the warps' results. A thread finishes two elements."""
     finishes = ptx.thread() * 2 < ATTENTION.head_dim
-    merged = _merge(_load_warp_softmaxes(ATTENTION))
+    merged = merge(load_warp_softmaxes(ATTENTION))
     if ATTENTION.depth_positions is None:  # noqa: SIM102 (the outer test is made when compiling)
         if split.of > 1:
             merged = _merge_splits(mail, splits_box, merged, split, finishes, ATTENTION)
@@ -201,12 +196,6 @@ def _prefetch_next_layer(view, split, next_layer, ATTENTION: gl.constexpr):
 
 
 @gluon.jit
-def _first_element(ATTENTION: gl.constexpr):
-    """The first of the eight elements of a head that this thread has."""
-    return ptx.thread() % ATTENTION.lanes * 8
-
-
-@gluon.jit
 def _place_of(view, seen_number, exists, ATTENTION: gl.constexpr):
     """How many elements the key of one of the seen positions is from `view.first_key`."""
     index = seen_number
@@ -223,7 +212,7 @@ def _load_round(view, first, end, LOADS: gl.constexpr, ATTENTION: gl.constexpr):
     for i in gl.static_range(LOADS):
         own = first + i * ATTENTION.teams + ptx.thread() // ATTENTION.lanes
         visible += (own < end,)
-        places += (_place_of(view, own, visible[i], ATTENTION) + _first_element(ATTENTION),)
+        places += (_place_of(view, own, visible[i], ATTENTION) + first_element(ATTENTION),)
     keys = ()
     values = ()
     for i in gl.static_range(LOADS):
@@ -233,80 +222,15 @@ def _load_round(view, first, end, LOADS: gl.constexpr, ATTENTION: gl.constexpr):
 
 
 @gluon.jit
-def _load_constants(operation, frequencies, ATTENTION: gl.constexpr):
-    """The words of this thread's eight frequencies, and of any gains for its query and its key."""
-    own = frequencies + _first_element(ATTENTION)
-    constants = (ptx.load_constant(own, True) + ptx.load_constant(own + 4, True),)
-    if ATTENTION.norm_eps is not None:
-        constants += (_load_gains(address(operation, "query_gain"), ATTENTION),)
-        constants += (_load_gains(address(operation, "key_gain"), ATTENTION),)
-    return constants
-
-
-@gluon.jit
-def _load_gains(gain, ATTENTION: gl.constexpr):
-    """Those of this thread's elements, and then of their partners half a head away."""
-    own = _first_element(ATTENTION) * 2
-    return ptx.load_constant(gain + own, True) + ptx.load_constant(gain + (own ^ ATTENTION.head_dim), True)
-
-
-@gluon.jit
-def _rope_factors(constants, position, ATTENTION: gl.constexpr):
-    """For the query and for the key: the factors of this thread's elements, and then those of their partners."""
-    sign = gl.where(_first_element(ATTENTION) < ATTENTION.head_dim // 2, -1.0, 1.0)
-    cosines = ()
-    sines = ()
-    for i in gl.static_range(8):
-        cos, sin = shared.cos_sin(position.to(gl.float32) * ptx.as_float(constants[0][i]))
-        cosines += (cos,)
-        sines += (sin * sign,)
-    if ATTENTION.norm_eps is None:
-        return cosines + sines, cosines + sines
-    else:
-        return _times_gains(cosines + sines, constants[1]), _times_gains(cosines + sines, constants[2])
-
-
-@gluon.jit
-def _times_gains(factors, gain_words):
-    gains = ptx.unpack(gain_words)
-    products = ()
-    for i in gl.static_range(len(factors)):
-        products += (ptx.computed_here(factors[i] * gains[i]),)
-    return products
-
-
-@gluon.jit
 def _head_addresses(qkv_box, token, head, ATTENTION: gl.constexpr):
     """Where this thread's elements of the query, the key and the value arrive. All of them are wanted."""
     HEAD_BYTES: gl.constexpr = ATTENTION.head_dim * 2
-    heads = qkv_box + token * (ATTENTION.heads + 2 * ATTENTION.kv_heads) * HEAD_BYTES + _first_element(ATTENTION) * 2
+    heads = qkv_box + token * (ATTENTION.heads + 2 * ATTENTION.kv_heads) * HEAD_BYTES + first_element(ATTENTION) * 2
     query = heads + head * HEAD_BYTES
     key = heads + (ATTENTION.heads + head // (ATTENTION.heads // ATTENTION.kv_heads)) * HEAD_BYTES
     value = key + ATTENTION.kv_heads * HEAD_BYTES
     always = gl.to_tensor(True)
     return (query, key, value), (always, always, always)
-
-
-@gluon.jit
-def _rotate(words, factors, ATTENTION: gl.constexpr):
-    """This thread's elements after the gain and RoPE, and the sum of their squares before those."""
-    partner_words = ()
-    for i in gl.static_range(4):
-        partner_words += (ptx.as_word(ptx.from_partner(ptx.as_float(words[i]), ATTENTION.lanes // 2)),)
-    own = ptx.unpack(words)
-    partners = ptx.unpack(partner_words)
-    rotated = ()
-    for i in gl.static_range(8):
-        rotated += (gl.fma(partners[i], factors[8 + i], own[i] * factors[i]),)
-    return rotated, dot(own, own)
-
-
-@gluon.jit
-def _norm_factor(squares, ATTENTION: gl.constexpr):
-    if ATTENTION.norm_eps is None:
-        return gl.to_tensor(1.0)
-    else:
-        return gl.rsqrt(squares * (1 / ATTENTION.head_dim) + ATTENTION.norm_eps)
 
 
 @gluon.jit
@@ -319,80 +243,11 @@ def _dots(query, keys):
 
 
 @gluon.jit
-def _masked(scores, scale, visible):
-    masked = ()
-    for i in gl.static_range(len(scores)):
-        masked += (gl.where(visible[i], scores[i] * scale, shared.HIDDEN),)
-    return masked
-
-
-@gluon.jit
-def _mix(scores, values, ATTENTION: gl.constexpr):
-    """The softmax of a team's positions, relative to the best score in its warp."""
-    best = largest_across_lanes(largest(scores), ATTENTION.lanes)
-    weights = ()
-    floats = ()
-    for i in gl.static_range(len(scores)):
-        weights += (ptx.exp2(scores[i] - best),)
-        floats += (ptx.unpack(values[i]),)
-    return Softmax(best, total(weights), _weighted_sum(weights, floats))
-
-
-@gluon.jit
-def _weighted_sum(weights, vectors):
-    sums = ()
-    for element in gl.static_range(len(vectors[0])):
-        column = ()
-        for i in gl.static_range(len(vectors)):
-            column += (vectors[i][element],)
-        sums += (dot(weights, column),)
-    return sums
-
-
-@gluon.jit
 def _add_round(softmax, query, query_scale, view, first, end, ATTENTION: gl.constexpr):
+    """The softmax with one more round of positions, from number `first` on."""
     keys, values, visible = _load_round(view, first, end, MOST_HEAD_LOADS, ATTENTION)
-    scores = _masked(add_across_lanes(_dots(query, keys), 1, ATTENTION.lanes), query_scale, visible)
-    return _merge((softmax, _mix(scores, values, ATTENTION)))
-
-
-@gluon.jit
-def _merge(parts):
-    """One softmax from a tuple of its parts. A part that saw nothing has a best score of `HIDDEN`, and so no share."""
-    bests = ()
-    vectors = ()
-    for i in gl.static_range(len(parts)):
-        own_best, weight, mixed = parts[i]
-        bests += (own_best,)
-        vectors += ((weight,) + mixed,)
-    best = largest(bests)
-    shares = ()
-    for i in gl.static_range(len(parts)):
-        shares += (ptx.exp2(bests[i] - best),)
-    sums = _weighted_sum(shares, vectors)
-    return Softmax(best, sums[0], sums[1:])
-
-
-@gluon.jit
-def _store_warp_softmax(softmax, ATTENTION: gl.constexpr):
-    """Add up the warp's teams, which have one best score, and leave the result in shared memory."""
-    sums = add_across_lanes((softmax.weight,) + softmax.mixed, ATTENTION.lanes, 32)
-    if ptx.lane() < ATTENTION.lanes:
-        offset = plan.SCRATCH + (ptx.warp() * ATTENTION.head_dim + _first_element(ATTENTION)) * 4
-        ptx.store_shared(offset, sums[1:5])
-        ptx.store_shared(offset + 16, sums[5:])
-        ptx.store_shared(plan.STATISTICS + ptx.warp() * 8, (softmax.best, sums[0]))
-
-
-@gluon.jit
-def _load_warp_softmaxes(ATTENTION: gl.constexpr):
-    """Each warp's softmax, for the two elements that this thread finishes."""
-    parts = ()
-    for warp in gl.static_range(WARPS):
-        best, weight = ptx.load_shared_pair(plan.STATISTICS + warp * 8)
-        mixed = ptx.load_shared_pair(plan.SCRATCH + (warp * ATTENTION.head_dim + ptx.thread() * 2) * 4)
-        parts += (Softmax(best, weight, mixed),)
-    return parts
+    scores = masked(add_across_lanes(_dots(query, keys), 1, ATTENTION.lanes), query_scale, visible)
+    return merge((softmax, mix(scores, values, ATTENTION)))
 
 
 @gluon.jit
@@ -413,4 +268,4 @@ def _merge_splits(mail, splits_box, softmax, split, finishes, ATTENTION: gl.cons
         best, weight, even, odd = received[i]
         best = gl.where(wanted[i], ptx.as_float(best), shared.HIDDEN)
         parts += (Softmax(best, ptx.as_float(weight), (ptx.as_float(even), ptx.as_float(odd))),)
-    return _merge(parts)
+    return merge(parts)

@@ -1,6 +1,6 @@
 """Turning a backbone or a depth loop into programs for the persistent kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -46,15 +46,14 @@ class PersistentBinder:
         """`own_sampler` is the method for which the kernel's draws stand. Any other draw ends a launch."""
         rows = loop.inputs.shape[1]
         readouts = [depth_pass.readout for depth_pass in loop.passes]
-        model = readouts[-1].sample
-        is_inside = [_can_draw(readout, model, own_sampler) for readout in readouts]
-        plan = self._choose(
-            "depth", loop.inputs[0], loop.cache, partial(_depth_plan, loop, model if any(is_inside) else None)
-        )
+        last_sample = readouts[-1].sample
+        is_inside = [_can_draw(readout, last_sample, own_sampler) for readout in readouts]
+        drawn_inside = last_sample if any(is_inside) else None
+        plan = self._choose("depth", loop.inputs[0], loop.cache, partial(_depth_plan, loop, drawn_inside))
         if plan is None:
             return None
-        arguments = _cache_arguments(loop.passes[0].decoder, loop.cache, loop.batch, is_scratch=True)
-        arguments |= _sequence_arguments(model.rows, readouts[0].batch, model if any(is_inside) else None)
+        arguments = _cache_arguments(loop.passes[0].decoder, loop.cache, loop.batch, is_depth=True)
+        arguments |= _sequence_arguments(last_sample.rows, readouts[0].batch, drawn_inside)
         program = PersistentProgram(plan, streaming_for(plan, len(loop.cache.layers)), arguments)
         assert plan.head is not None
         logits = loop.inputs.new_zeros(rows, 1, plan.head.outputs, dtype=torch.float32)
@@ -93,6 +92,7 @@ class PersistentBinder:
 
 
 def _depth_plan(loop: DepthLoop, drawn_inside: Sample | None) -> Plan:
+    """`drawn_inside` is a draw like those that the kernel is to make, or None if it makes none."""
     positions, rows = loop.inputs.shape[:2]
     heads = [depth_pass.readout.linear for depth_pass in loop.passes if depth_pass.readout.linear is not None]
     if len(heads) < len(loop.passes):
@@ -106,10 +106,10 @@ def _depth_plan(loop: DepthLoop, drawn_inside: Sample | None) -> Plan:
     return plan_for(list(decoders.values()), rows, positions, heads, draw)
 
 
-def _can_draw(readout: Readout, model: Sample, own_sampler: Callable[..., None]) -> bool:
-    """Whether the kernel can make this draw, beside others that have the sampling values of `model`."""
+def _can_draw(readout: Readout, other: Sample, own_sampler: Callable[..., None]) -> bool:
+    """Whether the kernel can make this draw, beside others that have the sampling values of `other`."""
     sample = readout.sample
-    if readout.sampler != own_sampler or readout.after_draw is not None or sample.head is not model.head:
+    if readout.sampler != own_sampler or readout.after_draw is not None or sample.head is not other.head:
         return False
     if sample.head.tally is not None or sample.end_ids is not None or sample.soft_cap is not None:
         return False
@@ -127,13 +127,13 @@ def _add_layers(program: PersistentProgram, loop: DepthLoop, decoder: Decoder, f
     for position in range(first, end, steps):
         for layer, cache in zip(decoder.layers, loop.cache.layers, strict=True):
             span = program.add_layer(layer, cache, loop.inputs[position : position + steps], position)
-            weights: Sequence[torch.Tensor] = tensors_of(layer) if position == first else ()  # a floor counts one pass
+            weights = tensors_of(layer) if position == first else []  # the benchmark's floor counts a pass once
             segments.append(Segment(span, weights, layer.streamed))
     return segments
 
 
-def _cache_arguments(decoder: Decoder, cache: KVCache, batch: Batch, is_scratch: bool = False) -> dict[str, Argument]:
-    """A depth stack's cache `is_scratch`: its rows are at one position, each in the slot of its own number."""
+def _cache_arguments(decoder: Decoder, cache: KVCache, batch: Batch, is_depth: bool = False) -> dict[str, Argument]:
+    """The kernel's `Context`. A depth stack's rows are all at one position, each in the slot of its own number."""
     by_row = {"slots": batch.slots, "starts": batch.start, "counts": batch.count, "rope_starts": batch.rope_start}
     return {
         "rows": len(batch.slots),
@@ -142,12 +142,12 @@ def _cache_arguments(decoder: Decoder, cache: KVCache, batch: Batch, is_scratch:
         "window": cache.window,
         "pins": cache.pinned,
         "block_table": cache.layers[0].block_table,
-        **(dict.fromkeys(by_row) if is_scratch else by_row),
+        **(dict.fromkeys(by_row) if is_depth else by_row),
     }
 
 
 def _sequence_arguments(rows: RowState, sequences: Batch, sample: Sample | None) -> dict[str, Argument]:
-    """`sample` has the sampling values, if the kernel draws."""
+    """The kernel's `Sequences` and `Sampling`. `sample` has the sampling values, if the kernel draws."""
     guidance = None if sample is None else sample.guidance
     return {
         "sequence_count": len(sequences.slots),

@@ -78,6 +78,7 @@ def draw(mail, operation, sequences, sampling, PLAN: gl.constexpr):
 
 @gluon.jit
 def _choose(mail, operation, sampling, sequence, slot, DRAWS: gl.constexpr):
+    """A sequence's code, and whether its logits were broken."""
     ids = gl.arange(0, DRAWS.padded_vocabulary, ID_LAYOUT)
     temperature = gl.load(sampling.temperatures + slot)
     top_k = gl.load(sampling.top_ks + slot).to(gl.int32)
@@ -108,7 +109,7 @@ def _by_thread(values):
 
 @gluon.jit
 def _sum_over_ids(values):
-    """The sum of int32 values, in half the time that `gl.sum` takes."""
+    """The sum of int32 values. `gl.sum` would add the warps' sums by shuffles, and take one more barrier."""
     in_warp = ptx.warp_sum(gl.sum(gl.sum(_by_thread(values), 2), 0))
     of_each_warp = _exchange((in_warp,))[0]
     return ptx.warp_sum(gl.where(ptx.lane() < plan.WARPS, of_each_warp, 0))
@@ -116,7 +117,7 @@ def _sum_over_ids(values):
 
 @gluon.jit
 def _max_over_ids(values):
-    """The same for the largest of integers that are not negative, as uint64."""
+    """The largest of integers that are not negative, as uint64."""
     own = gl.max(gl.max(_by_thread(values.to(gl.uint64)), 2), 0)
     high, low = _exchange(_warp_max((own >> 32).to(gl.int32), own.to(gl.int32)))
     high, low = _warp_max(high, low)

@@ -24,7 +24,7 @@ HALT_FAULT = gl.constexpr(int(Halt.FAULT))
 HALT_STALLED = gl.constexpr(int(Halt.STALLED))
 COPYING_REGISTERS = gl.constexpr(40)  # which leaves 232 for each computing thread
 
-RUNTIME_ARGUMENTS = [
+RUNTIME_ARGUMENTS = [  # Triton compiles no other form of the kernel for their values or their alignment
     *("first", "end", "first_box", "most_polls"),
     *("rows", "capacity", "window", "slots", "starts", "counts", "rope_starts", "pins"),
     *("sequence_count", "sequence_slots", "halts"),
@@ -40,7 +40,11 @@ def run_operations(
     frames, noise_keys, temperatures, top_ks, top_ps, guidance_weights, filter_ks, slot_count,
     PLAN: gl.constexpr, REVISION: gl.constexpr,
 ):  # fmt: skip
-    """Run the operations from `first` up to `end`. `mailboxes` has the stall flag, and then those from `first_box`."""
+    """Run the operations from `first` up to `end`. `mailboxes` has the stall flag, and then those from `first_box`.
+
+    The arguments from `rows` on are the fields of `Context`, `Sequences` and `Sampling`. `REVISION` is only for the key
+    of Triton's cache.
+    """
     layout: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
     shared_memory = gl.allocate_shared_memory(gl.int32, [plan.SHARED_BYTES // 1024, 256], layout)
     init_ring(PLAN.ring_slots)
@@ -63,6 +67,7 @@ def run_operations(
 
 @gluon.jit
 def _copy_weights(table, first, end, PLAN: gl.constexpr):
+    """The work of the copying warp: every weight of the launch, in the order in which `_compute` needs them."""
     cursor = first_cursor()
     operation = load_operation(table, first)
     for index in range(first, end):
@@ -110,6 +115,7 @@ def _copy(cursor, operation, NAME: gl.constexpr, PLAN: gl.constexpr):
 
 @gluon.jit
 def _compute(table, first, end, mail, context, sequences, sampling, PLAN: gl.constexpr):
+    """The work of the computing warps. Each operation's row of the table is loaded while the one before it runs."""
     if PLAN.draw is not None:
         deliver_noise(mail, table, first, end, sequences, sampling, PLAN.draw)
     cursor = first_cursor()
@@ -142,12 +148,13 @@ def _run_layer(mail, cursor, operation, following, context, PLAN: gl.constexpr):
 
 @gluon.jit
 def _own_offset():
-    """Of the 16 bytes that this thread moves between a tensor and a mailbox."""
+    """The offset of the 16 bytes that this thread moves between a tensor and a mailbox."""
     return (gl.program_id(0) * plan.THREADS + ptx.thread()) * 16
 
 
 @gluon.jit
 def _deliver_source(mail, operation, WIDTH: gl.constexpr):
+    """Fill an operation's first mailbox from its tensor."""
     source = address(operation, "source")
     input_box = box(mail, operation, "input_box")
     if _own_offset() < number(operation, "tokens") * WIDTH * 2:
@@ -156,6 +163,7 @@ def _deliver_source(mail, operation, WIDTH: gl.constexpr):
 
 @gluon.jit
 def _store_target(mail, operation):
+    """Copy the last operation's result from its mailbox to its tensor."""
     target = address(operation, "target")
     is_wanted = _own_offset() < number(operation, "target_bytes")
     received = receive(mail, (box(mail, operation, "output_box") + _own_offset(),), (is_wanted,))
@@ -170,5 +178,5 @@ def _report_stall(mail, sequences):
     if ptx.thread() < sequences.count:  # noqa: SIM102 (only these threads read the flag)
         if has_stalled(mail):
             halt = sequences.halts + gl.load(sequences.slots + ptx.thread())
-            if ptx.load_relaxed_word(halt) & ~HALT_FAULT == 0:
+            if (ptx.load_relaxed_word(halt) & ~HALT_FAULT) == 0:
                 ptx.set_bits(halt, HALT_FAULT | HALT_STALLED)

@@ -73,7 +73,7 @@ def finish_receiving(mail, addresses, received):
         received = polled
         missing, is_waiting = _find_missing(received)
         polls += 1
-        if is_waiting & (polls & (POLLS_PER_CHECK - 1) == 0):
+        if is_waiting & ((polls & (POLLS_PER_CHECK - 1)) == 0):
             if polls >= mail.most_polls:
                 ptx.store_relaxed(mail.stall_flag, (polls,))
             is_waiting = not ptx.in_any_lane(has_stalled(mail))

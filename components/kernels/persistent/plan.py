@@ -52,6 +52,10 @@ class ProjectionPlan:
         return self.inputs * self.weight_bytes
 
     @property
+    def weights(self) -> int:
+        return self.outputs * self.halves * self.inputs
+
+    @property
     def row_pitch(self) -> int:
         """The bytes from one row of a chunk to the next, in the ring."""
         return min(self.row_bytes, CHUNK_ROW_BYTES)

@@ -95,7 +95,7 @@ class PersistentProgram:
         )
 
     def add_head(self, norm: Norm | None, linear: Linear, hidden: torch.Tensor, logits: torch.Tensor) -> Span:
-        """From `hidden`, `[rows, 1, width]`, to float32 `logits`."""
+        """The head reads `hidden`, `[rows, 1, width]`, and writes float32 `logits`."""
         input_box, reads_source = self._input_box(hidden)
         return self._add(
             HeadOperation(
@@ -115,7 +115,7 @@ class PersistentProgram:
         )
 
     def add_draw(self, sample: Sample, next_input: torch.Tensor | None) -> Span:
-        """From the logits of the head that was just added. The span runs that head too."""
+        """The draw reads the logits of the head that was just added, and its span runs that head too."""
         assert self.plan.draw is not None
         head = self._operations[-1]
         target_bytes = 0 if next_input is None else next_input.nbytes
@@ -144,6 +144,7 @@ class PersistentProgram:
         self._table = torch.tensor(rows, dtype=torch.int64, device="cpu").to(self._tensors[0].device)
 
     def launch(self, first: int, end: int) -> None:
+        """The mailboxes of a range lie side by side, and each launch gets empty ones as scratch memory."""
         first_box = self._operations[first].input_box
         last = self._operations[end - 1]
         size = FLAG_BYTES.value + last.output_box + last.target_bytes - first_box

@@ -23,7 +23,6 @@ from .operations import address, number
 from .ring import next_cursor, release_chunk, wait_for_chunk
 
 WARPS = gl.constexpr(plan.WARPS)
-LOG2_E = gl.constexpr(1.4426950408889634)
 
 
 @gluon.jit
@@ -103,7 +102,7 @@ def _load_scales(scale, row, PROJECTION: gl.constexpr):
 @gluon.jit
 def _first_input(STRIPE: gl.constexpr):
     """The first of the eight inputs that this thread has of a stripe."""
-    run = (ptx.lane() & 3) * 2 + (ptx.lane() >> 2 & 1)
+    run = (ptx.lane() & 3) * 2 + ((ptx.lane() >> 2) & 1)
     return STRIPE * plan.STRIPE + ptx.warp() * 64 + run * 8
 
 
@@ -115,7 +114,7 @@ def _first_weight(STRIPE: gl.constexpr):
 
 @gluon.jit
 def _has_odd_row():
-    return ptx.lane() & 4 != 0
+    return (ptx.lane() & 4) != 0
 
 
 @gluon.jit
@@ -204,8 +203,8 @@ def _sum_squares(inputs, PROJECTION: gl.constexpr):
 
 @gluon.jit
 def _store_squares(squares):
-    """As float32 `[tokens, warps]`."""
-    if ptx.lane() & 7 == 0:
+    """Leave the sums of squares in shared memory, as float32 `[tokens, warps]`."""
+    if (ptx.lane() & 7) == 0:
         for group in gl.static_range(len(squares)):
             token = group * plan.GROUP_TOKENS + (ptx.lane() >> 3)
             ptx.store_shared(plan.STATISTICS + (token * WARPS + ptx.warp()) * 4, (squares[group],))
@@ -221,7 +220,7 @@ def _gather_squares(token):
 
 @gluon.jit
 def _apply_gains(inputs, gains):
-    """The rest of the norm is one factor for each token, which the sums get."""
+    """The inputs times the norm's gains. The rest of the norm is one factor for each token, which the sums get."""
     scaled = ()
     for i in gl.static_range(len(inputs)):
         words = ()
@@ -240,7 +239,7 @@ def _multiply(cursor, held, inputs, PROJECTION: gl.constexpr, SLOTS: gl.constexp
         own = held[tile * STRIPES : min((tile + 1) * STRIPES, len(held))]
         cursor = _multiply_tile(cursor, tile, own, inputs, PROJECTION, SLOTS)
     for tile in range(HELD_TILES, PROJECTION.tiles * PROJECTION.halves):
-        ptx.keep_loop_rolled()
+        ptx.keep_loop_rolled()  # a layer's code should fit the instruction cache
         cursor = _multiply_tile(cursor, tile, (), inputs, PROJECTION, SLOTS)
     return cursor
 
@@ -294,4 +293,4 @@ def _gather_sums(HALF: gl.constexpr, factor, scales, PROJECTION: gl.constexpr):
 
 @gluon.jit
 def _silu(x):
-    return x * ptx.reciprocal(1 + ptx.exp2(x * -LOG2_E))
+    return x * ptx.reciprocal(1 + ptx.exp2(x * -ptx.LOG2_E))

@@ -49,6 +49,7 @@ WIDEN = gl.constexpr(
     }"""
 )
 WIDENED_STEPS = gl.constexpr(128.0)  # how many steps of an int8 are 1 after `widen`
+LOG2_E = gl.constexpr(1.4426950408889634)  # `exp2(x * LOG2_E)` is e ** x
 TWO_WORDS = gl.constexpr((gl.int32,) * 2)
 FOUR_WORDS = gl.constexpr((gl.int32,) * 4)
 TWO_FLOATS = gl.constexpr((gl.float32,) * 2)
@@ -69,7 +70,7 @@ def _ordered(SOURCE: gl.constexpr, REGISTERS: gl.constexpr, operands, RESULT: gl
 
 @gluon.jit
 def keep_loop_rolled():
-    """Call it first in a loop's body. Once a layer's code outgrows the instruction cache, all of it slows down."""
+    """Call it first in a loop's body, and the assembler will not unroll that loop."""
     _ordered('.pragma "nounroll";', "=r", ())
 
 

@@ -15,6 +15,7 @@ from tests.stacks import Sizes, backbone_pass, depth_loop, run_joined
 pytestmark = pytest.mark.gpu
 
 PLAIN = PlainKernels()
+REPEATED_LAUNCHES = 1000
 SMALL = Sizes(width=96, heads=3, kv_heads=1, head_dim=32, mlp=256, head_norms=False)
 UNEVEN = Sizes(width=1040, heads=6, kv_heads=2, head_dim=64, mlp=2576)
 NARROW = Sizes(width=1024, heads=16, kv_heads=8, head_dim=128, mlp=3072)
@@ -128,6 +129,24 @@ def test_a_depth_loop_agrees_with_its_twin_and_draws_as_the_sampling_kernel_does
         run_joined(flat(depth_loop(sizes, sequences, PLAIN, hopper, dtype, sampler=forcing, **options).unroll(PLAIN)))
         logits.append(torch.cat(forcing.logits))
     assert_as_exact_as_stock(*logits)
+
+
+def test_no_copy_overtakes_the_loads_from_its_slot_when_weights_come_at_once(kernels, hopper, monkeypatch):
+    """Every layer has the same weights, which L2 keeps. Without the ring's fence about one launch in sixty differs."""
+    from stepgraph.components.kernels.persistent import binding, program
+
+    monkeypatch.setattr(binding, "streaming_for", lambda *_: program.Streaming(4, chunks_kept_in_l2=16))
+    loop = depth_loop(NARROW, 8, kernels, hopper, layers=5, passes=15)
+    layers = loop.passes[0].decoder.layers
+    layers[:] = [layers[0]] * len(layers)
+    segments = flat(kernels.bind_depth(loop))
+    inputs = loop.inputs.clone()
+    run_joined(segments)
+    expected = loop.cache.storage.clone()
+    for _ in range(REPEATED_LAUNCHES):
+        loop.inputs.copy_(inputs)
+        run_joined(segments)
+        assert torch.equal(loop.cache.storage, expected)
 
 
 def test_a_nan_with_the_bits_of_an_empty_mailbox_fails_its_own_row_and_stalls_nothing(kernels, hopper):

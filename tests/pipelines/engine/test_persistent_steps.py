@@ -29,6 +29,7 @@ from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.sampling.divergence import Probe
 from stepgraph.pipelines.models.csm import CSMNetwork
 from stepgraph.pipelines.tasks.divergence import measure_divergence
+from tests.stacks import Sizes, backbone_pass
 from tests.support import composed
 
 binding = pytest.importorskip("stepgraph.components.kernels.persistent.binding")
@@ -170,6 +171,19 @@ def test_by_default_a_shape_that_was_never_measured_takes_the_other_kernels(unla
     with small_talker(BindsOnly(is_forced=False)) as talker:
         assert talker.info.persistent == {}
         assert not any("persistent" in notice for notice in talker.info.notices)
+
+
+@pytest.mark.parametrize(
+    ("card", "rows", "capacity", "is_bound"),
+    [("NVIDIA H200", 2, 2048, True), ("NVIDIA H100", 1, 2048, False), ("NVIDIA H200", 1, 4096, False)],
+)
+def test_by_default_a_measured_shape_takes_it_only_on_the_measured_card_and_contexts(
+    monkeypatch, card, rows, capacity, is_bound
+):
+    monkeypatch.setattr(binding, "suitable_card", lambda device: card)
+    sizes = Sizes(width=1024, heads=16, kv_heads=8, head_dim=128, mlp=3072)
+    backbone = backbone_pass(sizes, [5] * rows, torch.device("cpu"), layers=1, capacity=capacity)
+    assert (BindsOnly(is_forced=False).bind_backbone(backbone) is not None) == is_bound
 
 
 @pytest.mark.gpu
