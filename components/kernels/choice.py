@@ -5,19 +5,20 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 
 from ..errors import InputError
 from ..runtime.device import choose_device
-from ..validation import part, validated
+from ..validation import Give, part, validated
 from .base import KernelChoice, Kernels, Linear
 from .plain import PlainKernels
 
 log = logging.getLogger(__name__)
 
 KernelsOption = Annotated[KernelChoice, part("select", "stepgraph.AutoKernels()")]
+Persistent = Annotated[bool | Literal["auto"], Give("auto, true or false")]
 
 
 class TorchKernels:
@@ -30,12 +31,12 @@ class TorchKernels:
 class TritonKernels:
     """The fused kernels, or an error. `pdl` lets a kernel start while the last one runs, on Hopper and later.
 
-    `persistent` says where one kernel runs a whole backbone or depth loop: with None on the cards and shapes where
+    `persistent` says where one kernel runs a whole backbone or depth loop: with "auto" on the cards and shapes where
     that was measured faster, with True wherever it can, and with False nowhere.
     """
 
     @validated("kernels.")
-    def __init__(self, *, pdl: bool = True, persistent: bool | None = None) -> None:
+    def __init__(self, *, pdl: bool = True, persistent: Persistent = "auto") -> None:
         self.pdl = pdl
         self.persistent = persistent
 
@@ -58,7 +59,8 @@ class AutoKernels(TritonKernels):
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         if device.type != "cuda":
-            return PlainKernels(reference=False), []
+            notice = f"kernels.persistent is true, but that kernel needs a CUDA GPU, and device is {device.type}."
+            return PlainKernels(reference=False), [notice] if self.persistent is True else []
         try:
             return _launch_once(device, dtype, self.pdl, self.persistent), []
         except Exception as error:
@@ -82,7 +84,7 @@ class _CardTooOldError(Exception):
     pass
 
 
-def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent: bool | None) -> Kernels:
+def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent: Persistent) -> Kernels:
     with ThreadPoolExecutor(1) as pool:  # CUDA starts while Triton hashes its own library; each takes half a second
         making = pool.submit(lambda: torch.ones(16, 16, device=device, dtype=dtype))
         from triton.runtime.cache import triton_key
@@ -100,7 +102,7 @@ def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent
         pdl=pdl and capability >= (9, 0),
         exact=dtype == torch.float32,
         hopper=capability[0] == 9,
-        persistent=None if persistent is False else PersistentBinder(is_forced=bool(persistent)),
+        persistent=None if persistent is False else PersistentBinder(is_forced=persistent is True),
     )
     ones = making.result()
     if not (kernels.project(ones[None], Linear(ones)) == 16).all():

@@ -47,6 +47,15 @@ def test_triton_on_a_cpu_is_refused(monkeypatch):
         TritonKernels().select(torch.device("cpu"), torch.float32)
 
 
+def test_asking_for_the_persistent_kernel_on_a_cpu_gives_a_notice_and_a_wrong_value_an_error():
+    cpu = torch.device("cpu")
+    assert AutoKernels().select(cpu, torch.float32)[1] == []
+    (notice,) = AutoKernels(persistent=True).select(cpu, torch.float32)[1]
+    assert "kernels.persistent is true" in notice
+    with pytest.raises(InputError, match="Give auto, true or false"):
+        AutoKernels(persistent="always")
+
+
 @pytest.mark.gpu
 def test_a_machine_with_no_c_compiler_still_speaks_and_says_why_it_is_slow(tmp_path):
     environment = {key: value for key, value in os.environ.items() if key != "CC"}
