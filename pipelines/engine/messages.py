@@ -4,8 +4,8 @@ A *call* has a reply, for which its caller waits. A *command* has none, and send
 at most one `TurnOutput` a turn, with all that is new for every request.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -69,6 +69,8 @@ class PipelineInfo:
     cache_positions: int  # the most that a token sees
     notices: tuple[str, ...]  # one for each fallback
     quantize: str | None = None
+    # For "backbone" and "depth": the sizes of step, in tokens, at which the persistent kernel runs that stack.
+    persistent: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
 
 class Call(Generic[ReplyT]):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...components.errors import GenerationError
 from ...components.runtime.rows import Halt
 from ...components.runtime.streams import Readback
 from .delivery import Delivery
@@ -15,6 +16,7 @@ from .progress import indices_of
 from .runner import ModelRunner
 from .scheduler import Scheduler
 
+STALLED = "The persistent kernel gave up waiting for the card. If that happens again, set kernels.persistent=false."
 STOPS = int(Halt.LIMIT | Halt.END | Halt.FAULT)
 
 
@@ -155,7 +157,9 @@ class StepQueue:
 
     def _stop(self, number: int, halt: int) -> None:
         sequence = self._slots[number].sequence
-        if halt & Halt.FAULT:
+        if halt & Halt.STALLED:
+            self._delivery.fail(number, GenerationError(STALLED), after_launched=True)
+        elif halt & Halt.FAULT:
             self._delivery.fail(number, not_finite("model", sequence.frames), after_launched=True)
         else:
             sequence.halt_reason = "end" if halt & Halt.END else sequence.limit.reason
