@@ -45,7 +45,8 @@ class ServerMetrics(Collector):
                 totals[tally.name.decode()] += tally.value
         yield _labelled("requests", "Streams, by how they ended", "outcome", totals)
         yield _labelled("errors", "Refusals and failures, by their code", "code", totals)
-        yield CounterMetricFamily("stepgraph_audio_seconds", "Sound made for callers", totals["audio"])
+        since = self._board.made_at
+        yield CounterMetricFamily("stepgraph_audio_seconds", "Sound made for callers", totals["audio"], created=since)
         yield CounterMetricFamily("stepgraph_underruns", "Streams whose sound came late", totals["underruns"])
         counts = accumulate(totals[f"first_audio {index}"] for index in range(len(FIRST_AUDIO_BUCKETS)))
         buckets = [(floatToGoString(bound), count) for bound, count in zip(FIRST_AUDIO_BUCKETS, counts, strict=True)]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..components.errors import CheckpointUnavailableError, InputError, StepgraphError
 from ..components.files import user_path
+from ..components.runtime.early_start import start_gpu_early
 from ..components.tracking.run_folder import RunFolder
 from ..components.tracking.tracker import Content, Tracker
 from ..components.validation import validate
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ..pipelines.serving.settings import Settings
     from ..pipelines.streams.prepared import PreparedRequest
 
+RUN_IN_THIS_PROCESS = ("generate", "play", "benchmark", "evaluate")  # the tasks that are sure to load a model here
 EFFECT_KEYS = ("output.speed", "output.loudness")
 SAMPLING_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
 
@@ -52,6 +54,8 @@ class CommandJob:
         RunFolder(self.folder)  # one that can't be written is refused before any work
         self._identity.drop_unused_keys(self.config)
         validate("profile", self.config.get("profile"), bool)
+        if self._identity.choices.get("task") in RUN_IN_THIS_PROCESS:
+            start_gpu_early(self.config.get("device"))
         task: Task = build(self.config, "task")
         for key, value in flatten(self.config):
             if key in EFFECT_KEYS and value is not None and not hasattr(task, "applies_effects"):

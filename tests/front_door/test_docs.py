@@ -45,7 +45,8 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
         exec(example, {"DATA": DATA, "tiny": {"codec": Qwen3TTSCodec(TINY_CODEC), "cache": StaticCache(capacity=48)}})
     assert soundfile.info("train.wav").duration > 0
     output = capsys.readouterr().out
-    assert (output.startswith("1920 samples"), output.endswith("samples at 8000\n")) == (True, True)
+    assert (output.startswith("1920 samples"), "samples at 8000\n" in output) == (True, True)
+    assert sorted(re.findall(r"^(\d) \d+ samples$", output, re.MULTILINE)) == ["0", "1", "2"]
     assert Voice.load("ada.safetensors").text == "The harbour was quiet."
 
 

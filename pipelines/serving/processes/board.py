@@ -4,6 +4,7 @@ Each figure has one writer, and is read with no lock. So a process that is kille
 """
 
 import ctypes
+import time
 from multiprocessing.sharedctypes import RawArray, RawValue
 
 MOST_MODELS = 32
@@ -70,6 +71,7 @@ class Board:
     """It is made before any process is started. Models and front ends are known by their numbers."""
 
     def __init__(self, models: int, front_ends: int) -> None:
+        self.made_at = time.time()
         self.orders = RawValue(Orders)
         self.engines: list[EngineStatus] = list(RawArray(EngineStatus, models))
         self.front_ends: list[FrontEndStatus] = list(RawArray(FrontEndStatus, front_ends))
