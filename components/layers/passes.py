@@ -23,6 +23,7 @@ class BackbonePass:
     batch: Batch  # with a row for each branch of each sequence
     sequences: Batch  # with a row for each sequence
     state: RowState  # in which a kernel that fails halts those sequences
+    cache_size_varies: bool = False  # among runs that must agree, so kernels that round otherwise can't go by that size
 
     def unroll(self, kernels: Kernels) -> list[Segment]:
         """A segment for each layer, made of single operations. This is the twin of `Kernels.bind_backbone`."""

@@ -14,12 +14,16 @@ def start_gpu_early(device: object) -> None:
     """
     named = re.fullmatch(r"auto|cuda(?::(\d{1,3}))?", str(device))
     if named and sys.platform == "linux" and "torch" not in sys.modules:
-        threading.Thread(target=_make_context, args=[int(named[1] or 0)], name="stepgraph driver").start()
+        threading.Thread(target=_start, args=[int(named[1] or 0)], name="stepgraph driver").start()
 
 
-def _make_context(index: int) -> None:
-    with suppress(OSError):
+def _start(index: int) -> None:
+    with suppress(OSError, ImportError):
         driver = ctypes.CDLL("libcuda.so.1")
         card = ctypes.c_int()
-        if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(card), index) == 0:
-            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), card)
+        if driver.cuInit(0) != 0 or driver.cuDeviceGet(ctypes.byref(card), index) != 0:
+            return
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), card)
+        from triton.runtime.cache import triton_key
+
+        triton_key()  # it hashes Triton's own library, outside Python's lock, and keeps the result

@@ -69,6 +69,7 @@ class Network(ABC):
     shifts_rope: ClassVar[bool] = False  # by its prompts' `rope_offset`
     adds_to_depth: ClassVar[bool] = False  # `to_depth` fills every depth input, and the draws are added to them
     guidance_picks_candidates: ClassVar[bool] = False  # see `GuidanceState`
+    sizes_its_cache: ClassVar[bool] = False  # its model's plans or sequences ask for caches of their own sizes
     hooked_heads: ClassVar[tuple[int, ...] | None] = None  # the heads that `after_head` follows; None is all of them
 
     @abstractmethod

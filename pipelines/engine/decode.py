@@ -65,7 +65,10 @@ class DecodeStep:
         network = self._network
         if not isinstance(network.backbone, Decoder) or self._overrides("layers"):
             return network.layers(self._ops, self._hidden, cache, batch)
-        backbone = BackbonePass(network.backbone, self._hidden, cache, batch, self._batch, self._state.rows)
+        rows = self._state.rows
+        backbone = BackbonePass(
+            network.backbone, self._hidden, cache, batch, self._batch, rows, network.sizes_its_cache
+        )
         return self._ops.bind_backbone(backbone) or backbone.unroll(self._ops)
 
     def _add_heads(self, stages: Stages, heads: Sequence[Head], depth_cache: KVCache | None) -> None:

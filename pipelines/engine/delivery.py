@@ -139,7 +139,8 @@ class Delivery:
             readers = np.count_nonzero(has_reader)
             is_due = readers < len(slots) and age >= self._newest
             if readers and not is_due:
-                is_first = codec_pass.chunks.starts <= self._silent_frames
+                # A compressing encoder gives its first bytes only with a served stream's second frame.
+                is_first = codec_pass.chunks.starts <= self._silent_frames + progress.is_real_time[slots]
                 is_urgent = progress.is_strict | (progress.halted & ~progress.is_real_time)
                 is_due = (
                     bool(np.count_nonzero(has_reader & (is_first | is_urgent[slots]))) or codec_pass.launch.is_ready

@@ -12,7 +12,7 @@ from .errors import APIError
 
 MessageT = TypeVar("MessageT")
 
-ENCODED_AT_ONCE = 2**14  # samples: about a millisecond of an encoder's work
+ENCODED_AT_ONCE = 2**12  # samples: about half a millisecond of an encoder's work
 
 
 class Playback:

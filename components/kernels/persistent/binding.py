@@ -28,6 +28,8 @@ class PersistentBinder:
         self._is_forced = is_forced
 
     def bind_backbone(self, backbone: BackbonePass) -> list[Segment] | None:
+        if backbone.cache_size_varies and not self._is_forced:
+            return None
         decoder, hidden, cache = backbone.decoder, backbone.hidden, backbone.cache
         plan = self._choose("backbone", hidden, cache, partial(plan_for, [decoder], len(hidden)))
         if plan is None:

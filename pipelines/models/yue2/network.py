@@ -15,6 +15,8 @@ from .config import ABC_END, CODES, FIRST_CODE, MUSIC_END, TEXT_IDS, YuE2Config
 
 @dataclass(eq=False, kw_only=True)
 class SongNetwork(Network):
+    sizes_its_cache = True
+
     table: torch.Tensor
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:

@@ -184,6 +184,7 @@ def test_by_default_a_measured_shape_takes_it_only_on_the_measured_card_and_cont
     sizes = Sizes(width=1024, heads=16, kv_heads=8, head_dim=128, mlp=3072)
     backbone = backbone_pass(sizes, [5] * rows, torch.device("cpu"), layers=1, capacity=capacity)
     assert (BindsOnly(is_forced=False).bind_backbone(backbone) is not None) == is_bound
+    assert BindsOnly(is_forced=False).bind_backbone(replace(backbone, cache_size_varies=True)) is None
 
 
 @pytest.mark.gpu
