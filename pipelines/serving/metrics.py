@@ -1,10 +1,12 @@
 """What `/metrics` shows, summed over all the server's processes. No label holds anything that a caller chose."""
 
+import os
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 
+from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -23,6 +25,7 @@ class ServerMetrics(Collector):
         self._has_gpu = has_gpu
         self._own = board.front_ends[front_end].tallies
         self._by_name: dict[str, Tally] = {}
+        board.front_ends[front_end].pid = os.getpid()
 
     def count_stream(self, outcome: str, was_late: bool) -> None:
         self._add(f"requests {outcome}")
@@ -68,6 +71,8 @@ class ServerMetrics(Collector):
         yield "rows", "Rows of the batches", sum(engine.rows for engine in engines)
         yield "rows_in_use", "Those that hold a request", sum(engine.rows_in_use for engine in engines)
         yield "models_loaded", "Models that hold their memory", sum(engine.is_loaded for engine in engines)
+        pids = {status.pid for status in (*engines, *board.front_ends)}
+        yield "resident_memory_bytes", "Of the engines and the front ends, on Linux", sum(map(_resident_bytes, pids))
         if self._has_gpu:
             yield "gpu_memory_bytes", "All that torch holds", sum(engine.gpu_bytes for engine in engines)
 
@@ -77,6 +82,12 @@ class ServerMetrics(Collector):
             tally.name = name.encode()
             self._by_name[name] = tally
         self._by_name[name].value += amount
+
+
+def _resident_bytes(pid: int) -> float:
+    """Return 0 for a process that has gone."""
+    families = ProcessCollector(pid=lambda: pid, registry=None).collect()
+    return sum(family.samples[0].value for family in families if family.name == "process_resident_memory_bytes")
 
 
 def _labelled(kind: str, meaning: str, label: str, totals: dict[str, float]) -> Metric:

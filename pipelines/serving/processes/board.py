@@ -27,6 +27,7 @@ class EngineStatus(ctypes.Structure):
     """What one model's engine tells the others."""
 
     _fields_ = (
+        ("pid", ctypes.c_int),
         ("has_loaded", ctypes.c_bool),  # it stays true while the model is unloaded
         ("is_loaded", ctypes.c_bool),
         ("rows", ctypes.c_int),
@@ -60,6 +61,7 @@ class FrontEndStatus(ctypes.Structure):
     """What one front end tells the others."""
 
     _fields_ = (
+        ("pid", ctypes.c_int),
         ("is_listening", ctypes.c_bool),
         ("is_busy", ctypes.c_bool),
         ("calls", CallCounts * MOST_MODELS),

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import pickle
 import sys
 import time
@@ -91,6 +92,7 @@ class EngineHost:
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_SECONDS)
         status = self._status
+        status.pid = os.getpid()
         status.rows = limits.rows
         status.timed_streams = limits.streams
         status.seen_at = time.monotonic()

@@ -12,7 +12,9 @@ import torch
 from safetensors.torch import save
 
 from stepgraph import CausalLM, Checkpoint, CheckpointError, MagentaRT2
+from stepgraph.components.audio.whisper import Whisper, find_whisper
 from tests.language_models import save_tiny_lm
+from tests.listening import WHISPER, fetch_trained_models
 from tests.music import MODEL as MUSIC
 
 NAME = "someone/tiny"
@@ -175,3 +177,23 @@ def test_a_gated_repository_gives_its_own_reason_and_the_way_in(hub, lm):
         CheckpointError, match=rf"gated \(Your request is awaiting.*huggingface.co/{NAME}.*hf auth login"
     ):
         CausalLM(NAME)
+
+
+@pytest.fixture
+def saved_whisper(tmp_path):
+    """The files that the installed `transformers` saves of a tiny Whisper, with the trained one's processor."""
+    from transformers import WhisperConfig, WhisperForConditionalGeneration, WhisperProcessor
+
+    fetch_trained_models()
+    folder = tmp_path / "whisper"
+    WhisperProcessor.from_pretrained(find_whisper("task.asr", WHISPER)).save_pretrained(folder)
+    config = WhisperConfig(d_model=12, encoder_layers=1, decoder_layers=1, encoder_ffn_dim=8, decoder_ffn_dim=8)
+    WhisperForConditionalGeneration(config).save_pretrained(folder)
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])  # the second stands for any other device, such as Apple's
+def test_a_whisper_that_transformers_saved_loads_by_its_hub_id_on_any_device(saved_whisper, hub, device):
+    hub.files = saved_whisper
+    assert "preprocessor_config.json" not in hub.files
+    assert Whisper(find_whisper("task.asr", NAME), torch.device(device)).code_of("english") == "en"

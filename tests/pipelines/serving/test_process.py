@@ -100,6 +100,8 @@ def test_under_load_a_killed_front_end_is_replaced_and_a_killed_engine_leaves_no
         assert metric_of(http, "first_audio_seconds_count") > 1  # the dead front ends' figures stay
 
         everyone = children_of(child)
+        resident = sum(each.memory_info().rss for each in everyone)
+        assert engine.memory_info().rss < metric_of(http, "resident_memory_bytes") < 1.2 * resident
         streams = [callers.submit(listen, url) for _ in range(6)]
         wait_until(lambda: metric_of(http, "rows_in_use") == 6)
         engine.kill()

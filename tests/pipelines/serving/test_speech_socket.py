@@ -106,6 +106,17 @@ def test_a_bad_message_gets_one_error_and_the_line_goes_on(talker):
         assert hear(line, "error")[1][-1]["status"] == 413
 
 
+def test_breaks_that_add_up_to_too_much_silence_are_refused_however_they_arrive(brief):
+    breaks = ['One. <break time="10s"/> '] * 13
+    refusal = "has breaks of 130 s in all, over the limit of 120"
+    response = brief.post(input="".join(breaks))
+    assert response.status_code == 400
+    assert refusal in response.json()["error"]["message"]
+    with brief.socket() as line:
+        say(line, *breaks)
+        assert refusal in hear(line, "error", "done")[1][-1]["error"]["message"]
+
+
 def test_a_flush_speaks_all_that_was_sent_and_the_utterance_goes_on(brief, no_pauses):
     first, second = "Let me check that for you", ", it is on time."
     with brief.socket() as line:
