@@ -28,14 +28,20 @@ ROOT_ELEMENT = re.compile(
 
 def read_document(key: str, path: str) -> Prose:
     """Returns the file's prose, and logs what was left out of it. `key` is the setting that names the file."""
+    prose = open_document(key, path)
+    if prose.left_out:
+        characters = sum(len(omission.text) for omission in prose.left_out)
+        sizes = f"{len(prose.text):,} characters are read, and {characters:,} are left out"
+        log.warning("Of '%s', %s:\n%s", path, sizes, summary_of(prose.left_out))
+    return prose
+
+
+def open_document(key: str, path: str) -> Prose:
+    """Returns the file's prose, and leaves it to the caller to say what was left out."""
     suffix = Path(path).suffix.lower()
     data = read_user_file(key, path, MOST_EPUB_BYTES if suffix == ".epub" else MAX_BYTES)
     source = Source(key, path)
     prose = _read(source, suffix, data)
-    if source.left_out:
-        characters = sum(len(omission.text) for omission in source.left_out)
-        sizes = f"{len(prose.text):,} characters are read, and {characters:,} are left out"
-        log.warning("Of '%s', %s:\n%s", path, sizes, summary_of(source.left_out))
     return replace(prose, left_out=tuple(source.left_out))
 
 

@@ -1,14 +1,18 @@
-"""Subtitles: timed words as a SubRip file, and the words of a SubRip or WebVTT file."""
+"""Subtitles: timed words as a SubRip or WebVTT file, and the words of a SubRip or WebVTT file."""
 
 import html
 import re
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, groupby
 
+from .sentences import Break, breaks_in
+from .word_alignment import SpokenWord
 from .wrapping import joined, one_line
 
 LONGEST_CUE_MS = 1500  # so that no word stays up through a pause
 LAST_CUE_MS = 80  # for a word that begins where the sound ends
+READABLE_CHARACTERS = 84  # in a cue: two lines of 42, which is the broadcasters' rule
+READABLE_SECONDS = 7
 MARKUP = re.compile(r"(?<=[<{&])|(?<=--)(?=>)")  # SubRip has no escapes, so an invisible joiner breaks these up
 TIME = r"(?:\d{1,3}:)?\d\d?:\d\d?(?:[,.:]\d{1,3})?"
 CUE_TIMES = re.compile(rf"{TIME}\s*+-->\s*+{TIME}")
@@ -31,18 +35,53 @@ def subrip(timestamps: Sequence[tuple[str, float]], seconds: float) -> str:
     return subrip_of(cues)
 
 
-def subrip_of(cues: Iterable[tuple[str, float, float]]) -> str:
-    """From each one's text, and its start and end in seconds."""
+def subrip_of(cues: Iterable[tuple[str, float, float]], numbers: Iterable[int] | None = None) -> str:
+    """From each one's text, and its start and end in seconds. They count from 1, unless they have other `numbers`."""
     parts = []
-    for number, (words, start, end) in enumerate(cues, 1):
+    for number, (words, start, end) in zip(numbers or count(1), cues, strict=False):
         text = MARKUP.sub("\u2060", " ".join(words.split()))
         parts.append(f"{number}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n")
     return "".join(parts)
 
 
-def _clock(seconds: float) -> str:
+def webvtt_of(cues: Iterable[tuple[str, Sequence[SpokenWord]]]) -> str:
+    """From each cue's name and words. Inside a cue, every word but the first has its own start."""
+    parts = ["WEBVTT\n\n"]
+    for name, words in cues:
+        first, *others = words
+        text = html.escape(first.text, quote=False)
+        for word in others:
+            text += f"{word.space}<{_clock(word.start, '.')}>{html.escape(word.text, quote=False)}"
+        parts.append(f"{name}\n{_clock(first.start, '.')} --> {_clock(words[-1].end, '.')}\n{text}\n\n")
+    return "".join(parts)
+
+
+def text_of(words: Iterable[SpokenWord]) -> str:
+    return "".join(word.space + word.text for word in words).lstrip()
+
+
+def readable_cues(words: Sequence[SpokenWord]) -> Iterator[Sequence[SpokenWord]]:
+    """Yield the words in runs that a viewer can read. Each ends at a sentence or a clause, where one is near."""
+    first = 0
+    while first < len(words):
+        ends = [len(words[first].text)]  # of each word that fits, in characters
+        for word in words[first + 1 : first + READABLE_CHARACTERS]:
+            end = ends[-1] + len(word.space + word.text)
+            if end > READABLE_CHARACTERS or word.end - words[first].start > READABLE_SECONDS:
+                break
+            ends.append(end)
+        taken = len(ends)
+        if first + taken < len(words):
+            breaks = breaks_in(text_of(words[first : first + taken + 1]))
+            merits = [breaks.get(end + len(words[first + n + 1].space), Break.WORD) for n, end in enumerate(ends)]
+            taken = 1 + max(range(taken // 3, taken), key=lambda n: (merits[n], n))
+        yield words[first : first + taken]
+        first += taken
+
+
+def _clock(seconds: float, point: str = ",") -> str:
     whole, rest = divmod(round(1000 * seconds), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{rest:03}"
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{rest:03}"
 
 
 def is_subtitles(text: str) -> bool:

@@ -11,6 +11,7 @@ pipeline:
 input:
   text: null # a script with [S1] and [S2]; with neither it nor a file, a demo
   text_file: null
+  chapters: null # of that file, as task=info numbers them, such as 2-5,8; null: all but the publisher's own pages
   lexicon: null # a file of respellings, with lines such as "Siobhan: Shivawn"
   prefix_audio_1: null # a recording of [S1], for the dialogue to go on from
   prefix_words_1: null # its word timings, as JSON; null: Whisper finds them

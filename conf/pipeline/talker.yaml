@@ -15,12 +15,15 @@ demo: # what speaks if you name nothing, and the model can't be fetched
 input:
   text: null # with neither text nor a file, a demo sentence
   text_file: null
+  chapters: null # of that file, as task=info numbers them, such as 2-5,8; null: all but the publisher's own pages
   lexicon: null # a file of respellings, with lines such as "Siobhan: Shivawn"
   language: auto # a name or an ISO code
   stream_text: null # true: one text token a frame; false: all text first; null: true for Base
   speaker: null # CustomVoice: ryan, or else the checkpoint's first; CSM: a number
   instruct: null # the 1.7B CustomVoice: a style; VoiceDesign: the voice
   voice: null # Base, CSM: a voice that task=voice saved
+  cast: null # the voices of the names in <voice name="Ada">, as '{Ada: vivian}' or a file of such lines
+  voices_dir: null # the saved voices that <voice> can name; null: the folder voices
   ref_audio: null # Base, CSM: a recording to clone
   ref_text: null # what it says; null: Whisper finds the words
   ref_text_file: null

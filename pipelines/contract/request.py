@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_origin, get_type
 from ...components.audio.recording import Recording
 from ...components.errors import InputError
 from ...components.sampling.samplers import SamplerOption, Seed
+from ...components.text.chapters import running_text_of
 from ...components.text.documents import read_document
 from ...components.validation import (
     UNCHECKED,
@@ -44,16 +45,21 @@ class Mark(enum.Enum):
 
 @dataclass(frozen=True)
 class FromFile:
-    """In an annotation: the command also takes the field as `NAME_file`, which `read(key, path)` reads."""
+    """In an annotation: the command also takes the field as `NAME_file`, which `read(key, path)` reads.
 
-    read: Callable[[str, Any], str]
+    `options` name more keys of `input`, which say how to read the file. `read` is given their values too.
+    """
+
+    read: Callable[..., str]
+    options: tuple[str, ...] = ()
 
 
-def read_prose(key: str, path: str) -> str:
-    return read_document(key, path).running_text
+def read_prose(key: str, path: str, chapters: object = None) -> str:
+    return running_text_of(read_document(key, path), chapters)
 
 
-SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.TEXT, FromFile(read_prose)]
+FROM_DOCUMENT = FromFile(read_prose, options=("chapters",))
+SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.TEXT, FROM_DOCUMENT]
 RecordingField = Annotated[Recording | None, Mark.FILE, UNCHECKED]
 LexiconField = Annotated[Mapping[str, str] | str | os.PathLike | None, Mark.FILE, UNCHECKED]
 WhisperField = Annotated[str | os.PathLike, Mark.NAME, UNCHECKED]
@@ -139,6 +145,7 @@ class Request(Validated):
             keys[cls.key_of(name)] = marks
             if name in cls._file_readers():
                 keys[f"{cls.key_of(name)}_file"] = [Mark.FILE]
+                keys |= {f"input.{option}": [str, Mark.NAME] for option in cls._file_readers()[name].options}
         return keys
 
     @classmethod
@@ -147,10 +154,14 @@ class Request(Validated):
         values = dict(inputs)
         for name, mark in cls._file_readers().items():
             path = values.pop(f"{name}_file", None)
+            options = {option: values.pop(option, None) for option in mark.options}
             if path is not None:
                 if values.get(name) is not None:
                     raise InputError(f"Both input.{name} and input.{name}_file are set. Give one of them.")
-                values[name] = mark.read(f"input.{name}_file", validate(f"input.{name}_file", path, Text))
+                values[name] = mark.read(f"input.{name}_file", validate(f"input.{name}_file", path, Text), **options)
+            for option, value in options.items():
+                if path is None and value is not None:
+                    raise InputError(f"input.{option} is set, and input.{name}_file is not. Give both, or neither.")
         return values
 
     @classmethod

@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...components.errors import InputError
+from ...components.errors import InputError, brief
 from ...components.validation import Text, validate
 from ..contract.plan import Plan
 from ..contract.request import refuse_beside_demo
 from ..contract.results import Generation
 from ..contract.sequence import UNBOUNDED
 from ..contract.setup import Setup
+from .cast import Role, find_role, open_cast
 from .narrator import Narrator, PieceWriter
 from .planner import plan_speech
 from .prompted_pieces import PieceRules, PromptedPieces, Prompter
@@ -52,6 +53,21 @@ class SpeechModel(Narrator):
     def speaker_of(self, request: SpeechRequest) -> str | None:
         """Return the name of the built-in speaker who speaks a request, if one does."""
         return next(iter(self.speakers), None) if request.speaker is None else str(request.speaker)
+
+    def role_named(self, request: SpeechRequest, name: str) -> Role | None:
+        role = find_role(request, name, self.speakers, takes_saved=self.codec.encodes)
+        if role is None:
+            return None
+        in_role = role.applied_to(request)
+        try:
+            self.check(in_role)
+            self._saved_voice(in_role)
+        except InputError as error:  # a server's caller is not to learn where its voices are kept
+            reason = str(error).replace(str(role.voice), name) if isinstance(role.voice, str) else error
+            raise InputError(f"The text's voice {brief(name)} can't be used. {reason}") from None
+        has_recording = request.is_set("voice") or request.is_set("ref_audio")
+        is_own = role.speaker is not None and not has_recording and role.speaker == self.speaker_of(request)
+        return None if is_own else role
 
     def following(self, request: SpeechRequest, text: str, speech: Generation, setup: Setup) -> SpeechRequest:
         return replace(request, voice=Voice(None, speech.codes, text.strip()))
@@ -95,6 +111,7 @@ class SpeechModel(Narrator):
 
     def piece_writer(self, request: SpeechRequest, setup: Setup) -> PieceWriter:
         self.check(request)
+        open_cast(request.cast)
         setup.cache.check_could_fit("input.instruct", request.instruct or "")
         rules = PieceRules(*(getattr(self, name) for name in PieceRules._fields))
         if request.ref_audio is None:

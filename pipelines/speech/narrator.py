@@ -6,12 +6,16 @@ The planner, the books and the server are written against this alone.
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from ..contract.model import AudioModel
+from ...components.errors import InputError, brief
+from ..contract.model import AudioModel, Model
+from ..contract.request import Request, SpokenRequest
 from ..contract.results import Generation
 from ..contract.sequence import Sequence
 from ..contract.setup import Setup
 from ..text.cutters import Cutter
+from ..text.markup import summarize_markup
 from ..text.planner import Piece
+from .cast import Role
 
 
 class Take(NamedTuple):
@@ -73,6 +77,13 @@ class Narrator(AudioModel):
     def following(self, request: Any, text: str, speech: Generation, setup: Setup) -> Any:
         """Return the request with the voices of `speech`, which was made of this spoken `text` with that request."""
 
+    def role_named(self, request: Any, name: str) -> Role | None:
+        """Return the voice that a `<voice>` tag in the request's text names, or None if that is the request's own."""
+        raise InputError(
+            f"The text has the voice {brief(name)}, and this model has no voices by name. "
+            "Remove the <voice> tags, or use pipeline=talker."
+        )
+
     def for_later_piece(self, request: Any) -> Any:
         """Return the request without whatever is only for the opening of its output."""
         return request
@@ -80,3 +91,11 @@ class Narrator(AudioModel):
     def cloner(self) -> str:
         """Return the usual checkpoint that goes on in the voices of a model that `needs_cloner`."""
         raise NotImplementedError
+
+
+def roles_in(model: Model, request: Request) -> dict[str | None, Role | None]:
+    """Return the voices of a request whose whole text has tags, by their names. None is the request's own."""
+    if not isinstance(model, Narrator) or not isinstance(request, SpokenRequest) or "<" not in request.whole_text:
+        return {}
+    names = summarize_markup(request.whole_text).voices
+    return {name: None if name is None else model.role_named(request, name) for name in names}

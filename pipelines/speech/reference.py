@@ -12,9 +12,9 @@ from ...components.codecs.base import Codec
 from ...components.errors import CheckpointUnavailableError, InputError
 from ...components.files import stamp_of
 from ...components.runtime.memory import free_unused_memory
-from ...components.text.breaks import without_breaks
 from ...components.text.pace import speaking_seconds
 from ...components.text.sentences import has_speech, has_words
+from ...components.text.ssml import without_tags
 from .request import SpeechRequest
 from .voice import Voice
 
@@ -31,7 +31,7 @@ class Reference:
     def __init__(self, request: SpeechRequest, codec: Codec, has_embeddings: bool) -> None:
         assert request.ref_audio is not None
         self.has_words = not request.xvector_only
-        self.text = request.ref_text and without_breaks(request.ref_text)  # with no text, Whisper finds the words
+        self.text = request.ref_text and without_tags(request.ref_text)  # with no text, Whisper finds the words
         self.voice: Voice | None = None  # once it is encoded
         self._remedy = "Give the words that input.ref_audio says" + (
             ", or clone without them by input.xvector_only=true." if has_embeddings else "."

@@ -1,6 +1,7 @@
 """What to say, and how."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
@@ -21,6 +22,7 @@ from .voice import Transcript, Voice
 
 PadSeconds = Annotated[float, between(0, 5)]
 SpeakerName = Annotated[Text | Count, Give("a name or a number")]
+CastSource = Mapping[str, str | int | os.PathLike | Voice] | str | os.PathLike  # the pairs, or a file of them
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class SpeechRequest(SpokenRequest):
     """`text` is a string, or an iterator of strings that are still being written.
 
     `stream_text` feeds the model one text token a frame instead of all text first. Sound streams either way.
+    A `<voice name="...">` in the text names a built-in speaker, a saved voice in `voices_dir`, or an entry of `cast`.
     """
 
     example = "'Hello.'"
@@ -44,6 +47,8 @@ class SpeechRequest(SpokenRequest):
     ref_pad_seconds: PadSeconds | None = None  # the model's choice
     ref_trim: bool = False
     whisper: WhisperField = DEFAULT_WHISPER
+    cast: Annotated[CastSource | None, Mark.FILE, UNCHECKED] = None
+    voices_dir: Annotated[str | os.PathLike | None, Mark.FILE, UNCHECKED] = None  # None is the folder `voices`
 
     def __post_init__(self) -> None:
         super().__post_init__()

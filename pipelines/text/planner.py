@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ...components.errors import InputError
+from ...components.errors import InputError, brief
 from ...components.text.lexicon import LexiconSource, open_lexicon
 from ...components.text.sentences import last_word_end
 from ..contract.markers import Flush, Pause
 from ..contract.request import EMPTY_TEXT
 from .cutters import Cut, Cutter, Passage
-from .reader import TextReader
+from .markup import Boundary
+from .reader import SpokenPart, TextReader
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Piece:
     is_complete: bool = True  # otherwise `text` is only its opening
     word_spans: tuple[tuple[int, int], ...] = ()  # in the caller's text, if the model times its words
     spoken_start: int = 0  # characters, in the spoken text
+    voice: str | None = None  # the name that a `<voice>` tag gives it
 
 
 TextItem = Piece | Pause | Flush
@@ -38,6 +40,7 @@ class TextPlanner:
         self._passage = ""  # the spoken text that is in no piece yet
         self._passage_start = 0  # in the spoken text
         self._follows_break = False
+        self._voice: str | None = None  # of the passage
         self._ready: deque[TextItem] = deque()
         self._error: InputError | None = None
 
@@ -74,6 +77,16 @@ class TextPlanner:
         """Whether `pop` will or may give another piece."""
         return not self.is_ended or any(isinstance(item, Piece) for item in self._ready)
 
+    @property
+    def ignored_tags(self) -> list[str]:
+        """The names of the tags so far that have no effect."""
+        return self._reader.markup.ignored_tags
+
+    @property
+    def open_voice(self) -> str | None:
+        """The name in the `<voice>` tag that the text so far has not closed."""
+        return self._reader.markup.voice
+
     def growing_piece(self) -> Piece | None:
         """Once `pop` gives None, return the opening of the next piece, if the model can start on it."""
         whole_words = self._passage[: last_word_end(self._passage)]
@@ -86,7 +99,7 @@ class TextPlanner:
         start, _ = self._reader.source_span(spoken_start, spoken_start + 1)
         return replace(piece, text=piece.text[offset:], start=start, spoken_start=spoken_start)
 
-    def _take(self, parts: Iterable[str | Pause]) -> None:
+    def _take(self, parts: Iterable[SpokenPart]) -> None:
         if self.is_ended:
             return
         texts = [self._passage]
@@ -97,8 +110,11 @@ class TextPlanner:
                     continue
                 self._passage = "".join(texts)
                 self._close(self._passage, precedes_break=True)
-                self._ready.append(part)
                 texts.clear()
+                if isinstance(part, Boundary):
+                    self._voice = part.voice
+                else:
+                    self._ready.append(part)
         except InputError as error:
             self._error = error
         self._passage = "".join(texts)
@@ -122,7 +138,7 @@ class TextPlanner:
     def _piece_of(self, cut: Cut, is_complete: bool = True) -> Piece:
         start, end = self._source_span(cut.start, cut.end)
         word_spans = tuple(self._source_span(*span) for span in cut.word_spans)
-        return Piece(cut.text, start, end, is_complete, word_spans, self._passage_start + cut.start)
+        return Piece(cut.text, start, end, is_complete, word_spans, self._passage_start + cut.start, self._voice)
 
     def _source_span(self, start: int, end: int) -> tuple[int, int]:
         return self._reader.source_span(self._passage_start + start, self._passage_start + end)
@@ -138,6 +154,8 @@ def plan_whole_text(planner: TextPlanner, text: str, chapter_starts: Iterable[in
     planner.add(text[place:])
     planner.end()
     items = [item for item in iter(planner.pop, None) if not isinstance(item, Flush)]
+    if planner.open_voice is not None:  # all that follows a forgotten end tag would be in the wrong voice
+        raise InputError(f"The text has a <voice> named {brief(planner.open_voice)} that never ends. Add its </voice>.")
     if not any(isinstance(item, Piece) for item in items):
         raise InputError(EMPTY_TEXT)
     return items

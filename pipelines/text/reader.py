@@ -1,80 +1,81 @@
-"""From the caller's text to the spoken text: breaks become pauses, and the lexicon respells words.
+"""From the caller's text to the spoken text: tags become pauses and changes of voice, and the lexicon respells words.
 
 The result is the same however the text is cut into fragments, since the reader keeps back whatever a later fragment
 could still change.
 """
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from ...components.text.breaks import BREAK, CLOSING_TAG, LIKE_BREAK, malformed_break, open_break_start, seconds_of
+from ...components.errors import InputError
 from ...components.text.lexicon import Lexicon, LexiconSource, Respelling, open_lexicon
 from ...components.text.sentences import last_word_end
 from ..contract.markers import Pause
+from .markup import Boundary, MarkupPart, MarkupReader
 from .offsets import OffsetMap
 
 LONGEST_WORD = 4000  # characters; a longer run with no end of a word is not kept back any more
 COMPOSED_RUN = re.compile(r"[^\s，。、！？]+")  # no character is composed across one of these
 
 
-class TextReader:
-    """Each of `add`, `flush` and `end` yields the spoken text and the pauses that have become certain.
+SpokenPart = str | Pause | Boundary
 
-    With `keeps_breaks` a break stays in the spoken text, for a model that makes its own pauses. A malformed break
+
+class TextReader:
+    """Each of `add`, `flush` and `end` yields the spoken text, the pauses and the boundaries that have become certain.
+
+    With `keeps_breaks` a break stays in the spoken text, for a model that makes its own pauses. A malformed tag
     raises an `InputError`, once the text before it has been yielded.
     """
 
     def __init__(self, lexicon: Lexicon | None, keeps_breaks: bool = False) -> None:
+        self.markup = MarkupReader()
         self._lexicon = lexicon
         self._keeps_breaks = keeps_breaks
-        self._open_tag = ""  # the source's last characters, if they may be the start of a break
-        self._open_word = ""  # the characters before those, which the lexicon can't judge yet
+        self._open_word = ""  # the last characters, which the lexicon can't judge yet
         self._open_phrase = ""  # the composed words before those, which may be the start of an entry
-        self._follows_break = False
-        self._composing = OffsetMap()  # from the source to the text with no breaks, in composed form
+        self._composing = OffsetMap()  # from the markup's words to the text with no breaks, in composed form
         self._respelling = OffsetMap()  # from there to the spoken text
 
-    def add(self, fragment: str) -> Iterator[str | Pause]:
-        text = self._open_tag + fragment
-        certain = open_break_start(text)
-        self._open_tag = text[certain:]
-        yield from self._read(text[:certain])
+    def add(self, fragment: str) -> Iterator[SpokenPart]:
+        return self._read(self.markup.read(fragment))
 
     def flush(self) -> Iterator[str]:
         """Take the last word and phrase as whole. Half a tag is still kept back, since it must never be spoken."""
         yield self._respelled("", is_closed=True)
 
-    def end(self) -> Iterator[str | Pause]:
-        text = self._open_tag
-        self._open_tag = ""
-        yield from self._read(text)
+    def end(self) -> Iterator[SpokenPart]:
+        yield from self._read(self.markup.read("", is_last=True))
         yield from self.flush()
 
     def source_span(self, start: int, end: int) -> tuple[int, int]:
         """Return the span of the caller's text that a stretch of the spoken text stands for."""
-        return self._composing.old_span(*self._respelling.old_span(start, end))
+        return self.markup.offsets.old_span(*self._composing.old_span(*self._respelling.old_span(start, end)))
 
-    def _read(self, text: str) -> Iterator[str | Pause]:
-        place = 0
-        while found := LIKE_BREAK.search(text, place):
-            self._follows_break &= found.start() == place
-            yield self._respelled(text[place : found.start()], is_closed=True)
-            tag = BREAK.match(text, found.start())
-            if tag is None and not (self._follows_break and found[0].lower() == CLOSING_TAG):
-                raise malformed_break(found[0])
-            written = (tag or found)[0]
-            pause = Pause(seconds_of(tag)) if tag else None
-            yield self._in_place_of_tag(written)
-            if pause is not None and not self._keeps_breaks:
-                yield pause
-            self._follows_break = not written.lower().endswith(CLOSING_TAG)
-            place = found.start() + len(written)
-        self._follows_break &= place == len(text)
-        yield self._respelled(text[place:], is_closed=False)
+    def _read(self, parts: Iterable[MarkupPart]) -> Iterator[SpokenPart]:
+        words: list[str] = []  # since the last break or boundary
+        try:
+            for part in parts:
+                if isinstance(part, str):
+                    words.append(part)
+                    continue
+                yield self._respelled("".join(words), is_closed=True)
+                words.clear()
+                if isinstance(part, Boundary):
+                    yield part
+                    continue
+                yield self._in_place_of_break(part.written)
+                if part.pause is not None and not self._keeps_breaks:
+                    yield part.pause
+        except InputError:
+            yield self._respelled("".join(words), is_closed=True)
+            raise
+        yield self._respelled("".join(words), is_closed=False)
 
-    def _in_place_of_tag(self, tag: str) -> str:
+    def _in_place_of_break(self, tag: str) -> str:
         spoken = tag if self._keeps_breaks else ""
         self._composing.replace(len(tag), len(spoken))
         self._respelling.keep(len(spoken))
@@ -110,11 +111,20 @@ class TextReader:
 
 
 def respelled(text: str, lexicon: LexiconSource | None) -> str:
-    """Return a whole text in its lexicon's spelling. Its breaks stay as they are."""
-    if lexicon is None:
+    """Return a whole text as it is spoken, with its aliases and in its lexicon's spelling.
+
+    Its breaks stay as they are, and each boundary becomes a tag that names the voice after it.
+    """
+    if lexicon is None and "<" not in text:
         return text
     reader = TextReader(open_lexicon(lexicon), keeps_breaks=True)
-    return "".join(part for part in chain(reader.add(text), reader.end()) if isinstance(part, str))
+    parts = []
+    for part in chain(reader.add(text), reader.end()):
+        if isinstance(part, Boundary):
+            parts.append(f' <voice name="{html.escape(part.voice or "")}"> ')
+        elif isinstance(part, str):
+            parts.append(part)
+    return "".join(parts)
 
 
 def _rewritten(text: str, changes: Iterable[Respelling], offsets: OffsetMap) -> str:

@@ -12,7 +12,7 @@ from ...errors import InputError, first_line
 from ..omissions import Reason
 from ..prose import Block, ContentsEntry, Prose, prose_of
 from .epub_archive import Archive, target_of
-from .epub_contents import read_contents
+from .epub_contents import read_contents, read_publishers_pages
 from .epub_package import Package
 from .html import blocks_of, ids_of
 from .html_parser import HtmlParser, body_text
@@ -21,6 +21,7 @@ from .printed_contents import without_linked_contents
 from .source import Source
 
 COVER_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")  # JPEG and PNG, which M4B and MP3 files can hold
+LONGEST_IMPRINT = 5000  # characters; a landmark that leads to a longer page marks only where that begins
 # `zipfile` raises all of these but the parser's error for one damaged archive or another.
 DAMAGE = (
     zipfile.BadZipFile,
@@ -63,25 +64,30 @@ class _Book:
         if any(item.path in self._locked_paths for item, _ in spine):
             raise self._source.error("is locked by DRM. Give a copy without it")
         contents = read_contents(self._archive, self._package, self._parser)
+        publishers_pages = read_publishers_pages(self._archive, self._package, self._parser)
         spine = [each for each in spine if not _is_bitmap(each.item.media_type)]
         # Parsing is quick and walking is slow, so a book past the limits is refused before any page is walked.
         pages = [self._page(item.path) for item, _ in spine]
         blocks = []
         for (item, is_linear), page in zip(spine, pages, strict=True):
             if is_linear or item.path in contents:
-                blocks += self._blocks_of_page(page, contents.get(item.path, {}))
+                blocks += self._blocks_of_page(page, contents.get(item.path, {}), publishers_pages.get(item.path, {}))
             else:
                 self._source.leave_out(Reason.AUXILIARY_PAGE, body_text(page))
         return blocks
 
-    def _blocks_of_page(self, page: Document, entries: Mapping[str, Sequence[ContentsEntry]]) -> list[Block]:
+    def _blocks_of_page(
+        self, page: Document, entries: Mapping[str, Sequence[ContentsEntry]], matter_by_id: Mapping[str, str]
+    ) -> list[Block]:
         """The page's first entry leads to its start if the element that the entry names is absent."""
         opening = entries.get("", ())
         if entries and not opening:
             first_id = next(iter(entries))
             if not any(first_id in ids_of(element) for element in page.iter_elements()):
                 opening = entries[first_id]
-        return [*opening, *blocks_of(self._source, page, entries)]
+        if sum(map(len, entries.values())) > 1 or len(body_text(page) if matter_by_id else "") > LONGEST_IMPRINT:
+            matter_by_id = {name: matter for name, matter in matter_by_id.items() if name}  # it holds more than that
+        return [*opening, *blocks_of(self._source, page, entries, matter_by_id=matter_by_id)]
 
     def _cover(self) -> bytes | None:
         """A book may name a page as its cover. The cover is then the first picture on that page."""

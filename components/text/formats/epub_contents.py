@@ -11,7 +11,7 @@ from ..wrapping import one_line
 from .epub_archive import Archive, target_of
 from .epub_package import Package
 from .html_parser import HtmlParser
-from .html_roles import attribute, roles_of
+from .html_roles import attribute, matter_among, roles_of
 
 NCX_TYPE = "application/x-dtbncx+xml"
 
@@ -34,6 +34,21 @@ def read_contents(archive: Archive, package: Package, parser: HtmlParser) -> Con
         if contents:
             return contents
     return {}
+
+
+def read_publishers_pages(archive: Archive, package: Package, parser: HtmlParser) -> dict[str, dict[str, str]]:
+    """Returns the kinds of publisher's page that the book's landmarks list, by the path and then by the fragment."""
+    landmarks = [({kind}, target) for kind, target in package.guide()]
+    for item in package.items.values():
+        if "nav" in item.properties and item.path in archive:
+            links = parser.parse(parser.decode(archive.read(item.path))).select("nav a[href]")
+            landmarks += [(roles_of(link), target_of(attribute(link, "href"), item.path)) for link in links]
+    pages: dict[str, dict[str, str]] = defaultdict(dict)
+    for roles, target in landmarks:
+        matter = matter_among(roles)
+        if matter is not None:
+            pages[target.path][target.fragment] = matter
+    return pages
 
 
 def _links_of_page(listing: Document) -> Links:

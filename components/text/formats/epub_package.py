@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from ..wrapping import one_line
-from .epub_archive import CONTAINER, Archive, target_of
+from .epub_archive import CONTAINER, Archive, Target, target_of
 from .html_parser import HtmlParser
 
 ENCRYPTION = "META-INF/encryption.xml"
@@ -76,6 +76,11 @@ class Package:
         paths += [self._resolved(each.get("href", "")) for each in self._root.iterfind("{*}guide/*[@type='cover']")]
         paths += [item.path for item in items if "cover" in (item.id.lower(), PurePosixPath(item.path).stem.lower())]
         return paths
+
+    def guide(self) -> list[tuple[str, Target]]:
+        """Returns EPUB 2's list of the book's landmarks: the type of each, and where it is."""
+        references = self._root.iterfind("{*}guide/{*}reference")
+        return [(each.get("type", "").lower(), target_of(each.get("href", ""), self._path)) for each in references]
 
     def locked_paths(self) -> set[str]:
         """Returns the files that are encrypted. Fonts may be among them in a book that is free to read."""

@@ -1,5 +1,6 @@
 """The prose of an HTML page, or of a page of an EPUB."""
 
+import html
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -8,9 +9,20 @@ from turbohtml import Document, Element, Node, Text
 
 from ..omissions import Reason
 from ..prose import Block, ContentsEntry, Prose, prose_of
+from ..ssml import with_tags_as_words
 from ..wrapping import one_line
 from .html_parser import HtmlParser
-from .html_roles import HEADINGS, NOT_TEXT, attribute, is_inner_link, is_raised, reason_to_leave_out, text_before
+from .html_roles import (
+    HEADINGS,
+    NOT_TEXT,
+    attribute,
+    is_inner_link,
+    is_raised,
+    matter_among,
+    reason_to_leave_out,
+    roles_of,
+    text_before,
+)
 from .paragraph_writer import ParagraphWriter
 from .printed_contents import without_linked_contents
 from .source import Source
@@ -25,6 +37,7 @@ INITIAL = re.compile(r"""["'“‘«]?[A-ZÀ-ÞΑ-ΩА-Я]""")  # the `alt` of a
 EXPONENT = re.compile(r"[-+−]?(?:\d++|n)")
 SUPERSCRIPTS = str.maketrans("0123456789+-−n", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻ⁿ")
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+SPEECH_ELEMENTS = ("voice", "prosody", "emphasis", "say-as", "phoneme", "lang")  # of SSML; they stay in the prose
 LIST_NUMBER = re.compile(r"\d{1,9}")
 
 EntriesById = Mapping[str, Sequence[ContentsEntry]]  # of a table of contents, by the id of the element they lead to
@@ -43,10 +56,17 @@ def read_html(source: Source, page: bytes) -> Prose:
 
 
 def blocks_of(
-    source: Source, document: Document, entries: EntriesById | None = None, is_site: bool = False
+    source: Source,
+    document: Document,
+    entries: EntriesById | None = None,
+    is_site: bool = False,
+    matter_by_id: Mapping[str, str] | None = None,
 ) -> list[Block]:
-    """Returns the page's paragraphs and headings, with the `entries` of the contents at their places."""
-    return _PageWalk(source, entries or {}, is_site).blocks_of(document)
+    """Returns the page's paragraphs and headings, with the `entries` of the contents at their places.
+
+    `matter_by_id` has the elements that the book lists elsewhere as its publisher's pages. The id "" is the body's.
+    """
+    return _PageWalk(source, entries or {}, is_site, matter_by_id or {}).blocks_of(document)
 
 
 def ids_of(element: Element) -> list[str]:
@@ -58,10 +78,11 @@ def ids_of(element: Element) -> list[str]:
 class _PageWalk:
     """A walk through one page in reading order. It keeps a stack, since unclosed tags nest too deep for recursion."""
 
-    def __init__(self, source: Source, entries: EntriesById, is_site: bool) -> None:
+    def __init__(self, source: Source, entries: EntriesById, is_site: bool, matter_by_id: Mapping[str, str]) -> None:
         self._source = source
         self._entries = dict(entries)
         self._is_site = is_site
+        self._matter_by_id = matter_by_id
         self._writer = ParagraphWriter(source)
         self._stack: list[Node | Callable[[], None]] = []  # nodes to visit, and what to do at an element's end
         self._list_numbers: dict[Element, int] = {}  # of each ordered list's latest item
@@ -72,7 +93,7 @@ class _PageWalk:
         while self._stack:
             step = self._stack.pop()
             if isinstance(step, Text):
-                self._writer.write(step.data)
+                self._writer.write(_words_of(step))
             elif isinstance(step, Element):
                 self._visit(step)
             elif callable(step):
@@ -98,21 +119,37 @@ class _PageWalk:
     def _open(self, element: Element) -> None:
         writer = self._writer
         if element.tag in BLOCK_ELEMENTS:
+            self._open_matter(element)
             self._stack.append(partial(writer.begin_paragraph, writer.level))
             writer.begin_paragraph(_level_of(element) or writer.level)
             if element.tag in HEADINGS:
                 self._heading_has_no_text = not any(element.stripped_strings)
             if element.tag == "li":
                 self._number_item(element)
+            if element.tag == "hr":
+                writer.break_scene()
         elif element.tag == "br":
             writer.end_line()
         elif element.tag in ("td", "th"):
             writer.end_cell()
         elif element.tag == "break":
             writer.write(f' <break time="{attribute(element, "time")}"/> ')
+        elif element.tag in SPEECH_ELEMENTS or _has_alias(element):
+            attributes = "".join(f' {name}="{html.escape(attribute(element, name))}"' for name in element.attrs)
+            if attributes or element.tag == "emphasis":
+                self._stack.append(partial(writer.write, f"</{element.tag}>"))
+                writer.write(f"<{element.tag}{attributes}>")
         elif is_inner_link(element):
             self._stack.append(writer.end_link)
             writer.begin_link()
+
+    def _open_matter(self, element: Element) -> None:
+        names = ["", *ids_of(element)] if element.tag == "body" else ids_of(element)
+        listed = (self._matter_by_id[name] for name in names if name in self._matter_by_id)
+        matter = matter_among(roles_of(element)) or next(listed, None)
+        if matter is not None:
+            self._stack.append(partial(self._writer.begin_matter, self._writer.matter))
+            self._writer.begin_matter(matter)
 
     def _place_entries(self, element: Element) -> None:
         if self._entries:
@@ -151,6 +188,18 @@ class _PageWalk:
         self._stack.append(self._writer.drop_label)
 
 
+def _words_of(text: Text) -> str:
+    """A tag in a sample of code is something to read, and no instruction to the reader."""
+    parent = text.parent
+    is_code = "<" in text.data and isinstance(parent, Element) and parent.closest("code, pre") is not None
+    return with_tags_as_words(text.data) if is_code else text.data
+
+
+def _has_alias(element: Element) -> bool:
+    """SSML's `<sub>` has one, and HTML's, which is a subscript, has none."""
+    return element.tag == "sub" and element.attr("alias") is not None
+
+
 def _level_of(element: Element) -> int:
     """All of an `hgroup` is its heading, since the paragraphs in it are subtitles."""
     heading = element.find(list(HEADINGS)) if element.tag == "hgroup" else element
@@ -164,7 +213,7 @@ def _number_in(element: Element, name: str, default: int) -> int:
 
 def _raised_or_lowered(element: Element) -> str | None:
     """Returns a number off the line in a form that can't fuse with the number before it, as 10 and 6 would to 106."""
-    is_lowered = element.tag == "sub"
+    is_lowered = element.tag == "sub" and not _has_alias(element)
     if not is_lowered and not is_raised(element):
         return None
     text = element.text

@@ -5,6 +5,7 @@ chapter. An element is therefore left out for its class only if its content agre
 """
 
 import re
+from collections.abc import Iterable
 
 from turbohtml import Element, Text
 
@@ -27,6 +28,14 @@ NOTE_CLASSES = {"footnote", "footnotes", "endnotes"}
 NOTE_MARK_NAMES = {"noteref", "note-ref", "footnote-ref", "fnanchor", "backlink", "headerlink"}
 NUMBERING_CLASSES = {"pagenum", "pageno", "page-number", "linenum", "lineno", "lnum", "line-number"}
 PAGE_BREAK_NAMES = {"pagebreak", "page-break"}
+PUBLISHERS_PAGES = {  # by the names that EPUB 3, ARIA and EPUB 2's guide have for them
+    "imprint": "Imprint",
+    "colophon": "Colophon",
+    "copyright-page": "Copyright page",
+    "copyright": "Copyright page",
+    "license": "Licence",
+    "licence": "Licence",
+}
 SITE_ROLES = {"banner", "contentinfo"}
 
 NUMBERING = re.compile(r"\W*+(?i:(?:page|pg|p)\b\W*+)?(?:\d++|[ivxlc]++|[IVXLC]{2,}+)?\W*+")
@@ -83,6 +92,11 @@ def roles_of(element: Element) -> set[str]:
     """Returns the names in its `epub:type` and its `role`. ARIA's have the same names, with a prefix."""
     names = f"{attribute(element, 'epub:type')} {attribute(element, 'role')}".lower().split()
     return {name.removeprefix("doc-") for name in names}
+
+
+def matter_among(roles: Iterable[str]) -> str | None:
+    """Returns the kind of publisher's page that one of these roles marks, if one does."""
+    return next((PUBLISHERS_PAGES[role] for role in sorted(roles) if role in PUBLISHERS_PAGES), None)
 
 
 def is_inner_link(element: Element) -> bool:

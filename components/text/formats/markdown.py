@@ -58,7 +58,8 @@ def _html_of(source: Source, text: str) -> str:
     for token in tokens:
         if token.type == "fence" and not _is_code(token):
             opening = "" if token.info.strip() in PROSE_LANGUAGES else token.info
-            shown += _tokens_of(source, parser, f"{opening}\n\n{token.content}")
+            rule = "***" if token.markup.startswith("~") and not token.info.strip() else ""  # it parts two scenes
+            shown += _tokens_of(source, parser, f"{opening}{rule}\n\n{token.content}\n\n{rule}")
         else:
             shown.append(token)
     return parser.renderer.render(shown, parser.options, {})

@@ -28,6 +28,7 @@ class ParagraphWriter:
         self.blocks: list[Block] = []
         self.level = 0  # of the heading that is being written
         self.label = ""  # it goes before the next words, as the number of a list's item does
+        self.matter: str | None = None  # the kind of publisher's page that is being written
         self._source = source
         self._parts: list[str] = []
         self._parts_outside_links: list[str] = []
@@ -65,13 +66,20 @@ class ParagraphWriter:
         self.end_paragraph()
         self.level = level
 
+    def begin_matter(self, matter: str | None) -> None:
+        self.end_paragraph()
+        self.matter = matter
+
+    def break_scene(self) -> None:
+        self.blocks.append(Paragraph("* * *"))
+
     def end_paragraph(self) -> None:
         if not self._parts:
             return
         text = self._text()
         if text:
             is_link = self._has_link and bool(AROUND_LINK.fullmatch("".join(self._parts_outside_links)))
-            self.blocks.append(Paragraph(text, self.level, is_link))
+            self.blocks.append(Paragraph(text, self.level, is_link, self.matter))
         self._parts = []
         self._parts_outside_links = []
         self._has_link = False

@@ -43,8 +43,15 @@ def read_plain_text(source: Source, text: str) -> Prose:
     numbered = _numbered_without_a_word(texts)
     paragraphs = []
     for index, paragraph in enumerate(texts):
-        paragraphs += [Paragraph(paragraph, level=1)] if index in numbered else _split_at_heading(paragraph)
+        is_heading = index in numbered or (index > 0 and _names_chapter(texts[index - 1], paragraph))
+        paragraphs += [Paragraph(paragraph, level=1)] if is_heading else _split_at_heading(paragraph)
     return replace(prose_of(paragraphs), title=book.title, author=book.author, unwrapped=unwrap(text))
+
+
+def _names_chapter(before: str, paragraph: str) -> bool:
+    """A short line in capitals is a chapter's name if it stands below a heading that is only a word and a number."""
+    is_name = len(paragraph) <= LONGEST_NAME and paragraph.isupper() and not is_punctuated(paragraph.rstrip('."'))
+    return is_name and len(before.split()) == 2 and NUMBERED_HEADING.fullmatch(before) is not None
 
 
 def _split_at_heading(paragraph: str) -> list[Paragraph]:

@@ -14,6 +14,7 @@ CONTENTS_HEADING = re.compile(
     re.IGNORECASE,
 )
 PAGE_NUMBER = re.compile(r"(?<![.\s])[.\s]{2,}+\d++$")  # at a line's end, after dots or a gap
+COLUMN_WORDS = re.compile(r"^chapter(?:page$)?|^page$")  # a table may have them once, above its numbers
 FEWEST_ENTRIES = 2
 
 
@@ -51,7 +52,7 @@ def without_typed_contents(source: Source, text: str) -> str:
 
 def _length_of_contents(lines: Sequence[str]) -> int:
     """Returns how many of the first lines are entries. Each must come again, in order, at the start of a later line."""
-    entries = [_letters_of(PAGE_NUMBER.sub("", line)) for line in lines]
+    entries = [COLUMN_WORDS.sub("", _letters_of(PAGE_NUMBER.sub("", line))) for line in lines]
     later = 0  # the line at which the latest entry came again
     book_start = len(lines)  # the line at which the first entry came again
     for index, entry in enumerate(entries):
