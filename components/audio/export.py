@@ -14,7 +14,7 @@ from ..interrupts import deferred_interrupts
 from ..terminal import progress_bar
 from .formats import FILE_SUFFIXES, FORMATS, Layout, kilobits_of
 from .sinks import SoundSink, open_sink
-from .tags import Tags
+from .tags import Chapter, Tags
 from .wav import BLOCK_SAMPLES
 
 if TYPE_CHECKING:
@@ -77,23 +77,25 @@ def check_export(key: str, path: Path, rate: int, channels: int = 1, bitrate: st
     return encoding
 
 
-def export(wav: Path, path: Path, encoding: Encoding, tags: Tags | None = None) -> None:
-    """Write a WAV file's sound to `path`, which keeps its earlier contents if that fails."""
+def export(wav: Path, path: Path, encoding: Encoding, tags: Tags | None = None, part: Chapter | None = None) -> None:
+    """Write a WAV file's sound, or that `part` of it, to `path`, which keeps its earlier contents if that fails."""
     import soundfile
 
     with replacing(path) as draft:
-        if encoding.suffix == ".wav":
+        if encoding.suffix == ".wav" and part is None:
             shutil.copyfile(wav, draft)
             return
         info = soundfile.info(wav)
+        start = 0 if part is None else round(part.start * info.samplerate)
+        stop = info.frames if part is None else round(part.end * info.samplerate)
         # An interrupt would be lost inside a library's calls to the file, so it is raised between two blocks.
         with (
             deferred_interrupts() as raise_pending,
-            progress_bar("encoding", info.frames) as bar,
+            progress_bar("encoding", stop - start) as bar,
             _CheckedFile(draft, "w+") as file,
             encoding.open_sink(file, Layout(info.samplerate, info.channels), tags) as sink,
         ):
-            for block in soundfile.blocks(wav, BLOCK_SAMPLES, dtype="int16"):
+            for block in soundfile.blocks(wav, BLOCK_SAMPLES, start=start, stop=stop, dtype="int16"):
                 sink.write(block)
                 bar.update(len(block))
                 raise_pending()

@@ -26,6 +26,20 @@ def trim_silence(audio: np.ndarray, rate: int) -> np.ndarray:
     return audio[max(starts[0] - margin, 0) : starts[-1] + round(BLOCK_SECONDS * rate) + margin]
 
 
+def audible_part(audio: np.ndarray, rate: int, start: float, end: float) -> tuple[float, float]:
+    """Return the longest stretch with no pause in a span of a sound, in seconds. A silent span stays as it is."""
+    block = round(BLOCK_SECONDS * rate)
+    part = audio[round(start * rate) : round(end * rate)]
+    if len(part) < block:
+        return start, end
+    loud = np.flatnonzero(levels(part, block) > SILENT)
+    if not len(loud):
+        return start, end
+    stretches = np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_GAP) + 1)
+    longest = max(stretches, key=len).tolist()
+    return round(start + longest[0] * BLOCK_SECONDS, 3), round(start + (longest[-1] + 1) * BLOCK_SECONDS, 3)
+
+
 def _loud_blocks(audio: np.ndarray, rate: int) -> np.ndarray:
     """Their first samples. Hiss is not loud, nor is a click that stands alone."""
     block = round(BLOCK_SECONDS * rate)

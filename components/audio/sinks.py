@@ -19,7 +19,7 @@ import numpy as np
 from .filters import frame_of
 from .formats import FORMATS, OPUS_KILOBITS, Format, Layout
 from .samples import pcm16, rounded
-from .tags import Tags, container_options, write_tags
+from .tags import Tags, container_options, libsndfile_tags, write_tags
 
 if TYPE_CHECKING:
     from av import AudioCodecContext, AudioStream, Packet
@@ -79,7 +79,7 @@ def open_sink(
     if name == "wav" and isinstance(file, io.BytesIO):  # libsndfile would call Python twenty times, for the same bytes
         return _ShortWavSink(file, layout)
     assert chosen.libsndfile is not None
-    return LibsndfileSink(file, *chosen.libsndfile, layout, kilobits)
+    return LibsndfileSink(file, *chosen.libsndfile, layout, kilobits, tags)
 
 
 class _RawSink(SoundSink):
@@ -109,13 +109,21 @@ class LibsndfileSink(SoundSink):
     """Writes one of libsndfile's containers and subtypes, to a file object or to a path."""
 
     def __init__(
-        self, file: IO[bytes] | os.PathLike, container: str, subtype: str, layout: Layout, kilobits: int | None = None
+        self,
+        file: IO[bytes] | os.PathLike,
+        container: str,
+        subtype: str,
+        layout: Layout,
+        kilobits: int | None = None,
+        tags: Tags | None = None,
     ) -> None:
         import soundfile
 
         least, most = OPUS_KILOBITS
         level = None if kilobits is None else (most - kilobits / layout.channels) / (most - least)
         self._file = soundfile.SoundFile(file, "w", *layout, subtype, format=container, compression_level=level)
+        for name, text in libsndfile_tags(tags).items():
+            setattr(self._file, name, text)
 
     def write(self, block: np.ndarray) -> None:
         for start in range(0, len(block), VORBIS_BLOCK_SAMPLES):

@@ -26,12 +26,21 @@ class Chapter(NamedTuple):
     end: float
 
 
+class Track(NamedTuple):
+    """The place of a file among those of a book that has one for each chapter."""
+
+    number: int
+    total: int
+    title: str
+
+
 @dataclass(frozen=True)
 class Tags:
     title: str | None = None
     author: str | None = None
     cover: bytes | None = None  # a JPEG or PNG file
     chapters: tuple[Chapter, ...] = ()
+    track: Track | None = None
 
 
 def picture_size(subject: str, cover: bytes) -> tuple[str, int, int]:
@@ -65,6 +74,8 @@ def container_options(format_name: str, rate: int, tags: Tags) -> dict[str, str]
 def write_tags(container: "OutputContainer", format_name: str, tags: Tags) -> None:
     """Write the tags into a container that has its stream of sound, and no packet yet."""
     fields = {"title": tags.title, "album": tags.title, "artist": tags.author, "album_artist": tags.author}
+    if tags.track is not None:
+        fields |= {"title": tags.track.title, "track": f"{tags.track.number}/{tags.track.total}"}
     container.metadata.update({key: text for key, text in fields.items() if text})
     if format_name == "m4b":
         container.metadata.update({"media_type": "2", "genre": "Audiobook"})
@@ -83,6 +94,14 @@ def write_tags(container: "OutputContainer", format_name: str, tags: Tags) -> No
     )
     if tags.cover is not None:
         _write_cover(container, tags.cover)
+
+
+def libsndfile_tags(tags: Tags | None) -> dict[str, str]:
+    """Return the tags of a chapter's file, by libsndfile's names. Any other file of that library's has none."""
+    if tags is None or tags.track is None:
+        return {}
+    fields = {"title": tags.track.title, "tracknumber": str(tags.track.number), "album": tags.title}
+    return {key: text for key, text in (fields | {"artist": tags.author}).items() if text}
 
 
 def _for_mp3(chapters: tuple[Chapter, ...]) -> tuple[Chapter, ...]:

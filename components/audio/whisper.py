@@ -66,6 +66,11 @@ class Whisper:
         self.spellings: dict[str, str] = self._processor.tokenizer.english_spelling_normalizer or {}  # British to US
         self._is_multilingual = getattr(self._model.generation_config, "is_multilingual", False)
 
+    @property
+    def can_time_words(self) -> bool:
+        """Whether the checkpoint says which of its attention heads follow the sound. A fine-tuned one may not."""
+        return hasattr(self._model.generation_config, "alignment_heads")
+
     def code_of(self, language: str | None) -> str | None:
         """Return Whisper's code for a language's name or ISO code, if it has one."""
         from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
@@ -110,6 +115,7 @@ class Whisper:
                 device=self._model.device,
             )
             heard = recognize(clip, return_timestamps="word", generate_kwargs=self._options(language))
+            self._model.set_attn_implementation("sdpa")  # timing leaves it on the slow kind, which shows its weights
         seconds = len(clip) / SAMPLE_RATE
         words = []
         for chunk in heard["chunks"]:

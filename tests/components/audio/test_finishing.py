@@ -61,6 +61,15 @@ def test_a_sound_that_is_shorter_than_the_meters_window_gets_its_loudness_too():
     assert short.std() == pytest.approx(long.std(), rel=0.02)
 
 
+@pytest.mark.parametrize("level", [{}, {"loudness": -16}, {"rms": -18}])
+def test_a_chosen_ceiling_holds_alone_and_with_either_kind_of_level(level):
+    audio = applied(np.pad(SPEECH, (0, 24000)) / np.abs(SPEECH).max(), peak=-6, **level)[:, 0]
+    oversampled = 8 * np.fft.irfft(np.fft.rfft(audio), 8 * len(audio))
+    assert -7 < 20 * np.log10(np.abs(oversampled).max()) < -5.7
+    assert "rms" not in level or 20 * np.log10(audio.std()) == pytest.approx(-18, abs=0.2)
+    np.testing.assert_allclose(applied(TONE, peak=-6)[:, 0], TONE, atol=1e-7)
+
+
 def exported(tmp_path, name, audio, bitrate=None, tags=None):
     soundfile.write(tmp_path / "a.wav", audio, 24000)
     export(tmp_path / "a.wav", tmp_path / name, check_export("key", tmp_path / name, 24000, 1, bitrate), tags)
