@@ -103,6 +103,29 @@ def killed(arguments, folder, is_midway):
             process.kill()
 
 
+def pretend_to_hear(monkeypatch, transcript):
+    """Any `task.asr` becomes a Whisper that hears `transcript()` in each clip. Returns the list of those clips."""
+    clips = []
+
+    class Pretender:
+        clips_at_once = 1
+        can_time_words = False
+
+        def __init__(self, *_):
+            self.spellings = {}
+
+        def code_of(self, language):
+            return "en"
+
+        def transcribe(self, batch, languages):
+            clips.extend(batch)
+            return [transcript() for _ in batch]
+
+    monkeypatch.setattr("stepgraph.pipelines.speech.proofreader.Whisper", Pretender)
+    monkeypatch.setattr("stepgraph.pipelines.tasks.offline.standards.find_whisper", lambda *_: Path())
+    return clips
+
+
 def result_in(folder):
     return json.loads((folder / "result.json").read_text())
 

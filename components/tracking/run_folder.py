@@ -20,10 +20,11 @@ SUBTITLES, SCHEDULE, SCORE, RESULT, FAILURE = "words.srt", "schedule.json", "sco
 
 UTTERANCES = "utterances.json"
 PROSE, CUES, PIECES = "prose.txt", "speech.srt", "pieces"
+WEB_SUBTITLES = "words.vtt"
 ADOPTION = "sweep.json"  # the `sweep` and `name` of a later sweep that took the run as its own job
 RUN_FILES = (
     *(RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE, UTTERANCES, ADOPTION),
-    *(PROSE, CUES),
+    *(PROSE, CUES, WEB_SUBTITLES),
 )
 
 

@@ -20,6 +20,7 @@ class Job(Protocol):
     """One run of the command. Each part is built only when a task asks for it."""
 
     folder: Path
+    shared_folder: Path | None  # where runs keep what later ones go on from, unless the user chose the run's folder
     started: float  # by `time.perf_counter`
     in_sweep: bool
     config: dict[str, Any]
@@ -56,7 +57,7 @@ class Job(Protocol):
 
 
 class Task(Protocol):
-    """An option of the `task` group. One that heeds `output.speed` and `output.loudness` has `applies_effects`."""
+    """An option of the `task` group. One that heeds `output.speed` and the other effects has `applies_effects`."""
 
     def run(self, job: Job) -> object:
         """Returns its objective, if it has one."""

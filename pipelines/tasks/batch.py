@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
@@ -24,13 +25,13 @@ from .measure import timed_load
 from .migrations import ReleasedRows, upgrade_data_set
 from .offline.checked_table import CheckedTable
 from .offline.data_set import DataSet
-from .offline.job_runner import JobRunner
+from .offline.job_runner import JobRunner, Work
 from .offline.lists import FAILURES, METADATA
 from .offline.ray_engine import RayEngine, Worker
-from .offline.row_file import encode_row
+from .offline.row_file import WantedRow, encode_row, with_stored_file
 from .offline.rows import KEY
 from .offline.standards import Standards
-from .outputs import TAG_KEYS, refuse_output_keys
+from .outputs import BOOK_KEYS, TAG_KEYS, refuse_output_keys
 from .record import summary_line
 from .recorded import closed_after
 
@@ -55,6 +56,7 @@ class MakeDataSet:
         attempts: int = Standards.attempts,
         asr: str | None = None,
         max_word_error_rate: float = Standards.max_word_error_rate,
+        bad_rows: Literal["refuse", "skip"] = "refuse",
         prune: bool = False,
         engine: Literal["local", "ray"] = "local",
         ray_address: Text | None = None,
@@ -68,6 +70,7 @@ class MakeDataSet:
         self._folder = output_dir
         self._format = format
         self._standards = Standards(attempts, asr, max_word_error_rate)
+        self._skips_bad_rows = bad_rows == "skip"
         self._prunes = prune
         self._ray = RayEngine(ray_address, actors) if engine == "ray" else None
 
@@ -78,9 +81,9 @@ class MakeDataSet:
         # Under Ray this process only checks the rows, and may have no GPU.
         with closed_after(job.pipeline_maker({"device": "cpu"} if self._ray else {})()) as pipeline:
             encoding = self._encoding(job, pipeline)
-            with closing(DataSet(folder, encoding.suffix if encoding else ".txt")) as data_set:
-                table = CheckedTable(job, pipeline, encoding, self._standards, keeps_plans=self._ray is None)
-                table.check(self._table, data_set)
+            with closing(DataSet(folder, encoding.suffix if encoding else ".txt", self._standards)) as data_set:
+                table = CheckedTable(job, pipeline, encoding, keeps_plans=self._ray is None)
+                table.check(self._table, data_set, self._skips_bad_rows)
                 released = ReleasedRows(pipeline, job.config, table.request_of)
                 try:
                     with one_interrupt(), data_set.opened(upgrade_data_set, released.adopt):
@@ -95,7 +98,7 @@ class MakeDataSet:
 
     def _encoding(self, job: Job, pipeline: Pipeline) -> Encoding | None:
         """Check the keys of the output, and return the files' format. Text has none."""
-        refuse_output_keys(job, ("path", *TAG_KEYS), "task=generate")
+        refuse_output_keys(job, ("path", *TAG_KEYS, *BOOK_KEYS), "task=generate")
         self._standards.find_whisper(pipeline)
         if not pipeline.sample_rate:
             return None
@@ -107,7 +110,7 @@ class MakeDataSet:
         if kept.rows == table.workload.requests:
             return "all were made by an earlier run"
         missing = replace(table.workload, requests=table.workload.requests - kept.rows)
-        work = (table.work_of(row, fields) for row, fields in data_set.missing())
+        work = self._work(table, data_set)
         encode = partial(encode_row, table.encoding, pipeline.channels)
         if self._ray:
             rows = job.config["batch"].get("rows")
@@ -132,10 +135,18 @@ class MakeDataSet:
         for warning, rows_warned in warnings.items():
             log.warning("%d row(s): %s", rows_warned, warning)
 
-        line = f"{data_set.totals.rows - kept.rows} made in {taken:.1f} s"
-        if pipeline.sample_rate:
-            line += f", at {(data_set.totals.seconds - kept.seconds) / taken:.4g}x real time"
+        line = f"{data_set.totals.rows - kept.rows - data_set.listened} made in {taken:.1f} s"
+        if data_set.made_seconds:
+            line += f", at {data_set.made_seconds / taken:.4g}x real time"
+        if data_set.listened:
+            line += f"; {data_set.listened} of an earlier run listened to, and kept"
         return f"{line}; {kept.rows} kept from an earlier run" if kept.rows else line
+
+    def _work(self, table: CheckedTable, data_set: DataSet) -> Iterator[Work[WantedRow]]:
+        for row, fields in data_set.missing():
+            work = table.work_of(row, fields)
+            entry = data_set.unchecked_entry(row)
+            yield work if entry is None else with_stored_file(work, data_set.folder, entry, self._standards)
 
 
 def _first_failures(data_set: DataSet) -> tuple[list[dict[str, Any]], int]:
@@ -148,7 +159,11 @@ def _first_failures(data_set: DataSet) -> tuple[list[dict[str, Any]], int]:
 def _report(data_set: DataSet, wanted: int, speed: str, first_failures: list[dict[str, Any]], failed: int) -> None:
     rows, _, seconds = data_set.totals
     length = f", {timedelta(seconds=round(seconds))} of sound" if seconds else ""
-    say(summary_line("data set", f"{data_set.folder / METADATA}\n{rows} of {wanted} rows{length}\n{speed}"))
+    say(
+        summary_line(
+            "data set", f"{data_set.folder / METADATA}\n{rows} of {wanted + data_set.skipped} rows{length}\n{speed}"
+        )
+    )
     if not failed:
         return
     for failure in first_failures:

@@ -18,7 +18,7 @@ from ...components.audio.speaker_verifier import SpeakerVerifier
 from ...components.audio.whisper import find_whisper
 from ...components.errors import CheckpointError, GenerationError, InputError
 from ...components.sampling.samplers import MAX_SEED
-from ...components.text.breaks import BREAK, without_breaks
+from ...components.text.ssml import has_tags, without_tags
 from ...components.tracking.run_folder import AUDIO, UTTERANCES
 from ...components.tracking.utterances import Utterance, encode_utterances
 from ...components.validation import Text, between, validated
@@ -27,6 +27,7 @@ from ..contract.results import Chunk, Generation
 from ..engine.demand import FixedRows
 from ..engine.messages import Pacing
 from ..pipeline import Pipeline
+from ..speech.proofreader import Proofreader
 from ..streams.completions import Timing
 from .base import Job
 from .benchmark import Repeats, Tolerance, WeighedTask
@@ -36,7 +37,7 @@ from .objective import Objective
 from .offline.job_runner import JobRunner, Work
 from .offline.keys import digest
 from .offline.piece_file import SUFFIX, StoredPiece
-from .offline.standards import Proofreader, Standards
+from .offline.standards import Standards
 from .offline.store import Store
 from .prompt_sets import OWN_SETS, read_prompts
 from .recorded import Findings, fit_to_request
@@ -113,7 +114,7 @@ class Evaluate(WeighedTask):
         if not requests:
             raise InputError(self._utterances[0].error)
         for each in self._utterances:
-            each.text = without_breaks(each.text).strip() if BREAK.search(each.text or "") else each.text
+            each.text = without_tags(each.text).strip() if has_tags(each.text or "") else each.text
         if not self.prompts:
             fit_to_request(job, pipeline, checked[0])
         self._find_judges()

@@ -1,22 +1,22 @@
 """`task=generate`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
+from annotated_types import Len
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ...components.errors import CheckpointUnavailableError, InputError
+from ...components.errors import CheckpointUnavailableError, InputError, brief
 from ...components.files import remove_drafts
 from ...components.interrupts import on_first_interrupt
 from ...components.terminal import say
 from ...components.text.documents import read_document
 from ...components.text.prose import typed_prose
-from ...components.tracking.run_folder import PIECES
-from ...components.validation import Text, validate, validated
+from ...components.validation import Give, Text, validate, validated
 from ..contract.request import MAX_SPOKEN_CHARACTERS, Request, SpokenRequest
 from ..contract.results import Chunk
 from ..engine.demand import FixedRows
@@ -24,20 +24,30 @@ from ..pipeline import Pipeline
 from ..speech.narrator import Narrator
 from ..streams.prepared import PreparedRequest
 from ..streams.stream import Stream
+from ..text.markup import ignored_tags_notice
 from .base import Job
-from .lengths import with_an_end
+from .chapter_files import ChapterFiles
+from .lengths import check_seconds, with_an_end
 from .measure import Outcome, speed_metrics, timed_batch, timed_load
 from .migrations import upgrade_pieces
-from .offline.book import Book, Pauses
+from .offline.book import Book
+from .offline.captions import Captions
 from .offline.narration import Narration
+from .offline.pauses import Margins, Pauses, PauseSeconds
 from .offline.piece_file import recovered_entry
-from .offline.standards import Standards
+from .offline.shelf import pieces_folder
+from .offline.standards import Standards, is_sampled
 from .offline.store import Store
+from .offline.takes import TakeOrders, Takes
 from .offline.timeline import Timeline
-from .outputs import effects_of
+from .outputs import BOOK_KEYS, Copy, effects_of, refuse_output_keys
 from .record import show_phase, summary_line
 from .recorded import RecordedTask, closed_after, fit_to_request
 from .writer import OutputWriter
+
+MarginSeconds = Annotated[
+    list[PauseSeconds], Len(2, 2), Give("the seconds before and after the sound, each up to 60, as in [1,3]")
+]
 
 
 class Generate(RecordedTask):
@@ -56,11 +66,16 @@ class Generate(RecordedTask):
         max_word_error_rate: float = Standards.max_word_error_rate,
         paragraph_pause: float = Pauses.paragraph_pause,
         chapter_pause: float = Pauses.chapter_pause,
+        scene_pause: float | None = None,
+        retake: Sequence[int] | int | None = None,
+        takes: Mapping[int, int] | None = None,
         clone_checkpoint: Text | None = "auto",
         prune: bool = False,
     ) -> None:
         self._standards = Standards(attempts, asr, max_word_error_rate)
-        self._pauses = Pauses(paragraph_pause, chapter_pause)
+        self._pauses = Pauses(paragraph_pause, chapter_pause, scene_pause)
+        self._orders = TakeOrders(retake, takes)
+        self.times_words = asr is not None
         self._clone_checkpoint = clone_checkpoint
         self._prunes = prune
         self._book: Book | None = None
@@ -72,10 +87,18 @@ class Generate(RecordedTask):
         self._standards.find_whisper(pipeline)
         if isinstance(pipeline.model, Narrator):
             return [self._plan_book(job, pipeline, pipeline.model)]
+        refuse_output_keys(job, BOOK_KEYS, "speech")
+        if self._orders:
+            raise InputError(f"task.retake and task.takes are for speech, and this is pipeline={pipeline.name}.")
         request = job.request(pipeline, {})
-        self.prepared = [pipeline.prepare(with_an_end(pipeline, request))]
+        self.prepared = [pipeline.prepare(with_an_end(pipeline, request, self._effects))]
         fit_to_request(job, pipeline, self.prepared[0])
         return [request]
+
+    def copy_of(self, job: Job, rate: int, channels: int) -> Copy:
+        if self._book is None or not self._is_split:
+            return super().copy_of(job, rate, channels)
+        return ChapterFiles(job, rate, channels, self._book.chapters, len(self._book.all_chapters))
 
     def measure(self, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter, started: float) -> Outcome:
         book = self._book
@@ -84,47 +107,82 @@ class Generate(RecordedTask):
             writer.apply(self._effects)
             return replace(outcome, saved=replace(outcome.saved, audio_seconds=writer.seconds))
 
-        timeline = Timeline(book, writer, pipeline.rate_of(book.request))
+        captions = Captions(book.prose.text, self._standards)
+        timeline = Timeline(book, writer, pipeline.rate_of(book.request), captions, self._margins, self._is_split)
         if book.is_streamed:
             outcome = self._stream_only_piece(pipeline, timeline, writer, started)
         else:
             outcome = self._narrate(pipeline, timeline, writer, started, attempts=0)
-        writer.apply(self._effects)
-        timeline.finish(self._effects.speed)
+        timeline.finish(self._effects)
         saved = replace(outcome.saved, request=book.request, audio_seconds=writer.seconds)
         record = {**outcome.record, "pieces": list(map(asdict, timeline.pieces))}
         return replace(outcome, saved=saved, files=timeline.files(), record=record, tags=timeline.tags())
 
     def _plan_book(self, job: Job, pipeline: Pipeline, model: Narrator) -> Request:
+        self._read_output_keys(job, pipeline)
         inputs = job.config["input"]
         prose = None
+        fields: dict[str, object] = {}
         if inputs.get("text_file") is not None and inputs.get("text") is None:
             prose = read_document("input.text_file", validate("input.text_file", inputs["text_file"], Text))
-        # A book may be longer than a request, since only its pieces are sent.
-        request = job.request(
-            pipeline, {"text": prose.running_text[:MAX_SPOKEN_CHARACTERS], "text_file": None} if prose else {}
-        )
+            # A book may be longer than a request, since only its pieces are sent.
+            fields = {"text": prose.running_text[:MAX_SPOKEN_CHARACTERS], "text_file": None, "chapters": None}
+        request = job.request(pipeline, fields)
         assert isinstance(request, SpokenRequest)
+        choice = inputs.get("chapters")
+        folder = pieces_folder(job, pipeline, request)
+        self._store = Store(folder, folder, "hydra.run.dir", recovered_entry)
+        self._takes = Takes(folder, self._orders)
+        may_stream = self._standards.asr is None and not any(self._margins)
         prose = prose or typed_prose(request.whole_text)
-        self._book = book = Book(pipeline, request, prose, self._pauses, may_stream=self._standards.asr is None)
-        if book.opening is not None and model.needs_cloner:
+        self._book = book = Book(pipeline, request, prose, choice, self._pauses, self._takes, may_stream)
+        self._check_and_report(pipeline, book, choice)
+        if book.openings and model.needs_cloner:
             self._cloner = self._open_cloner(job, pipeline, book, model.cloner())
 
         first = book.pieces[0].prepared
-        if len(book.pieces) == 1 and first is not None:
+        if book.is_one_piece and first is not None:
             fit_to_request(job, pipeline, first)
             return request
         speaking = self._cloner or pipeline
-        context = 0.0 if book.opening is None else book.pieces[book.opening].expected_frames
+        context = max((opening.expected_frames for opening in book.openings), default=0.0)
         chooses_rows = job.config["batch"].get("rows") is None
         speaking.plan_memory(replace(book.workload, chooses_rows=chooses_rows, context_frames=context))
         job.config["batch"]["rows"] = speaking.setup.rows
         return request
 
+    def _read_output_keys(self, job: Job, pipeline: Pipeline) -> None:
+        """The margins are seconds of the finished sound, so they are made as much longer as it will be faster."""
+        check_seconds(pipeline, self._effects)
+        output = job.config.get("output", {})
+        self._is_split = validate("output.split", output.get("split"), Literal["chapters"] | None) is not None
+        margins = validate("output.margins", output.get("margins"), MarginSeconds | None) or ()
+        self._margins = Margins(*(seconds * self._effects.speed for seconds in margins))
+
+    def _check_and_report(self, pipeline: Pipeline, book: Book, choice: object) -> None:
+        """A retake is refused if nothing is stored, since all of the book would be made anew."""
+        folder = self._store.folder
+        if self._orders and not folder.exists() and not book.is_one_piece:
+            raise InputError(
+                f"task.retake and task.takes change a book that an earlier run has stored, and {folder} has none. "
+                "Add them to that run's own command, with the same settings and any hydra.run.dir."
+            )
+        if self._orders.retaken and not is_sampled(pipeline, book.request):
+            raise InputError("task.retake is set, and a greedy draw gives the same take again. Use sampler=top_k.")
+        if self._prunes and choice is not None and len(book.chapters) < len(book.all_chapters):
+            raise InputError("task.prune would delete the chapters that input.chapters leaves out. Give one of them.")
+        if book.ignored_tags:
+            pipeline.notices.append(ignored_tags_notice(book.ignored_tags))
+        ordered = {*self._orders.retaken, *(self._orders.takes or ())}
+        for piece in book.pieces:
+            if piece.number in ordered:
+                take = f"take {piece.takes.chosen} of {piece.takes.total}"
+                say(summary_line("retake", f"piece {piece.number}, {take}: {brief(piece.piece.text)}"))
+
     def _open_cloner(self, job: Job, pipeline: Pipeline, book: Book, usual: str) -> Pipeline | None:
         """Open the checkpoint that keeps the opening piece's voice, before any work is done for nothing."""
         if self._clone_checkpoint is None:
-            book.opening = None
+            book.openings = []
             pipeline.notices.append("task.clone_checkpoint is null, so the voice changes from piece to piece.")
             return None
         if job.config["profile"]:
@@ -153,6 +211,7 @@ class Generate(RecordedTask):
         is_bad = any(piece.fault is not None for piece in outcome.saved.pieces)
         if is_bad and self._standards.attempts_for(pipeline, book.request) > 1:
             writer.start_again()
+            book.is_streamed = False
             startup = {key: outcome.metrics[key] for key in ("startup_s", "load_s")}
             outcome = self._narrate(pipeline, timeline, writer, started, attempts=1)
             outcome.metrics.update(startup)
@@ -165,17 +224,22 @@ class Generate(RecordedTask):
     ) -> Outcome:
         """Speak the book. The outcome's speeds are those of the pieces that this run made."""
         folder = self._job.folder
-        store = Store(folder / PIECES, folder / PIECES, "hydra.run.dir", recovered_entry)
+        store = self._store
         self.held.enter_context(store.opened(partial(upgrade_pieces, store.folder)))
         remove_drafts(folder, spared=writer.drafts)
+        self._takes.save()
         narration = Narration(self._job, pipeline, timeline, store, self._standards, attempts)
         with closed_after(self._cloner) if self._cloner else nullcontext(), logging_redirect_tqdm():
             startup, peak = timed_load(pipeline, started)
             made = narration.run(self._cloner)
             metrics = speed_metrics(narration.pipeline, [[made]] if made.frames else [], peak) | startup
         store.settle_claims()
+        is_shared = store.folder.parent != folder  # the same command finds it again
+        if is_shared:
+            say(summary_line("stored", str(store.folder)))
         if not timeline.is_whole:
-            say(summary_line("resume", f"run the same command with hydra.run.dir={folder}"))
+            where = "again" if is_shared else f"with hydra.run.dir={folder}"
+            say(summary_line("resume", f"run the same command {where}"))
         elif self._prunes:
             say(summary_line("pruned", f"{narration.prune()} stored piece(s) that this book does not have"))
         record: dict[str, object] = {"cloned_by": self._cloner.model.record_name()} if self._cloner else {}

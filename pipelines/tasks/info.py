@@ -13,13 +13,24 @@ from ..contract.model import AudioModel
 from ..contract.request import Mark, Request
 from ..speech.model import SpeechModel
 from .base import Job
+from .outputs import effects_of
+from .preview import preview_of
 from .record import summary_line
 
 
 class Info:
-    """What a checkpoint offers, from its config. Its weights are neither downloaded nor read."""
+    """What a checkpoint offers, from its config. Its weights are neither downloaded nor read.
+
+    Given a text file, it shows what would be read of that instead, and needs no checkpoint at all.
+    """
+
+    applies_effects = True  # so that it can be added to a book's own command
 
     def run(self, job: Job) -> None:
+        inputs = job.config["input"]
+        if inputs.get("text_file") is not None:
+            say(preview_of(inputs["text_file"], inputs.get("chapters"), effects_of(job).speed))
+            return
         if "weights" in job.config["model"]:
             job.config["model"]["weights"] = "random"
         job.config["device"] = "cpu"

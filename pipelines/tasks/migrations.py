@@ -14,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from ...components.audio.effects import Effects
 from ...components.text.breaks import BREAK
+from ...components.text.ssml import TAG
 from ...components.tracking import run_folder as names
 from ..contract.model import Model
-from ..contract.request import Request
+from ..contract.request import Request, SpokenRequest
 from ..pipeline import Pipeline
 from ..speech.request import SpeechRequest
 from .offline.keys import Keys, digest, request_contents
@@ -28,7 +30,7 @@ from .offline.store import Store, StoreEntry
 RELEASED_PIECE = re.compile(r"[0-9a-f]{32}\.npz")
 UNKEYED_SETTINGS = ("checkpoint", "revision", "dummy", "pool_gb")
 ADDED_SETTINGS = ("adapter",)  # of the model, the codec, the sampler and the cache, since those keys were made
-ADDED_FIELDS: tuple[str, ...] = ()  # of a request, since then
+ADDED_FIELDS = ("cast", "voices_dir", "chapters")  # of a request or of `input`, since then
 
 
 class ReleasedKeys:
@@ -48,13 +50,18 @@ class ReleasedKeys:
             {key: value for key, value in config.get(group, {}).items() if key not in left_out} for group in groups
         ]
         asr = task.get("asr") and (task["asr"], task.get("max_word_error_rate"))
-        self._common = digest(weights, pipeline.model.sampling, settings, config["dtype"], asr, extras)
+        self._commons = [  # what was made with no Whisper will do too, since it can be listened to now
+            digest(weights, pipeline.model.sampling, settings, config["dtype"], listener, extras)
+            for listener in dict.fromkeys([asr, None])
+        ]
         self._chances = digest(task.get("attempts"), setup.cache.limit)
         self._is_stale = pipeline.model.adapter is not None  # its sound was made without the adapter
 
-    def of(self, request: Request, *extras: object) -> Keys:
-        good = digest(self._common, request_contents(request), extras, *["stale"] * self._is_stale)
-        return Keys(good, digest(good, self._chances))
+    def of(self, request: Request, *extras: object) -> list[Keys]:
+        """Return the keys that the request may have had: with this run's Whisper, and with none."""
+        contents = request_contents(request)
+        goods = (digest(common, contents, extras, *["stale"] * self._is_stale) for common in self._commons)
+        return [Keys(good, digest(good, self._chances)) for good in goods]
 
 
 def upgrade_pieces(folder: Path, record: sqlite3.Connection, version: int) -> None:
@@ -69,21 +76,25 @@ class ReleasedPieces:
     def __init__(self, store: Store, pipeline: Pipeline, config: Mapping[str, Any]) -> None:
         self._store = store
         self._keys = ReleasedKeys(pipeline, config)
-        self._context: str | None = None
+        self._contexts: list[str | None] = [None]  # one for each of the keys that the opening piece may have had
 
     def follow(self, opening: Request, codes: np.ndarray, follower: Model) -> None:
         """Note that the later pieces take their voices from this opening one."""
-        self._context = digest(self._keys.of(opening, self._context).good, codes.tolist(), follower.fingerprint())
+        voice = codes.tolist(), follower.fingerprint()
+        self._contexts = [digest(keys.good, *voice) for keys in self._keys_of(opening)]
 
     def adopt(self, request: Request, keys: Keys) -> StoreEntry | None:
         """Give the piece of this request today's `keys`, if it is there. Its file keeps its name."""
-        for released, key in zip(self._keys.of(request, self._context), keys, strict=True):
+        for released, key in (pair for old in self._keys_of(request) for pair in zip(old, keys, strict=True)):
             path = self._store.folder / (released + SUFFIX)
             if path.is_file() and not self._store.has_entry_for(path.name):
                 entry = StoreEntry(keys.good, key, path.name, path.stat().st_size, {})
                 self._store.put(entry)
                 return entry
         return None
+
+    def _keys_of(self, request: Request) -> list[Keys]:
+        return [keys for context in self._contexts for keys in self._keys.of(request, context)]
 
 
 def upgrade_data_set(record: sqlite3.Connection, version: int) -> None:
@@ -99,13 +110,13 @@ def upgrade_data_set(record: sqlite3.Connection, version: int) -> None:
 
 
 class ReleasedRows:
-    """Adopts the rows of a data set of version 1. `request_of` makes a row's request from its fields."""
+    """Adopts the rows of a data set of version 1. `request_of` makes a row's request from its fields and effects."""
 
     def __init__(
         self,
         pipeline: Pipeline,
         config: Mapping[str, Any],
-        request_of: Callable[[Mapping[str, Any]], Request],
+        request_of: Callable[[Mapping[str, Any], Effects], Request],
     ) -> None:
         self._pipeline = pipeline
         self._config = config
@@ -116,10 +127,13 @@ class ReleasedRows:
         """Return the entry with the row's keys, if it is what that release would have made of the row."""
         if not entry.notes.get("is_released"):
             return None
-        request = self._request_of(fields)
+        request = self._request_of(fields, row.effects)
         lacks_pauses = isinstance(request, SpeechRequest) and BREAK.search(request.whole_text)
-        released = self._keys_with(row.effects.speed, row.effects.loudness).of(request)
-        if lacks_pauses or entry.key not in released:
+        has_spoken_tags = isinstance(request, SpokenRequest) and TAG.search(request.whole_text)
+        has_new_effects = row.effects != Effects(speed=row.effects.speed, loudness=row.effects.loudness)
+        choices = self._keys_with(row.effects.speed, row.effects.loudness).of(request)
+        released = next((keys for keys in choices if entry.key in keys), None)
+        if lacks_pauses or has_spoken_tags or has_new_effects or released is None:
             return None
         notes = {key: value for key, value in entry.notes.items() if key != "is_released"}
         return entry._replace(key=row.keys[released.index(entry.key)], notes=notes)

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 MOST_COVER_BYTES = 2**24
 TAG_KEYS = ("title", "author", "cover")
+BOOK_KEYS = ("split", "margins")
 
 
 def effects_of(job: Job) -> Effects:
@@ -31,7 +32,7 @@ def refuse_output_keys(job: Job, keys: tuple[str, ...], needed: str) -> None:
 
 
 class Copy:
-    """Making it checks the keys, so that no work is done for nothing."""
+    """Writes the file at `output.path`. Making it checks the keys, so that no work is done for nothing."""
 
     def __init__(self, job: Job, rate: int, channels: int) -> None:
         self.path, output = job.output_path(), job.config.get("output", {})
@@ -46,9 +47,17 @@ class Copy:
             self._tags["cover"] = read_user_file("output.cover", cover, MOST_COVER_BYTES)
             picture_size(f"output.cover is '{cover}', which", self._tags["cover"])
 
-    def write(self, wav: Path, own: Tags, is_fragment: bool) -> Path:
-        """The user's keys outrank a book's `own` tags."""
+    def write(self, wav: Path, own: Tags, is_fragment: bool) -> str:
+        """Write the run's sound, which has its `own` tags. Return what to tell the user."""
         assert self.path is not None
+        for draft in drafts_of(self.path):  # of a run that was killed
+            discard(draft)
+        path = tagged(self.path, fragment_tag(self.path)) if is_fragment else self.path
+        export(wav, path, self._encoding, self._with_users_tags(own))
+        return str(path)
+
+    def _with_users_tags(self, own: Tags) -> Tags:
+        """The user's keys outrank a book's `own` tags."""
         tags = replace(own, **{key: value for key, value in self._tags.items() if value is not None})
         if tags.cover is not None and self._encoding.suffix in TAGGED_SUFFIXES:
             try:
@@ -56,8 +65,4 @@ class Copy:
             except InputError as error:
                 log.warning("%s It is left out.", error)
                 tags = replace(tags, cover=None)
-        for draft in drafts_of(self.path):  # of a run that was killed
-            discard(draft)
-        path = tagged(self.path, fragment_tag(self.path)) if is_fragment else self.path
-        export(wav, path, self._encoding, tags)
-        return path
+        return tags

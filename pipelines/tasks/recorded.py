@@ -24,6 +24,7 @@ from ...components.tracking.run_folder import (
     TEXT,
     TRACE,
     UTTERANCES,
+    WEB_SUBTITLES,
     RunFolder,
 )
 from ...components.tracking.tracker import Metrics
@@ -62,6 +63,7 @@ class RecordedTask(ABC):
     name: ClassVar[str]
     ends_by_interrupt: ClassVar[bool] = False
     fallbacks: ClassVar[Mapping[str, bool]]  # of a demo, as `Job.pipeline` takes them
+    times_words = False  # it writes the times of the words, whether or not the model tells them
     prompts: Prompts = MappingProxyType({})  # of its own, in place of `input.text`
     objective: str | list[str] | None = None
     prepared: Sequence[PreparedRequest] = ()  # the plans of its requests, each of which can be started once
@@ -78,6 +80,10 @@ class RecordedTask(ABC):
             fit_to_request(job, pipeline, self.prepared[0])
         job.config["batch"]["rows"] = pipeline.setup.rows
         return [each.request for each in self.prepared]
+
+    def copy_of(self, job: Job, rate: int, channels: int) -> Copy:
+        """Check `output.path`, once the requests are known, and return what writes it."""
+        return Copy(job, rate, channels)
 
     def assess(
         self, job: Job, pipeline: Pipeline, requests: Sequence[Request], rows: int, files: Mapping[str, Any]
@@ -107,7 +113,7 @@ class RecordedTask(ABC):
             folder.refuse_others_files(self._file_names(job, pipeline))
             requests = self.requests(job, pipeline)
             rate = pipeline.rate_of(requests[0])
-            copy = Copy(job, rate, pipeline.channels)
+            copy = self.copy_of(job, rate, pipeline.channels)
             writer = OutputWriter(job.folder, rate, pipeline.model.codebooks, pipeline.channels)
             with writer, one_interrupt(), _keeping_fragment(folder, writer, job.is_silent):
                 files, record, tags = self._record(job, pipeline, requests, writer)
@@ -120,7 +126,7 @@ class RecordedTask(ABC):
                     say(summary_of(record, folder, files))
         # The run is saved by now, so a failure from here on loses nothing.
         if copy.path is not None and record["audio_seconds"]:
-            say(summary_line("copy", str(copy.write(folder.file(AUDIO), tags, is_fragment))))
+            say(summary_line("copy", copy.write(folder.file(AUDIO), tags, is_fragment)))
         elif copy.path is not None:
             log.warning("The run made no sound, so %s was not written.", copy.path)
         return record
@@ -132,7 +138,8 @@ class RecordedTask(ABC):
             AUDIO if pipeline.sample_rate else TEXT: True,
             CODES: True,
             FRAME_TIMES: True,
-            SUBTITLES: model.times_words,
+            SUBTITLES: model.times_words or self.times_words,
+            WEB_SUBTITLES: self.times_words,
             SCHEDULE: isinstance(model, Steerable),
             SCORE: isinstance(model, AudioModel) and not model.streams_codes,
             TRACE: job.config["profile"],

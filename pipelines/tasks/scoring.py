@@ -14,9 +14,9 @@ from ...components.text.lexicon import LexiconSource
 from ...components.text.word_errors import seed_tts_error_rate
 from ...components.tracking.tracker import Metrics
 from ...components.tracking.utterances import Utterance, clip_of
+from ..speech.proofreader import Proofreader, SpeechSample
 from ..speech.reference import LONGEST_SECONDS
 from .intervals import with_interval
-from .offline.standards import Proofreader, SpeechSample
 
 BATCHES_AT_ONCE = 8  # of Whisper's, whose sound is in memory together
 
@@ -33,7 +33,10 @@ def score_words(
                 SpeechSample(_heard(audio, each), SAMPLE_RATE, each.text, each.language, lexicon) for each in batch
             ]
             for each, hearing in zip(batch, proofreader.listen(samples), strict=True):
-                each.transcript, each.language, each.errors, each.words = hearing
+                each.transcript = hearing.transcript
+                each.language = hearing.language
+                each.errors = hearing.errors
+                each.words = hearing.words
             progress.update(len(batch))
     return with_interval("word_error_rate", *zip(*((each.errors, each.words) for each in utterances), strict=True)) | {
         "word_error_rate_by_sentence": float(np.mean([each.errors / each.words for each in utterances])),

@@ -1,9 +1,10 @@
 """A request's output on the disk, written as it comes, so that memory stays flat however long it is."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -76,27 +77,37 @@ class OutputWriter:
         self.__exit__()
         self.__enter__()
 
-    def apply(self, effects: Effects) -> None:
-        """Change all of the sound, to which no more can then be added."""
+    def apply(self, effects: Effects, starts: Sequence[float] = (0.0,)) -> list[float]:
+        """Change all of the sound, to which no more can then be added.
+
+        It has a part at each of the seconds in `starts`, and each part is changed by itself. Return their new starts.
+        """
         import soundfile
 
         if not effects or not self._samples:
-            return
+            return list(starts)
         plain = self.finish()[AUDIO]
         changed = draft_of(self._folder / AUDIO)
         layout = Layout(self._sample_rate, self.channels)
-        sound = WholeSound(partial(soundfile.blocks, plain, BLOCK_SAMPLES, dtype="float32"), self._samples, layout)
-        samples = round(self._samples / effects.speed)
+        edges = [*(round(start * layout.rate) for start in starts), self._samples]
+        new_starts = []
+        samples = 0
+        bar = progress_bar("speed and loudness", round(self._samples / effects.speed))
         try:
-            with self._writing(), WavFile(changed, layout) as file, progress_bar("speed and loudness", samples) as bar:
-                for block in effects.apply(sound):
-                    file.write(block)
-                    bar.update(len(block))
+            with self._writing(), WavFile(changed, layout) as file, bar:
+                for start, stop in pairwise(edges):
+                    new_starts.append(samples / layout.rate)
+                    read = partial(soundfile.blocks, plain, BLOCK_SAMPLES, start=start, stop=stop, dtype="float32")
+                    for block in effects.apply(WholeSound(read, stop - start, layout)) if stop > start else ():
+                        file.write(block)
+                        samples += len(block)
+                        bar.update(min(len(block), bar.total - bar.n))
             changed.replace(plain)
         finally:
             discard(changed)
         self._samples = samples
         self.timestamps = [(word, round(seconds / effects.speed, 6)) for word, seconds in self.timestamps]
+        return new_starts
 
     def finish(self) -> dict[str, Path]:
         """Return the finished drafts, by the names that they are to take."""

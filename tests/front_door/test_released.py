@@ -10,7 +10,7 @@ import soundfile
 from stepgraph import Voice
 from stepgraph.components.tracking.utterances import read_utterances
 from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
-from tests.books import lines_of, result_in
+from tests.books import lines_of, pretend_to_hear, result_in
 from tests.listening import fetch_trained_models, word_error_rate
 from tests.music import QUICK as MUSIC
 from tests.support import ROOT, TINY, TINY_BASE, TINY_CODEC, results
@@ -76,9 +76,17 @@ def test_a_data_set_resumes_with_no_row_made_again_and_then_takes_a_change(comma
     for _ in range(2):
         assert command(*line)[0] == 0
     after = lines_of(tmp_path / "data" / "metadata.jsonl")
-    assert (stored, after) == ([], [row | {"speaker": "ryan"} for row in before])
+    assert (stored, after) == ([], [row | {"speaker": "ryan", "checkpoint": TINY.name} for row in before])
     (tmp_path / "rows.csv").write_text("id,text\na,The last train has gone.\nb,Then we run.")
     assert (command(*line)[0], stored) == (0, ["Then we run."])
+
+
+def test_what_was_stored_with_no_whisper_is_listened_to_and_not_made_again(command, tmp_path, stored, monkeypatch):
+    clips = pretend_to_hear(monkeypatch, lambda: "")
+    book = ["input.text_file=book.md", "min_frames=15", "max_frames=15", "hydra.run.dir=book"]
+    rows = ["task=batch", "task.requests_file=rows.csv", "task.output_dir=data", "min_frames=4", "max_frames=4"]
+    assert [command(*RYAN, *line, "task.asr=any")[0] for line in (book, rows)] == [0, 0]
+    assert (stored, len(clips)) == ([], 7)
 
 
 def test_a_voice_of_version_2_speaks_and_an_evaluation_races_a_new_one_and_runs_its_winner(command, tmp_path, stored):

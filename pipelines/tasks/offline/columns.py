@@ -3,30 +3,39 @@
 import base64
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 FIRST_CHARACTERS = 2**21  # of the rows that set the types; `datasets` reads 10 MiB, with the columns that are added
 
 
 class ColumnTypes:
-    """Must `see` every row before any is made `uniform`. A column with no one type in the first rows becomes text."""
+    """Must `see` every row before any is made `uniform`. A column with no one type in the first rows becomes text.
+
+    That holds for the first rows of each file, since `datasets` wants the same types in every split.
+    """
 
     def __init__(self) -> None:
         self._kinds: dict[str, set[str]] = defaultdict(set)
-        self._late: set[str] = set()  # columns that have no value in the first rows
-        self._characters = 0
+        self._early: dict[str, set[str]] = defaultdict(set)  # by file: the columns with a value in its first rows
+        self._characters = Counter[str]()  # by file
 
-    def see(self, row: Mapping[str, Any]) -> None:
-        """Note the types of a row that JSON can hold."""
-        for name, value in row.items():
-            kinds = _kinds_of(value)
-            if kinds and not self._kinds[name] and self._characters > FIRST_CHARACTERS:
-                self._late.add(name)
-            self._kinds[name] |= kinds
-        if self._characters <= FIRST_CHARACTERS:
-            self._characters += len(json.dumps(row))
+    def see(self, row: Mapping[str, Any], file: str = "") -> None:
+        """Note the types of a row that JSON can hold, and that goes into the file of this name."""
+        kinds = {name: _kinds_of(value) for name, value in row.items()}
+        for name, of_value in kinds.items():
+            self._kinds[name] |= of_value
+        if self._characters[file] <= FIRST_CHARACTERS:
+            self._early[file].update(name for name, of_value in kinds.items() if of_value)
+            self._characters[file] += len(json.dumps(row))
+
+    @cached_property
+    def _late(self) -> set[str]:
+        """The columns that have a value somewhere, but none in some file's first rows."""
+        filled = {name for name, kinds in self._kinds.items() if kinds}
+        return {name for early in self._early.values() for name in filled - early}
 
     def uniform(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return a row with every column, each in its one type."""

@@ -2,6 +2,7 @@
 
 It keeps the pipeline's rows full, and makes a request again until its speech is good: not cut, not looped and, if
 Whisper listens, with the right words. What has ended is encoded and written in threads, beside the engine's.
+Checking is apart from making, so speech that an earlier run stored can be listened to, and is made again only if bad.
 """
 
 import math
@@ -19,10 +20,11 @@ from ...contract.request import Request, SpokenRequest
 from ...contract.results import Generation
 from ...engine.messages import Pacing
 from ...pipeline import Pipeline
+from ...speech.proofreader import Hearing, Proofreader, SpeechSample
 from ...streams.completions import Completed, Timing
 from ...streams.prepared import PreparedRequest
 from .keys import derived_seed
-from .standards import Hearing, Proofreader, SpeechSample, Standards
+from .standards import Standards
 
 CUT, FAILED = 1e3, 1e6  # as an attempt's badness, which is otherwise its word error rate
 KEPT_PLANS = 2048  # of a job's first requests, from its check; the others are planned again, so that memory stays flat
@@ -44,6 +46,7 @@ class Attempt:
     badness: float = 0.0
     timing: Timing = field(default_factory=Timing)
     hearing: Hearing | None = None
+    is_stored: bool = False  # an earlier run made it
 
 
 @dataclass(eq=False)
@@ -55,6 +58,7 @@ class Work(Generic[TagT]):
     prepared: PreparedRequest | None = None  # of that request, if its plan was kept
     attempts: int = 0  # so far
     best: Attempt = field(default_factory=lambda: Attempt(0, None, fault="It was never made.", badness=math.inf))
+    stored: Attempt | None = None  # what an earlier run made of it, which is judged before anything is made
 
     def next_request(self) -> Request | PreparedRequest:
         prepared = self.prepared
@@ -65,9 +69,15 @@ class Work(Generic[TagT]):
 
 
 class JobRunner:
-    """Runs work on one pipeline. Several threads may `run` at once."""
+    """Runs work on one pipeline. Several threads may `run` at once.
 
-    def __init__(self, pipeline: Pipeline, standards: Standards, pacing: Pacing = Pacing.BULK) -> None:
+    If it `times_words` and Whisper listens, the hearing of each best attempt has the times of its words.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, standards: Standards, pacing: Pacing = Pacing.BULK, times_words: bool = False
+    ) -> None:
+        self._times_words = times_words
         self._pipeline = pipeline
         self._standards = standards
         self._pacing = pacing
@@ -98,18 +108,24 @@ class JobRunner:
         with self._pipeline.as_completed((), self._pacing) as completions:
             while True:
                 starting = [*again, *islice(waiting, max(completions.room - len(again), 0))]
+                ended = [(each, each.stored) for each in starting if each.stored is not None]
+                starting = [each for each in starting if each.stored is None]
                 indices = completions.add([each.next_request() for each in starting])
                 running.update(zip(indices, starting, strict=True))
-                if not running:
+                if not running and not ended:
                     return
-                ended = [(running.pop(each.index), _judged(each)) for each in completions.collect()]
+                if running:
+                    ended += [(running.pop(each.index), _judged(each)) for each in completions.collect()]
                 self._listen([(each.request, attempt) for each, attempt in ended if attempt.fault is None])
                 again = []
                 done: list[Work[TagT]] = []
                 for each, attempt in ended:
-                    each.attempts += 1
+                    each.stored = None
+                    each.attempts += not attempt.is_stored
                     each.best = min(each.best, attempt, key=lambda one: (one.fault is not None, one.badness))
                     (again if self._may_improve(each) else done).append(each)
+                for each in done if self._times_words else ():
+                    self._time_words(each.request, each.best)
                 yield done
 
     def _may_improve(self, work: Work[TagT]) -> bool:
@@ -121,15 +137,26 @@ class JobRunner:
         """Speech that the user's own `max_frames` has cut is not expected to have all its words."""
         if self._proofreader is None:
             return
-        whole = [
-            (attempt, SpeechSample.of(request, attempt.output))
-            for request, attempt in attempts
-            if isinstance(request, SpokenRequest) and attempt.output and attempt.output.finish_reason != "max_frames"
-        ]
-        for (attempt, _), hearing in zip(whole, self._proofreader.listen([sample for _, sample in whole]), strict=True):
+        unheard = [(request, attempt) for request, attempt in attempts if attempt.hearing is None]
+        hearings = self._proofreader.listen([_sample_of(request, attempt) for request, attempt in unheard])
+        for (_, attempt), hearing in zip(unheard, hearings, strict=True):
             attempt.hearing = hearing
-            attempt.badness = hearing.errors / hearing.words
-            attempt.fault = self._standards.fault_of(hearing)
+        for _, attempt in attempts:
+            if attempt.hearing and attempt.output and attempt.output.finish_reason != "max_frames":
+                attempt.badness = attempt.hearing.errors / attempt.hearing.words
+                attempt.fault = self._standards.fault_of(attempt.hearing)
+
+    def _time_words(self, request: Request, attempt: Attempt) -> None:
+        if self._proofreader is not None and attempt.hearing is not None and attempt.hearing.timed_words is None:
+            sample = _sample_of(request, attempt)._replace(language=attempt.hearing.language)
+            words = self._proofreader.time_words(sample)
+            attempt.hearing = attempt.hearing._replace(timed_words=words)
+
+
+def _sample_of(request: Request, attempt: Attempt) -> SpeechSample:
+    assert isinstance(request, SpokenRequest)
+    assert attempt.output is not None
+    return SpeechSample.of(request, attempt.output)
 
 
 def _judged(completed: Completed) -> Attempt:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from ....components.files import stamp_of
 from ...contract.request import Mark, Request
 from ...pipeline import Pipeline
+from ...speech.narrator import roles_in
 from ...text.reader import respelled
 
 CONTENT_KEYS = ("checkpoint", "revision", "adapter", "dummy")  # they only say where content is, and that is hashed
 HARMLESS_KEYS = ("pool_gb",)  # they change no output
+CAST_FIELDS = ("cast", "voices_dir")
 SEED_DIGITS = 12  # hexadecimal: any reader of JSON keeps 48 bits exactly
 
 
@@ -48,20 +50,28 @@ class KeyMaker:
             contents.append(setup.codec.content_id())
         if setup.cache.limit is None:  # any other cache keeps all positions, and so gives the same output
             parts["cache"] = setup.cache
-        settings = {group: _chosen_settings(config.get(group, {}), part) for group, part in parts.items()}
+        settings = {group: chosen_settings(config.get(group, {}), part) for group, part in parts.items()}
+        self._model = pipeline.model
         self._common = digest(contents, settings, config["dtype"])
         self._chances = digest(config["task"].get("attempts"), setup.cache.limit)
 
     def of(self, request: Request, context: object = None) -> Keys:
         """Return a request's keys. `context` is whatever else its output depends on."""
-        good = digest(self._common, request_contents(request), context)
+        contents = request_contents(request)
+        roles = roles_in(self._model, request)
+        if any(roles.values()):
+            contents["voices"] = _with_contents(list(roles.values()))
+        good = digest(self._common, contents, context)
         return Keys(good, digest(good, self._chances))
 
 
 def request_contents(request: Request) -> dict[str, object]:
-    """Return a request's chosen fields, with its text as the lexicon spells it and each file as a hash."""
+    """Return a request's chosen fields, with its text as the lexicon spells it and each file as a hash.
+
+    The cast is not among them, since only the voices that the text names make a difference.
+    """
     marks = request.marks()
-    values = request.chosen_fields()
+    values = {name: value for name, value in request.chosen_fields().items() if name not in CAST_FIELDS}
     lexicon = values.pop("lexicon", None)
     if lexicon is not None:
         values["text"] = respelled(values["text"], lexicon)
@@ -71,7 +81,7 @@ def request_contents(request: Request) -> dict[str, object]:
     return values
 
 
-def _chosen_settings(node: Mapping[str, Any], part: object) -> list[tuple[str, object]]:
+def chosen_settings(node: Mapping[str, Any], part: object) -> list[tuple[str, object]]:
     """Return the keys of a config's group that differ from the defaults of the part that was made from it."""
     defaults: dict[str, object] = {}
     for owner in reversed(type(part).__mro__[:-1]):

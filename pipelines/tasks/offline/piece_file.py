@@ -11,8 +11,9 @@ import numpy as np
 
 from ....components.audio.samples import rounded
 from ....components.errors import GenerationError
-from ...contract.results import FinishReason, Generation, Timestamps
-from .job_runner import Work
+from ...contract.results import FinishedPiece, FinishReason, Generation, Timestamps
+from .job_runner import Attempt, Work
+from .standards import Check, Standards
 from .store import Store, StoreEntry
 
 PIECE_VERSION = 1
@@ -30,6 +31,7 @@ class PieceNotes:
     prompt_positions: int
     sample_rate: int
     timestamps: Timestamps
+    check: Check | None = None  # what Whisper heard, if it has listened
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class StoredPiece:
     notes: PieceNotes
 
     @classmethod
-    def of(cls, work: Work[Any]) -> "StoredPiece":
+    def of(cls, work: Work[Any], check: Check | None = None) -> "StoredPiece":
         """Return the best attempt at some work, or raise its error."""
         best = work.best
         speech = best.output
@@ -55,6 +57,7 @@ class StoredPiece:
             prompt_positions=sum(piece.prompt_positions for piece in speech.pieces),
             sample_rate=speech.sample_rate,
             timestamps=speech.timestamps,
+            check=check,
         )
         return cls(rounded(speech.audio), speech.codes, notes)
 
@@ -81,7 +84,14 @@ class StoredPiece:
     def speech(self) -> Generation:
         audio = self.audio.astype(np.float32) / 32768
         notes = self.notes
-        return Generation(audio, self.codes, notes.sample_rate, notes.finish_reason, timestamps=notes.timestamps)
+        piece = FinishedPiece(notes.seed, len(self.codes), notes.finish_reason, prompt_positions=notes.prompt_positions)
+        return Generation(
+            audio, self.codes, notes.sample_rate, notes.finish_reason, timestamps=notes.timestamps, pieces=(piece,)
+        )
+
+    def attempt(self, standards: Standards) -> Attempt:
+        """Return it as an attempt that is yet to be judged by these standards."""
+        return Attempt(self.notes.seed, self.speech(), hearing=standards.hearing_in(self.notes.check), is_stored=True)
 
 
 def recovered_entry(path: Path) -> StoreEntry | None:

@@ -11,13 +11,17 @@ from ....components.files import user_path
 from ....components.loading.tables import Table, column_key
 from ....components.text.wrapping import plain
 from ...contract.request import Mark, Request
+from ...speech.cast import is_typed_cast
+from . import splits
 from .keys import digest
 
 KEY = "task.requests_file"
-OWN_COLUMNS = re.compile(r"audio|duration|finish_reason|fault|format_version|(?:.*_)?file_names?")  # or `datasets`'
+OWN_COLUMNS = re.compile(  # of the metadata, or of `datasets`
+    r"audio|duration|finish_reason|fault|format_version|checkpoint|transcript|word_error_rate|(?:.*_)?file_names?"
+)
 EFFECT_FIELDS = ("speed", "loudness")
-OTHER_MARKS: dict[str, list[Any]] = {  # the types of the settings that a row can have, beside its request's fields
-    **{name: [float] for name in (*EFFECT_FIELDS, "temperature", "top_p", "repetition_penalty")},
+OTHER_MARKS: dict[str, list[Any]] = {  # the types of the sampler's settings, which a row can have too
+    **{name: [float] for name in ("temperature", "top_p", "repetition_penalty")},
     **{name: [int] for name in ("top_k", "penalty_window")},
 }
 BARE_SETTINGS = ("bitrate", "sampler", "dtype", "quantize")
@@ -43,13 +47,16 @@ class TableRow(NamedTuple):
 class RowReader:
     """A column `text` stands for the pipeline's first input, and a path is from the table's folder.
 
-    A column that names a setting in the command's `config` is applied to its row, or else refused.
+    A column that names a setting in the command's `config` is applied to its row, or else refused. A column
+    `seconds` is a setting only for a model that `is_endless`.
     """
 
-    def __init__(self, name: str, kind: type[Request], config: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, kind: type[Request], config: Mapping[str, Any], is_endless: bool) -> None:
         self._marks = {_field_of(key): marks for key, marks in kind.command_keys().items() if key != "sampler"}
         self.text_field = next((name for name, marks in self._marks.items() if Mark.TEXT in marks), "text")
         self._marks |= {name: marks for name, marks in OTHER_MARKS.items() if name not in self._marks}
+        self._effect_fields = (*EFFECT_FIELDS, "seconds") if is_endless else EFFECT_FIELDS
+        self._marks = {name: [float] for name in self._effect_fields} | self._marks
         self._own_fields = {_field_of(key) for key in kind.command_keys()}
         self._config = config
         self.table = Table(KEY, name, {"text", "text_file", self.text_field})
@@ -66,6 +73,8 @@ class RowReader:
             is_given = value not in (None, "") and value == value  # pandas writes NaN for an empty cell
             if key == "id":
                 row_id = _checked_id(value) if is_given else None
+            elif key == splits.COLUMN:
+                columns[key] = splits.checked_split(value) if is_given else None
             elif field in self._marks:
                 if is_given and field in given:
                     raise InputError(f"Two columns give its {field}. Remove one.")
@@ -83,16 +92,16 @@ class RowReader:
             self.text_field == "text" and not given.keys() & {"text", "text_file"}
         ):
             raise InputError("It has no text. Give it one, or remove it.")
-        effects = {field: given[field] for field in EFFECT_FIELDS if field in given.keys() - self._own_fields}
+        effects = {field: given[field] for field in self._effect_fields if field in given.keys() - self._own_fields}
         return TableRow(row_id, digest(sorted(given.items()))[:12], self._request_fields(given), effects, columns)
 
     def _request_fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for field, value in given.items():
             if field in self._own_fields:
-                is_path = Mark.FILE in self._marks[field] and isinstance(value, str)
+                is_path = Mark.FILE in self._marks[field] and isinstance(value, str) and not is_typed_cast(value)
                 fields[field] = str(self._folder / user_path(field, value)) if is_path else value
-            elif field not in EFFECT_FIELDS:
+            elif field not in self._effect_fields:
                 fields.setdefault("sampler", {})[field] = value
         return fields
 
@@ -112,6 +121,12 @@ class RowReader:
         if bool in marks and value in (0, 1):
             return bool(value)
         return int(value) if int in marks and isinstance(value, float) and value.is_integer() else value
+
+
+def id_among(cells: Mapping[str, Any]) -> str | None:
+    """Return the id of a row that may be bad in any way, if it has one."""
+    cell = next((cell for name, cell in cells.items() if column_key(name) == "id"), None)
+    return None if cell in (None, "") else str(cell).strip()[:LONGEST_ID]
 
 
 def _field_of(key: str) -> str:

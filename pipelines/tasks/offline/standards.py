@@ -1,25 +1,20 @@
-"""What a job's speech must meet, and the Whisper that holds it to its words."""
+"""What a job's speech must meet, and the note that says by which standards some speech was checked."""
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
-import torch
-
-from ....components.audio.whisper import Whisper, clip_of, find_whisper
+from ....components.audio.whisper import find_whisper
 from ....components.errors import InputError
-from ....components.text.breaks import without_breaks
-from ....components.text.lexicon import LexiconSource
-from ....components.text.word_errors import language_by_script, word_errors
+from ....components.text.word_timings import TimedWord
 from ....components.validation import Text, Validated, between
-from ...contract.request import Request, SpokenRequest
-from ...contract.results import Generation
+from ...contract.request import Request
 from ...pipeline import Pipeline
 from ...speech.narrator import Narrator
-from ...text.reader import respelled
+from ...speech.proofreader import Hearing
+
+Check = Mapping[str, Any]  # as JSON holds it: `asr`, `max_word_error_rate`, and the fields of a `Hearing`
 
 MISHEARD_WORDS = 1  # are let pass in a piece of any length
 
@@ -41,62 +36,38 @@ class Standards(Validated):
 
     def attempts_for(self, pipeline: Pipeline, request: Request) -> int:
         """Return how many attempts a request gets. Another seed does nothing for a greedy draw."""
-        is_sampled = any(values.temperature for values in pipeline.setup.sampling_for(request).values())
-        return self.attempts if is_sampled and isinstance(pipeline.model, Narrator) else 1
+        return self.attempts if is_sampled(pipeline, request) and isinstance(pipeline.model, Narrator) else 1
 
-    def fault_of(self, hearing: "Hearing") -> str | None:
+    def fault_of(self, hearing: Hearing) -> str | None:
         """Return what is wrong with speech in which Whisper heard this, if anything is."""
         if hearing.errors <= max(self.max_word_error_rate * hearing.words, MISHEARD_WORDS):
             return None
         return f"Whisper heard {hearing.errors} errors in its {hearing.words} words."
 
+    def check_of(self, hearing: Hearing | None) -> Check | None:
+        """Return the note to store with speech in which this was heard."""
+        if hearing is None:
+            return None
+        return {"asr": self.asr, "max_word_error_rate": self.max_word_error_rate, **hearing._asdict()}
 
-class Hearing(NamedTuple):
-    """What Whisper heard in some speech, against the text that it was to say."""
+    def wants_to_check(self, check: Check | None, fault: str | None) -> bool:
+        """Return whether stored speech is to be judged again. One that is bad for no reason of Whisper's is not."""
+        if self.asr is None:
+            return False
+        if check is None:
+            return fault is None
+        return (check["asr"], check["max_word_error_rate"]) != (self.asr, self.max_word_error_rate)
 
-    transcript: str
-    language: str  # Whisper's code
-    errors: int
-    words: int  # of the text
-
-
-class SpeechSample(NamedTuple):
-    """Speech to listen to."""
-
-    audio: np.ndarray  # float32 [samples]
-    sample_rate: int
-    text: str
-    language: str | None  # as a request names it
-    lexicon: LexiconSource | None = None
-
-    @classmethod
-    def of(cls, request: SpokenRequest, speech: Generation) -> "SpeechSample":
-        language = getattr(request, "language", "en")  # a dialogue is always in English
-        return cls(speech.audio, speech.sample_rate, request.whole_text, language, request.lexicon)
+    def hearing_in(self, check: Check | None) -> Hearing | None:
+        """Return what a stored note says was heard, if that was by this Whisper."""
+        if check is None or check["asr"] != self.asr:
+            return None
+        hearing = Hearing(*(check[name] for name in Hearing._fields))
+        if hearing.timed_words is None:
+            return hearing
+        return hearing._replace(timed_words=tuple(TimedWord(*word) for word in hearing.timed_words))
 
 
-class Proofreader:
-    """Listens to speech with a Whisper, and counts its wrong words. Several threads may use one."""
-
-    def __init__(self, whisper: Path, device: torch.device) -> None:
-        self._whisper = Whisper(whisper, device)
-        self.clips_at_once = self._whisper.clips_at_once
-        self._lock = threading.Lock()
-
-    def listen(self, samples: Sequence[SpeechSample]) -> list[Hearing]:
-        """Return what is heard in each sample. One with no sound has lost all its words."""
-        clips = [clip_of(sample.audio, sample.sample_rate) for sample in samples]
-        with self._lock:
-            languages = list(map(self._language_of, samples, clips))
-            transcripts = self._whisper.transcribe(clips, languages)
-        return list(map(self._scored, samples, transcripts, languages))
-
-    def _language_of(self, sample: SpeechSample, clip: np.ndarray) -> str:
-        known = self._whisper.code_of(sample.language) or language_by_script(without_breaks(sample.text))
-        return known or self._whisper.language_in(clip)
-
-    def _scored(self, sample: SpeechSample, transcript: str, language: str) -> Hearing:
-        """Whisper may spell a word as the text does, or as the lexicon does."""
-        spellings = {without_breaks(text) for text in (sample.text, respelled(sample.text, sample.lexicon))}
-        counts = min(word_errors(text, transcript, language, self._whisper.spellings) for text in spellings)
-        return Hearing(transcript, language, *counts)
+def is_sampled(pipeline: Pipeline, request: Request) -> bool:
+    """Return whether another seed would give a request another output."""
+    return any(values.temperature for values in pipeline.setup.sampling_for(request).values())

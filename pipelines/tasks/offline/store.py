@@ -23,6 +23,7 @@ COMMIT_SECONDS = 1.0  # what was made since the last commit is made again after 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (id TEXT PRIMARY KEY, key TEXT, file_name TEXT, size INTEGER, notes TEXT);
 CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY, claimed_as TEXT);
+CREATE TABLE IF NOT EXISTS moves (old_name TEXT PRIMARY KEY, new_name TEXT);
 CREATE INDEX IF NOT EXISTS entries_by_file ON entries (file_name);
 """
 
@@ -66,6 +67,7 @@ class Store:
             with claimed(self.folder, self._files_folder), closing(sqlite3.connect(self.folder / RECORD)) as record:
                 self._record = record
                 self._bring_up_to_date(upgrade)
+                self._finish_moves()
                 self.settle_claims()
                 try:
                     yield
@@ -100,12 +102,22 @@ class Store:
     def claim(self, file_names: Iterable[str]) -> None:
         """Reserve the names of the files that are about to be written, or refuse if one is somebody else's."""
         for name in file_names:
-            path = self.folder / name
-            is_own = self._record.execute("SELECT 1 FROM files WHERE name = ?", [name]).fetchone()
-            if not is_own:
-                check_is_free(path, self._folder_key)
-            self._record.execute("INSERT OR REPLACE INTO files VALUES (?, ?)", [name, _state_of(path)])
+            self._check_may_replace(name)
+            self._record.execute("INSERT OR REPLACE INTO files VALUES (?, ?)", [name, _state_of(self.folder / name)])
         self._record.commit()
+
+    def move(self, moves: Iterable[tuple[str, str]]) -> None:
+        """Give entries' files new names, as pairs of the old and the new. The next run finishes what a kill leaves."""
+        for old_name, new_name in moves:
+            self._check_may_replace(new_name)
+            self._record.execute("INSERT OR REPLACE INTO moves VALUES (?, ?)", [old_name, new_name])
+        self._record.commit()
+        self._finish_moves()
+
+    def delete(self, file_name: str) -> None:
+        """Delete a file of ours whose entry now has another."""
+        discard(self.folder / file_name)
+        self._record.execute("DELETE FROM files WHERE name = ?", [file_name])
 
     def write(self, file_name: str, data: bytes | memoryview) -> None:
         """Write a claimed file. Its entry is then `put` by the thread that opened the store."""
@@ -153,6 +165,20 @@ class Store:
         self._record.commit()
         return deleted
 
+    def _check_may_replace(self, file_name: str) -> None:
+        if not self._record.execute("SELECT 1 FROM files WHERE name = ?", [file_name]).fetchone():
+            check_is_free(self.folder / file_name, self._folder_key)
+
+    def _finish_moves(self) -> None:
+        for old_name, new_name in self._record.execute("SELECT * FROM moves"):
+            if (self.folder / old_name).exists():
+                (self.folder / new_name).parent.mkdir(exist_ok=True)
+                (self.folder / old_name).replace(self.folder / new_name)
+            self._record.execute("UPDATE entries SET file_name = ? WHERE file_name = ?", [new_name, old_name])
+            self._record.execute("UPDATE OR REPLACE files SET name = ? WHERE name = ?", [new_name, old_name])
+        self._record.execute("DELETE FROM moves")
+        self._record.commit()
+
     def _bring_up_to_date(self, upgrade: Upgrade | None) -> None:
         try:
             (version,) = self._record.execute("PRAGMA user_version").fetchone()
@@ -165,12 +191,12 @@ class Store:
             raise InputError(
                 f"{self.folder} has format {version}, and this release reads up to {RECORD_VERSION}. Upgrade stepgraph."
             )
+        self._record.executescript(f"BEGIN; {SCHEMA}")
         if version < RECORD_VERSION:
-            self._record.executescript(f"BEGIN; {SCHEMA}")
             if upgrade is not None:
                 upgrade(self._record, version)
             self._record.execute(f"PRAGMA user_version = {RECORD_VERSION}")
-            self._record.commit()
+        self._record.commit()
 
 
 def _entry_of(row: tuple[str, str, str, int, str]) -> StoreEntry:

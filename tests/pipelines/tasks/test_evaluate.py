@@ -14,11 +14,11 @@ from stepgraph.components.audio.speaker_verifier import SpeakerVerifier
 from stepgraph.components.errors import CheckpointError
 from stepgraph.components.text.word_errors import language_by_script, word_errors
 from stepgraph.components.tracking.utterances import read_utterances
+from stepgraph.pipelines.speech import proofreader
 from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
 from stepgraph.pipelines.tasks import evaluate
 from stepgraph.pipelines.tasks.intervals import with_interval
 from stepgraph.pipelines.tasks.objective import objective_of
-from stepgraph.pipelines.tasks.offline import standards
 from tests.listening import SENTENCES, WHISPER, fetch_trained_models
 from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, results
 
@@ -123,7 +123,7 @@ def test_a_meta_lst_of_clones_counts_failures_as_wrong_and_reaches_wandb_only_if
 
     monkeypatch.setattr(PromptedPieces, "begin", nan_in_one)
     monkeypatch.setattr(evaluate, "find_whisper", lambda *_: None)
-    monkeypatch.setattr(standards, "Whisper", HearsOneThing)
+    monkeypatch.setattr(proofreader, "Whisper", HearsOneThing)
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "staged" / "wandb"))
     (tmp_path / "set").mkdir()

@@ -14,10 +14,9 @@ from stepgraph.components.files import claimed
 from stepgraph.components.text.subtitles import words_of_subtitles
 from stepgraph.pipelines.speech.model import SpeechModel
 from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
-from stepgraph.pipelines.tasks.offline import standards
 from stepgraph.pipelines.tasks.offline.store import Store
 from tests import dialogues
-from tests.books import ENDS_SOON, SMALL_VOICE, TINY_TALKER, epub, killed, picture, result_in
+from tests.books import ENDS_SOON, SMALL_VOICE, TINY_TALKER, epub, killed, picture, pretend_to_hear, result_in
 from tests.listening import DATA, WHISPER, fetch_trained_models, heard_in, words_of
 from tests.pipelines.models.csm.test_csm import save_tiny_csm
 from tests.support import TINY_CODEC, TINY_DESIGN, EndsSoon, tiny_talker
@@ -173,20 +172,10 @@ def test_a_lone_sentence_is_made_again_too_unless_the_draw_is_greedy(command, tm
 
 
 def test_of_attempts_with_wrong_words_the_least_wrong_is_kept(command, tmp_path, sent, monkeypatch):
-    class Deaf:
-        clips_at_once = 1
-
-        def __init__(self, *_):
-            self.spellings, self.code_of = {}, lambda _: "en"
-            self.transcripts = iter(["Nothing at all", "The ferry went out", "No"])
-
-        def transcribe(self, clips, language):
-            return [next(self.transcripts) for _ in clips]
-
-    monkeypatch.setattr(standards, "Whisper", Deaf)
-    monkeypatch.setattr(standards, "find_whisper", lambda *_: tmp_path)
+    pretend_to_hear(monkeypatch, iter(["Nothing at all", "The ferry went out", "No"]).__next__)
     _, _, errors = command(*ENDS_SOON, "input.text=The ferry left today.", "task.asr=deaf", "hydra.run.dir=run")
     assert "Whisper heard 2 errors in its 4 words" in errors
+    assert "times are only estimated" in errors
     assert result_in(tmp_path / "run")["pieces"][0]["seed"] == sent[1].seed
 
 
