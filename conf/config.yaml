@@ -7,7 +7,7 @@ defaults:
   - sampler: top_k # greedy, top_k, top_p
   - logger: wandb # wandb, none
   - pipeline: talker # talker, dialogue, music, song, lm; each brings its own model, codec and input keys
-  - experiment: null # a ready sweep: strategies, policies, caches, kernels, samplers, rows, offload
+  - experiment: null # a ready sweep: strategies, policies, caches, kernels, samplers, rows, offload; or acx
   - override hydra/job_logging: terminal
 
 seed: 0
@@ -38,7 +38,9 @@ hydra:
       stepgraph: autoregressive audio models, as fast as a GPU allows.
 
         stepgraph "Hello, world" input.speaker=vivian
+        stepgraph task=info input.text_file=book.epub
         stepgraph input.text_file=book.epub output.path=book.m4b
+        stepgraph input.text_file=book.epub input.chapters=2-5,8 experiment=acx 'task.retake=[12,40]'
         stepgraph task=batch task.requests_file=lines.csv task.output_dir=data
         stepgraph -m task=benchmark graph=eager,whole_step cache=static,flash
         stepgraph -m task=evaluate model.quantize=null,int8
@@ -56,6 +58,7 @@ hydra:
       input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
       input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
       input.lexicon, output.speed, output.loudness, output.bitrate, task.asr, task.requests_file, task.output_dir,
+      input.chapters, input.cast, output.split, output.peak, output.seconds, task.retake, task.takes, task.bad_rows,
       input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
       input.prompt, input.blend, input.notes, input.drums, input.midi_file, input.schedule, guidance.style,
       input.style, input.lyrics, input.abc_file, score.mode, flow.steps, pipeline.low_memory,

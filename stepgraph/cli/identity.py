@@ -13,6 +13,7 @@ from .keys import flatten, top_level_keys
 from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, REQUEST_KEYS, as_typed, key_of, may_have
 from .presets import FILE_OPTION, keys_set_by
 
+USUAL_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}"  # as conf/config.yaml has it
 UNRECORDED_KEYS = ("_target_", "dummy", "demo")  # the option's name says the first, and the others nothing of a run
 
 
@@ -21,6 +22,8 @@ class Identity:
 
     def __init__(self, job: Any) -> None:
         self.in_sweep = job.mode is not None and job.mode.name == "MULTIRUN"
+        typed_folder: Any = OmegaConf.to_container(job.run, resolve=False)
+        self.has_usual_folder = not self.in_sweep and typed_folder["dir"] == USUAL_FOLDER
         sweep = job.callbacks.get("sweep") if self.in_sweep else None
         self._sweep: str | None = sweep.name if sweep else None
         self._varies = list(sweep.varies if sweep else ())

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
     from ..pipelines.streams.prepared import PreparedRequest
 
 RUN_IN_THIS_PROCESS = ("generate", "play", "benchmark", "evaluate")  # the tasks that are sure to load a model here
-EFFECT_KEYS = ("output.speed", "output.loudness")
+EFFECT_KEYS = [
+    f"output.{name}" for name in ("speed", "loudness", "rms", "peak", "room_tone", "seconds", "split", "margins")
+]
 SAMPLING_KEYS = ("seed", "sampler", "guidance_")  # those of a request that begin so are how it draws, not what it says
 
 
@@ -45,6 +47,7 @@ class CommandJob:
         self.started = time.perf_counter()
         self.config = config
         self.folder = folder
+        self.shared_folder = folder.parents[1] if identity.has_usual_folder else None
         self.in_sweep = identity.in_sweep
         self.is_silent = False
         self._identity = identity

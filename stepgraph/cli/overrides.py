@@ -52,6 +52,7 @@ NAME_KEYS = {  # paths and names; under -m a comma sweeps them
     "task.url",
     "task.voice",
     "task.model",
+    "serve.asr",
     "serve.host",
     "serve.voices_dir",
 }
@@ -96,7 +97,7 @@ for _request in REQUESTS:
 def quote_overrides(overrides: Sequence[str], multirun: bool = False) -> list[str]:
     multirun |= "hydra.mode=MULTIRUN" in overrides
     experiments = [override.partition("=")[2] for override in overrides if key_of(override) == "experiment"]
-    multirun |= any(name != "null" and not presets.is_file(name) for name in experiments)
+    multirun |= any(name != "null" and presets.may_sweep(name) for name in experiments)
     return [_quote_override(override, multirun) for override in overrides]
 
 

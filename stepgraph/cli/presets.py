@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from ..components.errors import InputError, first_line
 from ..components.loading.text_file import read_text_file
-from .keys import flatten
+from .keys import flatten, options_of
 
 FILE_OPTION = "from_file"
 ENDINGS = (".yaml", ".yml")
@@ -19,6 +19,12 @@ ENDINGS = (".yaml", ".yml")
 def is_file(experiment: str) -> bool:
     """Hydra also takes an option's name with `.yaml` after it."""
     return experiment.endswith(ENDINGS) and (Path(experiment).name != experiment or Path(experiment).is_file())
+
+
+def may_sweep(experiment: str) -> bool:
+    """One of ours says whether it is a sweep, and a user's own option is taken for one."""
+    ours = options_of("experiment").get(experiment.removesuffix(".yaml"))
+    return not is_file(experiment) and (ours is None or "hydra" in ours)
 
 
 def register_file(path: str) -> str:

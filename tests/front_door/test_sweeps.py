@@ -151,7 +151,7 @@ def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_pat
     assert [row["run"] for row in table_in(tmp_path / "again")] == [row["run"] for row in table]
 
 
-@pytest.mark.parametrize("name", [path.stem for path in (ROOT / "conf" / "experiment").iterdir()])
+@pytest.mark.parametrize("name", sorted({path.stem for path in (ROOT / "conf" / "experiment").iterdir()} - {"acx"}))
 def test_every_preset_is_a_sweep_of_benchmarks_that_can_be_built(command, monkeypatch, name):
     def build_only(task, job):
         job.pipeline()
