@@ -15,6 +15,7 @@ serve:
   allowed_hosts: [] # names that a proxy passes on; on loopback, no other is answered
   voices_dir: voices # for a Base checkpoint
   aliases: null # names for voices, as in {alloy:vivian}
+  asr: null # a Whisper, as a hub id or a folder, that times the words of a whole response; each front end runs one on the CPU
   memory_gb: null # sets batch.rows where that is null; null: 8 on a GPU, and no limit on a CPU
   max_streams: null # null: what the device plays in real time, as timed at the start
   max_queue: 32 # requests that wait for a row

@@ -37,6 +37,7 @@ from .speech import SpeechParser
 from .speech_response import OWN_HEADERS, SpeechResponse
 from .speech_socket import SpeechSocket
 from .uploads import Uploads
+from .word_timestamps import TimedSpeechResponse, WordTimer
 
 WARM_UP_RATE = 24000
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
@@ -103,6 +104,8 @@ async def _refuse(request: Request, error: Any) -> Response:
 
 
 def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, uploads: Uploads) -> None:
+    word_timer = WordTimer(admission.settings)
+
     async def speak(request: Request) -> Response:
         body = await uploads.read_body(request)
         admission.check_ready()
@@ -113,6 +116,8 @@ def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, upload
         speech = await parser.read_for(casting, body, "mp3")
         if speech.marks:
             refuse_fields(body, ["marks"], f"only a WebSocket has them. Use {SPEECH_PATH}/stream")
+        if speech.word_timestamps:
+            return TimedSpeechResponse(admission, speech, text, word_timer)
         return SpeechResponse(admission, speech, text)
 
     app.add_route(SPEECH_PATH, speak, ["POST"])

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...components.audio.silence import SILENT
-from ...components.text.breaks import BREAK, without_breaks
 from ...components.text.pace import speaking_seconds
 from ...components.text.scripts import HAN, KANA
+from ...components.text.ssml import is_ssml, with_blank_tags, without_tags
 from ..contract.results import Chunk, FinishedPiece
 
 # With the space before it. In Chinese and Japanese, a character and the punctuation after it.
@@ -99,8 +99,8 @@ class Marker:
             self._estimate(self._words_up_to(piece_end), self._samples)
 
     def _words_up_to(self, end: int) -> list[re.Match[str]]:
-        """Return the words that have no mark yet. A break counts as blanks."""
-        text = BREAK.sub(lambda tag: " " * len(tag[0]), self._read_text()[:end])
+        """Return the words that have no mark yet. A tag counts as blanks."""
+        text = with_blank_tags(self._read_text()[:end])
         return list(WORD.finditer(text.rstrip(), self._marked))
 
     def _estimate(self, words: Iterable[re.Match[str]], before: float) -> None:
@@ -123,7 +123,7 @@ class Marker:
 
     def _mark(self, text_end: int, end: float, is_exact: bool) -> None:
         written = self._read_text()[self._marked : text_end]
-        text = without_breaks(written)
+        text = without_tags(written, is_ssml(self._read_text()))
         if not self._marked and text != written:
             text = text.lstrip()
         self.marks.append(WordMark(text, round(self._at), round(end), is_exact))

@@ -30,6 +30,7 @@ MEANINGS = {
     "stream_format": "With sse, the sound comes in server-sent events.",
     "speed": "The speed of the speech, at the same pitch.",
     "stream": "With false, the file is sent whole, with its true length.",
+    "word_timestamps": "With stream false, the answer is JSON with the sound and the time of each word.",
     "seed": "The seed of the sampling. By default each request has a fresh one.",
 }
 ERROR = {
@@ -74,6 +75,7 @@ def schema_of(cards: Sequence[ModelCard], needs_key: bool) -> Schema:
 
 def _speech_paths(cards: Sequence[ModelCard]) -> Schema:
     sounds = {each.media_type: BYTES for each in STREAM_FORMATS.values()} | {"text/event-stream": TEXT}
+    sounds["application/json"] = OBJECT  # with word_timestamps
     speech = _body("application/json", _speech_fields(cards), ["input"])
     form = {"name": TEXT, "audio_sample": BYTES, "ref_text": TEXT, "model": TEXT}
     upload = _body("multipart/form-data", form, ["name", "audio_sample"])

@@ -11,8 +11,8 @@ from typing import Any
 from starlette.websockets import WebSocket
 
 from ...components.errors import InputError, brief
-from ...components.text.breaks import without_breaks
 from ...components.text.sentences import has_words
+from ...components.text.ssml import without_tags
 from ...components.validation import Count, Text, validate
 from ..contract.results import FinishReason
 from .admission import Admission
@@ -137,7 +137,7 @@ class RealtimeSocket(SpeechSession):
         options = self._options | options_from("response", asked, self._parser.known_fields)
         text, said = self._text_for(asked.get("input"))
         self._parser.check_silence("response.input", self._parser.checked_text("response.input", text))
-        if not has_words(without_breaks(text)):
+        if not has_words(without_tags(text)):
             raise APIError(400, "no_text", NOTHING_TO_SAY)
         speech = await self._parser.read(options, "pcm")
         utterance = SocketUtterance(_new_id("resp"), whole_text=text)

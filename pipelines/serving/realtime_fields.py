@@ -14,7 +14,7 @@ FORMAT_NAMES = {"audio/pcm": "pcm", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 NO_AUDIO_INPUT = "this server only speaks, and takes no audio or images. Send text with conversation.item.create"
 NO_TOOLS = "this server only speaks, and has no language model for tools or prompts. Leave it out"
 IN_OUTPUT = ("voice", "speed", "output_audio_format", "response_format", "sample_rate")
-NOT_HERE = ("stream", "stream_format", "marks", *CLONE_FIELDS)
+NOT_HERE = ("stream", "stream_format", "marks", "word_timestamps", *CLONE_FIELDS)
 
 
 def unsupported(param: str, why: str) -> APIError:

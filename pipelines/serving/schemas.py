@@ -35,6 +35,7 @@ class SpeechBody(Body):
     speed: Annotated[float, between(SLOWEST, FASTEST)] = 1.0
     stream: bool = True
     marks: bool = False
+    word_timestamps: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,6 +50,7 @@ class Settings(Validated):
     allowed_hosts: Annotated[Sequence[str], HOSTS] = ()
     voices_dir: Text = "voices"
     aliases: Annotated[Mapping[str, str] | None, Give("names and their voices, as in {alloy:vivian}")] = None
+    asr: Text | None = None
     memory_gb: Annotated[float, between(1e-6, 1e6)] | None = None
     max_streams: Positive | None = None
     max_queue: Count = 32

@@ -13,6 +13,7 @@ from ...components.text.sentences import has_speech
 from ...components.validation import Text, validate
 from ..contract.live_text import LiveText
 from ..contract.request import Request
+from ..speech.cast import cast_fields
 from .admission import Admission
 from .errors import APIError
 from .request_log import current_caller
@@ -39,6 +40,7 @@ class Speech:
     whole: bool
     marks: bool
     warnings: tuple[str, ...]
+    word_timestamps: bool
 
     def saying(self, text: str | LiveText) -> Request:
         return replace(self.request, text=text)
@@ -116,12 +118,19 @@ class SpeechParser:
                 warnings.append(NO_INSTRUCTIONS)
 
         defaults = await model.defaults()
+        if card.talker is not None:  # for the <voice> tags in the text
+            folders = self.voices.folder.folders_of(current_caller.get().owner) if self.voices.folder else []
+            changes |= cast_fields(defaults, self._admission.settings.aliases or {}, folders)
         request = replace(defaults, **_with_room_for(changes, defaults))
         rate = card.rate_of(request)
         check_rate("sample_rate", name, rate)
         as_events = options.stream_format == "sse"
         whole = not (options.stream or as_events)
-        return Speech(model, request, rate, name, options.speed, as_events, whole, options.marks, tuple(warnings))
+        if options.word_timestamps and not whole:
+            refuse_fields(body, ["word_timestamps"], "only a whole response over HTTP has them. Send stream: false")
+        return Speech(
+            model, request, rate, name, options.speed, as_events, whole, options.marks, tuple(warnings), options.word_timestamps
+        )
 
     def checked_text(self, field: str, text: Any, before: int = 0) -> str:
         """Return a field's text, of which `before` characters have come already."""

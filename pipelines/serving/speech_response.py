@@ -98,8 +98,10 @@ class SpeechResponse(Response, Listener):
     async def _ending(self, call: ServedCall) -> bytes:
         """Return the last bytes to send. A stream that has lost words is broken off, or it would pass for whole."""
         if self._speech.whole:
-            await self._begin({"Content-Length": str(len(self._whole_file)), FINISH_REASON: call.finish_reason})
-            return self._whole_file
+            body, media_type = await self._whole_body(call)
+            headers = {"Content-Length": str(len(body)), "Content-Type": media_type, FINISH_REASON: call.finish_reason}
+            await self._begin(headers)
+            return body
         for piece in call.stream.pieces:
             if piece.finish_reason in LOSES_WORDS:
                 raise APIError(500, "speech_incomplete", f"Some words were not spoken. {piece.fault}")
@@ -112,13 +114,16 @@ class SpeechResponse(Response, Listener):
         warnings = {"warnings": self._warnings} if self._warnings else {}
         return _event("speech.audio.done", usage=usage, finish_reason=call.finish_reason, **warnings)
 
+    async def _whole_body(self, call: ServedCall) -> tuple[bytes, str]:
+        """Return the body of a whole response, and its media type."""
+        return self._whole_file, STREAM_FORMATS[self._speech.response_format].media_type
+
     async def _begin(self, headers: dict[str, str]) -> None:
         speech = self._speech
         self._has_begun = True
+        sound_type = STREAM_FORMATS[speech.response_format].media_type
+        headers.setdefault("Content-Type", "text/event-stream" if speech.as_events else sound_type)
         headers |= {
-            "Content-Type": "text/event-stream"
-            if speech.as_events
-            else STREAM_FORMATS[speech.response_format].media_type,
             "Cache-Control": "no-store",
             "X-Accel-Buffering": "no",  # nginx would hold the sound back
             SEED: str(self._request.seed),

@@ -5,8 +5,8 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from ...components.text.breaks import open_break_start, without_breaks
 from ...components.text.sentences import Break, breaks_in, has_words, last_word_end
+from ...components.text.ssml import open_tag_start, without_tags
 from ...components.validation import Text, validate
 from ..contract.markers import Flush
 from ..streams.text_feed import SurrogateJoiner
@@ -74,5 +74,5 @@ class SocketUtterance:
 
 
 def spoken_part(text: str) -> str:
-    """Return a text without its breaks, and without the start of one at its end."""
-    return without_breaks(text[: open_break_start(text)])
+    """Return a text without its tags, and without the start of one at its end."""
+    return without_tags(text[: open_tag_start(text)])

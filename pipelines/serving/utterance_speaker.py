@@ -10,8 +10,8 @@ from abc import abstractmethod
 
 from ...components.audio.encoding import Encoder
 from ...components.errors import InputError
-from ...components.text.breaks import without_breaks
 from ...components.text.sentences import has_words, last_word_end
+from ...components.text.ssml import without_tags
 from ..contract.live_text import LiveText
 from ..contract.markers import Flush
 from ..contract.results import Chunk, FinishReason
@@ -107,7 +107,7 @@ class UtteranceSpeaker:
             can_begin = self._takes_live_text and (has_whole_word or (has_text and Flush() in utterance.unsent))
             if utterance.is_ended or can_begin:
                 utterance.unsent.appendleft(before)
-                return has_words(without_breaks(utterance.text))
+                return has_words(without_tags(utterance.text))
             await utterance.wait_for_change(self._seconds_until_idle() if has_text else None)
 
     async def _speak_words(self) -> ServedCall:

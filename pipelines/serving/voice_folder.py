@@ -13,19 +13,14 @@ from pathlib import Path
 
 from ...components.errors import InputError, StepgraphError, brief
 from ...components.files import user_path
+from ..speech.cast import SUFFIX, folded
 from ..speech.voice import Voice
 from .errors import APIError
 from .settings import Settings
 
-SUFFIX = ".safetensors"
 # Every system takes such a name for a file.
 NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w(?:[\w .-]{0,58}\w)?", re.IGNORECASE)
 JOINERS = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
-
-
-def folded(name: str) -> str:
-    """Return the form in which two names are compared."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def is_voice_name(name: str) -> bool:
@@ -46,6 +41,10 @@ class VoiceFolder:
     def visible_to(self, owner: str | None) -> dict[str, Path]:
         """Return the voices' files, by their folded names."""
         return self.owned_by(None) | (self.owned_by(owner) if owner else {})
+
+    def folders_of(self, owner: str | None) -> list[Path]:
+        """Return the folders whose voices an owner sees, with the one that outranks the other last."""
+        return [self._root, self._root / owner] if owner else [self._root]
 
     def owned_by(self, owner: str | None) -> dict[str, Path]:
         folder = self._folder_of(owner)

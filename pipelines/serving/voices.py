@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from ...components.errors import InputError, brief
 from ...components.validation import Text, validate
+from ..speech.cast import SUFFIX, folded
 from ..speech.voice import Voice
 from .card import ModelCard
 from .errors import APIError
 from .served_model import ServedModel
 from .settings import Settings
-from .voice_folder import SUFFIX, VoiceFolder, folded, is_voice_name, load_voice, name_taken
+from .voice_folder import VoiceFolder, is_voice_name, load_voice, name_taken
 
 log = logging.getLogger(__name__)
 

@@ -82,9 +82,9 @@ def open_cast(source: CastSource | None) -> dict[str, CastVoice]:
     return _cast_in_file(str(user_path(KEY, source)), stamp_of(source))
 
 
-def with_more_voices(request: SpeechRequest, aliases: Mapping[str, str], folder: str) -> SpeechRequest:
-    """Return a request whose text can also name these `aliases`, and the saved voices in this `folder`."""
-    return replace(request, cast=_checked(aliases) | open_cast(request.cast), voices_dir=request.voices_dir or folder)
+def cast_fields(defaults: SpeechRequest, aliases: Mapping[str, str], folders: Sequence[Path]) -> dict[str, object]:
+    """Return the fields with which a served text can name these `aliases`, and the saved voices in these `folders`."""
+    return {"cast": _checked(aliases) | open_cast(defaults.cast), "voices_dir": list(folders)}
 
 
 def is_typed_cast(source: object) -> bool:
@@ -94,7 +94,7 @@ def is_typed_cast(source: object) -> bool:
 
 def folded(name: str) -> str:
     """Return a name in the form in which two spellings of it are equal."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 @lru_cache(4)
@@ -118,10 +118,13 @@ def _checked(pairs: Mapping[str, CastVoice | int]) -> dict[str, CastVoice]:
     for name, voice in pairs.items():
         if not isinstance(voice, str | int | os.PathLike | Voice) or voice == "":
             raise InputError(f"{KEY} gives {brief(name)} the voice {brief(voice)}. Give {FORM}.")
-        cast[folded(str(name))] = str(voice) if isinstance(voice, int) else voice
+        cast[folded(" ".join(str(name).split()))] = str(voice) if isinstance(voice, int) else voice
     return cast
 
 
 def _saved_voices(request: SpeechRequest) -> dict[str, Path]:
-    folder = user_path("input.voices_dir", request.voices_dir or USUAL_FOLDER)
-    return {folded(path.stem): path for path in folder.glob(f"*{SUFFIX}") if not path.name.startswith(".")}
+    """Of several folders, a later one outranks an earlier."""
+    given = USUAL_FOLDER if request.voices_dir is None else request.voices_dir
+    folders = [user_path("input.voices_dir", each) for each in (given if isinstance(given, list) else [given])]
+    paths = (path for folder in folders for path in folder.glob(f"*{SUFFIX}"))
+    return {folded(path.stem): path for path in paths if not path.name.startswith(".")}

@@ -12,6 +12,7 @@ import soundfile
 from websockets.sync.client import connect
 
 from stepgraph import Qwen3TTS, SpeechRequest
+from stepgraph.components.text.ssml import is_ssml, without_tags
 from stepgraph.components.text.subtitles import words_of_subtitles
 from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
 from tests.books import ENDS_SOON, lines_of
@@ -22,6 +23,11 @@ RATE, PIECE_SECONDS, PAUSE_SECONDS = 24000, 0.16, 0.5
 BREAK = '<break time="500ms"/>'
 LATER_SENTENCES = ["The boat came back at noon with the tide.", "Then everybody went home to their tea."]
 CLONE = [f"model.checkpoint={TINY_BASE}", f"input.ref_audio={DATA / 'ref_short.wav'}", "input.ref_text=Good morning."]
+SAVED_VOICE = DATA / "voice-format-1.safetensors"
+SSML = (
+    '<speak>The <sub alias="Queen Mary">QM2</sub> left. <voice name="mary  ann">Siobhan waved &amp; wept.'
+    f'</voice> {BREAK} <prosody rate="slow">It ca<emphasis>me</emphasis> back.</prosody><!-- no --></speak>'
+)
 pytestmark = pytest.mark.usefixtures("early_ends")
 
 
@@ -72,9 +78,13 @@ class Ways:
 
     def python(self, text, is_live=False):
         clone = {"ref_audio": DATA / "ref_short.wav", "ref_text": "Good morning."} if CLONE[0] in self.overrides else {}
-        request = SpeechRequest(iter(text) if is_live else text, lexicon={"Siobhan": "Shivawn"}, **clone)
+        cast = {"Mary Ann": SAVED_VOICE if clone else "vivian"}
+        request = SpeechRequest(iter(text) if is_live else text, lexicon={"Siobhan": "Shivawn"}, cast=cast, **clone)
         speech = self.server.pipeline.generate(request)
-        return Heard(speech.audio, " ".join(text[piece.text_start : piece.text_end] for piece in speech.pieces))
+        return Heard(
+            speech.audio,
+            " ".join(without_tags(text[piece.text_start : piece.text_end], is_ssml(text)) for piece in speech.pieces),
+        )
 
     def python_live(self, text):
         return self.python(text, is_live=True)
@@ -121,10 +131,14 @@ def settings(tmp_path_factory):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(Qwen3TTS, "longest_piece", 60)
         patch.setattr(Qwen3TTS, "shortest_live_piece", 30)
-        yield [(each, stack.enter_context(serving(*each, *ON_CPU))) for each in (plain, [*plain, *CLONE])]
+        both = [*plain, "input.cast={Mary Ann: vivian}"], [*plain, *CLONE, f"input.cast={{Mary Ann: {SAVED_VOICE}}}"]
+        yield [(each, stack.enter_context(serving(*each, *ON_CPU))) for each in both]
 
 
-@pytest.mark.parametrize("way", [name for name in vars(Ways) if not name.startswith("_")])
+WAYS = [name for name in vars(Ways) if not name.startswith("_")]
+
+
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", [Case(*flags) for flags in product([False, True], repeat=4)], ids=str)
 def test_a_text_is_spoken_paused_respelled_and_written_down_alike(settings, command, tmp_path, monkeypatch, case, way):
     pieces = []
@@ -147,3 +161,22 @@ def test_a_text_is_spoken_paused_respelled_and_written_down_alike(settings, comm
     assert len(heard.audio) == len(pieces) * piece + pause
     assert heard.audio[:piece].any()
     assert not heard.audio[piece : piece + pause].any()
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("clones", [False, True], ids=["speaker", "saved_voice"])
+def test_voices_aliases_and_other_ssml_are_read_alike(settings, command, tmp_path, monkeypatch, clones, way):
+    pieces = []
+
+    def closed(writer, sequence, text, close=PromptedPieces._close):
+        request = writer._request
+        pieces.append((text, request.speaker == "vivian" or request.voice == str(SAVED_VOICE)))
+        close(writer, sequence, text)
+
+    monkeypatch.setattr(PromptedPieces, "_close", closed)
+    heard = getattr(Ways(*settings[clones], command, tmp_path), way)(SSML)
+
+    assert pieces == [("The Queen Mary left.", False), ("Shivawn waved & wept.", True), ("It came back.", False)]
+    written = "The QM2 left. Siobhan waved & wept. It came back."
+    assert heard.transcript is None or heard.transcript.split() == written.split()
+    assert len(heard.audio) == round(RATE * (3 * PIECE_SECONDS + PAUSE_SECONDS))
