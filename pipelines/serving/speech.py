@@ -129,7 +129,16 @@ class SpeechParser:
         if options.word_timestamps and not whole:
             refuse_fields(body, ["word_timestamps"], "only a whole response over HTTP has them. Send stream: false")
         return Speech(
-            model, request, rate, name, options.speed, as_events, whole, options.marks, tuple(warnings), options.word_timestamps
+            model,
+            request,
+            rate,
+            name,
+            options.speed,
+            as_events,
+            whole,
+            options.marks,
+            tuple(warnings),
+            options.word_timestamps,
         )
 
     def checked_text(self, field: str, text: Any, before: int = 0) -> str:

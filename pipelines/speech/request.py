@@ -48,7 +48,9 @@ class SpeechRequest(SpokenRequest):
     ref_trim: bool = False
     whisper: WhisperField = DEFAULT_WHISPER
     cast: Annotated[CastSource | None, Mark.FILE, UNCHECKED] = None
-    voices_dir: Annotated[str | os.PathLike | list[os.PathLike] | None, Mark.FILE, UNCHECKED] = None  # None is the folder `voices`
+    voices_dir: Annotated[str | os.PathLike | list[os.PathLike] | None, Mark.FILE, UNCHECKED] = (
+        None  # None is the folder `voices`
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -136,12 +136,12 @@ def test_markdown_keeps_what_its_writer_meant_as_words(tmp_path, text, paragraph
     [
         ("1\n\nIt rained.\n\n2\n\nIt cleared.", ["1", "2"]),
         ("It rained on\n\n1\n\nMonday and on\n\n2\n\nTuesday.", []),
-        ("CHAPTER I.\nThe Pool\n\nIt rained.\n\nI\n\nStill.\n\nII\n\nMore.", ["CHAPTER I.: The Pool"]),
+        ("CHAPTER I.\nThe Pool\n\nIt rained.\n\nI\n\nStill.\n\nII\n\nMore.", ["CHAPTER I: The Pool"]),
         ("Introduction of the wheel came late.\n\nEpilogue: Home\n\nWe stayed.", ["Epilogue: Home"]),
         (
             "Contents\n\n CHAPTER I. Ebb ... 1\n CHAPTER II. Flood ... 9\n\nA word first.\n\n"
             "CHAPTER I.\nEbb\n\nOut.\n\nCHAPTER II.\nFlood\n\nIn.",
-            ["CHAPTER I.: Ebb", "CHAPTER II.: Flood"],
+            ["CHAPTER I: Ebb", "CHAPTER II: Flood"],
         ),
     ],
 )
