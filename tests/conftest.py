@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import sys
-from functools import partial
 
 import pytest
 import torch
@@ -94,14 +93,14 @@ def checkpoint(tmp_path):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys, request):
+def command(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, and returns its exit status, output and errors."""
     from stepgraph.cli import main as cli
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
     monkeypatch.setattr(logging.root, "handlers", [])  # Hydra installs its own
-    request.addfinalizer(partial(logging.root.setLevel, logging.root.level))
+    level = logging.root.level
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["stepgraph", *map(str, arguments)])
@@ -111,7 +110,8 @@ def command(tmp_path, monkeypatch, capsys, request):
             return (stop.code, *capsys.readouterr())
         return (0, *capsys.readouterr())
 
-    return run
+    yield run
+    logging.root.setLevel(level)
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """One way to store sound. The server streams those with a `media_type`, and a file may have those that `is_file`."""
+    """One way to store sound. The server streams it if it has a `media_type`. With `is_file`, a file may hold it."""
 
     codec: str  # FFmpeg's name
     container: str | None  # FFmpeg's name; with none, the samples are given as they are

@@ -67,7 +67,7 @@ def open_sink(
     kilobits: int | None = None,
     tags: Tags | None = None,
 ) -> SoundSink:
-    """Return a sink for the format of this name. One that is `for_listener` holds back as little as its codec allows."""
+    """Return a sink for the format of this name. One that is `for_listener` holds back as little as it can."""
     chosen = FORMATS[name]
     if chosen.container is None:
         return _RawSink(file)

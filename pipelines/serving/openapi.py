@@ -1,4 +1,4 @@
-"""The OpenAPI schema of the HTTP routes. A request's fields get their types and bounds from the classes that check them."""
+"""The OpenAPI schema of the HTTP routes. A field's type and bounds come from the class that checks it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields

@@ -50,7 +50,7 @@ def request_id_of(offered: str | None) -> str:
 
 
 class RequestLog:
-    """A thread writes the lines, so a pipe that nobody reads holds up no caller. Lines that it can't take are counted."""
+    """A thread writes the lines, so a pipe that nobody reads holds up no caller. It counts the lines it drops."""
 
     def __init__(self, is_on: bool) -> None:
         self._is_on = is_on

@@ -1,4 +1,4 @@
-"""The saved voices in `serve.voices_dir`. Those that all callers share are in it, and each named key has a folder there.
+"""The saved voices in `serve.voices_dir`. The shared ones are in it, and each named key has a folder there.
 
 The folder is read anew for each request, so that processes and replicas share it, and the operator can add a file.
 """

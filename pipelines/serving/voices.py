@@ -68,7 +68,7 @@ class Voices:
             log.warning("%s until one is uploaded under that name.", problem)
 
     def default_name(self, model: ServedModel) -> str | None:
-        """Return the operator's speaker, if that is all there is to the default voice, and None if there is no default."""
+        """Return the operator's speaker, if that is all of the default voice, and None if there is no default."""
         defaults = model.card.defaults
         if DEFAULT in self._aliases:
             return DEFAULT
@@ -77,7 +77,7 @@ class Voices:
         return DEFAULT if _has_default(model.card) else None
 
     def listing(self, owner: str | None, model: ServedModel | None = None) -> list[dict[str, Any]]:
-        """Return the voices of one model, or of all. On a server of several, each names the models that can speak it."""
+        """Return the voices of one model, or of all. With several models, each names those that can speak it."""
         speakers: dict[str, list[ServedModel]] = {}
         for each in self._models:
             for name in self._built_in(each):

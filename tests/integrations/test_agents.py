@@ -24,9 +24,9 @@ from stepgraph.integrations.livekit import TTS
 from stepgraph.integrations.pipecat import StepgraphTTSService, StepgraphTTSSettings
 from tests.listening import RATE, fetch_trained_models, word_error_rate
 from tests.serving import ENDS_SOON, FRAME_BYTES, ON_CPU, TALKER, assert_same_sound, serving
+from tests.support import ROOT, doc_blocks
 
 pytestmark = pytest.mark.usefixtures("early_ends")
-from tests.support import ROOT, doc_blocks
 
 EXAMPLES = {"pipecat": pipecat_agent, "livekit": livekit_agent}
 LONG = "The first ferry left a long silver line. " * 4

@@ -111,7 +111,8 @@ class Engines:
     def _follow_loading(self, number: int) -> None:
         """At the start the models load one after another, so that each is timed with the device to itself."""
         engine = self.members[number]
-        assert engine.pipe is not None and engine.worker is not None
+        assert engine.pipe is not None
+        assert engine.worker is not None
         is_first_load = engine.limits is None
         if not engine.pipe.poll():
             return

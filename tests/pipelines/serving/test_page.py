@@ -304,7 +304,8 @@ def several(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     models = {
         "fast": f"model: {{checkpoint: {TINY}}}\ncache: {{capacity: 256}}",
-        "band": f"defaults: [override /pipeline: music]\nmodel: {{checkpoint: {music.MODEL}, window: 5}}\nmax_frames: 45",
+        "band": "defaults: [override /pipeline: music]\nmax_frames: 45\n"
+        f"model: {{checkpoint: {music.MODEL}, window: 5}}",
     }
     for name, text in models.items():
         (folder / f"{name}.yaml").write_text(text)

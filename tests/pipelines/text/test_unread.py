@@ -85,7 +85,7 @@ def test_a_designed_voice_stays_one_piece_or_is_refused_and_a_break_says_that_it
     request = SpeechRequest(f"{SECOND} {SECOND}", instruct="Deep.", stream_text=False)
     with tiny_talker(TINY_DESIGN, sampler=EndsSoon()) as designer:
         assert (designer.generate(request).warnings, len(takes)) == ((), 1)
-        with pytest.raises(InputError, match="holds a voice for only one piece.*task=generate"):
+        with pytest.raises(InputError, match=r"holds a voice for only one piece.*task=generate"):
             designer.check(replace(request, text=f"{SECOND} " * 4))
         for text in ('Go. <break time="1s"/> Stay.', iter(["Go.", ' <break time="1s"/> Stay.'])):
             (warning,) = designer.generate(replace(request, text=text)).warnings

@@ -125,7 +125,8 @@ def test_a_speaker_who_comes_in_after_the_opening_keeps_the_voice_of_their_first
         dialogue.generate(DialogueRequest("[S1] Yes here. " * 6 + "[S2] Today here. " * 9, guidance_scale=1, seed=1))
     first, *later = [speakers for has_second, speakers in voiced if has_second]
     assert (voiced[0], first, caplog.text) == ((False, set()), {"[S1]"}, "")
-    assert later and all(speakers == {"[S1]", "[S2]"} for speakers in later)
+    assert later
+    assert all(speakers == {"[S1]", "[S2]"} for speakers in later)
 
 
 def test_the_opening_gives_whole_sentences_of_both_speakers_and_their_steps():
