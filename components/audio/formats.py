@@ -112,7 +112,8 @@ def kilobits_of(name: str, layout: Layout, bitrate: object) -> int | None:
         usual = USUAL_BITS * layout.rate * layout.channels / 1000
         return min(known, key=lambda each: abs(each - usual)) if FORMATS[name].holds_tags else None
     if not known:
-        raise InputError(f"output.bitrate is set, and .{name} has none to set. Use .mp3, .m4a, .m4b or .opus.")
+        remedy = "Use .mp3, .m4a, .m4b or .opus, or add output.bitrate=null."
+        raise InputError(f"output.bitrate is set, and .{name} has none to set. {remedy}")
     typed = TYPED_BITRATE.fullmatch(str(bitrate))
     if not typed or int(typed[1]) not in known:
         choices = f"from {known[0]} to {known[-1]}" if isinstance(known, range) else f"one of {_listed(known)}"

@@ -23,8 +23,16 @@ PARQUET_ROWS = 1024  # that are read at once
 SEED_TTS_LINE = re.compile(r"[^|]*\|[^|]*\|[^|]*\.(wav|flac|mp3)\s*\|.*", re.IGNORECASE)
 SEED_TTS_FIELDS = {2: ("id", "text"), 4: ("id", "ref_text", "ref_audio", "text")}  # a fifth is the true recording
 
+
+class BadRow(NamedTuple):
+    """A row that can't be read, in a table whose other rows can."""
+
+    fault: str  # it goes on from "It", and ends with the remedy
+
+
 Line = tuple[int, str]  # with its number
-Rows = Iterator[tuple[int, Mapping[str, Any]]]  # with their lines' numbers
+Row = Mapping[str, Any] | BadRow
+Rows = Iterator[tuple[int, Row]]  # with their lines' numbers
 
 
 class Header(NamedTuple):
@@ -59,7 +67,14 @@ class Table:
     def fault(self, number: int, fault: str) -> InputError:
         return InputError(f"{self.key} is '{self.name}', whose {self.unit} {number} {fault}.")
 
-    def rows(self) -> Rows:
+    def rows(self) -> Iterator[tuple[int, Mapping[str, Any]]]:
+        """Yield each row with its number, and refuse the table at the first that can't be read."""
+        for number, row in self.rows_and_faults():
+            if isinstance(row, BadRow):
+                raise self.fault(number, row.fault)
+            yield number, row
+
+    def rows_and_faults(self) -> Rows:
         suffix = self.path.suffix.lower()
         if suffix in PARQUET_SUFFIXES:
             return enumerate(self._parquet_rows(), 1)
@@ -70,11 +85,11 @@ class Table:
         filled = ((number, line.strip()) for number, line in lines if line.strip())
         is_spreadsheet = suffix in SPREADSHEET_SUFFIXES
         if suffix in JSON_SUFFIXES or re.match(r'\{\s*"', first):
-            return ((number, self._json_row(number, line)) for number, line in filled)
+            return ((number, _json_row(line)) for number, line in filled)
         if header := self._find_header(opening, is_spreadsheet):
             return self._csv_rows((line for number, line in lines if number >= header.line), header)
         if SEED_TTS_LINE.fullmatch(first[:10_000]) or (suffix == ".lst" and "|" in first):
-            return ((number, self._seed_tts_row(number, line)) for number, line in filled)
+            return ((number, _seed_tts_row(line)) for number, line in filled)
         if has_columns([line for _, line in opening], is_spreadsheet):
             raise self.fault(first_number, f"is {brief(first)}, and names no column `text`. Give the table that header")
         return ((number, {"text": only_cell(line) if is_spreadsheet else line}) for number, line in filled)
@@ -108,27 +123,12 @@ class Table:
             for cells, line_count in records:
                 if any(cell.strip() for cell in cells[len(names) :]):
                     remedy = f"Put text with {header.separator!r} in quotes"
-                    raise self.fault(number, f"has more cells than its header. {remedy}")
-                if any(map(str.strip, cells)) and cells != names:
+                    yield number, BadRow(f"has more cells than its header. {remedy}")
+                elif any(map(str.strip, cells)) and cells != names:
                     yield number, _row_of(names, cells)
                 number += line_count
         except csv.Error as error:
             raise self.fault(number, f"is not valid CSV ({error}). Close its quotes, and double any inside") from None
-
-    def _json_row(self, number: int, line: str) -> Mapping[str, Any]:
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
-        if not isinstance(row, dict):
-            raise self.fault(number, f'is {brief(line)}. Give one JSON object a line, as in {{"text": "Hello."}}')
-        return row
-
-    def _seed_tts_row(self, number: int, line: str) -> Mapping[str, Any]:
-        cells = line.split("|")
-        if len(cells) not in (2, 4, 5):
-            raise self.fault(number, f"has {len(cells)} fields. Give name|transcript|recording|text")
-        return dict(zip(SEED_TTS_FIELDS[min(len(cells), 4)], cells, strict=False))
 
     def _parquet_rows(self) -> Iterator[Mapping[str, Any]]:
         import pyarrow
@@ -143,6 +143,23 @@ class Table:
             raise InputError(f"{self.key} is '{self.name}', which {fault}. Save it again.") from None
         except OSError as error:
             raise unreadable(self.key, self.name, error) from None
+
+
+def _json_row(line: str) -> Row:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        row = None
+    if not isinstance(row, dict):
+        return BadRow(f'is {brief(line)}. Give one JSON object a line, as in {{"text": "Hello."}}')
+    return row
+
+
+def _seed_tts_row(line: str) -> Row:
+    cells = line.split("|")
+    if len(cells) not in (2, 4, 5):
+        return BadRow(f"has {len(cells)} fields. Give name|transcript|recording|text")
+    return dict(zip(SEED_TTS_FIELDS[min(len(cells), 4)], cells, strict=False))
 
 
 def _peek(lines: Iterator[Line]) -> tuple[list[Line], Iterator[Line]]:

@@ -55,6 +55,8 @@ def chosen_chapters(chapters: Sequence[BookChapter], choice: object) -> list[Boo
         found = RANGE.fullmatch(part.strip(" '"))
         first = int(found["first"]) if found else 0
         last = int(found["last"] or len(chapters)) if found and found["dash"] else first
+        if 1 <= last < first <= len(chapters):
+            raise InputError(f"{KEY} has the range {first}-{last}, which runs backwards. Give {last}-{first}.")
         if not 1 <= first <= last <= len(chapters):
             raise InputError(
                 f"{KEY} is {brief(choice)}, and the text has {len(chapters)} chapter(s). "

@@ -66,7 +66,7 @@ class Service:
         if len(players) < len(models):
             parser = SpeechParser(admission)
             if not number:  # every front end would give the same warnings
-                parser.voices.check_aliases(settings.aliases or {})
+                parser.voices.check_aliases(settings.alias_names)
             uploads = Uploads(admission, parser)
             _add_speech(app, admission, parser, uploads)
             _add_voices(app, parser, uploads)
@@ -111,7 +111,7 @@ def _add_speech(app: FastAPI, admission: Admission, parser: SpeechParser, upload
         admission.check_ready()
         text = parser.checked_text("input", body.get("input"))
         parser.check_silence("input", text)
-        casting = await parser.cast(body, await uploads.clone_in(body))
+        casting = await parser.cast(body, await uploads.clone_in(body), text)
         casting.model.check_room(admission.settings)  # before the rest is read, so that a refusal is cheap
         speech = await parser.read_for(casting, body, "mp3")
         if speech.marks:

@@ -23,6 +23,10 @@ MOST_WORDS = 50  # so that a text is one piece
 PATIENCE_SECONDS = 120
 RAMP_SECONDS = 2.0  # before clients' sound counts; they start within its first half
 RETRY_SECONDS = 0.2  # that a client waits after a refusal
+LONGEST_ANSWER = 500  # bytes of a refusal, in a message
+START_SERVER = "Start task=serve, and wait for /ready."
+CHANGE_REQUEST = "Change task.model, task.voice or task.format, or serve a model that can say any text."
+REMEDIES = {400: CHANGE_REQUEST, 401: "Put its key in STEPGRAPH_API_KEY.", 404: "Check task.url and task.model."}
 SAMPLE_BYTES = {"pcm": 2, "wav": 2, "mulaw": 1, "alaw": 1}
 WORDS = (  # noqa: SIM905 (easier to read)
     "the harbour was quiet that morning and first ferry left a long silver line on water by noon wind had turned every "
@@ -148,15 +152,15 @@ class LoadGenerator:
         return session.post(f"{traffic.url}/v1/audio/speech", json=body)
 
     async def _check_server(self) -> None:
+        url = self._traffic.url
         try:
             async with self._session() as session, self._post(session, frames=1) as response:
-                answer = await response.read()
-                problem = None if response.ok else f"{response.status}: {answer[:300].decode(errors='replace')}"
+                answer = (await response.read())[:LONGEST_ANSWER].decode(errors="replace")
         except (aiohttp.ClientError, TimeoutError) as error:
-            problem = first_line(error)
-        if problem is not None:
-            url = self._traffic.url
-            raise StepgraphError(f"{url} does not speak ({problem}). Start task=serve, and wait for /ready.")
+            raise StepgraphError(f"{url} does not speak ({first_line(error)}). {START_SERVER}") from None
+        if not response.ok:
+            remedy = REMEDIES.get(response.status, START_SERVER)
+            raise StepgraphError(f"{url} does not speak ({response.status}: {answer}). {remedy}")
 
     async def _visit(self, session: aiohttp.ClientSession, scheduled: float, frames: int) -> Visit:
         visit = Visit(scheduled, send_delay=time.perf_counter() - scheduled)

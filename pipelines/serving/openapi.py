@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from ... import __version__
 from ...components.audio.formats import STREAM_FORMATS
-from ...components.sampling.samplers import OTHER_HEADS, TopP
+from ...components.sampling.samplers import OTHER_HEADS, SamplingValues, TopP
 from .card import ModelCard
 from .middleware import SPEECH_PATH, VOICES_PATH
 from .schemas import COMMON_FIELDS, SpeechBody
@@ -18,6 +18,10 @@ Schema = dict[str, Any]
 TEXT = {"type": "string"}
 OBJECT = {"type": "object"}
 BYTES = {"type": "string", "format": "binary"}
+NUMBER = {"type": "number"}
+TIMED_WORD = OBJECT | {"properties": {"word": TEXT, "start": NUMBER, "end": NUMBER}}
+TIMED_WORDS = {"type": "array", "items": TIMED_WORD}
+TIMED_SPEECH = OBJECT | {"properties": {"audio": TEXT, "content_type": TEXT, "duration": NUMBER, "words": TIMED_WORDS}}
 MEANINGS = {
     "input": "The text to say, or a dialogue's script.",
     "model": "One of the names in /v1/models. A server of one model ignores it.",
@@ -74,8 +78,9 @@ def schema_of(cards: Sequence[ModelCard], needs_key: bool) -> Schema:
 
 
 def _speech_paths(cards: Sequence[ModelCard]) -> Schema:
-    sounds = {each.media_type: BYTES for each in STREAM_FORMATS.values()} | {"text/event-stream": TEXT}
-    sounds["application/json"] = OBJECT  # with word_timestamps
+    sounds: dict[str, Schema] = {each.media_type: BYTES for each in STREAM_FORMATS.values()}
+    sounds["text/event-stream"] = TEXT
+    sounds["application/json"] = TIMED_SPEECH
     speech = _body("application/json", _speech_fields(cards), ["input"])
     form = {"name": TEXT, "audio_sample": BYTES, "ref_text": TEXT, "model": TEXT}
     upload = _body("multipart/form-data", form, ["name", "audio_sample"])
@@ -97,7 +102,7 @@ def _speech_fields(cards: Sequence[ModelCard]) -> Schema:
     properties["x_vector_only_mode"] = {"type": "boolean"}
     for card in cards:
         properties |= _fields_of(card.request_type, [*COMMON_FIELDS, *card.request_type.remote_fields()])
-    properties |= _fields_of(TopP, TopP.head_keys) | dict.fromkeys(OTHER_HEADS, OBJECT)
+    properties |= _fields_of(TopP, list(SamplingValues.__annotations__)) | dict.fromkeys(OTHER_HEADS, OBJECT)
     properties |= _fields_of(SpeechBody, [each.name for each in fields(SpeechBody) if each.name != "marks"])
     return {
         name: schema | {"description": MEANINGS[name]} if name in MEANINGS else schema

@@ -49,7 +49,7 @@ class Settings(Validated):
     allowed_origins: Annotated[Sequence[str], ORIGINS] = ()
     allowed_hosts: Annotated[Sequence[str], HOSTS] = ()
     voices_dir: Text = "voices"
-    aliases: Annotated[Mapping[str, str] | None, Give("names and their voices, as in {alloy:vivian}")] = None
+    aliases: Annotated[Mapping[str, str | int] | None, Give("names and their voices, as in {alloy:vivian}")] = None
     asr: Text | None = None
     memory_gb: Annotated[float, between(1e-6, 1e6)] | None = None
     max_streams: Positive | None = None
@@ -64,6 +64,11 @@ class Settings(Validated):
     unready_s: Annotated[float, between(0, LONGEST_WAIT)] = 0
     drain_s: Annotated[float, between(0, LONGEST_WAIT)] = 25
     stall_s: Seconds = 30
+
+    @property
+    def alias_names(self) -> dict[str, str]:
+        """The aliases with their voices as text, since a speaker may be a number."""
+        return {name: str(voice) for name, voice in (self.aliases or {}).items()}
 
 
 def is_loopback(host: str) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 from ...components.audio.formats import STREAM_FORMATS, check_rate
@@ -86,12 +87,15 @@ class SpeechParser:
     def asked_model(self, body: Mapping[str, Any]) -> ServedModel:
         return self._admission.model_named(body.get("model"), self.models)
 
-    async def cast(self, body: Mapping[str, Any], clone: Clone | None = None) -> Casting:
+    async def cast(self, body: Mapping[str, Any], clone: Clone | None = None, text: str = "") -> Casting:
         """Return the model that speaks a request. `clone` is what became of the body's `ref_audio`."""
-        arguments = self.asked_model(body), _voice_name(body), clone, current_caller.get().owner
-        if self.voices.folder is None:
-            return self.voices.cast(*arguments)
-        return await asyncio.to_thread(self.voices.cast, *arguments)  # it reads files
+        asked = self.asked_model(body)
+        owner = current_caller.get().owner
+        if clone is None:
+            cast = partial(self.voices.cast_for_text, asked, _voice_name(body), text, owner)
+        else:
+            cast = partial(self.voices.cast, asked, _voice_name(body), clone, owner)
+        return cast() if self.voices.folder is None else await asyncio.to_thread(cast)  # it may read files
 
     async def read(self, body: Mapping[str, Any], usual_format: str, clone: Clone | None = None) -> Speech:
         return await self.read_for(await self.cast(body, clone), body, usual_format)
@@ -108,7 +112,7 @@ class SpeechParser:
 
         warnings = [RANDOM_WEIGHTS] if card.weights == "random" else []
         asked = self.asked_model(body)
-        if model is not asked and str(body.get("model")).strip().casefold() == asked.card.name.casefold():
+        if model is not asked and names_model(body, asked):
             warnings.append(OTHER_MODEL.format(card.name, asked.card.name))
         instructions = body.get("instructions")
         if instructions is not None and has_speech(self.checked_text("instructions", instructions)):
@@ -120,7 +124,7 @@ class SpeechParser:
         defaults = await model.defaults()
         if card.talker is not None:  # for the <voice> tags in the text
             folders = self.voices.folder.folders_of(current_caller.get().owner) if self.voices.folder else []
-            changes |= cast_fields(defaults, self._admission.settings.aliases or {}, folders)
+            changes |= cast_fields(defaults, self._admission.settings.alias_names, folders)
         request = replace(defaults, **_with_room_for(changes, defaults))
         rate = card.rate_of(request)
         check_rate("sample_rate", name, rate)
@@ -157,6 +161,11 @@ class SpeechParser:
         most = self._admission.settings.max_silence_s
         if seconds > most:
             raise InputError(f"{field} has breaks of {seconds:g} s in all, over the limit of {most:g}. Shorten them.")
+
+
+def names_model(body: Mapping[str, Any], model: ServedModel) -> bool:
+    """Whether a request asks for a model by its own name, and not by OpenAI's or by none."""
+    return str(body.get("model")).strip().casefold() == model.card.name.casefold()
 
 
 def _with_room_for(changes: dict[str, Any], defaults: Request) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from .errors import APIError, parse_object
 from .request_log import current_caller
 from .schemas import given, refuse_fields
 from .served_model import ServedModel
-from .speech import SpeechParser
+from .speech import SpeechParser, names_model
 from .voices import CLONE_FIELDS, Clone
 
 MOST_UPLOADS = 64  # in memory at once
@@ -57,7 +57,11 @@ class Uploads:
         owner = current_caller.get().owner
         with self._room_for(_stated_size(request)):
             form, recording = await self._read_form(request)
-            model = self._voices.cloner_for(self._parser.asked_model(form))
+            asked = self._parser.asked_model(form)
+            model = self._voices.cloner_for(asked)
+            if model is not asked and names_model(form, asked):
+                message = f"model is '{asked.card.name}', which takes no recording. Give {model.card.name}."
+                raise APIError(400, "cannot_clone", message, "model")
             name = await self._in_thread(self._voices.new_name, form.get("name"), owner)
             voice = await self._voice_of(model, "audio_sample", recording, form.get("ref_text"))
             await self._in_thread(self._voices.folder.save, name, owner, voice)

@@ -11,6 +11,7 @@ from ...components.errors import InputError, brief
 from ...components.validation import Text, validate
 from ..speech.cast import SUFFIX, folded
 from ..speech.voice import Voice
+from ..text.markup import summarize_markup
 from .card import ModelCard
 from .errors import APIError
 from .served_model import ServedModel
@@ -53,7 +54,7 @@ class Voices:
         self._speakers = {model: _speakers_of(model.card) for model in models}
         takes_saved = any(model.card.talker and model.card.talker.takes_saved_voices for model in models)
         self.folder = VoiceFolder(settings) if takes_saved else None
-        self._aliases = {folded(name): target for name, target in (settings.aliases or {}).items()}
+        self._aliases = {folded(name): target for name, target in settings.alias_names.items()}
 
     def check_aliases(self, aliases: Mapping[str, str]) -> None:
         known = [name for model in self._models for name in self._built_in(model)]
@@ -130,8 +131,19 @@ class Voices:
             return Casting(asked, {})
         known = ", ".join(entry["name"] for entry in self.listing(owner)[:LISTED_NAMES]) or "none yet"
         remedy = CLONER_REMEDY if self.cloners else "Choose one of"
-        message = f"voice is {brief(name)}, which this server does not have. {remedy}: {known}."
-        raise APIError(400, "voice_not_found", message, "voice")
+        fault = "which this server does not have"
+        if wanted in (DEFAULT, *OPENAI_NAMES) and len(self._models) > 1:
+            fault = f"and the model {asked.card.name} has no default voice"
+        raise APIError(400, "voice_not_found", f"voice is {brief(name)}, {fault}. {remedy}: {known}.", "voice")
+
+    def cast_for_text(self, asked: ServedModel, name: str, text: str, owner: str | None) -> Casting:
+        """As `cast`. But if all the words are in `<voice>` tags, the first of those chooses the model."""
+        tagged = summarize_markup(text).voices if len(self._models) > 1 and "<" in text else []
+        names = [each for each in tagged if each is not None and folded(each) != DEFAULT]
+        if names and names == tagged:
+            with suppress(APIError):  # the name may be one of the operator's `input.cast`
+                return self.cast(asked, names[0], None, owner)
+        return self.cast(asked, name, None, owner)
 
     def cloner_for(self, asked: ServedModel) -> ServedModel:
         """Return the model that takes a recording: the one that was `asked` for if it clones, or else the first."""

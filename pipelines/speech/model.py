@@ -63,7 +63,8 @@ class SpeechModel(Narrator):
             self.check(in_role)
             self._saved_voice(in_role)
         except InputError as error:  # a server's caller is not to learn where its voices are kept
-            reason = str(error).replace(str(role.voice), name) if isinstance(role.voice, str) else error
+            reason = str(error).replace(str(role.voice), name) if isinstance(role.voice, str) else str(error)
+            reason = reason.replace("input.speaker is", "Its speaker is")
             raise InputError(f"The text's voice {brief(name)} can't be used. {reason}") from None
         has_recording = request.is_set("voice") or request.is_set("ref_audio")
         is_own = role.speaker is not None and not has_recording and role.speaker == self.speaker_of(request)

@@ -146,7 +146,11 @@ class MakeDataSet:
         for row, fields in data_set.missing():
             work = table.work_of(row, fields)
             entry = data_set.unchecked_entry(row)
-            yield work if entry is None else with_stored_file(work, data_set.folder, entry, self._standards)
+            if entry is None:
+                work.attempts = data_set.rejected_attempts(row)
+                yield work
+            else:
+                yield with_stored_file(work, data_set.folder, entry, self._standards)
 
 
 def _first_failures(data_set: DataSet) -> tuple[list[dict[str, Any]], int]:
@@ -159,15 +163,12 @@ def _first_failures(data_set: DataSet) -> tuple[list[dict[str, Any]], int]:
 def _report(data_set: DataSet, wanted: int, speed: str, first_failures: list[dict[str, Any]], failed: int) -> None:
     rows, _, seconds = data_set.totals
     length = f", {timedelta(seconds=round(seconds))} of sound" if seconds else ""
-    say(
-        summary_line(
-            "data set", f"{data_set.folder / METADATA}\n{rows} of {wanted + data_set.skipped} rows{length}\n{speed}"
-        )
-    )
+    size = f"{rows} of {wanted + data_set.skipped} rows{length}"
+    say(summary_line("data set", f"{data_set.folder / METADATA}\n{size}\n{speed}"))
     if not failed:
         return
     for failure in first_failures:
         log.warning("Line {line}, id {id!r}: {fault}".format(**failure))
-    say(summary_line("failures", f"{failed} rows, in {data_set.folder / FAILURES}, and not in the metadata"))
+    say(summary_line("failures", f"{failed} rows, in {data_set.folder / FAILURES}"))
     if rows < wanted:
         raise GenerationError(f"{wanted - rows} row(s) have no file. The same command tries those again.")

@@ -32,6 +32,7 @@ class ChapterFiles(Copy):
             raise InputError("output.split is set, which needs output.path to name the files after, as in book/a.mp3.")
         self._list_path = self.path.with_name(f".{self.path.name}.json")
         self._tracks = {chapter.number: Track(chapter.number, total, chapter.title) for chapter in chapters}
+        self._total = total
         self._paths = {track.number: tagged(self.path, _name_of(track)) for track in self._tracks.values()}
         self._refuse_others_files()
 
@@ -48,9 +49,11 @@ class ChapterFiles(Copy):
                 discard(draft)
             self._save_list(written | {path.name: {"chapter": track.number, "size": None}})  # it is ours after a kill
             export(wav, path, self._encoding, replace(tags, chapters=(), track=track), part)
-            for name in [name for name, notes in written.items() if notes["chapter"] == track.number]:
-                del written[name]
-                if name != path.name:  # the chapter had another title
+            # The chapter may have had another title, and the book may have had more chapters.
+            for name, notes in list(written.items()):
+                is_outdated = notes["chapter"] == track.number or (notes["chapter"] or 0) > self._total
+                if is_outdated and name != path.name:
+                    del written[name]
                     discard(path.with_name(name))
             written[path.name] = {"chapter": track.number, "size": path.stat().st_size}
             paths.append(path)
@@ -72,6 +75,8 @@ class ChapterFiles(Copy):
             if path.name in listed and listed[path.name]["size"] in (None, path.stat().st_size)
         }
         for path in self._paths.values():
+            if path.name in listed and path.name not in written and path.exists():
+                raise InputError(f"{path} has been changed since stepgraph wrote it, and would be replaced. Move it.")
             if path.name not in written:
                 check_is_free(path, "output.path")
         return written

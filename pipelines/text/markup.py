@@ -19,6 +19,7 @@ from .offsets import OffsetMap
 MARKUP_START = re.compile("[<&]")
 END_OF_SUB = re.compile(r"</sub\s{0,9}+>", re.IGNORECASE)
 LONGEST_SUB = 500  # characters, between its two tags
+QUOTED_CHARACTERS = 40  # of the words before a faulty tag, by which the user can find it
 OPEN_ENTITY_OR_COMMENT = re.compile(r"&#?\w{0,7}\Z|<(?:!(?:-(?:-(?:(?!-->).)*+)?)?)?\Z", re.DOTALL)
 
 
@@ -54,11 +55,19 @@ class MarkupReader:
         self._voices: list[str | None] = []  # one for each `<voice>` that is open
         self._is_in_speak = False
         self._follows_break = False
+        self._latest_words = ""
+        self._voice_places: list[str] = []  # where each of the open `<voice>` tags stands, as `_place` says it
 
     @property
     def voice(self) -> str | None:
         """The name of the voice that the text has reached."""
         return self._voices[-1] if self._voices else None
+
+    def check_voices_end(self) -> None:
+        """Refuse a whole text in which all that follows a forgotten end tag would be in the wrong voice."""
+        if self.voice is not None:
+            fault = f"The text has a <voice> named {brief(self.voice)} that never ends. Add its </voice>."
+            raise InputError(fault + self._voice_places[-1])
 
     def read(self, fragment: str, is_last: bool = False) -> Iterator[MarkupPart]:
         """Take more of the text, and yield the parts that have become certain."""
@@ -70,15 +79,24 @@ class MarkupReader:
             found = MARKUP_START.search(text, place, certain)
             start = certain if found is None else found.start()
             if start > place:
+                self._latest_words = (self._latest_words + text[place:start])[-QUOTED_CHARACTERS:]
                 yield self._kept(text[place:start])
                 place = start
                 continue
             if not is_last and self._awaits_more(text, place):
                 break
-            length, part = self._markup_at(text, place)
+            try:
+                length, part = self._markup_at(text, place)
+            except InputError as error:
+                raise InputError(f"{error}{self._place()}") from None
             place += length
             yield part
         self._unread = text[place:]
+
+    def _place(self) -> str:
+        """Return a sentence that says where the tag at hand stands, to follow a message."""
+        words = " ".join(self._latest_words.split())
+        return f" It comes after {brief(words)}." if words else ""
 
     def _awaits_more(self, text: str, place: int) -> bool:
         """Whether a `<sub>`, an entity or a comment begins here, whose end may yet come."""
@@ -137,6 +155,7 @@ class MarkupReader:
             if not self._voices:
                 raise InputError('The text has a </voice> that closes nothing. Open it with <voice name="...">.')
             self._voices.pop()
+            self._voice_places.pop()
             return
         if tag["empty"]:
             raise _malformed(tag[0])
@@ -144,6 +163,7 @@ class MarkupReader:
         if not name:  # it asks for a voice by its gender or its age
             self._ignore("voice")
         self._voices.append(name or self.voice)
+        self._voice_places.append(self._place())
 
     def _ignore(self, name: str) -> None:
         if name not in self.ignored_tags:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ...components.errors import InputError, brief
+from ...components.errors import InputError
 from ...components.text.lexicon import LexiconSource, open_lexicon
 from ...components.text.sentences import last_word_end
 from ..contract.markers import Flush, Pause
@@ -82,10 +82,9 @@ class TextPlanner:
         """The names of the tags so far that have no effect."""
         return self._reader.markup.ignored_tags
 
-    @property
-    def open_voice(self) -> str | None:
-        """The name in the `<voice>` tag that the text so far has not closed."""
-        return self._reader.markup.voice
+    def check_voices_end(self) -> None:
+        """Refuse a text that has ended inside a `<voice>` tag."""
+        self._reader.markup.check_voices_end()
 
     def growing_piece(self) -> Piece | None:
         """Once `pop` gives None, return the opening of the next piece, if the model can start on it."""
@@ -154,8 +153,7 @@ def plan_whole_text(planner: TextPlanner, text: str, chapter_starts: Iterable[in
     planner.add(text[place:])
     planner.end()
     items = [item for item in iter(planner.pop, None) if not isinstance(item, Flush)]
-    if planner.open_voice is not None:  # all that follows a forgotten end tag would be in the wrong voice
-        raise InputError(f"The text has a <voice> named {brief(planner.open_voice)} that never ends. Add its </voice>.")
+    planner.check_voices_end()
     if not any(isinstance(item, Piece) for item in items):
         raise InputError(EMPTY_TEXT)
     return items

@@ -130,7 +130,7 @@ def _quote_override(argument: str, multirun: bool) -> str:
     if key in OUTSIDE_KEYS:
         key, argument = f"++{key}", f"++{argument}"
     if name == "experiment" and presets.is_file(value):
-        return f"experiment={presets.register_file(value)}"
+        return f"experiment={presets.register_file('experiment', value)}"
     if name in FOLDER_KEYS:
         return f"{key}={_in_quotes(os.path.expanduser(_unquoted(value) or value))}"  # noqa: PTH111
     if name == "task.runs" and value.startswith("[") and value.endswith("]"):

@@ -27,14 +27,14 @@ def may_sweep(experiment: str) -> bool:
     return not is_file(experiment) and (ours is None or "hydra" in ours)
 
 
-def register_file(path: str) -> str:
-    """Make it an option of `experiment`, and return that option's name."""
+def register_file(key: str, path: str) -> str:
+    """Make the file that `key` names an option of `experiment`, and return that option's name."""
     try:
-        node = yaml.safe_load(read_text_file("experiment", path, margins=True))
+        node = yaml.safe_load(read_text_file(key, path, margins=True))
     except yaml.YAMLError as error:
-        raise InputError(f"experiment is '{path}', which is not valid YAML ({first_line(error)}).") from None
+        raise InputError(f"{key} is '{path}', which is not valid YAML ({first_line(error)}).") from None
     if not isinstance(node, dict):
-        raise InputError(f"experiment is '{path}', which holds no keys. Give a file such as a sweep's winner.yaml.")
+        raise InputError(f"{key} is '{path}', which holds no keys. Give a file such as a sweep's winner.yaml.")
     ConfigStore.instance().store(FILE_OPTION, node, group="experiment", package="_global_")
     return FILE_OPTION
 

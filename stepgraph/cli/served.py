@@ -48,7 +48,7 @@ def served_models(config: Mapping[str, Any], overrides: Sequence[str]) -> tuple[
 def _config_of(name: str, value: str, shared: Sequence[str]) -> dict[str, Any]:
     subject = f"serve.models gives {name} {brief(value)}"
     if value.endswith(presets.ENDINGS):
-        own = [f"experiment={presets.register_file(value)}"]
+        own = [f"experiment={presets.register_file(f'serve.models.{name}', value)}"]
     else:
         own = [f"pipeline={pipeline_for(value)}", f"model={value}"]
     try:

@@ -79,6 +79,8 @@ class _Disguiser:
         is_closed = tag.start() < self._last_end_tags.get(name, -1)
         if name not in ELEMENTS:
             return False
+        if name == "sub" and not is_closed:  # with an alias, it would replace the rest of its paragraph
+            return False
         if name in HIDING_ELEMENTS:
             return is_closed and (has_attributes or self._stands_apart(tag))
         if name in OPTIONAL_END_ELEMENTS and self._stands_apart(tag):

@@ -5,7 +5,6 @@ any choice of chapters, and what one run has stored serves the next.
 """
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,6 +13,7 @@ from typing import cast
 
 from ....components.errors import InputError, brief
 from ....components.text.chapters import BookChapter, chapters_of, chapters_to_read
+from ....components.text.lexicon import open_lexicon
 from ....components.text.pace import speaking_seconds
 from ....components.text.prose import SCENE_BREAK, Prose, typed_prose
 from ....components.text.ssml import has_tags
@@ -29,8 +29,9 @@ from ...speech.shares import piece_bounds
 from ...streams.prepared import PreparedRequest
 from ...text.planner import Piece, TextPlanner, plan_whole_text
 from .job_runner import KEPT_PLANS
-from .keys import derived_seed, digest
+from .keys import derived_seed
 from .pauses import Pauses, breaks_before_each
+from .places import Place, places_of
 from .takes import TakeCount, Takes, seed_of_take
 
 LONGEST_NOTE = 5000  # characters; no longer text is one piece
@@ -45,7 +46,7 @@ class BookPiece:
     number: int  # from 1, in the whole book
     piece: Piece
     chapter: BookChapter
-    line: str  # stands for its words, and for how often they have come before
+    place: Place
     seed: int  # of its first take
     min_frames: int | None
     max_frames: int | None
@@ -85,20 +86,21 @@ class Book:
         self.prose = prose
         self.ignored_tags: list[str] = []
         self._model = pipeline.model
+        open_lexicon(request.lexicon)  # a fault in that is no chapter's
         self._writer = self._model.piece_writer(request, pipeline.setup)
         self.kept_frames = self._writer.kept_frames
 
         items = self._cut()
         self.all_chapters = chapters_of(self.prose)
-        self._all_pieces = list(self._numbered([item for item in items if isinstance(item, Piece)]))
+        self._all_pieces = list(self._numbered([item for item in items if isinstance(item, Piece)], takes))
         self.pieces = self._choose(chapters_to_read(self.all_chapters, choice))
         self.chapters = list(dict.fromkeys(piece.chapter for piece in self.pieces))
         self.is_one_piece = len(self._all_pieces) == 1
         self.last_pause = self._set_pauses(pauses, breaks_before_each(items))
         self._set_roles()
-        takes.follow_orders({piece.number: piece.line for piece in self.pieces})
+        takes.follow_orders({piece.number: piece.place for piece in self.pieces})
         for piece in self.pieces:
-            piece.takes = takes.of(piece.line)
+            piece.takes = takes.of(piece.place)
 
         first = self.pieces[0]
         has_pause = bool(first.pause or self.last_pause)
@@ -162,20 +164,18 @@ class Book:
         planner = TextPlanner(self._writer.cutter(), self.request.lexicon)
         return len(plan_whole_text(planner, self.request.whole_text)) == 1
 
-    def _numbered(self, pieces: list[Piece]) -> Iterator[BookPiece]:
+    def _numbered(self, pieces: list[Piece], takes: Takes) -> Iterator[BookPiece]:
         """A seed depends on its piece's words and not on its place, so that an edit leaves the other pieces alone."""
         request = self.request
         starts = [chapter.start for chapter in self.all_chapters]
-        seen = Counter[str]()
-        for number, piece in enumerate(pieces, 1):
-            seen[piece.text] += 1
+        places = places_of([piece.text for piece in pieces], takes.places)
+        for number, (piece, place) in enumerate(zip(pieces, places, strict=True), 1):
             chapter = self.all_chapters[bisect_right(starts, piece.end - 1) - 1]
-            line = digest(piece.text, seen[piece.text])
             if len(pieces) == 1:
-                yield BookPiece(number, piece, chapter, line, request.seed, request.min_frames, request.max_frames)
+                yield BookPiece(number, piece, chapter, place, request.seed, request.min_frames, request.max_frames)
             else:
-                seed = derived_seed(request.seed, piece.text, seen[piece.text])
-                yield BookPiece(number, piece, chapter, line, seed, None, request.max_frames)
+                seed = derived_seed(request.seed, piece.text, place.copy)
+                yield BookPiece(number, piece, chapter, place, seed, None, request.max_frames)
 
     def _choose(self, chapters: Sequence[BookChapter]) -> list[BookPiece]:
         """Return the pieces of these chapters, which share the request's bounds on the frames."""

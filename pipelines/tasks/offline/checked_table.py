@@ -11,6 +11,7 @@ from ....components.audio.effects import Effects
 from ....components.audio.export import Encoding
 from ....components.audio.formats import Layout
 from ....components.errors import InputError
+from ....components.loading.tables import BadRow
 from ....components.sampling.overriding import with_values
 from ....components.text.ssml import has_tags, without_tags
 from ...contract.request import Request
@@ -59,12 +60,15 @@ class CheckedTable:
         reader = RowReader(name, model.request_type, self._job.config, model.is_endless)
         faults = []
         bad = 0
-        for line, cells in tqdm(reader.table.rows(), desc="checking", unit=" rows", leave=False, disable=None):
+        rows = reader.table.rows_and_faults()
+        for line, cells in tqdm(rows, desc="checking", unit=" rows", leave=False, disable=None):
             try:
+                if isinstance(cells, BadRow):
+                    raise InputError(f"It {cells.fault}.")
                 self._add(line, reader.read(cells), reader.text_field, data_set)
             except InputError as error:
                 bad += 1
-                data_set.skip(line, id_among(cells), str(error))
+                data_set.skip(line, None if isinstance(cells, BadRow) else id_among(cells), str(error))
                 if bad <= MOST_LISTED:
                     faults.append(f"{reader.table.unit} {line}: {error}")
         if bad and not (skips_bad_rows and self.workload.requests):
@@ -98,9 +102,9 @@ class CheckedTable:
         request = self.request_of(fields, effects)
         prepared = self._pipeline.prepare(request)
         self._check_rate(self._pipeline.rate_of(request))
-        keys = self._key_maker.of(request, self._context_of(effects))
+        keys, of_speech = self._key_maker.in_contexts(request, self._context_of(effects), None)
 
-        wanted = WantedRow(line, row_id, keys, prepared.outline.expected_frames, effects)
+        wanted = WantedRow(line, row_id, keys, of_speech.good, prepared.outline.expected_frames, effects)
         columns = row.columns | self._spoken_columns(request, text_field) | {"checkpoint": self._checkpoint}
         data_set.add(wanted, fields, columns)
         self.workload = self.workload.plus(prepared.outline)

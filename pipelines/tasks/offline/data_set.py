@@ -105,6 +105,13 @@ class DataSet:
         """Return the entry of a missing row that has its file, and lacks only Whisper's word on it."""
         return self.store.find(row.id, row.keys) if self._unchecked else None
 
+    def rejected_attempts(self, row: WantedRow) -> int:
+        """Return how many attempts were bad before a good one, if only the row's format or effects have changed."""
+        earlier = self.store.get(row.id)
+        if earlier is None or earlier.notes["fault"] or earlier.notes.get("speech_key") != row.speech_key:
+            return 0
+        return earlier.notes["attempts"] - 1
+
     def write(self, made: RowFile) -> RowFile:
         """Write a row's file, from any thread. Then `note` it."""
         if made.data is not None:
@@ -126,6 +133,7 @@ class DataSet:
             "finish_reason": made.finish_reason,
             "fault": made.fault,
             "attempts": made.attempts,
+            "speech_key": row.speech_key,
             "check": self._standards.check_of(made.hearing),
         }
         key = row.keys.good if made.fault is None else row.keys.bad

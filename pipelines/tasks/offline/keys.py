@@ -57,12 +57,16 @@ class KeyMaker:
 
     def of(self, request: Request, context: object = None) -> Keys:
         """Return a request's keys. `context` is whatever else its output depends on."""
+        return self.in_contexts(request, context)[0]
+
+    def in_contexts(self, request: Request, *contexts: object) -> list[Keys]:
+        """Return a request's keys in each of several contexts."""
         contents = request_contents(request)
         roles = roles_in(self._model, request)
         if any(roles.values()):
             contents["voices"] = _with_contents(list(roles.values()))
-        good = digest(self._common, contents, context)
-        return Keys(good, digest(good, self._chances))
+        goods = (digest(self._common, contents, context) for context in contexts)
+        return [Keys(good, digest(good, self._chances)) for good in goods]
 
 
 def request_contents(request: Request) -> dict[str, object]:

@@ -26,6 +26,7 @@ class WantedRow(NamedTuple):
     line: int
     id: str
     keys: Keys
+    speech_key: str  # stands for its output before any effect or format
     expected_frames: float
     effects: Effects
 

@@ -11,6 +11,7 @@ from ....components.files import check_is_free, replacing
 from ....components.tracking.run_folder import read_record
 from ....components.validation import Give, Positive, Validated
 from .keys import derived_seed
+from .places import Place
 
 TAKES_VERSION = 1
 TAKES = "takes.json"
@@ -54,12 +55,20 @@ class Takes:
             check_is_free(self._path, "hydra.run.dir")
         elif record["format_version"] > TAKES_VERSION:
             raise InputError(f"{self._path} is of a later release. Upgrade stepgraph.")
-        self._counts = {line: TakeCount(**count) for line, count in (record or {}).get("lines", {}).items()}
+        self._lines: dict[tuple[str, int], tuple[Place, TakeCount]] = {}  # by their words and their copy's number
+        for line in (record or {}).get("lines", ()):
+            self._note(Place(**line["place"]), TakeCount(**line["takes"]))
 
-    def of(self, line: str) -> TakeCount:
-        return self._counts.get(line, TakeCount())
+    @property
+    def places(self) -> list[Place]:
+        """Where each line stood when the user last ordered a take of it."""
+        return [place for place, _ in self._lines.values()]
 
-    def follow_orders(self, lines: Mapping[int, str]) -> None:
+    def of(self, place: Place) -> TakeCount:
+        _, count = self._lines.get((place.words, place.copy), (place, TakeCount()))
+        return count
+
+    def follow_orders(self, lines: Mapping[int, Place]) -> None:
         """Check the user's orders against the lines of this run, by their pieces' numbers, and carry them out."""
         chosen = self.orders.takes or {}
         for number in sorted({*self.orders.retaken, *chosen}):
@@ -78,15 +87,18 @@ class Takes:
                     "Choose one of those, or make another with task.retake."
                 )
             count = TakeCount(chosen[number], total) if number in chosen else TakeCount(total + 1, total + 1)
-            self._counts[lines[number]] = count
+            self._note(lines[number], count)
 
     def save(self) -> None:
         """Keep what was ordered for later runs. The store must be open."""
         if not self.orders:
             return
-        lines = {line: count._asdict() for line, count in self._counts.items()}
+        lines = [{"place": place._asdict(), "takes": count._asdict()} for place, count in self._lines.values()]
         with replacing(self._path) as draft:
             draft.write_text(json.dumps({"format_version": TAKES_VERSION, "lines": lines}), encoding="utf-8")
+
+    def _note(self, place: Place, count: TakeCount) -> None:
+        self._lines[place.words, place.copy] = place, count
 
 
 def seed_of_take(seed: int, take: int) -> int:

@@ -45,9 +45,11 @@ def test_a_landmark_marks_a_short_page_and_never_a_whole_book(tmp_path):
 def test_chapters_are_chosen_by_numbers_and_ranges(tmp_path, choice, numbers):
     chapters = chapters_of(read(tmp_path, "a.md", "".join(f"# Day {n}\n\nRain.\n\n" for n in range(5))))
     assert [each.number for each in chosen_chapters(chapters, choice)] == numbers
-    for wrong in ("0", "6", "3-2", "2-9", "Day 1", "", "1,,2"):
+    for wrong in ("0", "6", "2-9", "Day 1", "", "1,,2"):
         with pytest.raises(InputError, match="from 1 to 5"):
             chosen_chapters(chapters, wrong)
+    with pytest.raises(InputError, match="Give 2-3"):
+        chosen_chapters(chapters, "3-2")
 
 
 @pytest.mark.parametrize(

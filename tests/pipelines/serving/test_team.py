@@ -60,6 +60,7 @@ def voices_of(server, key="default", **query):
         ({"model": "tts-1", "voice": "shared"}, "clone", False),
         ({"model": "fast", "voice": "shared"}, "clone", True),
         ({"model": "clone", "voice": "vivian"}, "fast", True),
+        ({"input": '<voice name="shared">Hello.</voice>'}, "clone", False),
         ({"ref_audio": f"data:audio/wav;base64,{base64.b64encode(RECORDING).decode()}"}, "clone", False),
     ],
     ids=lambda value: str(value)[:40],
@@ -80,6 +81,11 @@ def test_an_unknown_model_is_a_404_on_every_route_and_each_model_lists_its_own_v
     assert [model["id"] for model in server.http.get("/v1/models").json()["data"]] == ["fast", "clone", "music"]
     assert (list(voices_of(server, model="clone")), "shared" in voices_of(server, model="fast")) == (["shared"], False)
     assert [voices_of(server)[name]["models"] for name in ("vivian", "shared")] == [["fast"], ["clone"]]
+
+
+def test_an_upload_or_a_default_voice_that_the_named_model_cannot_have_is_refused(server):
+    assert "takes no recording. Give clone" in server.upload("ada", model="fast").json()["error"]["message"]
+    assert "clone has no default voice" in server.post(model="clone").json()["error"]["message"]
 
 
 def test_the_sockets_choose_their_models_too(server):
@@ -194,5 +200,6 @@ def test_the_schema_is_valid_and_has_every_route_and_every_field(server):
     routes = {route.path_format for route in server.service.app.routes if getattr(route, "methods", None)}
     assert schema["paths"].keys() == routes - {"/", "/page/{name}", "/openapi.json"}
     fields = schema["paths"]["/v1/audio/speech"]["post"]["requestBody"]["content"]["application/json"]["schema"]
-    assert fields["properties"].keys() >= {"input", "model", "voice", "language", "top_p", "response_format"}
+    assert fields["properties"].keys() >= {"input", "model", "voice", "language", "top_p", "penalty_window", "stream"}
+    assert "response_format" in fields["properties"]
     assert (fields["properties"]["speed"]["maximum"], schema["security"]) == (4, [{"key": []}])

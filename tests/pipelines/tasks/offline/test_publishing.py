@@ -135,6 +135,35 @@ def test_a_retake_changes_one_file_lasts_and_can_be_undone_with_a_lexicon_a_spee
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_retake_stays_with_its_line_when_another_with_the_same_words_comes_or_goes(run, tmp_path):
+    def takes_of(paragraphs, *keys):
+        (tmp_path / "book.md").write_text("\n\n".join(paragraphs))
+        return [(piece["take"], piece["seed"]) for piece in result_in(run(*RUN, *keys))["pieces"]]
+
+    takes_of(["Yes.", "Go.", "Yes.", "Stop."])
+    retaken = takes_of(["Yes.", "Go.", "Yes.", "Stop."], "task.retake=3")[2]
+    assert (retaken[0], takes_of(["Go.", "Yes.", "Stop."])[1]) == (2, retaken)
+    longer = takes_of(["Yes.", "No.", "Yes.", "Go.", "Yes.", "Stop."])
+    assert (longer[4], len(set(longer)), [take for take, _ in longer].count(2)) == (retaken, 6, 1)
+
+
+def test_the_file_of_a_chapter_that_is_gone_goes_too_and_an_edited_one_is_never_replaced(run, command, tmp_path):
+    line = [*RUN, "output.split=chapters", "output.path=out/book.wav"]
+    (tmp_path / "book.md").write_text("# A\n\nGo.\n\n# B\n\nStay.\n\n# C\n\nStop.")
+    run(*line)
+    (tmp_path / "book.md").write_text("# A\n\nGo.\n\n# C\n\nStop.")
+    run(*line)
+    assert sorted(path.name for path in tmp_path.glob("out/*.wav")) == ["book-01-a.wav", "book-02-c.wav"]
+    (tmp_path / "out" / "book-01-a.wav").write_text("mine")
+    assert "has been changed since" in command(*line)[2]
+
+
+@pytest.mark.parametrize("tag", ['<break time="1"/>', "</voice>", '<voice name="Ada">', '<sub alias="x">'])
+def test_the_error_for_a_faulty_tag_quotes_the_words_before_it(command, tmp_path, tag):
+    (tmp_path / "book.md").write_text(f"Go.\n\nThe ferry left. {tag} Stop.")
+    assert "The ferry left.'" in command(*RUN)[2]
+
+
 def test_the_same_command_goes_on_after_an_interrupt_and_only_then_writes_the_chapters(
     command, run, sent, tmp_path, monkeypatch
 ):
@@ -180,13 +209,15 @@ def test_bad_orders_are_refused_before_any_speech(command, run, sent, tmp_path):
     run(*RUN, "output.split=chapters", "output.path=book.mp3")
     sent.clear()
     (tmp_path / "book-03-three.mp3").write_text("mine")
+    (tmp_path / "other-01-one.mp3").write_text("mine")
     refusals = {
         "from 7 to 9": ["task.retake=[3]", "input.chapters=3"],
         "take 2 of piece 3, which has 1": ["task.takes={3:2}"],
         "as in [12,40]": ["task.retake=[0]"],
         "task.prune would delete": ["task.prune=true", "input.chapters=3"],
         "needs output.path": ["output.split=chapters"],
-        "book-03-three.mp3 is in the way": ["output.split=chapters", "output.path=book.mp3"],
+        "book-03-three.mp3 has been changed": ["output.split=chapters", "output.path=book.mp3"],
+        "other-01-one.mp3 is in the way": ["output.split=chapters", "output.path=other.mp3"],
         "the voice 'Tom'": ["input.cast={Ada: vivian}"],
         "as in [1,3]": ["output.margins=[1]"],
         "a sound has one level": ["experiment=acx", "output.loudness=-18"],

@@ -71,6 +71,34 @@ def test_whisper_listens_to_a_finished_set_once_and_only_the_bad_rows_are_made_a
     assert (len(clips), rows_in(tmp_path)["c"]["transcript"]) == (6, "No, no home.")
     assert len(list(tmp_path.glob("data/**/*.mp3"))) == 3
 
+    seeds = [row["seed"] for row in rows_in(tmp_path).values()]
+    command(*BATCH, "task.format=flac")
+    assert [row["seed"] for row in rows_in(tmp_path).values()][:2] == seeds[:2]  # no rejected attempt comes back
+
+
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [("rows.csv", "id,text\na,Go, now.\nb,Stay."), ("rows.jsonl", '\n{"text": "Go\n{"text": "Stay."}')],
+)
+def test_a_row_that_cannot_be_read_is_skipped_too(command, tmp_path, name, table):
+    (tmp_path / name).write_text(table)
+    assert command(*BATCH, f"task.requests_file={name}", "task.bad_rows=skip")[0] == 0
+    assert [row["text"] for row in rows_in(tmp_path).values()] == ["Stay."]
+    assert [row["line"] for row in lines_of(tmp_path / "data" / "failures.jsonl")] == [2]
+
+
+def test_splits_load_when_only_one_has_dates_in_a_column(command, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    rows = [
+        {"split": "train", "absent": "2024-01-01", "blank": "2024-01-01T10:00:00Z", "both": "2024-01-01"},
+        {"split": "test", "blank": "", "both": "2024-01-02"},
+    ]
+    (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps(row | {"text": "Go."}) for row in rows))
+    command(*BATCH, "task.requests_file=rows.jsonl")
+    loaded = datasets.load_dataset("audiofolder", data_dir=tmp_path / "data", cache_dir=tmp_path / "cache")
+    kinds = [loaded["train"].features[name].dtype for name in ("absent", "blank", "both")]
+    assert kinds == ["string", "string", "timestamp[s]"]
+
 
 def test_a_split_column_makes_splits_and_moving_a_row_makes_nothing_again(command, tmp_path):
     datasets = pytest.importorskip("datasets")
