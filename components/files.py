@@ -46,6 +46,12 @@ def _read_once(stream: TextIO | None, size: int) -> bytes:
     return b"" if stream is None else stream.buffer.read(size)
 
 
+def cache_folder() -> Path:
+    """Return the folder for what stepgraph keeps only to start sooner. It may not exist, or not be writable."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(cache, "stepgraph")
+
+
 def stamp_of(path: object) -> tuple[str, int, int] | None:
     """It changes when the file does. None is for what is no file."""
     with suppress(InputError, OSError):

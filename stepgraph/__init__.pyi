@@ -24,6 +24,7 @@ from .components.graph.function_runner import GraphRunner as GraphRunner
 from .components.graph.step import Eager as Eager, PerLayer as PerLayer, PerStage as PerStage, WholeStep as WholeStep
 from .components.kernels.choice import (
     AutoKernels as AutoKernels,
+    NumbaKernels as NumbaKernels,
     TorchKernels as TorchKernels,
     TritonKernels as TritonKernels,
 )

@@ -105,6 +105,7 @@ class PersistentUse:
 
 class Kernels(Protocol):
     name: str
+    widens_weights: bool  # they read bfloat16 matrices beside float32 activations, with no copy and no loss
     persistent_use: PersistentUse
 
     def compiling(self, device: torch.device) -> AbstractContextManager[None]:

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 
 import torch
 
-from ..errors import InputError
-from ..runtime.device import choose_device
+from ..errors import InputError, first_line
+from ..runtime.device import choose_device, dtype_name
 from ..validation import Give, part, validated
 from .base import KernelChoice, Kernels, Linear
 from .plain import PlainKernels
@@ -54,13 +54,31 @@ class TritonKernels:
             raise InputError(f"kernels=triton can't run: {_diagnose(error)} Or use kernels=torch.") from error
 
 
+class NumbaKernels:
+    """The compiled kernels for a CPU, or an error. They take as many threads as torch has when the model loads."""
+
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+        if device.type != "cpu":
+            raise InputError(f"kernels=numba runs on a CPU, and device is {device.type}. Use kernels=auto.")
+        try:
+            return _start_on_cpu(dtype), []
+        except _CpuKernelsError as error:
+            raise InputError(f"kernels=numba can't run: {error} Or use kernels=torch.") from error
+
+
 class AutoKernels(TritonKernels):
-    """The fused kernels where a real launch succeeds, and otherwise PyTorch's, with a notice."""
+    """The device's compiled kernels where a real launch succeeds, and otherwise PyTorch's, with a notice."""
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
         if device.type != "cuda":
             notice = f"kernels.persistent is true, but that kernel needs a CUDA GPU, and device is {device.type}."
-            return PlainKernels(reference=False), [notice] if self.persistent is True else []
+            notices = [notice] if self.persistent is True else []
+            if device.type == "cpu":
+                try:
+                    return _start_on_cpu(dtype), notices
+                except _CpuKernelsError as error:
+                    notices.append(f"Using torch kernels, which are slower: {error}")
+            return PlainKernels(reference=False), notices
         try:
             return _launch_once(device, dtype, self.pdl, self.persistent), []
         except Exception as error:
@@ -78,6 +96,38 @@ def standalone_kernels(
     for notice in (*device_notices, *notices):
         log.warning(notice)
     return kernels, device
+
+
+class _CpuKernelsError(Exception):
+    """The compiled kernels for a CPU can't run. The message says why, and what to do."""
+
+
+def _start_on_cpu(dtype: torch.dtype) -> Kernels:
+    if dtype != torch.float32:
+        raise _CpuKernelsError(
+            f"the compiled kernels for a CPU compute in float32, and dtype is {dtype_name(dtype)}. Use dtype=float32."
+        )
+    try:
+        from .cpu.library import machine_code_for
+        from .cpu.processor import this_processor
+        from .cpu.stacks import CpuKernels
+        from .cpu.team import Team
+
+        kernels = CpuKernels(Team(machine_code_for(this_processor()), torch.get_num_threads()))
+        _check_a_product(kernels, torch.ones(16, 16, device="cpu", dtype=dtype))
+    except ImportError as error:
+        raise _CpuKernelsError("numba is not installed. Install it with `pip install numba`.") from error
+    except Exception as error:  # LLVM and the system fail with many types
+        raise _CpuKernelsError(
+            f"the kernels for this CPU could not be built ({first_line(error).rstrip('.')}). "
+            "Check that this release of numba supports it."
+        ) from error
+    return kernels
+
+
+def _check_a_product(kernels: Kernels, ones: torch.Tensor) -> None:
+    if not (kernels.project(ones[None], Linear(ones)) == len(ones)).all():
+        raise RuntimeError("a test kernel gave a wrong result")
 
 
 class _CardTooOldError(Exception):
@@ -104,9 +154,7 @@ def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent
         hopper=capability[0] == 9,
         persistent=None if persistent is False else PersistentBinder(is_forced=persistent is True),
     )
-    ones = making.result()
-    if not (kernels.project(ones[None], Linear(ones)) == 16).all():
-        raise RuntimeError("a test kernel gave a wrong result")
+    _check_a_product(kernels, making.result())
     return kernels
 
 

@@ -19,6 +19,7 @@ from .plain_products import product, product_on_cpu
 
 class PlainKernels:
     name = "torch"
+    widens_weights = False
 
     def __init__(self, *, reference: bool = True) -> None:
         """Unless it is the `reference`, a CPU takes its quickest products."""

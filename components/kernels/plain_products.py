@@ -12,8 +12,8 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cp
 
 
 def product(x: torch.Tensor, linear: Linear) -> torch.Tensor:
-    weight = linear.weight if linear.scale is None else (linear.weight * linear.scale[:, None]).to(x.dtype)
-    return F.linear(_with_taps(x, linear), weight, linear.bias)
+    weight = linear.weight if linear.scale is None else linear.weight * linear.scale[:, None]
+    return F.linear(_with_taps(x, linear), weight.to(x.dtype), linear.bias)
 
 
 def product_on_cpu(x: torch.Tensor, linear: Linear) -> torch.Tensor:

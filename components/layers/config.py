@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..graph.placement import StreamedLayer, load_layers
+from ..graph.placement import StreamedLayer
 from ..kernels.base import Attention, Linear, Norm
 from ..loading.checkpoint import RawConfig
 from ..loading.weights import Shapes, WeightReader, biased_shapes
@@ -118,17 +118,18 @@ class DecoderConfig:
         """Read a backbone last, and give all the other weights as `resident`: its layers may then be streamed."""
         frequencies = torch.tensor(self.frequencies * 2, dtype=torch.float32, device="cpu").to(reader.device)
         norm = reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None
+        reader = reader.compact()
         placing = replace(reader, placement=None) if resident is None else reader
-        homes = placing.place(self.layers, self._layer_shapes().values(), [resident, norm])
 
         def read(n: int, home: StreamedLayer | None) -> Layer:
             into = reader if home is None else replace(reader, allocate=home.allocate)
             return self._load_layer(into, n, frequencies, home)
 
-        return Decoder(load_layers(homes, read), norm)
+        return Decoder(placing.read_backbone(self.layers, self._layer_shapes().values(), [resident, norm], read), norm)
 
     def with_own_attention(self, other: Decoder, reader: WeightReader) -> Decoder:
         """A stack that shares all of `other` but the attention's projections, which are this config's."""
+        reader = reader.compact()
         layers = [replace(layer, **self._attention_projections(reader, n)) for n, layer in enumerate(other.layers)]
         return replace(other, layers=layers)
 

@@ -139,6 +139,11 @@ class Decoder:
         return gain.new_zeros(*leading, len(gain))
 
     @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of its activations. Its matrices may have a narrower one."""
+        return self.layers[0].attention_norm.gain.dtype
+
+    @property
     def cache_shape(self) -> CacheShape:
         attention, gain = self.layers[0].attention, self.layers[0].attention_norm.gain
         attentions = len(self.layers) * (1 if self.layers[0].cross is None else 2)

@@ -78,10 +78,15 @@ class DepthLoop:
 
     def unroll(self, kernels: Kernels) -> list[list[Segment]]:
         """The segments of each pass, made of single operations. This is the twin of `Kernels.bind_depth`."""
-        unrolled = []
-        for depth_pass in self.passes:
-            position, steps = depth_pass.position, depth_pass.steps
-            hidden = self.inputs[position : position + steps, :, 0].transpose(0, 1)
-            layers = depth_pass.decoder.segments(kernels, hidden, self.cache, self.batch.at(position, steps))
-            unrolled.append([*layers, depth_pass.readout.segment(hidden[:, -1:])])
-        return unrolled
+        return [
+            [*self.layers_of(each, kernels), each.readout.segment(self.hidden_of(each)[:, -1:])] for each in self.passes
+        ]
+
+    def hidden_of(self, depth_pass: DepthPass) -> torch.Tensor:
+        """Return the inputs that a pass changes in place, as `[rows, steps, width]`."""
+        return self.inputs[depth_pass.position : depth_pass.position + depth_pass.steps, :, 0].transpose(0, 1)
+
+    def layers_of(self, depth_pass: DepthPass, kernels: Kernels) -> list[Segment]:
+        """Return a segment for each layer of a pass, made of single operations."""
+        batch = self.batch.at(depth_pass.position, depth_pass.steps)
+        return depth_pass.decoder.segments(kernels, self.hidden_of(depth_pass), self.cache, batch)

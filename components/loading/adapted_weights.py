@@ -46,6 +46,7 @@ class AdaptedWeights(FileWeights):
         if tied and tied[1] not in self.shapes:
             self._twins[tied[1]] = tied[0]
         self._place_tensors()
+        self.bfloat16_names -= {*self._updates, *self._replacements}
         # An adapter changes tied tensors apart, so the model must then read both.
         for twin, original in self._twins.items():
             if {twin, original} & {*self._updates, *self._replacements}:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import CheckpointError
-from ..files import write_whole
+from ..files import cache_folder, write_whole
 
 if TYPE_CHECKING:
     import torch
@@ -99,7 +99,7 @@ def _hash_from_the_hub(path: Path, status: os.stat_result) -> str | None:
 def _remembered_hash(path: Path, status: os.stat_result) -> str:
     """The time of the last status change counts too, because a copy can keep a file's size and its modified time."""
     stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    note = _notes_folder() / id_of_values(str(path.resolve()))
+    note = cache_folder() / "hashes" / id_of_values(str(path.resolve()))
     with suppress(OSError, UnicodeError):
         noted_stamp, _, noted_hash = note.read_text(encoding="ascii").rpartition(" ")
         if noted_stamp == stamp and SHA256.fullmatch(noted_hash):
@@ -111,11 +111,6 @@ def _remembered_hash(path: Path, status: os.stat_result) -> str:
             note.parent.mkdir(parents=True, exist_ok=True)
             write_whole(note, f"{stamp} {file_hash}".encode())
     return file_hash
-
-
-def _notes_folder() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(cache, "stepgraph", "hashes")
 
 
 def _sha256_of(path: Path) -> str:

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +16,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from ..errors import CheckpointError
-from ..graph.placement import Placement, StreamedLayer
+from ..graph.placement import LayerT, Placement, StreamedLayer, load_layers
 from ..kernels.base import Linear, Norm, bytes_of
 from ..runtime.memory import trim_heap
 from .content_ids import id_of_files, id_of_values
@@ -29,6 +30,8 @@ FINGERPRINT_SAMPLES, FINGERPRINT_BYTES = 64, 2**14  # of each file
 
 
 class WeightSource(Protocol):
+    """A source may also have `bfloat16_names`: those of the tensors whose values that type holds exactly."""
+
     shapes: Shapes
 
     def fill(self, name: str, target: torch.Tensor) -> None:
@@ -72,6 +75,7 @@ class FileWeights:
             else:
                 found[tied[0]], self._homes[tied[0]] = found.pop(tied[1]), self._homes[tied[1]]
         self.shapes = shapes
+        self.bfloat16_names = {name for name, (_, dtype) in found.items() if dtype == "BF16"}
         self.unused = sorted(found.keys() - shapes.keys())
         faults = [f"{name} is missing" for name in shapes if name not in found]
         for name, (shape, dtype) in found.items():
@@ -90,7 +94,12 @@ class FileWeights:
 
     def fill(self, name: str, target: torch.Tensor) -> None:
         path, stored = self._homes[name]
-        target.copy_(read_tensor(path, stored))
+        if not target.is_cpu or target.nbytes <= MOST_MAPPED_BYTES:
+            target.copy_(read_tensor(path, stored))
+            return
+        rows = max(MOST_MAPPED_BYTES // target[0].nbytes, 1)
+        for first in range(0, len(target), rows):  # each piece is unmapped before the next, so the peak stays low
+            target[first : first + rows] = read_tensor(path, stored)[first : first + rows]
 
     def fingerprint(self) -> str:
         """Of evenly spaced samples, since hashing gigabytes would take longer than loading them."""
@@ -171,6 +180,7 @@ class RandomWeights:
 
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
+        self.bfloat16_names = shapes.keys()
 
     def fill(self, name: str, target: torch.Tensor) -> None:
         shape = self.shapes[name]
@@ -222,6 +232,24 @@ class WeightReader:
     int8: bool = False
     placement: Placement | None = None
     allocate: Callable[[Sequence[int], torch.dtype], torch.Tensor] | None = None
+    may_compact: bool = False  # the kernels take bfloat16 matrices beside wider activations, and no layer is streamed
+    is_compact: bool = False
+
+    def compact(self) -> "WeightReader":
+        """Return a reader for matrices and tables that only `Kernels` will read.
+
+        Where those kernels allow it, it keeps them in bfloat16 if that changes no value.
+        """
+        return replace(self, is_compact=self.may_compact)
+
+    def table_dtype(self, *names: str) -> torch.dtype:
+        """Return the dtype in which this reader keeps the named matrices or tables."""
+        stored = getattr(self.source, "bfloat16_names", ())
+        return torch.bfloat16 if self.is_compact and all(name in stored for name in names) else self.dtype
+
+    def table(self, name: str) -> torch.Tensor:
+        """Read a table for `Kernels.embed` or for `packed`."""
+        return self.read(name, dtype=self.table_dtype(name))
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         """The named tensors, joined on their first axis, in memory that no file backs."""
@@ -237,7 +265,7 @@ class WeightReader:
 
     def tied(self, name: str, other: torch.Tensor) -> torch.Tensor:
         """`other`, unless the source has other values as `name`. Then those are used, as in `transformers`."""
-        own = self.read(name) if name in self.source.shapes else other
+        own = self.table(name) if name in self.source.shapes else other
         return other if own is other or torch.equal(own, other) else own
 
     def exact(self, name: str) -> torch.Tensor:
@@ -257,7 +285,7 @@ class WeightReader:
         matrices, biased = [f"{name}.weight" for name in names], f"{names[0]}.bias" in self.source.shapes
         bias = self.read(*(f"{name}.bias" for name in names), dtype=dtype) if biased else None
         if scale is None and not self.int8:  # straight into its place: a copy on the way would raise the peak
-            return Linear(self._joined(matrices, self._new_matrix), bias)
+            return Linear(self._joined(matrices, partial(self._new_matrix, dtype=self.table_dtype(*matrices))), bias)
         weight = self.read(*matrices, dtype=dtype)
         if scale is not None:
             factor = self.exact(scale)
@@ -267,9 +295,12 @@ class WeightReader:
     def packed(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Linear:
         """A matrix, `[outputs, inputs]`, as the kernels take it. In int8, each output's largest weight becomes 127."""
         if not self.int8:
-            stored = weight.to(self.dtype).contiguous()
-            return Linear(stored if self.allocate is None else self._new_matrix(weight.shape).copy_(stored), bias)
-        stored, rows = self._new_matrix(weight.shape), max(ROUNDED_PIECE // weight.shape[1], 1)
+            stored = self._unrounded(weight).contiguous()
+            if self.allocate is not None:
+                stored = self._new_matrix(weight.shape, stored.dtype).copy_(stored)
+            return Linear(stored, bias)
+        stored = self._new_matrix(weight.shape, torch.int8)
+        rows = max(ROUNDED_PIECE // weight.shape[1], 1)
         scale = torch.empty(len(weight), device=self.device)
         for piece, steps, step in zip(weight.split(rows), stored.split(rows), scale.split(rows), strict=True):
             step.copy_(piece.abs().amax(1)).div_(INT8_STEPS)  # NaN stays in the scale, so it shows in the output
@@ -277,6 +308,27 @@ class WeightReader:
         if stored.is_cpu:
             trim_heap()
         return Linear(stored, bias, scale=scale)
+
+    def _unrounded(self, weight: torch.Tensor) -> torch.Tensor:
+        if self.is_compact:
+            narrow = weight.bfloat16()
+            if narrow is weight or torch.equal(narrow.to(weight.dtype), weight):
+                return narrow
+        return weight.to(self.dtype)
+
+    def read_backbone(
+        self,
+        layers: int,
+        shapes: Iterable[Sequence[int]],
+        resident: object,
+        read: Callable[[int, StreamedLayer | None], LayerT],
+    ) -> list[LayerT]:
+        """Place a backbone's layers as `place` does, and return what `read(number, home)` gives for each."""
+        if not self.is_compact or self.placement is None:
+            return load_layers(self.place(layers, shapes, resident), read)
+        loaded = [read(number, None) for number in range(layers)]  # their size is known only once they are read
+        self.placement.keep(bytes_of([resident, loaded]))
+        return loaded
 
     def place(self, layers: int, shapes: Iterable[Sequence[int]], resident: object) -> list[StreamedLayer | None]:
         """For a backbone whose layers have tensors of these `shapes`, beside the other, `resident` weights."""
@@ -297,8 +349,7 @@ class WeightReader:
                 matrices.append(math.prod(shape) * (1 if self.int8 else size))
         return vectors, matrices
 
-    def _new_matrix(self, shape: Sequence[int]) -> torch.Tensor:
-        dtype = torch.int8 if self.int8 else self.dtype
+    def _new_matrix(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         if self.allocate is None:
             return torch.empty(shape, device=self.device, dtype=dtype)
         return self.allocate(shape, dtype)

@@ -183,7 +183,9 @@ class ModelRunner:
     def _read_network(self, placement: Placement) -> Network:
         setup = self._setup
         model = self._model
-        network = model.load(WeightReader(model.source, setup.device, setup.dtype, model.int8, placement))
+        may_compact = self.ops.widens_weights and setup.resident_gb is None
+        reader = WeightReader(model.source, setup.device, setup.dtype, model.int8, placement, may_compact=may_compact)
+        network = model.load(reader)
         network.check(model.pattern.passes)
         return network
 

@@ -126,8 +126,9 @@ class CSM(Pretrained, SpeechModel):
         tables = [*(F.linear(rows[:codes], projection.weight) for rows in table.split(self._vocabulary)[:-1]), None]
         del table, rows
         depth = self.depth.load(reader)
-        heads = [Head(reader.packed(reader.read(HEAD)[:codes]), next_input=tables[0])] + [
-            Head(reader.packed(weight.T[:codes]), "depth", depth=depth, next_input=following)
+        packed = reader.compact().packed
+        heads = [Head(packed(reader.read(HEAD)[:codes]), next_input=tables[0])] + [
+            Head(packed(weight.T[:codes]), "depth", depth=depth, next_input=following)
             for weight, following in zip(reader.read(DEPTH_HEADS), tables[1:], strict=True)
         ]
         backbone = self.backbone.load(reader, [embedding, projection, heads])

@@ -53,6 +53,7 @@ HOPPER_ATTENTION = [  # in this order: cuDNN's kernel alone uses that card's wid
 
 class FusedKernels:
     name = "triton"
+    widens_weights = False
 
     def __init__(
         self, *, pdl: bool, exact: bool = True, hopper: bool = False, persistent: "PersistentBinder | None" = None

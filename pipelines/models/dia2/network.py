@@ -91,6 +91,7 @@ class DialogueNetwork(Network):
 
 
 def read_network(config: Dia2Config, reader: WeightReader) -> DialogueNetwork:
+    reader = reader.compact()
     first = config.depth_sets[config.schedule[0]].load(reader)
     stacks = {
         n: first if n == config.schedule[0] else stack.with_own_attention(first, reader)

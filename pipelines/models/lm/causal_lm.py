@@ -75,7 +75,7 @@ class TokenNetwork(Network):
     table: torch.Tensor
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return F.embedding(ids[:, :, 0], self.table)
+        return F.embedding(ids[:, :, 0], self.table).to(self.backbone.dtype)
 
 
 class CausalLM(Pretrained, LanguageModel):
@@ -104,6 +104,7 @@ class CausalLM(Pretrained, LanguageModel):
         return self._tokenizer.decode(ids)
 
     def load(self, reader: WeightReader) -> Network:
-        table = reader.read(TABLE)
+        reader = reader.compact()
+        table = reader.table(TABLE)
         head = Head(reader.packed(reader.tied(HEAD, table)), eos=tuple(self.end_ids))
         return TokenNetwork(backbone=self.config.decoder.load(reader, [table, head]), heads=[head], table=table)

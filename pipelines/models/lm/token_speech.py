@@ -156,7 +156,8 @@ class SpeechLM(Pretrained, TokenSpeech):
         return self._tokenizer.encode(text)
 
     def load(self, reader: WeightReader) -> Network:
-        table = reader.read(TABLE)
+        reader = reader.compact()
+        table = reader.table(TABLE)
         heads = self._heads(reader, reader.tied(HEAD, table), table)
         backbone = self.config.decoder.load(reader, [table, heads])
         return TokenNetwork(backbone=backbone, heads=heads, table=table, is_flattened=True)

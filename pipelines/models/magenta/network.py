@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from ....components.cache.kv_cache import KVCache
-from ....components.graph.placement import StreamedLayer, load_layers
+from ....components.graph.placement import StreamedLayer
 from ....components.graph.step import Segment, Stage, Step
 from ....components.kernels.base import Attention, Kernels, Linear, Norm
 from ....components.layers.decoder import CrossAttention, Decoder, Layer
@@ -84,6 +84,7 @@ class MusicNetwork(Network):
 
 def read_network(config: MagentaConfig, window: int, reader: WeightReader) -> MusicNetwork:
     """`window` counts a frame's own position."""
+    reader = reader.compact()
 
     def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Linear:
         return Linear(weight.to(reader.dtype).contiguous(), bias)
@@ -122,8 +123,9 @@ def read_network(config: MagentaConfig, window: int, reader: WeightReader) -> Mu
     del table, adapter, heads
     width, inner, mlp = temporal.width, temporal.heads * temporal.head_dim, temporal.mlp
     shapes = [(3 * inner, width), (inner, width), (width, inner), (width, inner), (mlp, width), (width, mlp)]
-    homes = reader.place(temporal.layers, [(7 * width + mlp + 4 * inner,), *shapes], list(resident.values()))
-    layers = load_layers(homes, partial(_read_layer, temporal, window, reader))
+    shapes.append((7 * width + mlp + 4 * inner,))  # a layer's vectors
+    read_layer = partial(_read_layer, temporal, window, reader)
+    layers = reader.read_backbone(temporal.layers, shapes, list(resident.values()), read_layer)
     return MusicNetwork(backbone=Decoder(layers, None), **resident)
 
 

@@ -13,6 +13,8 @@ from ....components.runtime.rows import Batch
 from ...contract.network import Head, Network
 from .config import PREDICTOR, Qwen3TTSConfig
 
+TEXT_TABLE = "talker.model.text_embedding.weight"
+
 
 @dataclass(eq=False, kw_only=True)
 class TalkerNetwork(Network):
@@ -20,6 +22,7 @@ class TalkerNetwork(Network):
 
     codes: SummedEmbedding
     text_table: torch.Tensor
+    text_scales: torch.Tensor | None  # [ids]: what one step is worth in each row of an int8 table
     text_projection: Sequence[Linear]
     text_padding: int
 
@@ -34,32 +37,51 @@ class TalkerNetwork(Network):
         return self.text_padding
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        (widen, narrow), codes = self.text_projection, self.codes(ids[:, :, :-1], ops)
-        inner = ops.project(ops.embed(ids[:, :, -1:], self.text_table, None, codes.dtype), widen, activation="silu")
+        widen, narrow = self.text_projection
+        codes = self.codes(ids[:, :, :-1], ops)
+        text = ops.embed(ids[:, :, -1:], self.text_table, None, codes.dtype)
+        if self.text_scales is not None:
+            text = text * self.text_scales[ids[:, :, -1:]]
+        inner = ops.project(text, widen, activation="silu")
         return ops.project(inner, narrow, out=codes, accumulate=True)
 
 
 def read_network(config: Qwen3TTSConfig, reader: WeightReader) -> TalkerNetwork:
+    compact = reader.compact()
+    text_table, text_scales = _read_text_table(compact)  # first, while there is room for it beside its rounded copy
     depths = range(config.codebooks - 1)
     names = ["talker.model.codec_embedding.weight", *(f"{PREDICTOR}.model.codec_embedding.{j}.weight" for j in depths)]
     codes = SummedEmbedding.read(reader, names)
-    whole, projection = replace(reader, int8=False), None  # for what runs once a frame, and is small
+    whole = replace(reader, int8=False)  # for what runs once a frame, and is small
+    projection = None
     tables = codes.parts[:-1]
     if config.projects_to_predictor:  # projecting the tables once saves a pass over the projection for every code
         projection = whole.linear(f"{PREDICTOR}.small_to_mtp_projection")
         tables = [F.linear(table, projection.weight, projection.bias) for table in tables]
-    predictor, eos = config.predictor.load(reader), (config.control_ids["eos_token"],)
-    heads = [Head(reader.linear("talker.codec_head"), allowed=config.first_codes, eos=eos, next_input=tables[0])]
+    predictor = config.predictor.load(reader)
+    eos = (config.control_ids["eos_token"],)
+    heads = [Head(compact.linear("talker.codec_head"), allowed=config.first_codes, eos=eos, next_input=tables[0])]
     for j, table in zip(depths, [*tables[1:], None], strict=True):
-        heads.append(Head(reader.linear(f"{PREDICTOR}.lm_head.{j}"), "depth", depth=predictor, next_input=table))
-    text_table = reader.read("talker.model.text_embedding.weight", dtype=torch.bfloat16 if reader.int8 else None)
-    text_projection = [whole.linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)]
+        heads.append(Head(compact.linear(f"{PREDICTOR}.lm_head.{j}"), "depth", depth=predictor, next_input=table))
+    text_projection = [whole.compact().linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)]
     return TalkerNetwork(
-        backbone=config.talker.load(reader, [codes, heads, projection, text_table, text_projection]),
+        backbone=config.talker.load(reader, [codes, heads, projection, text_table, text_scales, text_projection]),
         heads=heads,
         depth_projection=projection,
         codes=codes,
         text_table=text_table,
+        text_scales=text_scales,
         text_projection=text_projection,
         text_padding=config.text_ids["tts_pad"],
     )
+
+
+def _read_text_table(reader: WeightReader) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Return the table and any scales. It is a third of the smaller model, so on a CPU int8 rounds it too."""
+    if not reader.int8:
+        return reader.table(TEXT_TABLE), None
+    table = reader.read(TEXT_TABLE, dtype=torch.bfloat16)
+    if not table.is_cpu:
+        return table, None
+    rounded = reader.packed(table)
+    return rounded.weight, rounded.scale

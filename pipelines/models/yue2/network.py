@@ -25,6 +25,7 @@ class SongNetwork(Network):
 
 
 def read_network(config: YuE2Config, reader: WeightReader) -> SongNetwork:
+    reader = reader.compact()
     table, rows = reader.read(TABLE), reader.read(HEAD if HEAD in reader.source.shapes else TABLE)
     rows[TEXT_IDS] = rows[ABC_END]  # over a row that no phase draws, so that the score's are side by side
     score = Head(reader.packed(rows[: TEXT_IDS + 1]), "score", eos=(TEXT_IDS,), penalty_history=config.context)

@@ -1,0 +1,1 @@
+"""What numba compiles. Only the process that builds the machine code imports these files."""
