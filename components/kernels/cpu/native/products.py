@@ -28,6 +28,7 @@ from .tiles import LANES, TILE_TOKENS, add_tiles
 # lane gets at most 512 products, which can't overflow it.
 PIECE_BYTES = 4096
 VECTOR_BYTES = 4 * LANES
+FETCHED_BYTES = 2048  # how far ahead of its reads a stream of weights is asked for
 
 OPERANDS = types.Tuple([types.CPointer(types.int64), types.int64, types.int64])
 FLOAT_POINTER = types.CPointer(types.float32)
@@ -110,20 +111,29 @@ def multiply(address, task, scratch):
 
     row_list = longs_at(scratch)
     token_list = row_list + 2 * MOST_BLOCK_OUTPUTS
-    sums = floats_at(address_of(token_list + MOST_BLOCK_TOKENS))  # [tokens, rows]
-    for half in range(halves):
-        for output in range(padded):  # the last row fills up its tile
-            row = half * op.outputs + first_output + min(output, outputs - 1)
-            row_list[half * padded + output] = address_of(op.weight) + row * op.weight_row_bytes
+    values = floats_at(address_of(token_list + MOST_BLOCK_TOKENS))  # [rows]: one token's sums, in order
+    sums = values + 2 * MOST_BLOCK_OUTPUTS  # [tokens, rows], tile by tile
+
+    # A tile has one row from each quarter of the block. The block is then read as four unbroken streams, which a
+    # processor fetches far better than four neighbouring rows side by side.
+    tiles = rows // TILE_OUTPUTS
+    for tile in range(tiles):
+        for quarter in range(TILE_OUTPUTS):
+            place = quarter * tiles + tile
+            is_value = place >= padded
+            output = first_output + min(place - is_value * padded, outputs - 1)  # the last fills up the padding
+            row = is_value * op.outputs + output
+            row_list[tile * TILE_OUTPUTS + quarter] = address_of(op.weight) + row * op.weight_row_bytes
     for token in range(tokens):
         row, step = divmod(first_token + token, op.out.steps)
         token_list[token] = address_of(op.x) + row * op.x_row_bytes + step * op.x_step_bytes
     clear_values(sums, tokens * rows)
 
-    # Few tokens wait for memory, so each tile's rows are read to their ends, while the next tile's are fetched.
-    rows_at_once = TILE_OUTPUTS if tokens <= TILE_TOKENS else rows
+    # Few tokens wait for memory, so each tile's rows are read to their ends. Many tokens share each piece of the block.
+    are_few = tokens <= TILE_TOKENS
+    rows_at_once = TILE_OUTPUTS if are_few else rows
+    ahead = FETCHED_BYTES if are_few else op.weight_row_bytes
     weight_tap_bytes = op.inputs * _weight_size(op.weight_type)
-    ahead = TILE_OUTPUTS * op.weight_row_bytes
     all_tokens = (token_list, tokens, op.dilation * op.x_step_bytes)
     row = 0
     while row < rows:
@@ -132,13 +142,20 @@ def multiply(address, task, scratch):
         row += rows_at_once
 
     for token in range(tokens):
-        own = sums + token * rows
+        _put_in_order(values, sums + token * rows, tiles)
         for half in range(halves):
-            _scale_and_shift(op, own + half * padded, first_token + token, half * op.outputs + first_output, outputs)
-        apply_curve(op.activation, own, outputs)
+            _scale_and_shift(op, values + half * padded, first_token + token, half * op.outputs + first_output, outputs)
+        apply_curve(op.activation, values, outputs)
         if halves == 2:
-            _multiply_values(own, own + padded, outputs)
-        _write_outputs(op, own, first_token + token, first_output, outputs)
+            _multiply_values(values, values + padded, outputs)
+        _write_outputs(op, values, first_token + token, first_output, outputs)
+
+
+@compiled
+def _put_in_order(values, sums, tiles):
+    for quarter in range(TILE_OUTPUTS):
+        for tile in range(tiles):
+            values[quarter * tiles + tile] = sums[tile * TILE_OUTPUTS + quarter]
 
 
 @inlined

@@ -121,8 +121,8 @@ def _totals_of_four(builder, vectors):
 
 
 def _prefetch(builder, pointer):
-    reading, into_second_level, as_data = INTEGER(0), INTEGER(2), INTEGER(1)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, reading, into_second_level, as_data)
+    """The constants ask for a read, into the first-level cache, of data."""
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INTEGER(0), INTEGER(3), INTEGER(1))
 
 
 def _emit_tile(builder, steps, weights, inputs, vectors, taps, weight_tap_bytes, input_tap_bytes, ahead):
