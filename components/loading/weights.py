@@ -20,12 +20,14 @@ from ..graph.placement import LayerT, Placement, StreamedLayer, load_layers
 from ..kernels.base import Linear, Norm, bytes_of
 from ..runtime.memory import trim_heap
 from .content_ids import id_of_files, id_of_values
+from .file_table import FileTable
 
 Shapes = dict[str, tuple[int, ...]]
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 INT8_STEPS = 127
 RANDOM_PIECE, ROUNDED_PIECE = 2**23, 2**22  # values
 MOST_MAPPED_BYTES = 2**26
+LARGE_TABLE = 2**26  # values; a smaller table is not worth leaving in its file
 FINGERPRINT_SAMPLES, FINGERPRINT_BYTES = 64, 2**14  # of each file
 
 
@@ -100,6 +102,10 @@ class FileWeights:
         rows = max(MOST_MAPPED_BYTES // target[0].nbytes, 1)
         for first in range(0, len(target), rows):  # each piece is unmapped before the next, so the peak stays low
             target[first : first + rows] = read_tensor(path, stored)[first : first + rows]
+
+    def open_table(self, name: str) -> FileTable:
+        """Return one of the `bfloat16_names` as a table that stays in its file."""
+        return FileTable(*self._homes[name], self.shapes[name])
 
     def fingerprint(self) -> str:
         """Of evenly spaced samples, since hashing gigabytes would take longer than loading them."""
@@ -250,6 +256,13 @@ class WeightReader:
     def table(self, name: str) -> torch.Tensor:
         """Read a table for `Kernels.embed` or for `packed`."""
         return self.read(name, dtype=self.table_dtype(name))
+
+    def table_in_file(self, name: str) -> FileTable | None:
+        """Return a large table that can stay in its file, or None if it has to be read."""
+        is_large = math.prod(self.source.shapes[name]) >= LARGE_TABLE
+        if self.is_compact and is_large and isinstance(self.source, FileWeights) and name in self.source.bfloat16_names:
+            return self.source.open_table(name)
+        return None
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         """The named tensors, joined on their first axis, in memory that no file backs."""

@@ -117,7 +117,11 @@ class CSM(Pretrained, SpeechModel):
 
     def load(self, reader: WeightReader) -> Network:
         codes, sizes = self._codes, [*[self._codes] * self.codebooks, self._raw.size("text_vocab_size")]
-        embedding, table = SummedEmbedding.zeros(sizes, self.backbone.width, reader), reader.read(CODE_TABLE)
+        compact = reader.compact()
+        embedding = SummedEmbedding.zeros(
+            sizes, self.backbone.width, reader, compact.table_dtype(CODE_TABLE, TEXT_TABLE)
+        )
+        table = reader.read(CODE_TABLE)
         reader.source.fill(TEXT_TABLE, embedding.parts[-1])
         for part, rows in zip(embedding.parts, table.split(self._vocabulary), strict=False):
             part.copy_(rows[:codes])
@@ -126,9 +130,8 @@ class CSM(Pretrained, SpeechModel):
         tables = [*(F.linear(rows[:codes], projection.weight) for rows in table.split(self._vocabulary)[:-1]), None]
         del table, rows
         depth = self.depth.load(reader)
-        packed = reader.compact().packed
-        heads = [Head(packed(reader.read(HEAD)[:codes]), next_input=tables[0])] + [
-            Head(packed(weight.T[:codes]), "depth", depth=depth, next_input=following)
+        heads = [Head(compact.packed(reader.read(HEAD)[:codes]), next_input=tables[0])] + [
+            Head(compact.packed(weight.T[:codes]), "depth", depth=depth, next_input=following)
             for weight, following in zip(reader.read(DEPTH_HEADS), tables[1:], strict=True)
         ]
         backbone = self.backbone.load(reader, [embedding, projection, heads])

@@ -91,4 +91,5 @@ def draw_fits(logits: torch.Tensor, draw: Sample, batch: Batch, out: torch.Tenso
         return False
     if draw.table is None or out is None:
         return True
-    return are_dense(torch.float32, draw.table, out) and out.shape[2] == draw.table.shape[1]
+    table_fits = are_dense(torch.float32, draw.table) or are_dense(torch.bfloat16, draw.table)
+    return table_fits and are_floats((len(logits), out.shape[1], draw.table.shape[1]), out)

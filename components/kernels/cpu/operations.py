@@ -236,8 +236,9 @@ class DrawCode(NamedTuple):
     open_ids: int
     end_ids: Longs
     ends: int
-    table: Floats
-    table_stride: int
+    table: Bytes
+    table_type: int  # float32 or bfloat16
+    table_row_bytes: int
     table_rows: int
     width: int
     next_input: Activations  # a step for each branch

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from ....components.kernels.base import Kernels, Linear, tensors_of
 from ....components.layers.embedding import SummedEmbedding
+from ....components.loading.file_table import FileTable
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
 from ...contract.network import Head, Network
@@ -21,8 +22,7 @@ class TalkerNetwork(Network):
     """A position is the sum of a frame's embeddings and of a text token's, which is the feed."""
 
     codes: SummedEmbedding
-    text_table: torch.Tensor
-    text_scales: torch.Tensor | None  # [ids]: what one step is worth in each row of an int8 table
+    text_table: torch.Tensor | FileTable
     text_projection: Sequence[Linear]
     text_padding: int
 
@@ -39,49 +39,39 @@ class TalkerNetwork(Network):
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
         widen, narrow = self.text_projection
         codes = self.codes(ids[:, :, :-1], ops)
-        text = ops.embed(ids[:, :, -1:], self.text_table, None, codes.dtype)
-        if self.text_scales is not None:
-            text = text * self.text_scales[ids[:, :, -1:]]
+        if isinstance(self.text_table, FileTable):
+            text = self.text_table.rows(ids[:, :, -1]).to(codes.dtype)
+        else:
+            text = ops.embed(ids[:, :, -1:], self.text_table, None, codes.dtype)
         inner = ops.project(text, widen, activation="silu")
         return ops.project(inner, narrow, out=codes, accumulate=True)
 
 
 def read_network(config: Qwen3TTSConfig, reader: WeightReader) -> TalkerNetwork:
     compact = reader.compact()
-    text_table, text_scales = _read_text_table(compact)  # first, while there is room for it beside its rounded copy
     depths = range(config.codebooks - 1)
     names = ["talker.model.codec_embedding.weight", *(f"{PREDICTOR}.model.codec_embedding.{j}.weight" for j in depths)]
-    codes = SummedEmbedding.read(reader, names)
+    codes = SummedEmbedding.read(compact, names)
     whole = replace(reader, int8=False)  # for what runs once a frame, and is small
     projection = None
     tables = codes.parts[:-1]
     if config.projects_to_predictor:  # projecting the tables once saves a pass over the projection for every code
         projection = whole.linear(f"{PREDICTOR}.small_to_mtp_projection")
-        tables = [F.linear(table, projection.weight, projection.bias) for table in tables]
+        tables = [F.linear(table.to(reader.dtype), projection.weight, projection.bias) for table in tables]
     predictor = config.predictor.load(reader)
     eos = (config.control_ids["eos_token"],)
     heads = [Head(compact.linear("talker.codec_head"), allowed=config.first_codes, eos=eos, next_input=tables[0])]
     for j, table in zip(depths, [*tables[1:], None], strict=True):
         heads.append(Head(compact.linear(f"{PREDICTOR}.lm_head.{j}"), "depth", depth=predictor, next_input=table))
+    text_dtype = torch.bfloat16 if reader.int8 else compact.table_dtype(TEXT_TABLE)
+    text_table = compact.table_in_file(TEXT_TABLE) or reader.read(TEXT_TABLE, dtype=text_dtype)
     text_projection = [whole.compact().linear(f"talker.text_projection.linear_fc{n}") for n in (1, 2)]
     return TalkerNetwork(
-        backbone=config.talker.load(reader, [codes, heads, projection, text_table, text_scales, text_projection]),
+        backbone=config.talker.load(reader, [codes, heads, projection, text_table, text_projection]),
         heads=heads,
         depth_projection=projection,
         codes=codes,
         text_table=text_table,
-        text_scales=text_scales,
         text_projection=text_projection,
         text_padding=config.text_ids["tts_pad"],
     )
-
-
-def _read_text_table(reader: WeightReader) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Return the table and any scales. It is a third of the smaller model, so on a CPU int8 rounds it too."""
-    if not reader.int8:
-        return reader.table(TEXT_TABLE), None
-    table = reader.read(TEXT_TABLE, dtype=torch.bfloat16)
-    if not table.is_cpu:
-        return table, None
-    rounded = reader.packed(table)
-    return rounded.weight, rounded.scale

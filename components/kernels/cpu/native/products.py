@@ -42,17 +42,23 @@ def whole_tiles(rows):
     return (rows + TILE_OUTPUTS - 1) // TILE_OUTPUTS * TILE_OUTPUTS
 
 
+@inlined
+def weight_at(weight_type, address, index):
+    """Return one of the weights from an address on, as a float32."""
+    if weight_type == WeightType.INT8:
+        return float32(bytes_at(address)[index])
+    if weight_type == WeightType.BFLOAT16:
+        return float_with_bits(shorts_at(address)[index] << 16)
+    return floats_at(address)[index]
+
+
 @compiled
 def _dot_of_rest(weight_type, weights, values, first, end):
     """Return the dot product of the inputs that fill no whole vector, given the two operands' addresses."""
     total = ZERO
     for index in range(first, end):
-        if weight_type == WeightType.INT8:
-            total += float32(bytes_at(weights)[index]) * float32(shorts_at(values)[index])
-        elif weight_type == WeightType.BFLOAT16:
-            total += float_with_bits(shorts_at(weights)[index] << 16) * floats_at(values)[index]
-        else:
-            total += floats_at(weights)[index] * floats_at(values)[index]
+        value = float32(shorts_at(values)[index]) if weight_type == WeightType.INT8 else floats_at(values)[index]
+        total += weight_at(weight_type, weights, index) * value
     return total
 
 

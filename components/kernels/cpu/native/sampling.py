@@ -9,17 +9,16 @@ from ....sampling.noise import CODEBOOK_SHIFT, FRAME_SHIFT, INCREMENT, MULTIPLIE
 from ..operations import DrawCode
 from .curves import HALF, ONE, ZERO, exp
 from .language import (
-    add_values,
     address_of,
     bits_of,
     compiled,
     compiled_sum,
-    copy_values,
     float_with_bits,
     inlined,
     reader_of,
     token_of,
 )
+from .products import weight_at
 from .tokenwise import ALL_BUT_THE_SIGN, sum_of
 
 BARRED = float32(-math.inf)
@@ -162,10 +161,9 @@ def draw_code(address, row):
             op.halt[slot] = FAULTY
 
     if code < op.table_rows:
-        embedding = op.table + code * op.table_stride
+        embedding = address_of(op.table) + code * op.table_row_bytes
         for branch in range(op.next_input.steps):
             target = token_of(op.next_input, row * op.next_input.steps + branch)
-            if op.adds:
-                add_values(target, embedding, op.width)
-            else:
-                copy_values(target, embedding, op.width)
+            for channel in range(op.width):
+                value = weight_at(op.table_type, embedding, channel)
+                target[channel] = target[channel] + value if op.adds else value
