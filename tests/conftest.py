@@ -9,12 +9,14 @@ import pytest
 import torch
 from hypothesis import settings
 
+from stepgraph.components.files import cache_folder
 from tests.support import TINY
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
 os.environ.setdefault("HF_HUB_OFFLINE_BEFORE_TESTS", os.environ.get("HF_HUB_OFFLINE", "0"))
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_folder()))  # so that a test with another home compiles nothing
 torch.set_num_threads(1)  # the tensors are tiny, and the tests run in parallel
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -21,6 +21,7 @@ from stepgraph import (
     Eager,
     FlashCache,
     Greedy,
+    NumbaKernels,
     PerLayer,
     PerStage,
     Qwen3TTSCodec,
@@ -51,6 +52,7 @@ STRATEGIES = [
 ]
 ENGINES = [
     pytest.param("cpu", TorchKernels(), id="cpu"),
+    pytest.param("cpu", NumbaKernels(), id="cpu-numba"),
     pytest.param("cuda", TritonKernels(), id="cuda-triton", marks=pytest.mark.gpu),
     pytest.param("cuda", TorchKernels(), id="cuda-torch", marks=pytest.mark.gpu),
 ]

@@ -31,7 +31,7 @@ def test_run_py_writes_what_the_original_made(tmp_path):
     with wave.open(str(out / "audio.wav")) as file:
         np.testing.assert_allclose(np.frombuffer(file.readframes(10**6), "<i2") / 32768, audio, atol=1e-4)
     expected = {"format_version": 1, "frames": 12, "finish_reason": "end", "weights": "checkpoint", "device": "cpu"}
-    expected |= {"graph": "whole_step", "cache": "static", "kernels": "torch"}
+    expected |= {"graph": "whole_step", "cache": "static", "kernels": "numba"}
     assert results(out)[out].items() >= expected.items()
 
 

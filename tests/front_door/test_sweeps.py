@@ -279,7 +279,7 @@ def test_a_run_reports_the_kernels_that_really_ran_and_the_fallback(command, tmp
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     _, output, errors = command("-m", *FAST, "graph=per_stage", "kernels=auto,triton", "hydra.sweep.dir=fell")
     ((_, result),) = results(tmp_path).items()
-    assert (result["graph"], result["kernels"], result["settings"]["kernels"]) == ("per_stage", "torch", "auto")
+    assert (result["graph"], result["kernels"], result["settings"]["kernels"]) == ("per_stage", "numba", "auto")
     page = (tmp_path / "fell" / "report.html").read_text(encoding="utf-8")
     assert all("no compiler" in said for said in (errors, output, page, result["notices"][0]))
     assert "winner: graph=per_stage cache=static kernels=torch" in output

@@ -148,7 +148,7 @@ class SwapHistory(NamedTuple):
     history: Activations  # a row for each slot, with a step for each one of the context
     channels: int
     slots: Longs
-    count: Longs
+    counts: Longs
     steps_per_token: int
 
 
@@ -159,7 +159,7 @@ class PassTokens(NamedTuple):
     rows: int
     slots: Longs
     start: Longs
-    count: Longs
+    counts: Longs
     rope_start: Longs
     offsets: Longs  # of a packed pass
 

@@ -122,8 +122,8 @@ def read_network(config: MagentaConfig, window: int, reader: WeightReader) -> Mu
     }
     del table, adapter, heads
     width, inner, mlp = temporal.width, temporal.heads * temporal.head_dim, temporal.mlp
-    shapes = [(3 * inner, width), (inner, width), (width, inner), (width, inner), (mlp, width), (width, mlp)]
-    shapes.append((7 * width + mlp + 4 * inner,))  # a layer's vectors
+    matrices = [(3 * inner, width), (inner, width), (width, inner), (width, inner), (mlp, width), (width, mlp)]
+    shapes = [(7 * width + mlp + 4 * inner,), *matrices]  # the first stands for all of a layer's vectors
     read_layer = partial(_read_layer, temporal, window, reader)
     layers = reader.read_backbone(temporal.layers, shapes, list(resident.values()), read_layer)
     return MusicNetwork(backbone=Decoder(layers, None), **resident)

@@ -26,8 +26,8 @@ def shipping_overrides(run: Run) -> list[str]:
         key = _key_of(override)
         group = key.replace("/", ".").partition(".")[0]
         tunes_engine = group in ENGINE_GROUPS and key != group
-        if tunes_engine and group == "kernels" and run.kernels == "torch":
-            continue  # the keys of kernels that fell back
+        if tunes_engine and group == "kernels" and run.kernels in ("torch", "numba"):
+            continue  # the keys are the fused kernels', which did not run
         if tunes_engine or not {key, group} & set(NOT_FOR_SHIPPING):
             chosen[key] = override
     return list(chosen.values())

@@ -7,6 +7,7 @@ from hypothesis import given, settings, strategies as st
 
 from stepgraph import (
     AttentionCache,
+    AutoKernels,
     FlashCache,
     GraphRunner,
     InputError,
@@ -21,8 +22,10 @@ from stepgraph import (
 SIZES = {"layers": 2, "kv_heads": 1, "head_dim": 8}
 
 
-@pytest.fixture(params=["torch", "triton"])
+@pytest.fixture(params=["torch", "triton", "auto"])
 def kernels(request, device):
+    if request.param == "auto":
+        return AutoKernels()
     if request.param == "triton":
         request.getfixturevalue("fused")
     return TritonKernels() if request.param == "triton" else TorchKernels()

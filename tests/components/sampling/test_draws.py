@@ -1,4 +1,4 @@
-"""What a draw does, on the plain sampler and on the fused one."""
+"""What a draw does, on the plain sampler, on the fused one and on the one compiled for a CPU."""
 
 import math
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from stepgraph import NumbaKernels
 from stepgraph.components.kernels.plain import PlainKernels
 from stepgraph.components.runtime.rows import Halt, RowState
 from stepgraph.components.sampling.noise import gumbel_noise, noise_key
@@ -23,8 +24,12 @@ def scanning(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("stepgraph.components.kernels.fused.tiles"), "WIDEST_DRAW", 2)
 
 
-@pytest.fixture(params=["plain", "fused", "scanning"])
+@pytest.fixture(params=["plain", "fused", "scanning", "numba"])
 def kernels(request, device):
+    if request.param == "numba":
+        if device.type != "cpu":
+            pytest.skip("they run on a CPU")
+        return NumbaKernels().select(device, torch.float32)[0]
     if request.param == "scanning":
         request.getfixturevalue("scanning")
     return PlainKernels() if request.param == "plain" else request.getfixturevalue("fused")

@@ -38,10 +38,10 @@ def _row_and_step(batch, steps, token):
     """Return the row of the batch that a token belongs to, or `PADDING`, and its place among that row's tokens."""
     if address_of(batch.offsets) == 0:
         row, step = divmod(token, steps)
-        return (row if step < batch.count[row] else PADDING), step
+        return (row if step < batch.counts[row] else PADDING), step
     for row in range(batch.rows):
         step = token - batch.offsets[row]
-        if 0 <= step < batch.count[row]:
+        if 0 <= step < batch.counts[row]:
             return row, step
     return PADDING, 0
 

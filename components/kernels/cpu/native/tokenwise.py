@@ -108,6 +108,6 @@ def swap_history(address, row):
     first_kept = op.slots[row] * context
     for step in range(context):
         copy_values(token_of(op.extended, first_new + step), token_of(op.history, first_kept + step), op.channels)
-    newest = first_new + op.count[row] * op.steps_per_token
+    newest = first_new + op.counts[row] * op.steps_per_token
     for step in range(context):
         copy_values(token_of(op.history, first_kept + step), token_of(op.extended, newest + step), op.channels)

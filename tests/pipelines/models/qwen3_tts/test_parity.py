@@ -6,7 +6,8 @@ from stepgraph import AutoKernels, Eager, TorchKernels, WholeStep
 from tests.support import CASES, DATA, assert_same_speech, case_output, case_request, tiny_talker
 
 ENGINES = [
-    pytest.param("cpu", AutoKernels, "torch", id="cpu"),
+    pytest.param("cpu", AutoKernels, "numba", id="cpu-numba"),
+    pytest.param("cpu", TorchKernels, "torch", id="cpu"),
     pytest.param("cuda", AutoKernels, "triton", id="cuda-triton", marks=pytest.mark.gpu),
     pytest.param("cuda", TorchKernels, "torch", id="cuda-torch", marks=pytest.mark.gpu),
 ]
