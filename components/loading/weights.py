@@ -27,6 +27,7 @@ FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 INT8_STEPS = 127
 RANDOM_PIECE, ROUNDED_PIECE = 2**23, 2**22  # values
 MOST_MAPPED_BYTES = 2**26
+COPIED_BYTES = 2**27  # of one tensor at a time, on a CPU
 LARGE_TABLE = 2**26  # values; a smaller table is not worth leaving in its file
 FINGERPRINT_SAMPLES, FINGERPRINT_BYTES = 64, 2**14  # of each file
 
@@ -96,10 +97,10 @@ class FileWeights:
 
     def fill(self, name: str, target: torch.Tensor) -> None:
         path, stored = self._homes[name]
-        if not target.is_cpu or target.nbytes <= MOST_MAPPED_BYTES:
+        if not target.is_cpu or target.nbytes <= COPIED_BYTES:
             target.copy_(read_tensor(path, stored))
             return
-        rows = max(MOST_MAPPED_BYTES // target[0].nbytes, 1)
+        rows = max(COPIED_BYTES // target[0].nbytes, 1)
         for first in range(0, len(target), rows):  # each piece is unmapped before the next, so the peak stays low
             target[first : first + rows] = read_tensor(path, stored)[first : first + rows]
 

@@ -161,7 +161,7 @@ def test_a_large_tensor_is_read_in_pieces(monkeypatch):
     source = Qwen3TTS(TINY).source
     reader = WeightReader(source, torch.device("cpu"), torch.float32)
     whole = reader.read(f"{ADAPTED}.weight")
-    monkeypatch.setattr(weights, "MOST_MAPPED_BYTES", 5 * whole[0].nbytes)
+    monkeypatch.setattr(weights, "COPIED_BYTES", 5 * whole[0].nbytes)
     assert torch.equal(reader.read(f"{ADAPTED}.weight"), whole)
 
 

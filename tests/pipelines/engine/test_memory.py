@@ -39,11 +39,13 @@ def tiny_sizes(talker):
 
 
 def test_the_estimate_is_near_what_is_loaded_and_the_pool_stays_within_the_rest():
-    with tiny_talker() as talker:
+    with tiny_talker(kernels=TorchKernels()) as talker:
         weights, row = tiny_sizes(talker)
         talker.plan_memory(ServerBudget((weights + 3.5 * row) / 1e9, None))
         assert (talker.info.rows, engine_of(talker).runner.cache.storage[:, :, :-1].nbytes) == (3, 3.5 * row)
         assert weights == pytest.approx(talker.info.weight_bytes, rel=0.15)
+    with tiny_talker() as talker:  # the compiled kernels keep bfloat16 weights as they are, which the estimate ignores
+        assert weights / 2 < talker.info.weight_bytes < weights
 
 
 def test_a_load_that_does_not_fit_is_tried_again_with_fewer_rows_and_a_warning(monkeypatch, caplog):
