@@ -80,7 +80,8 @@ def test_the_command_reports_it_and_refuses_another_kind(command, tmp_path):
     assert "Give int8" in command(*QUICK, "model.quantize=int4")[2]
 
 
-def test_a_trained_models_perplexity_rises_by_under_one_in_a_hundred():
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_trained_models_perplexity_rises_by_under_one_in_a_hundred(is_plain):
     fetched("import stepgraph; stepgraph.CausalLM()")
-    own, rounded, agreement = int8_quality.compare(windows=1, tokens=512)
+    own, rounded, agreement = int8_quality.compare(windows=1, tokens=512, is_plain=is_plain)
     assert (own < 30, own != rounded, rounded < 1.01 * own, agreement > 0.9) == (True,) * 4
