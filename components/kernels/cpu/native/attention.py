@@ -8,20 +8,24 @@ from ..operations import MOST_GROUP_HEADS, Attend, StoreKeys, WeightType
 from .curves import ONE, ZERO, exp
 from .language import (
     address_of,
-    clear_values,
     compiled,
-    copy_values,
     floats_at,
     inlined,
     longs_at,
     reader_of,
-    scale_values,
     share_of,
     token_of,
 )
 from .products import add_dot_products, whole_tiles
 from .tiles import MIXED_WIDTH, add_weighted_rows
-from .tokenwise import inverse_deviation, sum_of
+from .tokenwise import inverse_deviation
+from .vectors import (
+    clear_values,
+    copy_values,
+    highest_of,
+    scale_values,
+    sum_of,
+)
 
 KEYS_AT_ONCE = 64  # their keys and values stay in cache for all the heads of a group
 KEYS_AHEAD = 16  # that are fetched while others are read
@@ -113,10 +117,10 @@ def store_keys(address, task, tasks, scratch):
 @compiled
 def _exponentiate(scores, count, scale, highest):
     """Turn dot products into the softmax's weights, taken from the highest score so far. Return that score."""
+    scale_values(scores, scale, count)
+    highest = max(highest, highest_of(scores, count))
     for key in range(count):
-        highest = max(highest, scores[key] * scale)
-    for key in range(count):
-        scores[key] = exp(scores[key] * scale - highest)
+        scores[key] = exp(scores[key] - highest)
     return highest
 
 

@@ -196,27 +196,3 @@ def token_of(activations, token):
 def share_of(items, task, tasks):
     """Return the range of items that falls to a task."""
     return range(items * task // tasks, items * (task + 1) // tasks)
-
-
-@compiled
-def copy_values(target, source, count):
-    for index in range(count):
-        target[index] = source[index]
-
-
-@compiled
-def add_values(target, source, count):
-    for index in range(count):
-        target[index] += source[index]
-
-
-@compiled
-def scale_values(values, factor, count):
-    for index in range(count):
-        values[index] *= factor
-
-
-@compiled
-def clear_values(values, count):
-    for index in range(count):
-        values[index] = 0

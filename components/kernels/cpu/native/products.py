@@ -6,23 +6,26 @@ from numpy import float32
 from ..operations import MOST_BLOCK_OUTPUTS, MOST_BLOCK_TOKENS, TILE_OUTPUTS, Curve, Product, WeightType
 from .curves import ZERO, apply_channel_curve, apply_curve
 from .language import (
-    add_values,
     address_of,
     bytes_at,
-    clear_values,
     compiled,
     compiled_once,
-    copy_values,
     float_with_bits,
     floats_at,
     inlined,
     longs_at,
     reader_of,
-    scale_values,
     shorts_at,
     token_of,
 )
 from .tiles import LANES, TILE_TOKENS, add_tiles
+from .vectors import (
+    add_values,
+    clear_values,
+    copy_values,
+    multiply_values,
+    scale_values,
+)
 
 # A token's inputs are taken in pieces of this size. A tile's pieces then stay in the first-level cache, and an int32
 # lane gets at most 512 products, which can't overflow it.
@@ -153,7 +156,7 @@ def multiply(address, task, scratch):
             _scale_and_shift(op, values + half * padded, first_token + token, half * op.outputs + first_output, outputs)
         apply_curve(op.activation, values, outputs)
         if halves == 2:
-            _multiply_values(values, values + padded, outputs)
+            multiply_values(values, values + padded, outputs)
         _write_outputs(op, values, first_token + token, first_output, outputs)
 
 
@@ -171,16 +174,10 @@ def _weight_size(weight_type):
     return 2 if weight_type == WeightType.BFLOAT16 else 4
 
 
-@compiled
-def _multiply_values(target, factors, count):
-    for index in range(count):
-        target[index] *= factors[index]
-
-
 @inlined
 def _scale_and_shift(op, sums, token, first_row, count):
     if op.weight_type == WeightType.INT8:
-        _multiply_values(sums, op.scale + first_row, count)
+        multiply_values(sums, op.scale + first_row, count)
         scale_values(sums, op.token_scales[token], count)
     if address_of(op.bias):
         add_values(sums, op.bias + first_row, count)

@@ -2,7 +2,7 @@
 
 import math
 
-from numpy import float32, int32, uint64
+from numpy import float32, int64, uint64
 
 from ....runtime.rows import Halt
 from ....sampling.noise import CODEBOOK_SHIFT, FRAME_SHIFT, INCREMENT, MULTIPLIERS, UNIFORM_BITS
@@ -10,18 +10,16 @@ from ..operations import DrawCode
 from .curves import HALF, ONE, ZERO, exp
 from .language import (
     address_of,
-    bits_of,
     compiled,
     compiled_sum,
-    float_with_bits,
     inlined,
     reader_of,
     token_of,
 )
 from .products import weight_at
-from .tokenwise import ALL_BUT_THE_SIGN, sum_of
+from .vectors import MINUS_INFINITY, float_of_rank, highest_of, rank_of, sum_of
 
-BARRED = float32(-math.inf)
+BARRED = MINUS_INFINITY
 LOWEST_TEMPERATURE = float32(1e-20)
 NOISE_INCREMENT = uint64(INCREMENT)
 NOISE_MULTIPLIERS = tuple(map(uint64, MULTIPLIERS))
@@ -30,20 +28,6 @@ ENDED = int(Halt.END)
 FAULTY = int(Halt.FAULT)
 
 read_draw_code = reader_of(DrawCode)
-
-
-@inlined
-def _in_order(bits):
-    """Turn a float's bits into an integer that sorts as the float does, or turn that integer back."""
-    return int32(bits ^ ALL_BUT_THE_SIGN if bits < 0 else bits)
-
-
-@compiled
-def _highest(scores, count):
-    highest = _in_order(bits_of(BARRED))
-    for index in range(count):
-        highest = max(highest, _in_order(bits_of(scores[index])))
-    return float_with_bits(_in_order(highest))
 
 
 @compiled_sum
@@ -58,15 +42,15 @@ def _weight_from(lowest, scores, weights, count):
 @compiled
 def _cutoff(scores, weights, count, best, wanted):
     """Return the highest score that has the `wanted` weight at or above it. Halving finds it with no sort."""
-    low = _in_order(bits_of(BARRED)) + 0
-    high = _in_order(bits_of(best)) + 0
+    low = int64(rank_of(BARRED))
+    high = int64(rank_of(best))
     while low < high:
         middle = (low + high + 1) >> 1
-        if _weight_from(float_with_bits(_in_order(middle)), scores, weights, count) >= wanted:
+        if _weight_from(float_of_rank(middle), scores, weights, count) >= wanted:
             low = middle
         else:
             high = middle - 1
-    return float_with_bits(_in_order(low))
+    return float_of_rank(low)
 
 
 @inlined
@@ -145,7 +129,7 @@ def draw_code(address, row):
     scores = op.scores + 2 * row * op.vocabulary
     spare = scores + op.vocabulary
     is_broken = _write_scores(op, token_of(op.logits, row), scores, spare, slot)
-    best = _highest(scores, op.vocabulary)
+    best = highest_of(scores, op.vocabulary)
     is_greedy = op.temperature[slot] == ZERO
     lowest = best if is_greedy else _lowest_kept(op, scores, spare, best, slot)
     code = _best_with_noise(op, scores, lowest, slot)

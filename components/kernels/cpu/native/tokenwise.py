@@ -11,30 +11,25 @@ from .language import (
     bits_of,
     compiled,
     compiled_sum,
-    copy_values,
     float_with_bits,
     reader_of,
     share_of,
     shorts_at,
     token_of,
 )
+from .vectors import (
+    ALL_BUT_THE_SIGN,
+    copy_values,
+    sum_of,
+)
 
 INT16_STEPS = float32(32767)
 SMALLEST_SIZE = float32(1e-30)  # of a token, so that the inverse of its step is finite
-ALL_BUT_THE_SIGN = 2**31 - 1
 
 read_normalize = reader_of(Normalize)
 read_activate = reader_of(Activate)
 read_round_inputs = reader_of(RoundInputs)
 read_swap_history = reader_of(SwapHistory)
-
-
-@compiled_sum
-def sum_of(values, count):
-    total = ZERO
-    for index in range(count):
-        total += values[index]
-    return total
 
 
 @compiled_sum
