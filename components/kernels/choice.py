@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal
 
@@ -162,7 +163,8 @@ def _diagnose(error: Exception) -> str:
     if isinstance(error, _CardTooOldError):
         return str(error)
     if isinstance(error, ImportError) and "triton" in (error.name or ""):
-        return "Triton 3.6 or later is not installed. Install it with `pip install triton` (it has wheels for Linux)."
+        package = "triton-windows" if sys.platform == "win32" else "triton"
+        return f"Triton 3.6 or later is not installed. Install it with `pip install {package}`."
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     if not any(map(shutil.which, compilers)):
         return "Triton needs a C compiler, and none was found. Install one (`apt install gcc`), or point CC at one."

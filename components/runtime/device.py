@@ -26,7 +26,7 @@ def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
         remedy = unusable_card_remedy()
         if name != "auto":
             raise InputError(f"device is {name!r}, but torch sees no CUDA GPU. {remedy or 'Use device=cpu.'}")
-        return torch.device("cpu"), [f"Running on the CPU, with torch kernels. {remedy}"] if remedy else []
+        return torch.device("cpu"), [f"Running on the CPU. {remedy}"] if remedy else []
     count = torch.cuda.device_count()
     if ":" in name:
         index = int(name.removeprefix("cuda:"))
@@ -42,7 +42,7 @@ def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
     reason = f"{' '.join(faults)} Install a build of torch that has them, as pytorch.org/get-started describes."
     if name != "auto":
         raise InputError(f"device is {name!r}, but {reason} Or use device=cpu.")
-    return torch.device("cpu"), [f"Running on the CPU, with torch kernels: {reason}"]
+    return torch.device("cpu"), [f"Running on the CPU: {reason}"]
 
 
 def _missing_kernels(index: int) -> str | None:

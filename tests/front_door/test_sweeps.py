@@ -279,7 +279,7 @@ def test_a_run_reports_the_kernels_that_really_ran_and_the_fallback(command, tmp
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     _, output, errors = command("-m", *FAST, "graph=per_stage", "kernels=auto,triton", "hydra.sweep.dir=fell")
     ((_, result),) = results(tmp_path).items()
-    assert (result["graph"], result["kernels"], result["settings"]["kernels"]) == ("per_stage", "numba", "auto")
+    assert (result["graph"], result["kernels"], result["settings"]["kernels"]) == ("per_stage", "torch", "auto")
     page = (tmp_path / "fell" / "report.html").read_text(encoding="utf-8")
     assert all("no compiler" in said for said in (errors, output, page, result["notices"][0]))
     assert "winner: graph=per_stage cache=static kernels=torch" in output
@@ -305,7 +305,8 @@ def test_a_small_job_after_a_big_one_has_its_own_peak_and_memory_returns(command
     free_workspaces()  # as in a new process
     before = torch.cuda.memory_allocated() if device.type == "cuda" else 0
     sizes = "cache.window=32,100000,32"  # the big one's cache takes over 200 MB
-    assert command("-m", *FAST, f"device={device}", "cache=windowed", sizes, "batch.rows=4")[0] == 0
+    kernels = "kernels=torch" if device.type == "cpu" else "kernels=auto"  # numba's touch no memory for an empty cache
+    assert command("-m", *FAST, f"device={device}", kernels, "cache=windowed", sizes, "batch.rows=4")[0] == 0
     first, big, small = (result["metrics"]["peak_memory_mb"] for result in results(tmp_path).values())
     assert big - 150 > small == pytest.approx(first, abs=1 if device.type == "cuda" else 100)
     assert device.type == "cpu" or torch.cuda.memory_allocated() <= before
@@ -381,7 +382,8 @@ def test_a_benchmark_times_a_files_prompts_in_full_batches_after_warm_up(command
 
 @pytest.mark.parametrize("policy", [["graph=whole_step"], ["graph=per_layer", "graph.resident_gb=0"]])
 def test_profile_writes_a_trace_and_prints_each_stage(command, tmp_path, device, policy):
-    status, output, _ = command(*FAST, *policy, f"device={device}", "profile=true")
+    kernels = "kernels=torch" if device.type == "cpu" else "kernels=auto"  # on numba's, a tiny backbone takes no time
+    status, output, _ = command(*FAST, *policy, f"device={device}", kernels, "profile=true")
     ((folder, result),) = results(tmp_path).items()
     stages = result["stage_ms"]
     assert status == 0
