@@ -6,17 +6,13 @@ Activations are `[rows, steps, channels]`.
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 import torch
 
 from ..cache.kv_cache import LayerCache
-from ..graph.step import Segment
 from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
-
-if TYPE_CHECKING:
-    from ..layers.passes import BackbonePass, DepthLoop
 
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
@@ -148,12 +144,6 @@ class Kernels(Protocol):
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list["BoundAttention"]:
         """When a step is built: the attentions of one pass of `steps` tokens a row, which must run in this order."""
 
-    def bind_backbone(self, backbone: "BackbonePass") -> list[Segment] | None:
-        """When a step is built: what `backbone.unroll` gives, in a quicker form, or None."""
-
-    def bind_depth(self, loop: "DepthLoop") -> list[list[Segment]] | None:
-        """When a step is built: what `loop.unroll` gives, in a quicker form, or None."""
-
     def attend_bidirectional(self, qkv: torch.Tensor, attention: Attention, known: torch.Tensor) -> torch.Tensor:
         """As `attend` for one row, whose tokens all see one another and the `known` positions before them.
 
@@ -204,13 +194,6 @@ class Kernels(Protocol):
         `logits` is float32 `[rows, branches, vocabulary]`, and must come straight from a plain `project` or from torch.
         `out` is `[rows, branches, width]`: every branch goes on with the same code.
         """
-
-
-class KernelChoice(Protocol):
-    """An option of the `kernels` group."""
-
-    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
-        """The kernels to use, and a notice for each fallback."""
 
 
 @dataclass

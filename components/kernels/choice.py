@@ -13,8 +13,9 @@ import torch
 from ..errors import InputError, first_line
 from ..runtime.device import choose_device, dtype_name
 from ..validation import Give, part, validated
-from .base import KernelChoice, Kernels, Linear
+from .base import Kernels, Linear
 from .plain import PlainKernels
+from .steps import KernelChoice, StepKernels
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ Persistent = Annotated[bool | Literal["auto"], Give("auto, true or false")]
 class TorchKernels:
     """Plain PyTorch operations, on any device."""
 
-    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         return PlainKernels(reference=False), []
 
 
@@ -41,7 +42,7 @@ class TritonKernels:
         self.pdl = pdl
         self.persistent = persistent
 
-    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         if device.type != "cuda" and not interpreted:
             raise InputError(
@@ -58,7 +59,7 @@ class TritonKernels:
 class NumbaKernels:
     """The compiled kernels for a CPU, or an error. They take as many threads as torch has when the model loads."""
 
-    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         if device.type != "cpu":
             raise InputError(f"kernels=numba runs on a CPU, and device is {device.type}. Use kernels=auto.")
         try:
@@ -70,7 +71,7 @@ class NumbaKernels:
 class AutoKernels(TritonKernels):
     """The device's compiled kernels where a real launch succeeds, and otherwise PyTorch's, with a notice."""
 
-    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         if device.type != "cuda":
             notice = f"kernels.persistent is true, but that kernel needs a CUDA GPU, and device is {device.type}."
             notices = [notice] if self.persistent is True else []
@@ -90,7 +91,7 @@ class AutoKernels(TritonKernels):
 
 def standalone_kernels(
     choice: KernelChoice | None, device: str | torch.device, dtype: torch.dtype
-) -> tuple[Kernels, torch.device]:
+) -> tuple[StepKernels, torch.device]:
     """For a part that is used outside a pipeline. Each fallback is a warning."""
     device, device_notices = choose_device(device)
     kernels, notices = (choice or AutoKernels()).select(device, dtype)
@@ -103,7 +104,7 @@ class _CpuKernelsError(Exception):
     """The compiled kernels for a CPU can't run. The message says why, and what to do."""
 
 
-def _start_on_cpu(dtype: torch.dtype) -> Kernels:
+def _start_on_cpu(dtype: torch.dtype) -> StepKernels:
     if dtype != torch.float32:
         raise _CpuKernelsError(
             f"the compiled kernels for a CPU compute in float32, and dtype is {dtype_name(dtype)}. Use dtype=float32."
@@ -135,7 +136,7 @@ class _CardTooOldError(Exception):
     pass
 
 
-def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent: Persistent) -> Kernels:
+def _launch_once(device: torch.device, dtype: torch.dtype, pdl: bool, persistent: Persistent) -> StepKernels:
     with ThreadPoolExecutor(1) as pool:  # CUDA starts while Triton hashes its own library; each takes half a second
         making = pool.submit(lambda: torch.ones(16, 16, device=device, dtype=dtype))
         from triton.runtime.cache import triton_key

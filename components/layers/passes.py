@@ -26,7 +26,7 @@ class BackbonePass:
     cache_size_varies: bool = False  # among runs that must agree, so kernels that round otherwise can't go by that size
 
     def unroll(self, kernels: Kernels) -> list[Segment]:
-        """A segment for each layer, made of single operations. This is the twin of `Kernels.bind_backbone`."""
+        """A segment for each layer, made of single operations. This is the twin of `StepKernels.bind_backbone`."""
         return self.decoder.segments(kernels, self.hidden, self.cache, self.batch)
 
 
@@ -77,7 +77,7 @@ class DepthLoop:
     batch: Batch  # with a row for each branch of each sequence
 
     def unroll(self, kernels: Kernels) -> list[list[Segment]]:
-        """The segments of each pass, made of single operations. This is the twin of `Kernels.bind_depth`."""
+        """The segments of each pass, made of single operations. This is the twin of `StepKernels.bind_depth`."""
         return [
             [*self.layers_of(each, kernels), each.readout.segment(self.hidden_of(each)[:, -1:])] for each in self.passes
         ]

@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 
 from ..errors import InputError, brief
-from ..kernels.base import Kernels
+from ..kernels.steps import StepKernels
 from ..runtime.rows import Batch
 from ..validation import Positive, validate
 from .draw import Draw
@@ -23,8 +23,8 @@ def history_frames(sampler: Sampler) -> int:
     return validate(f"{type(sampler).__name__}.history_frames", sampler.history_frames, Positive)
 
 
-def with_adjustment(kernels: Kernels, sampler: Sampler) -> Kernels:
-    return kernels if _adjustment(sampler) is None else cast(Kernels, _Adjusting(kernels, sampler))
+def with_adjustment(kernels: StepKernels, sampler: Sampler) -> StepKernels:
+    return kernels if _adjustment(sampler) is None else cast(StepKernels, _Adjusting(kernels, sampler))
 
 
 def check_same_adjustment(sampler: Sampler, captured: Sampler) -> None:
@@ -45,7 +45,7 @@ def _adjustment(sampler: Sampler) -> tuple[object, dict[str, Any]] | None:
 
 
 class _Adjusting:
-    def __init__(self, kernels: Kernels, sampler: Sampler) -> None:
+    def __init__(self, kernels: StepKernels, sampler: Sampler) -> None:
         self._kernels, self._sampler = kernels, sampler
 
     def __getattr__(self, name: str) -> Any:

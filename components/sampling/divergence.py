@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import torch
 
-from ..kernels.base import KernelChoice, Kernels
+from ..kernels.steps import KernelChoice, StepKernels
 from ..runtime.rows import Batch
 from .noise import noise_key
 from .plain import barred_ids, guided
@@ -44,10 +44,10 @@ class Probe:
         self._heads: dict[HeadKey, Predictions] = {}
         self._forced: dict[HeadKey, torch.Tensor] = {}
 
-    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[Kernels, list[str]]:
+    def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         self._kernels, notices = self._choice.select(device, dtype)
         self._noise_key = torch.zeros(1, dtype=torch.int64, device=device)
-        return cast(Kernels, self), notices
+        return cast(StepKernels, self), notices
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._kernels, name)

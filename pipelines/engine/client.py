@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import count
 
-from ...components.kernels.base import KernelChoice
+from ...components.kernels.steps import KernelChoice
 from ..contract.model import Model
 from ..contract.results import Chunk, Phase
 from ..contract.setup import Setup

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ...components.errors import InputError, StepgraphError, brief
-from ...components.kernels.base import KernelChoice
+from ...components.kernels.steps import KernelChoice
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import free_unused_memory, measure_bandwidth, measure_link
 from ...components.runtime.streams import OnDemand

@@ -8,7 +8,8 @@ import torch
 from ...components.cache.eviction import Eviction
 from ...components.cache.kv_cache import KVCache
 from ...components.graph.step import Segment, Stage, Step
-from ...components.kernels.base import Kernels, Linear, tensors_of
+from ...components.kernels.base import Linear, tensors_of
+from ...components.kernels.steps import StepKernels
 from ...components.layers.decoder import Decoder
 from ...components.layers.passes import BackbonePass, DepthLoop, DepthPass, Readout
 from ...components.runtime.rows import Batch, Halt
@@ -29,7 +30,7 @@ class DecodeStep:
     Activations have a row for each branch, with a sequence's next to each other.
     """
 
-    def __init__(self, network: Network, ops: Kernels, state: SlotState, batch: Batch, branches: int) -> None:
+    def __init__(self, network: Network, ops: StepKernels, state: SlotState, batch: Batch, branches: int) -> None:
         self._network = network
         self._ops = ops
         self._state = state

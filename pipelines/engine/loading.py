@@ -7,7 +7,7 @@ from functools import partial
 
 from ...components.graph.placement import Placement
 from ...components.graph.runner import build_together
-from ...components.kernels.base import KernelChoice, Kernels
+from ...components.kernels.steps import KernelChoice, StepKernels
 from ...components.loading.weights import keeping_files_open
 from ...components.runtime import device as devices
 from ...components.runtime.streams import CudaStream
@@ -70,7 +70,7 @@ def load_engine(
     )
 
 
-def _notices_of_weights(model: Model, setup: Setup, kernels: Kernels) -> Iterator[str]:
+def _notices_of_weights(model: Model, setup: Setup, kernels: StepKernels) -> Iterator[str]:
     if model.weights == "random":
         noise = "sound" if setup.opened_codec else "text"
         yield f"The weights are random, so the {noise} is noise. Speed is the same for any values."
@@ -78,7 +78,9 @@ def _notices_of_weights(model: Model, setup: Setup, kernels: Kernels) -> Iterato
         yield "Torch's kernels widen int8 weights for each product. That saves memory and costs time."
 
 
-def _build_runner(model: Model, setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement) -> ModelRunner:
+def _build_runner(
+    model: Model, setup: Setup, ops: StepKernels, stream: CudaStream, placement: Placement
+) -> ModelRunner:
     with keeping_files_open():
         output = model.load_output(setup, ops, placement, stream)
         runner = ModelRunner(model, setup, ops, stream, placement, output)

@@ -11,7 +11,7 @@ from ...components.codecs.output import Output
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner
 from ...components.graph.step import Step
-from ...components.kernels.base import Kernels
+from ...components.kernels.steps import StepKernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.memory import free_unused_memory
 from ...components.runtime.rows import HostBatch, RowState, bucket_for, buckets
@@ -41,7 +41,7 @@ class ModelRunner:
     """
 
     def __init__(
-        self, model: Model, setup: Setup, ops: Kernels, stream: CudaStream, placement: Placement, output: Output
+        self, model: Model, setup: Setup, ops: StepKernels, stream: CudaStream, placement: Placement, output: Output
     ) -> None:
         self.ops = ops
         self.output = output

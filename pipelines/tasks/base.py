@@ -8,7 +8,7 @@ from ...components.tracking.tracker import Content, Tracker
 from .prompt_sets import Prompts
 
 if TYPE_CHECKING:
-    from ...components.kernels.base import KernelChoice
+    from ...components.kernels.steps import KernelChoice
     from ..contract.request import Request
     from ..pipeline import Pipeline
     from ..serving.card import ModelSource

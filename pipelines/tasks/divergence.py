@@ -12,8 +12,8 @@ import torch
 from ...components.cache.kv_cache import MAX_CAPACITY, StaticCache
 from ...components.errors import GenerationError
 from ...components.graph.step import Eager, PerLayer
-from ...components.kernels.base import KernelChoice
 from ...components.kernels.choice import TorchKernels
+from ...components.kernels.steps import KernelChoice
 from ...components.loading.weights import WeightReader
 from ...components.runtime.device import synchronize
 from ...components.sampling.divergence import Probe, Trace, compare

@@ -26,7 +26,7 @@ from .resuming import finished_result, job_id
 from .served import served_models
 
 if TYPE_CHECKING:
-    from ..components.kernels.base import KernelChoice
+    from ..components.kernels.steps import KernelChoice
     from ..pipelines.contract.request import Request
     from ..pipelines.pipeline import Pipeline
     from ..pipelines.serving.card import ModelSource

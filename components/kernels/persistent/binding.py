@@ -14,7 +14,7 @@ from ...sampling.state import Sample
 from ..base import PersistentUse, tensors_of
 from .fitting import DoesNotFitError, is_aligned, plan_for, suitable_card
 from .measured import is_measured_faster, streaming_for
-from .plan import GROUP_TOKENS, DrawPlan, Plan
+from .plan import GROUP_TOKENS, DrawPlan, KernelPlan
 from .program import Argument, PersistentProgram
 
 LARGEST_VOCABULARY = 4096  # that one program draws from
@@ -75,7 +75,9 @@ class PersistentBinder:
         program.upload()
         return bound
 
-    def _choose(self, stack: str, hidden: torch.Tensor, cache: KVCache, make_plan: Callable[[], Plan]) -> Plan | None:
+    def _choose(
+        self, stack: str, hidden: torch.Tensor, cache: KVCache, make_plan: Callable[[], KernelPlan]
+    ) -> KernelPlan | None:
         """The plan, if the kernel is to run this stack on activations like `hidden`. Either way, `use` says so."""
         tokens = len(hidden)
         try:
@@ -93,7 +95,7 @@ class PersistentBinder:
         return plan
 
 
-def _depth_plan(loop: DepthLoop, drawn_inside: Sample | None) -> Plan:
+def _depth_plan(loop: DepthLoop, drawn_inside: Sample | None) -> KernelPlan:
     """`drawn_inside` is a draw like those that the kernel is to make, or None if it makes none."""
     positions, rows = loop.inputs.shape[:2]
     heads = [depth_pass.readout.linear for depth_pass in loop.passes if depth_pass.readout.linear is not None]

@@ -16,7 +16,7 @@ from .plan import (
     WARPS,
     AttentionPlan,
     DrawPlan,
-    Plan,
+    KernelPlan,
     ProjectionPlan,
 )
 
@@ -44,7 +44,7 @@ def plan_for(
     depth_positions: int | None = None,
     heads: Sequence[Linear] = (),
     draw: DrawPlan | None = None,
-) -> Plan:
+) -> KernelPlan:
     """One plan for all these stacks and heads, or a `DoesNotFitError`. A backbone has no `depth_positions`."""
     _require(rows <= MOST_TOKENS, f"a step has more than {MOST_TOKENS} tokens")
     groups = cdiv(rows, GROUP_TOKENS)
@@ -72,13 +72,13 @@ def is_aligned(tensor: torch.Tensor) -> bool:
 
 def _layer_plan(
     layer: Layer, groups: int, depth_positions: int | None, head: ProjectionPlan | None, draw: DrawPlan | None
-) -> Plan:
+) -> KernelPlan:
     eps = layer.attention_norm.eps
     is_plain = layer.cross is None and layer.after_attention is None and layer.after_mlp is None
     _require(is_plain, "its layers have cross-attention, or a norm after a branch")
     _require(_is_rms(layer.attention_norm, eps) and _is_rms(layer.mlp_norm, eps), "its norms are not all one RMS norm")
     _require(layer.activation == "swiglu", "its MLP is not SwiGLU")
-    return Plan(
+    return KernelPlan(
         width=layer.qkv.inputs,
         norm_eps=eps,
         qkv=_projection_plan(layer.qkv, groups),

@@ -5,7 +5,7 @@
 
 from typing import NamedTuple
 
-from .plan import Plan
+from .plan import KernelPlan
 from .program import Streaming
 
 CARDS = ("NVIDIA H200",)
@@ -34,7 +34,7 @@ FASTER_FOR_TOKENS = {  # in bfloat16 and with int8 weights
 }
 
 
-def is_measured_faster(card: str, plan: Plan, tokens: int, context: int) -> bool:
+def is_measured_faster(card: str, plan: KernelPlan, tokens: int, context: int) -> bool:
     """`context` is the most positions that a token can see."""
     attention = plan.attention
     is_depth = attention.depth_positions is not None
@@ -42,7 +42,7 @@ def is_measured_faster(card: str, plan: Plan, tokens: int, context: int) -> bool
     return card in CARDS and tokens in FASTER_FOR_TOKENS.get(stack, ()) and context <= LONGEST_CONTEXT
 
 
-def streaming_for(plan: Plan, layers: int) -> Streaming:
+def streaming_for(plan: KernelPlan, layers: int) -> Streaming:
     """A small layer's time is mostly its waits, which more copies in flight would lengthen."""
     layer_weights = sum(projection.weights for projection in (plan.qkv, plan.out, plan.up, plan.down))
     copies_in_flight = 2 if layer_weights < SMALL_LAYER_WEIGHTS else 3

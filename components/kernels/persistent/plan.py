@@ -135,7 +135,7 @@ class DrawPlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelPlan:
     width: int
     norm_eps: float
     qkv: ProjectionPlan

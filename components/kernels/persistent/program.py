@@ -18,7 +18,7 @@ from . import operations, plan as plans
 from .kernel import run_operations
 from .mailboxes import EMPTY, FLAG_BYTES
 from .operations import DrawOperation, HeadOperation, LayerOperation, Operation
-from .plan import PROGRAMS, WARPS, Constants, Plan
+from .plan import PROGRAMS, WARPS, Constants, KernelPlan
 
 MOST_POLLS = 2**22  # of one mailbox; they take a second or two, and none while another process has the card
 LINE_BYTES = 128  # every mailbox begins a line of L2
@@ -43,7 +43,7 @@ class PersistentProgram:
     batch, the cache and the sampling values.
     """
 
-    def __init__(self, plan: Plan, streaming: Streaming, arguments: Mapping[str, Argument]) -> None:
+    def __init__(self, plan: KernelPlan, streaming: Streaming, arguments: Mapping[str, Argument]) -> None:
         self.plan = plan
         self._streaming = streaming
         self._arguments = arguments

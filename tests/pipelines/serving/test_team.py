@@ -175,8 +175,11 @@ def test_each_request_and_refusal_has_one_line_with_its_id_and_none_of_its_text(
         say(line, "Hush.", id="hush")
         hear(line, "done")
     output = []
-    wait_until(lambda: output.append(capsys.readouterr().out) or "log socket" in "".join(output))
+    wait_until(lambda: output.append(capsys.readouterr().out) or "".join(output).count('"log ') >= 5)
     lines = [line for line in map(json.loads, "".join(output).splitlines()) if line["id"].startswith("log ")]
+    # A line is written when its handler ends, which may be after the caller's next request has come and gone.
+    sent = ["log spoken", "log refused", "log stranger", "log deleted", "log probe", "log socket"]
+    lines.sort(key=lambda line: sent.index(line["id"]))
     assert [(line["id"], line["key"], line["status"], line["code"] or line["finish_reason"]) for line in lines] == [
         ("log spoken", "web", 200, "max_frames"),
         ("log refused", "agent", 400, "voice_not_found"),
