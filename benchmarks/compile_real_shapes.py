@@ -87,7 +87,7 @@ def compile_all(capability, setups, most=math.inf):
         setup = replace(pipeline.setup, device=META, dtype=torch.float32 if "float32" in overrides else torch.bfloat16)
         kernels = FusedKernels(pdl=capability >= 90, exact=setup.dtype == torch.float32, hopper=capability == 90)
         output = model.load_output(setup, kernels, placement, stream)
-        if (ring := ModelRunner(model, setup, kernels, stream, placement, output).rows.ring) is not None:
+        if (ring := ModelRunner(model, setup, kernels, stream, placement, output).ring) is not None:
             output.capture(ring)
         if pipeline.name == "song":
             compile_song(model, setup, kernels)

@@ -212,7 +212,7 @@ class Pipeline(Generic[RequestT]):
     def _start(self, prepared: Sequence[PreparedRequest], pacing: Pacing) -> list[Stream]:
         if self._info is None:
             self.load()
-        output = OutputFormat(self.sample_rate, self.channels, self.model.codebooks)
+        output = OutputFormat(self.sample_rate, self.channels, self.model.codebooks, self.model.code_dtype)
         streams = [Stream(self, self.client, each, pacing, output) for each in prepared]
         self.client.call(Add(tuple(stream.id for stream in streams), pacing))
         return streams

@@ -21,7 +21,13 @@ from .components.errors import (
     StepgraphError as StepgraphError,
 )
 from .components.graph.function_runner import GraphRunner as GraphRunner
-from .components.graph.step import Eager as Eager, PerLayer as PerLayer, PerStage as PerStage, WholeStep as WholeStep
+from .components.graph.step import (
+    Eager as Eager,
+    PerLayer as PerLayer,
+    PerStage as PerStage,
+    Segment as Segment,
+    WholeStep as WholeStep,
+)
 from .components.kernels.choice import (
     AutoKernels as AutoKernels,
     NumbaKernels as NumbaKernels,
@@ -35,6 +41,7 @@ from .components.sampling.draw import Draw as Draw
 from .components.sampling.samplers import Greedy as Greedy, SamplingValues as SamplingValues, TopK as TopK, TopP as TopP
 from .components.sampling.token_sampler import TokenSampler as TokenSampler
 from .components.validation import between as between
+from .pipelines.contract.latents import LatentDraw as LatentDraw, LatentHead as LatentHead
 from .pipelines.contract.model import AudioModel as AudioModel, Pretrained as Pretrained
 from .pipelines.contract.network import Head as Head, Network as Network, TorchHead as TorchHead
 from .pipelines.contract.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel

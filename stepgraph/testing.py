@@ -22,7 +22,7 @@ from .components.sampling.samplers import Sampler
 from .components.validation import Positive, validated
 from .pipelines.contract.model import AudioModel, Model
 from .pipelines.contract.request import Request
-from .pipelines.contract.results import Generation
+from .pipelines.contract.results import Generation, unequal_codes
 from .pipelines.contract.sequence import Sequence as ModelSequence
 from .pipelines.pipeline import Pipeline
 
@@ -177,7 +177,7 @@ def _difference(own: Generation, right: Generation) -> str | None:
 
 def _codes_difference(own: np.ndarray, right: np.ndarray) -> str | None:
     if own.shape[1:] == right.shape[1:]:
-        for frame, codebook in np.argwhere(own[: len(right)] != right[: len(own)])[:1]:
+        for frame, codebook in np.argwhere(unequal_codes(own[: len(right)], right[: len(own)]))[:1]:
             codes = f"{own[frame, codebook]}, not {right[frame, codebook]}"
             return f"first differs at frame {frame}, codebook {codebook}: its code is {codes}"
     return None if own.shape == right.shape else f"has codes of {list(own.shape)}, not {list(right.shape)}"

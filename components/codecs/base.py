@@ -30,7 +30,7 @@ def random_weights(shapes: Shapes, unused: str) -> WeightSource:
 class CodecSpec:
     """The codes that a model makes, and where its own codec is."""
 
-    codebooks: int
+    codebooks: int  # or the values in a frame of latents
     codebook_size: int  # for a VAE, the width of its latents
     checkpoint: Checkpoint
     random: bool  # the model's weights are, and so are the codec's unless the user names one
@@ -54,7 +54,7 @@ class CodecDecoder(Protocol):
     def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
         """From `codes`, `[rows, frames, codebooks]`, to float32 `audio`, `[rows, samples, channels]`.
 
-        With no `audio` it only warms up: it stops after the transformer.
+        The codes of a model of latents are float32. With no `audio` it only warms up: it stops after the transformer.
         """
 
 
@@ -73,6 +73,7 @@ class Codec:
     scratch_values: int = 2_800_000  # that its graphs keep for each frame of a row's chunk, as measured
     state_values: int = 2_800_000  # that it and the steps keep for each row, as measured
     config: RawConfig | None = None  # the one that it was made from
+    encoder_sample_rate: int | None = None  # if its encoder reads another rate than its decoder makes
 
     @property
     def frames_per_second(self) -> float:

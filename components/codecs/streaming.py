@@ -9,6 +9,7 @@ import torch
 from ..graph.runner import Runner
 from ..graph.step import GraphPolicy, Segment, Stage, Step
 from ..kernels.base import Kernels
+from ..runtime.device import dtype_name
 from ..runtime.rows import HostBatch, bucket_for, buckets, doubling
 from ..runtime.streams import CudaStream, to_device, upload
 from .base import WARM_UP_FRAMES, CodecDecoder
@@ -67,6 +68,7 @@ class StreamingCodec(Output):
 
     def capture(self, ring: torch.Tensor) -> None:
         decoder, most_frames = self.decoder, self.most_rows(self.chunk_frames) * self.chunk_frames
+        self._code_dtype = ring.dtype
         with self.stream.active():
             sizes = self.most_rows(1), most_frames, decoder.samples_per_frame, decoder.channels
             self._sound = SoundBuffer(*sizes, ring.device)
@@ -83,7 +85,7 @@ class StreamingCodec(Output):
     def _capture(self, rows: int, frames: int, ring: torch.Tensor | None = None, sounds: bool = True) -> _ChunkPass:
         """With no `ring`, the host fills in the codes."""
         decoder, batch = self.decoder, HostBatch(rows, self.stream.device)
-        codes = batch.slots.new_zeros(rows, frames, decoder.codebooks)
+        codes = batch.slots.new_zeros(rows, frames, decoder.codebooks, dtype=self._code_dtype)
         audio = self._sound.audio(rows, frames) if sounds else None
         stages = decoder.step(self._kernels, codes, batch, audio).stages
         if ring is not None and audio is not None:
@@ -136,7 +138,7 @@ class StreamingCodec(Output):
             for chunk_pass, first, end in zip(self._context_passes, bounds, bounds[1:], strict=False):
                 frames = chunk_pass.codes.shape[1]
                 for start in range(first, end, frames):
-                    codes = np.ascontiguousarray(context[start:end][:frames], np.int64)
+                    codes = np.ascontiguousarray(context[start:end][:frames], dtype_name(self._code_dtype))
                     upload(chunk_pass.codes[0, : len(codes)], codes)
                     chunk_pass.batch.assign([slot], start, len(codes))
                     chunk_pass.run()

@@ -51,7 +51,10 @@ class TorchCodec(CodecOption):
 
     @abstractmethod
     def build(self, spec: CodecSpec) -> torch.nn.Module:
-        """A new module on the CPU, from int64 `[rows, frames, codebooks]` to `[rows, channels, samples]`."""
+        """A new module on the CPU, from int64 `[rows, frames, codebooks]` to `[rows, channels, samples]`.
+
+        A model's latents come in place of the codes, in the codec's dtype.
+        """
 
     def encode(self, samples: np.ndarray) -> np.ndarray:
         """For a model that clones voices: from mono float32 samples to int64 `[frames, codebooks]`."""
@@ -112,7 +115,7 @@ class ModuleDecoder:
             torch.jit.optimized_execution(False),
             without_tf32_convolutions,
         ):
-            audio = self.module(codes)
+            audio = self.module(codes.to(self.dtype) if codes.is_floating_point() else codes)
         wanted = [rows, option.channels, frames * option.samples_per_frame]
         if not torch.is_tensor(audio) or list(audio.shape) != wanted:
             found = list(audio.shape) if torch.is_tensor(audio) else brief(audio)

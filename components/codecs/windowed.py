@@ -11,6 +11,7 @@ import torch
 
 from ..graph.runner import Runner
 from ..graph.step import GraphPolicy, Segment, Stage, Step
+from ..runtime.device import dtype_name
 from ..runtime.rows import bucket_for, doubling
 from ..runtime.streams import CudaStream, upload
 from ..sampling.noise import noise_key
@@ -47,7 +48,7 @@ class WindowedCodec(Output):
             self._sound = SoundBuffer(*sizes, ring.device)
             # For each row: its slot and noise key, its window's first frame, and the window's frames that are its own
             # and that come before the chunk.
-            self._table = ring.new_zeros(5, most)
+            self._table = ring.new_zeros(5, most, dtype=torch.int64)
             shapes = [(rows, self.window) for rows in self._sizes] + [(1, frames) for frames in range(1, self.window)]
             for rows, frames in sorted(shapes, key=np.prod, reverse=True):  # so the others fit in its scratch memory
                 self._passes[rows, frames] = Runner(self._step(rows, frames), self._policy, self.stream)
@@ -78,7 +79,8 @@ class WindowedCodec(Output):
             self._earliest[slot] = -frames
             if context is not None and frames:
                 with self.stream.active():
-                    upload(self._ring[slot, -frames:], np.ascontiguousarray(context[-frames:], np.int64))
+                    newest = np.ascontiguousarray(context[-frames:], dtype_name(self._ring.dtype))
+                    upload(self._ring[slot, -frames:], newest)
 
     def seed(self, seeds: Mapping[int, int]) -> None:
         self._keys[list(seeds)] = list(map(noise_key, seeds.values()))

@@ -122,6 +122,7 @@ class Batch:
     rope_start: torch.Tensor | None = None  # where RoPE counts from, if not from the place in the cache
     packing: "Packing | None" = None
     position: int | None = None  # every row's start, if that is known when the step is built; see `at`
+    latents: torch.Tensor | None = None  # float32 [rows, steps, width]: each token's, for a model of latents
 
     def at(self, position: int, tokens: int = 1) -> "Batch":
         """As many rows at a fixed place in a depth stack's cache. That is scratch, so row `i` has slot `i`."""

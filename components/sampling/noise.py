@@ -3,6 +3,7 @@
 The four pick one output of a SplitMix64 sequence, so a draw depends on no generator, policy, warm-up or neighbour.
 """
 
+import math
 from typing import Annotated
 
 import torch
@@ -28,6 +29,11 @@ def noise_key(seed: int) -> int:
 
 def gumbel_noise(keys: torch.Tensor, frames: torch.Tensor, codebook: int, ids: torch.Tensor) -> torch.Tensor:
     return -torch.log(-torch.log(uniform_noise(keys, frames, codebook, ids)))
+
+
+def normal_noise(keys: torch.Tensor, frames: torch.Tensor, codebook: int, ids: torch.Tensor) -> torch.Tensor:
+    """Standard normal values in the shape of `uniform_noise`, by the inverse of their distribution function."""
+    return torch.erfinv(2 * uniform_noise(keys, frames, codebook, ids) - 1) * math.sqrt(2)
 
 
 def uniform_noise(keys: torch.Tensor, frames: torch.Tensor, codebook: int, ids: torch.Tensor) -> torch.Tensor:

@@ -41,6 +41,7 @@ class Model(ABC):
     max_branches: ClassVar[int] = 1  # rows of the backbone for a sequence: one more for each branch of guidance
     is_endless: ClassVar[bool] = False
     times_words: ClassVar[bool] = False  # its chunks have timestamps
+    makes_latents: ClassVar[bool] = False  # a frame is `codebooks` float32 values, from its network's `latent_head`
     memory_remedy: ClassVar[str] = (
         "Lower them, stream layers with graph=per_layer graph.resident_gb=N, or use a smaller model or a freer device."
     )
@@ -56,6 +57,11 @@ class Model(ABC):
     pattern: Parallel = Parallel()  # or `Flattened`; a sequence's `Delayed` one has that sequence's own codes
     max_positions: int | None = None  # where a table of positions ends
     ring_positions: int | None = None  # if it has no prompt, and sees only this many positions under any cache
+
+    @property
+    def code_dtype(self) -> str:
+        """The NumPy dtype of its frames, wherever they are called codes."""
+        return "float32" if self.makes_latents else "int64"
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Return the fields of a command's request, with a demo filled in if they name nothing to generate."""

@@ -13,6 +13,7 @@ from ...components.graph.step import Segment, Step
 from ...components.kernels.base import Kernels, Linear
 from ...components.layers.decoder import Decoder
 from ...components.runtime.rows import Batch, RowState
+from .latents import LatentHead
 from .prompt import Prompt
 
 
@@ -63,6 +64,7 @@ class Network(ABC):
     depth_projection: Linear | None = None  # from the backbone's normed output to the first depth input
     first_stage: Sequence[Head] = ()  # the heads of sequences that are first stages; such a network takes one slot
     is_flattened: bool = False  # its one stream has each head's draw in turn, as the `Flattened` pattern says
+    latent_head: LatentHead | None = None  # makes each frame, if the model `makes_latents`
 
     extra_outputs: ClassVar[int] = 0  # of a step, after the heads' own
     feed_streams: ClassVar[int] = 0
@@ -114,6 +116,20 @@ class Network(ABC):
         has_more = self.extra_outputs or self.feed_streams or self.first_stage
         if self.is_flattened and (has_more or any(head.depth or head.next_input is not None for head in self.heads)):
             raise InputError("A flattened network has only plain heads. Leave out its feed, depth stack and the like.")
+
+    def check_latents(self, makes_latents: bool, branches: int) -> None:
+        """Refuse a network that does not suit its model's kind of frame. The arguments are the model's."""
+        if makes_latents != (self.latent_head is not None):
+            raise InputError(
+                f"The model's makes_latents is {makes_latents}, and its network "
+                f"{'has no' if makes_latents else 'has a'} latent_head. Give both, or neither."
+            )
+        has_stop_head = bool(self.heads) and self.heads[0].linear.outputs == 2
+        if makes_latents and (not has_stop_head or self.is_flattened or self.first_stage or branches > 1):
+            raise InputError(
+                "A network with a latent_head needs a first head of two ids, which decides when to stop, and "
+                "max_branches = 1. Apply any guidance inside the latent head, and leave out flattening and stages."
+            )
 
     def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
         return self.backbone.segments(ops, hidden, cache, batch)

@@ -25,6 +25,8 @@ class Prompt:
     penalized: np.ndarray | None = None  # ids that the repetition penalty counts as drawn
     shared: int = 0  # leading positions that other prompts are likely to have too, such as a voice's
     extra: Any = None  # for the network's `start`
+    latents: np.ndarray | None = None  # float32 [positions, width], which `embed` finds in `batch.latents`; None is 0
+    closing_frames: int = 1  # of a model of latents: how many it makes from the step that draws the stop on
 
     @property
     def positions(self) -> int:

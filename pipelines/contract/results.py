@@ -13,6 +13,8 @@ FinishReason = Literal["end", "max_frames", "budget", "loop", "cache_full", "tex
 Timestamps = tuple[tuple[str, float], ...]  # words, and the seconds from the start of the sound at which they begin
 Schedule = tuple[dict[str, Any], ...]  # changes, each with the `frame` before which it is made
 
+LATENT_TOLERANCE = 1e-3  # of values near 1, whose rounding grows as each frame is fed back
+
 
 @dataclass(eq=False)
 class Phase:
@@ -50,7 +52,7 @@ class Chunk:
     """
 
     audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks]
+    codes: np.ndarray  # int64 [frames, codebooks], or float32 [frames, values] from a model of latents
     sample_rate: int
     text: str = ""
     timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
@@ -92,7 +94,7 @@ class Generation:
     """The whole output of a request."""
 
     audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks]
+    codes: np.ndarray  # int64 [frames, codebooks], or float32 [frames, values] from a model of latents
     sample_rate: int
     finish_reason: FinishReason
     text: str = ""
@@ -104,14 +106,23 @@ class Generation:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def join(cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason) -> "Generation":
+    def join(
+        cls, chunks: Sequence[Chunk], sample_rate: int, codebooks: int, reason: FinishReason, code_dtype: str = "int64"
+    ) -> "Generation":
         """Join all of a request's chunks, of which there may be none."""
         if not chunks:
-            return cls(np.zeros(0, np.float32), np.zeros((0, codebooks), np.int64), sample_rate, reason)
+            return cls(np.zeros(0, np.float32), np.zeros((0, codebooks), code_dtype), sample_rate, reason)
         whole = Chunk.join(chunks)
         return cls(
             whole.audio, whole.codes, sample_rate, reason, whole.text, whole.timestamps, whole.changes, whole.abc_tokens
         )
+
+
+def unequal_codes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return where two runs' codes of one shape differ. Latents differ only by more than float32's rounding."""
+    if one.dtype == np.float32:
+        return ~np.isclose(one, other, rtol=LATENT_TOLERANCE, atol=LATENT_TOLERANCE)
+    return one != other
 
 
 def overall_reason(reasons: Iterable[FinishReason]) -> FinishReason:

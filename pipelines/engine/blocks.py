@@ -62,6 +62,8 @@ class BlockManager:
         if shared and self._keeps_prompts:
             vectors = [(place, vector.tobytes()) for place, vector in sorted(prompt.vectors.items()) if place < shared]
             table.shared, table.prefix = shared, (*(ids[:shared].tobytes() for ids in prompt.ids), *vectors)
+            if prompt.latents is not None:
+                table.prefix = table.prefix, prompt.latents[:shared].tobytes()
         return table
 
     def has_room(self, table: BlockTable, steps: int, spare: int = 0) -> bool:

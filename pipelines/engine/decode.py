@@ -38,6 +38,9 @@ class DecodeStep:
         if state.has_branch_rows:
             self._wide = Batch(*batch.slots.new_zeros(3 + network.shifts_rope, len(batch.slots) * branches))
         self._hidden = network.backbone.new_hidden(len(self._wide.slots), 1)
+        if state.latents is not None:
+            state.latents.attach(batch)
+            self._wide.latents = batch.latents
 
     def build(
         self, heads: Sequence[Head], cache: KVCache, depth_cache: KVCache | None, eviction: Eviction | None = None
@@ -51,6 +54,8 @@ class DecodeStep:
         else:
             own = self._backbone(partial(self._embed_outputs, heads[-1].first_id), cache, eviction)
             self._add_heads(own, heads, depth_cache)
+            if self._state.latents is not None and network.latent_head is not None:
+                own["latent"] = self._state.latents.segments(network.latent_head, self._ops, self._hidden, self._batch)
             stages += [Stage(name, segments) for name, segments in own.items()]
         return Step("frame", [*stages, Stage("advance", [Segment(self._advance)])])
 
@@ -155,3 +160,5 @@ class DecodeStep:
         if (finished := self._network.is_finished(rows.codes)) is not None:
             rows.halt.masked_fill_(finished & (rows.halt == 0) & (rows.frames >= rows.min_frames), int(Halt.END))
         self._ops.advance(rows)
+        if self._state.latents is not None:
+            self._state.latents.halt_finished()

@@ -82,7 +82,7 @@ def _build_runner(model: Model, setup: Setup, ops: Kernels, stream: CudaStream, 
     with keeping_files_open():
         output = model.load_output(setup, ops, placement, stream)
         runner = ModelRunner(model, setup, ops, stream, placement, output)
-    if runner.rows.ring is not None:
+    if runner.ring is not None:
         stream.synchronize()
-        output.capture(runner.rows.ring)
+        output.capture(runner.ring)
     return runner

@@ -50,7 +50,9 @@ class EngineLoop:
         self.runner = runner
         self.output = output = runner.output
         self.stream = runner.stream
-        self.progress = Progress(runner.slots, model.codebooks, runner.ring_frames, output.lookahead, output.window)
+        self.progress = Progress(
+            runner.slots, model.codebooks, runner.ring_frames, output.lookahead, output.window, model.code_dtype
+        )
         limits = Limits(runner.slots, admit_together=max(runner.slots // ADMITTED_SHARE, 1))
         stream_frames = max(STREAM_FRAMES, 2 * output.chunk_frames)
         blocks = _block_manager(model, setup, runner.cache)

@@ -24,6 +24,7 @@ class Extent:
     ids: np.ndarray  # [positions, streams], from position 0
     start: int = 0  # the cache holds those before it
     vectors: Mapping[int, np.ndarray] = field(default_factory=dict)
+    latents: np.ndarray | None = None  # [positions, width], from position 0
 
 
 class Prefill:
@@ -33,7 +34,13 @@ class Prefill:
     """
 
     def __init__(
-        self, network: Network, resources: SlotResources, rows: int, branches: int, tokens: int | None
+        self,
+        network: Network,
+        resources: SlotResources,
+        rows: int,
+        branches: int,
+        tokens: int | None,
+        latent_width: int = 0,
     ) -> None:
         self._chunk = min(LONGEST_CHUNK, resources.cache.capacity)
         sizes = doubling(SHORTEST_PASS, self._chunk * branches)
@@ -42,7 +49,7 @@ class Prefill:
         if resources.cache.storage.device.type not in ("cpu", "mps") and rows > branches:
             sizes += buckets(min(self._chunk * rows, LONGEST_PASS), smallest=3 * sizes[-1] // 2)
         self._passes = [
-            _Pass(network, resources, size, min(rows, max(size // SHORTEST_PASS, 1)), self._chunk)
+            _Pass(network, resources, size, min(rows, max(size // SHORTEST_PASS, 1)), self._chunk, latent_width)
             for size in sorted({*sizes})[::-1]
         ]
 
@@ -64,7 +71,9 @@ class Prefill:
 
 
 class _Pass:
-    def __init__(self, network: Network, resources: SlotResources, tokens: int, rows: int, chunk: int) -> None:
+    def __init__(
+        self, network: Network, resources: SlotResources, tokens: int, rows: int, chunk: int, latent_width: int
+    ) -> None:
         ops = resources.ops
         self.tokens = tokens
         self.rows = rows
@@ -73,6 +82,8 @@ class _Pass:
         self._table = table = batch.slots.new_zeros(tokens, 1 + network.streams)  # position, ids
         self._vectors = vectors = torch.zeros_like(hidden, dtype=torch.float32)
         batch.packing = Packing(batch.offsets, table[:, 0], min(tokens, chunk))
+        if latent_width:
+            batch.latents = vectors.new_zeros(1, tokens, latent_width)
 
         def embed() -> None:
             torch.add(network.embed(ops, table[None, :, 1:], batch), vectors, out=hidden)
@@ -91,6 +102,20 @@ class _Pass:
                     upload(self._vectors[0, used + position - chunk.start], vector)
             used = end
         upload(self._table, table)
+        if self._batch.latents is not None:
+            _upload_latents(self._batch.latents[0], chunks)
         rows, starts, ends = np.array([(chunk.row, chunk.start, len(chunk.ids)) for chunk in chunks]).T
         self._batch.assign(rows, starts, ends - starts, offsets=np.cumsum(ends - starts) - (ends - starts))
         self._runner()
+
+
+def _upload_latents(target: torch.Tensor, chunks: list[Extent]) -> None:
+    """Fill `target`, `[tokens, width]`, with the latents of these chunks, one after another."""
+    latents = np.zeros(target.shape, np.float32)
+    used = 0
+    for chunk in chunks:
+        end = used + len(chunk.ids) - chunk.start
+        if chunk.latents is not None:
+            latents[used:end] = chunk.latents[chunk.start : len(chunk.ids)]
+        used = end
+    upload(target, latents)

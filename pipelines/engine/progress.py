@@ -33,7 +33,13 @@ class Progress:
     """
 
     def __init__(
-        self, slots: int, codebooks: int = 1, ring_frames: int = 1, lookahead: int = 0, window: int = 0
+        self,
+        slots: int,
+        codebooks: int = 1,
+        ring_frames: int = 1,
+        lookahead: int = 0,
+        window: int = 0,
+        code_dtype: str = "int64",
     ) -> None:
         def integers() -> np.ndarray:
             return np.zeros(slots, np.int64)
@@ -63,7 +69,7 @@ class Progress:
         self.ring_frames = ring_frames
         self._lookahead = lookahead
         self._ring_room = ring_frames - window
-        self._codes = np.zeros((slots, ring_frames, codebooks), np.int64)
+        self._codes = np.zeros((slots, ring_frames, codebooks), code_dtype)
         self._codebooks = np.arange(codebooks)
         self._times = np.zeros((slots, ring_frames))  # by perf_counter
         self._last_watched = integers()

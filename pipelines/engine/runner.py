@@ -26,6 +26,7 @@ from ..contract.setup import Setup
 from .blocks import BlockManager
 from .caches import allocate_cache
 from .decode import DecodeStep, depth_positions
+from .latents import LatentState
 from .prefill import Extent, Prefill
 from .scheduler import Slot
 from .slots import SlotState
@@ -61,9 +62,11 @@ class ModelRunner:
         self._slot_branches = np.ones(self.slots, np.int64)
         self._cache_size: tuple[Cache, int] | None = None
         self.ring_frames = self.network.known_frames + RING_CHUNKS * output.chunk_frames + RING_FRAMES + output.window
-        ring = (model.codebooks, self.ring_frames) if output.reads_device else (0, 0)
+        ring = (model.codebooks, self.ring_frames) if output.reads_device and not model.makes_latents else (0, 0)
         self.rows = RowState(self.slots, self.network.outputs, stream.device, *ring, history_frames(setup.sampler))
-        self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity)
+        self.latents = LatentState(self.rows, model.codebooks, self.ring_frames) if model.makes_latents else None
+        self.ring = self.rows.ring if self.latents is None else self.latents.ring  # that the codec reads
+        self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity, self.latents)
         self.resize(*model.first_cache(setup))
         self.capture_steps()
         self._warm_up()
@@ -88,9 +91,11 @@ class ModelRunner:
             branches = list(enumerate(prompt.ids, number * most))
             if blocks is not None and table is not None and table.prefix in blocks.unwritten:
                 # In passes of its own, so that its bits are the same whoever comes first.
-                yield from self._passes(Extent(row, ids[:shared], 0, prompt.vectors) for row, ids in branches)
+                yield from self._passes(
+                    Extent(row, ids[:shared], 0, prompt.vectors, prompt.latents) for row, ids in branches
+                )
                 blocks.unwritten.remove(table.prefix)
-            extents += [Extent(row, ids[:-1], shared, prompt.vectors) for row, ids in branches]
+            extents += [Extent(row, ids[:-1], shared, prompt.vectors, prompt.latents) for row, ids in branches]
             self._slot_branches[number] = FIRST_STAGE if slot.sequence.is_first_stage else len(branches)
             self.network.start(number, prompt)
         if self._model.ring_positions is None:
@@ -111,8 +116,9 @@ class ModelRunner:
 
     def _passes(self, extents: Iterable[Extent]) -> Iterator[int]:
         if self._prefill is None:
+            latent_width = 0 if self.latents is None else self.latents.width
             self._prefill = Prefill(
-                self.network, self._resources(), self._rows, self._branches, self._setup.prefill_tokens
+                self.network, self._resources(), self._rows, self._branches, self._setup.prefill_tokens, latent_width
             )
         return self._prefill.passes(extents)
 
@@ -187,6 +193,7 @@ class ModelRunner:
         reader = WeightReader(model.source, setup.device, setup.dtype, model.int8, placement, may_compact=may_compact)
         network = model.load(reader)
         network.check(model.pattern.passes)
+        network.check_latents(model.makes_latents, model.max_branches)
         return network
 
     def capture_steps(self) -> None:

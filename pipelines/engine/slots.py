@@ -14,13 +14,17 @@ from ...components.sampling.state import GuidanceState, HeadState
 from ..contract.network import Head, Network
 from ..contract.prompt import Prompt
 from ..contract.sequence import Sequence
+from .latents import LatentState
 
 
 class SlotState:
     """A slot has `branches` rows of the cache side by side, and uses as many as its prompt has."""
 
-    def __init__(self, network: Network, rows: RowState, branches: int, capacity: int) -> None:
+    def __init__(
+        self, network: Network, rows: RowState, branches: int, capacity: int, latents: LatentState | None = None
+    ) -> None:
         self.rows = rows
+        self.latents = latents
         slots, device = rows.slots, rows.codes.device
         self.heads: dict[str, HeadState] = {}  # by the name of their sampling values
         self._ranges: dict[tuple[str, int, int], HeadState] = {}  # and by the ids that they draw
@@ -63,6 +67,8 @@ class SlotState:
         for name, head in self.heads.items():
             if values := {slot: s.sampling[name] for slot, s in sequences.items() if name in s.sampling}:
                 head.start(values)
+        if self.latents is not None:
+            self.latents.start(sequences)
         if self.guidance is not None:
             self.guidance.set({slot: sequence.guidance for slot, sequence in sequences.items()})
         if self.has_branch_rows:
@@ -94,6 +100,8 @@ class SlotState:
         Returns what each row of `batch` reads, `[rows, streams]`.
         """
         ids = ops.locate(self.rows, batch, self._feed)
+        if self.latents is not None:
+            self.latents.read(batch)
         if wide is batch:
             return ids
         size, most = len(batch.slots), len(self._numbers)

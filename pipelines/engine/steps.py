@@ -23,6 +23,7 @@ STOPS = int(Halt.LIMIT | Halt.END | Halt.FAULT)
 class QueuedStep(NamedTuple):
     report: Readback  # [2 + outputs, slots]: each slot's halt flags, its steps so far, and what it drew
     batch: np.ndarray  # the slots that take part, as a mask
+    latents: Readback | None = None  # [slots, width]: each slot's newest frame, of a model of latents
 
 
 class StepQueue:
@@ -51,6 +52,8 @@ class StepQueue:
         self._first_sound_frames = silent_frames + runner.output.lookahead + 1
         self._explain = explain
         self._readbacks = deque(Readback(runner.rows.report) for _ in range(2))
+        latents = runner.latents
+        self._latent_readbacks = deque(() if latents is None else (Readback(latents.newest) for _ in range(2)))
 
     def has_room(self) -> bool:
         """Return whether another step may be queued now."""
@@ -78,25 +81,24 @@ class StepQueue:
             if self._scheduler.blocks is not None:
                 self._scheduler.blocks.upload()
             self._runner.decode(numbers)
-            self._readbacks.rotate()
-            self._readbacks[0].request()
-            self.in_flight.append(QueuedStep(self._readbacks[0], batch))
+            latents = _requested(self._latent_readbacks) if self._latent_readbacks else None
+            self.in_flight.append(QueuedStep(_requested(self._readbacks), batch, latents))
             progress.queued += batch
             self._scheduler.steps_since_admission += 1
 
     def read_oldest(self) -> None:
         """Wait for the oldest step, record its codes, and halt the sequences that it has ended."""
         progress = self._progress
-        readback, batch = self.in_flight.popleft()
+        readback, batch, latents = self.in_flight.popleft()
         report = readback.wait()
         self._delivery.note_step()
         batch &= progress.running  # the others' step was queued past their stop
         numbers = indices_of(batch & (report[1] > progress.steps))
         outputs = report[2:].take(numbers, 1).T  # [slots, outputs]
-        progress.record(numbers, outputs, time.perf_counter())
+        progress.record(numbers, outputs if latents is None else latents.wait()[numbers], time.perf_counter())
         for row in progress.watching(numbers, outputs):
             self._watch(int(numbers[row]), outputs[row])
-        for number in progress.looping(numbers, outputs[:, 0]):
+        for number in progress.looping(numbers, outputs[:, 0]) if latents is None else ():  # latents have no cycles
             self._slots[number].sequence.halt_reason = "loop"
             progress.halt(number)
         for number in indices_of(batch & (report[0] & STOPS > 0)).tolist():
@@ -164,3 +166,10 @@ class StepQueue:
         else:
             sequence.halt_reason = "end" if halt & Halt.END else sequence.limit.reason
             self._progress.halt(number)
+
+
+def _requested(readbacks: deque[Readback]) -> Readback:
+    """Queue a copy into the one of these that was used longest ago, and return it."""
+    readbacks.rotate()
+    readbacks[0].request()
+    return readbacks[0]

@@ -46,11 +46,13 @@ class TalkerCard:
     takes_saved_voices: bool
     embedding_width: int | None
     codebooks: int
+    code_dtype: str
     text_limits: str | None
 
     def can_speak(self, voice: Voice) -> bool:
         width = None if voice.embedding is None else len(voice.embedding)
-        has_our_codes = voice.codes is None or voice.codes.shape[1] == self.codebooks
+        codes = voice.codes
+        has_our_codes = codes is None or (codes.shape[1] == self.codebooks and codes.dtype == self.code_dtype)
         return self.takes_saved_voices and width == self.embedding_width and has_our_codes
 
 
@@ -113,7 +115,7 @@ def card_of(name: str | None, opened: OpenedModel) -> ModelCard:
         weights=model.weights,
         is_on_gpu=pipeline.device.type == "cuda",
         least_gigabytes=pipeline.client.call(LeastGigabytes(opened.rows or 1)) if name else 0.0,
-        output=OutputFormat(pipeline.sample_rate, pipeline.channels, model.codebooks),
+        output=OutputFormat(pipeline.sample_rate, pipeline.channels, model.codebooks, model.code_dtype),
         frames_per_second=pipeline.setup.codec.frames_per_second,
         sampler=pipeline.setup.sampler,
         cache_size=pipeline.setup.cache.size,
@@ -139,6 +141,7 @@ def _talker_card(model: SpeechModel) -> TalkerCard:
         takes_saved_voices=model.codec.encodes,
         embedding_width=model.embedding_width,
         codebooks=model.codebooks,
+        code_dtype=model.code_dtype,
         text_limits=model.text_limits,
     )
 

@@ -35,6 +35,7 @@ class SpeechModel(Narrator):
     continues_voice: ClassVar[bool] = False  # with no voice given, later pieces have the first one as theirs
 
     follows_recordings: ClassVar[bool] = True  # if it reads one at all, it takes on that recording's voice
+    needs_transcript: ClassVar[bool] = True  # of a recording; without it, a voice has words only if they are given
     text_limits: ClassVar[str | None] = None  # sentences that tell a user which texts it can say, if not all
     speakers: Sequence[str] = ()
     languages: Sequence[str] = ("auto",)
@@ -81,12 +82,19 @@ class SpeechModel(Narrator):
         """Return the embedding of a recording's speaker, if the model's voices have one."""
         return None
 
+    def encode_recording(self, reference: Reference, setup: Setup) -> np.ndarray:
+        """Return the codes of a recording, or its latents, as `[frames, codebooks]`."""
+        with setup.encoders.use(setup.codec.load_encoder) as encoder:
+            return encoder.encode(reference.padded)
+
     def check_voice(self, voice: Voice) -> None:
         if voice.codes is None:
             return
-        if voice.codes.shape[1] != self.codebooks or voice.codes.max() >= self.codec.codebook_size:
+        fits = voice.codes.shape[1] == self.codebooks and voice.codes.dtype == self.code_dtype
+        if not fits or (not self.makes_latents and voice.codes.max() >= self.codec.codebook_size):
+            own = "latent values" if self.makes_latents else f"codebooks of {self.codec.codebook_size}"
             raise InputError(
-                f"The voice's codes are not this model's {self.codebooks} codebooks of {self.codec.codebook_size}. "
+                f"The voice's codes are not this model's {self.codebooks} {own}. "
                 "Prepare it again with this checkpoint and its own codec."
             )
 
@@ -153,7 +161,7 @@ class SpeechModel(Narrator):
         return References()
 
     def _read_reference(self, request: SpeechRequest, setup: Setup) -> Reference:
-        return self._references.read(request, setup.codec, self.embedding_width is not None)
+        return self._references.read(request, setup.codec, self.embedding_width is not None, self.needs_transcript)
 
     def _saved_voice(self, request: SpeechRequest) -> Voice | None:
         if request.voice is None:
@@ -166,16 +174,16 @@ class SpeechModel(Narrator):
     def _dummy_voice(self, reference: Reference) -> Voice:
         """Return a voice as large as `_encode` would, so that a prompt can be checked before the device is touched."""
         embedding = None if self.embedding_width is None else np.zeros(self.embedding_width, np.float32)
-        if not reference.has_words:
+        if not reference.has_codes:
             return Voice(embedding)
-        return Voice(embedding, np.zeros((reference.frames, self.codebooks), np.int64), reference.text or "")
+        codes = np.zeros((reference.frames, self.codebooks), self.code_dtype)
+        return Voice(embedding, codes, (reference.text or "") if reference.has_words else None)
 
     def _encode(self, reference: Reference, setup: Setup) -> Voice:
         if reference.voice is None:
-            embedding, codes, text = self.embed_speaker(reference, setup), None, reference.transcript(setup.device)
-            if text is not None:
-                with setup.encoders.use(setup.codec.load_encoder) as encoder:
-                    codes = encoder.encode(reference.padded)
+            embedding = self.embed_speaker(reference, setup)
+            text = reference.transcript(setup.device)
+            codes = self.encode_recording(reference, setup) if reference.has_codes else None
             reference.voice = Voice(embedding, codes, text)
         self.check_voice(reference.voice)
         return reference.voice

@@ -28,21 +28,24 @@ MISMATCH, MISMATCH_SECONDS = 2.5, 3  # a transcript is suspect when it is out by
 class Reference:
     """A request's, read and checked on the host alone."""
 
-    def __init__(self, request: SpeechRequest, codec: Codec, has_embeddings: bool) -> None:
+    def __init__(
+        self, request: SpeechRequest, codec: Codec, has_embeddings: bool, needs_transcript: bool = True
+    ) -> None:
         assert request.ref_audio is not None
-        self.has_words = not request.xvector_only
-        self.text = request.ref_text and without_tags(request.ref_text)  # with no text, Whisper finds the words
+        self.has_codes = not request.xvector_only
+        self.has_words = self.has_codes and (needs_transcript or bool(request.ref_text))
+        self.text = request.ref_text and without_tags(request.ref_text)  # with no text, Whisper finds any words
         self.voice: Voice | None = None  # once it is encoded
         self._remedy = "Give the words that input.ref_audio says" + (
             ", or clone without them by input.xvector_only=true." if has_embeddings else "."
         )
         if self.has_words and self.text is not None and not has_speech(self.text):
             raise InputError(f"input.ref_text is empty. {self._remedy}")
-        self.rate = codec.sample_rate
+        self.rate = codec.encoder_sample_rate or codec.sample_rate
         audio = read_recording("input.ref_audio", request.ref_audio, self.rate, LONGEST_SECONDS)
         self.audio = trim_silence(audio, self.rate) if request.ref_trim else audio
         self.padded = np.pad(self.audio, (0, round((request.ref_pad_seconds or 0) * self.rate)))  # as in context
-        self.frames = -(-len(self.padded) // codec.samples_per_frame)
+        self.frames = -(-len(self.padded) * codec.sample_rate // (self.rate * codec.samples_per_frame))
         try:
             self._whisper = find_whisper("input.whisper", request.whisper) if self.has_words and not self.text else None
         except CheckpointUnavailableError as error:
@@ -50,7 +53,7 @@ class Reference:
             raise InputError(message) from None
 
     def transcript(self, device: torch.device) -> str | None:
-        """None is for the embedding alone. Whisper is as large as the model, so it is let go at once."""
+        """None is for a voice that needs no words. Whisper is as large as the model, so it is let go at once."""
         if not self.has_words:
             return None
         if self._whisper is None:
@@ -83,11 +86,11 @@ class References:
     def __init__(self) -> None:
         self._kept: dict[tuple, Reference] = {}  # last used last
 
-    def read(self, request: SpeechRequest, codec: Codec, has_embeddings: bool) -> Reference:
+    def read(self, request: SpeechRequest, codec: Codec, has_embeddings: bool, needs_transcript: bool) -> Reference:
         if (stamp := stamp_of(request.ref_audio)) is None:
-            return Reference(request, codec, has_embeddings)
+            return Reference(request, codec, has_embeddings, needs_transcript)
         options = request.ref_text, request.xvector_only, request.ref_pad_seconds, request.ref_trim
         key = stamp, codec, str(request.whisper), *options
-        reference = self._kept.pop(key, None) or Reference(request, codec, has_embeddings)
+        reference = self._kept.pop(key, None) or Reference(request, codec, has_embeddings, needs_transcript)
         self._kept = dict([*self._kept.items(), (key, reference)][-KEPT_REFERENCES:])
         return reference

@@ -12,7 +12,8 @@ from ...components.errors import InputError, brief, first_line
 from ...components.files import replacing, unreadable, user_path
 from ...components.validation import Text, longest, validate
 
-FORMAT, FORMAT_VERSIONS = "stepgraph-voice", ("1", "2")  # the first always has an embedding, and no speaker
+FORMAT = "stepgraph-voice"
+FORMAT_VERSIONS = ("1", "2", "3")  # the first always has an embedding and no speaker; the third has latents
 MAX_TRANSCRIPT_CHARACTERS = 4000  # four times what the longest reference can hold
 
 Transcript = Annotated[Text, longest(MAX_TRANSCRIPT_CHARACTERS, "Give only the words that the reference says.")]
@@ -23,8 +24,8 @@ class Voice:
     """What `Talker.prepare_voice` makes of a reference: a speaker's embedding, the recording's codes, or both."""
 
     embedding: np.ndarray | None = field(default=None, repr=False)  # float32 [the model's width]
-    codes: np.ndarray | None = field(default=None, repr=False)  # int64 [frames, codebooks]
-    text: str | None = field(default=None, repr=False)  # what those say
+    codes: np.ndarray | None = field(default=None, repr=False)  # int64 [frames, codebooks], or float32 latents
+    text: str | None = field(default=None, repr=False)  # what those say; latents may come without it
     speaker: str | None = None  # whose they are, for a model whose speakers have numbers
 
     def __post_init__(self) -> None:
@@ -33,13 +34,18 @@ class Voice:
             raise InputError("A voice's embedding must be a vector of finite float32 values.")
         if self.codes is None and self.text is None:
             return
-        if not _is_array(self.codes, np.int64, 2) or self.codes.min() < 0 or self.text is None:
+        if _is_array(self.codes, np.float32, 2):
+            if not np.isfinite(self.codes).all():
+                raise InputError("A voice's latents must be finite float32 values, as [frames, values].")
+        elif not _is_array(self.codes, np.int64, 2) or self.codes.min() < 0 or self.text is None:
             raise InputError("A voice's codes must be int64 [frames, codebooks], from 0 up, and come with their text.")
-        validate("A voice's text", self.text, Transcript)
+        if self.text is not None:
+            validate("A voice's text", self.text, Transcript)
 
     def save(self, path: str | os.PathLike) -> None:
         """As safetensors, in the oldest format that holds it. The file appears whole or not at all."""
-        version = FORMAT_VERSIONS[self.embedding is None or self.speaker is not None]
+        has_latents = _is_array(self.codes, np.float32, 2)
+        version = FORMAT_VERSIONS[2 if has_latents else self.embedding is None or self.speaker is not None]
         tensors = {name: array for name in ("embedding", "codes") if (array := getattr(self, name)) is not None}
         metadata = {name: text for name in ("text", "speaker") if (text := getattr(self, name)) is not None}
         metadata |= {"format": FORMAT, "format_version": version}
@@ -64,7 +70,7 @@ class Voice:
             raise InputError(f"{name} is damaged, or no saved voice ({first_line(error)}). {remedy}") from None
         if version is None:
             raise InputError(f"{name} is no saved voice. {remedy}")
-        known = " and ".join(FORMAT_VERSIONS)
+        known = f"{FORMAT_VERSIONS[0]} to {FORMAT_VERSIONS[-1]}"
         raise InputError(f"{name} has format {brief(version)}, and this release reads {known}. Upgrade stepgraph.")
 
 

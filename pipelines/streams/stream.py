@@ -33,6 +33,7 @@ class OutputFormat(NamedTuple):
     sample_rate: int
     channels: int
     codebooks: int
+    code_dtype: str = "int64"
 
 
 class Cancellation:
@@ -177,7 +178,8 @@ class Stream:
 
     def generation(self, chunks: abc.Sequence[Chunk]) -> Generation:
         """Join all the chunks of a stream that has ended."""
-        whole = Generation.join(chunks, self.sample_rate, self._output.codebooks, self.finish_reason or "cancelled")
+        reason = self.finish_reason or "cancelled"
+        whole = Generation.join(chunks, self.sample_rate, self._output.codebooks, reason, self._output.code_dtype)
         return replace(whole, phases=self.phases, pieces=tuple(self.pieces), warnings=tuple(self.warnings))
 
     def _take(self, event: Event) -> StreamEvent | None:
@@ -229,7 +231,8 @@ class Stream:
         samples = min(self._silence, SILENCE_SECONDS * self.sample_rate)
         self._silence -= samples
         shape = (samples,) if self._output.channels == 1 else (samples, self._output.channels)
-        return Chunk(np.zeros(shape, np.float32), np.zeros((0, self._output.codebooks), np.int64), self.sample_rate)
+        no_codes = np.zeros((0, self._output.codebooks), self._output.code_dtype)
+        return Chunk(np.zeros(shape, np.float32), no_codes, self.sample_rate)
 
     def _give_credit(self, frames: int) -> None:
         credit = frames, len(self.pieces)

@@ -5,19 +5,21 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from ...components.cache.kv_cache import MAX_CAPACITY, StaticCache
 from ...components.errors import GenerationError
-from ...components.graph.step import Eager, PerLayer
-from ...components.kernels.base import KernelChoice
+from ...components.graph.step import Eager, PerLayer, Segment
+from ...components.kernels.base import KernelChoice, Kernels
 from ...components.kernels.choice import TorchKernels
 from ...components.loading.weights import WeightReader
 from ...components.runtime.device import synchronize
-from ...components.sampling.divergence import Probe, Trace, compare
+from ...components.sampling.divergence import LATENTS, Probe, Trace, compare
 from ...components.tracking.tracker import Metrics
+from ..contract.latents import LatentDraw, LatentHead
 from ..contract.model import Model
 from ..contract.network import Network
 from ..contract.request import Request
@@ -94,6 +96,18 @@ class ProbedPipeline(Pipeline[Request]):
         super().__init__(model, **parts)
 
 
+class ProbedLatentHead(LatentHead):
+    """A model's latent head, whose frames a probe keeps and replaces."""
+
+    def __init__(self, head: LatentHead, probe: Probe) -> None:
+        self._head = head
+        self._probe = probe
+
+    def segments(self, ops: Kernels, draw: LatentDraw) -> list[Segment]:
+        force = partial(self._probe.force_latents, draw.out, draw.rows, draw.batch)
+        return [*self._head.segments(ops, draw), Segment(force)]
+
+
 @contextmanager
 def _probed(
     original: Pipeline, kernels: KernelChoice, steps: int, int8: bool, strategy: dict[str, Any]
@@ -106,6 +120,9 @@ def _probed(
         network = original.model.load(reader)
         for heads in (network.heads, network.first_stage):
             probe.allocate((n if h.output is None else h.output, h.linear.outputs) for n, h in enumerate(heads))
+        if network.latent_head is not None:
+            probe.allocate([(LATENTS, model.codebooks)])
+            network.latent_head = ProbedLatentHead(network.latent_head, probe)
         return network
 
     vars(model).update(int8=int8, load=load)

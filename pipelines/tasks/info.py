@@ -47,7 +47,8 @@ class Info:
             if isinstance(model, AudioModel):
                 lines["cache"] = f"{4 * math.prod(model.cache_sizes) / 2**10:g} KiB a position in bfloat16"
                 lines["sound"] = f"{pipeline.sample_rate} Hz, {'mono' if pipeline.channels == 1 else 'stereo'}"
-                lines["frames"] = f"{pipeline.setup.codec.frames_per_second:g} a second, of {model.codebooks} code(s)"
+                unit = "latent values" if model.makes_latents else "code(s)"
+                lines["frames"] = f"{pipeline.setup.codec.frames_per_second:g} a second, of {model.codebooks} {unit}"
             if own := list(map(partial(_describe, model.request_type), model.request_type.outside_fields())):
                 lines["fields"] = "\n".join(own)
         say("\n".join(summary_line(label, text) for label, text in lines.items()))

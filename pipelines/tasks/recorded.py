@@ -114,7 +114,8 @@ class RecordedTask(ABC):
             requests = self.requests(job, pipeline)
             rate = pipeline.rate_of(requests[0])
             copy = self.copy_of(job, rate, pipeline.channels)
-            writer = OutputWriter(job.folder, rate, pipeline.model.codebooks, pipeline.channels)
+            model = pipeline.model
+            writer = OutputWriter(job.folder, rate, model.codebooks, pipeline.channels, model.code_dtype)
             with writer, one_interrupt(), _keeping_fragment(folder, writer, job.is_silent):
                 files, record, tags = self._record(job, pipeline, requests, writer)
                 is_take = self.ends_by_interrupt and pipeline.model.is_endless and requests[0].max_frames is None

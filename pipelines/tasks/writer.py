@@ -26,11 +26,12 @@ class OutputWriter:
     Text has a `sample_rate` of 0.
     """
 
-    def __init__(self, folder: Path, sample_rate: int, codebooks: int, channels: int) -> None:
+    def __init__(self, folder: Path, sample_rate: int, codebooks: int, channels: int, code_dtype: str) -> None:
         self.channels = channels
         self._folder = folder
         self._sample_rate = sample_rate
         self._codebooks = codebooks
+        self._code_dtype = np.dtype(code_dtype).newbyteorder("<")
         self._drafts = {name: draft_of(folder / name) for name in (AUDIO if sample_rate else TEXT, CODES)}
         self._open = ExitStack()
         self._schedule: IO[str] | None = None
@@ -60,7 +61,7 @@ class OutputWriter:
 
     def add(self, chunk: Chunk) -> None:
         with deferred_interrupts(), self._writing():
-            self._codes.write(chunk.codes.astype("<i8").tobytes())
+            self._codes.write(chunk.codes.astype(self._code_dtype).tobytes())
             self.timestamps += chunk.timestamps
             for change in chunk.changes:
                 self._write_change(change)
@@ -137,7 +138,7 @@ class OutputWriter:
     def _write_codes_header(self) -> None:
         """NumPy pads it, so that the first axis can grow in place."""
         self._codes.seek(0)
-        header = {"descr": "<i8", "fortran_order": False, "shape": (self.frames, self._codebooks)}
+        header = {"descr": self._code_dtype.str, "fortran_order": False, "shape": (self.frames, self._codebooks)}
         np.lib.format.write_array_header_1_0(self._codes, header)
 
     @contextmanager

@@ -17,6 +17,7 @@ from .standards import Check, Standards
 from .store import Store, StoreEntry
 
 PIECE_VERSION = 1
+LATENT_PIECE_VERSION = 2  # its codes are float32
 SUFFIX = ".npz"
 
 
@@ -67,8 +68,10 @@ class StoredPiece:
         try:
             with path.open("rb") as file, np.load(file) as arrays:
                 notes = json.loads(arrays["notes"].item())
-                if notes.pop("format_version") == PIECE_VERSION:
-                    return cls(arrays["audio"], arrays["codes"].astype(np.int64), PieceNotes(**notes))
+                version = notes.pop("format_version")
+                if version in (PIECE_VERSION, LATENT_PIECE_VERSION):
+                    codes = arrays["codes"].astype(np.int64 if version == PIECE_VERSION else np.float32)
+                    return cls(arrays["audio"], codes, PieceNotes(**notes))
         except (FileNotFoundError, zipfile.BadZipFile, EOFError, KeyError, ValueError):
             pass
         return None
@@ -76,8 +79,11 @@ class StoredPiece:
     def save(self, store: Store, name: str, key: str) -> StoreEntry:
         """Write it as a claimed file of the store, and return the entry to put there."""
         file = io.BytesIO()
-        notes = json.dumps({"format_version": PIECE_VERSION, **asdict(self.notes)})
-        np.savez(file, audio=self.audio, codes=self.codes.astype(np.int32), notes=np.bytes_(notes))
+        has_latents = self.codes.dtype == np.float32
+        version = LATENT_PIECE_VERSION if has_latents else PIECE_VERSION
+        notes = json.dumps({"format_version": version, **asdict(self.notes)})
+        codes = self.codes if has_latents else self.codes.astype(np.int32)
+        np.savez(file, audio=self.audio, codes=codes, notes=np.bytes_(notes))
         store.write(name + SUFFIX, file.getbuffer())
         return StoreEntry(name, key, name + SUFFIX, file.tell(), {})
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...contract.results import unequal_codes
 from .quality import Measure, measures_of
 from .runs import Run
 from .shipping import shipping_overrides
@@ -126,7 +127,7 @@ def _parting_frame(one: np.ndarray, other: np.ndarray) -> int | None:
     if one.shape[1] != other.shape[1]:
         return 0
     frames = min(len(one), len(other))
-    unequal = np.flatnonzero((one[:frames] != other[:frames]).any(1))
+    unequal = np.flatnonzero(unequal_codes(one[:frames], other[:frames]).any(1))
     if len(unequal):
         return int(unequal[0])
     return None if len(one) == len(other) else frames

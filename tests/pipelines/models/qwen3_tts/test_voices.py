@@ -131,7 +131,7 @@ def test_what_a_checkpoint_cannot_do_is_refused_before_anything_is_loaded(checkp
 @pytest.mark.parametrize(
     ("tensors", "metadata", "message"),
     [
-        ({"embedding": np.ones(32, np.float32)}, {"format_version": "3"}, "format '3'.*Upgrade"),
+        ({"embedding": np.ones(32, np.float32)}, {"format_version": "4"}, "format '4'.*Upgrade"),
         ({"embedding": np.full(32, np.nan, np.float32)}, {}, "damaged"),
         ({"embedding": np.ones(32, np.float32)}, {"text": "Codes are missing."}, "damaged"),
         ({"embedding": np.ones(32, np.float32), "codes": np.full((2, 16), -1)}, {"text": "Hi."}, "damaged"),
