@@ -35,6 +35,7 @@ SETUPS = [
     "model=qwen3_tts_1.7b model.quantize=int8 batch.rows=32 cache=flash",
     "dtype=float32",
     "model=csm_1b batch.rows=4",
+    "model=pocket_tts batch.rows=4",
     "pipeline=dialogue batch.rows=4",
     "pipeline=music",
     "pipeline=music model=mrt2_base",

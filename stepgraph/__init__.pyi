@@ -7,6 +7,7 @@ from .components.cache.kv_cache import (
     WindowedCache as WindowedCache,
 )
 from .components.codecs.base import CodecSpec as CodecSpec
+from .components.codecs.latent_mimi import LatentMimi as LatentMimi
 from .components.codecs.mimi import Mimi as Mimi
 from .components.codecs.oobleck import YuE2VAE as YuE2VAE
 from .components.codecs.qwen3_tts import Qwen3TTSCodec as Qwen3TTSCodec
@@ -46,7 +47,7 @@ from .pipelines.contract.model import AudioModel as AudioModel, Pretrained as Pr
 from .pipelines.contract.network import Head as Head, Network as Network, TorchHead as TorchHead
 from .pipelines.contract.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel
 from .pipelines.contract.plan import Plan as Plan
-from .pipelines.contract.prompt import Prompt as Prompt
+from .pipelines.contract.prompt import CachedPrefix as CachedPrefix, Prompt as Prompt
 from .pipelines.contract.request import Mark as Mark, SoundRequest as SoundRequest
 from .pipelines.contract.results import Chunk as Chunk, Generation as Generation
 from .pipelines.contract.sequence import Sequence as Sequence
@@ -65,6 +66,7 @@ from .pipelines.models.lm.torch_lm import TorchLM as TorchLM, TorchSpeechLM as T
 from .pipelines.models.magenta.model import MagentaRT2 as MagentaRT2
 from .pipelines.models.magenta.pipeline import Music as Music
 from .pipelines.models.magenta.request import MusicRequest as MusicRequest
+from .pipelines.models.pocket_tts.model import PocketTTS as PocketTTS
 from .pipelines.models.qwen3_tts.model import Qwen3TTS as Qwen3TTS
 from .pipelines.models.small_voice.model import SmallVoice as SmallVoice
 from .pipelines.models.yue2.model import YuE2 as YuE2

@@ -93,6 +93,18 @@ class KVCache:
             self.storage.index_fill_(2, to_device(slots, self.storage.device), 0)
         self._pin(slots, prompts)
 
+    def write(self, slot: int, start: int, keys_values: np.ndarray) -> None:
+        """Queue `[layers, 2, kv_heads, positions, head_dim]` into a slot's prompt, from position `start` on."""
+        device = self.storage.device
+        positions = np.arange(start, start + keys_values.shape[3])[-self.capacity :]  # a ring keeps only the newest
+        homes, places = self._places(slot, to_device(positions % self.capacity, device))
+        newest = to_device(keys_values[:, :, :, -self.capacity :], device, torch.float32)
+        self.storage[:, :, homes, :, places] = newest.movedim(3, 0).to(self.storage.dtype)
+
+    def _places(self, slot: int, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return where a slot's indices are, on the storage's axes of slots and of positions."""
+        return torch.full_like(indices, slot), indices
+
     def _pin(self, slots: Sequence[int], prompts: Sequence[int] | None) -> None:
         if self.pinned is not None and prompts is not None:
             scatter(self.pinned[None], slots, np.array(prompts)[:, None])
@@ -119,6 +131,9 @@ class PagedKVCache(KVCache):
 
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
         self._pin(slots, prompts)
+
+    def _places(self, slot: int, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.block_table[slot, indices // BLOCK_POSITIONS].long(), indices % BLOCK_POSITIONS
 
     def assign(self, entries: Sequence[tuple[int, int, int]]) -> None:
         """Each is a slot, a place in its table, and the block that goes there."""

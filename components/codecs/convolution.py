@@ -63,6 +63,13 @@ def read_transposed_conv(
     if groups > 1:  # spelled out with its zeros, it is one more projection
         grouped, own = weight.unflatten(0, (groups, -1)), torch.eye(groups, dtype=weight.dtype, device=weight.device)
         weight = (grouped[:, :, None] * own[:, None, :, None, None]).flatten(2, 3).flatten(0, 1)
+    return transposed_conv(weight, bias, stride, before)
+
+
+def transposed_conv(
+    weight: torch.Tensor, bias: torch.Tensor | None, stride: int, before: ConvActivation = None
+) -> CausalConv:
+    """As `read_transposed_conv`, from a weight of `[inputs, outputs, kernel]`."""
     weight = weight.unflatten(2, (-1, stride))  # [inputs, outputs, age, phase]
     taps = weight.flip(2).permute(3, 1, 2, 0)  # [phase, outputs, tap, inputs]
     flat = taps.flatten(2).flatten(0, 1).contiguous()

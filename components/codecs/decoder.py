@@ -67,24 +67,37 @@ class ResidualBlock:
 
 
 @dataclass(frozen=True)
+class LatentScale:
+    """In place of code tables: a model's latents times `deviation`, plus `mean`, are the codec's. Both are float32."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+
+@dataclass(frozen=True)
 class CodecWeights:
-    table: torch.Tensor  # [codebooks, codes, width]: the vectors, already through their quantizer's output projection
+    table: torch.Tensor | LatentScale  # [codebooks, codes, width]: vectors, already through their output projection
     pre_conv: CausalConv  # its stride is the transformer's steps for each frame
     transformer: Decoder
     projections: tuple[Linear, Linear] | None  # to the transformer's width, and back
     blocks: Sequence[ResidualBlock]
     to_audio: CausalConv
     first_blocks: Sequence[ConvNeXtBlock] = ()
+    fade_in: torch.Tensor | None = None  # float32 [samples, 1]: gains for the opening of a stream's first frame
 
 
 class TransformerCodecDecoder:
-    """A `CodecDecoder` for chunks of up to `chunk_frames` frames."""
+    """A `CodecDecoder` for chunks of up to `chunk_frames` frames. One that `warms_up` also takes a context's."""
 
     channels = 1
 
-    def __init__(self, weights: CodecWeights, slots: int, chunk_frames: int) -> None:
-        self.weights, (self.codebooks, codes, _) = weights, weights.table.shape
-        self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
+    def __init__(self, weights: CodecWeights, slots: int, chunk_frames: int, warms_up: bool = True) -> None:
+        self.weights = weights
+        if isinstance(weights.table, LatentScale):
+            self.codebooks = len(weights.table.mean)
+        else:
+            self.codebooks, codes, _ = weights.table.shape
+            self._offsets = torch.arange(self.codebooks, device=weights.table.device) * codes
         upsampling = [conv for block in weights.first_blocks for conv in block.convs()]
         upsampling += [*(conv for block in weights.blocks for conv in block.convs()), weights.to_audio]
         steps, window = weights.pre_conv.stride, weights.transformer.layers[0].attention.window
@@ -92,7 +105,8 @@ class TransformerCodecDecoder:
         self.samples_per_frame = steps * math.prod(conv.stride for conv in upsampling)
         self.upsampling_context = math.ceil(left_context_of(upsampling) / steps)
         self._history = ConvHistory([weights.pre_conv, *upsampling], slots)
-        self._cache = weights.transformer.new_cache(slots, window + steps * max(chunk_frames, WARM_UP_FRAMES) - 1)
+        longest_pass = max(chunk_frames, WARM_UP_FRAMES) if warms_up else chunk_frames
+        self._cache = weights.transformer.new_cache(slots, window + steps * longest_pass - 1)
         self.state = [self._history.storage, self._cache.storage.movedim(2, 0)]
 
     def step(self, kernels: Kernels, codes: torch.Tensor, batch: Batch, audio: torch.Tensor | None) -> Step:
@@ -103,7 +117,7 @@ class TransformerCodecDecoder:
         into, back = weights.projections or (None, None)
 
         def embed() -> None:
-            vectors = weights.table.flatten(0, 1)[codes + self._offsets].sum(2)
+            vectors = self._vectors(codes)
             if into is None:
                 convolve(weights.pre_conv, vectors, out=hidden.view(rows, frames, -1))
             else:
@@ -121,6 +135,8 @@ class TransformerCodecDecoder:
             for block, following in zip(weights.blocks, readers, strict=True):
                 x = block.run(convolve, x, following)
             kernels.project(x, weights.to_audio.linear, out=audio)
+            if weights.fade_in is not None and audio is not None:
+                audio[:, : len(weights.fade_in)].mul_(weights.fade_in.where(batch.start[:, None, None] == 0, 1.0))
 
         stages = [
             Stage("embed", [Segment(embed, tensors_of([weights.pre_conv, into]))]),
@@ -130,3 +146,10 @@ class TransformerCodecDecoder:
             upsampling_weights = tensors_of([back, weights.first_blocks, weights.blocks, weights.to_audio])
             stages.append(Stage("upsample", [Segment(upsample, upsampling_weights)]))
         return Step("codec", stages)
+
+    def _vectors(self, codes: torch.Tensor) -> torch.Tensor:
+        """Return the first convolution's input, `[rows, frames, width]`."""
+        table = self.weights.table
+        if isinstance(table, LatentScale):
+            return torch.addcmul(table.mean, codes, table.deviation).to(self.weights.transformer.dtype)
+        return table.flatten(0, 1)[codes + self._offsets].sum(2)

@@ -7,7 +7,7 @@ from ..loading.weights import WeightReader
 from .base import Codec, CodecOption, CodecSpec
 from .convolution import CausalConv, read_conv, read_transposed_conv
 from .decoder import CodecWeights, ResidualBlock, TransformerCodecDecoder, read_output_table
-from .mimi_config import STEPS_PER_FRAME, UNUSED_TENSORS, UPSAMPLE, ConvConfig, MimiConfig
+from .mimi_config import STEPS_PER_FRAME, UNUSED_TENSORS, UPSAMPLE, ConvConfig, MimiConfig, UpsamplerConfig
 from .mimi_encoder import MimiEncoder
 
 PUBLISHED_MIMI = "kyutai/mimi"
@@ -30,7 +30,9 @@ class Mimi(CodecOption):
         return Codec(self, source, config.sample_rate, config.samples_per_frame, decoder, encoder, config=raw)
 
 
-def read_decoder(config: MimiConfig, reader: WeightReader) -> CodecWeights:
+def read_upsampler(config: UpsamplerConfig, reader: WeightReader) -> tuple[list[ResidualBlock], CausalConv]:
+    """Return the blocks after the decoder's transformer, and the last convolution."""
+
     def after_elu(conv: ConvConfig) -> CausalConv:
         return read_conv(reader, conv.name, "elu", conv.dilation)
 
@@ -38,11 +40,16 @@ def read_decoder(config: MimiConfig, reader: WeightReader) -> CodecWeights:
     for upsample, units in config.stages:
         entry = read_transposed_conv(reader, upsample.name, upsample.stride, "elu")
         blocks.append(ResidualBlock(entry, [(after_elu(first), after_elu(second)) for first, second in units]))
+    return blocks, after_elu(config.exit)
+
+
+def read_decoder(config: MimiConfig, reader: WeightReader) -> CodecWeights:
+    blocks, to_audio = read_upsampler(config.upsampler, reader)
     return CodecWeights(
         table=read_output_table(reader, config.encoder.codebook_names(), "embed_sum"),
         pre_conv=read_transposed_conv(reader, UPSAMPLE, STEPS_PER_FRAME, groups=config.upsample_groups),
         transformer=config.transformer.load(reader),
         projections=None,
         blocks=blocks,
-        to_audio=after_elu(config.exit),
+        to_audio=to_audio,
     )

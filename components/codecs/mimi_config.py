@@ -1,7 +1,7 @@
 """The sizes and tensors that a Mimi config describes, under the names that `transformers` gives them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class MimiEncoderConfig:
         self.sample_rate, self.codebook_size = raw.size("sampling_rate"), raw.size("codebook_size")
         self.code_width = raw.size("vector_quantization_hidden_dimension")
         self.samples_per_frame = math.prod(raw.sizes("upsampling_ratios")) * STEPS_PER_FRAME
-        self.blocks = list(_blocks(raw, f"{prefix}encoder.layers"))
+        self.blocks = list(encoder_blocks(raw, f"{prefix}encoder.layers"))
         kinds = {"layer_scales": True, "gated": False, "layer_norms": True, "final_norm": False}
         self.transformer = DecoderConfig.from_config(raw, f"{prefix}encoder_transformer", window=window, **kinds)
         self.downsample = f"{prefix}downsample.conv"
@@ -57,8 +57,7 @@ class MimiEncoderConfig:
     def shapes(self) -> Shapes:
         width = self.transformer.width
         shapes = self.transformer.shapes() | {f"{self.downsample}.weight": (width, width, 2 * STEPS_PER_FRAME)}
-        for conv in (conv for block in self.blocks for conv in block):
-            shapes |= biased_shapes(conv.name, conv.outputs, conv.inputs, conv.taps)
+        shapes |= conv_shapes(conv for block in self.blocks for conv in block)
         for quantizer, table in self.codebook_names():
             shapes[f"{quantizer}.input_proj.weight"] = (self.code_width, width, 1)
             shapes[f"{table}.embed_sum"] = (self.codebook_size, self.code_width)
@@ -82,15 +81,7 @@ class MimiConfig:
         self.codebook_size = encoder.codebook_size
         self.transformer = replace(encoder.transformer, prefix="decoder_transformer")
         self.upsample_groups = raw.size("upsample_groups")
-        strides, layers = raw.sizes("upsampling_ratios"), "decoder.layers"
-        width, number = raw.size("num_filters") * 2 ** len(strides), 2
-        self.entry = ConvConfig(f"{layers}.0.conv", self.transformer.width, width, raw.size("kernel_size"))
-        self.stages: list[tuple[ConvConfig, list[tuple[ConvConfig, ConvConfig]]]] = []  # transposed, then units
-        for stride in strides:
-            units = _units(raw, layers, number + 1, width // 2)
-            self.stages.append((ConvConfig(f"{layers}.{number}.conv", width, width // 2, 2 * stride, stride), units))
-            width, number = width // 2, number + len(units) + 2
-        self.exit = ConvConfig(f"{layers}.{number}.conv", width, 1, raw.size("last_kernel_size"))
+        self.upsampler = UpsamplerConfig(raw, "decoder.layers")
 
     def shapes(self) -> Shapes:
         width = self.transformer.width
@@ -98,14 +89,40 @@ class MimiConfig:
         shapes[f"{UPSAMPLE}.weight"] = (width, width // self.upsample_groups, 2 * STEPS_PER_FRAME)
         for name in self.encoder.quantizers:
             shapes[f"{name}.output_proj.weight"] = (width, self.encoder.code_width, 1)
+        return shapes | self.upsampler.shapes()
+
+
+class UpsamplerConfig:
+    """The convolutions from the decoder's transformer to the sound. Their names begin with `layers`."""
+
+    def __init__(self, raw: RawConfig, layers: str, transposed: str = "conv") -> None:
+        strides = raw.sizes("upsampling_ratios")
+        width, number = raw.size("num_filters") * 2 ** len(strides), 2
+        self.entry = ConvConfig(f"{layers}.0.conv", raw.size("hidden_size"), width, raw.size("kernel_size"))
+        self.stages: list[tuple[ConvConfig, list[tuple[ConvConfig, ConvConfig]]]] = []  # transposed, then units
+        for stride in strides:
+            units = _units(raw, layers, number + 1, width // 2)
+            upsample = ConvConfig(f"{layers}.{number}.{transposed}", width, width // 2, 2 * stride, stride)
+            self.stages.append((upsample, units))
+            width, number = width // 2, number + len(units) + 2
+        self.exit = ConvConfig(f"{layers}.{number}.conv", width, 1, raw.size("last_kernel_size"))
+
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
         for up, _ in self.stages:
             shapes |= biased_shapes(up.name, up.inputs, up.outputs, up.taps, outputs=up.outputs)
-        for conv in (self.entry, *(conv for _, units in self.stages for unit in units for conv in unit), self.exit):
-            shapes |= biased_shapes(conv.name, conv.outputs, conv.inputs, conv.taps)
-        return shapes
+        inner = (conv for _, units in self.stages for unit in units for conv in unit)
+        return shapes | conv_shapes([self.entry, *inner, self.exit])
 
 
-def _blocks(raw: RawConfig, layers: str) -> Iterator[tuple[ConvConfig, ...]]:
+def conv_shapes(convs: Iterable[ConvConfig]) -> Shapes:
+    shapes: Shapes = {}
+    for conv in convs:
+        shapes |= biased_shapes(conv.name, conv.outputs, conv.inputs, conv.taps)
+    return shapes
+
+
+def encoder_blocks(raw: RawConfig, layers: str) -> Iterator[tuple[ConvConfig, ...]]:
     """The encoder's. A block of two convolutions is a residual unit. The activations between take a number too."""
     width, number = raw.size("num_filters"), 1
     yield (ConvConfig(f"{layers}.0.conv", 1, width, raw.size("kernel_size")),)

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from ..graph.placement import StreamedLayer
-from ..kernels.base import Attention, Linear, Norm
+from ..kernels.base import Activation, Attention, Linear, Norm
 from ..loading.checkpoint import RawConfig
 from ..loading.weights import Shapes, WeightReader, biased_shapes
 from .decoder import Decoder, Layer
-from .rope import rope_frequencies
+from .rope import rope_frequencies, split_rope_pairs
 
 TABLE, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -34,9 +34,11 @@ class LayerNames:
     qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
     attention_out: str = "o_proj"
     mlp_norm: str = "post_attention_layernorm"
-    mlp: str = "mlp"
+    mlp: str = "mlp"  # empty if its projections lie in the layer itself
     up: tuple[str, ...] = ("gate_proj", "up_proj")
     down: str = "down_proj"
+    attention_scale: str = "self_attn_layer_scale.scale"
+    mlp_scale: str = "mlp_layer_scale.scale"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class DecoderConfig:
     final_norm: bool = True
     scale: float | None = None  # of attention's scores; None is one over the root of the head size
     names: LayerNames = LayerNames()
+    gelu: Activation = "gelu"  # or "gelu_tanh", of an MLP that is not gated
+    interleaved_rope: bool = False  # the checkpoint's RoPE pairs neighbours; such projections have no bias or head norm
 
     @classmethod
     def from_config(cls, raw: RawConfig, prefix: str, *, window: int | None = None, **kinds: Any) -> "DecoderConfig":
@@ -105,13 +109,13 @@ class DecoderConfig:
             (names.mlp, [names.down], [width], self.mlp),
         ]:
             for part, size in zip(parts, outputs if len(parts) > 1 else [sum(outputs)], strict=True):
-                name = f"{branch}.{part}"
+                name = _dotted(branch, part)
                 biased = self.mlp_bias if branch == names.mlp else part[0] in self.attention_biases
                 layer |= biased_shapes(name, size, inputs) if biased else {f"{name}.weight": (size, inputs)}
         if self.head_norms:
             layer |= {f"{names.attention}.{letter}_norm.weight": (self.head_dim,) for letter in "qk"}
         if self.layer_scales:
-            layer |= {f"{branch}_layer_scale.scale": (width,) for branch in (names.attention, names.mlp)}
+            layer |= dict.fromkeys((names.attention_scale, names.mlp_scale), (width,))
         return layer
 
     def load(self, reader: WeightReader, resident: object = None) -> Decoder:
@@ -148,18 +152,31 @@ class DecoderConfig:
             **self._attention_projections(reader, n),
             attention=Attention(*sizes, scale, frequencies, query_norm, key_norm, self.windows[n]),
             mlp_norm=norm(names.mlp_norm),
-            up=reader.linear(*(f"{prefix}.{names.mlp}.{name}" for name in names.up)),
-            activation="swiglu" if self.gated else "gelu",
-            down=self._branch_end(reader, f"{prefix}.{names.mlp}", names.down),
+            up=reader.linear(*(_dotted(prefix, names.mlp, name) for name in names.up)),
+            activation="swiglu" if self.gated else self.gelu,
+            down=self._branch_end(reader, prefix, _dotted(names.mlp, names.down), names.mlp_scale),
             streamed=home,
         )
 
     def _attention_projections(self, reader: WeightReader, n: int) -> dict[str, Any]:
-        branch = f"{self.prefix}.layers.{n}.{self.names.attention}"
+        prefix, names = f"{self.prefix}.layers.{n}", self.names
+        qkv = [f"{prefix}.{names.attention}.{name}" for name in names.qkv]
+        out = f"{names.attention}.{names.attention_out}"
         return {
-            "qkv": reader.linear(*(f"{branch}.{name}" for name in self.names.qkv)),
-            "attention_out": self._branch_end(reader, branch, self.names.attention_out),
+            "qkv": self._with_split_pairs(reader, qkv) if self.interleaved_rope else reader.linear(*qkv),
+            "attention_out": self._branch_end(reader, prefix, out, names.attention_scale),
         }
 
-    def _branch_end(self, reader: WeightReader, branch: str, name: str) -> Linear:
-        return reader.linear(f"{branch}.{name}", scale=f"{branch}_layer_scale.scale" if self.layer_scales else None)
+    def _with_split_pairs(self, reader: WeightReader, names: list[str]) -> Linear:
+        """Read a QKV projection, with the outputs of each query and key in the core's order."""
+        weight = reader.read(*(f"{name}.weight" for name in names))
+        rotated = weight[: (self.heads + self.kv_heads) * self.head_dim].unflatten(0, (-1, self.head_dim))
+        rotated.copy_(split_rope_pairs(rotated, 1))
+        return reader.packed(weight)
+
+    def _branch_end(self, reader: WeightReader, prefix: str, name: str, scale: str) -> Linear:
+        return reader.linear(f"{prefix}.{name}", scale=f"{prefix}.{scale}" if self.layer_scales else None)
+
+
+def _dotted(*parts: str) -> str:
+    return ".".join(filter(None, parts))

@@ -34,6 +34,12 @@ def rope_frequencies(raw: RawConfig, head_dim: int) -> tuple[float, ...]:
     return tuple(frequencies.tolist())
 
 
+def split_rope_pairs(heads: torch.Tensor, axis: int) -> torch.Tensor:
+    """Reorder a head's elements along `axis`, so that each pair of neighbours lies half a head apart."""
+    evens, odds = heads.unflatten(axis, (-1, 2)).unbind(axis + 1)
+    return torch.cat([evens, odds], axis)
+
+
 def _slow_the_long_waves(frequencies: torch.Tensor, rope: RawConfig) -> torch.Tensor:
     """Llama 3: by how many turns a pair makes over the original context, from fully slowed to left alone."""
     few, many = rope.number("low_freq_factor"), rope.number("high_freq_factor")

@@ -93,11 +93,13 @@ class DummyTokenizer:
 class JsonTokenizer:
     """It finds added tokens such as `(laughs)`. Special ones such as `<|...|>`, and `reserved` ones, stay text."""
 
-    def __init__(self, folder: Path, vocabulary: int, reserved: str = "(?!)") -> None:
+    def __init__(self, folder: Path, vocabulary: int, reserved: str = "(?!)", lone_file: str | None = None) -> None:
+        """A tokenizer that is published as one `lone_file` has no settings."""
         from tokenizers import Tokenizer as Backend
 
-        self.path = folder / JSON_TOKENIZER_FILES[0]
-        layout, self.settings = read_json(self.path), read_json(folder / JSON_TOKENIZER_FILES[1])
+        self.path = folder / (lone_file or JSON_TOKENIZER_FILES[0])
+        layout = read_json(self.path)
+        self.settings = {} if lone_file else read_json(folder / JSON_TOKENIZER_FILES[1])
         try:
             for token in layout["added_tokens"]:
                 token["special"] = token["special"] and token["content"].startswith("<")

@@ -1,12 +1,30 @@
 """What a sequence starts from."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 NOTHING = -1  # as an id
+
+
+@dataclass(frozen=True, eq=False)
+class CachedPrefix:
+    """The keys and values of a prompt's first positions, for a voice that is published in that form."""
+
+    keys_values: np.ndarray  # float32 [layers, 2, kv_heads, positions, head_dim]; the keys have been through RoPE
+
+    @property
+    def positions(self) -> int:
+        return self.keys_values.shape[3]
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of its values, by which prompts share its blocks of the cache."""
+        return hashlib.sha256(np.ascontiguousarray(self.keys_values).data).digest()
 
 
 @dataclass(frozen=True)
@@ -27,6 +45,7 @@ class Prompt:
     extra: Any = None  # for the network's `start`
     latents: np.ndarray | None = None  # float32 [positions, width], which `embed` finds in `batch.latents`; None is 0
     closing_frames: int = 1  # of a model of latents: how many it makes from the step that draws the stop on
+    cached: CachedPrefix | None = None  # goes into the cache in place of a prefill of so many leading `ids`
 
     @property
     def positions(self) -> int:
@@ -36,7 +55,8 @@ class Prompt:
     @property
     def prefill_tokens(self) -> int:
         """The tokens that the prefill reads, over all branches."""
-        return sum(map(len, self.ids)) - len(self.ids)
+        skipped = 1 if self.cached is None else 1 + self.cached.positions
+        return sum(map(len, self.ids)) - skipped * len(self.ids)
 
     @property
     def fed_steps(self) -> int:

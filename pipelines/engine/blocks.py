@@ -64,6 +64,8 @@ class BlockManager:
             table.shared, table.prefix = shared, (*(ids[:shared].tobytes() for ids in prompt.ids), *vectors)
             if prompt.latents is not None:
                 table.prefix = table.prefix, prompt.latents[:shared].tobytes()
+            if prompt.cached is not None:
+                table.prefix = table.prefix, prompt.cached.digest
         return table
 
     def has_room(self, table: BlockTable, steps: int, spare: int = 0) -> bool:

@@ -91,16 +91,22 @@ class ModelRunner:
             branches = list(enumerate(prompt.ids, number * most))
             if blocks is not None and table is not None and table.prefix in blocks.unwritten:
                 # In passes of its own, so that its bits are the same whoever comes first.
-                yield from self._passes(
-                    Extent(row, ids[:shared], 0, prompt.vectors, prompt.latents) for row, ids in branches
-                )
+                yield from self._passes([self._extent(prompt, row, ids[:shared], 0) for row, ids in branches])
                 blocks.unwritten.remove(table.prefix)
-            extents += [Extent(row, ids[:-1], shared, prompt.vectors, prompt.latents) for row, ids in branches]
+            extents += [self._extent(prompt, row, ids[:-1], shared) for row, ids in branches]
             self._slot_branches[number] = FIRST_STAGE if slot.sequence.is_first_stage else len(branches)
             self.network.start(number, prompt)
         if self._model.ring_positions is None:
             yield from self._passes(extents)
         self.state.start({number: slot.sequence for number, slot in slots.items()})
+
+    def _extent(self, prompt: Prompt, row: int, ids: np.ndarray, start: int) -> Extent:
+        """Write any of these positions that the prompt has keys and values for, and return the rest to prefill."""
+        if prompt.cached is not None and start < prompt.cached.positions:
+            known = prompt.cached.keys_values[:, :, :, start : len(ids)]
+            self.cache.write(row, start, known)
+            start += known.shape[3]
+        return Extent(row, ids, start, prompt.vectors, prompt.latents)
 
     def _clear(self, prompts: Mapping[int, Prompt]) -> None:
         """Ready the caches of these slots."""

@@ -13,11 +13,13 @@ from ..pipeline import Pipeline
 from ..speech.model import SpeechModel
 from ..speech.request import SpeakerName, SpeechRequest
 from ..speech.voice import Voice
+from .pocket_tts.files import is_pocket_tts
 
 SPEECH_MODELS = {  # by a config's `model_type`: the module and the class
     "qwen3_tts": (".qwen3_tts.model", "Qwen3TTS"),
     "csm": (".csm", "CSM"),
     "llama": (".lm.orpheus", "Orpheus"),
+    "pocket-tts": (".pocket_tts.model", "PocketTTS"),  # its repositories have no config, so they are known by name
 }
 DEFAULT_MODEL_TYPE = "qwen3_tts"
 
@@ -31,7 +33,9 @@ class Talker(Pipeline[SpeechRequest]):
 
     def open_checkpoint(self, *name: Any) -> Model:
         model_type = DEFAULT_MODEL_TYPE
-        if name:
+        if name and is_pocket_tts(Checkpoint("model.checkpoint", *name)):
+            model_type = "pocket-tts"
+        elif name:
             base, _ = find_base_and_adapter(Checkpoint("model.checkpoint", *name))
             raw = base.config()
             if (model_type := str(raw.get("model_type"))) not in SPEECH_MODELS:

@@ -43,11 +43,16 @@ class TalkerCard:
     takes_instruction: bool
     needs_voice: bool
     clones: bool
+    needs_transcript: bool
     takes_saved_voices: bool
     embedding_width: int | None
     codebooks: int
     code_dtype: str
     text_limits: str | None
+
+    @property
+    def clones_without_text(self) -> bool:
+        return self.clones and (self.embedding_width is not None or not self.needs_transcript)
 
     def can_speak(self, voice: Voice) -> bool:
         width = None if voice.embedding is None else len(voice.embedding)
@@ -138,6 +143,7 @@ def _talker_card(model: SpeechModel) -> TalkerCard:
         takes_instruction=model.takes_instruction,
         needs_voice=model.needs_voice,
         clones=model.clones,
+        needs_transcript=model.needs_transcript,
         takes_saved_voices=model.codec.encodes,
         embedding_width=model.embedding_width,
         codebooks=model.codebooks,

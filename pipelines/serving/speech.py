@@ -74,7 +74,7 @@ class SpeechParser:
         talker = card.talker
         capabilities = {
             "cloning": card.clones,
-            "cloning_without_text": talker is not None and talker.clones and bool(talker.embedding_width),
+            "cloning_without_text": talker is not None and talker.clones_without_text,
             "instructions": talker is not None and talker.takes_instruction,
             "languages": list(talker.languages) if talker else [],
             "text_limits": talker and talker.text_limits,

@@ -153,6 +153,8 @@ class SpeechModel(Narrator):
 
     def warm_up_request(self, defaults: SpeechRequest) -> SpeechRequest:
         if self.needs_voice and defaults.voice is None and defaults.ref_audio is None:
+            if self.makes_latents and self.embedding_width is None:
+                return replace(defaults, voice=Voice(codes=np.zeros((1, self.codebooks), np.float32)))
             return replace(defaults, voice=Voice(np.zeros(self.embedding_width or 1, np.float32)))
         return defaults
 

@@ -28,6 +28,7 @@ SPEECH = {
     "qwen3_tts_1.7b_design": ["input.instruct=A calm and clear voice."],
     "csm_1b": [],
     "orpheus_3b": [],
+    "pocket_tts": [],
     "dia2_1b": ["pipeline=dialogue"],
     "dia2_2b": ["pipeline=dialogue"],
     "small_voice": [],  # its own weights are in the package, and its codec is the published Mimi
@@ -66,6 +67,13 @@ def test_a_speech_model_says_its_words_and_ends(tmp_path, model):
     metrics = evaluated(tmp_path, *SPEECH[model], f"model={model}", f"input.text={text}")
     assert metrics["word_error_rate"] <= MOST_WORD_ERRORS
     assert metrics["cut_or_looped"] == 0
+
+
+@pytest.mark.parametrize("variant", ["english", "english_18m_2026-10"])
+def test_pocket_tts_says_its_words_in_a_cloned_voice(tmp_path, variant):
+    """Its built-in voices need no access to the gated weights, and this does."""
+    metrics = evaluated(tmp_path, "model=pocket_tts", f"model.variant={variant}", CLONE[0], f"input.text={TEXT}")
+    assert (metrics["word_error_rate"] <= MOST_WORD_ERRORS, metrics["cut_or_looped"]) == (True, 0)
 
 
 def test_orpheus_s_pretrained_checkpoint_makes_a_voice_s_sound(tmp_path):
