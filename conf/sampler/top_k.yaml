@@ -7,6 +7,6 @@ penalty_window: null # frames; null: all
 depth: # the head that draws a frame's later codes
   temperature: null
   top_k: null
-action: # Dia2's head that moves on to the next word
+action: # Dia2's head that moves on to the next word, or the one that stops a model of latents
   temperature: null
   top_k: null

@@ -134,7 +134,7 @@ class PocketTTS(SpeechModel):
         audio = ending_in_pause(reference.audio, reference.rate, len(reference.padded) - len(reference.audio))
         with setup.encoders.use(setup.codec.load_encoder) as encoder:
             latents = encoder.encode(audio)
-        if not latents.any():  # a folder does not say which repository its weights came from
+        if not latents.any():  # the open repository's encoder is all zeros, and a folder may hold a copy of it
             raise InputError(CANNOT_CLONE)
         return latents
 
