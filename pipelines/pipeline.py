@@ -75,14 +75,16 @@ class Pipeline(Generic[RequestT]):
         elif isinstance(model, str | os.PathLike):
             model = self.open_checkpoint(model)
         self.model: Model = self._require("model", model, self.model_type)
+        self.model.check_members()
         opened_codec = self._open_codec(codec)
+        usual_positions = self.model.usual_positions(opened_codec.frames_per_second if opened_codec else 0.0)
         self.sample_rate = opened_codec.sample_rate if opened_codec else 0
         self.channels = opened_codec.channels if opened_codec else 1
         self.setup = Setup(
             own_sampling=self.model.sampling,
             opened_codec=opened_codec,
             graph=graph or WholeStep(),
-            cache=cache or StaticCache(),
+            cache=(cache or StaticCache()).with_room_for(usual_positions),
             sampler=sampler or self.model.sampler,
             device=self.device,
             dtype=dtype,

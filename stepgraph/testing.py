@@ -16,15 +16,21 @@ from .components.codecs.torch_codec import TorchCodec
 from .components.errors import first_line
 from .components.graph.step import Eager, PerLayer, PerStage, WholeStep
 from .components.kernels.choice import TorchKernels
+from .components.loading.weights import WeightReader
 from .components.runtime.rows import Rows
 from .components.sampling.noise import noise_key
 from .components.sampling.samplers import Sampler
 from .components.validation import Positive, validated
+from .forced_ending import forced_ending
+from .pipelines.contract.mistakes import CannotRehearseError
 from .pipelines.contract.model import AudioModel, Model
+from .pipelines.contract.network import Network
 from .pipelines.contract.request import Request
 from .pipelines.contract.results import Generation, unequal_codes
 from .pipelines.contract.sequence import Sequence as ModelSequence
+from .pipelines.engine.messages import Pacing
 from .pipelines.pipeline import Pipeline
+from .pipelines.streams.stream import Stream
 
 __all__ = ["check_model"]
 
@@ -49,6 +55,7 @@ def check_model(
     sampler: Sampler | None = None,
     cache: Cache | None = None,
     reference: Callable[[Any], ArrayLike] | None = None,
+    ending: Sequence[int] | None = None,
     frames: Positive = 8,
     rows: Rows = 4,
     capacity: Positive = 512,
@@ -60,6 +67,9 @@ def check_model(
     `graph=eager cache=static batch.rows=1`, in float32. One thing changes at a time, and then all three do; with
     `exhaustive`, every combination runs. A `cache` of your own is held to its own eager run, and a `TorchCodec` to
     its whole decode. `reference(request)` gives the codes that are right, `[frames, codebooks]`.
+
+    The model is also made to end, and must keep every frame before that. A head's end id or a latent head's stop is
+    found by itself. For a network with `is_finished`, give `ending`: the draws of a step that finishes it.
 
     `requests`, by default the model's demo, are given other seeds and lengths up to `frames`.
     """
@@ -77,6 +87,11 @@ def check_model(
             check.note("The reference", number, _codes_difference(own.codes, np.asarray(reference(request))))
     if cache is not None:
         check.strategies({f"cache={cache.name} (your own)": cache}, rows, exhaustive)
+    with torch.inference_mode():
+        network = model.load(WeightReader(model.source, torch.device("cpu"), torch.float32))
+    if isinstance(model, AudioModel):
+        check.faults += _faults_of_sizes(model, network)
+    check.ending(network, ending, caches[0], rows)
     if isinstance(codec, TorchCodec):
         check.whole_decode(codec, caches[0])
     if check.faults:
@@ -92,6 +107,17 @@ def _varied(model: Model, requests: Sequence[Request], frames: int, rows: int) -
         replace(request.cut_short(max(frames * (count - number) // count, 1)), seed=request.seed + number)
         for number, request in enumerate(islice(cycle(given), count))
     ]
+
+
+def _faults_of_sizes(model: AudioModel, network: Network) -> Iterator[str]:
+    """These mistakes do no harm in a short run on a CPU, but they do in a server or on a GPU."""
+    shape = network.backbone.cache_shape
+    sizes = shape.layers, shape.kv_heads, shape.head_dim
+    try:
+        if tuple(model.cache_sizes) != sizes:
+            yield f"cache_sizes: it is {tuple(model.cache_sizes)}, and the backbone has {sizes}. Leave it out"
+    except CannotRehearseError as error:
+        yield f"cache_sizes: {error}"
 
 
 class _Check:
@@ -126,13 +152,39 @@ class _Check:
             except Exception as error:
                 if not exact:
                     raise
-                self.faults.append(f"{name}: {type(error).__name__}: {first_line(error)}")
+                self._note_error(name, error)
                 continue
             exact = exact or made
             for number, (own, right) in enumerate(zip(made, exact, strict=True)):
                 if self.note(name, number, _difference(own, right)):
                     break
         return exact
+
+    def ending(self, network: Network, outputs: Sequence[int] | None, cache: Cache, rows: int) -> None:
+        """Have each request end just after the frames that it has made so far, alone and in a captured batch."""
+        with self._pipeline(cache=cache) as pipeline:
+            first = self._first_sequence(self.requests[0], pipeline)
+        step = max(self.requests[0].max_frames or 1, first.prompt.fed_steps + 1) + first.pattern.delay
+        forced = forced_ending(network, first, step, outputs)
+        if forced is None:
+            return
+        sampler, frames = forced
+        request = replace(self.requests[0], min_frames=1, max_frames=frames + 1, sampler=None)
+        exact = None
+        for policy, size in [("graph=eager", 1), ("graph=whole_step", rows)]:
+            name = f"{policy} batch.rows={size} with an ending at step {step}"
+            self.names.append(name)
+            try:
+                with self._pipeline(graph=POLICIES[policy], cache=cache, rows=size, sampler=sampler) as pipeline:
+                    streams = pipeline.streams([request] * size, Pacing.WHOLE)
+                    made = [stream.generation(list(stream)) for stream in streams]
+            except Exception as error:
+                self._note_error(name, error)
+                continue
+            exact = exact or made[0]
+            for stream, own in zip(streams, made, strict=True):
+                if self.note(name, 0, _ending_difference(stream, frames) or _difference(own, exact)):
+                    break
 
     def whole_decode(self, codec: TorchCodec, cache: Cache) -> None:
         """A frame at a time, so that each is decoded with no more than the frames that the codec asks for."""
@@ -144,8 +196,7 @@ class _Check:
         with self._pipeline(codec=narrow, graph=Eager(), cache=cache) as pipeline, torch.inference_mode():
             with pipeline.stream(request) as stream:
                 chunks = list(stream)
-            plan = self._model.plan(request, pipeline.setup)
-            first = next(item for item in plan.start() if isinstance(item, ModelSequence))
+            first = self._first_sequence(request, pipeline)
             made = Generation.join(chunks, stream.sample_rate, self._model.codebooks, "end")
             codes, context = made.codes[: stream.pieces[0].frames], first.prompt.codec_context
             known = 0 if context is None else len(context)
@@ -156,6 +207,14 @@ class _Check:
         right = whole[0, known * codec.samples_per_frame :].squeeze(1).float().clamp(-1, 1).numpy()
         if difference := _sound_difference(made.audio[: len(right)], right, len(codes)):
             self.note(name, 0, f"{difference}. Raise the codec's context or its lookahead")
+
+    def _note_error(self, name: str, error: Exception) -> None:
+        self.faults.append(f"{name}: {type(error).__name__}: {first_line(error)}")
+
+    def _first_sequence(self, request: Request, pipeline: Pipeline[Request]) -> ModelSequence:
+        with torch.inference_mode():
+            items = self._model.plan(request, pipeline.setup).start()
+            return next(item for item in items if isinstance(item, ModelSequence))
 
     def _pipeline(self, **parts: Any) -> Pipeline[Request]:
         return Pipeline(self._model, **self._parts | parts)
@@ -169,6 +228,13 @@ def _strategies(caches: Sequence[str], rows: int, exhaustive: bool) -> Iterator[
     yield from product(POLICIES, caches[:1], [1])
     yield from product([eager], caches, [1])
     yield from [(eager, caches[0], rows), (whole_step, caches[-1], rows)]
+
+
+def _ending_difference(stream: Stream, frames: int) -> str | None:
+    piece = stream.pieces[0]
+    if (piece.frames, piece.finish_reason) == (frames, "end"):
+        return None
+    return f"has {piece.frames} frames and the finish reason {piece.finish_reason!r}, and should end after {frames}"
 
 
 def _difference(own: Generation, right: Generation) -> str | None:

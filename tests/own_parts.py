@@ -94,7 +94,7 @@ class TwoStreams(Module):
 class Duet(stepgraph.AudioModel):
     """Two heads side by side, on layers of its own."""
 
-    request_type, codec_type, codebooks, cache_sizes = stepgraph.SoundRequest, Smear, 2, (2, 2, WIDTH // 2)
+    request_type, codec_type, codebooks = stepgraph.SoundRequest, Smear, 2
     codec = stepgraph.CodecSpec(2, CODES, stepgraph.Checkpoint("codec.checkpoint", "none"), random=False)
 
     def __init__(self):

@@ -1,8 +1,8 @@
 """The KV cache: its storage as the attention kernels see it, and the options of the `cache` group."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ ARRIVALS = 128  # heads of all rows; more than these fill a card without parting
 BLOCK_POSITIONS = 16  # of a paged cache
 COPIED_BLOCKS = 8  # at a time, to or from the host, so that it takes little memory on the device
 SHORT_CACHE = 256  # positions
+USUAL_CAPACITY = 2048
+MOST_UNASKED_CAPACITY = 2**14  # to which a cache grows by itself
+CAPACITY_STEP = 1024
 MAX_CAPACITY = 2**20
 MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 
@@ -145,8 +148,21 @@ class Cache(Validated):
     name: ClassVar[str]
     split_keys: ClassVar[bool] = False
     key_prefix = "cache."
-    capacity: Annotated[int, between(1, MAX_CAPACITY)] = 2048
+    capacity: Annotated[int, between(1, MAX_CAPACITY)] = cast(int, None)  # None suits the model, and becomes a number
     pool_gb: Annotated[float, between(1e-9, 1e6)] | None = None  # what several rows share
+    _may_grow: bool = field(default=False, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.capacity is None:
+            object.__setattr__(self, "capacity", USUAL_CAPACITY)
+            object.__setattr__(self, "_may_grow", True)
+        super().__post_init__()
+
+    def with_room_for(self, positions: int) -> Self:
+        """Return this cache or, if it was given no capacity and would hold fewer `positions`, one that holds them."""
+        if not self._may_grow or positions <= self.capacity:
+            return self
+        return replace(self, capacity=min(-(-positions // CAPACITY_STEP) * CAPACITY_STEP, MOST_UNASKED_CAPACITY))
 
     @property
     def limit(self) -> int | None:
@@ -175,7 +191,7 @@ class Cache(Validated):
 
     def check_could_fit(self, name: str, text: str) -> None:
         """Refuse a text that can't possibly fit, without tokenizing it."""
-        if len(text) > MAX_CHARACTERS_PER_POSITION * max(self.capacity, Cache.capacity):
+        if len(text) > MAX_CHARACTERS_PER_POSITION * max(self.capacity, USUAL_CAPACITY):
             raise InputError(
                 f"{name} has {len(text)} characters, far more than fit in the cache's {self.capacity} positions. "
                 "Shorten it, or raise cache.capacity."
@@ -211,6 +227,7 @@ class FlashCache(Cache):
 class EndlessCache(Cache):
     """It keeps `window` positions, for output of any length. `capacity` bounds only the input."""
 
+    capacity: Annotated[int, between(1, MAX_CAPACITY)] = USUAL_CAPACITY
     window: Annotated[int, between(2, MAX_CAPACITY)] = 1024
 
     @property

@@ -74,6 +74,7 @@ class Codec:
     state_values: int = 2_800_000  # that it and the steps keep for each row, as measured
     config: RawConfig | None = None  # the one that it was made from
     encoder_sample_rate: int | None = None  # if its encoder reads another rate than its decoder makes
+    most_frames: int | None = None  # of a sequence, if it decodes each one whole
 
     @property
     def frames_per_second(self) -> float:

@@ -1,5 +1,6 @@
 """A user's own PyTorch decoder as an option of the `codec` group."""
 
+import math
 import os
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from .base import Codec, CodecOption, CodecSpec
 from .seeded_noise import SeededNoise
 
 Frames = Annotated[int, between(0, 256)]
+WholeSeconds = Annotated[float, between(0.001, 600)]
 SIZES: dict[str, Any] = {"sample_rate": Positive, "samples_per_frame": Positive, "context": Frames, "lookahead": Frames}
 SIZES |= {"channels": Annotated[int, between(1, 2)]}
 SCRATCH_VALUES = 512  # for each sample of a window; a convolutional decoder has about 8 activations of 64 channels
@@ -26,7 +28,9 @@ SCRATCH_VALUES = 512  # for each sample of a window; a convolutional decoder has
 class TorchCodec(CodecOption):
     """Subclass it: write `build`, and set the sizes, in the class or in `configure`.
 
-    A frame's sound depends on no more than the `context` frames before it and the `lookahead` after it.
+    A frame's sound depends on no more than the `context` frames before it and the `lookahead` after it. A decoder
+    that attends over all its frames sets `whole_seconds` instead. It then runs once for each piece, when that has
+    ended, and a piece may last up to so many seconds.
     """
 
     sample_rate: int
@@ -34,6 +38,7 @@ class TorchCodec(CodecOption):
     context: int
     lookahead: int = 0
     channels: int = 1
+    whole_seconds: float | None = None
 
     def __init__(
         self, checkpoint: str | os.PathLike | None = None, *, dtype: str | torch.dtype = "float32", **options: Any
@@ -66,6 +71,9 @@ class TorchCodec(CodecOption):
 
     def open(self, spec: CodecSpec) -> Codec:
         self.configure(spec)
+        if self.whole_seconds is not None:
+            validate(f"{type(self).__name__}.whole_seconds", self.whole_seconds, WholeSeconds)
+            self.context = self.lookahead = 0
         for key, kind in SIZES.items():
             validate(f"{type(self).__name__}.{key}", getattr(self, key, None), kind)
 
@@ -78,6 +86,8 @@ class TorchCodec(CodecOption):
             "scratch_values": SCRATCH_VALUES * frame * self.window // self.chunk_frames,
             "state_values": 0,
         }
+        if self.whole_seconds is not None:
+            sizes["most_frames"] = math.ceil(self.whole_seconds * rate / frame)
         source = _ModuleWeights(self, spec)
         return Codec(self, source, rate, frame, decoder, lambda _: self, self.channels, **sizes)
 

@@ -82,7 +82,10 @@ class DummyTokenizer:
         return "".join(f"<{token}>" for token in ids)
 
     def encode(self, text: str, chat: bool | None = None) -> list[int]:
-        return [zlib.crc32(piece.encode()) % self._vocabulary for piece in self.PIECES.findall(text)]
+        return list(map(self.id_of, self.PIECES.findall(text)))
+
+    def id_of(self, token: str) -> int:
+        return zlib.crc32(token.encode()) % self._vocabulary
 
     def stable_length(self, text: str) -> int:
         if text.endswith(" "):

@@ -280,7 +280,7 @@ class WeightReader:
     def tied(self, name: str, other: torch.Tensor) -> torch.Tensor:
         """`other`, unless the source has other values as `name`. Then those are used, as in `transformers`."""
         own = self.table(name) if name in self.source.shapes else other
-        return other if own is other or torch.equal(own, other) else own
+        return other if own is other or own.is_meta or torch.equal(own, other) else own
 
     def exact(self, name: str) -> torch.Tensor:
         """In float32, for tensors that are combined before they are rounded."""

@@ -9,6 +9,8 @@ from ...components.graph.step import Segment
 from ...components.kernels.base import Kernels
 from ...components.runtime.rows import Batch, RowState
 
+STOP = 1  # the id of the network's first head that asks for the end
+
 
 @dataclass(frozen=True)
 class LatentDraw:

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import abc
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
@@ -12,6 +13,7 @@ from ...components.codecs.base import CodecOption, CodecSpec
 from ...components.codecs.output import Output
 from ...components.codecs.streaming import KEPT_CONTEXTS, StreamingCodec
 from ...components.codecs.torch_codec import ModuleDecoder
+from ...components.codecs.whole import WholeCodec
 from ...components.codecs.windowed import WindowedCodec
 from ...components.errors import InputError
 from ...components.graph.placement import Placement
@@ -24,8 +26,9 @@ from ...components.loading.weights import RandomWeights, Shapes, WeightReader, W
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.samplers import Sampler, TopK
 from ...components.validation import Give, validated
+from .mistakes import rehearse_load, require_members
 from .network import Network
-from .patterns import Parallel
+from .patterns import Delayed, Parallel
 from .plan import Plan
 from .request import Request
 from .setup import HeadSampling, Setup
@@ -54,7 +57,7 @@ class Model(ABC):
     codebooks: int
     sampling: HeadSampling
     sampler: ClassVar[Sampler] = TopK()  # of a pipeline that is given none
-    pattern: Parallel = Parallel()  # or `Flattened`; a sequence's `Delayed` one has that sequence's own codes
+    pattern: Parallel | Delayed = Parallel()  # or `Flattened`; a sequence may have a `Delayed` with its own codes
     max_positions: int | None = None  # where a table of positions ends
     ring_positions: int | None = None  # if it has no prompt, and sees only this many positions under any cache
 
@@ -62,6 +65,31 @@ class Model(ABC):
     def code_dtype(self) -> str:
         """The NumPy dtype of its frames, wherever they are called codes."""
         return "float32" if self.makes_latents else "int64"
+
+    def check_members(self) -> None:
+        """Refuse a model that lacks something that every pipeline asks for."""
+        members = {
+            "request_type": "the class of its requests",
+            "codebooks": "the number of codes in a frame",
+            "sampling": 'its heads\' defaults, as in {"main": SamplingValues()}',
+        }
+        require_members(self, members)
+        if not isinstance(self.sampling, Mapping) or "main" not in self.sampling:
+            raise InputError(f'{type(self).__name__}.sampling has no "main". Give {{"main": SamplingValues(...)}}.')
+
+    def check_network(self, network: Network) -> None:
+        """Refuse a network that does not suit this model."""
+        network.check(self.pattern.passes)
+        network.check_latents(self.makes_latents, self.max_branches)
+        if not self.makes_latents and network.outputs < self.codebooks:
+            raise InputError(
+                f"{type(self).__name__} has {self.codebooks} codebooks, and its network draws {network.outputs} "
+                "code(s) a step. Give the network a Head for each codebook."
+            )
+
+    def usual_positions(self, frames_per_second: float) -> int:
+        """Return the positions that its longest ordinary sequence takes. A cache with no capacity given holds those."""
+        return 0
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Return the fields of a command's request, with a demo filled in if they name nothing to generate."""
@@ -102,7 +130,21 @@ class AudioModel(Model):
     streams_codes: ClassVar[bool] = True  # to its codec, for which a `TorchCodec` may then stand
     warm_up_text: ClassVar[str] = "Ready now."  # for a server that speaks
     codec: CodecSpec
-    cache_sizes: tuple[int, int, int]  # the backbone's attentions, KV heads and head size, to plan memory by
+
+    @cached_property
+    def cache_sizes(self) -> tuple[int, int, int]:
+        """The backbone's attentions, KV heads and head size, by which memory is planned before any weights load.
+
+        They are worked out by running `load` on tensors with no values. A model that sets them starts a little sooner.
+        """
+        network = rehearse_load(self.load, self.source.shapes)
+        self.check_network(network)
+        shape = network.backbone.cache_shape
+        return shape.layers, shape.kv_heads, shape.head_dim
+
+    def check_members(self) -> None:
+        super().check_members()
+        require_members(self, {"codec_type": "the class of its codec", "codec": "a CodecSpec of the codes it makes"})
 
     def load_output(self, setup: Setup, ops: Kernels, placement: Placement, stream: CudaStream) -> Output:
         codec, own_stream = setup.codec, CudaStream(setup.device)
@@ -111,6 +153,8 @@ class AudioModel(Model):
             decoder = codec.read_decoder(codec.reader(setup.device, setup.dtype), slots)
         placement.keep(bytes_of(decoder.weights))
         pass_rows = setup.codec_rows or codec.pass_rows
+        if codec.most_frames is not None:
+            return WholeCodec(decoder, own_stream, codec.most_frames)
         if isinstance(decoder, ModuleDecoder):
             return WindowedCodec(decoder, setup.graph, own_stream, setup.rows, pass_rows)
         sizes = codec.option.chunk_frames, pass_rows

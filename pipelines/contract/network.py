@@ -132,7 +132,14 @@ class Network(ABC):
             )
 
     def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
+        """Return the segments that run the backbone over `hidden`, `[rows, steps, width]`, and change it in place."""
         return self.backbone.segments(ops, hidden, cache, batch)
+
+    def prompt_layers(
+        self, ops: Kernels, hidden: torch.Tensor, ids: torch.Tensor, cache: KVCache, batch: Batch
+    ) -> list[Segment]:
+        """Return the prefill's segments, for a network whose layers depend on the `ids` that `embed` was given."""
+        return self.layers(ops, hidden, cache, batch)
 
     def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
         """Return a head's logits, as float32 `[rows, 1, ids]`."""

@@ -32,11 +32,17 @@ class Delayed:
     """Step `t` reads, in codebook `c`, the code of frame `t - delays[c]`.
 
     `read` is what was read from the step of the first frame on, `[steps, codebooks]`, up to the first that draws.
+    By default that is nothing, and the first step draws the first frame's codes of delay 0.
+
+    As a model's `pattern`, it also makes the engine go on after a head's end id until every earlier frame is whole,
+    and give a codebook the id `blank` while its first frame has not come.
     """
 
     passes = 1
 
-    def __init__(self, delays: Sequence[int], read: np.ndarray) -> None:
+    def __init__(self, delays: Sequence[int], read: np.ndarray | None = None, *, blank: int | None = None) -> None:
+        read = np.zeros((0, len(delays)), np.int64) if read is None else read
+        self.blank = blank
         self.delay = max(delays) - len(read)
         self.first_frames = len(read) - np.array(delays)
         self.known = np.zeros_like(read)

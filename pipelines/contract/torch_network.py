@@ -1,7 +1,7 @@
 """A `Network` of a user's own PyTorch layers, for a block that the decoder core lacks."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -48,6 +48,8 @@ class TorchNetwork(Network):
         if not all(hasattr(module, name) for name in ("embed", "layers")):
             raise InputError(f"The module is a {type(module).__name__}. Give one with `embed` and `layers`.")
         module.eval().requires_grad_(False)
+        if reader.device.type == "meta":  # a rehearsal; the module has its weights already, and can stay where it is
+            reader = replace(reader, device=torch.device("cpu"))
         shape = CacheShape(len(module.layers), kv_heads, head_dim, reader.device, reader.dtype)
         streamed = _place(module, shape, reader.placement or Placement(reader.device))
         unknown: Any = None  # the backbone needs an example of the activations, and that the number of streams

@@ -12,19 +12,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
 import torch
 
-from ...components.errors import InputError, StepgraphError, brief
+from ...components.errors import InputError, StepgraphError
 from ...components.kernels.steps import KernelChoice
 from ...components.runtime.device import GIGABYTE
 from ...components.runtime.memory import free_unused_memory, measure_bandwidth, measure_link
 from ...components.runtime.streams import OnDemand
-from ..contract.markers import PlanMarker
 from ..contract.model import AudioModel, Model, Steerable
 from ..contract.plan import Plan, PlanItem
 from ..contract.request import Request
-from ..contract.sequence import Sequence
 from ..contract.setup import Setup
 from ..speech.model import SpeechModel
 from ..speech.narrator import Narrator
@@ -60,6 +57,7 @@ from .messages import (
     StopTimingStages,
     TurnOutput,
 )
+from .plan_checks import checked_items
 from .request_state import RequestState
 
 log = logging.getLogger(__name__)
@@ -169,7 +167,7 @@ class EngineCore:
     def _started(self, plan: Plan) -> Iterator[PlanItem]:
         """Start a plan, which may encode a recording. If that fails, its request does, and the others go on."""
         try:
-            return _checked(plan.start(), self._model)
+            return checked_items(plan.start(), self._model, self._setup, self._loaded_loop().runner.has_end_ids)
         except Exception as error:
             return _failing(explain_failure(self._model, self._setup, error))
 
@@ -253,25 +251,6 @@ class EngineCore:
     def _refuse_if_closed(self) -> None:
         if self._is_closed:
             raise StepgraphError("This pipeline is closed. Make a new one.")
-
-
-def _checked(items: Iterable[PlanItem], model: Model) -> Iterator[PlanItem]:
-    """Refuse a sequence that the scheduler could not place, so that a model's mistake fails only its own request."""
-    for item in items:
-        if isinstance(item, PlanMarker | None):
-            yield item
-            continue
-        if not isinstance(item, Sequence):
-            raise InputError(f"The plan gave {brief(item)}. Have it give a Sequence, or None while it waits.")
-        if item.pattern.passes != model.pattern.passes:
-            raise InputError("A sequence does not have its model's pattern. Make it with pattern=self.pattern.")
-        branches = item.prompt.ids
-        if not 1 <= len(branches) <= model.max_branches or any(np.ndim(ids) != 2 or not len(ids) for ids in branches):
-            raise InputError(
-                f"A prompt has ids of the shapes {[np.shape(ids) for ids in branches]}. "
-                f"Give it a list of 1 to {model.max_branches} arrays of [positions, streams]."
-            )
-        yield item
 
 
 def _failing(error: Exception) -> Iterator[PlanItem]:

@@ -130,7 +130,7 @@ class DecodeStep:
         network, state = self._network, self._state
         sample = Sample(
             state.rows,
-            state.head_state(head),
+            state.head_state(index, head),
             codebook=index if head.output is None else head.output,
             open_ids=head.allowed or head.linear.outputs,
             end_ids=torch.tensor(head.eos, device=self._hidden.device) if head.eos else None,
@@ -140,7 +140,6 @@ class DecodeStep:
             soft_cap=head.soft_cap,
             name=head.sampling,
         )
-        is_hooked = self._overrides("after_head") and (network.hooked_heads is None or index in network.hooked_heads)
         return Readout(
             logits=lambda hidden: network.logits(self._ops, hidden, head),
             linear=head.linear if isinstance(head.linear, Linear) and not self._overrides("logits") else None,
@@ -149,8 +148,23 @@ class DecodeStep:
             sample=sample,
             batch=self._batch,
             next_input=None if next_input is None else next_input.view(len(self._batch.slots), self._branches, -1),
-            after_draw=partial(network.after_head, index, state.rows) if is_hooked else None,
+            after_draw=self._after_draw(index, head),
         )
+
+    def _after_draw(self, index: int, head: Head) -> Callable[[], None] | None:
+        """Return the code that follows a head's draw, or None, which lets kernels run on to the next head."""
+        network = self._network
+        calls: list[Callable[[], None]] = []
+        if self._state.edges is not None and head.eos:
+            calls.append(self._state.edges.go_on)
+        if self._overrides("after_head") and (network.hooked_heads is None or index in network.hooked_heads):
+            calls.append(partial(network.after_head, index, self._state.rows))
+
+        def call_each() -> None:
+            for call in calls:
+                call()
+
+        return call_each if calls else None
 
     def _overrides(self, method: str) -> bool:
         """Whether the network has code of its own for this method, which no kernel may then stand in for."""
@@ -158,7 +172,10 @@ class DecodeStep:
 
     def _advance(self) -> None:
         rows = self._state.rows
-        if (finished := self._network.is_finished(rows.codes)) is not None:
+        if self._state.edges is not None:
+            self._state.edges.settle()
+        finished = self._network.is_finished(rows.codes)
+        if finished is not None:
             rows.halt.masked_fill_(finished & (rows.halt == 0) & (rows.frames >= rows.min_frames), int(Halt.END))
         self._ops.advance(rows)
         if self._state.latents is not None:

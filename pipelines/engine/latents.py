@@ -12,10 +12,9 @@ from ...components.runtime.rows import Batch, Halt, RowState
 from ...components.runtime.streams import scatter
 from ...components.sampling.noise import normal_noise
 from ...components.sampling.state import HeadState
-from ..contract.latents import LatentDraw, LatentHead
+from ..contract.latents import STOP, LatentDraw, LatentHead
 from ..contract.sequence import UNBOUNDED, Sequence
 
-STOP = 1  # the id of the network's first head that asks for the end
 NOISE_CODEBOOK = 255  # in the noise's counter, where no head has that number
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from ...components.graph.placement import Placement
@@ -12,6 +12,7 @@ from ...components.loading.weights import keeping_files_open
 from ...components.runtime import device as devices
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.adjusting import with_adjustment
+from ..contract.mistakes import CannotRehearseError
 from ..contract.model import Model
 from ..contract.setup import Setup
 from .loop import EngineLoop
@@ -29,6 +30,7 @@ def load_engine(
     publish: Callable[[TurnOutput], None],
 ) -> tuple[EngineLoop, PipelineInfo]:
     """Return a loop that has not started, and what it runs on. Every fallback is logged."""
+    _rehearse(model)
     device = setup.device
     kernels, kernel_notices = kernel_choice.select(device, setup.dtype)
     notices = [*callers_notices, *kernel_notices, *_notices_of_weights(model, setup, kernels)]
@@ -68,6 +70,12 @@ def load_engine(
         quantize="int8" if model.int8 else None,
         persistent=kernels.persistent_use.tokens,
     )
+
+
+def _rehearse(model: Model) -> None:
+    """Working out a model's cache builds its network with no weights, which shows its mistakes at once."""
+    with suppress(CannotRehearseError):
+        getattr(model, "cache_sizes", None)
 
 
 def _notices_of_weights(model: Model, setup: Setup, kernels: StepKernels) -> Iterator[str]:

@@ -50,15 +50,21 @@ class EngineLoop:
         self.runner = runner
         self.output = output = runner.output
         self.stream = runner.stream
+        codec = setup.opened_codec
         self.progress = Progress(
-            runner.slots, model.codebooks, runner.ring_frames, output.lookahead, output.window, model.code_dtype
+            runner.slots,
+            model.codebooks,
+            runner.ring_frames,
+            output.lookahead,
+            output.window,
+            model.code_dtype,
+            codec.frames_per_second if codec else 0.0,
         )
         limits = Limits(runner.slots, admit_together=max(runner.slots // ADMITTED_SHARE, 1))
         stream_frames = max(STREAM_FRAMES, 2 * output.chunk_frames)
         blocks = _block_manager(model, setup, runner.cache)
         self.scheduler = Scheduler(limits, self.progress, stream_frames, blocks, model.max_branches)
 
-        codec = setup.opened_codec
         silent_frames = codec.lookahead if codec else 0
         self._explain = partial(_explained, model, setup)
         self.delivery = Delivery(

@@ -19,7 +19,7 @@ STREAMED_SHARE = 0.8  # of the layers' bytes; depth stacks and the buffers stay
 DEFAULT_GPU_GB = 8
 CONTEXT_BYTES = 900e6  # what a process holds on a GPU outside torch's allocator: CUDA's context, kernels and graphs
 WORKING_BYTES = 750e6  # on a GPU: tables made at load, workspaces, and the allocator's rounding
-SERVED_STEPS = 160  # that a server's pool has for each row: its rows are seldom all in use, and half done on average
+SERVED_SECONDS = 12.8  # that a server's pool has for each row: its rows are seldom all in use, and half done on average
 PROMPT_ALLOWANCE = 1.6  # a piece's positions over its frames' own, with its prompt and a slow voice
 SPARE_FRAMES = 48  # of a job's pool for each row: blocks that are part full, and those that the scheduler keeps free
 
@@ -146,7 +146,8 @@ def _plan_for_server(footprint: Footprint, budget: ServerBudget, margin: float) 
 def _served_bytes(footprint: Footprint, rows: int) -> float:
     is_paged = footprint.model.ring_positions is None
     own_pool_gb = footprint.setup.cache.pool_gb
-    row_cache = footprint.sequence_of(SERVED_STEPS) if is_paged else footprint.longest_sequence
+    served_steps = SERVED_SECONDS * footprint.setup.codec.frames_per_second
+    row_cache = footprint.sequence_of(served_steps) if is_paged else footprint.longest_sequence
     pool = own_pool_gb * GIGABYTE if own_pool_gb and is_paged else rows * row_cache
     return _beside_pool(footprint, rows) + max(pool, footprint.longest_sequence)
 

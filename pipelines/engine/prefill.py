@@ -85,11 +85,13 @@ class _Pass:
         if latent_width:
             batch.latents = vectors.new_zeros(1, tokens, latent_width)
 
+        ids = table[None, :, 1:]
+
         def embed() -> None:
-            torch.add(network.embed(ops, table[None, :, 1:], batch), vectors, out=hidden)
+            torch.add(network.embed(ops, ids, batch), vectors, out=hidden)
             vectors.zero_()
 
-        layers = network.layers(ops, hidden, resources.cache, batch)
+        layers = network.prompt_layers(ops, hidden, ids, resources.cache, batch)
         self._runner = resources.capture(Step("prefill", [Stage("backbone", [Segment(embed), *layers])]))
 
     def run(self, chunks: list[Extent]) -> None:

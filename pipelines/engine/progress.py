@@ -1,5 +1,6 @@
 """How far each slot has come, in arrays on the host, so that a frame takes no Python for each row."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from ..contract.sequence import UNBOUNDED, Hooks, Sequence
 from .messages import Pacing
 
-LOOP_FRAMES, LONGEST_CYCLE = 50, 8  # 4 s: longer than any pause, in which one code may rightly repeat
-LOOP_REPEATS = LOOP_FRAMES - np.arange(1, LONGEST_CYCLE + 1)  # that make a loop, for each length of cycle
+LOOP_SECONDS = 4  # longer than any pause, in which one code may rightly repeat
+LONGEST_CYCLE = 8  # frames
 EVERY_STEP, NO_STEP = -(2**31), -(2**31) + 1  # in place of a watched output
 
 
@@ -40,6 +41,7 @@ class Progress:
         lookahead: int = 0,
         window: int = 0,
         code_dtype: str = "int64",
+        frames_per_second: float = 0.0,
     ) -> None:
         def integers() -> np.ndarray:
             return np.zeros(slots, np.int64)
@@ -68,13 +70,15 @@ class Progress:
 
         self.ring_frames = ring_frames
         self._lookahead = lookahead
-        self._ring_room = ring_frames - window
+        self._ring_room = ring_frames - window + lookahead  # for frames that are not yet decoded
         self._codes = np.zeros((slots, ring_frames, codebooks), code_dtype)
         self._codebooks = np.arange(codebooks)
         self._times = np.zeros((slots, ring_frames))  # by perf_counter
         self._last_watched = integers()
         self._recent = np.zeros((slots, LONGEST_CYCLE), np.int64)  # first codes, newest first
         self._repeats = np.zeros_like(self._recent)  # how many codes running equal the one 1, 2, ... frames before
+        loop_frames = max(math.ceil(LOOP_SECONDS * frames_per_second), 2 * LONGEST_CYCLE)
+        self._loop_repeats = loop_frames - np.arange(1, LONGEST_CYCLE + 1)  # that make a loop, by the cycle's length
 
     def start(self, slot: int, sequence: Sequence, pace: Pace) -> None:
         pattern = sequence.pattern
@@ -149,14 +153,15 @@ class Progress:
         return indices_of(is_due).tolist()
 
     def looping(self, slots: np.ndarray, codes: np.ndarray) -> list[int]:
-        """After `record`: the slots whose newest `LOOP_FRAMES` first codes are a short cycle that halts them."""
+        """After `record`: the slots whose first codes have been one short cycle for `LOOP_SECONDS`."""
         halts = self._halts_loops[slots]
         if not np.count_nonzero(halts):
             return []
         recent = self._recent[slots]
         self._repeats[slots] = repeats = (self._repeats[slots] + 1) * (recent == codes[:, None])
         self._recent[slots] = np.concatenate([codes[:, None], recent[:, :-1]], 1)
-        if not np.count_nonzero(is_cycle := repeats >= LOOP_REPEATS):
+        is_cycle = repeats >= self._loop_repeats
+        if not np.count_nonzero(is_cycle):
             return []
         return slots[is_cycle.any(1) & halts & (self.steps[slots] >= self.min_frames[slots])].tolist()
 

@@ -20,12 +20,14 @@ from ...components.sampling.adjusting import history_frames
 from ...components.sampling.samplers import SamplingValues
 from ..contract.model import Model
 from ..contract.network import Network, SlotResources
+from ..contract.patterns import Delayed
 from ..contract.prompt import Prompt
 from ..contract.sequence import Sequence, Update
 from ..contract.setup import Setup
 from .blocks import BlockManager
 from .caches import allocate_cache
 from .decode import DecodeStep, depth_positions
+from .delays import DelayedEdges
 from .latents import LatentState
 from .prefill import Extent, Prefill
 from .scheduler import Slot
@@ -66,7 +68,11 @@ class ModelRunner:
         self.rows = RowState(self.slots, self.network.outputs, stream.device, *ring, history_frames(setup.sampler))
         self.latents = LatentState(self.rows, model.codebooks, self.ring_frames) if model.makes_latents else None
         self.ring = self.rows.ring if self.latents is None else self.latents.ring  # that the codec reads
-        self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity, self.latents)
+        self.has_end_ids = any(head.eos for head in self.network.heads)
+        edges = None
+        if isinstance(model.pattern, Delayed):
+            edges = DelayedEdges(self.rows, self.network.heads, model.pattern.blank)
+        self.state = SlotState(self.network, self.rows, self._most_branches, setup.cache.capacity, self.latents, edges)
         self.resize(*model.first_cache(setup))
         self.capture_steps()
         self._warm_up()
@@ -192,8 +198,7 @@ class ModelRunner:
         may_compact = self.ops.widens_weights and setup.resident_gb is None
         reader = WeightReader(model.source, setup.device, setup.dtype, model.int8, placement, may_compact=may_compact)
         network = model.load(reader)
-        network.check(model.pattern.passes)
-        network.check_latents(model.makes_latents, model.max_branches)
+        model.check_network(network)
         return network
 
     def capture_steps(self) -> None:

@@ -1,6 +1,7 @@
 """All that the steps read of each slot, in arrays on the device."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,27 +15,46 @@ from ...components.sampling.state import GuidanceState, HeadState
 from ..contract.network import Head, Network
 from ..contract.prompt import Prompt
 from ..contract.sequence import Sequence
+from .delays import DelayedEdges
 from .latents import LatentState
+
+
+class IdRange(NamedTuple):
+    """The ids that a head draws. Heads share a repetition penalty only if these are the same ids of one stream."""
+
+    sampling: str
+    first: int
+    length: int
+    stream: int
 
 
 class SlotState:
     """A slot has `branches` rows of the cache side by side, and uses as many as its prompt has."""
 
     def __init__(
-        self, network: Network, rows: RowState, branches: int, capacity: int, latents: LatentState | None = None
+        self,
+        network: Network,
+        rows: RowState,
+        branches: int,
+        capacity: int,
+        latents: LatentState | None = None,
+        edges: DelayedEdges | None = None,
     ) -> None:
         self.rows = rows
         self.latents = latents
+        self.edges = edges
         slots, device = rows.slots, rows.codes.device
         self.heads: dict[str, HeadState] = {}  # by the name of their sampling values
-        self._ranges: dict[tuple[str, int, int], HeadState] = {}  # and by the ids that they draw
-        for head in (*network.heads, *network.first_stage):
+        self._is_flattened = network.is_flattened
+        self._ranges: dict[IdRange, HeadState] = {}  # and by the ids that they draw
+        for index, head in (*enumerate(network.heads), *enumerate(network.first_stage)):
+            ids = self._range_of(index, head)
             if head.sampling not in self.heads:
                 penalized = None if head.sampling in OTHER_HEADS else head.linear.outputs
-                state = self.heads[head.sampling] = HeadState(slots, device, penalized, head.penalty_history)
-                self._ranges[_range_of(head)] = state
-            elif _range_of(head) not in self._ranges:
-                self._ranges[_range_of(head)] = self.heads[head.sampling].for_other_ids(head.linear.outputs)
+                self.heads[head.sampling] = HeadState(slots, device, penalized, head.penalty_history)
+                self._ranges[ids] = self.heads[head.sampling]
+            elif ids not in self._ranges:
+                self._ranges[ids] = self.heads[head.sampling].for_other_ids(head.linear.outputs)
         self._first_ids = [heads[-1].first_id for heads in (network.heads, network.first_stage) if heads]
         self.guidance = None
         if branches > 1:
@@ -49,8 +69,13 @@ class SlotState:
         if network.feed_streams:
             self._feed = torch.zeros(slots, capacity + 1, network.feed_streams, dtype=torch.int64, device=device)
 
-    def head_state(self, head: Head) -> HeadState:
-        return self._ranges[_range_of(head)]
+    def head_state(self, index: int, head: Head) -> HeadState:
+        """Return the sampling values and the repetition penalty of the head at this place in a step."""
+        return self._ranges[self._range_of(index, head)]
+
+    def _range_of(self, index: int, head: Head) -> IdRange:
+        has_own_stream = not self._is_flattened and head.sampling not in OTHER_HEADS  # those have no penalty
+        return IdRange(head.sampling, head.first_id, head.linear.outputs, index if has_own_stream else 0)
 
     def start(self, sequences: Mapping[int, Sequence]) -> None:
         """By slot. Each table takes one upload for all of them."""
@@ -69,6 +94,8 @@ class SlotState:
                 head.start(values)
         if self.latents is not None:
             self.latents.start(sequences)
+        if self.edges is not None:
+            self.edges.start(sequences)
         if self.guidance is not None:
             self.guidance.set({slot: sequence.guidance for slot, sequence in sequences.items()})
         if self.has_branch_rows:
@@ -78,9 +105,9 @@ class SlotState:
             if self.rows.ring is not None and (known := sequence.pattern.known) is not None:
                 upload(self.rows.ring[slot, : len(known)], np.ascontiguousarray(known))
             if sequence.prompt.penalized is not None:
-                for (name, first_id, _), head in self._ranges.items():
-                    if name == "main":
-                        head.count_as_drawn(slot, sequence.prompt.penalized - first_id)
+                for ids, head in self._ranges.items():
+                    if ids.sampling == "main":
+                        head.count_as_drawn(slot, sequence.prompt.penalized - ids.first)
 
     def feed(self, prompts: Mapping[int, Prompt]) -> None:
         if self._feed is None:
@@ -120,7 +147,3 @@ class SlotState:
             behind = prompt.positions - len(ids)
             values[:, branch] = 1, behind, behind - prompt.rope_offset
         return values.ravel()
-
-
-def _range_of(head: Head) -> tuple[str, int, int]:
-    return head.sampling, head.first_id, head.linear.outputs

@@ -148,11 +148,6 @@ class CSM(Pretrained, SpeechModel):
             if getattr(request, key):
                 raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
 
-    def check_voice(self, voice: Voice) -> None:
-        if voice.embedding is not None:
-            raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
-        super().check_voice(voice)
-
     def speaker_of(self, request: SpeechRequest) -> str:
         return _speaker_in(request, self._saved_voice(request))
 

@@ -1,5 +1,6 @@
 """The contract for a text-to-speech model. It writes one piece's prompt, and gets long text, live text and voices."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,8 @@ from .prompted_pieces import PieceRules, PromptedPieces, Prompter
 from .reference import Reference, References
 from .request import SpeechRequest
 from .voice import Voice
+
+SLOW_CHARACTER_SECONDS = 0.1  # half as long again as ordinary speech takes
 
 
 class SpeechModel(Narrator):
@@ -74,6 +77,13 @@ class SpeechModel(Narrator):
     def following(self, request: SpeechRequest, text: str, speech: Generation, setup: Setup) -> SpeechRequest:
         return replace(request, voice=Voice(None, speech.codes, text.strip()))
 
+    def usual_positions(self, frames_per_second: float) -> int:
+        """Return what a full piece takes when it is spoken slowly, after a voice that is as long if it can have one."""
+        frames = self.longest_piece * SLOW_CHARACTER_SECONDS * frames_per_second
+        piece = self.longest_piece + math.ceil(frames) * self.pattern.passes  # a character is seldom over one token
+        positions = 2 * piece if self.codec.encodes or self.continues_voice else piece
+        return min(positions, self.max_positions or positions)
+
     def stable_length(self, text: str) -> int:
         """Return the length of an opening of `text` whose prompt may be written, whatever is added to the text."""
         return 0
@@ -88,6 +98,9 @@ class SpeechModel(Narrator):
             return encoder.encode(reference.padded)
 
     def check_voice(self, voice: Voice) -> None:
+        """Refuse a voice that another model has made."""
+        if voice.embedding is not None and self.embedding_width is None:
+            raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
         if voice.codes is None:
             return
         fits = voice.codes.shape[1] == self.codebooks and voice.codes.dtype == self.code_dtype
@@ -153,7 +166,9 @@ class SpeechModel(Narrator):
 
     def warm_up_request(self, defaults: SpeechRequest) -> SpeechRequest:
         if self.needs_voice and defaults.voice is None and defaults.ref_audio is None:
-            return replace(defaults, voice=Voice(np.zeros(self.embedding_width or 1, np.float32)))
+            if self.embedding_width is not None:
+                return replace(defaults, voice=Voice(np.zeros(self.embedding_width, np.float32)))
+            return replace(defaults, voice=Voice(None, np.zeros((1, self.codebooks), self.code_dtype), "Ready."))
         return defaults
 
     @cached_property

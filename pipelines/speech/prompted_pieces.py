@@ -8,7 +8,7 @@ from ...components.errors import InputError
 from ...components.text.pace import speaking_seconds
 from ...components.text.sentences import has_words
 from ..contract.live_text import LiveText
-from ..contract.patterns import Parallel
+from ..contract.patterns import Delayed, Parallel
 from ..contract.prompt import Prompt
 from ..contract.sequence import Hooks, Limit, Sequence
 from ..contract.setup import Setup
@@ -40,7 +40,7 @@ class PieceRules(NamedTuple):
     longest_piece: int
     shortest_live_piece: int
     stable_length: Callable[[str], int]
-    pattern: Parallel
+    pattern: Parallel | Delayed
     frame_budget: int
     max_positions: int | None
     weights: str

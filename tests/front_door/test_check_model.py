@@ -26,7 +26,7 @@ def ours(name, request):
             return (
                 stepgraph.SmallVoice(weights="random"),
                 [SpeechRequest("The number is one two.")],
-                {"codec": Smear(chunk_frames=1), "capacity": 48},
+                {"codec": Smear(chunk_frames=1), "capacity": 48, "ending": [0] * 32},
             )
         case "orpheus":
             return (
@@ -59,7 +59,7 @@ def test_it_runs_every_combination_if_asked():
     names = check_model(
         Babbler(), HI, sampler=Greedy(), reference=reference, exhaustive=True, **QUICK, codec=Smear(chunk_frames=1)
     )
-    assert len(set(names)) == 5 * 3 * 2 + 1
+    assert len(set(names)) == 5 * 3 * 2 + 2 + 1  # the strategies, the endings and the whole decode
 
 
 def faults(model=None, **options):

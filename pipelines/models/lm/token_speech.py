@@ -30,7 +30,7 @@ from ...speech.voice import Voice
 from .causal_lm import CausalLM, CausalLMConfig, TokenNetwork
 from .model import USUAL_SAMPLING
 
-UNUSED_FIELDS = ("instruct", "stream_text", "voice", "ref_audio", "xvector_only")
+OPTIONAL_FIELDS = ("instruct", "stream_text", "voice", "ref_audio", "xvector_only")
 
 
 def _are_code_ranges(ranges: Any) -> bool:
@@ -52,7 +52,22 @@ class TokenSpeech(SpeechModel):
 
     @abstractmethod
     def prompt_ids(self, text: str, request: SpeechRequest) -> Sequence[int]:
-        """For one piece of the text, up to where its first code comes."""
+        """Return the prompt for one piece of the text, up to where its first code comes."""
+
+    def cloning_ids(self, text: str, request: SpeechRequest, voice: Voice) -> Sequence[int]:
+        """Return the prompt for one piece in a voice, which has its recording's `text` and `codes`.
+
+        A model clones voices if it has this method, and its codec an `encode`. The speech goes on from those codes.
+        """
+        raise InputError(f"{type(self).__name__} has no cloning_ids, so it can't take on a voice. Write that method.")
+
+    def ids_of(self, codes: np.ndarray) -> list[int]:
+        """Return the tokens of these codes, `[frames, codebooks]`, in the order in which the model draws them."""
+        return (codes + [ids.start for ids in self.code_ranges]).ravel().tolist()
+
+    @property
+    def needs_voice(self) -> bool:
+        return False  # `prompt_ids` speaks without one
 
     @property
     def codebooks(self) -> int:  # type: ignore[override]
@@ -66,7 +81,9 @@ class TokenSpeech(SpeechModel):
     @property
     def codec(self) -> CodecSpec:  # type: ignore[override]
         origin = Checkpoint("codec.checkpoint", self.checkpoint)
-        return CodecSpec(self.codebooks, len(self.code_ranges[0]), origin, random=self.weights == "random")
+        clones = type(self).cloning_ids is not TokenSpeech.cloning_ids
+        sizes = self.codebooks, len(self.code_ranges[0])
+        return CodecSpec(*sizes, origin, random=self.weights == "random", encodes=clones, takes_context=clones)
 
     def speaker_of(self, request: SpeechRequest) -> str | None:
         """The request's, in any case of letters, or else the first of `speakers`."""
@@ -84,19 +101,22 @@ class TokenSpeech(SpeechModel):
         language = re.sub(r"^eng?([-_].*)?$", "english", (request.language or "auto").strip().lower())
         if language not in self.languages:
             raise unknown_choice("input.language", request.language, self.languages)
-        for key in filter(request.is_set, UNUSED_FIELDS):
-            if key != "instruct" or not self.takes_instruction:
+        taken = {"instruct": self.takes_instruction, "voice": self.clones, "ref_audio": self.clones}
+        for key in filter(request.is_set, OPTIONAL_FIELDS):
+            if not taken.get(key):
                 raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
 
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
         def write(text: str, _: bool) -> Prompt:
-            ids = np.array(self.prompt_ids(text, request), np.int64)
+            written = self.prompt_ids(text, request) if voice is None else self.cloning_ids(text, request, voice)
+            ids = np.array(written, np.int64)
             if ids.ndim != 1 or not len(ids) or ids.min() < 0 or ids.max() >= self.vocabulary:
+                method = "prompt_ids" if voice is None else "cloning_ids"
                 raise InputError(
-                    f"{type(self).__name__}.prompt_ids gave {brief(ids.tolist())}. "
+                    f"{type(self).__name__}.{method} gave {brief(ids.tolist())}. "
                     f"Return a list of ids from 0 to {self.vocabulary - 1}."
                 )
-            return Prompt([ids[:, None]], penalized=ids)
+            return Prompt([ids[:, None]], penalized=ids, codec_context=None if voice is None else voice.codes)
 
         return write
 

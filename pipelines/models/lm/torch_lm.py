@@ -69,7 +69,7 @@ class TorchSpeechLM(_OwnModule, TokenSpeech):
     layers: int
 
     @property
-    def cache_sizes(self) -> tuple[int, int, int]:  # type: ignore[override]
+    def cache_sizes(self) -> tuple[int, int, int]:
         return self._size("layers"), self._size("kv_heads"), self._size("head_dim")
 
     def _heads(self, head: Any) -> Sequence[Head]:

@@ -14,6 +14,7 @@ from stepgraph.pipelines.engine.caches import allocate_cache
 from stepgraph.pipelines.engine.demand import LoneRequest, ServerBudget
 from tests.support import composed, engine_of, tiny_talker
 
+SERVED_STEPS = 160  # 12.8 s
 POSITION_BYTES = 112 * 1024  # of the real talkers
 
 
@@ -33,9 +34,7 @@ def planned(pipeline, demand):
 def tiny_sizes(talker):
     """The bytes of its weights, and of a row's share of a server's pool."""
     layers, kv_heads, head_dim = talker.model.cache_sizes
-    return memory.Footprint(
-        talker.model, talker.setup
-    ).weights(), memory.SERVED_STEPS * layers * 2 * kv_heads * head_dim * 4
+    return memory.Footprint(talker.model, talker.setup).weights(), SERVED_STEPS * layers * 2 * kv_heads * head_dim * 4
 
 
 def test_the_estimate_is_near_what_is_loaded_and_the_pool_stays_within_the_rest():
@@ -67,7 +66,7 @@ def test_a_budget_alone_sets_a_servers_rows_and_pool(large, gigabytes, fewest_ro
     plan = planned(large, ServerBudget(gigabytes, None))
     rows, pool = plan.rows, 1e9 * plan.cache.pool_gb
     assert rows >= fewest_rows
-    assert rows * memory.SERVED_STEPS * POSITION_BYTES <= pool < 1e9 * (gigabytes or 8) - 5.3e9
+    assert rows * SERVED_STEPS * POSITION_BYTES <= pool < 1e9 * (gigabytes or 8) - 5.3e9
 
 
 def test_a_budget_below_the_weights_is_refused(large):

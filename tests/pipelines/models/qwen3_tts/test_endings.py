@@ -8,7 +8,7 @@ import torch
 
 from stepgraph import Prompt, Sequence, SpeechRequest, TopK
 from stepgraph.pipelines.engine.messages import Pacing
-from stepgraph.pipelines.engine.progress import LOOP_FRAMES, Pace, Progress
+from stepgraph.pipelines.engine.progress import Pace, Progress
 from stepgraph.pipelines.speech.prompted_pieces import LoopGuard
 from tests.support import (
     EndsSoon,
@@ -65,7 +65,7 @@ def test_mixed_scripts_end_in_bounded_time_and_the_next_request_is_served(endles
 
 def test_a_stuck_model_is_stopped_but_not_below_min_frames(device, caplog):
     with tiny_talker(device=device, sampler=Stuck()) as talker:
-        for min_frames, frames in [(None, LOOP_FRAMES), (LOOP_FRAMES + 5, LOOP_FRAMES + 5)]:
+        for min_frames, frames in [(None, 50), (55, 55)]:  # four seconds are 50 frames
             speech = talker.generate(SpeechRequest("Hello.", min_frames=min_frames, max_frames=200))
             assert (len(speech.codes), len(speech.audio), speech.finish_reason) == (frames, frames * 1920, "loop")
     assert "stuck in a loop" in caplog.text
@@ -77,7 +77,7 @@ def test_a_stuck_model_is_stopped_but_not_below_min_frames(device, caplog):
     ids=["a short cycle", "long pauses", "a long cycle"],
 )
 def test_what_counts_as_a_loop(codes, stuck_at):
-    progress, slot = Progress(1), np.zeros(1, np.int64)
+    progress, slot = Progress(1, frames_per_second=12.5), np.zeros(1, np.int64)
     progress.start(0, Sequence(Prompt([slot[None]]), {}, hooks=LoopGuard()), Pace(Pacing.WHOLE))
     halts = (frame for frame, code in enumerate(codes, 1) if progress.looping(slot, slot + code))
     assert next(halts, None) == stuck_at
