@@ -51,8 +51,10 @@ def read_conv(reader: WeightReader, name: str, before: ConvActivation = None, di
     return CausalConv(read_taps(reader, name, dilation), before)
 
 
-def read_depthwise_conv(reader: WeightReader, name: str) -> CausalConv:
-    return CausalConv(read_taps(reader, name), depthwise=True)
+def read_depthwise_conv(
+    reader: WeightReader, name: str, before: ConvActivation = None, dilation: int = 1
+) -> CausalConv:
+    return CausalConv(read_taps(reader, name, dilation), before, depthwise=True)
 
 
 def read_transposed_conv(
@@ -127,8 +129,9 @@ class ConvPass:
     ) -> torch.Tensor:
         linear, x = conv.linear, self.input_of(conv, x)
         if conv.depthwise:
-            mixed = (x.unfold(1, linear.taps, 1).float() * linear.weight).sum(-1)
-            return (mixed if linear.bias is None else mixed + linear.bias).to(x.dtype)
+            mixed = x.new_empty(conv.output_shape(x))
+            self.kernels.convolve_depthwise(x, linear, None, mixed)
+            return mixed
         y = self.kernels.project(x, linear, out=out, accumulate=accumulate)
         return y.view(len(y), -1, linear.outputs // conv.stride)
 
@@ -143,7 +146,8 @@ class ConvPass:
         """From the input of `conv` to that of the `following` one, with no copy. The keywords are `convolve`'s."""
         (rows, steps, channels), context = conv.output_shape(inputs), following.linear.left_context
         extended = inputs.new_empty(rows, context + steps, channels)
-        self.kernels.convolve(inputs, conv.linear, following.before, extended[:, context:], **residual)
+        convolve = self.kernels.convolve_depthwise if conv.depthwise else self.kernels.convolve
+        convolve(inputs, conv.linear, following.before, extended[:, context:], **residual)
         if (history := self.history.get(following)) is not None:
             self.kernels.swap_history(extended, history, self.batch, steps // self.frames)
         return extended

@@ -160,6 +160,9 @@ class Kernels(Protocol):
         `known` holds those keys and values, `[2, kv_heads, positions, head_dim]`. Nothing is stored.
         """
 
+    def attend_within_rows(self, qkv: torch.Tensor, attention: Attention) -> torch.Tensor:
+        """As `attend` for rows of a few tokens from position 0, which see their whole row. Nothing is stored."""
+
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
@@ -183,6 +186,11 @@ class Kernels(Protocol):
 
         With `accumulate` the `residual`, of that shape, is added before `then`. With `keep` it gets that sum.
         """
+
+    def convolve_depthwise(
+        self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor
+    ) -> None:
+        """As `convolve`, for a weight of `[channels, taps]` by which each channel reads only itself."""
 
     def swap_history(self, extended: torch.Tensor, history: torch.Tensor, batch: Batch, steps_per_token: int) -> None:
         """As `extend`, in place: `extended` has room for the history, and after that its new steps."""

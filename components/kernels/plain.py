@@ -104,6 +104,15 @@ class PlainKernels:
         keys_values[:, :, first:] = new[:, 0].transpose(1, 2)
         return plain_attention.attend_unmasked(query[0], keys_values, attention.scale)
 
+    def attend_within_rows(self, qkv: torch.Tensor, attention: Attention) -> torch.Tensor:
+        rows, steps, _ = qkv.shape
+        rope = plain_attention.rope_factors(attention, torch.arange(steps, device=qkv.device)[None], qkv.dtype)
+        query, new = plain_attention.heads_of(qkv, attention, plain_attention.stacked_gains(attention), rope)
+        keys, values = new.transpose(2, 3)
+        grouped = query.reshape(rows, attention.kv_heads, -1, attention.head_dim)
+        mixed = F.scaled_dot_product_attention(grouped, keys, values, scale=attention.scale)
+        return mixed.reshape(rows, attention.heads, steps, -1).transpose(1, 2).flatten(2)
+
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
     ) -> torch.Tensor:
@@ -131,6 +140,18 @@ class PlainKernels:
             if keep:
                 residual.copy_(y)
         activated.copy_(_activated(y, then))
+
+    def convolve_depthwise(
+        self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor
+    ) -> None:
+        steps = activated.shape[1]
+        taps = linear.weight.T.float().contiguous()  # [taps, channels]
+        y = x[:, :steps] * taps[0]
+        for tap in range(1, linear.taps):
+            y.addcmul_(x[:, tap * linear.dilation :][:, :steps], taps[tap])
+        if linear.bias is not None:
+            y.add_(linear.bias)
+        activated.copy_(_activated(y.to(x.dtype), then))
 
     def swap_history(self, extended: torch.Tensor, history: torch.Tensor, batch: Batch, steps_per_token: int) -> None:
         _, context, channels = history.shape

@@ -128,6 +128,12 @@ class Decoder:
         for run in self._wide_runs(kernels, hidden, mixes):
             run()
 
+    def run_within_rows(self, kernels: Kernels, hidden: torch.Tensor) -> None:
+        """Update `[rows, steps, width]` in place. A row has a few tokens, which all see one another and no others."""
+        mixes = [partial(kernels.attend_within_rows, attention=layer.attention) for layer in self.layers]
+        for run in self._wide_runs(kernels, hidden, mixes):
+            run()
+
     def _wide_runs(self, kernels: Kernels, hidden: torch.Tensor, mixes: Sequence[Callable]) -> Iterator[Callable]:
         normed, followers = hidden.new_empty(hidden.shape), [*(layer.attention_norm for layer in self.layers[1:]), None]
         for n, layer in enumerate(self.layers):

@@ -35,10 +35,12 @@ from .attention import PART_PADDING, attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
 from .compiling import compiling
 from .depth_attention import DepthAttention
+from .depthwise import convolve_depthwise
 from .grouped_attention import attend_grouped
 from .held_gemm import held_gemm
 from .launching import launch_kernel
 from .norm import add_and_normalize, normalize
+from .row_attention import attend_within_rows
 
 if TYPE_CHECKING:
     from ..persistent.binding import PersistentBinder
@@ -169,6 +171,20 @@ class FusedKernels:
             **tile,
         )
 
+    def convolve_depthwise(
+        self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor
+    ) -> None:
+        rows, steps, channels = activated.shape
+        snake = then if isinstance(then, Snake) else None
+        tile = tiles.depthwise(channels)
+        self.launch(
+            convolve_depthwise,
+            (cdiv(steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
+            *(x, x.stride(0), linear.weight, linear.bias, snake and snake.frequency, snake and snake.amplitude),
+            *(activated, activated.stride(0), steps, linear.dilation, channels, linear.taps, then == "elu"),
+            **tile,
+        )
+
     def _precision(self, x: torch.Tensor) -> str:
         return "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3"
 
@@ -251,6 +267,20 @@ class FusedKernels:
         self.launch(long_pass.place_heads, grid, *operands, heads, attention.kv_heads, head_dim, **tile)
         with sdpa_kernel(HOPPER_ATTENTION, set_priority=True) if self._hopper else nullcontext():
             return attend_unmasked(queries, keys_values, attention.scale)
+
+    def attend_within_rows(self, qkv: torch.Tensor, attention: Attention) -> torch.Tensor:
+        rows, steps, _ = qkv.shape
+        out = qkv.new_empty(rows, steps, attention.heads * attention.head_dim)
+        gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
+        eps = attention.query_norm.eps if attention.query_norm else 0.0
+        self.launch(
+            attend_within_rows,
+            (rows, attention.heads),
+            *(qkv, *gains, attention.frequencies, out, attention.scale, eps),
+            *(attention.heads, attention.kv_heads, attention.head_dim, steps),
+            **tiles.row_attention(steps, attention.head_dim),
+        )
+        return out
 
     def extend(
         self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation

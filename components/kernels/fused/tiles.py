@@ -104,6 +104,16 @@ def placed_heads(head_dim: int) -> Tiles:
     return {"BLOCK_Q": 4, "BLOCK_D": next_power_of_2(head_dim), "num_warps": 4}
 
 
+def row_attention(steps: int, head_dim: int) -> Tiles:
+    block_t = max(DOT_MINIMUM, next_power_of_2(steps))
+    return {"BLOCK_T": block_t, "BLOCK_D": max(DOT_MINIMUM, next_power_of_2(head_dim)), "num_warps": 4}
+
+
+def depthwise(channels: int) -> Tiles:
+    block_c = clamped(channels, 128)
+    return {"BLOCK_T": 2048 // block_c, "BLOCK_C": block_c, "num_warps": 4}
+
+
 def norm(width: int, parts: int = 1) -> Tiles:
     return {"BLOCK_W": next_power_of_2(width), "num_warps": 4 if width * parts <= 4096 else 8}
 

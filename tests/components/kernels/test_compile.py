@@ -26,7 +26,7 @@ def test_the_real_shapes_compile_for_hopper_with_pdl():
         *("gemv", "split_k", "gemm", "attend_decode", "attend_prefill", "attend_part", "merge_parts"),
         *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),
         *("attend_grouped", "add_and_normalize", "swap_history", "advance", "attend_and_project", "embed", "locate"),
-        "held_gemm",
+        *("held_gemm", "convolve_depthwise"),
     }
 
 

@@ -190,6 +190,31 @@ def test_attend_both_ways(fused, random, device, head_dim, normed):
     assert_close(fused.attend_bidirectional(qkv, attention, known), plain.attend_bidirectional(qkv, attention, known))
 
 
+@pytest.mark.parametrize(("head_dim", "normed", "steps"), [(16, True, 5), (24, False, 19)])
+def test_attend_within_rows(fused, random, device, head_dim, normed, steps):
+    frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
+    norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
+    attention = Attention(6, 2, head_dim, 0.3, frequencies, *norms)
+    qkv = random(3, steps, 10 * head_dim)
+    expected = torch.cat([plain.attend_bidirectional(row[None], attention, random(2, 2, 0, head_dim)) for row in qkv])
+    assert_close(plain.attend_within_rows(qkv, attention), expected)
+    assert_close(fused.attend_within_rows(qkv, attention), expected)
+
+
+@pytest.mark.parametrize(("dilation", "steps", "channels"), [(1, 3, 150), (9, 70, 20)])
+def test_convolve_depthwise(fused, random, dilation, steps, channels):
+    linear = Linear(random(channels, 7) / 3, random(channels), 7, dilation)
+    snake = Snake(random(channels), random(channels))
+    x = random(2, steps + linear.left_context, channels)
+    weight = linear.weight[:, None].double()
+    mixed = torch.conv1d(x.mT.double(), weight, linear.bias.double(), dilation=dilation, groups=channels).mT.float()
+    for kernels in (plain, fused):
+        out = x.new_zeros(2, steps + 2, channels)
+        kernels.convolve_depthwise(x, linear, snake, out[:, 2:])
+        assert_close(out[:, 2:], mixed + snake.amplitude * (snake.frequency * mixed).sin() ** 2)
+        assert not out[:, :2].any()
+
+
 @pytest.mark.parametrize(
     ("choice", "norm"), [("gemm 16 16 16 4 2 x4", "rms"), ("gemm 16 16 32 4 2", None), ("cublas", "layer")]
 )
