@@ -58,6 +58,7 @@ hydra:
       input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
       input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
       input.lexicon, output.speed, output.loudness, output.bitrate, task.asr, task.requests_file, task.output_dir,
+      input.normalize,
       input.chapters, input.cast, output.split, output.peak, output.seconds, task.retake, task.takes, task.bad_rows,
       input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
       input.prompt, input.blend, input.notes, input.drums, input.midi_file, input.schedule, guidance.style,

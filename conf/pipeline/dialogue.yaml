@@ -13,6 +13,7 @@ input:
   text_file: null
   chapters: null # of that file, as task=info numbers them, such as 2-5,8; null: all but the publisher's own pages
   lexicon: null # a file of respellings, with lines such as "Siobhan: Shivawn"
+  normalize: null # true: spell out numbers, dates and money; null: the model's choice
   prefix_audio_1: null # a recording of [S1], for the dialogue to go on from
   prefix_words_1: null # its word timings, as JSON; null: Whisper finds them
   prefix_audio_2: null # the same for [S2]

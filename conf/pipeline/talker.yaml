@@ -17,6 +17,7 @@ input:
   text_file: null
   chapters: null # of that file, as task=info numbers them, such as 2-5,8; null: all but the publisher's own pages
   lexicon: null # a file of respellings, with lines such as "Siobhan: Shivawn"
+  normalize: null # true: spell out numbers, dates and money; null: the model's choice
   language: auto # a name or an ISO code
   stream_text: null # true: one text token a frame; false: all text first; null: true for Base
   speaker: null # CustomVoice: ryan, or else the checkpoint's first; CSM: a number

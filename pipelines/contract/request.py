@@ -205,11 +205,15 @@ class SoundRequest(Request):
 
 @dataclass(frozen=True)
 class SpokenRequest(SoundRequest):
-    """What any request for speech has: a text, whole or still being written, and a lexicon that respells its words."""
+    """What any request for speech has: a text, whole or still being written, and a lexicon that respells its words.
+
+    With `normalize`, its numbers, dates and money are spelled out.
+    """
 
     text: TextField
     _: KW_ONLY
     lexicon: LexiconField = None
+    normalize: Annotated[bool | None, Mark.REMOTE] = None  # the model's choice
 
     @property
     def whole_text(self) -> str:

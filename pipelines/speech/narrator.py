@@ -16,6 +16,7 @@ from ..text.cutters import Cutter
 from ..text.markup import summarize_markup
 from ..text.planner import Piece
 from .cast import Role
+from .request import grammar_of
 
 
 class Take(NamedTuple):
@@ -68,6 +69,7 @@ class Narrator(AudioModel):
 
     min_frames: ClassVar[int] = 0  # of a piece, unless a request of one piece sets its own
     needs_cloner = False  # it makes up a voice that only another checkpoint can go on in
+    normalizes: ClassVar[bool] = False  # its numbers are spelled out, unless a request sets `normalize`
 
     @abstractmethod
     def piece_writer(self, request: Any, setup: Setup) -> PieceWriter:
@@ -91,6 +93,18 @@ class Narrator(AudioModel):
     def cloner(self) -> str:
         """Return the usual checkpoint that goes on in the voices of a model that `needs_cloner`."""
         raise NotImplementedError
+
+
+def wants_normalizing(model: Model, request: SpokenRequest) -> bool:
+    """Return whether the request, or else its model, asks for numbers to be spelled out."""
+    if request.normalize is None:
+        return isinstance(model, Narrator) and model.normalizes
+    return request.normalize
+
+
+def chosen_grammar(model: Model, request: SpokenRequest) -> str | None:
+    """Return the grammar that spells out a request's numbers, or None if they stay as they are written."""
+    return grammar_of(request) if wants_normalizing(model, request) else None
 
 
 def roles_in(model: Model, request: Request) -> dict[str | None, Role | None]:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import cast
 
-from ...components.errors import InputError
+from ...components.errors import InputError, brief
 from ...components.text.pace import speaking_seconds
 from ..contract.live_text import TextInbox
 from ..contract.markers import Flush, Notice
@@ -19,8 +19,8 @@ from ..text.cutters import WholePassages
 from ..text.markup import ignored_tags_notice
 from ..text.planner import Piece, TextItem, TextPlanner, plan_whole_text
 from .cast import Role
-from .narrator import Narrator, PieceWriter, Take
-from .request import SpeechRequest
+from .narrator import Narrator, PieceWriter, Take, chosen_grammar
+from .request import SpeechRequest, grammar_of, language_of
 from .shares import piece_bounds, piece_seed, within_bounds
 from .unread import Mender
 
@@ -28,6 +28,7 @@ VOICE_CHANGES = (
     "The voice changes after each break, flush or piece of live text, since this checkpoint makes one up each time. "
     "For one voice, design a short clip and clone it with a checkpoint that clones."
 )
+NO_GRAMMAR = "input.normalize knows English, Chinese and Japanese, so the numbers of a text in {} stay as written."
 
 
 def plan_speech(model: Narrator, request: SpokenRequest, setup: Setup) -> Plan:
@@ -57,7 +58,7 @@ class SpeechPlanner:
         self._is_whole = isinstance(request.text, str)
         keeps_whole = self._is_whole and model.needs_cloner  # each further piece would have another voice
         cutter = WholePassages() if keeps_whole else self._own.writer.cutter()
-        self._text_planner = TextPlanner(cutter, request.lexicon)
+        self._text_planner = TextPlanner(cutter, request.lexicon, chosen_grammar(model, request))
         self._tags_reported = 0  # of those that the text's planner has ignored
         self._bounds: list[tuple[int, int]] = []  # of each piece of a whole text
         self._begun = 0  # pieces
@@ -69,7 +70,7 @@ class SpeechPlanner:
         self._own.writer.check(self._model.warm_up_text)
         inbox = TextInbox()
         start = partial(self._start, self._arriving(inbox))
-        return Plan(start, kept_frames=self._own.writer.kept_frames, inbox=inbox)
+        return Plan(start, kept_frames=self._own.writer.kept_frames, warnings=self._request_warnings(), inbox=inbox)
 
     def _plan_whole_text(self) -> Plan:
         items = plan_whole_text(self._text_planner, self._request.whole_text)
@@ -90,8 +91,14 @@ class SpeechPlanner:
             expected_frames=within_bounds(sum(seconds) * self._setup.codec.frames_per_second, self._request),
             kept_frames=self._own.writer.kept_frames,
             prefill_tokens=prefill_tokens if len(pieces) == 1 else None,
-            warnings=tuple(warnings),
+            warnings=(*warnings, *self._request_warnings()),
         )
+
+    def _request_warnings(self) -> tuple[str, ...]:
+        """Return the warnings that do not depend on the text."""
+        if self._request.normalize and grammar_of(self._request) is None:
+            return (NO_GRAMMAR.format(brief(language_of(self._request))),)
+        return ()
 
     def _arriving(self, inbox: TextInbox) -> Iterator[TextItem | None]:
         """Yield live text's items, and a piece's opening each time that it grows. None means that nothing is new.

@@ -12,12 +12,14 @@ import torch
 from ...components.audio.silence import audible_part
 from ...components.audio.whisper import SAMPLE_RATE, Whisper, clip_of
 from ...components.text.lexicon import LexiconSource
+from ...components.text.normalizer import grammar_for
 from ...components.text.ssml import without_tags
 from ...components.text.word_errors import language_by_script, word_errors
 from ...components.text.word_timings import TimedWord
 from ..contract.request import SpokenRequest
 from ..contract.results import Generation
 from ..text.reader import respelled
+from .request import language_of
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +47,12 @@ class SpeechSample(NamedTuple):
     text: str
     language: str | None  # as a request names it
     lexicon: LexiconSource | None = None
+    is_normalized: bool = False  # its numbers were spelled out for the model
 
     @classmethod
     def of(cls, request: SpokenRequest, speech: Generation) -> "SpeechSample":
-        return cls(speech.audio, speech.sample_rate, request.whole_text, language_of(request), request.lexicon)
-
-
-def language_of(request: SpokenRequest) -> str | None:
-    return getattr(request, "language", "en")  # a dialogue is always in English
+        spelling = request.lexicon, bool(request.normalize)
+        return cls(speech.audio, speech.sample_rate, request.whole_text, language_of(request), *spelling)
 
 
 class Proofreader:
@@ -91,7 +91,8 @@ class Proofreader:
         return known or self._whisper.language_in(clip)
 
     def _scored(self, sample: SpeechSample, transcript: str, language: str) -> Hearing:
-        """Whisper may spell a word as the text does, or as its alias or the lexicon does."""
-        spellings = {without_tags(text) for text in (sample.text, respelled(sample.text, sample.lexicon))}
+        """Whisper may spell a word as the text does, or as its alias, the lexicon or the normalizer does."""
+        spoken = respelled(sample.text, sample.lexicon, grammar_for(language) if sample.is_normalized else None)
+        spellings = {without_tags(text) for text in (sample.text, spoken)}
         counts = min(word_errors(text, transcript, language, self._whisper.spellings) for text in spellings)
         return Hearing(transcript, language, *counts)

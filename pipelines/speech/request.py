@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from ...components.errors import InputError
+from ...components.text.normalizer import AUTO, grammar_for
 from ...components.text.sentences import has_words
 from ...components.validation import UNCHECKED, Count, Give, Text, between
 from ..contract.request import (
@@ -62,3 +63,13 @@ class SpeechRequest(SpokenRequest):
                     raise InputError(f"input.{key} is set, and input.ref_audio is not. Give both, or neither.")
         elif self.voice is not None:
             raise InputError("Both input.voice and input.ref_audio are set. Give one of them.")
+
+
+def language_of(request: SpokenRequest) -> str | None:
+    """Return the language that a request names. A dialogue names none, and is always in English."""
+    return getattr(request, "language", "en")
+
+
+def grammar_of(request: SpokenRequest) -> str | None:
+    """Return the grammar that can spell out the numbers of a request, if there is one for its language."""
+    return grammar_for(language_of(request) or AUTO)

@@ -167,7 +167,8 @@ class Evaluate(WeighedTask):
         audio = Path(files[AUDIO])
         inputs = job.config["input"]
         proofreader = Proofreader(self._whisper, pipeline.device)
-        findings.metrics |= score_words(self._utterances, audio, proofreader, inputs.get("lexicon"))
+        spelling = inputs.get("lexicon"), bool(inputs.get("normalize"))
+        findings.metrics |= score_words(self._utterances, audio, proofreader, *spelling)
         del proofreader
         if str(job.config["task"]["prompts_file"]).lower().endswith(".lst"):
             findings.metrics |= seed_tts_rate(self._utterances)

@@ -30,7 +30,7 @@ from .offline.store import Store, StoreEntry
 RELEASED_PIECE = re.compile(r"[0-9a-f]{32}\.npz")
 UNKEYED_SETTINGS = ("checkpoint", "revision", "dummy", "pool_gb")
 ADDED_SETTINGS = ("adapter",)  # of the model, the codec, the sampler and the cache, since those keys were made
-ADDED_FIELDS = ("cast", "voices_dir", "chapters")  # of a request or of `input`, since then
+ADDED_FIELDS = ("cast", "voices_dir", "chapters", "normalize")  # of a request or of `input`, since then
 
 
 class ReleasedKeys:
@@ -55,11 +55,12 @@ class ReleasedKeys:
             for listener in dict.fromkeys([asr, None])
         ]
         self._chances = digest(task.get("attempts"), setup.cache.limit)
+        self._model = pipeline.model
         self._is_stale = pipeline.model.adapter is not None  # its sound was made without the adapter
 
     def of(self, request: Request, *extras: object) -> list[Keys]:
         """Return the keys that the request may have had: with this run's Whisper, and with none."""
-        contents = request_contents(request)
+        contents = request_contents(self._model, request)
         goods = (digest(common, contents, extras, *["stale"] * self._is_stale) for common in self._commons)
         return [Keys(good, digest(good, self._chances)) for good in goods]
 

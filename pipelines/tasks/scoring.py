@@ -22,7 +22,11 @@ BATCHES_AT_ONCE = 8  # of Whisper's, whose sound is in memory together
 
 
 def score_words(
-    utterances: Sequence[Utterance], audio: Path, proofreader: Proofreader, lexicon: LexiconSource | None = None
+    utterances: Sequence[Utterance],
+    audio: Path,
+    proofreader: Proofreader,
+    lexicon: LexiconSource | None = None,
+    is_normalized: bool = False,
 ) -> Metrics:
     """Fill in each utterance's language, transcript and errors. One with no sound has lost all its words."""
     size = BATCHES_AT_ONCE * proofreader.clips_at_once
@@ -30,7 +34,8 @@ def score_words(
         for first in range(0, len(utterances), size):
             batch = utterances[first : first + size]
             samples = [
-                SpeechSample(_heard(audio, each), SAMPLE_RATE, each.text, each.language, lexicon) for each in batch
+                SpeechSample(_heard(audio, each), SAMPLE_RATE, each.text, each.language, lexicon, is_normalized)
+                for each in batch
             ]
             for each, hearing in zip(batch, proofreader.listen(samples), strict=True):
                 each.transcript = hearing.transcript

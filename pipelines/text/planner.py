@@ -33,10 +33,10 @@ TextItem = Piece | Pause | Flush
 class TextPlanner:
     """Takes text in fragments, and gives pieces, pauses and flushes in their order, each as soon as it is certain."""
 
-    def __init__(self, cutter: Cutter, lexicon: LexiconSource | None) -> None:
+    def __init__(self, cutter: Cutter, lexicon: LexiconSource | None, grammar: str | None = None) -> None:
         self.is_ended = False
         self._cutter = cutter
-        self._reader = TextReader(open_lexicon(lexicon), cutter.keeps_breaks)
+        self._reader = TextReader(open_lexicon(lexicon), cutter.keeps_breaks, grammar)
         self._passage = ""  # the spoken text that is in no piece yet
         self._passage_start = 0  # in the spoken text
         self._follows_break = False

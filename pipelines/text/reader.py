@@ -1,5 +1,6 @@
-"""From the caller's text to the spoken text: tags become pauses and changes of voice, and the lexicon respells words.
+"""From the caller's text to the spoken text.
 
+Tags become pauses and changes of voice, the lexicon respells words, and then numbers may be spelled out.
 The result is the same however the text is cut into fragments, since the reader keeps back whatever a later fragment
 could still change.
 """
@@ -12,6 +13,7 @@ from itertools import chain
 
 from ...components.errors import InputError
 from ...components.text.lexicon import Lexicon, LexiconSource, Respelling, open_lexicon
+from ...components.text.normalizer import Normalizer
 from ...components.text.sentences import last_word_end
 from ..contract.markers import Pause
 from .markup import Boundary, MarkupPart, MarkupReader
@@ -28,24 +30,26 @@ class TextReader:
     """Each of `add`, `flush` and `end` yields the spoken text, the pauses and the boundaries that have become certain.
 
     With `keeps_breaks` a break stays in the spoken text, for a model that makes its own pauses. A malformed tag
-    raises an `InputError`, once the text before it has been yielded.
+    raises an `InputError`, once the text before it has been yielded. With a `grammar`, numbers are spelled out by it.
     """
 
-    def __init__(self, lexicon: Lexicon | None, keeps_breaks: bool = False) -> None:
+    def __init__(self, lexicon: Lexicon | None, keeps_breaks: bool = False, grammar: str | None = None) -> None:
         self.markup = MarkupReader()
         self._lexicon = lexicon
+        self._normalizer = None if grammar is None else Normalizer(grammar)
         self._keeps_breaks = keeps_breaks
         self._open_word = ""  # the last characters, which the lexicon can't judge yet
         self._open_phrase = ""  # the composed words before those, which may be the start of an entry
         self._composing = OffsetMap()  # from the markup's words to the text with no breaks, in composed form
-        self._respelling = OffsetMap()  # from there to the spoken text
+        self._respelling = OffsetMap()  # from there to the lexicon's spelling
+        self._normalizing = OffsetMap()  # and from there to the spoken text
 
     def add(self, fragment: str) -> Iterator[SpokenPart]:
         return self._read(self.markup.read(fragment))
 
     def flush(self) -> Iterator[str]:
         """Take the last word and phrase as whole. Half a tag is still kept back, since it must never be spoken."""
-        yield self._respelled("", is_closed=True)
+        yield self._spoken("", is_closed=True)
 
     def end(self) -> Iterator[SpokenPart]:
         yield from self._read(self.markup.read("", is_last=True))
@@ -53,7 +57,9 @@ class TextReader:
 
     def source_span(self, start: int, end: int) -> tuple[int, int]:
         """Return the span of the caller's text that a stretch of the spoken text stands for."""
-        return self.markup.offsets.old_span(*self._composing.old_span(*self._respelling.old_span(start, end)))
+        for offsets in (self._normalizing, self._respelling, self._composing, self.markup.offsets):
+            start, end = offsets.old_span(start, end)
+        return start, end
 
     def _read(self, parts: Iterable[MarkupPart]) -> Iterator[SpokenPart]:
         words: list[str] = []  # since the last break or boundary
@@ -62,7 +68,7 @@ class TextReader:
                 if isinstance(part, str):
                     words.append(part)
                     continue
-                yield self._respelled("".join(words), is_closed=True)
+                yield self._spoken("".join(words), is_closed=True)
                 words.clear()
                 if isinstance(part, Boundary):
                     yield part
@@ -71,18 +77,27 @@ class TextReader:
                 if part.pause is not None and not self._keeps_breaks:
                     yield part.pause
         except InputError:
-            yield self._respelled("".join(words), is_closed=True)
+            yield self._spoken("".join(words), is_closed=True)
             raise
-        yield self._respelled("".join(words), is_closed=False)
+        yield self._spoken("".join(words), is_closed=False)
 
     def _in_place_of_break(self, tag: str) -> str:
         spoken = tag if self._keeps_breaks else ""
         self._composing.replace(len(tag), len(spoken))
         self._respelling.keep(len(spoken))
+        self._normalizing.keep(len(spoken))
         return spoken
 
-    def _respelled(self, words: str, is_closed: bool) -> str:
+    def _spoken(self, words: str, is_closed: bool) -> str:
         """Return the spoken form of what is now certain. If the text `is_closed`, no word goes on past its end."""
+        text = self._respelled(words, is_closed)
+        changes: list[Respelling] = []
+        if self._normalizer is not None:
+            text, changes = self._normalizer.add(text, is_closed)
+        return _rewritten(text, changes, self._normalizing)
+
+    def _respelled(self, words: str, is_closed: bool) -> str:
+        """Return what is now certain, in the lexicon's spelling."""
         if self._lexicon is None:
             self._composing.keep(len(words))
             self._respelling.keep(len(words))
@@ -110,14 +125,14 @@ class TextReader:
         return _rewritten(text, changes, self._composing)
 
 
-def respelled(text: str, lexicon: LexiconSource | None) -> str:
-    """Return a whole text as it is spoken, with its aliases and in its lexicon's spelling.
+def respelled(text: str, lexicon: LexiconSource | None, grammar: str | None = None) -> str:
+    """Return a whole text as it is spoken: with its aliases, in its lexicon's spelling, and its numbers by `grammar`.
 
     Its breaks stay as they are, and each boundary becomes a tag that names the voice after it.
     """
-    if lexicon is None and "<" not in text:
+    if lexicon is None and grammar is None and "<" not in text:
         return text
-    reader = TextReader(open_lexicon(lexicon), keeps_breaks=True)
+    reader = TextReader(open_lexicon(lexicon), keeps_breaks=True, grammar=grammar)
     parts = []
     for part in chain(reader.add(text), reader.end()):
         if isinstance(part, Boundary):

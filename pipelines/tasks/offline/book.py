@@ -23,7 +23,7 @@ from ...contract.sequence import UNBOUNDED
 from ...engine.demand import Workload
 from ...pipeline import Pipeline
 from ...speech.cast import Role
-from ...speech.narrator import Narrator, PieceWriter
+from ...speech.narrator import Narrator, PieceWriter, chosen_grammar
 from ...speech.request import SpeechRequest
 from ...speech.shares import piece_bounds
 from ...streams.prepared import PreparedRequest
@@ -161,7 +161,7 @@ class Book:
             return False
         if has_tags(prose.text) or prose.scene_starts or SCENE_BREAK.search(prose.text):
             return False
-        planner = TextPlanner(self._writer.cutter(), self.request.lexicon)
+        planner = TextPlanner(self._writer.cutter(), self.request.lexicon, chosen_grammar(self._model, self.request))
         return len(plan_whole_text(planner, self.request.whole_text)) == 1
 
     def _numbered(self, pieces: list[Piece], takes: Takes) -> Iterator[BookPiece]:

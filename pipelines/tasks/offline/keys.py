@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....components.files import stamp_of
-from ...contract.request import Mark, Request
+from ...contract.model import Model
+from ...contract.request import Mark, Request, SpokenRequest
 from ...pipeline import Pipeline
-from ...speech.narrator import roles_in
+from ...speech.narrator import chosen_grammar, roles_in
 from ...text.reader import respelled
 
 CONTENT_KEYS = ("checkpoint", "revision", "adapter", "dummy")  # they only say where content is, and that is hashed
@@ -61,7 +62,7 @@ class KeyMaker:
 
     def in_contexts(self, request: Request, *contexts: object) -> list[Keys]:
         """Return a request's keys in each of several contexts."""
-        contents = request_contents(request)
+        contents = request_contents(self._model, request)
         roles = roles_in(self._model, request)
         if any(roles.values()):
             contents["voices"] = _with_contents(list(roles.values()))
@@ -69,16 +70,18 @@ class KeyMaker:
         return [Keys(good, digest(good, self._chances)) for good in goods]
 
 
-def request_contents(request: Request) -> dict[str, object]:
-    """Return a request's chosen fields, with its text as the lexicon spells it and each file as a hash.
+def request_contents(model: Model, request: Request) -> dict[str, object]:
+    """Return a request's chosen fields, with its text as the model is given it and each file as a hash.
 
     The cast is not among them, since only the voices that the text names make a difference.
     """
     marks = request.marks()
     values = {name: value for name, value in request.chosen_fields().items() if name not in CAST_FIELDS}
     lexicon = values.pop("lexicon", None)
-    if lexicon is not None:
-        values["text"] = respelled(values["text"], lexicon)
+    values.pop("normalize", None)
+    grammar = chosen_grammar(model, request) if isinstance(request, SpokenRequest) else None
+    if lexicon is not None or grammar is not None:
+        values["text"] = respelled(values["text"], lexicon, grammar)
     for name, value in values.items():
         if Mark.FILE in marks[name] or Mark.NESTED in marks[name]:
             values[name] = _with_contents(value)

@@ -12,7 +12,7 @@ from ...contract.request import SpokenRequest
 from ...engine.messages import Follow
 from ...pipeline import Pipeline
 from ...speech.cast import Role
-from ...speech.narrator import Narrator
+from ...speech.narrator import Narrator, chosen_grammar
 from ...streams.completions import Timing
 from ...text.reader import respelled
 from ..base import Job
@@ -105,7 +105,8 @@ class Narration:
         request = self._request_of(opening)
         if opening.role is None:
             self._released.follow(self._book.request_of(opening), speech.codes, self.pipeline.model)
-        voiced = self.pipeline.client.call(Follow(request, respelled(request.whole_text, request.lexicon), speech))
+        spoken = respelled(request.whole_text, request.lexicon, chosen_grammar(self.pipeline.model, request))
+        voiced = self.pipeline.client.call(Follow(request, spoken, speech))
         context = digest(self._stored[opening].id, speech.codes.tolist(), self.pipeline.model.content_id())
         self._voices[opening.role] = MadeUpVoice(voiced, context)
         for piece in self._book.pieces:

@@ -27,7 +27,8 @@ def pieces_folder(job: Job, pipeline: Pipeline, request: SpokenRequest) -> Path:
         return job.folder / PIECES
     path = user_path("input.text_file", name)
     source = request.whole_text if name == "-" else str(path.resolve())
-    voice = request_contents(replace(request, lexicon=None, sample_rate=None, trim_silence=False))
+    plain = replace(request, lexicon=None, normalize=False, sample_rate=None, trim_silence=False)
+    voice = request_contents(pipeline.model, plain)
     del voice["text"]
     sampler = chosen_settings(job.config["sampler"], pipeline.setup.sampler)
     identity = digest(source, pipeline.model.record_name(), sampler, voice)[:HASH_DIGITS]

@@ -23,6 +23,7 @@ RATE, PIECE_SECONDS, PAUSE_SECONDS = 24000, 0.16, 0.5
 BREAK = '<break time="500ms"/>'
 LATER_SENTENCES = ["The boat came back at noon with the tide.", "Then everybody went home to their tea."]
 CLONE = [f"model.checkpoint={TINY_BASE}", f"input.ref_audio={DATA / 'ref_short.wav'}", "input.ref_text=Good morning."]
+NORMALIZE = "input.normalize=true"
 SAVED_VOICE = DATA / "voice-format-1.safetensors"
 SSML = (
     '<speak>The <sub alias="Queen Mary">QM2</sub> left. <voice name="mary  ann">Siobhan waved &amp; wept.'
@@ -77,9 +78,11 @@ class Ways:
         return Heard(soundfile.read(self.folder / "data" / row["file_name"])[0], row["text"])
 
     def python(self, text, is_live=False):
+        normalize = NORMALIZE in self.overrides
         clone = {"ref_audio": DATA / "ref_short.wav", "ref_text": "Good morning."} if CLONE[0] in self.overrides else {}
         cast = {"Mary Ann": SAVED_VOICE if clone else "vivian"}
-        request = SpeechRequest(iter(text) if is_live else text, lexicon={"Siobhan": "Shivawn"}, cast=cast, **clone)
+        spelling = {"lexicon": {"Siobhan": "Shivawn"}, "normalize": normalize}
+        request = SpeechRequest(iter(text) if is_live else text, cast=cast, **spelling, **clone)
         speech = self.server.pipeline.generate(request)
         return Heard(
             speech.audio,
@@ -123,7 +126,10 @@ class Ways:
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
-    """The overrides and the server, without a clone and with one. A piece has at most 60 characters."""
+    """The overrides and the server, without a clone and with one, which also spells out numbers.
+
+    A piece has at most 60 characters.
+    """
     lexicon = tmp_path_factory.mktemp("lexicon") / "names.txt"
     lexicon.write_text("Siobhan: Shivawn")
     plain = [*ENDS_SOON, f"codec.checkpoint={TINY_CODEC}", f"input.lexicon={lexicon}"]
@@ -131,7 +137,10 @@ def settings(tmp_path_factory):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(Qwen3TTS, "longest_piece", 60)
         patch.setattr(Qwen3TTS, "shortest_live_piece", 30)
-        both = [*plain, "input.cast={Mary Ann: vivian}"], [*plain, *CLONE, f"input.cast={{Mary Ann: {SAVED_VOICE}}}"]
+        both = (
+            [*plain, "input.cast={Mary Ann: vivian}"],
+            [*plain, *CLONE, NORMALIZE, f"input.cast={{Mary Ann: {SAVED_VOICE}}}"],
+        )
         yield [(each, stack.enter_context(serving(*each, *ON_CPU))) for each in both]
 
 
@@ -180,3 +189,22 @@ def test_voices_aliases_and_other_ssml_are_read_alike(settings, command, tmp_pat
     written = "The QM2 left. Siobhan waved & wept. It came back."
     assert heard.transcript is None or heard.transcript.split() == written.split()
     assert len(heard.audio) == round(RATE * (3 * PIECE_SECONDS + PAUSE_SECONDS))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("normalizes", [False, True], ids=["as_written", "normalized"])
+def test_numbers_are_spelled_out_and_written_down_alike(settings, command, tmp_path, monkeypatch, normalizes, way):
+    pieces = []
+
+    def closed(writer, sequence, text, close=PromptedPieces._close):
+        pieces.append(text.strip())
+        close(writer, sequence, text)
+
+    monkeypatch.setattr(PromptedPieces, "_close", closed)
+    text = f"Siobhan paid $25 for it. {BREAK} That was on March 3, 2024."
+    heard = getattr(Ways(*settings[normalizes], command, tmp_path), way)(text)
+
+    as_written = ["Shivawn paid $25 for it.", "That was on March 3, 2024."]
+    in_words = ["Shivawn paid twenty five dollars for it.", "That was on the third of march, twenty twenty four."]
+    assert pieces == (in_words if normalizes else as_written)
+    assert heard.transcript is None or heard.transcript.split() == text.replace(BREAK, "").split()
