@@ -6,6 +6,7 @@ from .components.cache.kv_cache import (
     StaticCache as StaticCache,
     WindowedCache as WindowedCache,
 )
+from .components.codecs.audio_vae import AudioVAE as AudioVAE
 from .components.codecs.base import CodecSpec as CodecSpec
 from .components.codecs.mimi import Mimi as Mimi
 from .components.codecs.oobleck import YuE2VAE as YuE2VAE
@@ -67,6 +68,7 @@ from .pipelines.models.magenta.pipeline import Music as Music
 from .pipelines.models.magenta.request import MusicRequest as MusicRequest
 from .pipelines.models.qwen3_tts.model import Qwen3TTS as Qwen3TTS
 from .pipelines.models.small_voice.model import SmallVoice as SmallVoice
+from .pipelines.models.voxcpm2.model import VoxCPM2 as VoxCPM2
 from .pipelines.models.yue2.model import YuE2 as YuE2
 from .pipelines.models.yue2.pipeline import Song as Song
 from .pipelines.models.yue2.request import SongRequest as SongRequest

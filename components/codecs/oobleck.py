@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from ..errors import CheckpointError
 from ..kernels.base import Kernels
 from ..loading.checkpoint import RawConfig
-from ..loading.weights import Shapes, WeightNormed, WeightReader
+from ..loading.weights import Shapes, WeightNormed, WeightReader, weight_normed_shapes
 from ..runtime.rows import HostBatch
 from ..validation import between, validated
 from .base import Codec, CodecOption, CodecSpec
@@ -51,22 +51,17 @@ class OobleckConfig:
 
     def shapes(self) -> Shapes:
         widths, last = self._widths, len(self.strides) + 1
-        shapes = _conv_shapes(f"{LAYERS}.0", (widths[0], self.latent_width, TAPS), widths[0])
+        shapes = weight_normed_shapes(f"{LAYERS}.0", (widths[0], self.latent_width, TAPS), widths[0])
         for n, stride in enumerate(self.strides, 1):
             block, width = f"{LAYERS}.{n}.layers", widths[n]
             shapes |= snake_shapes(f"{block}.0", widths[n - 1])
-            shapes |= _conv_shapes(f"{block}.1", (widths[n - 1], width, 2 * stride), width)
+            shapes |= weight_normed_shapes(f"{block}.1", (widths[n - 1], width, 2 * stride), width)
             for unit in range(2, 2 + len(DILATIONS)):
                 for part, taps in ((0, TAPS), (2, 1)):
                     shapes |= snake_shapes(f"{block}.{unit}.layers.{part}", width)
-                    shapes |= _conv_shapes(f"{block}.{unit}.layers.{part + 1}", (width, width, taps), width)
+                    shapes |= weight_normed_shapes(f"{block}.{unit}.layers.{part + 1}", (width, width, taps), width)
         shapes |= snake_shapes(f"{LAYERS}.{last}", widths[-1])
-        return shapes | _conv_shapes(f"{LAYERS}.{last + 1}", (SIDES, widths[-1], TAPS), None)
-
-
-def _conv_shapes(name: str, shape: tuple[int, int, int], biases: int | None) -> Shapes:
-    shapes: Shapes = {f"{name}.weight_v": shape, f"{name}.weight_g": (shape[0], 1, 1)}
-    return shapes if biases is None else shapes | {f"{name}.bias": (biases,)}
+        return shapes | weight_normed_shapes(f"{LAYERS}.{last + 1}", (SIDES, widths[-1], TAPS), None)
 
 
 class YuE2VAE(CodecOption):

@@ -23,6 +23,7 @@ from .content_ids import id_of_files, id_of_values
 from .file_table import FileTable
 
 Shapes = dict[str, tuple[int, ...]]
+StoredTensor = tuple[str, tuple[int, ...], str]  # its name, its shape, and its type as safetensors spells that
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 INT8_STEPS = 127
 RANDOM_PIECE, ROUNDED_PIECE = 2**23, 2**22  # values
@@ -67,11 +68,11 @@ class FileWeights:
         self._homes: dict[str, tuple[Path, str]] = {}  # the file, and the name in it
         found = {}
         for path in paths:
-            with _open(path) as file:
-                for stored in file.keys():  # noqa: SIM118 (it is no mapping)
-                    if stored.startswith(prefix):
-                        name, part = stored.removeprefix(prefix), file.get_slice(stored)
-                        found[name], self._homes[name] = (tuple(part.get_shape()), part.get_dtype()), (path, stored)
+            for stored, shape, dtype in self.stored_tensors(path):
+                if stored.startswith(prefix):
+                    name = stored.removeprefix(prefix)
+                    found[name] = shape, dtype
+                    self._homes[name] = path, stored
         if tied and tied[1] in found:
             if tied[0] in found:
                 shapes = shapes | {tied[1]: shapes[tied[0]]}
@@ -94,6 +95,13 @@ class FileWeights:
             raise CheckpointError(
                 f"{origin} does not match {described_by}: {faults[0]}{more}. Take both from the same checkpoint."
             )
+
+    def stored_tensors(self, path: Path) -> Iterator[StoredTensor]:
+        """Yield what one of the files holds."""
+        with _open(path) as file:
+            for name in file.keys():  # noqa: SIM118 (it is no mapping)
+                part = file.get_slice(name)
+                yield name, tuple(part.get_shape()), part.get_dtype()
 
     def fill(self, name: str, target: torch.Tensor) -> None:
         path, stored = self._homes[name]
@@ -367,6 +375,12 @@ class WeightReader:
         if self.allocate is None:
             return torch.empty(shape, device=self.device, dtype=dtype)
         return self.allocate(shape, dtype)
+
+
+def weight_normed_shapes(name: str, shape: tuple[int, int, int], biases: int | None) -> Shapes:
+    """A convolution's tensors, as the source of a `WeightNormed` stores them."""
+    shapes: Shapes = {f"{name}.weight_v": shape, f"{name}.weight_g": (shape[0], 1, 1)}
+    return shapes if biases is None else shapes | {f"{name}.bias": (biases,)}
 
 
 def biased_shapes(name: str, *shape: int, outputs: int | None = None) -> Shapes:

@@ -18,6 +18,7 @@ SPEECH_MODELS = {  # by a config's `model_type`: the module and the class
     "qwen3_tts": (".qwen3_tts.model", "Qwen3TTS"),
     "csm": (".csm", "CSM"),
     "llama": (".lm.orpheus", "Orpheus"),
+    "voxcpm2": (".voxcpm2.model", "VoxCPM2"),  # its config calls that `architecture`
 }
 DEFAULT_MODEL_TYPE = "qwen3_tts"
 
@@ -34,7 +35,8 @@ class Talker(Pipeline[SpeechRequest]):
         if name:
             base, _ = find_base_and_adapter(Checkpoint("model.checkpoint", *name))
             raw = base.config()
-            if (model_type := str(raw.get("model_type"))) not in SPEECH_MODELS:
+            model_type = str(raw.get("model_type", raw.get("architecture")))
+            if model_type not in SPEECH_MODELS:
                 raise raw.fault("model_type", " or ".join(map(repr, SPEECH_MODELS)))
         module, family = SPEECH_MODELS[model_type]
         return getattr(import_module(module, __package__), family)(*name)

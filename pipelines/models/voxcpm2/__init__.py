@@ -1,0 +1,1 @@
+"""OpenBMB's VoxCPM2, which draws continuous latents with a diffusion head."""
