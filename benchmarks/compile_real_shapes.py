@@ -41,6 +41,7 @@ SETUPS = [
     "pipeline=song",
     "pipeline=lm",
     "model=orpheus_3b",
+    "model=voxcpm2 batch.rows=4",
 ]
 
 

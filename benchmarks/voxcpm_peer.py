@@ -1,19 +1,18 @@
 """VoxCPM2 beside its makers' package, in one run: `python -m benchmarks.voxcpm_peer`.
 
-Install theirs with `pip install --no-deps voxcpm einops`. Both sides have random weights at the real shapes, in
-bfloat16 with a float32 codec, and make the same number of frames. The time is from the text to the sound on the host.
+Install theirs with `pip install --no-deps voxcpm einops librosa`. Both sides have random weights at the real shapes,
+in bfloat16 with a float32 codec, and make as many frames. The time is from the text to the sound on the host.
 The makers' side is compiled with CUDA graphs, as their `optimize=True` does, and decodes once, at the end. It has no
 batches, so many requests take it as long as they do one after another.
 """
 
 import argparse
 import statistics
-import sys
 import time
 from contextlib import redirect_stderr
 from dataclasses import replace
 from io import StringIO
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import torch
 
@@ -54,7 +53,6 @@ def median_seconds(run, repeats):
 
 def time_makers(config, device, frames, repeats):
     """Return the seconds of one request."""
-    sys.modules.setdefault("librosa", ModuleType("librosa"))  # it only reads recordings
     from voxcpm.model.voxcpm2 import VoxCPM2Model, VoxCPMConfig
     from voxcpm.modules.audiovae import AudioVAEV2
 

@@ -28,6 +28,7 @@ SPEECH = {
     "qwen3_tts_1.7b_design": ["input.instruct=A calm and clear voice."],
     "csm_1b": [],
     "orpheus_3b": [],
+    "voxcpm2": [],
     "dia2_1b": ["pipeline=dialogue"],
     "dia2_2b": ["pipeline=dialogue"],
     "small_voice": [],  # its own weights are in the package, and its codec is the published Mimi
@@ -64,6 +65,15 @@ def evaluated(folder, *overrides):
 def test_a_speech_model_says_its_words_and_ends(tmp_path, model):
     text = f"[S1] {TEXT}" if model.startswith("dia2") else TEXT
     metrics = evaluated(tmp_path, *SPEECH[model], f"model={model}", f"input.text={text}")
+    assert metrics["word_error_rate"] <= MOST_WORD_ERRORS
+    assert metrics["cut_or_looped"] == 0
+
+
+@pytest.mark.parametrize(
+    "voice", [CLONE[:1], CLONE, ["input.instruct=A calm and clear voice."]], ids=["cloned", "continued", "designed"]
+)
+def test_voxcpm2_says_its_words_in_a_cloned_or_designed_voice(tmp_path, voice):
+    metrics = evaluated(tmp_path, *voice, "model=voxcpm2", f"input.text={TEXT}")
     assert metrics["word_error_rate"] <= MOST_WORD_ERRORS
     assert metrics["cut_or_looped"] == 0
 

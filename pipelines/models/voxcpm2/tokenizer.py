@@ -18,7 +18,7 @@ class CharacterSplittingTokenizer(JsonTokenizer):
 
     def encode(self, text: str) -> list[int]:
         encoding = self.backend.encode(text, add_special_tokens=False)
-        ids = []
+        ids: list[int] = []
         for token, number in zip(encoding.tokens, encoding.ids, strict=True):
             word = token.replace(BLANK, "")
             if CHINESE_WORD.fullmatch(word) and self.backend.token_to_id(word) is not None:

@@ -73,13 +73,22 @@ def test_latents_sound_and_endings_are_the_makers_alone_and_in_a_batch(device, k
         assert_is_the_makers(name, speech)
 
 
-def test_the_fused_kernels_agree_with_their_twins(fused, device):
-    """It has two steps of diffusion and two frames, since the interpreter is slow."""
-    request = SpeechRequest("The", min_frames=2, max_frames=2)
+def test_the_fused_kernels_agree_with_their_twins(fused, device, copy):
+    """The model is smaller still, since the interpreter is slow."""
+
+    def shrink(config):
+        config["lm_config"].update(num_hidden_layers=1, num_attention_heads=1, num_key_value_heads=1)
+        config["encoder_config"].update(num_layers=1, num_heads=1)
+        config["dit_config"].update(num_layers=1, num_heads=1)
+        config["audio_vae_config"].update(encoder_rates=[2], decoder_rates=[6], decoder_dim=8)
+
+    edit_json(copy / "config.json", shrink)
+    model = VoxCPM2(copy, weights="random", flow_steps=2)
+    request = SpeechRequest("Hi.", min_frames=2, max_frames=2)
     speeches = []
     for kernels in (TritonKernels(), TorchKernels()):
         parts = {"kernels": kernels, "graph": Eager(), "codec": AudioVAE(chunk_frames=1)}
-        with small_talker(VoxCPM2(CHECKPOINT, flow_steps=2), device, **parts) as talker:
+        with small_talker(model, device, cache=StaticCache(capacity=8), **parts) as talker:
             speeches.append(talker.generate(request))
     np.testing.assert_allclose(speeches[0].codes, speeches[1].codes, atol=2e-4, rtol=0)
     np.testing.assert_allclose(speeches[0].audio, speeches[1].audio, atol=2e-5, rtol=0)

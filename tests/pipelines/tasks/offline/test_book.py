@@ -205,6 +205,15 @@ def test_voice_design_speaks_one_piece_and_its_base_clones_that_for_the_others(c
     assert "voice changes" in result_in(tmp_path / "run")["notices"][0]
 
 
+def test_spelling_out_numbers_makes_only_the_pieces_with_numbers_again(command, tmp_path, sent):
+    (tmp_path / "book.md").write_text("The ferry left at noon.\n\nThere were 12 people on it.\n\nIt came back.")
+    line = [*ENDS_SOON, "input.text_file=book.md", "task.attempts=1"]
+    assert command(*line)[0] == 0
+    sent.clear()
+    assert (command(*line, "input.normalize=false")[0], sent) == (0, [])
+    assert (command(*line, "input.normalize=true")[0], texts(sent)) == (0, ["There were 12 people on it."])
+
+
 def test_csm_s_pieces_lean_on_the_opening_one(command, tmp_path, sent):
     save_tiny_csm(tmp_path / "csm")
     line = [
