@@ -112,11 +112,6 @@ class VoxCPM2(Pretrained, SpeechModel):
             if getattr(request, key):
                 raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
 
-    def check_voice(self, voice: Voice) -> None:
-        if voice.embedding is not None:
-            raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
-        super().check_voice(voice)
-
     def encode_recording(self, reference: Reference, setup: Setup) -> np.ndarray:
         """Speech goes on from a recording that has words, so the silence that completes its frames comes first."""
         with setup.encoders.use(setup.codec.load_encoder) as encoder:
