@@ -9,9 +9,9 @@ import torch
 
 from .components.sampling.draw import Draw
 from .components.sampling.samplers import TopK
+from .pipelines.contract.latents import STOP
 from .pipelines.contract.network import Network
 from .pipelines.contract.sequence import Sequence as ModelSequence
-from .pipelines.contract.latents import STOP
 
 Place = tuple[str, int]  # a head's sampling name, and the output that it writes
 

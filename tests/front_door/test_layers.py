@@ -95,3 +95,28 @@ def test_nobody_touches_the_private_members_of_another_of_our_objects():
 def test_the_command_reads_the_requests_declarations_without_the_heavy_libraries(heavy):
     script = f"import sys, stepgraph.cli.launch; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+CONTRACT = ("components.kernels", "components.layers", "components.cache", "components.graph")
+CONTRACT += tuple(f"pipelines.contract.{name}" for name in ("model", "network", "latents", "patterns", "prompt"))
+CONTRACT += tuple(f"pipelines.contract.{name}" for name in ("plan", "markers", "sequence", "setup", "results"))
+
+
+def test_the_built_in_models_take_only_public_names_from_the_contract_and_the_core():
+    import stepgraph
+
+    public = {*stepgraph.__all__, *stepgraph.modeling.__all__}
+    taken = set()
+    for path in (ROOT / "pipelines" / "models").rglob("*.py"):
+        here = module_of(path).split(".")
+        for node in nodes_of(path, ast.ImportFrom):
+            if node.level and ".".join([*here[: -node.level], node.module or ""]).startswith(CONTRACT):
+                taken |= {alias.name for alias in node.names}
+    assert ({"Network", "Kernels"} <= taken, taken - public) == (True, set())
+
+
+def test_each_name_for_writing_a_model_is_in_the_manual():
+    from stepgraph import modeling
+
+    page = (ROOT / "docs" / "model-contract.md").read_text(encoding="utf-8")
+    assert [name for name in modeling.__all__ if not re.search(rf"`{name}\b", page)] == []

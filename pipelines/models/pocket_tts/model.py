@@ -118,11 +118,6 @@ class PocketTTS(SpeechModel):
         if not has_recording and self.speaker_of(request) not in self.speakers:
             raise unknown_choice("input.speaker", request.speaker, self.speakers)
 
-    def check_voice(self, voice: Voice) -> None:
-        if voice.embedding is not None:
-            raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
-        super().check_voice(voice)
-
     def speaker_of(self, request: SpeechRequest) -> str | None:
         """A cloned voice takes the place of any speaker, such as a server's default one."""
         if request.is_set("ref_audio") or request.is_set("voice"):
