@@ -42,6 +42,7 @@ SETUPS = [
     "pipeline=song",
     "pipeline=lm",
     "model=orpheus_3b",
+    "model=voxcpm2 batch.rows=4",
 ]
 
 
