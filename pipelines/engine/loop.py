@@ -237,10 +237,15 @@ class EngineLoop:
         self._retire([number for number, slot in slots.items() if slot.request.is_dropped])
 
     def _read_steps(self) -> None:
+        """Read the oldest step. A busy server whose host is behind reads the next one too, which saves a turn.
+
+        That changes where chunks are cut, and so how the codec rounds. A lone stream is spared it, so that its seed
+        gives the same sound however the host is timed.
+        """
         steps = self.steps
         steps.read_oldest()
-        is_served = bool(steps.in_flight) and np.count_nonzero(self.progress.is_real_time)
-        if is_served and steps.in_flight[0].report.is_ready:  # the host is behind, and saves a turn
+        is_busy = bool(steps.in_flight) and np.count_nonzero(self.progress.is_real_time) > 1
+        if is_busy and steps.in_flight[0].report.is_ready:
             steps.read_oldest()
 
     def _finish_halted(self) -> bool:

@@ -359,4 +359,7 @@ def test_a_server_that_is_behind_reads_two_frames_in_a_turn_and_says_the_same(on
         monkeypatch.setattr(engine.steps, "read_oldest", counted)
         for got, expected in zip(talker.streams(requests, Pacing.REAL_TIME), one_row.generate(requests), strict=True):
             assert_same_speech(list(got), expected.codes, expected.audio)
-    assert max(frames_read) == 2
+        assert max(frames_read) == 2
+        frames_read.clear()
+        (alone,) = talker.streams(requests[:1], Pacing.REAL_TIME)
+        assert ([len(chunk.codes) for chunk in alone], max(frames_read)) == ([1, 1, 2, 4, 1], 1)

@@ -229,7 +229,7 @@ def test_a_player_with_no_buffer_starts_on_a_whole_frame_and_notes_a_gap():
 def test_the_load_generator_reports_first_audio_and_the_underruns_of_a_slow_server(server, command, tmp_path):
     late = server.metric("underruns_total")
     with server.slowed(0.15), ThreadPoolExecutor(1) as pool:  # the command runs an event loop of its own
-        arguments = ("task=load", f"task.url={server.url}/v1", "task.rates=[3]", "task.seconds=0.8", "task.frames=4")
+        arguments = ("task=load", f"task.url={server.url}/v1", "task.rates=[3]", "task.seconds=0.8", "task.frames=8")
         status, output, _ = pool.submit(command, *arguments, "seed=1", "hydra.run.dir=run").result()
     report = json.loads((tmp_path / "run" / "load.json").read_text())
     (figures,) = report["rates"]

@@ -5,7 +5,7 @@ import pytest
 
 from stepgraph import SpeechRequest, Talker, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
-from tests.support import assert_as_exact_as_stock, composed
+from tests.support import assert_as_exact_as_stock, composed, relative_error
 
 pytestmark = pytest.mark.gpu
 
@@ -19,14 +19,13 @@ def speak(kernels, dtype, rows=1):
         return talker.generate([REQUEST] * rows)[-1]
 
 
-def first_frame(speech):
-    """Later frames pass through the quantizer, where any rounding may pick the next step."""
-    return {"latents": speech.codes[0], "sound": speech.audio[:FRAME_SAMPLES]}
-
-
 @pytest.mark.parametrize("rows", [1, 64])
 def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16(rows):
     fused = speak(TritonKernels(), "bfloat16", rows)
     np.testing.assert_array_equal(speak(TritonKernels(), "bfloat16", rows).audio, fused.audio)
-    exact, stock = (first_frame(speak(TorchKernels(), dtype)) for dtype in ("float32", "bfloat16"))
-    assert_as_exact_as_stock(f"voxcpm2, {rows} rows,", first_frame(fused), exact, stock)
+    exact, stock = (speak(TorchKernels(), dtype) for dtype in ("float32", "bfloat16"))
+    # Later frames pass through the quantizer, where any rounding may pick the next step.
+    first_frames = ({"latents": speech.codes[0]} for speech in (fused, exact, stock))
+    assert_as_exact_as_stock(f"voxcpm2, {rows} rows,", *first_frames)
+    # The codec is float32 in both, and with random weights its sound hardly depends on the latents.
+    assert relative_error(fused.audio[:FRAME_SAMPLES], exact.audio[:FRAME_SAMPLES]) < 2**-15  # a 16-bit step
