@@ -12,6 +12,7 @@ from tests.support import ROOT, fetched
 DATA = ROOT / "tests" / "data" / "small-voice"
 SENTENCES = (DATA / "sentences.txt").read_text(encoding="utf-8").splitlines()
 WHISPER = "openai/whisper-base"
+TINY_WHISPER = "openai/whisper-tiny"
 MOST_WORD_ERRORS = 0.06  # in running speech
 # The gate has a speaker and a sentence for each turn. `benchmarks.word_errors --gate` measures the original on them.
 GATE_TURNS = [(number // 10, text) for number, text in enumerate(SENTENCES[:20])]
@@ -27,6 +28,10 @@ def fetch_trained_models():
         "import stepgraph; stepgraph.Talker(stepgraph.SmallVoice(), device='cpu')\n"
         f"from stepgraph.components.audio.whisper import find_whisper; find_whisper('whisper', {WHISPER!r})"
     )
+
+
+def fetch_tiny_whisper():
+    fetched(f"from stepgraph.model_tools import find_whisper; find_whisper('whisper', {TINY_WHISPER!r})")
 
 
 @cache

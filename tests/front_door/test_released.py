@@ -11,7 +11,7 @@ from stepgraph import Voice
 from stepgraph.components.tracking.utterances import read_utterances
 from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
 from tests.books import lines_of, pretend_to_hear, result_in
-from tests.listening import fetch_trained_models, word_error_rate
+from tests.listening import fetch_tiny_whisper, fetch_trained_models, word_error_rate
 from tests.music import QUICK as MUSIC
 from tests.support import ROOT, TINY, TINY_BASE, TINY_CODEC, results
 
@@ -91,6 +91,7 @@ def test_what_was_stored_with_no_whisper_is_listened_to_and_not_made_again(comma
 
 def test_a_voice_of_version_2_speaks_and_an_evaluation_races_a_new_one_and_runs_its_winner(command, tmp_path, stored):
     fetch_trained_models()
+    fetch_tiny_whisper()  # the stored evaluation names it
     assert Voice.load(tmp_path / "voice.safetensors").speaker == "1"
     text = "The queen opened the wooden door."
     winner = ["experiment=evaluation/winner.yaml", "device=cpu", "logger=none"]

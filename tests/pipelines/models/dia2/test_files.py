@@ -22,7 +22,8 @@ from stepgraph.components.loading.checkpoint import RawConfig
 from stepgraph.components.loading.weights import FileWeights, WeightReader
 from stepgraph.components.runtime.streams import CudaStream
 from tests.dialogues import CASES, DATA, MIMI, MODEL, QUICK, case_output, tiny_dialogue
-from tests.support import TINY, MetaWeights, RingFed, composed, edit_json, edit_tensors, fetched, real_tensors, results
+from tests.listening import TINY_WHISPER, fetch_tiny_whisper
+from tests.support import TINY, MetaWeights, RingFed, composed, edit_json, edit_tensors, real_tensors, results
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 
@@ -109,9 +110,10 @@ def test_mimi_streams_what_transformers_decodes_at_other_sizes(tmp_path, chunk_f
 
 
 def test_whisper_times_a_prefix_once(device, monkeypatch):
-    whisper = "openai/whisper-tiny"
-    fetched(f"import {Whisper.__module__} as t; t.find_whisper('', {whisper!r})")
-    request = DialogueRequest("[S1] Yes", prefix_audio_1=DATA / "speech.flac", whisper=whisper, include_prefix=True)
+    fetch_tiny_whisper()
+    request = DialogueRequest(
+        "[S1] Yes", prefix_audio_1=DATA / "speech.flac", whisper=TINY_WHISPER, include_prefix=True
+    )
     transcripts, transcribe = [], Whisper.time_words
 
     def noting(*arguments):
