@@ -1,4 +1,4 @@
-from . import modeling as modeling, testing as testing
+from . import model_tools as model_tools, modeling as modeling, testing as testing
 from .components.cache.attention import AttentionCache as AttentionCache
 from .components.cache.eviction import Entries as Entries, EvictingCache as EvictingCache
 from .components.cache.kv_cache import (

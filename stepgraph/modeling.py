@@ -1,6 +1,7 @@
 """The names for writing a model, beyond those of `stepgraph` itself. `docs/model-contract.md` describes each one."""
 
 from .components.cache.kv_cache import Cache, KVCache
+from .components.codecs.base import Codec, random_weights
 from .components.codecs.output import Chunks, Launch, Output
 from .components.graph.placement import Placement, StreamedLayer
 from .components.graph.step import Segment, Stage, Step
@@ -9,6 +10,7 @@ from .components.layers.config import HEAD, TABLE, LayerNames, attention_sizes
 from .components.layers.decoder import CrossAttention, Decoder, Layer
 from .components.layers.rope import rope_frequencies, split_rope_pairs
 from .components.loading.checkpoint import GENERATION_CONFIG, RawConfig
+from .components.loading.content_ids import id_of_files, id_of_folder, id_of_own_module, id_of_values
 from .components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer, JsonTokenizer
 from .components.loading.weights import FileWeights, RandomWeights, Shapes, WeightReader, biased_shapes
 from .components.runtime.rows import Batch, RowState
@@ -20,6 +22,7 @@ from .pipelines.contract.network import SlotResources
 from .pipelines.contract.patterns import delay_frames
 from .pipelines.contract.plan import UNKNOWN_FRAMES, PlanItem
 from .pipelines.contract.prompt import NOTHING, CachedPrefix
+from .pipelines.contract.request import Request, SpokenRequest
 from .pipelines.contract.results import Phase
 from .pipelines.contract.sequence import (
     UNBOUNDED,
@@ -33,8 +36,12 @@ from .pipelines.contract.sequence import (
     Update,
 )
 from .pipelines.contract.setup import Setup
+from .pipelines.speech.narrator import Narrator, PieceWriter, Take
+from .pipelines.speech.planner import plan_speech
 from .pipelines.speech.prompted_pieces import Prompter
 from .pipelines.speech.reference import Reference
+from .pipelines.text.cutters import Cut, Cuts, Cutter, Passage, SentenceCutter
+from .pipelines.text.planner import Piece
 
 __all__ = [
     "GENERATION_CONFIG",
@@ -49,8 +56,12 @@ __all__ = [
     "Cache",
     "CachedPrefix",
     "Chunks",
+    "Codec",
     "CrossAttention",
     "CudaStream",
+    "Cut",
+    "Cuts",
+    "Cutter",
     "Decoder",
     "DummyTokenizer",
     "FileWeights",
@@ -67,11 +78,15 @@ __all__ = [
     "Linear",
     "LoadedModel",
     "Model",
+    "Narrator",
     "Norm",
     "Output",
     "OwnCache",
+    "Passage",
     "Pause",
     "Phase",
+    "Piece",
+    "PieceWriter",
     "Placement",
     "PlanItem",
     "Prompter",
@@ -80,15 +95,19 @@ __all__ = [
     "RawConfig",
     "Reference",
     "Rendering",
+    "Request",
     "RowState",
     "Sampling",
     "Segment",
+    "SentenceCutter",
     "Setup",
     "Shapes",
     "SlotResources",
+    "SpokenRequest",
     "Stage",
     "Step",
     "StreamedLayer",
+    "Take",
     "Update",
     "WeightReader",
     "Weights",
@@ -96,6 +115,12 @@ __all__ = [
     "biased_shapes",
     "bytes_of",
     "delay_frames",
+    "id_of_files",
+    "id_of_folder",
+    "id_of_own_module",
+    "id_of_values",
+    "plan_speech",
+    "random_weights",
     "rope_frequencies",
     "split_rope_pairs",
     "tensors_of",

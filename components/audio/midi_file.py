@@ -1,4 +1,4 @@
-"""A standard MIDI file, bare or inside RMID, as `mido` messages.
+"""A standard MIDI file, bare or inside RMID, as `mido` messages and as changes of notes and drums.
 
 `mido` refuses a whole file for one odd key signature, and loses the time before a meta event that it does not know. So
 the tracks are walked here, and of the meta events only the tempo is read.
@@ -13,11 +13,32 @@ from typing import Any
 
 from ..errors import InputError, first_line
 from ..files import read_user_file
+from .midi import DRUM_CHANNEL, Keyboard, is_hit, spare_releases
 
 MAX_BYTES = 2**21
 META, SYSEX, TEMPO, END_OF_TRACK = 0xFF, (0xF0, 0xF7), 0x51, 0x2F
 ONE_DATA_BYTE = range(0xC0, 0xE0)  # program change and channel pressure; other channel messages have two
 REMEDY = "Export it again as a standard MIDI file of type 0 or 1."
+
+
+def read_midi_changes(
+    key: str, path: str | os.PathLike, frames_per_second: int, drums_between_hits: bool | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each change that a file makes to the `notes` and then each to the `drums`, after its frame."""
+    keyboard = Keyboard()
+    hits = set()
+    yield 0, {"notes": []}
+    frames, messages = timed_messages(key, path, frames_per_second)
+    for frame, message, releases in zip(frames, messages, spare_releases(messages), strict=True):
+        change = keyboard.change_by(message, releases)
+        if change:
+            yield frame, change
+        elif is_hit(message) and message.channel == DRUM_CHANNEL:
+            hits.add(frame)
+    for frame in sorted(hits):
+        yield frame, {"drums": True}
+        if frame + 1 not in hits:
+            yield frame + 1, {"drums": drums_between_hits}
 
 
 def timed_messages(key: str, path: str | os.PathLike, frames_per_second: int) -> tuple[list[int], list[Any]]:

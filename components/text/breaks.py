@@ -23,8 +23,9 @@ def seconds_of(tag: re.Match[str]) -> float:
     return seconds
 
 
-def between_breaks(text: str) -> list[str]:
-    return BREAK.split(text)[:: BREAK.groups + 1]
+def break_tags_in(text: str) -> list[tuple[int, int, float]]:
+    """Return the start, the end and the seconds of each break tag."""
+    return [(*tag.span(), seconds_of(tag)) for tag in BREAK.finditer(text)]
 
 
 def without_breaks(text: str) -> str:

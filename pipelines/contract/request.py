@@ -12,6 +12,7 @@ from ...components.errors import InputError
 from ...components.sampling.samplers import SamplerOption, Seed
 from ...components.text.chapters import running_text_of
 from ...components.text.documents import read_document
+from ...components.text.sentences import has_speech
 from ...components.validation import (
     UNCHECKED,
     Count,
@@ -173,7 +174,10 @@ class Request(Validated):
         return getattr(self, name) is not None and getattr(self, name) is not False
 
     def chosen_fields(self) -> dict[str, Any]:
-        """Return the fields that differ from their defaults. A key made of these outlasts a field that is added."""
+        """Return the fields that differ from their defaults.
+
+        A stored key that is made of these outlasts a field that is added, but not a change in the fields' order.
+        """
         defaults = self.__dataclass_fields__
         return {name: value for name, value in vars(self).items() if value != defaults[name].default}
 
@@ -215,14 +219,13 @@ class SpokenRequest(SoundRequest):
     lexicon: LexiconField = None
     normalize: Annotated[bool | None, Mark.REMOTE] = None  # the model's choice
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.text, str) and not has_speech(self.text):
+            raise InputError(EMPTY_TEXT)
+
     @property
     def whole_text(self) -> str:
         """The text of a request that is known not to be live."""
         assert isinstance(self.text, str)
         return self.text
-
-
-def refuse_beside_demo(inputs: Mapping[str, Any], keys: Iterable[str]) -> None:
-    for key in keys:
-        if inputs.get(key) is not None:
-            raise InputError(f"input.{key} is set, but there is nothing to say. Give input.text or input.text_file.")

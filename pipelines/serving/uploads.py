@@ -20,7 +20,7 @@ from ...components.errors import InputError
 from ...components.text.sentences import has_speech
 from ...components.validation import Text, validate
 from ..engine.messages import EncodeVoice
-from ..speech.reference import LONGEST_SECONDS
+from ..speech.reference import LONGEST_RECORDING_SECONDS
 from ..speech.voice import Voice
 from .admission import Admission
 from .errors import APIError, parse_object
@@ -109,7 +109,7 @@ class Uploads:
         card = model.card
         assert card.talker is not None
         has_words = has_speech(validate("ref_text", transcript, Text | None) or "")
-        sound = await self._in_thread(decode_recording, field, recording, LONGEST_SECONDS)
+        sound = await self._in_thread(decode_recording, field, recording, LONGEST_RECORDING_SECONDS)
         embeds = not has_words and card.talker.embedding_width is not None
         defaults = await model.defaults()
         try:

@@ -5,14 +5,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ...components.errors import InputError, brief
-from ...components.validation import Text, validate
 from ..contract.plan import Plan
-from ..contract.request import refuse_beside_demo
 from ..contract.results import Generation
 from ..contract.sequence import UNBOUNDED
 from ..contract.setup import Setup
@@ -31,7 +29,7 @@ class SpeechModel(Narrator):
     """A text-to-speech model with one speaker at a time. A subclass writes `check` and `prompter`."""
 
     request_type = SpeechRequest
-    demo_text: ClassVar[str] = "Hello from stepgraph. Each frame is one replay of one graph."
+    voice_fields = ("instruct", "ref_audio", "ref_text", "voice")
     longest_piece: ClassVar[int] = 400  # characters
     shortest_live_piece: ClassVar[int] = 160  # spoken before it is known where the piece ends: slack for a writer
     min_frames: ClassVar[int] = 2
@@ -120,13 +118,6 @@ class SpeechModel(Narrator):
     def needs_voice(self) -> bool:
         """Whether the model has no voice of its own, so that each request must bring one."""
         return self.clones and not self.speakers
-
-    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if fields.get("text") is not None:
-            validate("input.text", fields["text"], Text)  # the command has no iterators
-            return fields
-        refuse_beside_demo(fields, ("instruct", "ref_audio", "ref_text", "voice"))
-        return fields | {"text": self.demo_text}
 
     def plan(self, request: SpeechRequest, setup: Setup) -> Plan:
         return plan_speech(self, request, setup)

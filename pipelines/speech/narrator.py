@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 from ...components.errors import InputError, brief
+from ...components.validation import Text, validate
 from ..contract.model import AudioModel, Model
 from ..contract.request import Request, SpokenRequest
 from ..contract.results import Generation
@@ -67,6 +68,8 @@ class PieceWriter(ABC):
 class Narrator(AudioModel):
     """A model that speaks its request's `text`, in the spelling of its `lexicon`."""
 
+    demo_text: ClassVar[str] = "Hello from stepgraph. Each frame is one replay of one graph."
+    voice_fields: ClassVar[tuple[str, ...]] = ()  # of its requests: those that give a voice, and so need a text
     min_frames: ClassVar[int] = 0  # of a piece, unless a request of one piece sets its own
     needs_cloner = False  # it makes up a voice that only another checkpoint can go on in
     normalizes: ClassVar[bool] = False  # its numbers are spelled out, unless a request sets `normalize`
@@ -78,6 +81,17 @@ class Narrator(AudioModel):
     @abstractmethod
     def following(self, request: Any, text: str, speech: Generation, setup: Setup) -> Any:
         """Return the request with the voices of `speech`, which was made of this spoken `text` with that request."""
+
+    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("text") is not None:
+            validate("input.text", fields["text"], Text)  # the command has no iterators
+            return fields
+        for name in self.voice_fields:
+            if fields.get(name) is not None:
+                raise InputError(
+                    f"input.{name} is set, but there is nothing to say. Give input.text or input.text_file."
+                )
+        return fields | {"text": self.demo_text}
 
     def role_named(self, request: Any, name: str) -> Role | None:
         """Return the voice that a `<voice>` tag in the request's text names, or None if that is the request's own."""

@@ -20,7 +20,7 @@ from .voice import Voice
 
 log = logging.getLogger(__name__)
 
-LONGEST_SECONDS = 60  # 750 of the cache's 2,048 positions
+LONGEST_RECORDING_SECONDS = 60  # 750 of the cache's 2,048 positions
 KEPT_REFERENCES = 32
 MISMATCH, MISMATCH_SECONDS = 2.5, 3  # a transcript is suspect when it is out by both this factor and this much
 
@@ -42,7 +42,7 @@ class Reference:
         if self.has_words and self.text is not None and not has_speech(self.text):
             raise InputError(f"input.ref_text is empty. {self._remedy}")
         self.rate = codec.encoder_sample_rate or codec.sample_rate
-        audio = read_recording("input.ref_audio", request.ref_audio, self.rate, LONGEST_SECONDS)
+        audio = read_recording("input.ref_audio", request.ref_audio, self.rate, LONGEST_RECORDING_SECONDS)
         self.audio = trim_silence(audio, self.rate) if request.ref_trim else audio
         self.padded = np.pad(self.audio, (0, round((request.ref_pad_seconds or 0) * self.rate)))  # as in context
         self.frames = -(-len(self.padded) * codec.sample_rate // (self.rate * codec.samples_per_frame))

@@ -15,7 +15,7 @@ from ...components.text.word_errors import seed_tts_error_rate
 from ...components.tracking.tracker import Metrics
 from ...components.tracking.utterances import Utterance, clip_of
 from ..speech.proofreader import Proofreader, SpeechSample
-from ..speech.reference import LONGEST_SECONDS
+from ..speech.reference import LONGEST_RECORDING_SECONDS
 from .intervals import with_interval
 
 BATCHES_AT_ONCE = 8  # of Whisper's, whose sound is in memory together
@@ -62,7 +62,7 @@ def score_speakers(clones: Mapping[Utterance, Recording], audio: Path, verifier:
     for each, recording in tqdm(clones.items(), desc="comparing speakers", leave=False, disable=None):
         each.speaker_similarity = 0.0
         if each.seconds:
-            reference = read_recording("input.ref_audio", recording, SAMPLE_RATE, LONGEST_SECONDS)
+            reference = read_recording("input.ref_audio", recording, SAMPLE_RATE, LONGEST_RECORDING_SECONDS)
             each.speaker_similarity = verifier.similarity(_heard(audio, each), reference)
     return with_interval("speaker_similarity", [each.speaker_similarity or 0 for each in clones], [1] * len(clones))
 

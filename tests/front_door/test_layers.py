@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+import stepgraph
 from tests.support import ROOT
 
 SOURCES = sorted(path for name in ("components", "pipelines", "stepgraph") for path in (ROOT / name).rglob("*.py"))
@@ -97,26 +98,43 @@ def test_the_command_reads_the_requests_declarations_without_the_heavy_libraries
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
-CONTRACT = ("components.kernels", "components.layers", "components.cache", "components.graph")
-CONTRACT += tuple(f"pipelines.contract.{name}" for name in ("model", "network", "latents", "patterns", "prompt"))
-CONTRACT += tuple(f"pipelines.contract.{name}" for name in ("plan", "markers", "sequence", "setup", "results"))
+OWN_CODECS = {
+    "csm": "mimi",
+    "dia2": "mimi",
+    "magenta": "spectrostream",
+    "pocket_tts": "latent_mimi",
+    "voxcpm2": "audio_vae",
+    "yue2": "oobleck",
+}
 
 
-def test_the_built_in_models_take_only_public_names_from_the_contract_and_the_core():
-    import stepgraph
-
-    public = {*stepgraph.__all__, *stepgraph.modeling.__all__}
+def test_the_built_in_models_use_only_public_names_and_their_own_codecs():
+    public = {*stepgraph.__all__, *stepgraph.modeling.__all__, *stepgraph.model_tools.__all__}
     taken = set()
     for path in (ROOT / "pipelines" / "models").rglob("*.py"):
         here = module_of(path).split(".")
+        family = here[2]
+        if family == "auto":  # it holds the talker's pipeline, and no model
+            continue
         for node in nodes_of(path, ast.ImportFrom):
-            if node.level and ".".join([*here[: -node.level], node.module or ""]).startswith(CONTRACT):
+            source = ".".join([*here[: -node.level], node.module or ""])
+            is_own = source.startswith("pipelines.models") or source == f"components.codecs.{OWN_CODECS.get(family)}"
+            if node.level and not is_own:
                 taken |= {alias.name for alias in node.names}
-    assert ({"Network", "Kernels"} <= taken, taken - public) == (True, set())
+    assert {"Network", "Kernels", "brief"} <= taken
+    assert taken - public == set()
 
 
-def test_each_name_for_writing_a_model_is_in_the_manual():
-    from stepgraph import modeling
+@pytest.mark.parametrize(("module", "page"), [("modeling", "model-contract.md"), ("model_tools", "model-tools.md")])
+def test_each_name_for_writing_a_model_is_in_the_manual(module, page):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    assert [name for name in getattr(stepgraph, module).__all__ if not re.search(rf"`{name}\b", text)] == []
 
-    page = (ROOT / "docs" / "model-contract.md").read_text(encoding="utf-8")
-    assert [name for name in modeling.__all__ if not re.search(rf"`{name}\b", page)] == []
+
+def test_the_manual_s_example_of_a_checked_setting_gives_its_message():
+    page = (ROOT / "docs" / "model-tools.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    with pytest.raises(stepgraph.InputError) as refusal:
+        names["Options"](flow_steps=0)
+    assert f'"{refusal.value}"' in page

@@ -17,7 +17,6 @@ from ....components.sampling.samplers import SamplingValues
 from ...contract.model import Pretrained
 from ...contract.network import Network
 from ...contract.plan import Plan
-from ...contract.request import refuse_beside_demo
 from ...contract.results import Generation
 from ...contract.setup import Setup
 from ...speech.narrator import Narrator, PieceWriter
@@ -39,8 +38,6 @@ from .writer import DialogueWriter, script_room
 log = logging.getLogger(__name__)
 
 ASSETS = "dia2_assets.json"
-DEMO_TEXT = "[S1] Is this stepgraph? [S2] It is. (laughs) One replay a frame."
-PREFIX_KEYS = ("prefix_audio_1", "prefix_words_1", "prefix_audio_2", "prefix_words_2")
 
 
 class Dia2(Pretrained, Narrator):
@@ -52,6 +49,8 @@ class Dia2(Pretrained, Narrator):
     codec_type = Mimi
     max_branches = 2
     times_words = True
+    demo_text = "[S1] Is this stepgraph? [S2] It is. (laughs) One replay a frame."
+    voice_fields = ("prefix_audio_1", "prefix_words_1", "prefix_audio_2", "prefix_words_2")
     sampling: Mapping[str, SamplingValues | None] = {  # the original's, which no file holds
         "main": SamplingValues(temperature=0.8, top_k=50),
         "depth": None,
@@ -90,12 +89,6 @@ class Dia2(Pretrained, Narrator):
 
     def load(self, reader: WeightReader) -> Network:
         return read_network(self.config, reader)
-
-    def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if fields.get("text") is not None:
-            return fields
-        refuse_beside_demo(fields, PREFIX_KEYS)
-        return fields | {"text": DEMO_TEXT}
 
     def preload(self, defaults: DialogueRequest, setup: Setup) -> DialogueRequest:
         clips = self._encode(read_clips(defaults, setup.codec), setup)

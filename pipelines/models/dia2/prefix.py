@@ -16,10 +16,10 @@ from ....components.files import stamp_of
 from ....components.runtime.memory import free_unused_memory
 from ....components.text.word_timings import TimedWord, read_word_timings
 from ...contract.setup import Setup
+from ...speech.reference import LONGEST_RECORDING_SECONDS
 from .request import DialogueRequest
 from .script import SPEAKER_TAGS, AnyTokenizer, ScriptEntry
 
-LONGEST_SECONDS = 60
 FIRST_SPEAKER_DELAY = 3  # steps by which the original holds back the first speaker's words
 KEPT_CLIPS = 16
 
@@ -59,14 +59,14 @@ def read_clips(request: DialogueRequest, codec: Codec) -> list[Clip]:
 
 def _read_audio(key: str, recording: Recording, rate: int) -> np.ndarray:
     if (stamp := stamp_of(recording)) is None:
-        return read_recording(key, recording, rate, LONGEST_SECONDS)
+        return read_recording(key, recording, rate, LONGEST_RECORDING_SECONDS)
     return _read_file(key, str(recording), rate, stamp)
 
 
 @lru_cache(KEPT_CLIPS)
 def _read_file(key: str, path: str, rate: int, stamp: object) -> np.ndarray:
     """Once, for all the pieces of a book or the rows of a data set."""
-    return read_recording(key, path, rate, LONGEST_SECONDS)
+    return read_recording(key, path, rate, LONGEST_RECORDING_SECONDS)
 
 
 def voiced_speakers(clips: Sequence[Clip]) -> set[str]:

@@ -4,17 +4,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from ....components.errors import InputError
-from ....components.text.sentences import has_speech
 from ....components.text.word_timings import WordTimings
 from ....components.validation import UNCHECKED, Count, between
-from ...contract.request import (
-    DEFAULT_WHISPER,
-    EMPTY_TEXT,
-    Mark,
-    RecordingField,
-    SpokenRequest,
-    WhisperField,
-)
+from ...contract.request import DEFAULT_WHISPER, Mark, RecordingField, SpokenRequest, WhisperField
 
 TimingsField = Annotated[WordTimings | None, Mark.FILE, UNCHECKED]
 
@@ -38,8 +30,6 @@ class DialogueRequest(SpokenRequest):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.text, str) and not has_speech(self.text):
-            raise InputError(EMPTY_TEXT)
         for key, needed in (
             *((f"prefix_words_{n}", f"prefix_audio_{n}") for n in (1, 2)),
             *((key, "prefix_audio_1") for key in ("prefix_audio_2", "include_prefix")),

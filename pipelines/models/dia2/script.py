@@ -1,13 +1,13 @@
 """From a script to entries, which the word machine takes one at a time, and to pieces that fit the model's context."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....components.errors import InputError, brief
 from ....components.loading.tokenizer import DummyTokenizer, JsonTokenizer
-from ....components.text.breaks import BREAK, between_breaks, seconds_of
+from ....components.text.breaks import break_tags_in
 from ....components.text.sentences import Break, breaks_in
 
 SPEAKER_TAGS = ("[S1]", "[S2]")
@@ -67,7 +67,7 @@ def parse_script(
     entries = []
     is_tagged = False
     text = _with_tags(text).replace("’", "'").replace(":", " ")
-    for pause, part in zip([0, *map(seconds_of, BREAK.finditer(text))], between_breaks(text), strict=True):
+    for pause, part in _parts_between_breaks(text):
         hold = round(pause * frames_per_second)
         if hold:
             entries.append(ScriptEntry("", (), hold, speaker))
@@ -81,6 +81,17 @@ def parse_script(
             entries.append(ScriptEntry(word, tokens, len(tokens), speaker, is_tagged))
             is_tagged = False
     return entries
+
+
+def _parts_between_breaks(text: str) -> Iterator[tuple[float, str]]:
+    """Yield each stretch of a text that has no break tag, after the seconds of the tag before it."""
+    pause = 0.0
+    start = 0
+    for tag_start, tag_end, seconds in break_tags_in(text):
+        yield pause, text[start:tag_start]
+        pause = seconds
+        start = tag_end
+    yield pause, text[start:]
 
 
 def speakers_in(text: str) -> set[str]:
@@ -105,15 +116,19 @@ def written(entries: Sequence[ScriptEntry], frames_per_second: float) -> str:
 
 def places_in(text: str, entries: Sequence[ScriptEntry]) -> list[tuple[int, int]]:
     """Return the start and the end of each entry, in the text that they were parsed from."""
-    breaks = BREAK.finditer(text)
-    words = BREAK.sub(lambda tag: " " * len(tag[0]), text.replace("’", "'"))
+    tags = [(start, end) for start, end, _ in break_tags_in(text)]
+    characters = list(text.replace("’", "'"))
+    for start, end in tags:
+        characters[start:end] = " " * (end - start)  # a word such as "time" must not be found inside a tag
+    words = "".join(characters)
+    later_tags = iter(tags)
     places = [(0, 0)]
     for entry in entries:
         if entry.tokens:
             start = words.index(entry.word, places[-1][1])
             places.append((start, start + len(entry.word)))
         else:
-            places.append(next(tag.span() for tag in breaks if tag.start() >= places[-1][1]))
+            places.append(next((start, end) for start, end in later_tags if start >= places[-1][1]))
     return places[1:]
 
 

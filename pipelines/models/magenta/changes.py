@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from ....components.errors import InputError, brief
-from ....components.sampling.samplers import validate_sampling_value
-from ....components.validation import between, validate
+from ....components.sampling.samplers import Temperature
+from ....components.validation import Count, between, validate
 from .config import PITCHES, STYLE_CODES, STYLE_LEVELS
 from .styles import Part, StyleEncoder, blend_parts, text_part
 
@@ -60,8 +60,10 @@ class ChangeChecker:
             return sorted(set(_integers(name, value, "a list of MIDI pitches, as in [60,64,67]", 0, PITCHES - 1)))
         if key == "guidance":
             return self.guidance(value, name)
-        if key in ("temperature", "top_k"):
-            return (float if key == "temperature" else int)(validate_sampling_value(name, value))
+        if key == "temperature":
+            return float(validate(name, value, Temperature))
+        if key == "top_k":
+            return int(validate(name, value, Count))
         return validate(name, value, Literal["free", "silent"] if key == "other_notes" else bool)
 
     def guidance(self, values: Any, name: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ...contract.results import Generation
 from ...contract.setup import Setup
 from ...speech.model import SpeechModel
 from ...speech.prompted_pieces import Prompter
-from ...speech.reference import LONGEST_SECONDS, Reference
+from ...speech.reference import LONGEST_RECORDING_SECONDS, Reference
 from ...speech.request import SpeechRequest
 from ...speech.voice import Voice
 from .config import Qwen3TTSConfig
@@ -103,7 +103,7 @@ class Qwen3TTS(Pretrained, SpeechModel):
         return str(beside) if beside and beside != folder and beside.is_dir() else CLONER
 
     def following(self, request: SpeechRequest, text: str, speech: Generation, setup: Setup) -> SpeechRequest:
-        recording = speech.audio[: LONGEST_SECONDS * speech.sample_rate], speech.sample_rate
+        recording = speech.audio[: LONGEST_RECORDING_SECONDS * speech.sample_rate], speech.sample_rate
         voice = self.prepare_voice(SpeechRequest(text, ref_audio=recording, ref_text=text), setup)
         return replace(request, instruct=None, voice=voice)
 

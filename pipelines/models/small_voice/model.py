@@ -1,11 +1,11 @@
 """The small voice as an option of the `model` group. Anything but its own sentences would be babble, and is refused."""
 
+import json
 import os
 import re
 from pathlib import Path
 
 from ....components.errors import InputError, brief
-from ....components.loading.checkpoint import read_json
 from ...contract.model import Quantization, Weights
 from ...speech.prompted_pieces import Prompter
 from ...speech.request import SpeechRequest
@@ -13,7 +13,7 @@ from ...speech.voice import Voice
 from ..csm import CSM
 
 FOLDER = Path(__file__).with_name("checkpoint")
-PHRASES = read_json(FOLDER / "phrases.json")  # of each kind, with commas between
+PHRASES = json.loads((FOLDER / "phrases.json").read_bytes())  # of each kind, with commas between
 SENTENCE = re.compile(
     r"({WHO}) ({DID}) ({WHAT})( ({WHEN})){{0,2}}|the number is( ({DIGIT})){{2,6}}".format_map(
         {name: phrases.replace(", ", "|") for name, phrases in PHRASES.items()}

@@ -19,7 +19,6 @@ from ....components.loading.tokenizer import DummyTokenizer
 from ....components.loading.weights import Shapes, WeightReader
 from ....components.runtime.streams import CudaStream
 from ....components.sampling.samplers import SamplingValues, TopP
-from ....components.text.section_tags import odd_tags
 from ...contract.model import AudioModel, Pretrained
 from ...contract.network import Network
 from ...contract.plan import Plan, PlanItem
@@ -29,6 +28,7 @@ from .config import TEXT_IDS, YuE2Config
 from .network import read_network
 from .plan import SongPlan
 from .request import SongRequest
+from .section_tags import odd_tags
 from .sequences import SongSequences
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,8 @@ import os
 from typing import Any
 
 from ....components.cache.kv_cache import FlashCache
-from ....components.errors import InputError
-from ....components.runtime.rows import Rows
-from ....components.validation import validate, validated
+from ....components.errors import InputError, brief
+from ....components.validation import validated
 from ...pipeline import Pipeline
 from .model import YuE2
 from .request import SongRequest
@@ -24,8 +23,9 @@ class Song(Pipeline[SongRequest]):
     def __init__(
         self, model: YuE2 | str | os.PathLike | None = None, *, low_memory: bool = False, **parts: Any
     ) -> None:
-        if (rows := validate("batch.rows", parts.get("rows", 1), Rows)) != 1:
-            raise InputError(f"batch.rows is {rows}, and a song's flow takes the whole device. Set it to 1.")
+        rows = parts.get("rows", 1)
+        if rows != 1:
+            raise InputError(f"batch.rows is {brief(rows)}, and a song's flow takes the whole device. Set it to 1.")
         parts["cache"] = parts.get("cache") or FlashCache(capacity=SONG_POSITIONS)
         self.low_memory = low_memory
         super().__init__(model, **parts)

@@ -9,9 +9,9 @@ import numpy as np
 from ....components.errors import InputError
 from ....components.loading.text_file import read_exact_text
 from ....components.sampling.samplers import Nucleus, Penalty, SamplingValues, Temperature
-from ....components.text.lyrics import plain_lyrics
 from ....components.validation import UNCHECKED, Count, Positive, Text, between, longest
 from ...contract.request import FromFile, Mark, SoundRequest
+from .lyrics import plain_lyrics
 
 MOST_CHARACTERS = 200_000  # more than any context holds
 Words = Annotated[Text, longest(MOST_CHARACTERS, "Shorten it."), Mark.TEXT]

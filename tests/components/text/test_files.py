@@ -6,10 +6,10 @@ import time
 import pytest
 
 from stepgraph import SongRequest
-from stepgraph.components.text.lyrics import plain_lyrics
 from stepgraph.components.text.subtitles import subrip, words_of_subtitles
 from stepgraph.components.text.wrapping import unwrap
 from stepgraph.pipelines.contract.request import read_prose
+from stepgraph.pipelines.models.yue2.lyrics import plain_lyrics
 
 LONG = "All through that long and windy night the keeper stayed awake, and"
 

@@ -11,8 +11,8 @@ from stepgraph.cli.assemble import build
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.layers.decoder import Decoder
 from stepgraph.components.loading.weights import RandomWeights, WeightNormed, WeightReader
-from stepgraph.components.text.section_tags import odd_tags
 from stepgraph.pipelines.models.yue2.acoustic_decoder import Flow
+from stepgraph.pipelines.models.yue2.section_tags import odd_tags
 from stepgraph.pipelines.tasks import generate
 from tests.songs import DATA, VAE, case_request, tiny_song
 from tests.support import MetaWeights, NeverLoads, composed, real_tensors, results, wait_until
