@@ -134,7 +134,6 @@ def test_a_retake_changes_one_file_lasts_and_can_be_undone_with_a_lexicon_a_spee
     assert (sent, files_in(tmp_path / "out")["book-01-one.flac"]) == ([], first["book-01-one.flac"])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_a_retake_stays_with_its_line_when_another_with_the_same_words_comes_or_goes(run, tmp_path):
     def takes_of(paragraphs, *keys):
         (tmp_path / "book.md").write_text("\n\n".join(paragraphs))
@@ -164,6 +163,7 @@ def test_the_error_for_a_faulty_tag_quotes_the_words_before_it(command, tmp_path
     assert "The ferry left.'" in command(*RUN)[2]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_the_same_command_goes_on_after_an_interrupt_and_only_then_writes_the_chapters(
     command, run, sent, tmp_path, monkeypatch
 ):
