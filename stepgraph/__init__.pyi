@@ -23,13 +23,7 @@ from .components.errors import (
     StepgraphError as StepgraphError,
 )
 from .components.graph.function_runner import GraphRunner as GraphRunner
-from .components.graph.step import (
-    Eager as Eager,
-    PerLayer as PerLayer,
-    PerStage as PerStage,
-    Segment as Segment,
-    WholeStep as WholeStep,
-)
+from .components.graph.step import Eager as Eager, PerLayer as PerLayer, PerStage as PerStage, WholeStep as WholeStep
 from .components.kernels.choice import (
     AutoKernels as AutoKernels,
     NumbaKernels as NumbaKernels,
@@ -48,7 +42,7 @@ from .pipelines.contract.model import AudioModel as AudioModel, Pretrained as Pr
 from .pipelines.contract.network import Head as Head, Network as Network, TorchHead as TorchHead
 from .pipelines.contract.patterns import Delayed as Delayed, Flattened as Flattened, Parallel as Parallel
 from .pipelines.contract.plan import Plan as Plan
-from .pipelines.contract.prompt import CachedPrefix as CachedPrefix, Prompt as Prompt
+from .pipelines.contract.prompt import Prompt as Prompt
 from .pipelines.contract.request import Mark as Mark, SoundRequest as SoundRequest
 from .pipelines.contract.results import Chunk as Chunk, Generation as Generation
 from .pipelines.contract.sequence import Sequence as Sequence

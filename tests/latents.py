@@ -49,7 +49,7 @@ class Flow(stepgraph.LatentHead):
             mean = ops.project(draw.hidden, self.linear, norm=self.norm)[:, 0]
             draw.out.copy_(5 * mean + 0.5 * draw.previous + draw.temperature * draw.noise)
 
-        return [stepgraph.Segment(run, [self.linear.weight])]
+        return [stepgraph.modeling.Segment(run, [self.linear.weight])]
 
 
 @dataclass(eq=False, kw_only=True)
