@@ -41,3 +41,8 @@ def first_line(error: Exception) -> str:
 def unknown_choice(key: str, value: object, choices: Collection[str]) -> InputError:
     """For choices that are known only once a checkpoint is open."""
     return InputError(f"{key} is {brief(value)}. Choose one of: {', '.join(choices)}.")
+
+
+def unused_key(key: str) -> InputError:
+    """Return the error for a key that other models take, and this one does not."""
+    return InputError(f"{key} is set, but this model has no use for it. Leave it out.")

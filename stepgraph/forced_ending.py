@@ -43,9 +43,7 @@ def forced_ending(
 
     `outputs` are the draws that satisfy the network's `is_finished`. With no known way to end it, return None.
     """
-    heads = {
-        (head.sampling, index if head.output is None else head.output): head for index, head in enumerate(network.heads)
-    }
+    heads = {(head.sampling, head.output_at(index)): head for index, head in enumerate(network.heads)}
     end_ids = {place: head.eos for place, head in heads.items() if head.eos}
     if outputs is not None:
         forced = {place: outputs[place[1]] for place in heads if place[1] < len(outputs)}

@@ -5,7 +5,7 @@ from .components.audio.recording import Recording, read_recording
 from .components.audio.resampling import resample
 from .components.audio.whisper import Whisper, clip_of, find_whisper
 from .components.codecs.convolution import convolve_clip, read_taps
-from .components.errors import CheckpointUnavailableError, brief, first_line, unknown_choice
+from .components.errors import CheckpointUnavailableError, brief, first_line, unknown_choice, unused_key
 from .components.files import stamp_of, unreadable, user_path
 from .components.loading.adapter import refuse_adapter
 from .components.loading.chat_tokenizer import TOKENIZER_FILES, ChatTokenizer
@@ -20,6 +20,7 @@ from .components.runtime.memory import free_unused_memory
 from .components.sampling.noise import Vocabulary
 from .components.sampling.samplers import Nucleus, Penalty, Temperature
 from .components.text.breaks import break_tags_in, open_break_start
+from .components.text.languages import base_language
 from .components.text.sentences import Break, breaks_in, has_speech, has_words, last_word_end
 from .components.text.word_timings import TimedWord, WordTimings, read_word_timings
 from .components.tracking.schedule import read_schedule
@@ -57,6 +58,7 @@ __all__ = [
     "Whisper",
     "WhisperField",
     "WordTimings",
+    "base_language",
     "break_tags_in",
     "breaks_in",
     "brief",
@@ -84,6 +86,7 @@ __all__ = [
     "stamp_of",
     "unknown_choice",
     "unreadable",
+    "unused_key",
     "user_path",
     "validate",
     "validated",

@@ -111,8 +111,7 @@ def _varied(model: Model, requests: Sequence[Request], frames: int, rows: int) -
 
 def _faults_of_sizes(model: AudioModel, network: Network) -> Iterator[str]:
     """These mistakes do no harm in a short run on a CPU, but they do in a server or on a GPU."""
-    shape = network.backbone.cache_shape
-    sizes = shape.layers, shape.kv_heads, shape.head_dim
+    sizes = network.backbone.cache_shape.sizes
     try:
         if tuple(model.cache_sizes) != sizes:
             yield f"cache_sizes: it is {tuple(model.cache_sizes)}, and the backbone has {sizes}. Leave it out"

@@ -1,7 +1,6 @@
 """Whisper, which hears the words of speech, and their times."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from ..errors import CheckpointError, first_line
 from ..loading.chat_tokenizer import TOKENIZER_FILES
 from ..loading.checkpoint import Checkpoint
 from ..loading.quiet import quietly
+from ..text.languages import base_language
 from ..text.word_timings import TimedWord
 from .resampling import resample
 
@@ -77,7 +77,7 @@ class Whisper:
 
         if not self._is_multilingual:
             return "en"
-        name = re.split("[-_]", (language or "").strip().lower())[0]
+        name = base_language(language or "")
         return name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
 
     def language_in(self, clip: np.ndarray) -> str:

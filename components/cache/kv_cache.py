@@ -37,6 +37,11 @@ class CacheShape:
     device: torch.device
     dtype: torch.dtype
 
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The layers, KV heads and head size, as a model's `cache_sizes` gives them."""
+        return self.layers, self.kv_heads, self.head_dim
+
     def zeros(self, slots: int, capacity: int) -> torch.Tensor:
         shape = (self.layers, 2, slots, self.kv_heads, capacity, self.head_dim)
         if is_read_to_its_length(self.device, capacity):  # so it need take no memory until it is written

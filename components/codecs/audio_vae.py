@@ -46,11 +46,7 @@ class AudioVAE(CodecOption):
     def open(self, spec: CodecSpec) -> Codec:
         raw, source = self._config_and_weights(spec)
         config = AudioVAEConfig(raw)
-        if config.latent_width != spec.codebook_size:
-            raise CheckpointError(
-                f"The VAE of {raw.origin} takes latents of width {config.latent_width}, and the model's have "
-                f"{spec.codebook_size}. Set codec.checkpoint to the model's own."
-            )
+        spec.check_latent_width(config.latent_width, raw.origin)
         patch_size = spec.codebooks // config.latent_width
         return Codec(
             self,

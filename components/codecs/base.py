@@ -9,6 +9,7 @@ from typing import Annotated, Any, Protocol
 
 import torch
 
+from ..errors import CheckpointError
 from ..graph.step import Step
 from ..kernels.base import Kernels
 from ..loading.checkpoint import CONFIG, WEIGHTS, Checkpoint, RawConfig
@@ -39,6 +40,14 @@ class CodecSpec:
     subfolder: str = ""
     raw: RawConfig | None = None  # of a codec that is stored with the model's own tensors
     open_weights: Callable[[Shapes, str], WeightSource] | None = None  # for that one, as `FileWeights` takes them
+
+    def check_latent_width(self, width: int, origin: str) -> None:
+        """Refuse a VAE whose latents are not as wide as the model's. `origin` names that VAE's config."""
+        if width != self.codebook_size:
+            raise CheckpointError(
+                f"The VAE of {origin} takes latents of width {width}, and the model's have "
+                f"{self.codebook_size}. Set codec.checkpoint to the model's own."
+            )
 
 
 class CodecDecoder(Protocol):

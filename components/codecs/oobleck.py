@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import torch
 import torch.nn.functional as F
 
-from ..errors import CheckpointError
 from ..kernels.base import Kernels
 from ..loading.checkpoint import RawConfig
 from ..loading.weights import Shapes, WeightNormed, WeightReader, weight_normed_shapes
@@ -83,11 +82,7 @@ class YuE2VAE(CodecOption):
     def open(self, spec: CodecSpec) -> Codec:
         raw, open_weights = self.locate(spec)
         config = OobleckConfig(raw)
-        if config.latent_width != spec.codebook_size:
-            raise CheckpointError(
-                f"The VAE of {raw.origin} takes latents of width {config.latent_width}, and the model's have "
-                f"{spec.codebook_size}. Set codec.checkpoint to the model's own."
-            )
+        spec.check_latent_width(config.latent_width, raw.origin)
         return Codec(
             self,
             WeightNormed(open_weights(config.shapes(), UNUSED_TENSORS)),

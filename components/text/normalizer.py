@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
+from .languages import base_language
 from .lexicon import Respelling
 from .scripts import HAN, KANA, UNSPACED
 from .word_errors import language_by_script
@@ -50,7 +51,7 @@ MENDS = [  # of the grammars' faults in common numbers
 
 def grammar_for(language: str) -> str | None:
     """Return the code of the grammar for a language's name or ISO code, `AUTO` for that, or None if there is none."""
-    name = re.split("[-_]", language.strip().lower())[0]
+    name = base_language(language)
     if name == AUTO:
         return AUTO
     return next((code for code, names in LANGUAGE_NAMES.items() if name in names), None)

@@ -139,8 +139,7 @@ class AudioModel(Model):
         """
         network = rehearse_load(self.load, self.source.shapes)
         self.check_network(network)
-        shape = network.backbone.cache_shape
-        return shape.layers, shape.kv_heads, shape.head_dim
+        return network.backbone.cache_shape.sizes
 
     def check_members(self) -> None:
         super().check_members()

@@ -51,6 +51,10 @@ class Head:
     soft_cap: float | None = None
     penalty_history: int | None = None  # if set, the penalty compounds, for up to this many steps
 
+    def output_at(self, index: int) -> int:
+        """Return the output that it writes, given its place among the heads."""
+        return index if self.output is None else self.output
+
 
 @dataclass(eq=False, kw_only=True)
 class Network(ABC):

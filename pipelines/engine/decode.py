@@ -131,7 +131,7 @@ class DecodeStep:
         sample = Sample(
             state.rows,
             state.head_state(index, head),
-            codebook=index if head.output is None else head.output,
+            codebook=head.output_at(index),
             open_ids=head.allowed or head.linear.outputs,
             end_ids=torch.tensor(head.eos, device=self._hidden.device) if head.eos else None,
             table=head.next_input,

@@ -23,7 +23,7 @@ class DelayedEdges:
     def __init__(self, rows: RowState, heads: Sequence[Head], blank: int | None) -> None:
         codebooks = len(rows.first_frames)
         device = rows.codes.device
-        by_output = {index if head.output is None else head.output: head.eos for index, head in enumerate(heads)}
+        by_output = {head.output_at(index): head.eos for index, head in enumerate(heads)}
         own_ids = [by_output.get(codebook, ()) for codebook in range(codebooks)]
         most = max(*map(len, own_ids), 1)
         padded = [[*ids, *[NOTHING] * (most - len(ids))] for ids in own_ids]

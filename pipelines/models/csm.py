@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from ...components.codecs.base import CodecSpec, random_weights
 from ...components.codecs.mimi import PUBLISHED_MIMI, Mimi
-from ...components.errors import InputError, brief, unknown_choice
+from ...components.errors import InputError, brief, unknown_choice, unused_key
 from ...components.kernels.base import Kernels
 from ...components.layers.config import HEAD, DecoderConfig
 from ...components.layers.embedding import SummedEmbedding
@@ -146,7 +146,7 @@ class CSM(Pretrained, SpeechModel):
             raise unknown_choice("input.language", request.language, self.languages)
         for key in ("instruct", "stream_text", "xvector_only"):
             if getattr(request, key):
-                raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
+                raise unused_key(f"input.{key}")
 
     def speaker_of(self, request: SpeechRequest) -> str:
         return _speaker_in(request, self._saved_voice(request))

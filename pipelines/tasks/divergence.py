@@ -120,7 +120,7 @@ def _probed(
     def load(reader: WeightReader) -> Network:
         network = original.model.load(reader)
         for heads in (network.heads, network.first_stage):
-            probe.allocate((n if h.output is None else h.output, h.linear.outputs) for n, h in enumerate(heads))
+            probe.allocate((head.output_at(index), head.linear.outputs) for index, head in enumerate(heads))
         if network.latent_head is not None:
             probe.allocate([(LATENTS, model.codebooks)])
             network.latent_head = ProbedLatentHead(network.latent_head, probe)

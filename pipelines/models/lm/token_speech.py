@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ....components.codecs.base import CodecSpec
-from ....components.errors import CheckpointError, InputError, brief, unknown_choice
+from ....components.errors import CheckpointError, InputError, brief, unknown_choice, unused_key
 from ....components.kernels.base import Linear
 from ....components.layers.config import HEAD, TABLE
 from ....components.loading.checkpoint import GENERATION_CONFIG, Checkpoint, RawConfig
@@ -104,7 +104,7 @@ class TokenSpeech(SpeechModel):
         taken = {"instruct": self.takes_instruction, "voice": self.clones, "ref_audio": self.clones}
         for key in filter(request.is_set, OPTIONAL_FIELDS):
             if not taken.get(key):
-                raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
+                raise unused_key(f"input.{key}")
 
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
         def write(text: str, _: bool) -> Prompt:

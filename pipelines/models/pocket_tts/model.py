@@ -10,12 +10,13 @@ import numpy as np
 
 from ....components.codecs.base import CodecSpec, random_weights
 from ....components.codecs.latent_mimi import DEVIATION, MEAN, LatentMimi
-from ....components.errors import InputError, brief, unknown_choice
+from ....components.errors import InputError, brief, unknown_choice, unused_key
 from ....components.loading.checkpoint import Checkpoint
 from ....components.loading.content_ids import id_of_files, id_of_values
 from ....components.loading.tokenizer import DummyTokenizer
 from ....components.loading.weights import FileWeights, RandomWeights, WeightReader
 from ....components.sampling.samplers import SamplingValues
+from ....components.text.languages import base_language
 from ....components.validation import Text, between, validated
 from ...contract.model import Quantization, Weights
 from ...contract.network import Network
@@ -108,7 +109,7 @@ class PocketTTS(SpeechModel):
     def check(self, request: SpeechRequest) -> None:
         for key in ("instruct", "stream_text", "xvector_only"):
             if getattr(request, key):
-                raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
+                raise unused_key(f"input.{key}")
         self._check_language(request.language or "auto")
         has_recording = request.is_set("ref_audio") or request.is_set("voice")
         if has_recording and not self.codec.encodes:
@@ -166,7 +167,7 @@ class PocketTTS(SpeechModel):
 
     def _check_language(self, language: str) -> None:
         """A variant speaks one language. Nothing says which one other weights speak, so they take any."""
-        wanted = re.split("[-_]", language.strip().lower())[0]
+        wanted = base_language(language)
         if self._language is not None and wanted not in (*self.languages, *LANGUAGES[self._language].iso_codes):
             raise InputError(
                 f"input.language is {brief(language)}, and this variant speaks {self._language}. "

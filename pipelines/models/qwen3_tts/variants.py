@@ -1,8 +1,7 @@
 """What each checkpoint can do, and in which languages. A refusal names one that can."""
 
-import re
-
 from ....components.errors import InputError, brief
+from ....components.text.languages import base_language
 from ...speech.request import SpeechRequest
 from .config import Qwen3TTSConfig
 
@@ -29,7 +28,7 @@ def languages(config: Qwen3TTSConfig) -> list[str]:
 def language_named(name: str, config: Qwen3TTSConfig) -> str:
     """From a name in any letter case, or an ISO code with or without a region, as in `pt-BR`."""
     known, wanted = languages(config), name.strip().lower()
-    code = re.split("[-_]", wanted, maxsplit=1)[0]
+    code = base_language(name)
     for language in known:
         if wanted == language or code in ISO_CODES.get(language, ()):
             return language

@@ -1,7 +1,6 @@
 """VoxCPM2 on the host: its files, what a request may ask of it, and its voices."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,11 +9,12 @@ import numpy as np
 
 from ....components.codecs.audio_vae import AudioVAE
 from ....components.codecs.base import CodecSpec
-from ....components.errors import InputError, unknown_choice
+from ....components.errors import InputError, unknown_choice, unused_key
 from ....components.loading.checkpoint import RawConfig
 from ....components.loading.tokenizer import JSON_TOKENIZER_FILES, DummyTokenizer
 from ....components.loading.weights import Shapes, WeightReader
 from ....components.sampling.samplers import SamplingValues
+from ....components.text.languages import base_language
 from ....components.validation import between, validated
 from ...contract.model import Pretrained
 from ...contract.network import Network
@@ -105,12 +105,12 @@ class VoxCPM2(Pretrained, SpeechModel):
                 "input.speaker is set, but this model has no speakers by name. "
                 "Describe a voice in input.instruct, or clone one with input.ref_audio."
             )
-        language = re.split("[-_]", (request.language or "auto").strip().lower())[0]
+        language = base_language(request.language or "auto")
         if LANGUAGES.get(language, language) not in self.languages:
             raise unknown_choice("input.language", request.language, self.languages)
         for key in ("stream_text", "xvector_only"):
             if getattr(request, key):
-                raise InputError(f"input.{key} is set, but this model has no use for it. Leave it out.")
+                raise unused_key(f"input.{key}")
 
     def encode_recording(self, reference: Reference, setup: Setup) -> np.ndarray:
         """Speech goes on from a recording that has words, so the silence that completes its frames comes first."""
