@@ -36,7 +36,10 @@ SMALLEST_SCALE = 1e-6  # that is divided by
 
 
 class AudioVAE(CodecOption):
-    """`checkpoint` is a whole model's hub id or folder, since the VAE's sizes are in the model's config."""
+    """The codec of `VoxCPM2`. Its arguments are the command's `codec.*` keys.
+
+    `checkpoint` is a whole VoxCPM2's hub id or folder, since the codec's sizes are in the model's config.
+    """
 
     def __init__(
         self, checkpoint: str | os.PathLike | None = None, *, dtype: str | torch.dtype = "float32", **options: Any

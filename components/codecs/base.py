@@ -24,22 +24,43 @@ PASS_VALUES = 720_000_000  # of scratch memory
 
 
 def random_weights(shapes: Shapes, unused: str) -> WeightSource:
+    """Return `RandomWeights` of these shapes.
+
+    Give it as a `CodecSpec`'s `open_weights` beside a model's random weights.
+    """
     return RandomWeights(shapes)
 
 
 @dataclass(frozen=True)
 class CodecSpec:
-    """The codes that a model makes, and where its own codec is."""
+    """A description of the codes that a model makes, and of where its own codec is."""
 
-    codebooks: int  # or the values in a frame of latents
-    codebook_size: int  # for a VAE, the width of its latents
+    codebooks: int
+    """A frame has this many codes, or this many values in a model of latents."""
+
+    codebook_size: int
+    """Each codebook has this many codes. A model of latents gives 0, or their width if its codec checks that."""
+
     checkpoint: Checkpoint
-    random: bool  # the model's weights are, and so are the codec's unless the user names one
-    encodes: bool = False  # the model takes recordings
-    takes_context: bool = False  # a stream may go on from a recording's codes
+    """The model's own codec is in this `Checkpoint`."""
+
+    random: bool
+    """Set this if the model's weights are random. The codec's then are too, unless the user names a codec."""
+
+    encodes: bool = False
+    """Set this if the model takes recordings, so that the codec's encoder is needed."""
+
+    takes_context: bool = False
+    """Set this if the sound may go on from a recording's codes, which a prompt gives as its `codec_context`."""
+
     subfolder: str = ""
-    raw: RawConfig | None = None  # of a codec that is stored with the model's own tensors
-    open_weights: Callable[[Shapes, str], WeightSource] | None = None  # for that one, as `FileWeights` takes them
+    """The codec's files are in this folder of the checkpoint, written with a slash at its end."""
+
+    raw: RawConfig | None = None
+    """This is the config of a codec whose tensors are in the model's own files."""
+
+    open_weights: Callable[[Shapes, str], WeightSource] | None = None
+    """This function opens the tensors of such a codec: `partial(FileWeights, paths)`, or `random_weights`."""
 
     def check_latent_width(self, width: int, origin: str) -> None:
         """Refuse a VAE whose latents are not as wide as the model's. `origin` names that VAE's config."""
@@ -69,24 +90,36 @@ class CodecDecoder(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Codec:
-    """A codec whose files have been checked. It holds nothing on a device."""
+    """A codec whose files have been checked, as `Setup.codec` gives it. It holds nothing on a device."""
 
     option: "CodecOption"
     source: WeightSource
+
     sample_rate: int
+    """The decoder makes sound at this rate, in Hz."""
+
     samples_per_frame: int
+    """One frame decodes to this many samples."""
+
     read_decoder: Callable[[WeightReader, int], Any]  # for this many slots; a `CodecDecoder`, if it streams
     read_encoder: Callable[[WeightReader], Any] | None = None  # it has `encode(samples)`
+
     channels: int = 1
+    """The sound has this many channels."""
+
     lookahead: int = 0  # frames; as many silent ones open every stream
     scratch_values: int = 2_800_000  # that its graphs keep for each frame of a row's chunk, as measured
     state_values: int = 2_800_000  # that it and the steps keep for each row, as measured
     config: RawConfig | None = None  # the one that it was made from
-    encoder_sample_rate: int | None = None  # if its encoder reads another rate than its decoder makes
+
+    encoder_sample_rate: int | None = None
+    """The encoder reads sound at this rate, if that is not `sample_rate`."""
+
     most_frames: int | None = None  # of a sequence, if it decodes each one whole
 
     @property
     def frames_per_second(self) -> float:
+        """One second of sound has this many frames."""
         return self.sample_rate / self.samples_per_frame
 
     @property
@@ -102,7 +135,10 @@ class Codec:
         return WeightReader(self.source, device, DTYPES.get(self.option.dtype, model_dtype))
 
     def load_encoder(self, device: torch.device) -> Any:
-        """In float32: a code is the nearest of many vectors, and rounding would pick another."""
+        """Load the encoder onto a device, and return it. Its `encode(samples)` returns `[frames, codebooks]`.
+
+        It runs in float32, since a code is the nearest of many vectors and rounding would pick another.
+        """
         assert self.read_encoder is not None
         return self.read_encoder(WeightReader(self.source, device, torch.float32))
 

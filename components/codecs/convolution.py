@@ -43,6 +43,7 @@ def read_snake(reader: WeightReader, name: str) -> Snake:
 
 
 def read_taps(reader: WeightReader, name: str, dilation: int = 1) -> Linear:
+    """Read the weight and any bias of the named 1-D convolution, and return them as a `Linear` with taps."""
     weight = reader.read(f"{name}.weight")  # [outputs, inputs, taps]
     return Linear(weight.transpose(1, 2).flatten(1).contiguous(), reader.bias(name), weight.shape[2], dilation)
 
@@ -88,8 +89,11 @@ def left_context_of(convs: Iterable[CausalConv]) -> int:
 
 
 def convolve_clip(x: torch.Tensor, linear: Linear, stride: int = 1) -> torch.Tensor:
-    """Over a whole padded clip, `[steps, channels]`. A product for each tap copies no input, where unfolding would,
-    and needs no cuDNN, which makes a plan for each new length and rounds float32 to TF32."""
+    """Run a convolution over a whole padded clip, `[steps, channels]`, and return `[steps, outputs]`.
+
+    It makes one product for each tap, which copies no input. It needs no cuDNN, which makes a plan for each new length
+    and rounds float32 to TF32.
+    """
     steps = (len(x) - linear.left_context - 1) // stride + 1
     y = x.new_zeros(steps, linear.outputs) if linear.bias is None else linear.bias.repeat(steps, 1)
     for tap, weight in enumerate(linear.weight.split(linear.inputs, 1)):

@@ -116,7 +116,10 @@ class LatentMimiConfig:
 
 
 class LatentMimi(CodecOption):
-    """Pocket TTS's codec. Each variant has its own, in the model's file."""
+    """The codec of `PocketTTS`, whose weights are always in the model's own file.
+
+    Its arguments are the command's `codec.*` keys.
+    """
 
     def open(self, spec: CodecSpec) -> Codec:
         if self.checkpoint is not None:

@@ -64,7 +64,10 @@ class OobleckConfig:
 
 
 class YuE2VAE(CodecOption):
-    """Fewer `tile_frames` take less memory, and give the same sound."""
+    """The codec of `YuE2`. Its arguments are the command's `codec.*` keys.
+
+    It decodes `tile_frames` frames at a time. Fewer take less memory, and give the same sound.
+    """
 
     @validated("codec.")
     def __init__(

@@ -98,6 +98,8 @@ class Qwen3TTSCodecConfig:
 
 
 class Qwen3TTSCodec(CodecOption):
+    """The 12 Hz codec of `Qwen3TTS`. Its arguments are the command's `codec.*` keys."""
+
     def open(self, spec: CodecSpec) -> Codec:
         raw, open_weights = self.locate(spec)
         config = Qwen3TTSCodecConfig(raw)

@@ -22,7 +22,10 @@ EDGE_REACH, UNITS_REACH = 3, 39  # steps: of the first and the last convolution,
 
 
 class SNAC(TorchCodec):
-    """A frame is one code of the coarsest level, and after each code come those of the next level that it spans."""
+    """The codec of `Orpheus`, which needs the `snac` extra. Its arguments are the command's `codec.*` keys.
+
+    A frame is one code of the coarsest level, and after each code come those of the next level that it spans.
+    """
 
     def __init__(self, checkpoint: str | os.PathLike | None = None, *, chunk_frames: int = 8, **options: Any) -> None:
         super().__init__(checkpoint, chunk_frames=chunk_frames, **options)  # at 8, over half of each window is kept

@@ -79,7 +79,10 @@ def codec_sizes_of(found: FoundShapes) -> dict[str, Any]:
 
 
 class SpectroStream(CodecOption):
-    """The codec inside the model's own file. It decodes each frame as it comes unless `chunk_frames` is more."""
+    """The codec of `MagentaRT2`, whose weights are in the model's own file.
+
+    It decodes each frame as it comes, unless `chunk_frames` is more than 1.
+    """
 
     def __init__(self, *, dtype: str | torch.dtype = "float32", chunk_frames: int = 1) -> None:
         super().__init__(dtype=dtype, chunk_frames=chunk_frames)

@@ -26,19 +26,36 @@ SCRATCH_VALUES = 512  # for each sample of a window; a convolutional decoder has
 
 
 class TorchCodec(CodecOption):
-    """Subclass it: write `build`, and set the sizes, in the class or in `configure`.
+    """The base class that streams an ordinary PyTorch decoder, batched and captured.
 
-    A frame's sound depends on no more than the `context` frames before it and the `lookahead` after it. A decoder
-    that attends over all its frames sets `whole_seconds` instead. It then runs once for each piece, when that has
-    ended, and a piece may last up to so many seconds.
+    A subclass writes `build`, and sets the sizes in the class or in `configure`. The stream equals one decode of all
+    its frames. Such a codec can also stand in for a built-in model's, except a song's.
+
+    The arguments are the command's `codec.*` keys, and `checkpoint` is kept as `self.checkpoint`. Each chunk is decoded
+    with its context and its look-ahead, so a larger `chunk_frames` wastes less.
     """
 
     sample_rate: int
+    """The decoder makes sound at this rate, in Hz."""
+
     samples_per_frame: int
+    """One frame decodes to this many samples."""
+
     context: int
+    """A frame's sound depends on at most this many frames before it, up to 256."""
+
     lookahead: int = 0
+    """A frame's sound depends on at most this many frames after it, up to 256. The sound waits for them."""
+
     channels: int = 1
+    """The sound has 1 or 2 channels."""
+
     whole_seconds: float | None = None
+    """A decoder that attends over all its frames sets this in place of `context` and `lookahead`, up to 600.
+
+    It then runs once for each piece, when that has ended, and is not captured. A piece that lasts longer than so many
+    seconds is cut there, with a warning.
+    """
 
     def __init__(
         self, checkpoint: str | os.PathLike | None = None, *, dtype: str | torch.dtype = "float32", **options: Any
@@ -48,25 +65,30 @@ class TorchCodec(CodecOption):
 
     @property
     def window(self) -> int:
-        """The frames that are decoded for a chunk."""
+        """This many frames are decoded for each chunk."""
         return self.context + self.chunk_frames + self.lookahead
 
     def configure(self, spec: CodecSpec) -> None:
-        """Check any files, and that they can decode what the model makes."""
+        """Check any files, and that they can decode what the model makes, and set the sizes. Nothing has loaded yet."""
 
     @abstractmethod
     def build(self, spec: CodecSpec) -> torch.nn.Module:
-        """A new module on the CPU, from int64 `[rows, frames, codebooks]` to `[rows, channels, samples]`.
+        """Return a new module on the CPU, from int64 `[rows, frames, codebooks]` to `[rows, channels, samples]`.
 
         A model's latents come in place of the codes, in the codec's dtype.
+
+        The module may call `torch.randn`, `torch.rand` and their `_like` forms, with the rows as the first axis and
+        time as the last. They then give noise that depends only on the request's seed and the frame.
         """
 
     def encode(self, samples: np.ndarray) -> np.ndarray:
-        """For a model that clones voices: from mono float32 samples to int64 `[frames, codebooks]`."""
+        """Turn mono float32 samples into int64 `[frames, codebooks]`. Only a model that clones voices needs this."""
         raise InputError(f"The codec {type(self).__name__} can't encode a recording. Give it an `encode`, or no voice.")
 
     def content_id(self, spec: CodecSpec) -> str:
-        """Returns an id of its `checkpoint` if that is a file or a folder, and else of the tensors that it builds."""
+        """Return an id of the `checkpoint` if that is a file or a folder, and otherwise of the tensors that `build`
+        makes.
+        """
         return id_of_own_module(self.checkpoint, partial(self.build, spec))
 
     def open(self, spec: CodecSpec) -> Codec:

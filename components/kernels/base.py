@@ -19,50 +19,86 @@ Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
 @dataclass(frozen=True)
 class Linear:
-    """A projection of the last axis. With several taps it is a convolution over time that pads nothing."""
+    """The weights of a projection of the last axis.
 
-    weight: torch.Tensor  # [outputs, taps * inputs], the oldest tap first
+    With several taps it is a convolution over time that pads nothing.
+    """
+
+    weight: torch.Tensor
+    """The matrix is `[outputs, taps * inputs]`, with the oldest tap first."""
+
     bias: torch.Tensor | None = None
+    """The bias is `[outputs]`, if there is one."""
+
     taps: int = 1
+    """A convolution reads this many steps for each output."""
+
     dilation: int = 1
-    scale: torch.Tensor | None = None  # float32 [outputs]: what one step of an int8 weight is worth
+    """A convolution's taps are this many steps apart."""
+
+    scale: torch.Tensor | None = None
+    """An int8 matrix has float32 `[outputs]` here, which says what one step of each output's weights is worth."""
 
     @property
     def outputs(self) -> int:
+        """The projection has this many output channels."""
         return self.weight.shape[0]
 
     @property
     def inputs(self) -> int:
+        """The projection has this many input channels."""
         return self.weight.shape[1] // self.taps
 
     @property
     def left_context(self) -> int:
-        """How many earlier steps an output depends on."""
+        """An output depends on this many earlier steps."""
         return (self.taps - 1) * self.dilation
 
 
 @dataclass(frozen=True)
 class Norm:
-    """RMS norm or, with a `shift`, layer norm."""
+    """The weights of an RMS norm or, with a `shift`, of a layer norm."""
 
     gain: torch.Tensor
+    """The normed values are multiplied by this vector."""
+
     eps: float
+    """This small number is added to the variance."""
+
     shift: torch.Tensor | None = None
+    """A layer norm adds this vector to its result."""
 
 
 @dataclass(frozen=True)
 class Attention:
-    """Grouped causal attention with RoPE that pairs element `i` with `i + head_dim / 2`."""
+    """A description of grouped causal attention, with RoPE that pairs element `i` with `i + head_dim / 2`."""
 
     heads: int
+    """The query has this many heads."""
+
     kv_heads: int
+    """The keys and the values have this many heads."""
+
     head_dim: int
+    """Each head has this size."""
+
     scale: float
-    frequencies: torch.Tensor  # float32 [head_dim], radians a position; the two halves are equal
+    """The scores are multiplied by this number."""
+
+    frequencies: torch.Tensor
+    """RoPE turns by these radians for each position, as float32 `[head_dim]` with two equal halves."""
+
     query_norm: Norm | None = None
+    """This norm is applied to each head of the query, before RoPE."""
+
     key_norm: Norm | None = None
-    window: int | None = None  # the model's own: under any cache, a token sees no further back
-    sink: torch.Tensor | None = None  # [2, kv_heads, head_dim]: one more key and value, always in view
+    """This norm is applied to each head of the keys, before RoPE."""
+
+    window: int | None = None
+    """This is the model's own sliding window. Under any cache, a token sees no further back."""
+
+    sink: torch.Tensor | None = None
+    """One more key and value, `[2, kv_heads, head_dim]`, are always in view."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +113,7 @@ ConvActivation = Snake | Literal["elu"] | None
 
 
 def tensors_of(holder: object) -> list[torch.Tensor]:
-    """Every tensor in a nest of dataclasses and sequences."""
+    """Return every tensor in a nest of dataclasses, lists and tuples."""
     if isinstance(holder, torch.Tensor):
         return [holder]
     if is_dataclass(holder):
@@ -86,7 +122,7 @@ def tensors_of(holder: object) -> list[torch.Tensor]:
 
 
 def bytes_of(holder: object) -> int:
-    """The memory behind `tensors_of(holder)`, with shared storage counted once."""
+    """Return the bytes of memory behind `tensors_of(holder)`, with shared storage counted once."""
     storages = (tensor.untyped_storage() for tensor in tensors_of(holder))
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
@@ -100,6 +136,11 @@ class PersistentUse:
 
 
 class Kernels(Protocol):
+    """The operations that a network's tensor code is given as `ops`. Activations are `[rows, steps, channels]`.
+
+    They are fused on a GPU, compiled on a CPU, or plain PyTorch, as the `kernels` group chooses.
+    """
+
     name: str
     widens_weights: bool  # they read bfloat16 matrices beside float32 activations, with no copy and no loss
     persistent_use: PersistentUse
@@ -118,9 +159,11 @@ class Kernels(Protocol):
         accumulate: bool = False,
         settled: bool = False,
     ) -> torch.Tensor:
-        """`activation(linear(norm(x)))`, written to `out` or, with `accumulate`, added to it.
+        """Return `activation(linear(norm(x)))`, written to `out` or, with `accumulate`, added to it.
 
-        The result has `linear.left_context` steps fewer than `x`. With `swiglu` the weight is gate stacked on up.
+        The result has `linear.left_context` steps fewer than `x`. With `swiglu` the weight is the gate stacked on the
+        up projection.
+
         A projection with no activation and no `accumulate` is called plain. With `settled` the caller promises that the
         row state and the cache which the next operation reads were written before the last plain one without it.
         """
@@ -133,12 +176,13 @@ class Kernels(Protocol):
     def normalize(
         self, x: torch.Tensor, norm: Norm, out: torch.Tensor | None = None, accumulate: bool = False
     ) -> torch.Tensor:
-        """`norm(x)`, written to `out` or, with `accumulate`, added to it."""
+        """Return `norm(x)`, written to `out` or, with `accumulate`, added to it."""
 
     def attend(self, qkv: torch.Tensor, attention: Attention, cache: LayerCache, batch: Batch) -> torch.Tensor:
-        """Head norms, RoPE, the cache write and attention.
+        """Apply the head norms and RoPE, write the cache, and return the attention's output.
 
-        `qkv` must come straight from a plain `project`, or from a torch operation. Padding's output is undefined.
+        `qkv` must come straight from a plain `project`, or from a torch operation. `cache` is an entry of
+        `KVCache.layers`. The output for padding is undefined.
         """
 
     def bind(self, layers: Sequence[tuple[Attention, LayerCache]], batch: Batch, steps: int) -> list["BoundAttention"]:
@@ -188,7 +232,10 @@ class Kernels(Protocol):
     def embed(
         self, ids: torch.Tensor, table: torch.Tensor, offsets: torch.Tensor | None, dtype: torch.dtype
     ) -> torch.Tensor:
-        """From `[rows, steps, streams]`, the sum of the table's rows. `offsets` has each stream's row for id 0."""
+        """Return the sum of a table's rows for ids `[rows, steps, streams]`.
+
+        `offsets` has each stream's row for id 0.
+        """
 
     def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
         """`rows.locate(batch, feed)`."""

@@ -24,17 +24,18 @@ Persistent = Annotated[bool | Literal["auto"], Give("auto, true or false")]
 
 
 class TorchKernels:
-    """Plain PyTorch operations, on any device."""
+    """The choice of plain PyTorch operations, which run on any device."""
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         return PlainKernels(reference=False), []
 
 
 class TritonKernels:
-    """The fused kernels, or an error. `pdl` lets a kernel start while the last one runs, on Hopper and later.
+    """The choice of the fused kernels for a GPU. If they can't run, the pipeline raises an error.
 
-    `persistent` says where one kernel runs a whole backbone or depth loop: with "auto" on the cards and shapes where
-    that was measured faster, with True wherever it can, and with False nowhere.
+    `pdl` lets a kernel start while the last one still runs, on Hopper and later cards. `persistent` says where one
+    kernel runs a whole backbone or depth loop: with `"auto"` on the cards and shapes where that was measured faster,
+    with True wherever it can, and with False nowhere.
     """
 
     @validated("kernels.")
@@ -57,7 +58,10 @@ class TritonKernels:
 
 
 class NumbaKernels:
-    """The compiled kernels for a CPU, or an error. They take as many threads as torch has when the model loads."""
+    """The choice of the compiled kernels for a CPU. If they can't run, the pipeline raises an error.
+
+    They take as many threads as torch has when the model loads.
+    """
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         if device.type != "cpu":
@@ -69,7 +73,10 @@ class NumbaKernels:
 
 
 class AutoKernels(TritonKernels):
-    """The device's compiled kernels where a real launch succeeds, and otherwise PyTorch's, with a notice."""
+    """The choice of the device's compiled kernels if a real launch succeeds, and otherwise of PyTorch's with a notice.
+
+    Its arguments are those of `TritonKernels`.
+    """
 
     def select(self, device: torch.device, dtype: torch.dtype) -> tuple[StepKernels, list[str]]:
         if device.type != "cuda":
