@@ -1,34 +1,65 @@
 defaults:
   - _self_
-  - task: generate # generate, batch, play, benchmark, evaluate, info, voice, serve, load, report, workspace
-  - graph: whole_step # eager, whole_step, per_stage, per_layer
-  - cache: static # static, windowed, flash
-  - kernels: auto # auto, triton, torch
-  - sampler: top_k # greedy, top_k, top_p
-  - logger: wandb # wandb, none
-  - pipeline: talker # talker, dialogue, music, song, lm; each brings its own model, codec and input keys
-  - experiment: null # a ready sweep: strategies, policies, caches, kernels, samplers, rows, offload; or acx
+  # The task is what the command does.
+  - task: generate
+  # The capture policy says how much of a frame one CUDA graph holds. Every policy gives the same tokens.
+  - graph: whole_step
+  # The cache holds the keys and values of the positions that the model attends to.
+  - cache: static
+  # The kernels are the code that runs the model's layers.
+  - kernels: auto
+  # The sampler draws each code from the model's logits. It applies the penalty, the temperature, top-k and top-p in
+  # that order.
+  - sampler: top_k
+  # The logger is where a run is recorded, beside its own folder.
+  - logger: wandb
+  # The pipeline is the kind of output. Each brings its own model, codec and `input` keys.
+  - pipeline: talker
+  # An experiment is a ready-made set of overrides. Give one of these names, or the path of a YAML file such as a
+  # sweep's `winner.yaml`. The sweeps among them need no `-m`, and take further overrides.
+  - experiment: null
   - override hydra/job_logging: terminal
 
+# The seed of the sampling is from 0 to 2^64 - 1.
 seed: 0
-device: auto # auto, cpu, cuda, cuda:N, mps
-dtype: auto # bfloat16 on a GPU, float32 on a CPU
-min_frames: null # null: the model's own
-max_frames: null # null: a budget, from the text or the model
+# The model runs on `cpu`, `cuda`, `cuda:N`, or `mps` for an Apple GPU, which has not been tried. `auto` takes an NVIDIA
+# card, or else the CPU. It passes over a card that the installed torch has no kernels for, and says so.
+device: auto
+# The model computes in `bfloat16` or `float32`. `auto` is `bfloat16` on a GPU, and `float32` on a CPU, on `mps` and on
+# cards before Ampere. `float32` covers the codec too, and never uses TF32. `float16` is refused, since the models are
+# reported to overflow in it.
+dtype: auto
+# The model may not end until this many frames exist. `null` takes the model's own minimum, which is 2 for Qwen3-TTS and
+# 200 (8 seconds) for a song.
+min_frames: null
+# The output has at most this many frames, which are tokens for a language model. `null` takes a budget from the text or
+# the model: 250 frames (10 seconds) of music, 9,000 (6 minutes) for a song, and a language model's `max_new_tokens` or
+# else 1,024.
+max_frames: null
 batch:
-  rows: null # requests or pieces of text that can run at once; null: 1, or up to 256 for a long text
-profile: false # true: write a trace, and print the time of each stage
+  # Up to this many requests, or pieces of a long text, run at once. The limit is 1,024, and a song takes only 1. `null`
+  # is 1, or 8 in an evaluation. A long text or a data set then takes up to 256, as many as fit in a quarter of the
+  # card, or 4 on a CPU.
+  rows: null
+# `true` runs two more requests, to print the time of each stage of a frame and to write `trace.json`.
+profile: false
 
 hydra:
   job:
     name: stepgraph
+    # `true` makes the run's folder the working directory. Paths that you give are still from where you typed the
+    # command.
     chdir: false
   run:
+    # A run writes its files into this folder.
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}
   sweep:
+    # A sweep writes its report, and a folder for each job, into this folder. Run again with the same folder, it skips
+    # the jobs that have finished.
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}-sweep
   callbacks:
-    sweep: # fills in its own keys when a sweep starts
+    # The callback fills in its own keys when a sweep starts.
+    sweep:
       _target_: stepgraph.cli.sweep.SweepCallback
       name: ${unique:}
       varies: []
@@ -53,17 +84,15 @@ hydra:
       == Groups (GROUP=OPTION) ==
 
       $APP_CONFIG_GROUPS
-      == Keys (KEY=VALUE) ==
+      == Common keys (KEY=VALUE) ==
 
-      input.text, input.text_file, input.speaker, input.language, input.instruct, input.stream_text, input.chat,
-      input.ref_audio, input.ref_text, input.xvector_only, input.voice, output.path, output.sample_rate,
-      input.lexicon, output.speed, output.loudness, output.bitrate, task.asr, task.requests_file, task.output_dir,
-      input.normalize,
-      input.chapters, input.cast, output.split, output.peak, output.seconds, task.retake, task.takes, task.bad_rows,
-      input.prefix_audio_1, input.prefix_words_1, input.include_prefix, guidance.scale, guidance.filter_k,
-      input.prompt, input.blend, input.notes, input.drums, input.midi_file, input.schedule, guidance.style,
-      input.style, input.lyrics, input.abc_file, score.mode, flow.steps, pipeline.low_memory,
-      model.checkpoint, model.weights, model.quantize, graph.resident_gb, cache.capacity, cache.window, sampler.temperature,
-      task.prompts_file, task.runs, serve.host, serve.memory_gb, batch.rows, profile, seed, device, dtype, min_frames, max_frames
+      input.text, input.text_file    the text to say, or the file that holds it
+      input.speaker, input.language  a built-in voice and its language; task=info lists them
+      input.ref_audio                a recording whose voice is cloned
+      output.path                    the file to write, such as speech.mp3
+      model.checkpoint               a hub id or a folder, in place of the model's default
+      model.quantize=int8            less memory, and often more speed
+      seed, device, batch.rows       the sampling's seed, the device, and how many requests run at once
 
       `--cfg job` prints every key with its value, and `--hydra-help` explains Hydra's own flags.
+      The manual's reference, docs/reference/keys.md, says what each group, option and key means.

@@ -1,4 +1,6 @@
-# Split-key flash decoding, for long contexts.
+# A flash cache is a static cache with split-key flash decoding, which is faster from about a thousand positions on.
+
 _target_: stepgraph.FlashCache
-capacity: null # positions a row, for the prompt and the frames together; null: 2048, or what a piece of speech needs
-pool_gb: null # that several rows share; null: by their number
+capacity: null
+pool_gb: null
+dtype: auto

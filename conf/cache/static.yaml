@@ -1,3 +1,10 @@
+# A static cache holds a fixed number of positions for each row. Output that fills it is cut there, with a warning.
+
 _target_: stepgraph.StaticCache
-capacity: null # positions a row, for the prompt and the frames together; null: 2048, or what a piece of speech needs
-pool_gb: null # that several rows share; null: by their number
+# A row holds up to this many positions, for its prompt and its frames together. `null` is 2,048, or up to 16,384 for a
+# speech model whose longest piece needs more. Music ignores it.
+capacity: null
+# Several rows share one pool of this many GB (10^9 bytes), which must hold one request at its longest. `null` sizes the
+# pool by the number of rows.
+pool_gb: null
+dtype: auto

@@ -1,5 +1,8 @@
+# AudioVAE is the codec of VoxCPM2.
+
 _target_: stepgraph.AudioVAE
-checkpoint: null # a VoxCPM2's hub id or folder; null: the model's own
+# The codec comes from this VoxCPM2's hub id or folder. `null` is the model's own.
+checkpoint: null
 revision: null
 dtype: float32
-chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up to this
+chunk_frames: 4

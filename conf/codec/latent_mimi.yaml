@@ -1,5 +1,8 @@
+# This is the codec of Pocket TTS, a Mimi that decodes continuous latents.
+
 _target_: stepgraph.LatentMimi
-checkpoint: null # it is always part of the model's weights
+# This key must stay `null`, since the codec is always part of the model's weights.
+checkpoint: null
 revision: null
-dtype: auto # the model's
-chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up to this
+dtype: auto
+chunk_frames: 4

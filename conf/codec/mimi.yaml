@@ -1,9 +1,11 @@
-_target_: stepgraph.Mimi
-checkpoint: null # a hub id or a folder; null: the model's own, or else kyutai/mimi
-revision: null
-dtype: auto # the model's
-chunk_frames: 4 # a stream's first chunk is one frame, and later ones double up to this
+# Kyutai's Mimi is the codec of CSM, the small voice and Dia2.
 
-# The shapes that random weights take.
+_target_: stepgraph.Mimi
+# The codec's weights come from this hub id or folder. `null` is the model's own Mimi, or else `kyutai/mimi`.
+checkpoint: null
+revision: null
+dtype: auto
+chunk_frames: 4
+
 dummy:
   model_type: mimi

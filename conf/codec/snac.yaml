@@ -1,10 +1,12 @@
-_target_: stepgraph.SNAC
-checkpoint: null # a hub id or a folder; null: hubertsiuzdak/snac_24khz
-revision: null
-dtype: float32 # auto: the model's
-chunk_frames: 8 # a stream's first chunk is one frame, and later ones double up to this
+# SNAC is the codec of Orpheus. It needs the `snac` extra.
 
-# The shapes that random weights take.
+_target_: stepgraph.SNAC
+# The codec's weights come from this hub id or folder. `null` is `hubertsiuzdak/snac_24khz`.
+checkpoint: null
+revision: null
+dtype: float32
+chunk_frames: 8
+
 dummy:
   sampling_rate: 24000
   encoder_dim: 48

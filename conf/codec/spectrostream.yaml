@@ -1,4 +1,6 @@
-# It is inside the model's own file.
+# SpectroStream is the codec of Magenta RealTime 2, and is inside the model's own file. It makes 48 kHz stereo sound.
+
 _target_: stepgraph.SpectroStream
 dtype: float32
-chunk_frames: 1 # more need as many input.frames_ahead
+# A chunk of a stream has at most this many frames. More than 1 needs as many `input.frames_ahead`.
+chunk_frames: 1

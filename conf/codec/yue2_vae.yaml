@@ -1,9 +1,12 @@
+# This is the codec of YuE2, which makes 48 kHz stereo sound.
+
 _target_: stepgraph.YuE2VAE
-checkpoint: null # a hub id or a folder; null: m-a-p/YuE2-Vae
+# The codec's weights come from this hub id or folder. `null` is `m-a-p/YuE2-Vae`.
+checkpoint: null
 revision: null
 dtype: float32
-tile_frames: 1024 # fewer take less memory, and give the same sound
+# The codec decodes this many frames at a time, up to 8,192. Fewer take less memory, and give the same sound.
+tile_frames: 1024
 
-# The shapes that random weights take.
 dummy:
   model_type: yue2_vae

@@ -1,5 +1,6 @@
 # @package _global_
-# The caches in a context long enough to tell them apart.
+# This sweep compares the caches in a context that is long enough to tell them apart.
+
 defaults:
   - override /task: benchmark
 

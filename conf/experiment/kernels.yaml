@@ -1,5 +1,6 @@
 # @package _global_
-# What graphs and fused kernels are worth, apart and together. It needs a GPU.
+# This sweep shows what graphs and fused kernels are worth, apart and together. It needs a GPU.
+
 defaults:
   - override /task: benchmark
 

@@ -1,5 +1,6 @@
 # @package _global_
-# What streaming weights costs, and the memory it frees.
+# This sweep shows what streaming weights from host memory costs, and how much memory it frees.
+
 defaults:
   - override /task: benchmark
 

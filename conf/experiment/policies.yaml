@@ -1,5 +1,6 @@
 # @package _global_
-# What each way of capturing is worth.
+# This sweep compares the capture policies.
+
 defaults:
   - override /task: benchmark
 

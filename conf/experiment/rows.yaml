@@ -1,5 +1,6 @@
 # @package _global_
-# Throughput against latency.
+# This sweep shows how the batch size trades latency for throughput.
+
 defaults:
   - override /task: benchmark
 

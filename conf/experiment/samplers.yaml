@@ -1,5 +1,6 @@
 # @package _global_
-# The samplers, to listen to.
+# This sweep runs each sampler, so that you can listen to them.
+
 defaults:
   - override /task: benchmark
 

@@ -1,5 +1,6 @@
 # @package _global_
-# Every policy with every cache.
+# This sweep runs every capture policy with every cache.
+
 defaults:
   - override /task: benchmark
 

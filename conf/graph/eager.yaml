@@ -1,2 +1,3 @@
-# No capture: Python runs every frame.
+# Nothing is captured, so Python runs every frame. Use this policy to debug.
+
 _target_: stepgraph.Eager

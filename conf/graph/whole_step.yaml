@@ -1,2 +1,3 @@
-# One replay makes a whole frame.
+# A whole frame is one graph. This is the fastest policy.
+
 _target_: stepgraph.WholeStep

@@ -1,4 +1,9 @@
-# The fused kernels on a GPU and the compiled ones on a CPU, where a real launch succeeds; otherwise torch, with a notice.
+# This takes the fused kernels on a GPU and the compiled ones on a CPU, if a real launch succeeds. Otherwise it takes
+# plain PyTorch, with a notice that gives the remedy.
+
 _target_: stepgraph.AutoKernels
-pdl: true # programmatic dependent launch, on cards that have it
-persistent: auto # one kernel for a whole stack; auto: where it was measured faster, true: wherever it can run, false
+# `true` lets a kernel start while the last one still runs (programmatic dependent launch), on cards that can.
+pdl: true
+# The persistent kernel runs a whole stack of layers in one launch. `auto` uses it where it was measured faster, `true`
+# wherever it can run, and `false` nowhere.
+persistent: auto

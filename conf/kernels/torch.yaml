@@ -1,2 +1,3 @@
-# Plain PyTorch operations.
+# These are plain PyTorch operations, which run on any device.
+
 _target_: stepgraph.TorchKernels

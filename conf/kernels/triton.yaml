@@ -1,4 +1,5 @@
-# The fused kernels, or an error.
+# These are the fused kernels for a GPU. If they can't run, the command stops with an error.
+
 _target_: stepgraph.TritonKernels
-pdl: true # programmatic dependent launch, on cards that have it
-persistent: auto # one kernel for a whole stack; auto: where it was measured faster, true: wherever it can run, false
+pdl: true
+persistent: auto

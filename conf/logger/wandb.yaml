@@ -1,5 +1,10 @@
-# Online when you are logged in, and offline otherwise.
+# Each job is a run in Weights & Biases: online if you are logged in, and otherwise offline.
+
 _target_: stepgraph.components.tracking.wandb.WandbTracker
-project: null # null: WANDB_PROJECT, or else stepgraph
+# The runs go to this project. `null` is the variable `WANDB_PROJECT`, or else `stepgraph`.
+project: null
+# The project belongs to this user or team. `null` is your default one.
 entity: null
-upload_content: null # the text and the sound; null: only of stepgraph's own demos and prompt sets
+# `true` also logs your text, instruction and transcript, their paths, the output and error messages. `false` logs no
+# text or sound. `null` logs them only for stepgraph's own demos and prompt sets.
+upload_content: null

@@ -1,14 +1,16 @@
+# Sesame's CSM-1B speaks English, and can go on in the voice of a recording. Its repository is gated, so ask for access
+# on its page. A fine-tune that `transformers` saved loads as it is.
+
 defaults:
   - override /codec@_global_.codec: mimi
 
 _target_: stepgraph.CSM
-checkpoint: sesame/csm-1b # a hub id or a folder; this one is gated, so ask for access on its page
+checkpoint: sesame/csm-1b
 revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+adapter: null
+weights: checkpoint
+quantize: null
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 dummy:
   checkpoint: sesame/csm-1b
   config:

@@ -1,3 +1,5 @@
+# Dia2 1B is the smaller model for `pipeline=dialogue`.
+
 defaults:
   - dia2_2b.yaml
   - _self_

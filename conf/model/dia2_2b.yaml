@@ -1,11 +1,12 @@
-_target_: stepgraph.Dia2
-checkpoint: nari-labs/Dia2-2B # a hub id or a folder
-revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+# Dia2 2B speaks an English script for two speakers, under `pipeline=dialogue`.
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
+_target_: stepgraph.Dia2
+checkpoint: nari-labs/Dia2-2B
+revision: null
+adapter: null
+weights: checkpoint
+quantize: null
+
 dummy:
   checkpoint: nari-labs/Dia2-2B
   config:

@@ -1,3 +1,5 @@
+# Magenta RealTime 2 base is the larger model for `pipeline=music`.
+
 defaults:
   - mrt2_small.yaml
   - _self_

@@ -1,12 +1,16 @@
-_target_: stepgraph.MagentaRT2
-checkpoint: google/magenta-realtime-2 # a hub id or a folder
-size: mrt2_small # names the file in checkpoints/
-window: null # earlier frames that a frame sees; null: 41 for mrt2_small, 25 for mrt2_base
-revision: null
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+# Magenta RealTime 2 small makes endless music that can be steered, under `pipeline=music`.
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
+_target_: stepgraph.MagentaRT2
+checkpoint: google/magenta-realtime-2
+# The size names the model's file in the checkpoint's `checkpoints` folder.
+size: mrt2_small
+# A frame sees this many earlier frames. `null` is 41 for `mrt2_small` and 25 for `mrt2_base`. Any other file needs a
+# number.
+window: null
+revision: null
+weights: checkpoint
+quantize: null
+
 dummy:
   checkpoint: google/magenta-realtime-2
   shared:

@@ -1,16 +1,20 @@
+# Canopy Labs' Orpheus 3B speaks English in eight voices. Its repository is gated, so ask for access on its page. Its
+# text may hold `<laugh>`, `<chuckle>`, `<sigh>`, `<cough>`, `<sniffle>`, `<groan>`, `<yawn>` and `<gasp>`.
+
 defaults:
   - override /codec@_global_.codec: snac
   - override /sampler@_global_.sampler: top_p
 
 _target_: stepgraph.Orpheus
-checkpoint: canopylabs/orpheus-3b-0.1-ft # a hub id or a folder; this one is gated, so ask for access on its page
+checkpoint: canopylabs/orpheus-3b-0.1-ft
 revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
-speakers: [tara, leah, jess, leo, dan, mia, zac, zoe] # those of the checkpoint; the first is the default
+adapter: null
+weights: checkpoint
+quantize: null
+# The checkpoint was tuned on these names, of which the first is the default. With `[]` the prompt names no voice, as
+# `canopylabs/orpheus-3b-0.1-pretrained` needs.
+speakers: [tara, leah, jess, leo, dan, mia, zac, zoe]
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 dummy:
   checkpoint: canopylabs/orpheus-3b-0.1-ft
   config:

@@ -1,12 +1,25 @@
+# Kyutai's Pocket TTS is a small speech model that suits a CPU. It has built-in voices, and clones without a transcript.
+
 defaults:
   - override /codec@_global_.codec: latent_mimi
 
 _target_: stepgraph.PocketTTS
-checkpoint: kyutai/pocket-tts # a hub id or a folder; without access to this one, its twin that can't clone is used
-variant: null # english, french, german, italian, portuguese, spanish, dutch, or another size; null: english
-config: null # in place of a variant: a YAML file of the pocket-tts package, as a path or hf://owner/name/file
-revision: null # null: the commit that the config names
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the backbone's projections while loading
-flow_steps: null # passes of the flow head for a frame; null: 1
-stop_threshold: null # a higher one ends the speech later; null: the variant's
+# The weights come from this hub id or folder. Without access to the default, which is gated, its open twin that can't
+# clone is used.
+checkpoint: kyutai/pocket-tts
+# The variant is `english`, `dutch`, `french`, `german`, `italian`, `portuguese` or `spanish`, or another published size
+# such as `german_24l`. `null` is `english`.
+variant: null
+# This YAML config of the `pocket-tts` package takes the place of a variant. Give a path, or
+# `hf://owner/name/file.yaml`.
+config: null
+# The revision pins `model.checkpoint` on the hub. `null` is the commit that the makers' config names.
+revision: null
+weights: checkpoint
+# `int8` rounds the backbone's projections while they load. `null` keeps the checkpoint's own weights.
+quantize: null
+# The flow head makes this many passes for each frame, up to 64. `null` is 1, which is all that the small variants take.
+flow_steps: null
+# The speech ends once the model's logit for stopping is above this number, so a higher one ends it later. `null` is -4,
+# or -1 for a small variant.
+stop_threshold: null

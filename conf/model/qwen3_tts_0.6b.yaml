@@ -1,11 +1,20 @@
-_target_: stepgraph.Qwen3TTS
-checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice # a hub id or a folder
-revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+# Qwen3-TTS 0.6B CustomVoice speaks ten languages in nine built-in voices.
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
+_target_: stepgraph.Qwen3TTS
+# The weights come from this hub id or folder. The model's sizes, speakers and languages come from its files.
+checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice
+# The revision pins `model.checkpoint` to a commit, a branch or a tag on the hub.
+revision: null
+# The LoRA adapter at this hub id or folder is merged into the weights while they load.
+adapter: null
+# `checkpoint` loads the trained weights. `random` takes seeded random ones at the real sizes, which is enough for a
+# benchmark and makes only noise.
+weights: checkpoint
+# `int8` rounds the layers' projections and the heads while they load. `null` keeps the checkpoint's own weights.
+quantize: null
+
+# Random weights take these sizes in place of the default checkpoint, so they need no download. Any other checkpoint
+# gives its own.
 dummy:
   checkpoint: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice
   config:

@@ -1,3 +1,5 @@
+# Qwen3-TTS 0.6B Base clones the voice of `input.ref_audio`, or speaks in a saved `input.voice`.
+
 defaults:
   - qwen3_tts_0.6b.yaml
   - _self_

@@ -1,3 +1,5 @@
+# Qwen3-TTS 1.7B CustomVoice has the built-in voices, and speaks in the style of `input.instruct`.
+
 defaults:
   - qwen3_tts_0.6b.yaml
   - _self_

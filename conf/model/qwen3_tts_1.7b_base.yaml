@@ -1,3 +1,5 @@
+# Qwen3-TTS 1.7B Base clones the voice of `input.ref_audio`, or speaks in a saved `input.voice`.
+
 defaults:
   - qwen3_tts_1.7b.yaml
   - _self_

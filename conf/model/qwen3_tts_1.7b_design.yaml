@@ -1,3 +1,5 @@
+# Qwen3-TTS 1.7B VoiceDesign makes up the voice that `input.instruct` describes.
+
 defaults:
   - qwen3_tts_1.7b.yaml
   - _self_

@@ -1,8 +1,10 @@
-# A 10 MB CSM that comes with the package. It says only simple sentences of 89 words, through kyutai/mimi.
+# The small voice is a 10 MB CSM that comes with the package. It says only simple sentences of 89 words, and needs the
+# codec `kyutai/mimi` from the hub.
+
 defaults:
   - override /codec@_global_.codec: mimi
 
 _target_: stepgraph.SmallVoice
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+adapter: null
+weights: checkpoint
+quantize: null

@@ -1,11 +1,13 @@
-_target_: stepgraph.CausalLM
-checkpoint: HuggingFaceTB/SmolLM2-135M-Instruct # a hub id or a folder of any Llama, Qwen2 or Qwen3 model
-revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+# SmolLM2 135M Instruct is a small language model, for `pipeline=lm`.
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
+_target_: stepgraph.CausalLM
+# The weights come from this hub id or folder, which may hold any Llama, Qwen2 or Qwen3 model in safetensors.
+checkpoint: HuggingFaceTB/SmolLM2-135M-Instruct
+revision: null
+adapter: null
+weights: checkpoint
+quantize: null
+
 dummy:
   checkpoint: HuggingFaceTB/SmolLM2-135M-Instruct
   config:

@@ -1,16 +1,20 @@
+# OpenBMB's VoxCPM2 speaks 30 languages, in a voice that it clones from `input.ref_audio` or designs from
+# `input.instruct`.
+
 defaults:
   - override /codec@_global_.codec: audio_vae
 
 _target_: stepgraph.VoxCPM2
-checkpoint: openbmb/VoxCPM2 # a hub id or a folder
+checkpoint: openbmb/VoxCPM2
 revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
-flow_steps: 10 # of diffusion, for each frame; fewer are faster
-guidance_scale: 2.0 # higher keeps closer to the text and the voice
+adapter: null
+weights: checkpoint
+quantize: null
+# Each frame takes this many steps of diffusion, from 2 to 100. They are most of its work, so fewer are faster.
+flow_steps: 10
+# The scale of guidance is from 0 to 10. A higher one keeps closer to the text and the voice.
+guidance_scale: 2.0
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
 dummy:
   checkpoint: openbmb/VoxCPM2
   config:

@@ -1,11 +1,12 @@
-_target_: stepgraph.YuE2
-checkpoint: m-a-p/YuE2-3B # a hub id or a folder; the weights are for non-commercial use
-revision: null
-adapter: null # a LoRA adapter to merge: a hub id or a folder
-weights: checkpoint # checkpoint, random
-quantize: null # int8: round the projections while loading
+# YuE2 3B makes a song from a style and lyrics, under `pipeline=song`. Its weights are for non-commercial use.
 
-# The shapes that random weights take in place of this one checkpoint. Any other gives its own.
+_target_: stepgraph.YuE2
+checkpoint: m-a-p/YuE2-3B
+revision: null
+adapter: null
+weights: checkpoint
+quantize: null
+
 dummy:
   checkpoint: m-a-p/YuE2-3B
   config:

@@ -1,4 +1,6 @@
 # @package _global_
+# The dialogue pipeline speaks a script for two speakers.
+
 defaults:
   - /model: dia2_2b
   - /codec: mimi
@@ -9,18 +11,27 @@ pipeline:
   _target_: stepgraph.Dialogue
 
 input:
-  text: null # a script with [S1] and [S2]; with neither it nor a file, a demo
+  # The script has `[S1]` and `[S2]` before the speakers' turns, and up to 1,000,000 characters. With neither it nor a
+  # file, the model speaks a demo.
+  text: null
   text_file: null
-  chapters: null # of that file, as task=info numbers them, such as 2-5,8; null: all but the publisher's own pages
-  lexicon: null # a file of respellings, with lines such as "Siobhan: Shivawn"
-  normalize: null # true: spell out numbers, dates and money; null: the model's choice
-  prefix_audio_1: null # a recording of [S1], for the dialogue to go on from
-  prefix_words_1: null # its word timings, as JSON; null: Whisper finds them
-  prefix_audio_2: null # the same for [S2]
+  chapters: null
+  lexicon: null
+  normalize: null
+  # The dialogue goes on from this recording of `[S1]`, in the same voice.
+  prefix_audio_1: null
+  # This JSON file has the word timings of the first recording. With `null`, Whisper finds them.
+  prefix_words_1: null
+  # This is a recording of `[S2]`. It needs `input.prefix_audio_1`.
+  prefix_audio_2: null
+  # This JSON file has the word timings of the second recording. With `null`, Whisper finds them.
   prefix_words_2: null
-  include_prefix: false # true: keep the recordings in the sound and the timestamps
-  whisper: openai/whisper-large-v3 # a hub id or a folder
+  # `true` keeps the recordings at the start of the sound and of the timestamps. They count against no limit on frames.
+  include_prefix: false
+  whisper: openai/whisper-large-v3
 
 guidance:
-  scale: 2.0 # 1: none, and one row instead of two
-  filter_k: 50 # how many candidates it picks
+  # The scale of guidance is from 0 to 100. Guidance takes a second row, which reads no text, and 1 runs without it.
+  scale: 2.0
+  # Guidance only picks this many candidates, and the draw among them is unguided. 0 turns guidance off.
+  filter_k: 50

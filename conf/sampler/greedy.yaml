@@ -1,3 +1,5 @@
+# The greedy sampler always takes the likeliest code, after the repetition penalty.
+
 _target_: stepgraph.Greedy
-repetition_penalty: null # null: the model's own
-penalty_window: null # frames; null: all
+repetition_penalty: null
+penalty_window: null

@@ -1,2 +1,4 @@
-# List a checkpoint's speakers, languages and sizes, without its weights. With input.text_file, list that book's chapters.
+# This task lists a checkpoint's speakers, languages and sizes, without downloading its weights. With `input.text_file`,
+# it lists that book's chapters instead.
+
 _target_: stepgraph.pipelines.tasks.info.Info
