@@ -4,45 +4,48 @@ from collections.abc import Collection
 
 
 class StepgraphError(Exception):
-    """A failure with a known cause. The command prints its message without a traceback."""
+    """The base class of every failure with a known cause. The command prints its message without a traceback."""
 
 
 class InputError(StepgraphError, ValueError):
-    """A request or a setting that can't be used."""
+    """The error for a request or a setting that can't be used. It is a `ValueError` too."""
 
 
 class CheckpointError(StepgraphError):
-    """A checkpoint that is missing, damaged or of another model."""
+    """The error for a checkpoint that is missing, damaged or of another model."""
 
 
 class CheckpointUnavailableError(CheckpointError):
-    """A checkpoint that could not be fetched from the hub."""
+    """The error for a checkpoint that the hub refused, or that needs the hub while it is out of reach."""
 
 
 class GenerationError(StepgraphError):
-    """A request that failed while it ran."""
+    """The error for a request that failed while it ran.
+
+    The causes are NaN from the model or the codec, no memory left, or a pipeline that was closed.
+    """
 
 
 class CaptureError(StepgraphError):
-    """A step that can't be captured."""
+    """The error for a step that can't be captured, or for a `GraphRunner` whose tensors moved after its capture."""
 
 
 def brief(value: object) -> str:
-    """A value as a message quotes it."""
+    """Return a value as a message quotes it, in at most 80 characters."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def first_line(error: Exception) -> str:
-    """Another library's error, short enough to quote inside a message."""
+    """Return the first line of another library's error, which is short enough to quote inside a message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 def unknown_choice(key: str, value: object, choices: Collection[str]) -> InputError:
-    """For choices that are known only once a checkpoint is open."""
+    """Return an `InputError` that lists the choices, for those that are known only once a checkpoint is open."""
     return InputError(f"{key} is {brief(value)}. Choose one of: {', '.join(choices)}.")
 
 
 def unused_key(key: str) -> InputError:
-    """Return the error for a key that other models take, and this one does not."""
+    """Return an `InputError` for a key that other models take, and this one has no use for."""
     return InputError(f"{key} is set, but this model has no use for it. Leave it out.")

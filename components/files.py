@@ -16,12 +16,14 @@ from .errors import InputError, StepgraphError, brief
 
 
 def user_path(key: str, path: object) -> Path:
+    """Return a user's path as a `Path`, with `~` expanded. Any other kind of value raises an `InputError`."""
     if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
         raise InputError(f"{key} is {brief(path)}. Give a file's path.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on an unknown user)
 
 
 def unreadable(key: str, path: object, error: OSError) -> InputError:
+    """Return an `InputError` for a user's file that raised this `OSError`."""
     return InputError(f"{key} is '{path}', which can't be read: {error.strerror or error}. Check the path.")
 
 
@@ -53,7 +55,7 @@ def cache_folder() -> Path:
 
 
 def stamp_of(path: object) -> tuple[str, int, int] | None:
-    """It changes when the file does. None is for what is no file."""
+    """Return a value that changes when the file does, for use as a cache's key, or None if there is no such file."""
     with suppress(InputError, OSError):
         place = user_path("", path).absolute()
         return str(place), (status := place.stat()).st_size, status.st_mtime_ns

@@ -21,10 +21,16 @@ MAX_INTEGER = 2**31 - 1
 
 
 def between(low: float, high: float = MAX_INTEGER) -> Interval:
+    """Return the limits of a number, for use in an annotation such as `Annotated[int, between(1, 64)]`.
+
+    Both are included.
+    """
     return Interval(ge=low, le=high)
 
 
 def longest(characters: int, remedy: str) -> AfterValidator:
+    """Return a check for use in `Annotated`, which refuses a string of more characters with this `remedy`."""
+
     def refuse_longer(text: Any) -> Any:
         if isinstance(text, str) and len(text) > characters:
             raise ValueError(f"has {len(text)} characters, over the limit of {characters}. {remedy}")
@@ -42,16 +48,24 @@ def _refuse_surrogates(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_refuse_surrogates)]
+"""This annotation accepts a string of valid Unicode."""
+
 Count = Annotated[int, between(0)]
+"""This annotation accepts a whole number from 0."""
+
 Positive = Annotated[int, between(1)]
+"""This annotation accepts a whole number from 1."""
 
 
 @dataclass(frozen=True)
 class Give:
-    """What to give, where the annotation can't say. With `accepts`, that test replaces the annotated type's own."""
+    """In `Annotated`, this words the remedy for a wrong value, where the type can't say what to give."""
 
     wanted: str
+    """The message ends with "Give" and these words, such as `"a list of names"`."""
+
     accepts: Callable[[Any], bool] | None = None
+    """If this function is given, it tests a value in place of the annotated type."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         return handler(source) if self.accepts is None else core_schema.no_info_plain_validator_function(self._test)
@@ -62,7 +76,8 @@ class Give:
         return value
 
 
-UNCHECKED = Give("anything", lambda value: True)  # whatever reads the value refuses a wrong one
+UNCHECKED = Give("anything", lambda value: True)
+"""In `Annotated`, this accepts anything. Use it for a value that is checked when it is read."""
 
 
 def part(method: str, example: str) -> Give:
@@ -71,7 +86,10 @@ def part(method: str, example: str) -> Give:
 
 
 def validate(key: str, value: Any, kind: Any) -> Any:
-    """Returns `value`, with a NumPy scalar made a plain one."""
+    """Check one value against an annotation, and return it. A NumPy scalar is made a plain one.
+
+    A wrong value raises an `InputError` that names the key, the value, the limit and the remedy.
+    """
     return _validate(key, value, kind, _adapter(kind))
 
 
@@ -87,7 +105,12 @@ def _validate(key: str, value: Any, kind: Any, adapter: TypeAdapter) -> Any:
 
 
 def validated(prefix: str = "") -> Callable[[FunctionT], FunctionT]:
-    """Check a function's arguments. `prefix` goes before their names in a message."""
+    """Return a decorator that checks a function's `Annotated`, `Literal` and `bool` arguments.
+
+    `prefix` goes before their names in a message. Under `@validated("model.")`, an argument
+    `flow_steps: Annotated[int, between(1, 64)]` refuses 0 with the `InputError` "model.flow_steps is 0. Give a whole
+    number from 1 to 64."
+    """
 
     def decorate(function: FunctionT) -> FunctionT:
         signature = inspect.signature(function)

@@ -40,10 +40,24 @@ PartT = TypeVar("PartT")
 
 
 class Pipeline(Generic[RequestT]):
-    """A model with its codec, graph policy, cache, kernels and sampler.
+    """A model together with its codec, capture policy, cache, kernels and sampler.
 
-    Making a pipeline checks its settings and files. The device is touched only by `load` or the first request. Up to
-    `rows` requests, or pieces of them, run at once.
+    `Pipeline` itself runs any `Model`. `Talker`, `Dialogue`, `Music`, `Song` and `LM` are its subclasses for each kind
+    of output. Making a pipeline checks its settings and the checkpoint's files, and never falls back to random weights.
+    The device is touched only by `load` or the first request. A `with` block closes the pipeline at its end.
+
+    - `model` is a model object or, for a subclass, a hub id or a folder.
+    - `codec` is an object such as `Mimi` or a `TorchCodec`. By default it is the model's own.
+    - `graph` is `WholeStep` (the default), `PerStage`, `PerLayer` or `Eager`.
+    - `cache` is `StaticCache` (the default), `FlashCache`, `WindowedCache` or an `EvictingCache`.
+    - `kernels` is `AutoKernels` (the default), `TritonKernels`, `NumbaKernels` or `TorchKernels`.
+    - `sampler` is `TopK`, `TopP` or `Greedy`. By default it is the model's own.
+    - `device` and `dtype` take the values of the command's keys of those names.
+    - `rows` is how many requests, or pieces of them, run as one batch, up to 1,024. Further ones wait, and a free row
+      goes to a request that has none before a long text gets another.
+
+    The pipeline works in a thread of its own, and calls from several threads are safe. A failed request leaves it ready
+    for the next. A loaded pipeline does not survive `fork`, so start other processes with the `spawn` method.
     """
 
     name: ClassVar[str] = "custom"
@@ -75,11 +89,14 @@ class Pipeline(Generic[RequestT]):
         elif isinstance(model, str | os.PathLike):
             model = self.open_checkpoint(model)
         self.model: Model = self._require("model", model, self.model_type)
+        """The model is the object that the pipeline runs."""
         self.model.check_members()
         opened_codec = self._open_codec(codec)
         usual_positions = self.model.usual_positions(opened_codec.frames_per_second if opened_codec else 0.0)
         self.sample_rate = opened_codec.sample_rate if opened_codec else 0
+        """The sample rate is the codec's, in Hz. It is 0 for a pipeline that makes text."""
         self.channels = opened_codec.channels if opened_codec else 1
+        """The sound has this many channels: 1, or 2 in stereo."""
         self.setup = Setup(
             own_sampling=self.model.sampling,
             opened_codec=opened_codec,
@@ -102,7 +119,10 @@ class Pipeline(Generic[RequestT]):
         return self.model_type(*name)
 
     def load(self) -> Self:
-        """Load the weights, compile the kernels and capture every graph. A second call does nothing."""
+        """Load the weights, compile the kernels and capture every graph, and return the pipeline.
+
+        Otherwise the first request does that. A second call does nothing.
+        """
         info, memory_plan = self.client.call(LoadModel(tuple(self.notices)))
         if self._info is None:
             self.setup = memory_plan.applied_to(self.setup)
@@ -111,22 +131,30 @@ class Pipeline(Generic[RequestT]):
 
     @property
     def info(self) -> PipelineInfo:
-        """What the pipeline really runs on, fallbacks included. Asking for it loads the pipeline."""
+        """The info says what the pipeline really runs on, fallbacks included. Asking for it loads the pipeline.
+
+        It has `checkpoint`, `weights`, `device`, `device_name`, `dtype`, `graph`, `cache`, `kernels`, `quantize` and
+        `rows`. Its `notices` has a message for each fallback. Its `persistent` gives, for `"backbone"` and `"depth"`,
+        the sizes of step at which the persistent kernel runs that stack.
+        """
         if self._info is None:
             self.load()
         assert self._info is not None
         return self._info
 
     def check(self, request: RequestT) -> None:
-        """Raise the `InputError` that `generate` would, without loading anything."""
+        """Raise the `InputError` that `generate` would raise for a bad request, without loading anything."""
         self.prepare(request)
 
     def stream(self, request: RequestT | PreparedRequest) -> Stream:
-        """Start a request. Up to `rows` of them, or of their pieces, run as one batch, and the others wait."""
+        """Start a request, and return a `Stream` of its chunks."""
         return self.streams([request])[0]
 
     def astream(self, request: RequestT, pacing: Pacing = Pacing.STREAM) -> AsyncStream:
-        """Stream for asyncio. The request is checked and started when it is first read."""
+        """Return an `AsyncStream` of a request's chunks, which never blocks the event loop.
+
+        The request is checked and started when the stream is first read. `pacing` is for the server's use.
+        """
         return AsyncStream(partial(asyncio.to_thread, lambda: self._start([self.prepare(request)], pacing)[0]))
 
     @overload
@@ -136,7 +164,10 @@ class Pipeline(Generic[RequestT]):
     def generate(self, request: Sequence[RequestT]) -> list[Generation]: ...
 
     def generate(self, request: RequestT | Sequence[RequestT]) -> Generation | list[Generation]:
-        """Return a request's whole output. A list is checked first, runs as a batch, and comes back in order."""
+        """Run a request, and return its whole output as a `Generation`.
+
+        A list of requests is checked first, runs as a batch, and gives a list in the same order.
+        """
         is_list = isinstance(request, list | tuple)
         requests = cast(Sequence[RequestT], request if is_list else [request])
         with ExitStack() as stack:
@@ -145,15 +176,20 @@ class Pipeline(Generic[RequestT]):
         return generations if is_list else generations[0]
 
     def as_completed(self, requests: Iterable[RequestT | PreparedRequest], pacing: Pacing = Pacing.BULK) -> Completions:
-        """Run any number of requests with the rows kept full, and give each as it ends.
+        """Run any number of requests with the rows kept full, and yield a `Completed` for each as it ends.
 
-        The requests are read only as rows come free. One that is refused or fails has its error, and stops no other.
+        The requests are read only as rows come free, so they can be a generator of any length. A request that is
+        refused or fails has its error, and stops no other. Warnings are not logged, since each generation has its own.
+        Closing the iterator, as a `with` block does, stops the requests that are left. `pacing` is for the tasks' use.
         """
         prepare = partial(self._prepare_to_read, pacing=pacing)
         return Completions(requests, self.setup.rows, prepare, partial(self._start_reading, pacing=pacing))
 
     def close(self) -> None:
-        """Free the graphs, the state and the weights. Unfinished streams end with an error. It is safe to repeat."""
+        """Free the graphs, the state and the weights.
+
+        Unfinished streams end with an error. It is safe to call twice.
+        """
         self.client.close()
 
     def __enter__(self) -> Self:

@@ -1,6 +1,8 @@
-"""Autoregressive audio models, as fast as a GPU allows.
+"""stepgraph runs autoregressive audio models as fast as a GPU allows.
 
-The names in `__init__.pyi` are the public API. Modules below this one are internal.
+Everything that the command builds from its YAML files is an ordinary object, and none of it needs Hydra. The public API
+is the names that `stepgraph` exports, together with `stepgraph.modeling`, `stepgraph.model_tools`, `stepgraph.testing`,
+`stepgraph.integrations` and `stepgraph.ray_serve`. All other modules are internal.
 """
 
 from pathlib import Path

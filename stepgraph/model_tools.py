@@ -1,4 +1,8 @@
-"""Optional helpers for a model's host code, which the built-in models use. `docs/model-tools.md` describes each one."""
+"""`stepgraph.model_tools` has the helpers with which the built-in models check settings and read files.
+
+A model needs none of them, but they give your model the same messages and limits as the built-in ones. Where a helper
+takes a `key`, give it the name that users type, such as `"input.ref_audio"`. Its errors then name that key.
+"""
 
 from .components.audio.midi_file import read_midi_changes
 from .components.audio.recording import Recording, read_recording

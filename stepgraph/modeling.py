@@ -1,4 +1,20 @@
-"""The names for writing a model, beyond those of `stepgraph` itself. `docs/model-contract.md` describes each one."""
+"""`stepgraph.modeling` has the names for writing a model, beyond those of `stepgraph` itself.
+
+A model has two parts. Its `Model` lives on the host, checks requests and writes prompts. Its `Network` lives on the
+device, and holds the weights and the tensor code. The built-in models use only these names, those of `stepgraph`, the
+optional `stepgraph.model_tools` and their own codecs.
+
+Shapes are written in square brackets, and these words have fixed meanings:
+
+- A *frame* is the codes of one stretch of sound, and a *step* draws one frame.
+- A *piece* is a part of a long text that the model speaks in one go.
+- A *sequence* is what the model generates from one prompt. A request has one for each piece.
+- A *slot* holds one running sequence. In a batch, a sequence takes one *row* for each branch of guidance.
+- A *position* is one place in the KV cache.
+- A *stream* is one kind of id that a position holds, such as one codebook's codes, or text.
+- The *feed* is input that a sequence reads while it generates, such as text at one token a step.
+- The *prefill* is the pass that reads a prompt into the cache, before the first step.
+"""
 
 from .components.cache.kv_cache import Cache, KVCache
 from .components.codecs.base import Codec, random_weights

@@ -59,7 +59,14 @@ class _Replica:
 
 
 def app(arguments: Mapping[str, Any]) -> Any:
-    """Ray's builder. `overrides` are the command's, as one string or a list. `replicas` is one for each GPU to use."""
+    """Build a Ray Serve application that runs a replica of the server on each GPU.
+
+    Start it with `serve run stepgraph.ray_serve:app replicas=2 overrides="model=qwen3_tts_1.7b"`. It needs the `ray`
+    extra. `arguments` may have two keys:
+
+    - `overrides` holds the command's overrides, as one string or as a list.
+    - `replicas` is the number of GPUs to use, from 1 (the default) to 1,024.
+    """
     if unknown := arguments.keys() - {"overrides", "replicas"}:
         raise InputError(f"The deployment takes overrides and replicas, and not {brief(min(unknown))}.")
     overrides, replicas = arguments.get("overrides", []), arguments.get("replicas", 1)

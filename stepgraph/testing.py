@@ -61,17 +61,24 @@ def check_model(
     capacity: Positive = 512,
     exhaustive: bool = False,
 ) -> list[str]:
-    """Raise an `AssertionError` that says what differs and where, or return the strategies that were run.
+    """Check a model on a CPU, in float32, and return the names of the strategies that were run.
 
-    Each policy, each cache and a batch that shrinks from `rows` to one must give the codes and the sound of
-    `graph=eager cache=static batch.rows=1`, in float32. One thing changes at a time, and then all three do; with
-    `exhaustive`, every combination runs. A `cache` of your own is held to its own eager run, and a `TorchCodec` to
-    its whole decode. `reference(request)` gives the codes that are right, `[frames, codebooks]`.
+    Each capture policy, each cache and a batch must give the codes and the sound of
+    `graph=eager cache=static batch.rows=1`. Otherwise the function raises an `AssertionError` that says what differs,
+    and where. It uses the PyTorch kernels, and says nothing about speed.
 
-    The model is also made to end, and must keep every frame before that. A head's end id or a latent head's stop is
-    found by itself. For a network with `is_finished`, give `ending`: the draws of a step that finishes it.
-
-    `requests`, by default the model's demo, are given other seeds and lengths up to `frames`.
+    - `requests` are the requests to run, by default the model's demo. They are given other seeds, and lengths of up to
+      `frames`.
+    - `codec` and `sampler` replace the model's own. A `TorchCodec` is also compared with one decode of all its frames,
+      which shows a `context` that is too short.
+    - `cache` is a cache of your own, which is compared with its own eager run. Give it a window that fills.
+    - `reference` is a function from a request to the right codes, `[frames, codebooks]`.
+    - `ending` is needed for a network with `is_finished`, and holds the draws of a step that finishes it. The check
+      makes the model end, and the model must keep every frame before that. A head's end id and a latent head's stop are
+      found without help. If no ending is known, none is among the strategies that are returned.
+    - `rows` is the size of the batch, which shrinks to one and uses a slot twice. A song takes only 1.
+    - `capacity` is the size of the caches, in positions. It must hold each request.
+    - `exhaustive` runs every combination. Otherwise one thing changes at a time, and then all three do.
     """
     if isinstance(model, AudioModel):
         codec = codec or model.codec_type()

@@ -24,7 +24,10 @@ REMEDY = "Export it again as a standard MIDI file of type 0 or 1."
 def read_midi_changes(
     key: str, path: str | os.PathLike, frames_per_second: int, drums_between_hits: bool | None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each change that a file makes to the `notes` and then each to the `drums`, after its frame."""
+    """Yield each change that a MIDI file makes to the `notes`, and then each to the `drums`, paired with its frame.
+
+    `drums_between_hits` is the value of `drums` in the frames that have no hit.
+    """
     keyboard = Keyboard()
     hits = set()
     yield 0, {"notes": []}

@@ -12,7 +12,8 @@ from ..files import unreadable, user_path
 from ..validation import between, validate
 from .resampling import resample
 
-Recording = str | os.PathLike | tuple[np.ndarray, int]  # a file, or samples and their rate
+Recording = str | os.PathLike | tuple[np.ndarray, int]
+"""A recording is the path of a sound file, or a pair of samples and their rate in Hz."""
 
 SHORTEST_SECONDS = 0.1
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 768_000, 64
@@ -26,7 +27,10 @@ MP3_TAGS = (b"ID3", b"TAG", b"APETAGEX")  # between two files that were joined
 
 
 def read_recording(key: str, recording: Recording, sample_rate: int, longest_seconds: float) -> np.ndarray:
-    """Float32 `[samples]` at `sample_rate`: mixed to mono, and not normalised. `key` names it."""
+    """Return a recording as mono float32 `[samples]` at `sample_rate`, without normalising it.
+
+    A recording that is silent, damaged or longer than `longest_seconds` raises an `InputError`.
+    """
     if isinstance(recording, tuple):
         name, (audio, rate) = key, _from_samples(key, recording)
         if len(audio) > longest_seconds * rate:

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def resample(audio: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
-    """A whole clip. As librosa's does, it rounds the length up."""
+    """Return a whole clip at `new_rate`. Its length is rounded up, as librosa rounds it."""
     if rate == new_rate:
         return audio
     length, resampled = -(-len(audio) * new_rate // rate), Resampler(rate, new_rate)(audio, last=True)

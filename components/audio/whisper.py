@@ -36,19 +36,22 @@ MOST_TOKENS = 440
 
 
 def find_whisper(key: str, checkpoint: str | os.PathLike) -> Path:
-    """Return the folder of a Whisper, fetching it if need be. `key` is the setting that names it."""
+    """Return the folder of the Whisper that a hub id or a folder names, and download it first if need be."""
     whisper = Checkpoint(key, checkpoint)
     whisper.config().expect("model_type", "whisper")
     return whisper.find_weights(optional=FILES)[0].parent
 
 
 def clip_of(audio: np.ndarray, rate: int) -> np.ndarray:
-    """Return float32 `[samples]` at the rate that Whisper hears."""
+    """Return mono sound as the float32 `[samples]` at 16 kHz that a `Whisper` takes."""
     return resample(audio, rate, SAMPLE_RATE) if len(audio) else audio
 
 
 class Whisper:
-    """Decodes greedily. Its methods take the clips that `clip_of` returns, and Whisper's own codes for languages."""
+    """A Whisper speech recogniser, loaded from the folder that `find_whisper` returns. It decodes greedily.
+
+    Its methods take the clips that `clip_of` returns, and Whisper's own codes for languages.
+    """
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         from transformers import WhisperForConditionalGeneration, WhisperProcessor
@@ -68,7 +71,10 @@ class Whisper:
 
     @property
     def can_time_words(self) -> bool:
-        """Whether the checkpoint says which of its attention heads follow the sound. A fine-tuned one may not."""
+        """This says whether the checkpoint names the attention heads that `time_words` needs.
+
+        A fine-tuned one may not.
+        """
         return hasattr(self._model.generation_config, "alignment_heads")
 
     def code_of(self, language: str | None) -> str | None:
@@ -81,7 +87,7 @@ class Whisper:
         return name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
 
     def language_in(self, clip: np.ndarray) -> str:
-        """Return the language that a clip is spoken in."""
+        """Return Whisper's code for the language that a clip is spoken in."""
         if not self._is_multilingual or not len(clip):
             return "en"
         with quietly(), torch.inference_mode():
@@ -89,7 +95,7 @@ class Whisper:
             return self._processor.tokenizer.decode(token).strip("<|>")
 
     def transcribe(self, clips: Sequence[np.ndarray], languages: Sequence[str]) -> list[str]:
-        """Return the words of any number of clips. Those of one language are heard in batches."""
+        """Return the words of each clip, given each one's language. Clips of one language are heard in batches."""
         groups = defaultdict(list)
         for index, (clip, language) in enumerate(zip(clips, languages, strict=True)):
             if len(clip):

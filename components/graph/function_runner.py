@@ -19,10 +19,26 @@ from .trace import Trace, is_tracing, note_state
 
 
 class GraphRunner:
-    """`function`, captured by the first call and replayed by every call, which returns what an eager one would.
+    """A function of tensors as one CUDA graph. Call the runner as you would call the function.
 
-    `state` is what the function changes in place, and `weights` what it only reads. Each is a tensor, a module, or
-    an object, list or dict that holds them. A module, or the module of a method, counts as weights by itself.
+    The first call warms the function up, puts the state and torch's generators back, captures it and replays it. So
+    every call, the first too, returns what an eager call would, in tensors that are yours to keep. There is no
+    autograd. On a CPU the capture is a recording of the tensor operations, which fails where a CUDA graph would. Inside
+    another capture, a runner simply calls its function.
+
+    - `name` names the runner in messages.
+    - `state` is what the function changes in place: a tensor, a module, or an object, list or dict that holds them.
+      Writes by torch's own operations are found without it, but writes by a custom kernel and rebinding are not.
+    - `weights` is what the function only reads, in the same forms. A module, or the module of a method, counts by
+      itself.
+
+    A call with another number of inputs, shape, dtype or device raises an `InputError`. These raise a `CaptureError`:
+
+    - A tensor that the graph reads was moved, or one in `state` or `weights` was replaced.
+    - The function assigns to an attribute of its `state`.
+    - The function reads a tensor on the host, has a shape that depends on values, or has nothing to capture.
+
+    Any other Python value or branch is frozen as it was, so pass what changes as a tensor.
     """
 
     def __init__(self, name: str, function: Callable[..., Any], *, state: object = (), weights: object = ()) -> None:
@@ -53,7 +69,10 @@ class GraphRunner:
             return self._captured.replay(inputs)
 
     def release(self) -> None:
-        """Free the graph and its memory. Safe to repeat; a later call captures anew."""
+        """Free the graph and its memory, as the end of a `with` block does.
+
+        A later call of the runner captures anew.
+        """
         with self._lock, CAPTURING:
             if self._captured is not None:
                 device = self._captured.device

@@ -50,18 +50,24 @@ class _Buffer:
 
 
 class StreamedLayer:
-    """Load a layer's matrices into what `allocate` gives and call `store`, before going on to the next layer."""
+    """The home of one layer whose matrices stay in host memory, and are uploaded just before it runs.
+
+    `DecoderConfig.load` handles these itself. To load a layer by hand, put its matrices into what `allocate` gives, and
+    call `store` before going on to the next layer.
+    """
 
     def __init__(self, buffer: _Buffer, host: torch.Tensor) -> None:
         self._buffer, self._host, self._turn, self._used = buffer, host, len(buffer.layers), 0
         buffer.layers.append(host)
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Return a tensor on the device for one of the layer's matrices, in a buffer that other layers share."""
         size = math.prod(shape) * dtype.itemsize
         start, self._used = self._used, self._used + _aligned(size)
         return self._buffer.memory[start : start + size].view(dtype).view(*shape)
 
     def store(self) -> None:
+        """Copy the matrices that have been filled in to host memory."""
         self._host.copy_(self._buffer.memory)
         self._buffer.holds = self._turn
 
@@ -74,7 +80,10 @@ class StreamedLayer:
 
 
 class Placement:
-    """Decides which layers of a pipeline's backbone stay on the device. All else stays, and is counted first."""
+    """The record of which weights stay on the device under `graph.resident_gb`.
+
+    Only the backbone's layers can be streamed. Everything else stays, and is counted first.
+    """
 
     def __init__(self, device: torch.device, resident_gb: float | None = None) -> None:
         self._device, self._resident_gb = device, resident_gb
@@ -84,11 +93,11 @@ class Placement:
         self.notices: list[str] = []
 
     def keep(self, size: int) -> None:
-        """Count bytes that can't stream: tables, heads, norms, a codec, and stacks that run many times a frame."""
+        """Count bytes that can't be streamed: tables, heads, norms, a codec, and stacks that run many times a frame."""
         self.resident_bytes += size
 
     def place(self, layers: Sequence[Sequence[int]]) -> list[StreamedLayer | None]:
-        """From the bytes of each layer's matrices. None is a resident layer."""
+        """Given the bytes of each layer's matrices, return a `StreamedLayer` for each layer, or None if it stays."""
         budget = math.inf if self._resident_gb is None else self._resident_gb * GIGABYTE
         sizes, room = [sum(map(_aligned, matrices)) for matrices in layers], budget - self.resident_bytes
         buffer_size, buffer_count, resident = max(sizes), min(BUFFERS, len(sizes) - 1), len(sizes)

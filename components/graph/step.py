@@ -14,11 +14,19 @@ MAX_RESIDENT_GB = 100_000
 
 @dataclass(frozen=True)
 class Segment:
-    """Tensor code with no host sync. It hands results on through buffers that outlive it, never by returning them."""
+    """A piece of tensor code that never makes the host wait. It is the smallest part that a policy captures."""
 
     run: Callable[[], None]
-    weights: Sequence[torch.Tensor] = ()  # those it reads in full; a table lookup reads next to nothing
-    streamed: StreamedLayer | None = None  # where its matrices must be uploaded first
+    """This function takes no arguments, and hands its results on through buffers that outlive it."""
+
+    weights: Sequence[torch.Tensor] = ()
+    """The function reads these tensors in full, as `tensors_of` finds them.
+
+    Leave out a table that is only looked up.
+    """
+
+    streamed: StreamedLayer | None = None
+    """If the segment is a streamed layer, this `StreamedLayer` uploads its matrices first."""
 
 
 class Program(Protocol):
@@ -54,22 +62,33 @@ def joined_runs(segments: Sequence[Segment]) -> list[Callable[[], None]]:
 
 @dataclass(frozen=True)
 class Stage:
+    """A named part of a `Step`, such as the backbone or one draw. `PerStage` captures each as one graph."""
+
     name: str
+    """The name labels the stage in a profile."""
+
     segments: Sequence[Segment]
+    """The stage runs these segments in order."""
 
 
 @dataclass(frozen=True)
 class Step:
+    """Tensor code that is captured under the pipeline's policy, and then run many times."""
+
     name: str
+    """The name labels the step in messages."""
+
     stages: Sequence[Stage]
+    """The step runs these stages in order."""
 
     @property
     def segments(self) -> list[Segment]:
+        """These are the segments of all the stages, in order."""
         return [segment for stage in self.stages for segment in stage.segments]
 
     @property
     def bytes_read(self) -> int:
-        """The weights that one run reads, each counted as often as it is used."""
+        """One run reads this many bytes of weights, with each weight counted as often as it is used."""
         return sum(weight.nbytes for segment in self.segments for weight in segment.weights)
 
 
@@ -84,7 +103,7 @@ GraphOption = Annotated[GraphPolicy, part("cut", "stepgraph.WholeStep()")]
 
 
 class Eager:
-    """Run the step's Python every time."""
+    """The policy that captures nothing, so that Python runs every frame. Use it to debug."""
 
     name = "eager"
 
@@ -93,7 +112,7 @@ class Eager:
 
 
 class WholeStep:
-    """Capture the step as one graph."""
+    """The policy that captures a whole step as one graph. It is the fastest, and the default."""
 
     name = "whole_step"
 
@@ -102,7 +121,7 @@ class WholeStep:
 
 
 class PerStage:
-    """Capture each stage of the step as a graph."""
+    """The policy that captures each stage of a step as a graph, which shows the stages apart in a trace."""
 
     name = "per_stage"
 
@@ -111,7 +130,10 @@ class PerStage:
 
 
 class PerLayer:
-    """Capture each layer as a graph. Layers beyond a budget of `resident_gb` for weights stream from host memory."""
+    """The policy that captures each layer as a graph, so that a model can be larger than the GPU's memory.
+
+    `resident_gb` is a budget for the weights on the GPU, in gigabytes. Layers beyond it are streamed from host memory.
+    """
 
     name = "per_layer"
 

@@ -12,11 +12,15 @@ from ..loading.weights import Shapes, WeightReader, biased_shapes
 from .decoder import Decoder, Layer
 from .rope import rope_frequencies, split_rope_pairs
 
-TABLE, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+TABLE = "model.embed_tokens.weight"
+"""This is the usual name of the token table in a checkpoint of `transformers`."""
+
+HEAD = "lm_head.weight"
+"""This is the usual name of the output head in a checkpoint of `transformers`."""
 
 
 def attention_sizes(raw: RawConfig, *keys: str) -> tuple[int, int, int]:
-    """From the keys for the heads, the KV heads and the head size."""
+    """Return the heads, the KV heads and the head size under these three keys, and check that they fit together."""
     heads, kv_heads, head_dim = map(raw.size, keys)
     if heads % kv_heads:
         raise raw.fault(keys[1], f"a divisor of the {heads} heads")
@@ -27,47 +31,119 @@ def attention_sizes(raw: RawConfig, *keys: str) -> tuple[int, int, int]:
 
 @dataclass(frozen=True)
 class LayerNames:
-    """Of a layer's tensors. Where one name stands for several projections, they are stored stacked."""
+    """The names of a layer's tensors in a checkpoint. The defaults are Llama's.
+
+    Where one name stands for several projections, the checkpoint stores them stacked.
+    """
 
     attention_norm: str = "input_layernorm"
+    """This names the norm before the attention."""
+
     attention: str = "self_attn"
+    """This names the module that holds the attention's projections."""
+
     qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
+    """These name the projections of the query, the keys and the values."""
+
     attention_out: str = "o_proj"
+    """This names the attention's output projection."""
+
     mlp_norm: str = "post_attention_layernorm"
-    mlp: str = "mlp"  # empty if its projections lie in the layer itself
+    """This names the norm before the MLP."""
+
+    mlp: str = "mlp"
+    """This names the module that holds the MLP's projections. It is empty if they lie in the layer itself."""
+
     up: tuple[str, ...] = ("gate_proj", "up_proj")
+    """These name the MLP's first projections, with the gate first."""
+
     down: str = "down_proj"
+    """This names the MLP's last projection."""
+
     attention_scale: str = "self_attn_layer_scale.scale"
+    """This names the vector that scales the attention's branch, in a stack with `layer_scales`."""
+
     mlp_scale: str = "mlp_layer_scale.scale"
+    """This names the vector that scales the MLP's branch, in a stack with `layer_scales`."""
 
 
 @dataclass(frozen=True)
 class DecoderConfig:
-    prefix: str  # of the tensors' names
+    """The sizes and the kind of a stack of transformer layers, from which `load` makes a fused `Decoder`.
+
+    Read one with `from_config`, and change its fields with `dataclasses.replace` where the stack is not like Llama's.
+    """
+
+    prefix: str
+    """The names of the stack's tensors begin with this, as in `PREFIX.layers.0` and `PREFIX.norm`."""
+
     layers: int
+    """The stack has this many layers."""
+
     width: int
+    """The hidden state has this many channels."""
+
     heads: int
+    """The query has this many heads."""
+
     kv_heads: int
+    """The keys and the values have this many heads."""
+
     head_dim: int
+    """Each head has this size."""
+
     mlp: int
+    """The MLP has this many inner channels."""
+
     eps: float
+    """The norms add this small number to the variance."""
+
     frequencies: tuple[float, ...]
-    windows: tuple[int | None, ...]  # each layer's sliding window
-    attention_biases: str = ""  # the letters of the projections that have one
+    """RoPE turns each pair of a head by these radians for each position, as `rope_frequencies` gives them."""
+
+    windows: tuple[int | None, ...]
+    """Each layer has its sliding window here, or None if it sees the whole context."""
+
+    attention_biases: str = ""
+    """These letters, of `q`, `k`, `v` and `o`, name the attention's projections that have a bias."""
+
     head_norms: bool = False
-    layer_scales: bool = False  # a vector on each branch, before it is added
+    """If this is true, each head of the query and of the keys has a norm."""
+
+    layer_scales: bool = False
+    """If this is true, a vector scales each branch before it is added."""
+
     mlp_bias: bool = False
-    gated: bool = True  # else the MLP is plain GELU
-    layer_norms: bool = False  # in place of RMS norms
+    """If this is true, the MLP's projections have biases."""
+
+    gated: bool = True
+    """If this is true, the MLP is SwiGLU. Otherwise it is a plain one with GELU."""
+
+    layer_norms: bool = False
+    """If this is true, the stack has layer norms in place of RMS norms."""
+
     final_norm: bool = True
-    scale: float | None = None  # of attention's scores; None is one over the root of the head size
+    """If this is true, the stack ends with a norm."""
+
+    scale: float | None = None
+    """Attention's scores are multiplied by this number. None is one over the root of the head size."""
+
     names: LayerNames = LayerNames()
-    gelu: Activation = "gelu"  # or "gelu_tanh", of an MLP that is not gated
-    interleaved_rope: bool = False  # the checkpoint's RoPE pairs neighbours; such projections have no bias or head norm
+    """These `LayerNames` find each layer's tensors."""
+
+    gelu: Activation = "gelu"
+    """An MLP that is not gated has this activation, which is `"gelu"` or `"gelu_tanh"`."""
+
+    interleaved_rope: bool = False
+    """Set this if the checkpoint's RoPE pairs neighbours. Such a query and keys can have no bias or head norm."""
 
     @classmethod
     def from_config(cls, raw: RawConfig, prefix: str, *, window: int | None = None, **kinds: Any) -> "DecoderConfig":
-        """`kinds` are the fields that no config states, such as `head_norms`."""
+        """Read a stack's sizes from the keys that `transformers` uses.
+
+        `window` gives every layer a sliding window, and `kinds` are the fields that no config states, such as
+        `head_norms`.
+        """
         gated, width, layers = kinds.get("gated", True), raw.size("hidden_size"), raw.size("num_hidden_layers")
         raw.expect("hidden_act", "silu" if gated else "gelu")
         heads = raw.size("num_attention_heads")
@@ -86,9 +162,11 @@ class DecoderConfig:
 
     @property
     def cache_sizes(self) -> tuple[int, int, int]:
+        """These are the layers, the KV heads and the head size, as `AudioModel.cache_sizes` takes them."""
         return self.layers, self.kv_heads, self.head_dim
 
     def shapes(self) -> Shapes:
+        """Return the name and the shape of each of the stack's tensors."""
         layer = self._layer_shapes()
         shapes = {
             f"{self.prefix}.layers.{n}.{name}": shape for n in range(self.layers) for name, shape in layer.items()
@@ -119,7 +197,11 @@ class DecoderConfig:
         return layer
 
     def load(self, reader: WeightReader, resident: object = None) -> Decoder:
-        """Read a backbone last, and give all the other weights as `resident`: its layers may then be streamed."""
+        """Read the stack's weights, and return its `Decoder`.
+
+        Load the backbone last, and give all the model's other weights as `resident`, so that its layers can be
+        streamed.
+        """
         frequencies = torch.tensor(self.frequencies * 2, dtype=torch.float32, device="cpu").to(reader.device)
         norm = reader.norm(f"{self.prefix}.norm", self.eps) if self.final_norm else None
         reader = reader.compact()
@@ -132,7 +214,7 @@ class DecoderConfig:
         return Decoder(placing.read_backbone(self.layers, self._layer_shapes().values(), [resident, norm], read), norm)
 
     def with_own_attention(self, other: Decoder, reader: WeightReader) -> Decoder:
-        """A stack that shares all of `other` but the attention's projections, which are this config's."""
+        """Return a stack that shares all of `other` but the attention's projections, which it reads by this config."""
         reader = reader.compact()
         layers = [replace(layer, **self._attention_projections(reader, n)) for n, layer in enumerate(other.layers)]
         return replace(other, layers=layers)

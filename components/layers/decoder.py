@@ -17,29 +17,66 @@ FOLDED_TOKENS = 8  # up to here a norm is quickest inside the projection that re
 
 @dataclass(frozen=True)
 class CrossAttention:
-    """Its keys and values come from outside the stack, one pair a token, and have a cache of their own."""
+    """The weights of a layer's cross-attention.
+
+    Its keys and values come from outside the stack, one pair for each token, and have a cache of their own.
+    """
 
     norm: Norm
+    """This norm comes before the query's projection."""
+
     query: Linear
+    """This projection makes the query."""
+
     attention: Attention
+    """This `Attention` gives the heads and their size."""
+
     out: Linear
+    """This is the output projection."""
+
     after: Norm | None
+    """This norm is applied to the branch before it is added, if there is one."""
 
 
 @dataclass(frozen=True)
 class Layer:
+    """The weights of one layer of a `Decoder`."""
+
     attention_norm: Norm
+    """This norm comes before the attention."""
+
     qkv: Linear
+    """This projection makes the query, the keys and the values, stacked in that order."""
+
     attention: Attention
+    """This `Attention` gives the heads, their norms and RoPE."""
+
     attention_out: Linear
+    """This is the attention's output projection."""
+
     mlp_norm: Norm
-    up: Linear  # with `swiglu`, the gate is stacked on it
+    """This norm comes before the MLP."""
+
+    up: Linear
+    """This is the MLP's first projection. With `swiglu`, the gate is stacked on top of it."""
+
     activation: Activation
+    """The MLP has this activation."""
+
     down: Linear
+    """This is the MLP's last projection."""
+
     streamed: StreamedLayer | None = None
-    after_attention: Norm | None = None  # on a branch, before it is added
+    """This `StreamedLayer` uploads the layer's matrices, if they stay in host memory."""
+
+    after_attention: Norm | None = None
+    """This norm is applied to the attention's branch before it is added, if there is one."""
+
     after_mlp: Norm | None = None
+    """This norm is applied to the MLP's branch before it is added, if there is one."""
+
     cross: CrossAttention | None = None
+    """This `CrossAttention` runs between the attention and the MLP, if there is one."""
 
     def run(
         self,
@@ -90,10 +127,19 @@ class Layer:
 
 @dataclass(frozen=True)
 class Decoder:
-    """Weights only: caches and activations belong to whoever runs it."""
+    """A stack of transformer layers that runs on the fused kernels, as `DecoderConfig.load` returns it.
+
+    It holds only weights. The caches and the activations belong to whoever runs it.
+    """
 
     layers: Sequence[Layer]
-    norm: Norm | None  # the final one; it fuses into whichever projection reads the output
+    """The stack runs each `Layer` here in order."""
+
+    norm: Norm | None
+    """This is the final norm.
+
+    The stack does not apply it, since it fuses into whichever projection reads the output.
+    """
 
     def segments(
         self,
@@ -103,7 +149,13 @@ class Decoder:
         batch: Batch,
         cross_qkv: torch.Tensor | None = None,
     ) -> list[Segment]:
-        """With cross-attention, `cross_qkv` has a layer's on its first axis, and `cache` has theirs after its own."""
+        """Return a `Segment` for each layer.
+
+        Together they update `hidden`, `[rows, steps, width]`, in place over the cache.
+
+        With cross-attention, `cross_qkv` has each layer's on its first axis, and `cache` has their entries after the
+        stack's own.
+        """
         layers, first = self.layers, self.layers[0]
         attentions = [layer.attention for layer in layers] + [layer.cross.attention for layer in layers if layer.cross]
         bound = kernels.bind(list(zip(attentions, cache.layers, strict=True)), batch, hidden.shape[1])
@@ -122,14 +174,20 @@ class Decoder:
         return [tensors_of(layer) for layer in self.layers]
 
     def run_bidirectional(self, kernels: Kernels, hidden: torch.Tensor, known: torch.Tensor) -> None:
-        """One row with no mask, after the `known` keys and values, `[layers, 2, kv_heads, positions, head_dim]`."""
+        """Update one row of `hidden` in place, with no mask. Its tokens also see the `known` keys and values.
+
+        Those are `[layers, 2, kv_heads, positions, head_dim]`.
+        """
         each = zip(self.layers, known, strict=True)
         mixes = [partial(kernels.attend_bidirectional, attention=layer.attention, known=own) for layer, own in each]
         for run in self._wide_runs(kernels, hidden, mixes):
             run()
 
     def run_within_rows(self, kernels: Kernels, hidden: torch.Tensor) -> None:
-        """Update `[rows, steps, width]` in place. A row has a few tokens, which all see one another and no others."""
+        """Update `[rows, steps, width]` in place, with no mask and no cache.
+
+        A row's few tokens see only one another.
+        """
         mixes = [partial(kernels.attend_within_rows, attention=layer.attention) for layer in self.layers]
         for run in self._wide_runs(kernels, hidden, mixes):
             run()
@@ -140,13 +198,13 @@ class Decoder:
             yield partial(layer.run_wide, kernels, hidden, mixes[n], normed, n == 0, followers[n])
 
     def new_hidden(self, *leading: int) -> torch.Tensor:
-        """Zeros of `[*leading, width]`."""
+        """Return zeros of `[*leading, width]`, on the stack's device and in its dtype."""
         gain = self.layers[0].attention_norm.gain
         return gain.new_zeros(*leading, len(gain))
 
     @property
     def dtype(self) -> torch.dtype:
-        """The dtype of its activations. Its matrices may have a narrower one."""
+        """The activations have this dtype. The matrices may have a narrower one."""
         return self.layers[0].attention_norm.gain.dtype
 
     @property
@@ -156,5 +214,5 @@ class Decoder:
         return CacheShape(attentions, attention.kv_heads, attention.head_dim, gain.device, gain.dtype)
 
     def new_cache(self, slots: int, capacity: int) -> KVCache:
-        """A plain ring, for a stack whose context the model itself bounds."""
+        """Return a plain `KVCache`, for a stack whose context the model itself bounds."""
         return KVCache(self.cache_shape.zeros(slots, capacity))

@@ -10,7 +10,10 @@ ROPE_TYPES = ("default", "linear", "llama3")
 
 
 def rope_frequencies(raw: RawConfig, head_dim: int) -> tuple[float, ...]:
-    """Radians a position for each pair of a head, worked out in float32 as the originals do."""
+    """Return the radians for each position by which RoPE turns each pair of a head.
+
+    They are worked out in float32, as the originals do. The config's RoPE may be plain, `linear` or `llama3`.
+    """
     # transformers 5 moves the base in beside the scaling when it saves a config again.
     key = "rope_scaling" if "rope_scaling" in raw else "rope_parameters"
     rope = raw.section(key) if key in raw else RawConfig({}, raw.origin)
@@ -35,7 +38,10 @@ def rope_frequencies(raw: RawConfig, head_dim: int) -> tuple[float, ...]:
 
 
 def split_rope_pairs(heads: torch.Tensor, axis: int) -> torch.Tensor:
-    """Reorder a head's elements along `axis`, so that each pair of neighbours lies half a head apart."""
+    """Reorder a head's elements along `axis`, so that each pair of neighbours lies half a head apart.
+
+    That puts keys from a model whose RoPE pairs neighbours into the order that `Attention` uses.
+    """
     evens, odds = heads.unflatten(axis, (-1, 2)).unbind(axis + 1)
     return torch.cat([evens, odds], axis)
 

@@ -113,7 +113,7 @@ def find_base_and_adapter(
 
 
 def refuse_adapter(checkpoint: Checkpoint) -> None:
-    """For a model that is not in PyTorch's layout, so that an adapter in its folder is not passed over."""
+    """Raise a `CheckpointError` if the checkpoint's folder holds a LoRA adapter, for a model that can't merge one."""
     folder = checkpoint.local_folder
     if folder and (folder / ADAPTER_CONFIG).is_file():
         raise CheckpointError(

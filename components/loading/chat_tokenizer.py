@@ -8,13 +8,17 @@ from typing import Any
 from ..errors import CheckpointError, InputError, first_line
 
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+
 TOKENIZER_FILES = (
     *VOCABULARIES,
     *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
 )
+"""A `ChatTokenizer` may need any of these files, so give them as a model's `optional_files`."""
 
 
 class ChatTokenizer:
+    """Any tokenizer of `transformers` in a folder, with its chat template."""
+
     def __init__(self, folder: Path) -> None:
         if not any((folder / name).is_file() for name in VOCABULARIES):  # transformers would make an empty one
             raise CheckpointError(f"{folder} has none of {', '.join(VOCABULARIES)}. Download all of it again.")
@@ -29,6 +33,7 @@ class ChatTokenizer:
         self._folder, self._lock = folder, threading.Lock()  # encoding sets options on the shared backend
 
     def encode(self, text: str, chat: bool | None) -> list[int]:
+        """Return a text's ids. With `chat` it is a user's turn in the template, and None does that if there is one."""
         has_template = bool(self._backend.chat_template)
         if chat and not has_template:
             raise InputError(f"input.chat is true, but {self._folder} has no chat template. Use input.chat=false.")
@@ -38,6 +43,7 @@ class ChatTokenizer:
             return self._backend.encode(prompt, add_special_tokens=not as_turn, verbose=False)
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Return the text of these ids, without any special tokens."""
         with self._lock:
             return self._backend.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 

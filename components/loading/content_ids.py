@@ -29,18 +29,18 @@ SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def id_of_values(*values: object) -> str:
-    """Returns the id of plain data, which may hold other ids."""
+    """Return an id of plain data, which may hold other ids."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()[:ID_DIGITS]
 
 
 def id_of_files(paths: Iterable[Path]) -> str:
-    """Returns the id of the files' contents, in this order. Their names do not count."""
+    """Return an id of the files' contents, in this order. Their names do not count."""
     with ThreadPoolExecutor() as pool:  # hashing releases the GIL, so shards are hashed side by side
         return id_of_values(*pool.map(_hash_of_file, paths))
 
 
 def id_of_folder(folder: Path | None, names: Iterable[str]) -> str:
-    """Returns the id of those of the named files that the folder has."""
+    """Return an id of the named files in a folder. Those that are missing are left out."""
     present = {name: folder / name for name in sorted(set(names)) if folder and (folder / name).is_file()}
     return id_of_values(list(present), id_of_files(present.values()))
 
@@ -62,7 +62,9 @@ def id_of_own_checkpoint(checkpoint: object) -> str | None:
 
 
 def id_of_own_module(checkpoint: object, build: Callable[[], "torch.nn.Module"]) -> str:
-    """Returns the id of a user's module: that of its checkpoint if that is a path, or else that of its tensors."""
+    """Return an id of a PyTorch module: of its `checkpoint` if that is a path, or else of the tensors that `build`
+    makes.
+    """
     import torch
 
     stored = id_of_own_checkpoint(checkpoint)

@@ -14,10 +14,10 @@ LENGTH_BYTES = 8  # a safetensors file begins with the length of its header
 
 
 class FileTable:
-    """A bfloat16 matrix of a safetensors file, whose rows are read as they are needed.
+    """A large bfloat16 table that stays in its safetensors file, as `WeightReader.table_in_file` returns it.
 
-    The file stays open, so it may be deleted or replaced meanwhile. It is read and not mapped, since a mapped file that
-    is written over would crash the process, where this gives an error.
+    Its rows are read as they are needed. The file stays open, so it may be deleted or replaced meanwhile. It is read
+    and not mapped, since a mapped file that is written over would crash the process, where this gives an error.
     """
 
     def __init__(self, path: Path, stored_name: str, shape: tuple[int, ...]) -> None:
@@ -36,7 +36,10 @@ class FileTable:
         self._first_byte = LENGTH_BYTES + header_bytes + entry["data_offsets"][0]
 
     def rows(self, ids: torch.Tensor) -> torch.Tensor:
-        """Return the row of each id, on one more axis. A step may call it, since a recording holds the read."""
+        """Return the row of each id, on one more axis.
+
+        A step may call this, since a capture on a CPU records the read.
+        """
         out = ids.new_empty(*ids.shape, self._width, dtype=torch.bfloat16)
         launch(self._read, ids, out)
         return out

@@ -10,6 +10,8 @@ from .tokenizer import QWEN2_PIECES
 
 
 class RankTokenizer:
+    """The tokenizer in a `qwen.tiktoken` file, which must have exactly `vocabulary` ids."""
+
     def __init__(self, path: Path, vocabulary: int) -> None:
         import tiktoken
 
@@ -26,7 +28,9 @@ class RankTokenizer:
         self._backend = tiktoken.Encoding(path.name, pat_str=QWEN2_PIECES, mergeable_ranks=ranks, special_tokens={})
 
     def encode(self, text: str) -> list[int]:
+        """Return a text's ids, none of which is a special token."""
         return self._backend.encode_ordinary(unicodedata.normalize("NFC", text))
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Return the text of these ids."""
         return self._backend.decode(ids, errors="replace")

@@ -22,13 +22,13 @@ DOCUMENTS = {  # by a pattern for their first bytes
 
 
 def read_text_file(key: str, path: str | os.PathLike, *, margins: bool = False) -> str:
-    """The text, with no blanks at a line's end and, unless `margins`, none around it. `key` names the file."""
+    """Return a user's text file with no blanks at its lines' ends and, unless `margins` is set, none around it."""
     text = "\n".join(line.rstrip() for line in read_exact_text(key, path).split("\n"))
     return text if margins else text.strip()
 
 
 def read_exact_text(key: str, path: str | os.PathLike) -> str:
-    """With plain line ends and no colour codes, and nothing else changed."""
+    """Return a user's text file with plain line ends and no colour codes, and with nothing else changed."""
     return decoded(key, path, read_user_file(key, path, MAX_BYTES))
 
 

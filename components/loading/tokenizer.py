@@ -11,14 +11,18 @@ from ..errors import CheckpointError, first_line
 from .checkpoint import read_json
 
 QWEN2_FILES = ("vocab.json", "merges.txt")
+"""A `Qwen2Tokenizer` reads these files."""
+
 QWEN2_PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+
 JSON_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+"""A `JsonTokenizer` reads these files, so give them as a model's `files`."""
 
 
 class Qwen2Tokenizer:
-    """Qwen2's byte-level BPE."""
+    """Qwen2's byte-level BPE, from the `QWEN2_FILES` in a folder. Its ids must be below `vocabulary`."""
 
     def __init__(self, folder: Path, vocabulary: int) -> None:
         from tokenizers import Regex, Tokenizer as Backend, models, normalizers, pre_tokenizers
@@ -46,12 +50,14 @@ class Qwen2Tokenizer:
         self._backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
 
     def encode(self, text: str) -> list[int]:
+        """Return a text's ids, none of which is a special token."""
         return self._backend.encode(text).ids
 
     def stable_length(self, text: str) -> int:
-        """Of a prefix whose ids stay the same, whatever is added to `text`.
+        """Return the length of an opening of `text` whose ids stay the same, whatever is added to the text.
 
-        Merges stay inside the pattern's pieces, and these two places end a piece in any context.
+        Merges stay inside the pieces that the tokenizer's pattern finds, so such an opening ends where a piece does in
+        any context.
         """
         for index in range(len(text) - 1, 0, -1):
             before, after = text[index - 1], text[index]
@@ -71,7 +77,10 @@ def _merges_end_early(ids: dict[str, int], merges: list[tuple[str, str]]) -> boo
 
 
 class DummyTokenizer:
-    """For random weights: a token for each word, line break and CJK character, so prompts have a real length."""
+    """A tokenizer that needs no files, for use beside random weights.
+
+    It gives a token for each word, line break and CJK character, so that prompts have a realistic length.
+    """
 
     PIECES = re.compile(r"[\n\u3000-\ud7ff]|[^\s\u3000-\ud7ff]+")
 
@@ -79,22 +88,30 @@ class DummyTokenizer:
         self._vocabulary = vocabulary
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Return the ids as text, each in angle brackets."""
         return "".join(f"<{token}>" for token in ids)
 
     def encode(self, text: str, chat: bool | None = None) -> list[int]:
+        """Return a text's ids. `chat` has no effect."""
         return list(map(self.id_of, self.PIECES.findall(text)))
 
     def id_of(self, token: str) -> int:
+        """Return an id for any token, which is a hash of its spelling."""
         return zlib.crc32(token.encode()) % self._vocabulary
 
     def stable_length(self, text: str) -> int:
+        """Return the length of an opening of `text` whose ids stay the same, whatever is added to the text."""
         if text.endswith(" "):
             return len(text.rstrip(" "))
         return max((piece.start() for piece in self.PIECES.finditer(text)), default=0)
 
 
 class JsonTokenizer:
-    """It finds added tokens such as `(laughs)`. Special ones such as `<|...|>`, and `reserved` ones, stay text."""
+    """The tokenizer in a folder's `JSON_TOKENIZER_FILES`. Its ids must be below `vocabulary`.
+
+    It finds added tokens such as `(laughs)` in a text. Special tokens in angle brackets, and added ones that match the
+    regular expression `reserved`, stay plain text. `lone_file` names a tokenizer that is published as one file.
+    """
 
     def __init__(self, folder: Path, vocabulary: int, reserved: str = "(?!)", lone_file: str | None = None) -> None:
         """A tokenizer that is published as one `lone_file` has no settings."""
@@ -123,15 +140,17 @@ class JsonTokenizer:
             )
 
     def encode(self, text: str) -> list[int]:
+        """Return a text's ids, none of which is a special token."""
         return self.backend.encode(text, add_special_tokens=False).ids
 
     def id_of(self, token: str) -> int:
+        """Return the id of a token, special or not, or raise a `CheckpointError` if the tokenizer lacks it."""
         found = self.backend.token_to_id(token)
         if found is None or found >= self._vocabulary:
             raise CheckpointError(f"{self.path} lacks {token}. Take it from the same checkpoint as the model.")
         return found
 
     def special_token(self, role: str, default: str) -> str:
-        """The spelling of `bos_token` or the like."""
+        """Return the spelling of the token for a role such as `"bos_token"`, or `default` if the settings name none."""
         token = self.settings.get(role) or default
         return str(token.get("content") if isinstance(token, dict) else token)

@@ -23,6 +23,8 @@ from .content_ids import id_of_files, id_of_values
 from .file_table import FileTable
 
 Shapes = dict[str, tuple[int, ...]]
+"""This type maps the name of each tensor to its shape."""
+
 StoredTensor = tuple[str, tuple[int, ...], str]  # its name, its shape, and its type as safetensors spells that
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 INT8_STEPS = 127
@@ -49,9 +51,11 @@ class WeightSource(Protocol):
 
 
 class FileWeights:
-    """Files that hold exactly `shapes`, and perhaps tensors that match `unused`. Only their headers are read here.
+    """A model's `source` in safetensors files. Making one reads only their headers, and checks them against `shapes`.
 
+    The files must hold exactly those tensors, and may also hold any whose names match the regular expression `unused`.
     Of two `tied` tensors they may hold either, or both. With a `prefix`, only the tensors under it are seen.
+    `described_by` says in messages where the shapes came from.
     """
 
     def __init__(
@@ -104,6 +108,7 @@ class FileWeights:
                 yield name, tuple(part.get_shape()), part.get_dtype()
 
     def fill(self, name: str, target: torch.Tensor) -> None:
+        """Copy the named tensor into `target`, which has its shape."""
         path, stored = self._homes[name]
         if not target.is_cpu or target.nbytes <= COPIED_BYTES:
             target.copy_(read_tensor(path, stored))
@@ -132,7 +137,10 @@ class FileWeights:
 
 
 class FoundShapes:
-    """A file's shapes, for a checkpoint with no config."""
+    """The shapes of the tensors in a safetensors file, for a checkpoint that has no config.
+
+    `found(name, axes)` returns one tensor's shape, or raises a `CheckpointError` unless it has so many axes.
+    """
 
     def __init__(self, path: Path) -> None:
         self.origin = str(path)
@@ -191,13 +199,17 @@ def keeping_files_open() -> Iterator[None]:
 
 
 class RandomWeights:
-    """Seeded values at a scale that keeps activations finite. The same on every run on one kind of device."""
+    """A model's `source` of seeded random values, at a scale that keeps activations finite.
+
+    The values are the same in every run on one kind of device.
+    """
 
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
         self.bfloat16_names = shapes.keys()
 
     def fill(self, name: str, target: torch.Tensor) -> None:
+        """Fill `target` with the values of the named tensor."""
         shape = self.shapes[name]
         if len(shape) == 1:
             mean, deviation = (0.0, 0.02) if name.endswith(("bias", "alpha", "beta")) else (1.0, 0.05)
@@ -236,15 +248,23 @@ class WeightNormed:
 
 @dataclass(frozen=True)
 class WeightReader:
-    """Brings a source's tensors to a device and a dtype, and with `int8` rounds each projection.
+    """The reader that `Model.load` is given.
 
-    `placement` decides which layers of a backbone stay there, and `allocate(shape, dtype)` where their matrices go.
+    It brings the tensors of a model's `source` to the device and the dtype.
     """
 
     source: WeightSource
+    """The tensors come from this source, whose `shapes` lists them."""
+
     device: torch.device
+    """The tensors go to this device."""
+
     dtype: torch.dtype
+    """The tensors get this dtype, which is the pipeline's."""
+
     int8: bool = False
+    """If this is true, as under `model.quantize=int8`, `linear` and `packed` round each projection."""
+
     placement: Placement | None = None
     allocate: Callable[[Sequence[int], torch.dtype], torch.Tensor] | None = None
     may_compact: bool = False  # the kernels take bfloat16 matrices beside wider activations, and no layer is streamed
@@ -253,7 +273,7 @@ class WeightReader:
     def compact(self) -> "WeightReader":
         """Return a reader for matrices and tables that only `Kernels` will read.
 
-        Where those kernels allow it, it keeps them in bfloat16 if that changes no value.
+        Where those kernels allow it, that reader keeps them in bfloat16 if this changes no value.
         """
         return replace(self, is_compact=self.may_compact)
 
@@ -263,18 +283,18 @@ class WeightReader:
         return torch.bfloat16 if self.is_compact and all(name in stored for name in names) else self.dtype
 
     def table(self, name: str) -> torch.Tensor:
-        """Read a table for `Kernels.embed` or for `packed`."""
+        """Read the named table, for `Kernels.embed` or for `packed`."""
         return self.read(name, dtype=self.table_dtype(name))
 
     def table_in_file(self, name: str) -> FileTable | None:
-        """Return a large table that can stay in its file, or None if it has to be read."""
+        """Return a `FileTable` for a large table that can stay in its file on a CPU, or None if it has to be read."""
         is_large = math.prod(self.source.shapes[name]) >= LARGE_TABLE
         if self.is_compact and is_large and isinstance(self.source, FileWeights) and name in self.source.bfloat16_names:
             return self.source.open_table(name)
         return None
 
     def read(self, *names: str, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """The named tensors, joined on their first axis, in memory that no file backs."""
+        """Return the named tensors on the device, joined on their first axis, in `dtype` or else the pipeline's."""
         return self._joined(names, lambda shape: torch.empty(shape, device=self.device, dtype=dtype or self.dtype))
 
     def _joined(self, names: Sequence[str], allocate: Callable[[Sequence[int]], torch.Tensor]) -> torch.Tensor:
@@ -286,23 +306,32 @@ class WeightReader:
         return joined
 
     def tied(self, name: str, other: torch.Tensor) -> torch.Tensor:
-        """`other`, unless the source has other values as `name`. Then those are used, as in `transformers`."""
+        """Return `other`, unless the source has different values under `name`.
+
+        Then return those, as `transformers` does.
+        """
         own = self.table(name) if name in self.source.shapes else other
         return other if own is other or own.is_meta or torch.equal(own, other) else own
 
     def exact(self, name: str) -> torch.Tensor:
-        """In float32, for tensors that are combined before they are rounded."""
+        """Return the named tensor in float32, for tensors that are combined before they are rounded."""
         return self.read(name, dtype=torch.float32)
 
     def bias(self, name: str) -> torch.Tensor | None:
+        """Return the tensor `NAME.bias`, or None if the source has none."""
         return self.read(f"{name}.bias") if f"{name}.bias" in self.source.shapes else None
 
     def norm(self, name: str, eps: float) -> Norm:
-        """A layer norm if the source has a bias for it."""
+        """Return the named `Norm`, which is a layer norm if the source has a bias for it."""
         return Norm(self.read(f"{name}.weight"), eps, self.bias(name))
 
     def linear(self, *names: str, scale: str | None = None) -> Linear:
-        """Projections of one input, stacked. `scale` names a vector that multiplies the output, and is folded in."""
+        """Return one `Linear` that stacks the named projections of one input.
+
+        The names have no `.weight` at their ends.
+
+        `scale` names a vector that multiplies the output, and is folded in.
+        """
         dtype = self.dtype if scale is None else torch.float32
         matrices, biased = [f"{name}.weight" for name in names], f"{names[0]}.bias" in self.source.shapes
         bias = self.read(*(f"{name}.bias" for name in names), dtype=dtype) if biased else None
@@ -315,7 +344,7 @@ class WeightReader:
         return self.packed(weight, bias)
 
     def packed(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Linear:
-        """A matrix, `[outputs, inputs]`, as the kernels take it. In int8, each output's largest weight becomes 127."""
+        """Return a `Linear` from a matrix of `[outputs, inputs]`. In int8, each output's largest weight becomes 127."""
         if not self.int8:
             stored = self._unrounded(weight).contiguous()
             if self.allocate is not None:
@@ -345,7 +374,11 @@ class WeightReader:
         resident: object,
         read: Callable[[int, StreamedLayer | None], LayerT],
     ) -> list[LayerT]:
-        """Place a backbone's layers as `place` does, and return what `read(number, home)` gives for each."""
+        """Load a backbone by hand, and return what `read(number, home)` gives for each of its layers.
+
+        `shapes` are those of one layer's tensors, and `resident` holds the model's other weights. `home` is the layer's
+        `StreamedLayer`, or None if it stays on the device.
+        """
         if not self.is_compact or self.placement is None:
             return load_layers(self.place(layers, shapes, resident), read)
         loaded = [read(number, None) for number in range(layers)]  # their size is known only once they are read
@@ -384,5 +417,8 @@ def weight_normed_shapes(name: str, shape: tuple[int, int, int], biases: int | N
 
 
 def biased_shapes(name: str, *shape: int, outputs: int | None = None) -> Shapes:
-    """A layer's weight and bias. The bias is as long as the weight's first axis unless `outputs` says otherwise."""
+    """Return the `Shapes` of a layer's weight and bias.
+
+    The bias is as long as the weight's first axis, or as `outputs`.
+    """
     return {f"{name}.weight": shape, f"{name}.bias": (outputs or shape[0],)}

@@ -37,7 +37,10 @@ def unusable_card_remedy() -> str | None:
 
 
 def import_torchaudio() -> ModuleType:
-    """Importing it loads a compiled library, which fails if that was built for another torch or another CUDA."""
+    """Import and return `torchaudio`, or raise a `StepgraphError` that says in one line why it can't be imported.
+
+    Importing it loads a compiled library, which fails if that was built for another torch or another CUDA.
+    """
     try:
         import torchaudio
     except (ImportError, OSError, RuntimeError) as error:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def free_unused_memory() -> None:
-    """Hand back what the allocators hold for nobody."""
+    """Hand back the memory of tensors that are gone, such as those of a `Whisper` that has been deleted."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

@@ -33,16 +33,22 @@ class Halt(enum.IntFlag):
 
 
 class RowState:
-    """What the generation loop and the sampler know of each slot. Fields are int64 `[slots]`.
+    """What the generation loop and the sampler know of each slot, as int64 tensors on the device.
 
-    With `ring_frames`, each step's first `codebooks` outputs also go into a ring of frames, for the codec.
-    `history` is how many earlier draws of each output a sampler's own rule wants.
+    - `codes` is `[outputs, slots]`, and has each slot's newest draws and its extra outputs.
+    - `frames` is `[slots]`, and counts each slot's steps so far.
+    - `halt` is `[slots]`, and is 0 while a slot runs.
+    - `position` is `[slots]`, and has each slot's place in the cache.
+
+    With `ring_frames`, each step's first `codebooks` outputs also go into a ring of frames, for the codec. `history` is
+    how many earlier draws of each output a sampler's own rule wants.
     """
 
     def __init__(
         self, slots: int, outputs: int, device: torch.device, codebooks: int = 0, ring_frames: int = 0, history: int = 0
     ) -> None:
         self.slots = slots
+        """The engine has this many slots."""
         self._table = torch.zeros(6 + outputs + codebooks, slots, dtype=torch.int64, device=device)
         self.position, self.min_frames, self.max_frames, self.noise_key, self.halt, self.frames = self._table[:6]
         self.codes = self._table[6 : 6 + outputs]  # [outputs, slots]: the newest step's draws, and what else it reports
@@ -111,26 +117,37 @@ class RowState:
 
 @dataclass
 class Batch:
-    """The tokens of one pass: row `i` adds `count[i]` tokens to the cache of `slots[i]`, from position `start[i]`.
+    """The places of the tokens of one pass: row `i` adds `count[i]` tokens to the cache of `slots[i]`, from `start[i]`
+    on.
 
-    Slots are distinct. Tokens past a row's count are padding and change no state.
+    The slots are distinct. Tokens past a row's count are padding, and change no state.
     """
 
     slots: torch.Tensor
+    """This is each row's slot, as int64 `[rows]`."""
+
     start: torch.Tensor
+    """This is the position of each row's first token, as int64 `[rows]`."""
+
     count: torch.Tensor
-    rope_start: torch.Tensor | None = None  # where RoPE counts from, if not from the place in the cache
+    """This is the number of each row's real tokens, as int64 `[rows]`."""
+
+    rope_start: torch.Tensor | None = None
+    """RoPE counts from these positions, `[rows]`, if not from the places in the cache."""
+
     packing: "Packing | None" = None
     position: int | None = None  # every row's start, if that is known when the step is built; see `at`
-    latents: torch.Tensor | None = None  # float32 [rows, steps, width]: each token's, for a model of latents
+
+    latents: torch.Tensor | None = None
+    """A model of latents finds each token's latent here, as float32 `[rows, steps, values]`."""
 
     def at(self, position: int, tokens: int = 1) -> "Batch":
-        """As many rows at a fixed place in a depth stack's cache. That is scratch, so row `i` has slot `i`."""
+        """Return a batch of as many rows at a fixed position of a depth stack's cache, where row `i` has slot `i`."""
         slots = torch.arange(len(self.slots), device=self.slots.device)
         return Batch(slots, torch.full_like(slots, position), torch.full_like(slots, tokens), position=position)
 
     def positions(self, steps: int) -> torch.Tensor:
-        """Of each token of activations with this many `steps`. Padding takes 0, which any table of positions has."""
+        """Return each token's position, for activations of so many `steps`. Padding takes 0, which any table has."""
         if self.packing is not None:
             return self.packing.positions[None]
         offsets = torch.arange(steps, device=self.start.device)

@@ -19,9 +19,9 @@ _idle_streams: dict[tuple[torch.device, bool], list[torch.cuda.Stream]] = defaul
 
 
 class CudaStream:
-    """A CUDA stream with the memory pool of the graphs that run on it. Elsewhere, work simply runs in order.
+    """A CUDA stream, with the memory pool of the graphs that run on it. On other devices, work simply runs in order.
 
-    Graphs of one stream never overlap in time, so they can share scratch memory; graphs of two streams can't.
+    Graphs of one stream never overlap in time, so they can share scratch memory. Graphs of two streams can't.
     """
 
     def __init__(self, device: torch.device, *, urgent: bool = False) -> None:
@@ -40,7 +40,10 @@ class CudaStream:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Queue work here. Device, stream and inference mode are per thread, so every entry sets them."""
+        """Return a context in which work is queued on this stream, in inference mode and without TF32.
+
+        The device, the stream and inference mode belong to a thread, so every entry sets them.
+        """
         with torch.inference_mode():
             if self.handle is None:
                 yield
@@ -69,6 +72,7 @@ class CudaStream:
             self.pool = torch.cuda.graph_pool_handle()
 
     def synchronize(self) -> None:
+        """Wait until all the work on this stream is done."""
         if self.handle is not None:
             self.handle.synchronize()
         elif self.device.type == "mps":
@@ -76,7 +80,10 @@ class CudaStream:
 
 
 def upload(target: torch.Tensor, values: np.ndarray) -> None:
-    """Queue a small copy to the device. CUDA stages unpinned memory at once, so `values` may be reused."""
+    """Queue a small copy from a NumPy array to a tensor on the device, without waiting for the device.
+
+    CUDA stages unpinned memory at once, so `values` may be reused.
+    """
     target.copy_(torch.from_numpy(values), non_blocking=target.is_cuda)
 
 

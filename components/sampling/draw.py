@@ -9,26 +9,37 @@ from ..runtime.rows import RowState
 
 @dataclass(frozen=True)
 class Draw:
-    """What `Sampler.adjust_draw` knows. The tensors are int64, and their ids are columns of a head's logits."""
+    """What a sampler's `adjust_draw` knows of the draw that it adjusts.
 
-    head: str  # "main", "depth" or "action"
-    codebook: int  # the draw's place in its step
+    The tensors are int64, and their ids are columns of a head's logits. For a `SpeechLM` those are its codes, and after
+    them the first codebook's `end_ids`.
+    """
+
+    head: str
+    """The head is `"main"`, `"depth"` or `"action"`, as in the keys of `sampler`, or `"score"` for a song's score."""
+
+    codebook: int
+    """The draw has this place in its step, from 0."""
+
     _rows: RowState
     _slots: torch.Tensor
 
     @property
     def frame(self) -> torch.Tensor:
-        """`[rows]`: how many steps each has made."""
+        """Each row has made this many steps, as `[rows]`."""
         return self._rows.frames[self._slots]
 
     @property
     def earlier(self) -> torch.Tensor:
-        """`[rows, codebook]`: this step's draws so far."""
+        """These are this step's draws so far, as `[rows, codebook]`."""
         return self._rows.codes[: self.codebook, self._slots].T
 
     @property
     def history(self) -> torch.Tensor:
-        """`[rows, history_frames]`: this codebook's draws in earlier steps, newest last, and -1 before the first."""
+        """These are this codebook's draws in earlier steps, as `[rows, history_frames]`.
+
+        The newest is last, and -1 stands before the first.
+        """
         assert self._rows.history is not None
         ring = self._rows.history[self.codebook, self._slots]
         frames = self.frame[:, None] + torch.arange(1 - ring.shape[1], 0, device=ring.device)

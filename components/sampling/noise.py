@@ -17,6 +17,7 @@ UNIFORM_BITS = 23  # with a half added they still fit a float32, so the uniform 
 MAX_VOCABULARY = 2**CODEBOOK_SHIFT
 
 Vocabulary = Annotated[int, between(1, MAX_VOCABULARY)]
+"""This annotation accepts a number of ids that the sampler can draw from, from 1 to 2^24."""
 
 
 def noise_key(seed: int) -> int:

@@ -78,10 +78,13 @@ class HeadState:
 
 @dataclass(frozen=True)
 class Guidance:
-    """One request's values of a `GuidanceState`."""
+    """One sequence's classifier-free guidance. The sampler mixes the branches' logits, and draws once."""
 
-    weights: Sequence[float] = ()  # of each branch but the main one
+    weights: Sequence[float] = ()
+    """Each branch but the main one has a weight here, and adds `weight * (main - other)` to the main logits."""
+
     filter_k: int = 0
+    """If the network sets `guidance_picks_candidates`, the mix keeps this many of its best ids. 0 keeps all."""
 
 
 class GuidanceState:

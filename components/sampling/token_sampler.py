@@ -17,7 +17,11 @@ from .state import ALL_FRAMES, HeadState, Sample
 
 
 class TokenSampler:
-    """Logits `[rows, vocabulary]` to ids `[rows]`, in one replay. A value that the sampler leaves out has no effect."""
+    """A `Greedy`, `TopK` or `TopP` sampler as one captured graph, for use after a model of your own.
+
+    Call it with logits `[rows, vocabulary]` to get ids `[rows]`. Minus infinity bars an id. A value that the sampler
+    leaves out has no effect, except that `top_p` is 0.95. The attribute `kernels` names the kernels in use.
+    """
 
     @validated()
     def __init__(
@@ -43,7 +47,10 @@ class TokenSampler:
     def reset(
         self, *, seed: Seed = 0, sampler: SamplerOption | None = None, prompt: Sequence[Sequence[int]] = ()
     ) -> None:
-        """Start anew, with no new capture. Row `i` draws from `seed + i`, and penalises the ids of `prompt[i]` too."""
+        """Start a new request, with no new capture.
+
+        Row `i` draws from `seed + i`, and its repetition penalty covers the ids in `prompt[i]` too.
+        """
         rows, _, vocabulary = self._logits.shape
         check_same_adjustment(sampler or self._sampler, self._sampler)
         prompts = [np.array(ids.tolist() if torch.is_tensor(ids) else ids) for ids in prompt]
@@ -65,10 +72,14 @@ class TokenSampler:
 
     @property
     def failed(self) -> torch.Tensor:
-        """Bool `[rows]`: the row met NaN, or had nothing to draw. It repeats one valid id until `reset`."""
+        """This bool `[rows]` marks the rows that met NaN or had nothing to draw.
+
+        They repeat one valid id until `reset`.
+        """
         return self._rows.halt == int(Halt.FAULT)
 
     def release(self) -> None:
+        """Free the graph and its memory. A later call captures anew."""
         self._runner.release()
 
     @torch.inference_mode()

@@ -24,7 +24,7 @@ def seconds_of(tag: re.Match[str]) -> float:
 
 
 def break_tags_in(text: str) -> list[tuple[int, int, float]]:
-    """Return the start, the end and the seconds of each break tag."""
+    """Return the start, the end and the seconds of each `<break>` tag in a text."""
     return [(*tag.span(), seconds_of(tag)) for tag in BREAK.finditer(text)]
 
 
@@ -38,7 +38,7 @@ def seconds_of_breaks(text: str) -> float:
 
 
 def open_break_start(text: str) -> int:
-    """Return where the text's last characters may be the start of a break, or else the text's length."""
+    """Return where live text ends in what may be the start of a `<break>` tag, or else the text's length."""
     found = OPEN_BREAK.search(text, max(len(text) - LONGEST_TAG, 0))
     return len(text) if found is None else found.start()
 

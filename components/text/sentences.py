@@ -40,27 +40,39 @@ INSIDE_WORDS, INSIDE_NUMBERS = "'’-", ".,:/，．："
 
 
 class Break(IntEnum):
-    """The places at which a piece may end, from the worst to the best."""
+    """The kinds of place at which a piece may end. A greater one is a better place."""
 
-    AFTER_ABBREVIATION = auto()  # or an ordinal
+    AFTER_ABBREVIATION = auto()
+    """The place follows the full stop of an abbreviation or an ordinal."""
+
     WORD = auto()
-    AFTER_NUMBER = auto()  # a full stop there may mark an ordinal, as in German
+    """The place is between two words."""
+
+    AFTER_NUMBER = auto()
+    """The place follows a number and a full stop, which may mark an ordinal, as in German."""
+
     CLAUSE = auto()
-    BEFORE_LOWERCASE = auto()  # a sentence's end, if the text has no capitals
+    """The place follows a comma, a colon, a semicolon or a dash."""
+
+    BEFORE_LOWERCASE = auto()
+    """The place follows a sentence's mark but precedes a small letter, as in a text with no capitals."""
+
     SENTENCE = auto()
+    """The place is the end of a sentence."""
 
 
 def has_speech(text: str) -> bool:
+    """Return whether a text has any visible character."""
     return any(character.isprintable() and not character.isspace() for character in text)
 
 
 def has_words(text: str) -> bool:
-    """Whether it has a letter or a digit."""
+    """Return whether a text has a letter or a digit."""
     return WORD_CHARACTER.search(text) is not None
 
 
 def last_word_end(text: str) -> int:
-    """Return the length of a text without any last word or number that may yet grow, such as `don'` or `1,`."""
+    """Return the length of live text without any last word or number that may yet grow, such as `don'` or `1,`."""
     for end in range(len(text), 0, -1):
         last = text[end - 1]
         may_go_on = last in INSIDE_WORDS or (last in INSIDE_NUMBERS and text[end - 2 : end - 1].isdigit())
@@ -70,6 +82,7 @@ def last_word_end(text: str) -> int:
 
 
 def breaks_in(text: str) -> dict[int, Break]:
+    """Return the offsets at which a piece of this text may end, each with its kind of `Break`."""
     breaks = {found.end(): Break.WORD for found in WORD_END.finditer(text) if found.end() < len(text)}
     breaks |= {
         found.end(): Break.CLAUSE for found in CLAUSE_END.finditer(text) if CLAUSE_START.match(text, found.end())

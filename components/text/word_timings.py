@@ -10,20 +10,32 @@ from ..errors import InputError, brief
 from ..loading.text_file import read_text_file
 from ..validation import Text, validate
 
-WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]] | Mapping[str, Any]  # a JSON file, or what it would hold
+WordTimings = str | os.PathLike | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+"""Word timings are the path of a JSON file, or what such a file would hold.
+
+That is a list such as `[{"text": "Hello", "start": 0.0, "end": 0.4}]`, in seconds.
+"""
+
 FORM = 'a list such as [{"text": "Hello", "start": 0.0, "end": 0.4}], in seconds'
 MOST_WORDS, LONGEST_WORD = 2000, 200
 OVERHANG_SECONDS = 1.0  # aligners often end the last word after its recording
 
 
 class TimedWord(NamedTuple):
+    """One word of a recording, with its times."""
+
     text: str
+    """The text is the word itself."""
+
     start: float
+    """The word starts this many seconds into the recording."""
+
     end: float
+    """The word ends this many seconds into the recording."""
 
 
 def read_word_timings(key: str, timings: WordTimings, seconds: float) -> list[TimedWord]:
-    """For a recording that is `seconds` long. `key` names the timings."""
+    """Check the `WordTimings` of a recording that is `seconds` long, and return each `TimedWord`."""
     entries: Any = timings
     if isinstance(timings, str | os.PathLike):
         text = read_text_file(key, timings)

@@ -13,7 +13,7 @@ FORM = "a list of changes, as in [{frame: 50, notes: [62, 65]}]"
 
 
 def read_schedule(key: str, path: str | os.PathLike | None, given: object = None) -> Sequence[Any]:
-    """Return the unchecked entries of a YAML or JSON file or, with no `path`, those that are `given`."""
+    """Return the unchecked entries of a schedule, from a YAML or JSON file or, with no `path`, from `given`."""
     if path is None and given is None:
         return []
     entries = given if path is None else _read_file(key, path)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Pause:
-    """The output is silent for a while."""
+    """A silence in the output, which a `Plan` or a `Cutter` puts between two pieces."""
 
     seconds: float
+    """The silence lasts this many seconds."""
 
 
 @dataclass(frozen=True)

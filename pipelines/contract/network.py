@@ -19,37 +19,74 @@ from .prompt import Prompt
 
 @dataclass(frozen=True)
 class SlotResources:
-    """What a network is given to make state of its own for each slot."""
+    """What `Network.allocate` is given, to make state of its own for each slot."""
 
     ops: Kernels
-    rows: RowState  # has `slots`, and each slot's latest `codes`
+    """These are the pipeline's `Kernels`."""
+
+    rows: RowState
+    """This `RowState` has the number of `slots`, and each slot's newest `codes`."""
+
     cache: KVCache
-    capture: Callable[[Step], Callable[[], None]]  # captures a step of the network's own, under the pipeline's policy
+    """This is the backbone's `KVCache`."""
+
+    capture: Callable[[Step], Callable[[], None]]
+    """This function captures a `Step` of the network's own under the pipeline's policy, and returns what runs it."""
 
 
 @dataclass(frozen=True)
 class TorchHead:
-    """In place of a head's projection: any tensor code from the last layer's output to the logits of `outputs` ids."""
+    """Any tensor code that stands in for a `Head`'s projection."""
 
     run: Callable[[torch.Tensor], torch.Tensor]
+    """This function turns the last layer's output, before the final norm, into logits `[rows, 1, outputs]`."""
+
     outputs: int
-    weights: Sequence[torch.Tensor] = ()  # that it reads, for the benchmark's floor
+    """The head has this many ids."""
+
+    weights: Sequence[torch.Tensor] = ()
+    """The function reads these tensors. A benchmark counts them in the least time that a frame could take."""
 
 
 @dataclass(frozen=True)
 class Head:
-    """One draw of a step. It reads the backbone's output or, with a `depth` stack, that one's."""
+    """One draw of a step. It reads the output of the backbone or, if it has one, of its `depth` stack."""
 
     linear: Linear | TorchHead
-    sampling: str = "main"  # `sampler.*`, with the repetition penalty, or one of `sampler.depth.*` and `action.*`
-    allowed: int | None = None  # ids from here on are barred, but for `eos`
-    eos: tuple[int, ...] = ()  # they end the sequence
-    depth: Decoder | None = None  # runs before this head, over the inputs that it has not yet seen in this step
-    next_input: torch.Tensor | None = None  # [ids, depth width]: embeds the draw as the next of those inputs
-    output: int | None = None  # which of the step's outputs it writes; by default, its place among the heads
-    first_id: int = 0  # what its id 0 is to `embed`
+    """A `Linear` reads the stack's output after its final norm, and a `TorchHead` reads it before."""
+
+    sampling: str = "main"
+    """This names the head's sampling values: `"main"`, `"depth"` or `"action"`.
+
+    Only `"main"` heads have a repetition penalty, and each has its own.
+    """
+
+    allowed: int | None = None
+    """Ids from this one on are barred, except those in `eos`. Bar every id that the codec lacks."""
+
+    eos: tuple[int, ...] = ()
+    """Drawing one of these ids ends the sequence."""
+
+    depth: Decoder | None = None
+    """This `Decoder` runs before the head, over the inputs that it has not yet seen in this step."""
+
+    next_input: torch.Tensor | None = None
+    """This table, `[ids, depth width]`, embeds the head's draw as the depth stack's next input."""
+
+    output: int | None = None
+    """The head writes this output of the step. By default that is its own place among the heads."""
+
+    first_id: int = 0
+    """In a flattened network, this number is added to the head's draw before `embed` reads it."""
+
     soft_cap: float | None = None
-    penalty_history: int | None = None  # if set, the penalty compounds, for up to this many steps
+    """If this is set, the logits are squashed to `soft_cap * tanh(logits / soft_cap)` before the draw."""
+
+    penalty_history: int | None = None
+    """If this is set, the repetition penalty compounds: an id is penalised once for each time that it was drawn.
+
+    The value is the most steps that the penalty can look back over.
+    """
 
     def output_at(self, index: int) -> int:
         """Return the output that it writes, given its place among the heads."""
@@ -58,56 +95,94 @@ class Head:
 
 @dataclass(eq=False, kw_only=True)
 class Network(ABC):
-    """A model's weights on a device. A step embeds the last step's outputs and its feed, runs the backbone, and draws.
+    """The part of a model on the device: its weights and its tensor code.
 
-    The methods that take `ops` or a `batch` are captured: they keep to tensor code, with no wait for the device.
+    Subclass it as a dataclass with `eq=False, kw_only=True`, and write `embed`. A step embeds the last step's outputs
+    and the feed, runs the backbone, and draws from each head.
+
+    The methods that take `ops`, a `batch` or tensors are captured, so their Python runs only while the pipeline loads.
+    Keep to fixed shapes in them. Do not read a tensor on the host, or make one from host data.
     """
 
     backbone: Decoder
-    heads: Sequence[Head]
-    depth_projection: Linear | None = None  # from the backbone's normed output to the first depth input
-    first_stage: Sequence[Head] = ()  # the heads of sequences that are first stages; such a network takes one slot
-    is_flattened: bool = False  # its one stream has each head's draw in turn, as the `Flattened` pattern says
-    latent_head: LatentHead | None = None  # makes each frame, if the model `makes_latents`
+    """The backbone is the main stack of layers. For layers that a `Decoder` lacks, use a `TorchNetwork`."""
 
-    extra_outputs: ClassVar[int] = 0  # of a step, after the heads' own
+    heads: Sequence[Head]
+    """The network has a `Head` for each draw of a step, in order."""
+
+    depth_projection: Linear | None = None
+    """This `Linear` turns the backbone's normed output into a depth stack's first input."""
+
+    first_stage: Sequence[Head] = ()
+    """A sequence that `is_first_stage` draws from these heads instead. Such a network has only one slot."""
+
+    is_flattened: bool = False
+    """Set this under the `Flattened` pattern. The network's one stream then has each head's draw in turn."""
+
+    latent_head: LatentHead | None = None
+    """This `LatentHead` makes each frame, if the model sets `makes_latents`."""
+
+    extra_outputs: ClassVar[int] = 0
+    """A step has this many outputs after the heads' own, which `after_head` writes."""
+
     feed_streams: ClassVar[int] = 0
-    shifts_rope: ClassVar[bool] = False  # by its prompts' `rope_offset`
-    adds_to_depth: ClassVar[bool] = False  # `to_depth` fills every depth input, and the draws are added to them
-    guidance_picks_candidates: ClassVar[bool] = False  # see `GuidanceState`
-    sizes_its_cache: ClassVar[bool] = False  # its model's plans or sequences ask for caches of their own sizes
-    hooked_heads: ClassVar[tuple[int, ...] | None] = None  # the heads that `after_head` follows; None is all of them
+    """A position has this many streams after the outputs, which come from the prompt's `feed`."""
+
+    shifts_rope: ClassVar[bool] = False
+    """Set this if the prompts have a `rope_offset`."""
+
+    adds_to_depth: ClassVar[bool] = False
+    """Set this if `to_depth` fills in every depth input, so that the draws' embeddings are added to them."""
+
+    guidance_picks_candidates: ClassVar[bool] = False
+    """If this is set, guidance only picks the `filter_k` best ids, and the main branch's own logits decide among them.
+    """
+
+    sizes_its_cache: ClassVar[bool] = False
+    """Set this if the model's plans or sequences ask for caches of their own sizes."""
+
+    hooked_heads: ClassVar[tuple[int, ...] | None] = None
+    """`after_head` is called only after the heads at these indices, which is faster. None means all of them."""
 
     @abstractmethod
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """Embed `[rows, steps, streams]` as `[rows, steps, width]`, in prefill and decode alike. Padding is all 0."""
+        """Turn int64 `[rows, steps, streams]` into `[rows, steps, width]`, in the prefill and in a step alike.
+
+        Padding has ids of 0. A model of latents finds each position's latent in `batch.latents`, and in a step its
+        first id is the stop head's last draw.
+        """
 
     @property
     def outputs(self) -> int:
+        """A step has this many outputs: one for each head, and the `extra_outputs`."""
         return len(self.heads) + self.extra_outputs
 
     @property
     def streams(self) -> int:
+        """A position has this many ids: the outputs and then the feed, or only one in a flattened network."""
         return 1 if self.is_flattened else self.outputs + self.feed_streams
 
     @property
     def has_window(self) -> bool:
-        """Whether a layer of the backbone has a sliding window of its own."""
+        """This says whether any layer of the backbone has a sliding window of its own."""
         return any(layer.attention.window is not None for layer in self.backbone.layers)
 
     @property
     def embedding_weights(self) -> Sequence[torch.Tensor]:
-        """The weights that `embed` reads in full, for the benchmark's floor."""
+        """`embed` reads these weights in full. A benchmark counts them in the least time that a frame could take."""
         return ()
 
     @property
     def feed_padding(self) -> int:
-        """The id that steps read once their feed is used up."""
+        """Steps read this id in the feed's streams once the feed is used up."""
         return -1
 
     @property
     def known_frames(self) -> int:
-        """The most that a sequence's pattern can know beforehand, plus its longest delay, if that is over 16."""
+        """This is the most frames that a sequence's `Delayed` pattern knows beforehand, plus its longest delay.
+
+        Override it only if that can be over 16.
+        """
         return 0
 
     def check(self, passes: int) -> None:
@@ -136,24 +211,30 @@ class Network(ABC):
             )
 
     def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
-        """Return the segments that run the backbone over `hidden`, `[rows, steps, width]`, and change it in place."""
+        """Return the segments that run the backbone over `hidden`, `[rows, steps, width]`, and change it in place.
+
+        Override it for a backbone that is more than one `Decoder`.
+        """
         return self.backbone.segments(ops, hidden, cache, batch)
 
     def prompt_layers(
         self, ops: Kernels, hidden: torch.Tensor, ids: torch.Tensor, cache: KVCache, batch: Batch
     ) -> list[Segment]:
-        """Return the prefill's segments, for a network whose layers depend on the `ids` that `embed` was given."""
+        """Return the prefill's segments, as `layers` does. Override it if they depend on the prompt's `ids`."""
         return self.layers(ops, hidden, cache, batch)
 
     def logits(self, ops: Kernels, hidden: torch.Tensor, head: Head) -> torch.Tensor:
-        """Return a head's logits, as float32 `[rows, 1, ids]`."""
+        """Return a head's logits, as float32 `[rows, 1, ids]`.
+
+        Override it for a head that is more than a projection.
+        """
         if isinstance(head.linear, TorchHead):
             return head.linear.run(hidden).float().contiguous()
         out = hidden.new_empty(len(hidden), 1, head.linear.outputs, dtype=torch.float32)
         return ops.project(hidden, head.linear, norm=(head.depth or self.backbone).norm, out=out)
 
     def to_depth(self, ops: Kernels, hidden: torch.Tensor, inputs: torch.Tensor, batch: Batch) -> None:
-        """Fill in the first of the depth stack's `inputs`, `[positions, rows, 1, width]`."""
+        """Write the first of the depth stack's `inputs`, `[positions, rows, 1, width]`, from the backbone's output."""
         if self.depth_projection is not None:
             ops.project(hidden, self.depth_projection, norm=self.backbone.norm, out=inputs[0])
         elif self.backbone.norm is not None:
@@ -162,20 +243,29 @@ class Network(ABC):
             inputs[0].copy_(hidden)
 
     def before_step(self, ids: torch.Tensor, batch: Batch) -> None:
-        """Change a step's input in place, `[sequences, branches, streams]`. `batch` has a row for each branch."""
+        """Change a step's input, `[sequences, branches, streams]`, in place. `batch` has a row for each branch."""
 
     def after_head(self, index: int, rows: RowState) -> None:
-        """Write extra outputs, in the slots that run."""
+        """Write any extra outputs into `rows.codes`, after the draw of the head at this index.
+
+        Change only the slots that run, whose `halt` is 0.
+        """
 
     def is_finished(self, outputs: torch.Tensor) -> torch.Tensor | None:
-        """Given a step's outputs, `[outputs, slots]`, return where the step is no frame and ends its sequence."""
+        """Detect an ending that is not one id. Given a step's outputs, `[outputs, slots]`, return bool `[slots]`.
+
+        Where the result is true, the sequence ends, and that step makes no frame.
+        """
         return None
 
     def allocate(self, resources: SlotResources) -> None:
-        """Make any state that the network keeps for each slot."""
+        """Make any state that the network keeps for each slot. The method is called while the pipeline loads."""
 
     def start(self, slot: int, prompt: Prompt) -> None:
-        """Queue the upload of a prompt's `extra`."""
+        """Fill in a slot's state from the prompt's `extra` when its sequence starts.
+
+        Use `upload`, which does not wait.
+        """
 
     def update(self, slot: int, extra: Any) -> None:
-        """Queue the upload of an `Update`'s `extra`, between two steps."""
+        """Change a slot's state by an `Update`'s `extra`, between two steps. Use `upload`, which does not wait."""

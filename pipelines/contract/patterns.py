@@ -11,7 +11,7 @@ import numpy as np
 
 
 class Parallel:
-    """A step is a frame."""
+    """The pattern in which each step draws all the codes of one frame. It is the default."""
 
     delay = first_frames = 0
     known = None
@@ -19,9 +19,10 @@ class Parallel:
 
 
 class Flattened(Parallel):
-    """A frame's codes are tokens of one stream: the backbone reads each before the next is drawn.
+    """The pattern in which a frame's codes are tokens of one stream, so that the backbone runs once for each.
 
-    A step still makes a whole frame. So all rows of a batch are at the same code, and a head reads only its own rows.
+    Give the network `is_flattened=True`, and a head for each of the `codebooks`. A step still makes a whole frame. So
+    all rows of a batch are at the same code, and a head reads only its own rows of the output matrix.
     """
 
     def __init__(self, codebooks: int) -> None:
@@ -29,13 +30,15 @@ class Flattened(Parallel):
 
 
 class Delayed:
-    """Step `t` reads, in codebook `c`, the code of frame `t - delays[c]`.
+    """The pattern in which codebook `c` lags by `delays[c]` steps, so that step `t` reads its frame `t - delays[c]`.
 
-    `read` is what was read from the step of the first frame on, `[steps, codebooks]`, up to the first that draws.
-    By default that is nothing, and the first step draws the first frame's codes of delay 0.
+    A codebook reads the id `blank` until its first frame. An end id ends the output at the frame in which it falls. The
+    engine runs on until all earlier frames are whole, and in later frames each codebook reads its own end id. No end id
+    is drawn in the first `min_frames + max(delays)` steps.
 
-    As a model's `pattern`, it also makes the engine go on after a head's end id until every earlier frame is whole,
-    and give a codebook the id `blank` while its first frame has not come.
+    A sequence that goes on from codes of its own has `Delayed(delays, read)`. `read` is `[steps, codebooks]`: what the
+    prompt read from the step of the first frame on, up to the first step that draws. By default that is nothing, and
+    the first step draws the first frame's codes of delay 0.
     """
 
     passes = 1
@@ -51,7 +54,10 @@ class Delayed:
 
 
 def delay_frames(frames: np.ndarray, delays: Sequence[int], steps: int, blank: int) -> np.ndarray:
-    """What the first `steps` steps read of `frames`, as `[steps, codebooks]`."""
+    """Lay out a recording's `[frames, codebooks]` as the first `steps` steps of a `Delayed` pattern read it.
+
+    The result is int64 `[steps, codebooks]`, with `blank` where a codebook's first frame has not come.
+    """
     delayed = np.full((steps, len(delays)), blank, np.int64)
     for codebook, delay in enumerate(delays):
         delayed[delay:, codebook] = frames[: max(steps - delay, 0), codebook]

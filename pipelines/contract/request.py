@@ -29,30 +29,52 @@ from .live_text import LiveSource, LiveText
 
 MAX_SPOKEN_CHARACTERS = 1_000_000  # about 18 hours of English
 EMPTY_TEXT = "The text is empty, or has no letter or digit. Give at least one to say."
+
 DEFAULT_WHISPER = "openai/whisper-large-v3"
+"""The built-in models use this Whisper to find a recording's words, unless a request names another."""
+
 OUTPUT_FIELDS = ("sample_rate", "trim_silence")
 
 
 class Mark(enum.Enum):
-    """In a field's annotation, it tells the command and the server how to treat the field."""
+    """A mark tells the command and the server how to treat a field of a request.
+
+    It goes in the field's annotation, as in `Annotated[str, Mark.REMOTE]`. A field of your own with no mark gets the
+    one that its type implies: `TEXT` for a `str`, `FILE` for a `Path`, and `NESTED` for a list or a mapping. A number,
+    a `bool` or a `Literal` is typed in Hydra's syntax, and is recorded in `result.json` and W&B.
+    """
 
     TEXT = "free text: private, and never read as a sweep"
+    """The field is free text. The command takes commas and `${...}` as typed, and no record keeps the value."""
+
     FILE = "a path to the user's data: private"
+    """The field is a path to the user's data. Under `-m` a comma sweeps it, and no record keeps the value."""
+
     NESTED = "a list with text and paths inside: private"
+    """The field is a list or a mapping in Hydra's syntax, with text or paths inside. No record keeps it."""
+
     PRIVATE = "any other value that stays out of a run's record"
+    """The field is any other value in Hydra's syntax that no record keeps."""
+
     NAME = "a name or a path that is recorded"
+    """The field is a name or a path that is typed as a `FILE` is, and is recorded."""
+
     REMOTE = "a server's callers may set it"
+    """A server's callers may set the field under its own name, and are refused without this mark.
+
+    A path can't have it.
+    """
 
 
 @dataclass(frozen=True)
 class FromFile:
-    """In an annotation: the command also takes the field as `NAME_file`, which `read(key, path)` reads.
-
-    `options` name more keys of `input`, which say how to read the file. `read` is given their values too.
-    """
+    """In a field's annotation, this lets the command also take the field from a file, as `input.NAME_file`."""
 
     read: Callable[..., str]
+    """This function is called as `read(key, path)`, and returns the file's text."""
+
     options: tuple[str, ...] = ()
+    """These name further keys of `input` that say how to read the file. `read` is given their values too."""
 
 
 def read_prose(key: str, path: str, chapters: object = None) -> str:
@@ -61,9 +83,14 @@ def read_prose(key: str, path: str, chapters: object = None) -> str:
 
 FROM_DOCUMENT = FromFile(read_prose, options=("chapters",))
 SpokenText = Annotated[Text, longest(MAX_SPOKEN_CHARACTERS, "Split it."), Mark.TEXT, FROM_DOCUMENT]
+
 RecordingField = Annotated[Recording | None, Mark.FILE, UNCHECKED]
+"""This annotation is for a request's optional `Recording`. The field is kept out of a run's record."""
+
 LexiconField = Annotated[Mapping[str, str] | str | os.PathLike | None, Mark.FILE, UNCHECKED]
+
 WhisperField = Annotated[str | os.PathLike, Mark.NAME, UNCHECKED]
+"""This annotation is for a request's field that names a Whisper, by its hub id or its folder."""
 
 
 def _is_live(text: object) -> bool:
@@ -76,19 +103,34 @@ TextField = Annotated[SpokenText | LiveTextField, Give("text, or an iterator of 
 
 @dataclass(frozen=True, kw_only=True)
 class Request(Validated):
-    """What any request can set. None is the pipeline's own.
+    """The base class of all requests, which are frozen dataclasses that check their own fields.
 
-    A subclass's field `NAME` is the command's `input.NAME`, and `GROUP_NAME` is `GROUP.NAME` for its `groups`.
+    A model's `request_type` may be a frozen, keyword-only subclass with more fields. A field `mood` is then the
+    command's `input.mood`, with no YAML, and `task=info` lists it. A number, text, `bool`, `Literal` or `Annotated`
+    field is checked by its type, and by limits such as `between(1, 4)`. A `Mark` says how it is typed and recorded.
     """
 
     groups: ClassVar[tuple[str, ...]] = ()
-    maximum_wins: ClassVar[bool] = False  # over a higher minimum, which is otherwise an error
-    example: ClassVar[str] = ""  # of its arguments, for messages
+    """For each name here, a field `GROUP_NAME` is the command's `GROUP.NAME`, as `guidance_scale` is `guidance.scale`.
+    """
+
+    maximum_wins: ClassVar[bool] = False
+    """If this is true, `max_frames` wins over a higher `min_frames`, which is otherwise an error."""
+
+    example: ClassVar[str] = ""
+    """Messages show this text as an example of the request's arguments."""
 
     seed: Seed = 0
+    """The seed of the sampling is from 0 to 2^64 - 1."""
+
     min_frames: Count | None = None
+    """The model may not end until this many frames exist. None takes the model's own minimum."""
+
     max_frames: Positive | None = None
+    """The output has at most this many frames. None takes a budget from the text or the model."""
+
     sampler: SamplerOption | None = None
+    """This sampler replaces the pipeline's for one request. None of its values causes a new capture."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -171,6 +213,7 @@ class Request(Validated):
         return {name: mark for name, marks in cls.marks().items() for mark in marks if isinstance(mark, FromFile)}
 
     def is_set(self, name: str) -> bool:
+        """Return whether the named field is neither None nor False."""
         return getattr(self, name) is not None and getattr(self, name) is not False
 
     def chosen_fields(self) -> dict[str, Any]:
@@ -182,7 +225,7 @@ class Request(Validated):
         return {name: value for name, value in vars(self).items() if value != defaults[name].default}
 
     def cut_short(self, most_frames: int) -> Self:
-        """Return the same request with a fixed length of at most so many frames, for timing."""
+        """Return the same request with a fixed length of at most `most_frames`, for timing and for checks."""
         frames = min(self.max_frames or most_frames, most_frames)
         return replace(self, min_frames=frames, max_frames=frames)
 
@@ -201,23 +244,32 @@ def _implied_marks(parts: list[Any]) -> list[Mark]:
 
 @dataclass(frozen=True, kw_only=True)
 class SoundRequest(Request):
-    """What any request for sound can set. Neither of these fields changes the codes."""
+    """The base class of requests for sound. Neither of its fields changes the codes."""
 
     sample_rate: Annotated[int, between(8000, 192_000)] | None = None
-    trim_silence: bool = False  # withhold silent opening frames
+    """The sound is resampled to this rate as it streams, from 8,000 to 192,000 Hz. None keeps the codec's."""
+
+    trim_silence: bool = False
+    """If this is true, opening frames below -50 dB are left out of the sound."""
 
 
 @dataclass(frozen=True)
 class SpokenRequest(SoundRequest):
-    """What any request for speech has: a text, whole or still being written, and a lexicon that respells its words.
-
-    With `normalize`, its numbers, dates and money are spelled out.
-    """
+    """The base class of requests for speech, and so of a `Narrator`'s `request_type`."""
 
     text: TextField
+    """The text is a string of up to 1,000,000 characters, or an iterator of strings that are still being written.
+
+    Only `Pipeline.astream` can read an async iterator.
+    """
+
     _: KW_ONLY
+
     lexicon: LexiconField = None
-    normalize: Annotated[bool | None, Mark.REMOTE] = None  # the model's choice
+    """The lexicon respells words before the model reads them. It is a mapping, or the path of a file."""
+
+    normalize: Annotated[bool | None, Mark.REMOTE] = None
+    """If this is true, numbers, dates and money are spelled out. None leaves that to the model's `normalizes`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -226,6 +278,6 @@ class SpokenRequest(SoundRequest):
 
     @property
     def whole_text(self) -> str:
-        """The text of a request that is known not to be live."""
+        """This is the `text` of a request that is known to have a string, and not an iterator."""
         assert isinstance(self.text, str)
         return self.text

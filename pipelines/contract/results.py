@@ -18,27 +18,45 @@ LATENT_TOLERANCE = 1e-3  # of values near 1, whose rounding grows as each frame 
 
 @dataclass(eq=False)
 class Phase:
-    """The progress of one phase of a request whose sound comes only after all its codes, as a song's does."""
+    """The progress of one phase of a request whose sound comes only after all its codes, as a song's does.
+
+    Any thread can read a stream's phases while it runs.
+    """
 
     name: str
+    """The name tells the phases apart. A song's are `score`, `semantic`, `flow` and `vae`."""
+
     unit: str
-    total: int  # the most there will be, as far as is known
+    """The unit says what `done` and `total` count, such as tokens."""
+
+    total: int
+    """The phase will make at most this many units, as far as is known."""
+
     done: int = 0
+    """The phase has made this many units so far."""
+
     seconds: float = 0.0
+    """The phase has taken this many seconds so far."""
+
     finish_reason: str | None = None
+    """The finish reason says why the phase ended, and is None until it has."""
+
     draws_tokens: bool = field(default=False, repr=False)
     bytes_read: float | None = field(default=None, repr=False)  # in all, where bandwidth bounds the phase
     operations: float | None = field(default=None, repr=False)  # multiplications and additions, where those do
     _began: float = field(default=0.0, repr=False)
 
     def begin(self) -> None:
+        """Start the phase's clock."""
         self._began = time.perf_counter()
 
     def advance(self, count: int = 1) -> None:
+        """Count more units as done, and bring `seconds` up to date."""
         self.done += count
         self.seconds = time.perf_counter() - self._began
 
     def end(self, reason: str = "end") -> None:
+        """Mark the phase as ended for this reason."""
         self.advance(0)
         self.finish_reason = reason
 
@@ -51,18 +69,32 @@ class Chunk:
     and a sample rate of 0.
     """
 
-    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks], or float32 [frames, values] from a model of latents
+    audio: np.ndarray
+    """The sound is float32 `[samples]`, or `[samples, 2]` in stereo, from -1 to 1."""
+
+    codes: np.ndarray
+    """The codes are int64 `[frames, codebooks]`, or float32 `[frames, values]` from a model of latents."""
+
     sample_rate: int
+    """The sound has this sample rate, in Hz."""
+
     text: str = ""
-    timestamps: Timestamps = ()  # of the words that begin in it, where the model tells
-    changes: Schedule = ()  # those that took effect in it, where the model can be steered
-    abc_tokens: tuple[int, ...] = ()  # of a song's score, which is the `text` of a first chunk that has no sound
+    """The text is a language model's output, or a song's score."""
+
+    timestamps: Timestamps = ()
+    """A dialogue lists each word that begins in the chunk, with its seconds from the start of the whole sound."""
+
+    changes: Schedule = ()
+    """Music lists the changes that took effect in the chunk, as entries of a schedule."""
+
+    abc_tokens: tuple[int, ...] = ()
+    """These are the ids of a song's score, which comes in a first chunk that has no sound."""
+
     word_spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # of each timed word, in the source text
 
     @classmethod
     def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
-        """Join one or more chunks that follow one another."""
+        """Join one or more chunks that follow one another into one chunk."""
         return cls(
             audio=joined([np.ascontiguousarray(chunk.audio, np.float32) for chunk in chunks]),
             codes=np.concatenate([chunk.codes for chunk in chunks]),
@@ -93,17 +125,44 @@ class FinishedPiece:
 class Generation:
     """The whole output of a request."""
 
-    audio: np.ndarray  # float32 [samples], or [samples, 2] in stereo, from -1 to 1
-    codes: np.ndarray  # int64 [frames, codebooks], or float32 [frames, values] from a model of latents
+    audio: np.ndarray
+    """The sound is float32 `[samples]`, or `[samples, 2]` in stereo, from -1 to 1."""
+
+    codes: np.ndarray
+    """The codes are int64 `[frames, codebooks]`, or float32 `[frames, values]` from a model of latents."""
+
     sample_rate: int
+    """The sound has this sample rate, in Hz. It is 0 for text."""
+
     finish_reason: FinishReason
+    """The finish reason is `"end"` if the model ended by itself.
+
+    Otherwise it is the reason of the first piece that did not.
+    """
+
     text: str = ""
+    """The text is a language model's output, or a song's score."""
+
     timestamps: Timestamps = ()
+    """A dialogue lists each word, with the seconds from the start of the sound at which it begins."""
+
     changes: Schedule = ()
+    """Music lists the changes that took effect, as entries of a schedule."""
+
     abc_tokens: tuple[int, ...] = ()
+    """These are the ids of a song's score."""
+
     phases: tuple[Phase, ...] = ()
+    """A song has a `Phase` for each part of its work."""
+
     pieces: tuple[FinishedPiece, ...] = ()
+    """Each piece of the text has an entry with its `seed`, `frames` and `finish_reason`.
+
+    An entry also has `text_start` and `text_end`, in characters, and a `fault` if its sound may be wrong.
+    """
+
     warnings: tuple[str, ...] = ()
+    """These are the request's warnings. Except under `as_completed`, they also go to the `stepgraph` logger."""
 
     @classmethod
     def join(

@@ -20,34 +20,54 @@ HeadSampling = Mapping[str, SamplingValues | None]  # a model's own, by the head
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """What a pipeline is made of. The memory planner returns a copy with the sizes that the engine is loaded with."""
+    """The parts and the sizes of a pipeline, as a model is given them."""
 
     own_sampling: HeadSampling
     opened_codec: Codec | None
+
     graph: GraphPolicy
+    """This is the capture policy, such as `WholeStep`."""
+
     cache: Cache
+    """This `Cache` has the kind and the size of the backbone's cache."""
+
     sampler: Sampler
+    """This sampler is used for a request that has none of its own."""
+
     device: torch.device
+    """The model runs on this device."""
+
     dtype: torch.dtype
+    """The model computes in this dtype."""
+
     rows: int
-    encoders: OnDemand  # of recordings
-    low_memory: bool = False  # a model that works in phases keeps only the running one's weights on the device
+    """This many sequences can run at once."""
+
+    encoders: OnDemand
+    """This keeps the encoders of recordings, which are loaded on first use.
+
+    `with setup.encoders.use(setup.codec.load_encoder) as encoder` gives the codec's.
+    """
+
+    low_memory: bool = False
+    """If this is true, a model that works in phases keeps only the running phase's weights on the device."""
+
     codec_rows: int | None = None  # the most whole chunks in one pass of the codec, if not the codec's own choice
     prefill_tokens: int | None = None  # of the only prompt, if the engine will have no other
 
     @property
     def codec(self) -> Codec:
-        """The codec of a model that makes sound."""
+        """This is the opened `Codec` of a model that makes sound."""
         assert self.opened_codec is not None
         return self.opened_codec
 
     @property
     def resident_gb(self) -> float | None:
-        """The gigabytes of layers that stay on the device, if the policy streams the others."""
+        """This is the budget for weights on the device, in gigabytes, or None if no layer is streamed."""
         return getattr(self.graph, "resident_gb", None)
 
     def sampling_for(self, request: Request) -> dict[str, SamplingValues]:
-        """Return each head's values: the model's own, under the request's sampler or else the pipeline's."""
+        """Return each head's `SamplingValues`: the model's own, under the request's sampler or else the pipeline's."""
         if request.sampler is None:
             return dict(self._usual_sampling)
         return self._sampling_under(request.sampler)

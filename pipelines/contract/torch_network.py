@@ -23,12 +23,17 @@ from .network import Head, Network
 
 @dataclass(eq=False, kw_only=True)
 class TorchNetwork(Network):
-    """Its module has `embed(ids, positions)` and `layers`. With one stream, `ids` has no axis for it.
+    """A `Network` made of your own PyTorch layers, for a block that `Decoder` lacks. Make one with `load`.
 
-    Each layer is called as `layer(hidden, positions, attend)`, and calls `attend(query, key, value)` once.
+    Attention and the draw are still stepgraph's, so every policy and cache works with it.
     """
 
     module: Any
+    """The module has `layers` and `embed(ids, positions)`, whose `ids` are `[rows, tokens, streams]`.
+
+    With one stream they have no last axis. Each layer is called as `layer(hidden, positions, attend)`, and calls
+    `attend(query, key, value)` once.
+    """
 
     has_window = False
 
@@ -44,7 +49,11 @@ class TorchNetwork(Network):
         head_dim: Positive,
         **fields: Any,
     ) -> Self:
-        """Move the module to the device, then ask for its `heads`. Its layers are streamed if the policy says so."""
+        """Move a module to the device, and return its network. Its layers are streamed if the policy says so.
+
+        `heads` is called once the module is on the device, and returns a `Head` for each draw. `fields` are further
+        fields of the `Network`.
+        """
         if not all(hasattr(module, name) for name in ("embed", "layers")):
             raise InputError(f"The module is a {type(module).__name__}. Give one with `embed` and `layers`.")
         module.eval().requires_grad_(False)

@@ -26,7 +26,12 @@ DEFAULT_MODEL_TYPE = "qwen3_tts"
 
 
 class Talker(Pipeline[SpeechRequest]):
-    """Text to speech. `model` is a `Qwen3TTS`, a `CSM`, an `Orpheus`, any other `SpeechModel`, a hub id or a folder."""
+    """A pipeline from text to speech, which takes a `SpeechRequest`.
+
+    `model` is a `Qwen3TTS`, a `CSM`, a `SmallVoice`, an `Orpheus`, a `PocketTTS`, a `VoxCPM2` or any other
+    `SpeechModel`. A hub id or a folder is opened by the `model_type` in its config. The default is Qwen3-TTS 0.6B
+    CustomVoice.
+    """
 
     name = "talker"
     model_type = SpeechModel
@@ -47,10 +52,12 @@ class Talker(Pipeline[SpeechRequest]):
 
     @property
     def speakers(self) -> list[str]:
+        """These are the names of the checkpoint's built-in speakers."""
         return list(self.model.speakers)
 
     @property
     def languages(self) -> list[str]:
+        """These are the languages that a request can name, `auto` among them."""
         return list(self.model.languages)
 
     def prepare_voice(
@@ -64,7 +71,10 @@ class Talker(Pipeline[SpeechRequest]):
         speaker: SpeakerName | None = None,
         whisper: str | os.PathLike = DEFAULT_WHISPER,
     ) -> Voice:
-        """Encode a reference once, for any number of requests. It loads only the encoders."""
+        """Encode a recording once, and return a `Voice` for any number of requests. Only the encoders are loaded.
+
+        The arguments are the fields of the same names in a `SpeechRequest`.
+        """
         request = self.model.request_type(
             self.model.warm_up_text,
             ref_audio=ref_audio,

@@ -58,7 +58,11 @@ class CSMNetwork(Network):
 
 
 class CSM(Pretrained, SpeechModel):
-    """A checkpoint in the layout of `transformers`. If it holds no Mimi, it speaks through the published one."""
+    """Sesame's CSM speech model, for a `Talker`. Its arguments are those of `Pretrained`.
+
+    The checkpoint is in the layout of `transformers`, and is `sesame/csm-1b` by default. If it holds no Mimi codec, the
+    published one is used.
+    """
 
     default_checkpoint = "sesame/csm-1b"
     files = JSON_TOKENIZER_FILES

@@ -26,31 +26,60 @@ SLOW_CHARACTER_SECONDS = 0.1  # half as long again as ordinary speech takes
 
 
 class SpeechModel(Narrator):
-    """A text-to-speech model with one speaker at a time. A subclass writes `check` and `prompter`."""
+    """The base class of a text-to-speech model with one speaker at a time, which a `Talker` runs.
+
+    A subclass writes `check` and `prompter`, beside `load` and the other members of an `AudioModel`. It gets long text,
+    live text, voices, books and the server.
+    """
 
     request_type = SpeechRequest
     voice_fields = ("instruct", "ref_audio", "ref_text", "voice")
-    longest_piece: ClassVar[int] = 400  # characters
-    shortest_live_piece: ClassVar[int] = 160  # spoken before it is known where the piece ends: slack for a writer
-    min_frames: ClassVar[int] = 2
-    continues_voice: ClassVar[bool] = False  # with no voice given, later pieces have the first one as theirs
 
-    follows_recordings: ClassVar[bool] = True  # if it reads one at all, it takes on that recording's voice
-    needs_transcript: ClassVar[bool] = True  # of a recording; without it, a voice has words only if they are given
-    text_limits: ClassVar[str | None] = None  # sentences that tell a user which texts it can say, if not all
+    longest_piece: ClassVar[int] = 400
+    """The model can say this many characters in one go. A cache with no `capacity` given grows to hold such a piece."""
+
+    shortest_live_piece: ClassVar[int] = 160
+    """A piece of live text has at least this many characters, which are spoken before its end is known.
+
+    Set it to 1 if the model reads a piece whole before it speaks.
+    """
+
+    min_frames: ClassVar[int] = 2
+
+    continues_voice: ClassVar[bool] = False
+    """Set this if the model makes up a voice, so that later pieces are given the first one as their `voice`."""
+
+    follows_recordings: ClassVar[bool] = True
+    """This says whether the model takes on the voice of a recording that it reads."""
+
+    needs_transcript: ClassVar[bool] = True
+    """This says whether a recording needs its words. If not, a voice has words only where the user gives them."""
+
+    text_limits: ClassVar[str | None] = None
+    """If the model can say only some texts, these sentences tell a user which."""
+
     speakers: Sequence[str] = ()
+    """These are the names of the built-in speakers, of which the first is the default."""
+
     languages: Sequence[str] = ("auto",)
+    """These are the languages that a request can name."""
+
     takes_instruction = False
-    embedding_width: int | None = None  # if its voices have a speaker's embedding
+    """This says whether the model uses a request's `instruct`."""
+
+    embedding_width: int | None = None
+    """If the model's voices have a speaker's embedding, this is its length."""
+
     frame_budget = UNBOUNDED
+    """A piece is cut after this many frames, unless the request sets `max_frames`."""
 
     @abstractmethod
     def check(self, request: SpeechRequest) -> None:
-        """Refuse the keys that this checkpoint can't use."""
+        """Raise an `InputError` for any field of the request that this checkpoint can't use."""
 
     @abstractmethod
     def prompter(self, request: SpeechRequest, voice: Voice | None) -> Prompter:
-        """Return the function that writes the prompt of each of the request's pieces, in this voice."""
+        """Return the `Prompter` that writes the prompt of each piece of the request, in this voice if there is one."""
 
     def speaker_of(self, request: SpeechRequest) -> str | None:
         """Return the name of the built-in speaker who speaks a request, if one does."""
@@ -83,20 +112,26 @@ class SpeechModel(Narrator):
         return min(positions, self.max_positions or positions)
 
     def stable_length(self, text: str) -> int:
-        """Return the length of an opening of `text` whose prompt may be written, whatever is added to the text."""
+        """Return the length of an opening of `text` whose tokens stay the same, whatever is added to the text.
+
+        A model that speaks before a piece is complete overrides this.
+        """
         return 0
 
     def embed_speaker(self, reference: Reference, setup: Setup) -> np.ndarray | None:
-        """Return the embedding of a recording's speaker, if the model's voices have one."""
+        """Return the embedding of a recording's speaker, or None if the model's voices have none."""
         return None
 
     def encode_recording(self, reference: Reference, setup: Setup) -> np.ndarray:
-        """Return the codes of a recording, or its latents, as `[frames, codebooks]`."""
+        """Return a recording's codes or latents, `[frames, codebooks]`.
+
+        Override it if the codec's `encode` is not enough.
+        """
         with setup.encoders.use(setup.codec.load_encoder) as encoder:
             return encoder.encode(reference.padded)
 
     def check_voice(self, voice: Voice) -> None:
-        """Refuse a voice that another model has made."""
+        """Raise an `InputError` for a voice that another model has made."""
         if voice.embedding is not None and self.embedding_width is None:
             raise InputError("The voice has a speaker's embedding, so it is another model's. Prepare it again.")
         if voice.codes is None:
@@ -111,12 +146,15 @@ class SpeechModel(Narrator):
 
     @property
     def clones(self) -> bool:
-        """Whether the model speaks in the voice of a recording."""
+        """This says whether the model can speak in the voice of a recording."""
         return self.codec.encodes and self.follows_recordings
 
     @property
     def needs_voice(self) -> bool:
-        """Whether the model has no voice of its own, so that each request must bring one."""
+        """This says whether each request must bring a voice.
+
+        By default a model that clones and has no speakers does.
+        """
         return self.clones and not self.speakers
 
     def plan(self, request: SpeechRequest, setup: Setup) -> Plan:

@@ -21,66 +21,102 @@ from .request import grammar_of
 
 
 class Take(NamedTuple):
-    """How one attempt at a piece is drawn."""
+    """The settings of one attempt at a piece, which `PieceWriter.begin` puts into its `Sequence`."""
 
     seed: int
+    """The piece is drawn from this seed."""
+
     min_frames: int
+    """The piece has at least this many frames."""
+
     max_frames: int
-    is_first: bool  # it opens its request's output
+    """The piece has at most this many frames."""
+
+    is_first: bool
+    """This says whether the piece opens its request's output."""
 
 
 class PieceWriter(ABC):
-    """Turns the pieces of one request into sequences. Making one checks the request, and touches no device."""
+    """The object that turns the pieces of one request into sequences, as `Narrator.piece_writer` returns it.
 
-    kept_frames = 0  # of a recording, with which the output opens
+    Making one checks the request, and touches no device.
+    """
+
+    kept_frames = 0
+    """The output opens with this many frames of a recording."""
 
     @abstractmethod
     def cutter(self, for_book: bool = False) -> Cutter:
-        """Return a new cutter for the request's text. A book's makes pieces that an edit elsewhere leaves alone."""
+        """Return a new `Cutter` for the request's text.
+
+        With `for_book`, an edit should leave the pieces elsewhere alone.
+        """
 
     @abstractmethod
     def check(self, text: str) -> int | None:
-        """Refuse a piece that can't be said or does not fit. Return its prefill's tokens, if they are known."""
+        """Raise an `InputError` for a piece that can't be said or does not fit.
+
+        Return its prefill's tokens, if known.
+        """
 
     @abstractmethod
     def made_up_voices(self, text: str) -> frozenset[str]:
-        """Return the speakers of a piece to whom the request gives no voice, and for whom the model makes one up."""
+        """Return the speakers of a piece to whom the request gives no voice, and for whom the model makes one up.
+
+        If there are any, `Narrator.following` is called with the piece's speech.
+        """
 
     @abstractmethod
     def encode_recordings(self) -> None:
-        """Do the request's work on the device, before its first sequence is written."""
+        """Do the request's work on the device, such as encoding a recording, before its first piece begins."""
 
     @abstractmethod
     def begin(self, piece: Piece, take: Take) -> Sequence | None:
-        """Return a piece's sequence, or None if the model can't begin on so little of it."""
+        """Return a piece's `Sequence`, or None if the piece is incomplete and the model can't begin on so little."""
 
     def extend(self, sequence: Sequence, piece: Piece) -> None:
-        """Give an open sequence its piece's longer text, and close it if that is complete."""
+        """Give an `open` sequence its piece's longer text, and close the sequence if the piece is complete."""
 
     def has_read(self, text: str, frames: int) -> bool:
         """Return whether a sequence that opens with this text has read all of it after so many frames."""
         return True
 
     def check_uncut(self, text: str) -> None:
-        """Refuse a text that is longer than one sequence can hold, of a model that `needs_cloner`."""
+        """Raise an `InputError` for a text that is too long for one sequence, in a model that `needs_cloner`."""
 
 
 class Narrator(AudioModel):
-    """A model that speaks its request's `text`, in the spelling of its `lexicon`."""
+    """The base class of a model that speaks text and cuts that into pieces itself, as `Dia2` does with a script.
+
+    It gets long text, live text, lexicons, books and the server, as a `SpeechModel` does. Its `request_type` is a
+    subclass of `SpokenRequest`, and its `plan` returns `plan_speech(self, request, setup)`.
+    """
 
     demo_text: ClassVar[str] = "Hello from stepgraph. Each frame is one replay of one graph."
-    voice_fields: ClassVar[tuple[str, ...]] = ()  # of its requests: those that give a voice, and so need a text
-    min_frames: ClassVar[int] = 0  # of a piece, unless a request of one piece sets its own
-    needs_cloner = False  # it makes up a voice that only another checkpoint can go on in
-    normalizes: ClassVar[bool] = False  # its numbers are spelled out, unless a request sets `normalize`
+    """The command says this when it is given no text."""
+
+    voice_fields: ClassVar[tuple[str, ...]] = ()
+    """These fields of a request give a voice, so the command refuses them without a text."""
+
+    min_frames: ClassVar[int] = 0
+    """A piece has at least this many frames, unless a request of one piece sets its own minimum."""
+
+    needs_cloner = False
+    """Set this if the model makes up a voice that only another checkpoint can go on in, as VoiceDesign does."""
+
+    normalizes: ClassVar[bool] = False
+    """If this is true, numbers, dates and money are spelled out unless a request sets `normalize`."""
 
     @abstractmethod
     def piece_writer(self, request: Any, setup: Setup) -> PieceWriter:
-        """Check all of a request but its text."""
+        """Check all of a request but its text, and return its `PieceWriter`."""
 
     @abstractmethod
     def following(self, request: Any, text: str, speech: Generation, setup: Setup) -> Any:
-        """Return the request with the voices of `speech`, which was made of this spoken `text` with that request."""
+        """Return the request with the voices that the model made up in `speech`, so that later pieces keep them.
+
+        `speech` is what the model made of this `text` under that request.
+        """
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("text") is not None:
@@ -105,7 +141,7 @@ class Narrator(AudioModel):
         return request
 
     def cloner(self) -> str:
-        """Return the usual checkpoint that goes on in the voices of a model that `needs_cloner`."""
+        """Return the hub id or folder of the checkpoint that goes on in the voices of a model that `needs_cloner`."""
         raise NotImplementedError
 
 

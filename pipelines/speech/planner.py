@@ -32,7 +32,7 @@ NO_GRAMMAR = "input.normalize knows English, Chinese and Japanese, so the number
 
 
 def plan_speech(model: Narrator, request: SpokenRequest, setup: Setup) -> Plan:
-    """Check a request for speech. Each piece of a whole text is checked too, and of live text only the rest."""
+    """Check a `Narrator`'s request, and return its `Plan`. Each piece of a whole text is checked at once too."""
     return SpeechPlanner(model, request, setup).plan()
 
 

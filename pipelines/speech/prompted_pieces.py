@@ -17,7 +17,11 @@ from ..text.planner import Piece
 from .narrator import PieceWriter, Take
 from .request import SpeechRequest
 
-Prompter = Callable[[str, bool], Prompt | None]  # from a piece's text, and whether that is complete; None is "not yet"
+Prompter = Callable[[str, bool], Prompt | None]
+"""A prompter is a function from a piece's text, and whether that text is complete, to the piece's `Prompt`.
+
+It returns None if the model can't begin on so little text.
+"""
 
 SLOWEST_PACE = 2.5  # times as long as ordinary speech; a piece that takes longer has missed its end
 SPARE_SECONDS = 3.0  # for the silence before and after

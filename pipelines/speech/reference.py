@@ -20,21 +20,26 @@ from .voice import Voice
 
 log = logging.getLogger(__name__)
 
-LONGEST_RECORDING_SECONDS = 60  # 750 of the cache's 2,048 positions
+LONGEST_RECORDING_SECONDS = 60
+"""The built-in speech models clone recordings of up to this many seconds."""
+
 KEPT_REFERENCES = 32
 MISMATCH, MISMATCH_SECONDS = 2.5, 3  # a transcript is suspect when it is out by both this factor and this much
 
 
 class Reference:
-    """A request's, read and checked on the host alone."""
+    """A request's recording, which has been read and checked on the host. A `SpeechModel` is given it to encode."""
 
     def __init__(
         self, request: SpeechRequest, codec: Codec, has_embeddings: bool, needs_transcript: bool = True
     ) -> None:
         assert request.ref_audio is not None
         self.has_codes = not request.xvector_only
+        """This says whether the voice needs the recording's codes, which it does not under `xvector_only`."""
         self.has_words = self.has_codes and (needs_transcript or bool(request.ref_text))
-        self.text = request.ref_text and without_tags(request.ref_text)  # with no text, Whisper finds any words
+        """This says whether the voice will have a transcript."""
+        self.text = request.ref_text and without_tags(request.ref_text)
+        """The text is the transcript that the request gave. With None, Whisper finds any words that are needed."""
         self.voice: Voice | None = None  # once it is encoded
         self._remedy = "Give the words that input.ref_audio says" + (
             ", or clone without them by input.xvector_only=true." if has_embeddings else "."
@@ -42,10 +47,14 @@ class Reference:
         if self.has_words and self.text is not None and not has_speech(self.text):
             raise InputError(f"input.ref_text is empty. {self._remedy}")
         self.rate = codec.encoder_sample_rate or codec.sample_rate
+        """The samples have this rate, in Hz, which is the one that the codec's encoder reads."""
         audio = read_recording("input.ref_audio", request.ref_audio, self.rate, LONGEST_RECORDING_SECONDS)
+        """The recording is mono float32 `[samples]`, trimmed if the request asks for that."""
         self.audio = trim_silence(audio, self.rate) if request.ref_trim else audio
-        self.padded = np.pad(self.audio, (0, round((request.ref_pad_seconds or 0) * self.rate)))  # as in context
+        self.padded = np.pad(self.audio, (0, round((request.ref_pad_seconds or 0) * self.rate)))
+        """This is `audio` followed by the request's `ref_pad_seconds` of silence."""
         self.frames = -(-len(self.padded) * codec.sample_rate // (self.rate * codec.samples_per_frame))
+        """The padded recording makes this many of the codec's frames."""
         try:
             self._whisper = find_whisper("input.whisper", request.whisper) if self.has_words and not self.text else None
         except CheckpointUnavailableError as error:

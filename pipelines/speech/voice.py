@@ -21,12 +21,19 @@ Transcript = Annotated[Text, longest(MAX_TRANSCRIPT_CHARACTERS, "Give only the w
 
 @dataclass(frozen=True, eq=False)
 class Voice:
-    """What `Talker.prepare_voice` makes of a reference: a speaker's embedding, the recording's codes, or both."""
+    """A cloned voice, as `Talker.prepare_voice` makes it: a speaker's embedding, a recording's codes, or both."""
 
-    embedding: np.ndarray | None = field(default=None, repr=False)  # float32 [the model's width]
-    codes: np.ndarray | None = field(default=None, repr=False)  # int64 [frames, codebooks], or float32 latents
-    text: str | None = field(default=None, repr=False)  # what those say; latents may come without it
-    speaker: str | None = None  # whose they are, for a model whose speakers have numbers
+    embedding: np.ndarray | None = field(default=None, repr=False)
+    """The speaker's embedding is a float32 vector as wide as the model. Only Qwen3-TTS's voices have one."""
+
+    codes: np.ndarray | None = field(default=None, repr=False)
+    """The recording is int64 `[frames, codebooks]`, or float32 `[frames, values]` for a model of latents."""
+
+    text: str | None = field(default=None, repr=False)
+    """The text is what the recording says. Integer codes always have it, and latents may come without it."""
+
+    speaker: str | None = None
+    """The speaker is the number that the voice was prepared for, in a model whose speakers have numbers."""
 
     def __post_init__(self) -> None:
         is_sound = _is_array(self.embedding, np.float32, 1) and np.isfinite(self.embedding).all()
@@ -43,7 +50,10 @@ class Voice:
             validate("A voice's text", self.text, Transcript)
 
     def save(self, path: str | os.PathLike) -> None:
-        """As safetensors, in the oldest format that holds it. The file appears whole or not at all."""
+        """Write the voice as a safetensors file, in the oldest format that holds it.
+
+        The file appears whole or not at all.
+        """
         has_latents = _is_array(self.codes, np.float32, 2)
         version = FORMAT_VERSIONS[2 if has_latents else self.embedding is None or self.speaker is not None]
         tensors = {name: array for name in ("embedding", "codes") if (array := getattr(self, name)) is not None}
@@ -54,6 +64,7 @@ class Voice:
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Voice":
+        """Read a voice that `save` or `task=voice` wrote. Any other file raises an `InputError`."""
         name, place = f"input.voice is '{path}', which", user_path("input.voice", path)
         remedy = "Make one with task=voice or prepare_voice; a recording goes in input.ref_audio."
         try:

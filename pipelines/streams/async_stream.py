@@ -15,9 +15,10 @@ CleanUps = list[Callable[[], object]]
 
 
 class AsyncStream:
-    """An async iterator of `Chunk`s. It starts when it is first read, and stops when the reading task is cancelled.
+    """An async iterator of one request's `Chunk`s, as `Pipeline.astream` returns it.
 
-    `start` checks the request and starts it.
+    It checks and starts its request when it is first read. It stops when the reading task is cancelled, or at the end
+    of an `async with` block.
     """
 
     def __init__(self, start: Callable[[], Awaitable[Stream]]) -> None:
@@ -30,24 +31,24 @@ class AsyncStream:
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        """Why the stream ended, once it has without an error."""
+        """The finish reason says why the stream ended. It is None while the stream runs, and after an error."""
         if self.started is not None:
             return self.started.finish_reason
         return "cancelled" if self._is_closed else None
 
     @property
     def phases(self) -> tuple[Phase, ...]:
-        """The progress of a request that works in phases."""
+        """A song has a `Phase` for each part of its work, once the stream has started."""
         return () if self.started is None else self.started.phases
 
     @property
     def pieces(self) -> list[FinishedPiece]:
-        """The pieces that have been read to their ends."""
+        """Each piece that has been read to its end has an entry, as in `Generation.pieces`."""
         return [] if self.started is None else self.started.pieces
 
     @property
     def warnings(self) -> list[str]:
-        """What the stream has warned of so far."""
+        """These are the request's warnings so far."""
         return [] if self.started is None else self.started.warnings
 
     def __aiter__(self) -> Self:
@@ -127,7 +128,7 @@ class AsyncStream:
             mailbox.wakes_for_chunks = True
 
     def steer(self, **changes: Any) -> None:
-        """Steer as a `Stream` does. With a prompt it takes a while, so call it through `asyncio.to_thread`."""
+        """Change the music as `Stream.steer` does. A prompt takes a while, so give it through `asyncio.to_thread`."""
         if self.started is None:
             raise InputError("The stream has not started. Read its first chunk, or put the change in its request.")
         self.started.steer(**changes)

@@ -34,12 +34,20 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Completed:
-    """What became of one request. It has either a `generation` or an `error`."""
+    """The outcome of one request of `Pipeline.as_completed`. It has either a `generation` or an `error`."""
 
-    index: int  # the request's place among all that were given, from 0
+    index: int
+    """The index is the request's place among all that were given, from 0."""
+
     request: Request
+    """This is the request as it was given."""
+
     generation: Generation | None = None
+    """The generation is the request's output, or None if it was refused or failed."""
+
     error: Exception | None = None
+    """The error says why the request was refused or failed, and is None otherwise."""
+
     timing: Timing = field(default=Timing(), repr=False)
 
     def result(self) -> Generation:

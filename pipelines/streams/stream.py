@@ -53,9 +53,13 @@ class Cancellation:
 
 
 class Stream:
-    """An iterator of `Chunk`s. A stream that is not read pauses, and one that is closed or dropped frees its rows.
+    """An iterator of one request's `Chunk`s, as `Pipeline.stream` returns it.
 
-    It keeps `owner`, its pipeline, alive, and holds no device memory once that is closed.
+    The pipeline makes the next chunks while you play one. It pauses 16 frames (or two chunks) ahead of the reader,
+    unless another request is waiting for the row. A long text runs two pieces a row ahead.
+
+    Closing or dropping a stream, leaving its `with` block, or Ctrl-C while you wait on it, stops it within a few frames
+    and harms no other. A stream keeps its pipeline alive, and holds no device memory once that is closed.
     """
 
     def __init__(
@@ -68,9 +72,13 @@ class Stream:
         self.source = prepared.source  # of its live text
         self.text_feed = None if self.source is None else TextFeed(client, self.id, self.mailbox, self.cancellation.set)
         self.sample_rate: int = getattr(prepared.request, "sample_rate", None) or output.sample_rate
+        """The chunks have this sample rate, in Hz."""
         self.phases = self.mailbox.phases
-        self.pieces: list[FinishedPiece] = []  # that have been read to their ends
-        self.warnings: list[str] = []  # each once
+        """A song has a `Phase` for each part of its work, which any thread can read for progress."""
+        self.pieces: list[FinishedPiece] = []
+        """Each piece that has been read to its end has an entry, as in `Generation.pieces`."""
+        self.warnings: list[str] = []
+        """These are the request's warnings so far. They also go to the `stepgraph` logger."""
         self.on_wait: Callable[[], object] = lambda: None  # is called several times a second while its reader waits
         self.logs_faults = True  # of its pieces
         self.logs_notices = True  # which are its other warnings
@@ -95,7 +103,11 @@ class Stream:
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        """Why the stream ended, once it has without an error. Of several pieces, the first that did not simply end."""
+        """The finish reason says why the stream ended, and is `"cancelled"` if it was closed early.
+
+        It is None while the stream runs, and after an error. Of several pieces, the first that did not simply end gives
+        it.
+        """
         if self._reason is None and self.cancellation.is_set and self._error is None:
             return "cancelled"
         return self._reason
@@ -124,14 +136,26 @@ class Stream:
         return chunk
 
     def steer(self, **changes: Any) -> None:
-        """Change the music from the next frame that is not yet begun. The keys are a schedule entry's, but `frame`.
+        """Change the music from the next frame that has not yet begun. A key that is left out keeps its value.
 
-        It is safe from any thread. A prompt is encoded in this call, while the stream plays on.
+        - `prompt`, `prompt_audio`, `blend`, `style_tokens`, `notes`, `other_notes`, `onsets` and `drums` are as in a
+          `MusicRequest`. None leaves that control to the model.
+        - `guidance` is a mapping with any of `style`, `notes` and `tokens`.
+        - `temperature` and `top_k` apply to every code.
+        - `strike` lists pitches that are struck in this frame, even if they sound already.
+        - `flush=True` drops the old controls from the cache at once. Otherwise a change fades in over the model's
+          window.
+
+        The call is safe from any thread, and nothing is captured again. A prompt is encoded inside the call, while the
+        stream plays on.
         """
         self.client.call(Steer(self.id, changes))
 
     def close(self) -> None:
-        """Stop the request. It takes no lock, so it is safe from any thread, a signal handler and the collector."""
+        """Stop the request.
+
+        The call takes no lock, so it is safe from any thread, a signal handler and the collector.
+        """
         self.cancellation.set()
 
     def __enter__(self) -> Self:

@@ -14,39 +14,62 @@ RUN_PIECES = 4  # on average, between two cuts of a long paragraph that depend o
 
 
 class Passage(NamedTuple):
-    """Spoken text that is in no piece yet. A passage is closed by a break, a flush or the end of the text."""
+    """Spoken text that is in no piece yet, as a `Cutter` is given it."""
 
     text: str
+    """The text is what has come so far and has not been taken."""
+
     is_closed: bool
-    is_last: bool = False  # it is closed by the end of the text
+    """This is true once no more of the passage will come, because a break, a flush or the text's end follows."""
+
+    is_last: bool = False
+    """This says whether the end of the whole text closed the passage."""
+
     follows_break: bool = False
+    """This says whether a `<break>` tag came just before the passage."""
+
     precedes_break: bool = False
+    """This says whether a `<break>` tag closed the passage."""
 
 
 class Cut(NamedTuple):
-    """One piece of a passage. Its offsets count the passage's characters."""
+    """One piece that a `Cutter` has cut from a passage."""
 
     start: int
+    """The piece starts at this character of the passage."""
+
     end: int
-    text: str  # as the model is given it
-    word_spans: tuple[tuple[int, int], ...] = ()  # if the model times its words
+    """The piece ends before this character of the passage."""
+
+    text: str
+    """The model is given this text for the piece."""
+
+    word_spans: tuple[tuple[int, int], ...] = ()
+    """If the model times its words, each word has its start and its end in the passage here."""
 
 
 class Cuts(NamedTuple):
-    """What a cutter makes of the front of a passage."""
+    """What a `Cutter` makes of the front of a passage."""
 
     items: list[Cut | Pause]
-    taken: int  # characters, which the cutter will not be given again
+    """Each piece whose end is known has a `Cut` here, and each silence a `Pause`."""
+
+    taken: int
+    """The cutter has used this many characters, and will not be given them again."""
 
 
 class Cutter(ABC):
-    """Cuts one text. Where it cuts must not depend on how much of a passage it is given at a time."""
+    """The base class of an object that cuts one text into pieces.
 
-    keeps_breaks = False  # its model makes its own pauses, so the breaks stay in its passages
+    Where it cuts must not depend on how much of a passage it is given at a time.
+    """
+
+    keeps_breaks = False
+    """Set this if the model makes its own pauses, so that `<break>` tags stay in the passages."""
 
     @abstractmethod
     def cut(self, passage: Passage) -> Cuts:
-        """Return the pieces whose ends are known. All of a closed passage is taken."""
+        """Return the pieces whose ends are known. All of a closed passage must be taken."""
 
     def opening(self, passage: Passage) -> Cut | None:
         """Return the text with which the next piece is sure to begin, if the model can start on it."""
@@ -54,11 +77,11 @@ class Cutter(ABC):
 
 
 class SentenceCutter(Cutter):
-    """Packs whole sentences into pieces of up to `longest` characters.
+    """A `Cutter` that packs whole sentences into pieces of up to `longest` characters.
 
-    Of a piece that is not the last, at least `shortest` characters are known before its end is. `stable_length` says
-    how much of such an opening keeps its tokens whatever follows. If `can_begin` is given, a sentence on which the
-    model could not begin before the piece's end is known is a piece by itself.
+    The other arguments are for live text. At least `shortest` characters of a piece are known before its end is, unless
+    it is the last. `stable_length` says how much of such an opening keeps its tokens whatever follows. If `can_begin`
+    is given, a sentence on which the model could not begin before the piece's end is known is a piece by itself.
     """
 
     def __init__(

@@ -16,15 +16,28 @@ from .reader import SpokenPart, TextReader
 
 @dataclass(frozen=True)
 class Piece:
-    """The text of one sequence."""
+    """The text of one sequence, as a `PieceWriter` is given it."""
 
-    text: str  # as the model is given it
-    start: int  # characters, in the caller's text
+    text: str
+    """The model is given this text, in which the lexicon and any tags have been applied."""
+
+    start: int
+    """The piece starts at this character of the caller's text."""
+
     end: int
-    is_complete: bool = True  # otherwise `text` is only its opening
-    word_spans: tuple[tuple[int, int], ...] = ()  # in the caller's text, if the model times its words
-    spoken_start: int = 0  # characters, in the spoken text
-    voice: str | None = None  # the name that a `<voice>` tag gives it
+    """The piece ends before this character of the caller's text."""
+
+    is_complete: bool = True
+    """If this is false, `text` is only the opening of a piece of live text."""
+
+    word_spans: tuple[tuple[int, int], ...] = ()
+    """If the model times its words, each word has its start and its end in the caller's text here."""
+
+    spoken_start: int = 0
+    """The piece starts at this character of the text as it is spoken."""
+
+    voice: str | None = None
+    """This is the name that a `<voice>` tag gives the piece, if it is in one."""
 
 
 TextItem = Piece | Pause | Flush

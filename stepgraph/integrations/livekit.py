@@ -27,7 +27,19 @@ Pool = utils.ConnectionPool[ClientConnection]
 
 
 class TTS(tts.TTS):
-    """It sends a language model's tokens as they come. `extra` holds any other field of a speech request."""
+    """A text-to-speech plugin for LiveKit Agents, which sends a language model's tokens to a server as they come.
+
+    - `base_url` is the address of a running `task=serve`, with `/v1` at its end.
+    - `api_key` is the server's key. By default it is the variable `STEPGRAPH_API_KEY`.
+    - `voice`, `language`, `instructions`, `speed` and `seed` are fields of a speech request, and `extra` holds any
+      other field.
+    - `sample_rate` is the rate of the sound, from 8,000 to 192,000 Hz.
+
+    An interruption cancels the utterance and keeps the socket, and the next stream replaces a socket that has closed.
+    The aligned transcript is made of the server's word marks. Failures are LiveKit's `APIError`s. Until there has been
+    sound, LiveKit retries all of them but a refused text, voice or key. Its `TTSMetrics` have the time that it took to
+    get a socket, and whether that was reused.
+    """
 
     def __init__(
         self,
@@ -55,7 +67,7 @@ class TTS(tts.TTS):
         return "stepgraph"
 
     def update_options(self, **options: Any) -> None:
-        """Any field of a speech request, such as `voice`, for later streams. The sample rate stays."""
+        """Change any fields of the speech request, such as `voice`, for later streams. The sample rate stays."""
         self._options |= options
         self._pool.invalidate()
 

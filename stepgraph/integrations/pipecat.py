@@ -34,15 +34,39 @@ SERVICE_DEFAULTS: dict[str, Any] = {
 
 @dataclass
 class StepgraphTTSSettings(TTSSettings):
-    """The fields of a speech request. Any other, such as `temperature`, goes in `extra`."""
+    """The fields of a speech request that a `StepgraphTTSService` sends.
+
+    `voice` and `language` are inherited from Pipecat's `TTSSettings`. Any other field, such as `temperature`, goes in
+    `extra`. An update takes effect from the next response.
+    """
 
     instructions: str | NotGiven | None = field(default_factory=lambda: NOT_GIVEN)
+    """The instructions describe a style, or the voice of a model that designs one."""
+
     speed: float | NotGiven | None = field(default_factory=lambda: NOT_GIVEN)
+    """The speed of the speech is from 0.25 to 4, at the same pitch."""
+
     seed: int | NotGiven | None = field(default_factory=lambda: NOT_GIVEN)
+    """The seed fixes the sampling. By default each utterance has a fresh one."""
 
 
 class StepgraphTTSService(WebsocketTTSService):
-    """It sends a language model's tokens as they come. Each of Pipecat's contexts is an utterance of one socket."""
+    """A text-to-speech service for Pipecat, which sends a language model's tokens to a server as they come.
+
+    - `base_url` is the address of a running `task=serve`, with `/v1` at its end.
+    - `api_key` is the server's key. By default it is the variable `STEPGRAPH_API_KEY`.
+    - `sample_rate` is from 8,000 to 192,000 Hz. By default it is that of Pipecat's pipeline.
+    - `settings` holds the voice and the other fields. `StepgraphTTSService.Settings` is `StepgraphTTSSettings`.
+    - `text_aggregation_mode` must be `TextAggregationMode.SENTENCE` beside an `LLMTextProcessor`, or text transforms
+      that need whole sentences.
+    - Any other argument is one of Pipecat's `TTSService`.
+
+    Each of Pipecat's contexts is one utterance on one socket. An interruption cancels the utterance, and the context
+    keeps the words whose marks had been reached. A failure is an `ErrorFrame` and costs only its own response, whose
+    text Pipecat still keeps. A wrong key or voice at the start makes the service unusable. The service reconnects in
+    the background for about two minutes, and at once when there is something to say. Its metrics are the times to the
+    first byte and to the first audio, and the characters.
+    """
 
     Settings = StepgraphTTSSettings
     _settings: StepgraphTTSSettings

@@ -41,7 +41,10 @@ ASSETS = "dia2_assets.json"
 
 
 class Dia2(Pretrained, Narrator):
-    """A Dia2 checkpoint, which speaks a script for two speakers."""
+    """Nari Labs' Dia2, which speaks a script for two speakers in a `Dialogue`.
+
+    Its arguments are those of `Pretrained`, and the checkpoint is `nari-labs/Dia2-2B` by default.
+    """
 
     default_checkpoint = "nari-labs/Dia2-2B"
     unused_tensors = ""  # the original skips any

@@ -13,20 +13,39 @@ TimingsField = Annotated[WordTimings | None, Mark.FILE, UNCHECKED]
 
 @dataclass(frozen=True)
 class DialogueRequest(SpokenRequest):
-    """A prefix is a recording of a speaker, which the dialogue goes on from. `whisper` times its words if need be."""
+    """A request to a `Dialogue`, whose `text` is a script with `[S1]` and `[S2]` before the speakers' turns.
+
+    A *prefix* is a recording of one speaker, from which the dialogue goes on in that voice.
+    """
 
     groups = ("guidance",)
     example = "'[S1] Hi.'"
 
     _: KW_ONLY
+
     prefix_audio_1: RecordingField = None
+    """The prefix of `[S1]` is a path, or a pair of samples and their rate."""
+
     prefix_words_1: TimingsField = None
+    """The word timings of the first prefix are a JSON file's path or a list. With None, Whisper finds them."""
+
     prefix_audio_2: RecordingField = None
+    """The prefix of `[S2]` has the same form as that of `[S1]`, and needs that one."""
+
     prefix_words_2: TimingsField = None
+    """The word timings of the second prefix have the same form as those of the first."""
+
     include_prefix: bool = False
+    """If this is true, the sound and the timestamps open with the prefixes."""
+
     whisper: WhisperField = DEFAULT_WHISPER
+    """This Whisper, a hub id or a folder, times the words of a prefix that has no timings."""
+
     guidance_scale: Annotated[float, between(0, 100), Mark.REMOTE] = 2.0
+    """The scale of guidance is from 0 to 100. Guidance takes a second row, and 1 turns it off."""
+
     guidance_filter_k: Annotated[Count, Mark.REMOTE] = 50
+    """Guidance picks this many candidates, and the draw among them is unguided. 0 turns guidance off."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -79,6 +79,11 @@ class TokenNetwork(Network):
 
 
 class CausalLM(Pretrained, LanguageModel):
+    """A Llama, Qwen2 or Qwen3 language model in the layout of `transformers`, for an `LM`.
+
+    Its arguments are those of `Pretrained`, and the checkpoint is `HuggingFaceTB/SmolLM2-135M-Instruct` by default.
+    """
+
     default_checkpoint = "HuggingFaceTB/SmolLM2-135M-Instruct"
     optional_files = (GENERATION_CONFIG, *TOKENIZER_FILES)
     unused_tensors = r".*\.rotary_emb\.inv_freq$"  # old buffers

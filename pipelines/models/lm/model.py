@@ -33,16 +33,23 @@ class LanguageModel(Model):
     request_type = TextRequest
     codebooks = 1
     sampling: Mapping[str, SamplingValues | None] = {"main": USUAL_SAMPLING}
+
     vocabulary: int
+    """The model has this many token ids."""
+
     end_ids: abc.Sequence[int] = ()
+    """Drawing one of these ids ends a request."""
+
     token_budget = 1024
+    """A request with no `max_frames` is cut after this many tokens, with a warning."""
 
     @abstractmethod
     def encode(self, text: str, chat: bool | None) -> abc.Sequence[int]:
-        """The prompt's ids. `chat` asks for the text as a user's turn; None leaves that to the model."""
+        """Return the prompt's ids. `chat` asks for the text as a user's turn, and None leaves that to the model."""
 
     @abstractmethod
-    def decode(self, ids: abc.Sequence[int]) -> str: ...
+    def decode(self, ids: abc.Sequence[int]) -> str:
+        """Return the text of these ids."""
 
     def demo(self, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {"text": DEMO_TEXT} if fields.get("text") is None else fields

@@ -22,7 +22,11 @@ Speakers = Annotated[list[Text] | tuple[Text, ...], Give("a list of names")]
 
 
 class Orpheus(SpeechLM):
-    """`speakers` are the names that the checkpoint was tuned on. With none, the prompt names no voice."""
+    """Canopy Labs' Orpheus speech model, for a `Talker`. The checkpoint is `canopylabs/orpheus-3b-0.1-ft` by default.
+
+    `speakers` are the names that the checkpoint was tuned on, and with none the prompt names no voice. The other
+    arguments are those of `Pretrained`.
+    """
 
     default_checkpoint = "canopylabs/orpheus-3b-0.1-ft"
     codec_type = SNAC

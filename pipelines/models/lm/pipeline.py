@@ -10,7 +10,11 @@ from .request import TextRequest
 
 
 class LM(Pipeline[TextRequest]):
-    """A language model, a token a frame. `model` is a `CausalLM`, a `TorchLM`, a hub id or a folder."""
+    """A pipeline for a language model, which takes a `TextRequest` and no codec.
+
+    `model` is a `CausalLM`, a `TorchLM`, a hub id or a folder. A frame, and so a chunk, is one token. Chunks and
+    generations have `text` and `codes`. Their `audio` is empty, and their `sample_rate` is 0.
+    """
 
     name = "lm"
     model_type = LanguageModel

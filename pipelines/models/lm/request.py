@@ -11,13 +11,20 @@ from ...contract.request import FromFile, Mark, Request
 
 @dataclass(frozen=True)
 class TextRequest(Request):
-    """With `chat` the text is a user's turn in the model's chat template. None does that if it has one."""
+    """A request to an `LM`, in which a frame is one token."""
 
     example = "'Hello.'"
 
     text: Annotated[Text, Mark.TEXT, FromFile(read_text_file)]
+    """The text is the user's turn, or else the text to continue."""
+
     _: KW_ONLY
+
     chat: bool | None = None
+    """If this is true, the text is a user's turn in the model's chat template.
+
+    None does that if there is a template.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -45,19 +45,29 @@ class TokenSpeech(SpeechModel):
     """A frame is a token from each of `code_ranges` in turn. In place of a frame, one of `end_ids` ends speech."""
 
     vocabulary: int
-    code_ranges: Sequence[range]  # of one length; a code is an id less its range's start
+    """The model has this many token ids. A `SpeechLM` reads that from its config."""
+
+    code_ranges: Sequence[range]
+    """A frame is one token from each of these ranges of ids in turn. The ranges have one length.
+
+    A code is an id less its range's start.
+    """
+
     end_ids: Sequence[int] = ()
+    """Drawing one of these ids ends the speech. They can come only between two frames."""
+
     sampling: Mapping[str, SamplingValues | None] = {"main": USUAL_SAMPLING}
     shortest_live_piece = 1  # it reads a piece whole
 
     @abstractmethod
     def prompt_ids(self, text: str, request: SpeechRequest) -> Sequence[int]:
-        """Return the prompt for one piece of the text, up to where its first code comes."""
+        """Return the prompt's ids for one piece of the text, up to where its first code comes."""
 
     def cloning_ids(self, text: str, request: SpeechRequest, voice: Voice) -> Sequence[int]:
-        """Return the prompt for one piece in a voice, which has its recording's `text` and `codes`.
+        """Return the prompt's ids for one piece in the voice of a recording.
 
-        A model clones voices if it has this method, and its codec an `encode`. The speech goes on from those codes.
+        `voice.text` is the recording's words, and `self.ids_of(voice.codes)` its tokens. The speech goes on from those
+        codes. A model clones voices if it has this method, and its codec has an `encode`.
         """
         raise InputError(f"{type(self).__name__} has no cloning_ids, so it can't take on a voice. Write that method.")
 
@@ -86,7 +96,7 @@ class TokenSpeech(SpeechModel):
         return CodecSpec(*sizes, origin, random=self.weights == "random", encodes=clones, takes_context=clones)
 
     def speaker_of(self, request: SpeechRequest) -> str | None:
-        """The request's, in any case of letters, or else the first of `speakers`."""
+        """Return the one of `speakers` that the request names, in any letter case, or else the first of them."""
         if request.speaker is None:
             return next(iter(self.speakers), None)
         for speaker in self.speakers:
@@ -146,15 +156,19 @@ class TokenSpeech(SpeechModel):
 
 
 class SpeechLM(Pretrained, TokenSpeech):
-    """A Llama or a Qwen in the layout of `transformers`. Unless it sets `sampling`, that is its generation config's.
+    """The base class of a Llama or a Qwen whose vocabulary holds a codec's codes, such as `Orpheus`.
 
-    Subclass it: set `default_checkpoint`, `codec_type`, `code_ranges` and `end_ids`, and write `prompt_ids`.
+    A subclass sets `default_checkpoint`, `codec_type`, `code_ranges` and `end_ids`, and writes `prompt_ids`. Unless it
+    sets `sampling`, that comes from `generation_config.json`. The checkpoint is in the layout of `transformers`, with
+    `config.json`, safetensors, `tokenizer.json` and `tokenizer_config.json`.
     """
 
     files = JSON_TOKENIZER_FILES
     optional_files = (GENERATION_CONFIG,)
     unused_tensors = CausalLM.unused_tensors
-    reserved_tokens: ClassVar[str] = r"<\|.*\|>"  # a pattern for added tokens that stay text, special or not
+
+    reserved_tokens: ClassVar[str] = r"<\|.*\|>"
+    """A user's text never becomes a special token, nor an added token that matches this regular expression."""
 
     def configure(self, raw: RawConfig) -> Shapes:
         self.config = CausalLMConfig(raw)
@@ -172,7 +186,7 @@ class SpeechLM(Pretrained, TokenSpeech):
             self.sampling = {"main": self.generation.sampling("", asdict(USUAL_SAMPLING))}
 
     def encode(self, text: str) -> list[int]:
-        """With no special token, whatever the text says."""
+        """Return a text's ids. No special token is added, and none is read from the text."""
         return self._tokenizer.encode(text)
 
     def load(self, reader: WeightReader) -> Network:

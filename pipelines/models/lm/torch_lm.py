@@ -22,13 +22,19 @@ from .token_speech import TokenSpeech
 
 class _OwnModule(Model):
     kv_heads: int
+    """Each attention layer has this many heads of keys and values."""
+
     head_dim: int
+    """Each attention head has this size."""
 
     @abstractmethod
     def build(self) -> torch.nn.Module:
-        """A new module on the CPU, with `embed(ids, positions)`, `layers` and `head(hidden)`.
+        """Return a new module on the CPU, with `embed(ids, positions)`, `layers` and `head(hidden)`.
 
-        Each layer is called as `layer(hidden, positions, attend)`, and calls `attend(query, key, value)` once.
+        stepgraph moves it to the device, and streams its layers if asked to. Each layer is called as
+        `layer(hidden, positions, attend)`, with `[rows, tokens, width]` and `[rows, tokens]`. It calls
+        `attend(query, key, value)` once, as it would `AttentionCache.attend`, and keeps no other state from token to
+        token.
         """
 
     @abstractmethod
@@ -53,7 +59,12 @@ class _OwnModule(Model):
 
 
 class TorchLM(_OwnModule, LanguageModel):
-    """Subclass it: set `checkpoint`, `vocabulary`, `kv_heads` and `head_dim`; write `encode`, `decode` and `build`."""
+    """The base class that gives an `LM` any PyTorch decoder with causal attention, under every policy, cache and
+    sampler.
+
+    A subclass sets `checkpoint`, `vocabulary`, `kv_heads` and `head_dim`, and writes `encode`, `decode` and `build`. It
+    may also set `end_ids` and `max_positions`.
+    """
 
     def _heads(self, head: Any) -> Sequence[Head]:
         weights = list(head.parameters()) if isinstance(head, torch.nn.Module) else []
@@ -61,15 +72,19 @@ class TorchLM(_OwnModule, LanguageModel):
 
 
 class TorchSpeechLM(_OwnModule, TokenSpeech):
-    """As `SpeechLM`, from a module that `build` makes. Set `vocabulary`, `layers`, `kv_heads` and `head_dim` too.
+    """The base class of a model like a `SpeechLM`, on a PyTorch module of your own and with its own tokenizer.
 
-    Its `head` is a `Linear`, or a `Sequential` that ends in one, so that a draw can read its own rows alone.
+    A subclass sets `codec_type`, `code_ranges`, `end_ids`, `checkpoint`, `vocabulary`, `layers`, `kv_heads` and
+    `head_dim`, and writes `prompt_ids` and `build`. The module's `head` must be a `torch.nn.Linear`, or a
+    `torch.nn.Sequential` that ends in one, so that a draw can read its own rows alone.
     """
 
     layers: int
+    """The module has this many layers."""
 
     @property
     def cache_sizes(self) -> tuple[int, int, int]:
+        """These are `layers`, `kv_heads` and `head_dim`, by which memory is planned before the module is built."""
         return self._size("layers"), self._size("kv_heads"), self._size("head_dim")
 
     def _heads(self, head: Any) -> Sequence[Head]:

@@ -41,9 +41,11 @@ REMOTE_CONTROLS = tuple(key for key in KEYS if key != "prompt_audio")
 
 
 class MagentaRT2(AudioModel):
-    """One `size` of a checkpoint, from a hub id or a folder. It is `Steerable`.
+    """Google's Magenta RealTime 2, which makes endless music in a `Music` pipeline.
 
-    With `weights="random"` only the file's shapes are read, or nothing if `dummy` holds this checkpoint's sizes.
+    `size` names a file in the checkpoint's `checkpoints/` folder. `window` is the number of earlier frames that a frame
+    sees, which is known for `mrt2_small` and `mrt2_base` and must be given for any other file. The other arguments mean
+    what those of `Pretrained` do.
     """
 
     default_checkpoint = "google/magenta-realtime-2"

@@ -6,7 +6,11 @@ from .request import MusicRequest
 
 
 class Music(Pipeline[MusicRequest]):
-    """Endless music that can be steered. `model` is a `MagentaRT2`, a hub id or a folder."""
+    """A pipeline for endless stereo music that can be steered while it plays, which takes a `MusicRequest`.
+
+    `model` is a `MagentaRT2`, a hub id or a folder. `generate` needs the request's `max_frames`. The chunks and
+    generations have the `changes` that took effect in them.
+    """
 
     name = "music"
     model_type = MagentaRT2

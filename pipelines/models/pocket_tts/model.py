@@ -43,9 +43,15 @@ CANNOT_CLONE = (
 
 
 class PocketTTS(SpeechModel):
-    """A published `variant`, or the model that a `config` of the `pocket-tts` package describes.
+    """Kyutai's Pocket TTS, a small speech model of continuous latents, for a `Talker`.
 
-    `checkpoint` is one of the makers' two repositories, a folder with their files, or a hub id with a `config.yaml`.
+    - `checkpoint` is one of the makers' two repositories, a folder with their files, or a hub id with a `config.yaml`.
+    - `variant` names a published language and size, and is `english` by default.
+    - `config` is a YAML config of the `pocket-tts` package, in place of a variant.
+    - `flow_steps` is the number of passes of the flow head for each frame, and is 1 by default.
+    - `stop_threshold` is the logit above which the speech ends. By default it is the variant's.
+
+    The other arguments mean what those of `Pretrained` do.
     """
 
     default_checkpoint = GATED_REPOSITORY

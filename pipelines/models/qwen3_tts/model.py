@@ -39,7 +39,11 @@ DEMO_VOICE = "A warm, clear voice, speaking at an easy pace."  # for VoiceDesign
 
 
 class Qwen3TTS(Pretrained, SpeechModel):
-    """A CustomVoice, VoiceDesign or Base checkpoint."""
+    """The Qwen3-TTS speech model, for a `Talker`. Its arguments are those of `Pretrained`.
+
+    The checkpoint is of the CustomVoice, VoiceDesign or Base kind, and is `Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice` by
+    default.
+    """
 
     default_checkpoint = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
     files = (GENERATION_CONFIG, *QWEN2_FILES)

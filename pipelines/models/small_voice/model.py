@@ -28,6 +28,11 @@ WHAT_IT_SAYS = (
 
 
 class SmallVoice(CSM):
+    """A 10 MB `CSM` that comes with the package, and says only simple sentences of 89 words in two voices.
+
+    It speaks through `kyutai/mimi`. Its arguments mean what those of `Pretrained` do.
+    """
+
     demo_text = "The queen opened the wooden door before breakfast."
     warm_up_text = "The number is one two."
     longest_piece = 105  # characters: two long sentences, or three short ones

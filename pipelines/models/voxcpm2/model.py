@@ -40,7 +40,11 @@ LANGUAGES = {  # that its makers list, by their ISO codes
 
 
 class VoxCPM2(Pretrained, SpeechModel):
-    """A checkpoint in its makers' layout. Each frame takes `flow_steps` steps of diffusion, under `guidance_scale`."""
+    """OpenBMB's VoxCPM2 speech model, for a `Talker`. The checkpoint is `openbmb/VoxCPM2` by default.
+
+    Each frame takes `flow_steps` steps of diffusion, from 2 to 100. A higher `guidance_scale`, from 0 to 10, keeps
+    closer to the text and the voice. The other arguments are those of `Pretrained`.
+    """
 
     default_checkpoint = "openbmb/VoxCPM2"
     files = JSON_TOKENIZER_FILES

@@ -41,6 +41,11 @@ MOST_NAMED_TAGS = 5
 
 
 class YuE2(Pretrained, AudioModel):
+    """M-A-P's YuE2, which makes a song from a style and lyrics in a `Song` pipeline.
+
+    Its arguments are those of `Pretrained`. The default checkpoint, `m-a-p/YuE2-3B`, is for non-commercial use.
+    """
+
     default_checkpoint = "m-a-p/YuE2-3B"
     files = (TOKENIZER_FILE,)
     request_type = SongRequest

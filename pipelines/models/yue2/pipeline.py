@@ -14,7 +14,14 @@ SONG_POSITIONS = 24_576  # the official model's context
 
 
 class Song(Pipeline[SongRequest]):
-    """One song at a time. With `low_memory`, only the phase that runs has its weights on the device."""
+    """A pipeline from a style and lyrics to a stereo song, which takes a `SongRequest`.
+
+    `model` is a `YuE2`, a hub id or a folder. With `low_memory`, only the phase that runs has its weights on the
+    device. The other arguments are those of `Pipeline`, but `rows` must be 1, and the default cache is a `FlashCache`
+    of 24,576 positions.
+
+    A stream opens with a chunk that has the score and no sound. Streams and generations have `phases`.
+    """
 
     name = "song"
     model_type = YuE2

@@ -24,28 +24,58 @@ REMEDIES = {  # for an empty one
 
 @dataclass(frozen=True)
 class SongRequest(SoundRequest):
-    """`abc` is a score of your own, and `noise` the flow's start, `[frames, 64]`. None is the model's own value."""
+    """A request to a `Song`. The style, the lyrics and the score can each have 200,000 characters."""
 
     groups = ("guidance", "score", "flow")
     maximum_wins = True
     example = "style, lyrics"
 
     style: Words
+    """The style names the language, genre, voice, instruments and tempo, with commas between."""
+
     lyrics: Annotated[Words, FromFile(read_exact_text)]
+    """The lyrics have tags such as `[Verse]` on lines of their own."""
+
     _: KW_ONLY
+
     abc: Annotated[Words | None, FromFile(read_exact_text)] = None
+    """This score of your own, in ABC notation, takes the place of the one that the model would write."""
+
     noise: Annotated[np.ndarray | str | os.PathLike | None, Mark.FILE, UNCHECKED] = None
+    """The flow starts from this `[frames, 64]` array, or `.npy` file. None draws the noise from the seed."""
+
     score_mode: Literal["full", "melody", "none"] = "full"
+    """The model first writes a `"full"` score of melody and chords, only a `"melody"`, or `"none"`."""
+
     score_min_tokens: Count = 32
+    """The score has at least this many tokens, unless its maximum is lower."""
+
     score_max_tokens: Positive | None = None
+    """The score has at most this many tokens. None is a budget of 4,096."""
+
     score_temperature: Temperature = 0.7
+    """The score is drawn at this temperature."""
+
     score_top_k: Count = 30
+    """Each token of the score is drawn from this many of the likeliest. 0 keeps all."""
+
     score_top_p: Nucleus = 0.9
+    """Each token of the score is drawn from the likeliest whose probabilities reach this sum."""
+
     score_repetition_penalty: Penalty = 1.005
-    score_penalty_window: Positive | None = 100  # None is all
+    """A token of the score is penalised by this factor for each time that it is in the window."""
+
+    score_penalty_window: Positive | None = 100
+    """The score's penalty looks back over this many tokens. None looks over all."""
+
     guidance_scale: Annotated[float, between(0, 20)] | None = None
+    """The scale of guidance is from 0 to 20, and any but 1 adds a row. None is 1, or 1.01 with no score."""
+
     flow_steps: Annotated[int, between(1, 1000)] = 32
+    """The flow that turns the codes into latents takes this many steps, up to 1,000."""
+
     flow_context: Positive | None = None
+    """The flow sees this many positions at once. None is the model's 24,576, and less changes the sound."""
 
     def __post_init__(self) -> None:
         if isinstance(self.lyrics, str) and len(self.lyrics) <= MOST_CHARACTERS:
