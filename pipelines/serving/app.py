@@ -180,7 +180,8 @@ def _add_models(app: FastAPI, admission: Admission, descriptions: Mapping[Served
 def _add_status(app: FastAPI, admission: Admission) -> None:
     cards = [model.card for model in admission.models]
     needs_key = bool(read_keys())
-    schema = cache(partial(schema_of, cards, needs_key))
+    speech_requests = [card.request_type for card in cards if not card.is_steerable]
+    schema = cache(partial(schema_of, speech_requests, needs_key))
 
     def status(state: str, is_well: bool) -> Response:
         health = {"status": state, "pipeline": cards[0].pipeline, "needs_key": needs_key, "version": __version__}

@@ -8,8 +8,9 @@ from pydantic import TypeAdapter
 
 from ... import __version__
 from ...components.audio.formats import STREAM_FORMATS
-from ...components.sampling.samplers import OTHER_HEADS, SamplingValues, TopP
-from .card import ModelCard
+from ...components.sampling.samplers import OTHER_HEADS, SamplingValues
+from ..contract.request import Request
+from . import openapi_texts as texts
 from .middleware import SPEECH_PATH, VOICES_PATH
 from .schemas import COMMON_FIELDS, SpeechBody
 
@@ -21,93 +22,99 @@ BYTES = {"type": "string", "format": "binary"}
 NUMBER = {"type": "number"}
 TIMED_WORD = OBJECT | {"properties": {"word": TEXT, "start": NUMBER, "end": NUMBER}}
 TIMED_WORDS = {"type": "array", "items": TIMED_WORD}
-TIMED_SPEECH = OBJECT | {"properties": {"audio": TEXT, "content_type": TEXT, "duration": NUMBER, "words": TIMED_WORDS}}
-MEANINGS = {
-    "input": "The text to say, or a dialogue's script.",
-    "model": "One of the names in /v1/models. A server of one model ignores it.",
-    "voice": "One of the names in /v1/audio/voices.",
-    "instructions": "A style, or the voice of a model that designs one.",
-    "ref_audio": "A recording to clone for this request alone, as a data URI in base64.",
-    "ref_text": "The words of that recording.",
-    "x_vector_only_mode": "Whether to clone from the speaker's embedding alone.",
-    "response_format": "The format of the sound. The default is mp3.",
-    "stream_format": "With sse, the sound comes in server-sent events.",
-    "speed": "The speed of the speech, at the same pitch.",
-    "stream": "With false, the file is sent whole, with its true length.",
-    "word_timestamps": "With stream false, the answer is JSON with the sound and the time of each word.",
-    "seed": "The seed of the sampling. By default each request has a fresh one.",
-}
-ERROR = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {
-            "type": "object",
-            "required": ["message", "type", "code"],
-            "properties": {"message": TEXT, "type": TEXT, "param": {"type": ["string", "null"]}, "code": TEXT},
-        }
-    },
-}
-SOCKETS = (
-    "OpenAPI does not describe WebSockets. The manual has /v1/audio/speech/stream, /v1/realtime and "
-    "/v1/audio/music/stream."
-)
 
 
-def schema_of(cards: Sequence[ModelCard], needs_key: bool) -> Schema:
-    """Return the schema of a server of these models."""
-    no_key: Schema = {"security": []}
-    paths = {
-        "/v1/models": {"get": _operation("listModels", "List the models.")},
-        "/v1/models/{name}": {"get": _operation("getModel", "Describe one model.", parameters=[_in("path", "name")])},
-        "/v1/audio/models": {"get": _operation("listAudioModels", "List the models, as Open WebUI asks for them.")},
-        "/health": {"get": _operation("getHealth", "Tell the server's state and its version.", **no_key)},
-        "/ready": {"get": _operation("getReady", "Answer 200 while callers should be sent here.", **no_key)},
-        "/metrics": {"get": _operation("getMetrics", "Give the figures for Prometheus.", {"text/plain": TEXT})},
-    }
-    speakers = [card for card in cards if not card.is_steerable]
-    if speakers:
-        paths = _speech_paths(speakers) | paths
+def schema_of(speech_requests: Sequence[type[Request]], needs_key: bool) -> Schema:
+    """Return the schema of a server whose models that speak take these kinds of request."""
+    paths = _speech_paths(speech_requests) if speech_requests else {}
+    key = {"type": "http", "scheme": "bearer", "description": texts.KEY}
     return {
         "openapi": "3.1.0",
-        "info": {"title": "stepgraph", "version": __version__, "description": SOCKETS},
-        "paths": paths,
-        "components": {"schemas": {"Error": ERROR}, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "info": {"title": "stepgraph", "version": __version__, "description": texts.SOCKETS},
+        "paths": paths | _model_paths() | _status_paths(),
+        "components": {"schemas": {"Error": _error()}, "securitySchemes": {"key": key}},
         "security": [{"key": []}] if needs_key else [],
     }
 
 
-def _speech_paths(cards: Sequence[ModelCard]) -> Schema:
-    sounds: dict[str, Schema] = {each.media_type: BYTES for each in STREAM_FORMATS.values()}
-    sounds["text/event-stream"] = TEXT
-    sounds["application/json"] = TIMED_SPEECH
-    speech = _body("application/json", _speech_fields(cards), ["input"])
+def _speech_paths(requests: Sequence[type[Request]]) -> Schema:
+    speak = _operation("createSpeech", "Speak a text.", _speech_answer())
+    speak["description"] = texts.SPEECH
+    speak["requestBody"] = _body("application/json", _speech_fields(requests), ["input"])
+
+    listing = _operation("listVoices", "List the voices.", _answer(texts.VOICES_ANSWER))
+    listing["parameters"] = [_in("query", "model", "Only this model's voices are listed.")]
+
     form = {"name": TEXT, "audio_sample": BYTES, "ref_text": TEXT, "model": TEXT}
-    upload = _body("multipart/form-data", form, ["name", "audio_sample"])
+    saved = _answer("The answer has the new voice's `id` and `name`.")
+    upload = _operation("createVoice", "Save a recording's voice under a name.", saved)
+    upload["description"] = texts.UPLOAD
+    upload["requestBody"] = _body(
+        "multipart/form-data", _described(form, texts.UPLOAD_FIELDS), ["name", "audio_sample"]
+    )
+
+    deleted = _answer('The answer has the voice\'s `id`, and `"deleted": true`.')
+    delete = _operation("deleteVoice", "Delete a saved voice.", deleted)
+    delete["parameters"] = [_in("path", "name", "The saved voice of this name is deleted.")]
     return {
-        SPEECH_PATH: {"post": _operation("createSpeech", "Speak a text.", sounds, requestBody=speech)},
-        VOICES_PATH: {
-            "get": _operation("listVoices", "List the voices.", parameters=[_in("query", "model")]),
-            "post": _operation("createVoice", "Save a recording's voice under a name.", requestBody=upload),
-        },
-        f"{VOICES_PATH}/{{name}}": {
-            "delete": _operation("deleteVoice", "Delete a saved voice.", parameters=[_in("path", "name")])
-        },
+        SPEECH_PATH: {"post": speak},
+        VOICES_PATH: {"get": listing, "post": upload},
+        f"{VOICES_PATH}/{{name}}": {"delete": delete},
     }
 
 
-def _speech_fields(cards: Sequence[ModelCard]) -> Schema:
+def _model_paths() -> Schema:
+    listing = _operation("listModels", "List the models.", _answer(texts.MODELS_ANSWER))
+    one = _operation("getModel", "Describe one model.", _answer("The answer is the model's entry in `/v1/models`."))
+    one["parameters"] = [_in("path", "name", "The model of this name is described.")]
+    entries = _answer("The answer's `models` has the entries of `/v1/models`.")
+    for_web_ui = _operation("listAudioModels", "List the models, as Open WebUI asks for them.", entries)
+    return {"/v1/models": {"get": listing}, "/v1/models/{name}": {"get": one}, "/v1/audio/models": {"get": for_web_ui}}
+
+
+def _status_paths() -> Schema:
+    no_key: Schema = {"security": []}
+    health = _operation("getHealth", "Check that the server is alive.", _answer(texts.HEALTH_ANSWER))
+    ready = _operation("getReady", "Check that callers should be sent here.", _answer(texts.READY_ANSWER))
+    figures = _answer("The answer is in Prometheus's text format, and sums over the server.", {"text/plain": TEXT})
+    metrics = _operation("getMetrics", "Get the server's metrics.", figures)
+    return {"/health": {"get": health | no_key}, "/ready": {"get": ready | no_key}, "/metrics": {"get": metrics}}
+
+
+def _speech_fields(requests: Sequence[type[Request]]) -> Schema:
     properties: Schema = dict.fromkeys(("input", "model", "instructions", "ref_audio", "ref_text"), TEXT)
     properties["voice"] = {"anyOf": [TEXT, {"type": "object", "properties": {"id": TEXT}}]}
     properties["x_vector_only_mode"] = {"type": "boolean"}
-    for card in cards:
-        properties |= _fields_of(card.request_type, [*COMMON_FIELDS, *card.request_type.remote_fields()])
-    properties |= _fields_of(TopP, list(SamplingValues.__annotations__)) | dict.fromkeys(OTHER_HEADS, OBJECT)
+    for request in requests:
+        properties |= _fields_of(request, [*COMMON_FIELDS, *request.remote_fields()])
+    properties |= _fields_of(SamplingValues, list(SamplingValues.__annotations__))
+    properties |= dict.fromkeys(OTHER_HEADS, OBJECT)
     properties |= _fields_of(SpeechBody, [each.name for each in fields(SpeechBody) if each.name != "marks"])
-    return {
-        name: schema | {"description": MEANINGS[name]} if name in MEANINGS else schema
-        for name, schema in properties.items()
+    return _described(properties, texts.SPEECH_FIELDS)
+
+
+def _speech_answer() -> Schema:
+    timed = {"audio": TEXT, "content_type": TEXT, "duration": NUMBER, "words": TIMED_WORDS}
+    contents: dict[str, Schema] = {each.media_type: BYTES for each in STREAM_FORMATS.values()}
+    contents["text/event-stream"] = TEXT | {"description": texts.SPEECH_EVENTS}
+    contents["application/json"] = {
+        "type": "object",
+        "description": texts.TIMED_SPEECH,
+        "properties": _described(timed, texts.TIMED_SPEECH_FIELDS),
     }
+    headers = {name: {"description": meaning, "schema": TEXT} for name, meaning in texts.SPEECH_HEADERS.items()}
+    return _answer(texts.SPEECH_ANSWER, contents) | {"headers": headers}
+
+
+def _error() -> Schema:
+    code = TEXT | {"x-codes": [each._asdict() for each in texts.ERROR_CODES]}
+    properties = {"message": TEXT, "type": TEXT, "param": {"anyOf": [TEXT, {"type": "null"}]}, "code": code}
+    details = {
+        "type": "object",
+        "required": ["message", "type", "code"],
+        "properties": _described(properties, texts.ERROR_FIELDS),
+    }
+    return {"type": "object", "description": texts.ERROR, "required": ["error"], "properties": {"error": details}}
 
 
 def _fields_of(kind: type, names: Sequence[str]) -> Schema:
@@ -115,22 +122,27 @@ def _fields_of(kind: type, names: Sequence[str]) -> Schema:
     return {name: TypeAdapter(annotations[name]).json_schema() for name in names}
 
 
+def _described(properties: Schema, meanings: Mapping[str, str]) -> Schema:
+    """Return the fields with their meanings, in that order. Those that an outside model adds have none, and go last."""
+    known = {name: properties[name] | {"description": meanings[name]} for name in meanings if name in properties}
+    return known | {name: schema for name, schema in properties.items() if name not in known}
+
+
 def _body(media_type: str, properties: Schema, required: list[str]) -> Schema:
     schema = {"type": "object", "required": required, "properties": properties}
     return {"required": True, "content": {media_type: {"schema": schema}}}
 
 
-def _in(place: str, name: str) -> Schema:
-    return {"name": name, "in": place, "required": place == "path", "schema": TEXT}
+def _in(place: str, name: str, description: str) -> Schema:
+    return {"name": name, "in": place, "required": place == "path", "description": description, "schema": TEXT}
 
 
-def _operation(name: str, summary: str, answers: Mapping[str, Schema] | None = None, **more: object) -> Schema:
-    content = {
-        media_type: {"schema": schema} for media_type, schema in (answers or {"application/json": OBJECT}).items()
-    }
-    error = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
-    responses = {
-        "200": {"description": "The request succeeded.", "content": content},
-        "default": {"description": "The request was refused, or failed.", "content": error},
-    }
-    return {"operationId": name, "summary": summary, "responses": responses, **more}
+def _answer(description: str, contents: Mapping[str, Schema] | None = None) -> Schema:
+    contents = contents or {"application/json": OBJECT}
+    return {"description": description, "content": {kind: {"schema": schema} for kind, schema in contents.items()}}
+
+
+def _operation(name: str, summary: str, success: Schema) -> Schema:
+    error = {"application/json": {"$ref": "#/components/schemas/Error"}}
+    responses = {"200": success, "default": _answer("The request was refused, or failed.", error)}
+    return {"operationId": name, "summary": summary, "responses": responses}
