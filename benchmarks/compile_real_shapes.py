@@ -33,6 +33,8 @@ SETUPS = [
     "model=qwen3_tts_0.6b_base cache=windowed",
     "model=qwen3_tts_1.7b batch.rows=256",
     "model=qwen3_tts_1.7b model.quantize=int8 batch.rows=32 cache=flash",
+    "model=qwen3_tts_1.7b cache.dtype=int8 batch.rows=256",
+    "pipeline=lm cache=flash cache.dtype=int8",
     "dtype=float32",
     "model=csm_1b batch.rows=4",
     "model=pocket_tts batch.rows=4",

@@ -1,6 +1,6 @@
 """The small voice's word error rate on a device.
 
-python -m benchmarks.word_errors speak codes.npz [--int8] [--plain | --persistent] [--rows 256] [--seed 0]
+python -m benchmarks.word_errors speak codes.npz [--int8] [--int8-cache] [--plain | --persistent] [--rows 256] [--seed 0]
 python -m benchmarks.word_errors reference codes.npz [--seed 0]    for the original
 python -m benchmarks.word_errors score codes.npz
 
@@ -15,25 +15,26 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 
-from stepgraph import Mimi, SmallVoice, SpeechRequest, Talker, TorchKernels, TritonKernels
+from stepgraph import Mimi, SmallVoice, SpeechRequest, StaticCache, Talker, TorchKernels, TritonKernels
 from tests.listening import GATE_TURNS, SENTENCES, word_error_rate
 
 TURNS = [(speaker, text) for speaker in (0, 1) for text in SENTENCES]
 
 
-def speak(path, turns, int8, kernels, rows, device, seed):
+def speak(path, turns, int8, cache_dtype, kernels, rows, device, seed):
     """With the checkpoint's own sampling. A wide batch is filled up with the same sentences under other seeds."""
     model = SmallVoice(quantize="int8" if int8 else None)
     model.codec = replace(model.codec, random=True)
     filled = islice(cycle(turns), len(turns) + 2 * (rows - 1))
     numbered = enumerate(filled, seed * len(turns))
     requests = [SpeechRequest(text, speaker=speaker, seed=number) for number, (speaker, text) in numbered]
-    parts = {"codec": Mimi(dummy={"model_type": "mimi"}), "kernels": kernels}
+    parts = {"codec": Mimi(dummy={"model_type": "mimi"}), "kernels": kernels, "cache": StaticCache(dtype=cache_dtype)}
     with Talker(model, **parts, device=device, rows=rows) as talker:
         speeches, info = talker.generate(requests)[: len(turns)], talker.info
     np.savez_compressed(path, *(speech.codes for speech in speeches))
     ended = sum(speech.finish_reason == "end" for speech in speeches)
     ran_on = info.device_name, info.dtype, info.kernels, info.persistent, info.graph, info.quantize
+    ran_on += (f"cache.dtype={cache_dtype}",)
     print(*ran_on, f"{ended} of {len(speeches)} ended")
 
 
@@ -67,6 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=["speak", "reference", "score"])
     parser.add_argument("path")
     parser.add_argument("--int8", action="store_true")
+    parser.add_argument("--int8-cache", dest="cache_dtype", action="store_const", const="int8", default="auto")
     parser.add_argument("--plain", dest="kernels", action="store_const", const=TorchKernels(), help="kernels=torch")
     parser.add_argument("--persistent", dest="kernels", action="store_const", const=TritonKernels(persistent=True))
     parser.add_argument("--rows", type=int, default=1)
@@ -76,7 +78,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     turns = GATE_TURNS if options.gate else TURNS
     if options.step == "speak":
-        speak(options.path, turns, options.int8, options.kernels, options.rows, options.device, options.seed)
+        engine = options.int8, options.cache_dtype, options.kernels, options.rows, options.device
+        speak(options.path, turns, *engine, options.seed)
     elif options.step == "reference":
         reference(options.path, turns, options.seed)
     else:

@@ -18,7 +18,10 @@ LONGEST_PASS = 64  # tokens; a longer one goes in pieces, so that a ring needs l
 
 
 class AttentionCache:
-    """Keys and values for every layer of a model, and causal attention over them. Its rows move on together."""
+    """The keys and values of every layer of your own model, with causal attention over them.
+
+    `cache` is an option such as `StaticCache()`, and `dtype` is the model's. All the `rows` move on together.
+    """
 
     @torch.inference_mode(False)  # so that it can be used in that mode and outside it
     @validated()
@@ -55,21 +58,24 @@ class AttentionCache:
         self._length, self._knows_prompt = 0, True
 
     def positions(self, tokens: int) -> torch.Tensor:
-        """Of the next tokens, `[rows, tokens]`."""
+        """Return the positions of the next tokens, as `[rows, tokens]`."""
         return self._start[:, None] + torch.arange(tokens, device=self._start.device)
 
     @torch.no_grad()
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *, scale: float | None = None
     ) -> torch.Tensor:
-        """Store the new keys and values, and attend. Shapes are `scaled_dot_product_attention`'s, heads grouped."""
+        """Store a layer's new keys and values, and return the attention of the queries to all that they see.
+
+        The shapes are those of `scaled_dot_product_attention`. Several query heads may share a key head.
+        """
         validate("layer", layer, Annotated[int, between(0, len(self._cache.layers) - 1)])
         cache, tokens = self._cache.layers[layer], query.shape[-2]
         _check_heads(cache, len(self._slots), query, key, value)
         if not self._knows_prompt:
             raise InputError("This cache pins the prompt. Call reset(prompt_length) before the first pass.")
         self._check_room(tokens)
-        note_state([cache.keys])
+        note_state(cache.tensors)
         pieces = []
         for first in range(0, tokens, LONGEST_PASS):
             heads = [x[:, :, first : first + LONGEST_PASS] for x in (query, key, value)]
@@ -79,7 +85,7 @@ class AttentionCache:
 
     @torch.inference_mode()
     def advance(self, tokens: int) -> None:
-        """Call once a pass, after its last layer."""
+        """Move every row on by so many tokens. Call it once in each pass, after the last layer."""
         validate("tokens", tokens, Positive)
         on_each_run(partial(self._count, tokens))
         self._start += tokens
@@ -122,9 +128,9 @@ def _check_heads(cache: LayerCache, rows: int, query: torch.Tensor, key: torch.T
     heads, tokens = query.shape[1:3] if query.dim() == 4 else (0, 0)
     for name, tensor, count in (("query", query, heads), ("key", key, kv_heads), ("value", value, kv_heads)):
         fits = tensor.shape == (rows, count, tokens, head_dim) and count % kv_heads == 0 and tensor.numel()
-        if not fits or (tensor.dtype, tensor.device) != (stored.dtype, stored.device):
+        if not fits or (tensor.dtype, tensor.device) != (cache.dtype, stored.device):
             wanted = f"a multiple of {kv_heads}" if name == "query" else kv_heads
             raise InputError(
                 f"The {name} is {dtype_name(tensor.dtype)}{list(tensor.shape)} on {tensor.device}. Give "
-                f"{dtype_name(stored.dtype)}[{rows}, {wanted}, tokens, {head_dim}] on {stored.device}."
+                f"{dtype_name(cache.dtype)}[{rows}, {wanted}, tokens, {head_dim}] on {stored.device}."
             )

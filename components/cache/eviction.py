@@ -18,37 +18,53 @@ from .kv_cache import BLOCK_POSITIONS, CacheShape, EndlessCache, KVCache, PagedK
 
 @dataclass(frozen=True)
 class Entries:
-    """What a full row of the cache holds, in no order. Tensors are on the device."""
+    """What the full rows of an `EvictingCache` hold, in no order. Every tensor is on the device."""
 
-    positions: torch.Tensor  # int64 [rows, window]
-    position: torch.Tensor  # int64 [rows, 1]: of the token that needs a place
-    prompt: torch.Tensor  # int64 [rows, 1]: the positions below this are the prompt's
+    positions: torch.Tensor
+    """Each entry came from this position of its sequence, as int64 `[rows, window]`."""
+
+    position: torch.Tensor
+    """The token that needs a place is at this position, as int64 `[rows, 1]`."""
+
+    prompt: torch.Tensor
+    """The positions below this one are the prompt's, as int64 `[rows, 1]`."""
+
     _cache: KVCache
     _slots: torch.Tensor
     _is_full: torch.Tensor
 
     def keys(self, layer: int) -> torch.Tensor:
-        """`[rows, kv_heads, window, head_dim]`, after RoPE."""
-        return self._gather(self._cache.layers[layer].keys)
+        """Return a layer's keys after RoPE, as `[rows, kv_heads, window, head_dim]` in the model's dtype."""
+        return self._gather(layer, 0)
 
     def values(self, layer: int) -> torch.Tensor:
-        return self._gather(self._cache.layers[layer].values)
+        """Return a layer's values, as `[rows, kv_heads, window, head_dim]` in the model's dtype."""
+        return self._gather(layer, 1)
 
-    def _gather(self, stored: torch.Tensor) -> torch.Tensor:
-        indices = torch.arange(self._cache.capacity, device=stored.device)[None]
+    def _gather(self, layer: int, half: int) -> torch.Tensor:
+        """Return a layer's keys if `half` is 0, and its values if it is 1, in the model's dtype."""
+        cache = self._cache.layers[layer]
+        indices = torch.arange(cache.capacity, device=cache.keys.device)[None]
         homes, places = _locate(self._cache, self._slots, indices, self._is_full)
-        return stored[homes, :, places].transpose(1, 2)
+        return cache.decode([tensor[half][homes, :, places] for tensor in cache.tensors]).transpose(1, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvictingCache(EndlessCache, ABC):
-    """Subclass it, and write `scores`. A token sees `window` positions, its own included, and the prompt must fit."""
+    """The base class of a cache with a rule of your own for which positions stay. A subclass writes `scores`.
+
+    A token sees `window` positions, its own included, and the prompt must fit in those.
+    """
 
     name = "evicting"
 
     @abstractmethod
     def scores(self, entries: Entries) -> torch.Tensor:
-        """`[rows, window]`. The lowest leaves every layer, and of equal ones the oldest. It is captured."""
+        """Return a score for each entry, as `[rows, window]`.
+
+        The entry with the lowest score leaves every layer, and of equal ones the oldest does. This method is captured
+        in a graph, so it must be tensor code with no host sync.
+        """
 
     def check_fits(self, prompt: int, fed_later: int = 0) -> None:
         if prompt > self.window:
@@ -61,7 +77,7 @@ class EvictingCache(EndlessCache, ABC):
     def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
         if later_pass > 1:
             raise InputError(f"The cache {self.name!r} has a rule of its own, which only a pipeline runs. Use one.")
-        return KVCache(shape.zeros(slots, self.window), split_keys=self.split_keys)
+        return self._empty(shape, slots, self.window)
 
 
 class Eviction:
@@ -97,7 +113,8 @@ class Eviction:
         leaving = positions.masked_fill(~is_lowest, torch.iinfo(torch.int64).max).argmin(1, keepdim=True)
         indices = torch.cat([leaving, torch.full_like(leaving, last)], 1).where(is_full, last)
         homes, places = _locate(cache, slots, indices, is_full)
-        cache.storage[:, :, homes[:, 0], :, places[:, 0]] = cache.storage[:, :, homes[:, 1], :, places[:, 1]]
+        for tensor in cache.tensors:
+            tensor[:, :, homes[:, 0], :, places[:, 0]] = tensor[:, :, homes[:, 1], :, places[:, 1]]
         positions.scatter_(1, indices[:, :1], positions[:, last:].clone())
         positions[:, last:] = position.where(is_full, positions[:, last:])
         self._positions[slots] = positions

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, ClassVar, Self, cast
+from itertools import product
+from typing import Annotated, ClassVar, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ import torch
 from ..errors import InputError
 from ..runtime.streams import scatter, to_device
 from ..validation import Validated, between, part
+from .int8 import SCALE_DTYPE, round_heads, widen_heads
 
 ARRIVALS = 128  # heads of all rows; more than these fill a card without parting their keys
 BLOCK_POSITIONS = 16  # of a paged cache
@@ -23,13 +25,16 @@ MAX_CHARACTERS_PER_POSITION = 32  # far above any real text's
 
 
 def is_read_to_its_length(device: torch.device, capacity: int) -> bool:
-    """By plain attention, which otherwise reads all of a cache under a mask. Only a CPU's host knows the lengths."""
+    """Return whether plain attention reads only the positions in use, and not all of the cache under a mask.
+
+    Only a CPU's host knows the rows' lengths.
+    """
     return device.type == "cpu" and capacity > SHORT_CACHE
 
 
 @dataclass(frozen=True)
 class CacheShape:
-    """What one position of a model takes."""
+    """The sizes, the device and the dtype of a model's keys and values at one position."""
 
     layers: int
     kv_heads: int
@@ -43,6 +48,7 @@ class CacheShape:
         return self.layers, self.kv_heads, self.head_dim
 
     def zeros(self, slots: int, capacity: int) -> torch.Tensor:
+        """Return the storage of an empty cache, `[layers, 2, slots, kv_heads, capacity, head_dim]`."""
         shape = (self.layers, 2, slots, self.kv_heads, capacity, self.head_dim)
         if is_read_to_its_length(self.device, capacity):  # so it need take no memory until it is written
             return torch.empty(shape, device=self.device, dtype=self.dtype)
@@ -51,9 +57,14 @@ class CacheShape:
 
 @dataclass(frozen=True)
 class LayerCache:
-    """A slot's pinned positions keep their own index, and the later ones go round the rest of its capacity."""
+    """One layer of a `KVCache`, as the attention kernels see it.
+
+    A slot's pinned positions keep their own index, and the later ones go round the rest of its capacity.
+    """
 
     keys_values: torch.Tensor  # [2, slots, kv_heads, capacity, head_dim] or, paged, [2, blocks, kv_heads, 16, head_dim]
+    scales: torch.Tensor | None  # if those are int8: float32 of the same shape, but with one value for each head
+    dtype: torch.dtype  # of the keys and values that go in and come out
     arrivals: torch.Tensor  # int32 zeros, in which a kernel's programs count who has finished
     capacity: int
     window: int  # a token sees this many positions: the pinned ones, and the newest up to its own
@@ -69,17 +80,44 @@ class LayerCache:
     def values(self) -> torch.Tensor:
         return self.keys_values[1]
 
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        """The keys and values, and their scales if they have any. The same indices find a position in each."""
+        return _tensors_of(self.keys_values, self.scales)
+
+    def encode(self, heads: torch.Tensor) -> list[torch.Tensor]:
+        """Return what each of the `tensors` stores for keys or values of `[..., head_dim]`."""
+        return [heads.to(self.dtype)] if self.scales is None else list(round_heads(heads))
+
+    def decode(self, stored: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Return the keys or values that the same part of each of the `tensors` stands for."""
+        return stored[0] if self.scales is None else widen_heads(stored[0], stored[1], self.dtype)
+
+
+def _tensors_of(storage: torch.Tensor, scales: torch.Tensor | None) -> list[torch.Tensor]:
+    return [storage] if scales is None else [storage, scales]
+
 
 class KVCache:
     """The keys and values of every layer of one decoder, for every slot.
 
     Once the ring has wrapped, a pass of `n` tokens needs room for `n - 1` positions beyond those that a token sees.
+    An int8 `storage` comes with its `scales`, and with the `dtype` of the model that uses it.
     """
 
     def __init__(
-        self, storage: torch.Tensor, window: int | None = None, *, pins: bool = False, split_keys: bool = False
+        self,
+        storage: torch.Tensor,
+        window: int | None = None,
+        *,
+        pins: bool = False,
+        split_keys: bool = False,
+        scales: torch.Tensor | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         self.storage = storage  # [layers, 2, slots, kv_heads, capacity, head_dim]
+        self.scales = scales  # [layers, 2, slots, kv_heads, capacity, 1]
+        self.dtype = dtype or storage.dtype
         self.capacity = storage.shape[4]
         self.pinned = storage.new_zeros(storage.shape[2], dtype=torch.int64) if pins else None
         self.window = window or self.capacity
@@ -89,16 +127,28 @@ class KVCache:
     def _layers(self, block_table: torch.Tensor | None = None) -> list[LayerCache]:
         arrivals = self.storage.new_zeros(ARRIVALS, dtype=torch.int32)
         view = (self.capacity, self.window, self.pinned, self.split_keys, block_table)
-        return [LayerCache(keys_values, arrivals, *view) for keys_values in self.storage]
+        scales = [None] * len(self.storage) if self.scales is None else list(self.scales)
+        return [
+            LayerCache(keys_values, own_scales, self.dtype, arrivals, *view)
+            for keys_values, own_scales in zip(self.storage, scales, strict=True)
+        ]
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        """The storage, and its scales if it has any. Whatever moves a position must move it in each."""
+        return _tensors_of(self.storage, self.scales)
 
     @property
     def bytes_per_position(self) -> int:
-        return self.storage[:, :, 0, :, 0].nbytes
+        """One position of one slot takes this many bytes, over all the layers and with any scales."""
+        return sum(tensor[:, :, 0, :, 0].nbytes for tensor in self.tensors)
 
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
         """Ready slots for prompts of these lengths. A masked NaN poisons plain attention, so nothing stays."""
         if not is_read_to_its_length(self.storage.device, self.capacity):
-            self.storage.index_fill_(2, to_device(slots, self.storage.device), 0)
+            indices = to_device(slots, self.storage.device)
+            for tensor in self.tensors:
+                tensor.index_fill_(2, indices, 0)
         self._pin(slots, prompts)
 
     def write(self, slot: int, start: int, keys_values: np.ndarray) -> None:
@@ -107,7 +157,23 @@ class KVCache:
         positions = np.arange(start, start + keys_values.shape[3])[-self.capacity :]  # a ring keeps only the newest
         homes, places = self._places(slot, to_device(positions % self.capacity, device))
         newest = to_device(keys_values[:, :, :, -self.capacity :], device, torch.float32)
-        self.storage[:, :, homes, :, places] = newest.movedim(3, 0).to(self.storage.dtype)
+        for tensor, stored in zip(self.tensors, self.layers[0].encode(newest.movedim(3, 0)), strict=True):
+            tensor[:, :, homes, :, places] = stored
+
+    def fill(self, layers: slice, slots: slice, keys_values: torch.Tensor) -> None:
+        """Give every position of these slots the same `[layers, 2, slots, kv_heads, head_dim]`.
+
+        The cache must not be paged.
+        """
+        for tensor, stored in zip(self.tensors, self.layers[0].encode(keys_values), strict=True):
+            tensor[layers, :, slots] = stored[:, :, :, :, None]
+
+    def read(self, slot: int, positions: int) -> torch.Tensor:
+        """Return a slot's first positions, `[layers, 2, kv_heads, positions, head_dim]`.
+
+        The cache must not be paged. The result is a view of the storage, unless that is int8.
+        """
+        return self.layers[0].decode([tensor[:, :, slot, :, :positions] for tensor in self.tensors])
 
     def _places(self, slot: int, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return where a slot's indices are, on the storage's axes of slots and of positions."""
@@ -125,16 +191,15 @@ class PagedKVCache(KVCache):
     """
 
     def __init__(self, layout: KVCache, slots: int, blocks: int, device: torch.device) -> None:
-        layers, _, _, kv_heads, capacity, head_dim = layout.storage.shape
-        sizes = (layers, 2, blocks + 1, kv_heads, BLOCK_POSITIONS, head_dim)
-        self.storage = torch.empty(sizes, dtype=layout.storage.dtype, device=device)  # a CPU commits only what is used
-        self.storage[:, :, -1] = 0
+        self.storage = _pool_like(layout.storage, blocks, device)
+        self.scales = None if layout.scales is None else _pool_like(layout.scales, blocks, device)
+        self.dtype = layout.dtype
         self.blocks = blocks
-        self.capacity = capacity
+        self.capacity = layout.capacity
         self.window = layout.window
         self.split_keys = layout.split_keys
         self.pinned = None if layout.pinned is None else torch.zeros(slots, dtype=torch.int64, device=device)
-        self.block_table = torch.zeros(slots, blocks_for(capacity), dtype=torch.int32, device=device)
+        self.block_table = torch.zeros(slots, blocks_for(self.capacity), dtype=torch.int32, device=device)
         self.layers = self._layers(self.block_table)
 
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
@@ -144,32 +209,66 @@ class PagedKVCache(KVCache):
         return self.block_table[slot, indices // BLOCK_POSITIONS].long(), indices % BLOCK_POSITIONS
 
     def assign(self, entries: Sequence[tuple[int, int, int]]) -> None:
-        """Each is a slot, a place in its table, and the block that goes there."""
+        """Queue changes to the block table. An entry is a slot, a place in its table, and the block that goes there."""
         slots, places, blocks = to_device(entries, self.storage.device, torch.int32).T
         self.block_table[slots, places] = blocks
 
     def copy_out(self, blocks: Sequence[int]) -> list[torch.Tensor]:
-        """Their contents, on the host. It waits for the device."""
+        """Wait for the device, and return a copy of these blocks' contents on the host."""
         groups = to_device(blocks, self.storage.device).split(COPIED_BLOCKS)
-        return [self.storage.index_select(2, group).cpu() for group in groups]
+        return [tensor.index_select(2, group).cpu() for tensor, group in product(self.tensors, groups)]
 
     def copy_in(self, blocks: Sequence[int], contents: Sequence[torch.Tensor]) -> None:
+        """Queue what `copy_out` returned into as many other blocks."""
         groups = to_device(blocks, self.storage.device).split(COPIED_BLOCKS)
-        for group, values in zip(groups, contents, strict=True):
-            self.storage.index_copy_(2, group, values.to(self.storage.device, non_blocking=self.storage.is_cuda))
+        for (tensor, group), values in zip(product(self.tensors, groups), contents, strict=True):
+            tensor.index_copy_(2, group, values.to(tensor.device, non_blocking=tensor.is_cuda))
+
+
+def _pool_like(layout: torch.Tensor, blocks: int, device: torch.device) -> torch.Tensor:
+    """Return so many unwritten blocks for one of a cache's tensors, and after them a block of zeros."""
+    layers, _, _, kv_heads, _, width = layout.shape
+    sizes = (layers, 2, blocks + 1, kv_heads, BLOCK_POSITIONS, width)
+    pool = torch.empty(sizes, dtype=layout.dtype, device=device)  # a CPU commits only what is used
+    pool[:, :, -1] = 0
+    return pool
 
 
 def blocks_for(positions: int) -> int:
+    """Return the number of a paged cache's blocks that hold so many positions."""
     return -(-positions // BLOCK_POSITIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cache(Validated):
+    """The base class of the options that say how a pipeline keeps its keys and values.
+
+    Its fields are the command's `cache.*` keys. The storage that an option allocates is a `KVCache`.
+    """
+
     name: ClassVar[str]
+    """A run's record calls the cache by this name."""
+
     split_keys: ClassVar[bool] = False
+    """If this is true, a lone token attends to parts of the keys side by side, and the results are merged."""
+
     key_prefix = "cache."
-    capacity: Annotated[int, between(1, MAX_CAPACITY)] = cast(int, None)  # None suits the model, and becomes a number
-    pool_gb: Annotated[float, between(1e-9, 1e6)] | None = None  # what several rows share
+
+    capacity: Annotated[int, between(1, MAX_CAPACITY)] = cast(int, None)
+    """A row holds up to this many positions, for its prompt and its frames together.
+
+    None becomes 2,048, or up to 16,384 for a speech model whose longest piece needs more.
+    """
+
+    pool_gb: Annotated[float, between(1e-9, 1e6)] | None = None
+    """Several rows share one pool of this many GB (10^9 bytes). None sizes the pool by the number of rows."""
+
+    dtype: Literal["auto", "int8"] = "auto"
+    """With "auto", keys and values are stored in the model's dtype.
+
+    With "int8" they are rounded, which takes about half the memory of bfloat16 and changes the output a little.
+    """
+
     _may_grow: bool = field(default=False, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -185,17 +284,22 @@ class Cache(Validated):
         return replace(self, capacity=min(-(-positions // CAPACITY_STEP) * CAPACITY_STEP, MOST_UNASKED_CAPACITY))
 
     @property
+    def is_int8(self) -> bool:
+        """This says whether keys and values are rounded to int8."""
+        return self.dtype == "int8"
+
+    @property
     def limit(self) -> int | None:
-        """How many positions a request can go through, or None for any number."""
+        """A request can go through this many positions. None means any number."""
         return self.capacity
 
     @property
     def size(self) -> tuple[str, int]:
-        """The key that sets how many positions a row keeps, and its value."""
+        """This is the name of the field that sets how many positions a row keeps, and its value."""
         return "capacity", self.capacity
 
     def within(self, positions: int) -> Self:
-        """The same, keeping no more than `positions`."""
+        """Return a cache like this one that keeps no more than `positions`."""
         key, size = self.size
         smaller: dict = {key: min(size, positions)}
         return replace(self, **smaller)
@@ -218,12 +322,25 @@ class Cache(Validated):
             )
 
     def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
-        """`prompt_pass` and `later_pass` are the most tokens in one pass, within the prompt and after it."""
-        return KVCache(shape.zeros(slots, self.capacity), split_keys=self.split_keys)
+        """Return empty storage for so many slots.
+
+        `prompt_pass` and `later_pass` are the most tokens in one pass, within the prompt and after it.
+        """
+        return self._empty(shape, slots, self.capacity)
 
     def allocate_ring(self, shape: CacheShape, slots: int, window: int) -> KVCache:
-        """For a model that sees only its own `window`, a token a pass. It needs no more, and so it never fills."""
-        return KVCache(shape.zeros(slots, window), split_keys=self.split_keys)
+        """Return storage for a model that sees only its own `window` and reads a token a pass. It never fills."""
+        return self._empty(shape, slots, window)
+
+    def _empty(
+        self, shape: CacheShape, slots: int, capacity: int, window: int | None = None, pins: bool = False
+    ) -> KVCache:
+        """Return a new cache, which stores its keys and values in this option's dtype."""
+        if not self.is_int8:
+            return KVCache(shape.zeros(slots, capacity), window, pins=pins, split_keys=self.split_keys)
+        steps = replace(shape, dtype=torch.int8).zeros(slots, capacity)
+        scales = replace(shape, head_dim=1, dtype=SCALE_DTYPE).zeros(slots, capacity)
+        return KVCache(steps, window, pins=pins, split_keys=self.split_keys, scales=scales, dtype=shape.dtype)
 
 
 CacheOption = Annotated[Cache, part("allocate", "stepgraph.StaticCache()")]
@@ -231,24 +348,31 @@ CacheOption = Annotated[Cache, part("allocate", "stepgraph.StaticCache()")]
 
 @dataclass(frozen=True, kw_only=True)
 class StaticCache(Cache):
-    """Up to a fixed number of positions a row. A request's prompt and frames share them."""
+    """A cache that holds up to `capacity` positions for each row, which a request's prompt and frames share.
+
+    Output that fills it is cut there, with a warning. It is the default cache.
+    """
 
     name = "static"
 
 
 @dataclass(frozen=True, kw_only=True)
 class FlashCache(Cache):
-    """As `StaticCache`, but a token attends to parts of the keys side by side, which is faster in a long context."""
+    """A cache like `StaticCache`, with split-key flash decoding, which is faster from about a thousand positions on."""
 
-    name, split_keys = "flash", True
+    name = "flash"
+    split_keys = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class EndlessCache(Cache):
-    """It keeps `window` positions, for output of any length. `capacity` bounds only the input."""
+    """The base class of the caches that forget positions, and so allow output of any length."""
 
     capacity: Annotated[int, between(1, MAX_CAPACITY)] = USUAL_CAPACITY
+    """The input may have this many positions. The output has no limit."""
+
     window: Annotated[int, between(2, MAX_CAPACITY)] = 1024
+    """A token sees this many positions, its own and those of a pinned prompt included."""
 
     @property
     def limit(self) -> None:
@@ -261,13 +385,15 @@ class EndlessCache(Cache):
 
 @dataclass(frozen=True, kw_only=True)
 class WindowedCache(EndlessCache):
-    """A ring of `window` positions.
-
-    With `pin_prompt` the prompt stays in view, and the newest frames share what it leaves of the window.
-    """
+    """A ring of `window` positions that forgets the oldest ones, for output of any length in flat memory."""
 
     name = "windowed"
+
     pin_prompt: bool = True
+    """If this is true, the prompt stays in view, and the newest frames share what it leaves of the window.
+
+    A prompt that would fill the window is then refused. If this is false, the prompt slides out too.
+    """
 
     def check_fits(self, prompt: int, fed_later: int = 0) -> None:
         if self.pin_prompt and prompt >= self.window:
@@ -279,4 +405,4 @@ class WindowedCache(EndlessCache):
 
     def allocate(self, shape: CacheShape, slots: int, *, prompt_pass: int, later_pass: int = 1) -> KVCache:
         wrapping_pass = later_pass if self.pin_prompt else max(prompt_pass, later_pass)
-        return KVCache(shape.zeros(slots, self.window + wrapping_pass - 1), self.window, pins=self.pin_prompt)
+        return self._empty(shape, slots, self.window + wrapping_pass - 1, self.window, pins=self.pin_prompt)

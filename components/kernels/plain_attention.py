@@ -47,7 +47,7 @@ def bind_sharing_places(
     for attention, cache in layers:
         kind = attention.window, attention.sink is None, id(attention.frequencies)
         if is_first := kind not in shared:
-            found = find_places(attention, cache, batch, steps, cache.keys.dtype)
+            found = find_places(attention, cache, batch, steps, cache.dtype)
             shared[kind] = {name: values.clone() for name, values in found.items()}
         bound.append(
             PlainAttention(kernels, attention, cache, batch, shared[kind], is_first and batch.position is None)
@@ -116,8 +116,10 @@ def store_and_attend(
         visible = None if steps == 1 and attention.window is None else places["visible"][..., : position + steps]
         mixed = _attend(query, used, visible, attention, in_parts=False)
     else:
-        stored, place = cache.keys_values.transpose(2, 3), (slice(None), places["home"], places["index"])
-        stored[place] = torch.where(places["real"], new, stored[place])
+        place = (slice(None), places["home"], places["index"])
+        for tensor, encoded in zip(cache.tensors, cache.encode(new), strict=True):
+            stored = tensor.transpose(2, 3)
+            stored[place] = torch.where(places["real"], encoded, stored[place])
         if "lengths" in places:
             mixed = _flash_decode(query, cache, places, attention.scale)
         else:
@@ -157,7 +159,7 @@ def _attend_cached(
     length = cache.capacity
     if is_read_to_its_length(query.device, length):
         length = min(max(int(written.max()), 1), length)
-    keys_values = _rows_of(cache, slots, written, length)
+    keys_values = cache.decode([_rows_of(tensor, cache, slots, written, length) for tensor in cache.tensors])
     out.copy_(_attend(query, keys_values, visible[..., :length], attention, cache.split_keys and steps == 1))
 
 
@@ -187,10 +189,11 @@ def _paged(
     return torch.where(own, blocks.long(), len(cache.keys) - 1), indices % BLOCK_POSITIONS
 
 
-def _rows_of(cache: LayerCache, slots: torch.Tensor, written: torch.Tensor, length: int) -> torch.Tensor:
-    """The rows' first keys and values, `[2, rows, kv_heads, length, head_dim]`."""
-    stored = cache.keys_values
-    _, homes, kv_heads, _, head_dim = stored.shape
+def _rows_of(
+    stored: torch.Tensor, cache: LayerCache, slots: torch.Tensor, written: torch.Tensor, length: int
+) -> torch.Tensor:
+    """Return the rows' first positions in one of the cache's tensors, `[2, rows, kv_heads, length, width]`."""
+    _, homes, kv_heads, _, width = stored.shape
     if cache.block_table is None and homes == 1:
         return stored[:, :, :, :length]
     indices, heads = (torch.arange(size, device=slots.device) for size in (length, kv_heads))
@@ -199,7 +202,7 @@ def _rows_of(cache: LayerCache, slots: torch.Tensor, written: torch.Tensor, leng
         return rows.masked_fill_((indices >= written[:, None])[:, None, :, None], 0) if rows.is_cpu else rows
     blocks, places = _paged(indices, indices < written[:, None], cache, slots)
     flat = (blocks[:, None] * kv_heads + heads[:, None]) * BLOCK_POSITIONS + places
-    return F.embedding(torch.stack([flat, flat + homes * kv_heads * BLOCK_POSITIONS]), stored.view(-1, head_dim))
+    return F.embedding(torch.stack([flat, flat + homes * kv_heads * BLOCK_POSITIONS]), stored.view(-1, width))
 
 
 def _visible(

@@ -7,4 +7,6 @@ capacity: null
 # Several rows share one pool of this many GB (10^9 bytes), which must hold one request at its longest. `null` sizes the
 # pool by the number of rows.
 pool_gb: null
+# `auto` stores keys and values in the model's dtype. `int8` rounds them, which takes about half the memory of bfloat16
+# and changes the output a little. It suits wide batches and long contexts, and slows a few rows.
 dtype: auto

@@ -6,6 +6,8 @@ import torch
 
 from ...components.cache.kv_cache import Cache, CacheShape, KVCache, PagedKVCache
 from ...components.cache.pool import pool_blocks
+from ...components.errors import InputError
+from ...components.runtime.device import dtype_name
 from ..contract.model import Model
 from .prefill import LONGEST_CHUNK
 
@@ -22,5 +24,12 @@ def allocate_cache(model: Model, slots: int, shape: CacheShape, rows: int, cache
 def unpaged_cache(model: Model, shape: CacheShape, rows: int, cache: Cache) -> KVCache:
     """Return a cache in which each row has all its positions to itself."""
     if model.ring_positions is None:
-        return cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
-    return cache.allocate_ring(shape, rows, model.ring_positions)
+        allocated = cache.allocate(shape, rows, prompt_pass=LONGEST_CHUNK)
+    else:
+        allocated = cache.allocate_ring(shape, rows, model.ring_positions)
+    if cache.is_int8 and allocated.scales is None:
+        raise InputError(
+            f"cache.dtype is int8, and the cache {cache.name!r} allocates storage of its own, which is "
+            f"{dtype_name(allocated.dtype)}. Use cache.dtype=auto, or cache=static, windowed or flash."
+        )
+    return allocated

@@ -34,6 +34,7 @@ def load_engine(
     device = setup.device
     kernels, kernel_notices = kernel_choice.select(device, setup.dtype)
     notices = [*callers_notices, *kernel_notices, *_notices_of_weights(model, setup, kernels)]
+    notices += _notices_of_cache(setup, kernels)
     for notice in notices:
         log.warning(notice)
 
@@ -84,6 +85,18 @@ def _notices_of_weights(model: Model, setup: Setup, kernels: StepKernels) -> Ite
         yield f"The weights are random, so the {noise} is noise. Speed is the same for any values."
     if model.int8 and kernels.name == "torch" and setup.device.type != "cpu":
         yield "Torch's kernels widen int8 weights for each product. That saves memory and costs time."
+
+
+def _notices_of_cache(setup: Setup, kernels: StepKernels) -> Iterator[str]:
+    if not setup.cache.is_int8:
+        return
+    if kernels.name == "numba":
+        yield (
+            "The compiled kernels for a CPU can't read cache.dtype=int8, so PyTorch runs the backbone's attention. "
+            "That saves memory and costs time."
+        )
+    elif kernels.name == "torch" and setup.device.type != "cpu":
+        yield "Torch's kernels widen an int8 cache for each step. That saves memory and costs time."
 
 
 def _build_runner(

@@ -49,6 +49,8 @@ class ReleasedKeys:
         settings = [
             {key: value for key, value in config.get(group, {}).items() if key not in left_out} for group in groups
         ]
+        if "cache" in groups:
+            settings[-1].pop("dtype", None)  # the cache had no such key, though the codec had
         asr = task.get("asr") and (task["asr"], task.get("max_word_error_rate"))
         self._commons = [  # what was made with no Whisper will do too, since it can be listened to now
             digest(weights, pipeline.model.sampling, settings, config["dtype"], listener, extras)
@@ -56,7 +58,8 @@ class ReleasedKeys:
         ]
         self._chances = digest(task.get("attempts"), setup.cache.limit)
         self._model = pipeline.model
-        self._is_stale = pipeline.model.adapter is not None  # its sound was made without the adapter
+        # What that release stored was made with no adapter, and with no int8 cache.
+        self._is_stale = pipeline.model.adapter is not None or setup.cache.is_int8
 
     def of(self, request: Request, *extras: object) -> list[Keys]:
         """Return the keys that the request may have had: with this run's Whisper, and with none."""

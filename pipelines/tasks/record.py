@@ -186,6 +186,7 @@ def summary_of(result: Mapping[str, Any], folder: RunFolder, written: Collection
     lines["model"] = f"{result['checkpoint']}{noise}"
     lines["engine"] = "{device_name}, {dtype}, graph={graph} cache={cache} kernels={kernels}".format(**result)
     lines["engine"] += f" model.quantize={result['quantize']}" if result.get("quantize") else ""
+    lines["engine"] += " cache.dtype=int8" if result.get("settings", {}).get("cache.dtype") == "int8" else ""
     lines["engine"] += f", persistent {' and '.join(result['persistent'])}" if result.get("persistent") else ""
     for label, parts in METRIC_LINES.items():
         lines[label] = "; ".join(filter(None, (_filled(part, values) for part in parts)))

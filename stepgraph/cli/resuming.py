@@ -14,13 +14,26 @@ from ..components.tracking.run_folder import FAILURE, RESULT
 from .identity import digest_of
 from .keys import flatten
 
+ADDED_DEFAULTS = [("cache", "dtype", "auto")]  # a group, a key that sweeps were stored without, and its default
+
 
 def job_id(config: Mapping[str, Any], prompts: object) -> str:
     """Equal for the same release, config and prompts, while the files that they name are unchanged."""
+    config = _without_added_defaults(config)
     stamps = list(map(_stamp, _strings([{**config, "output": None}, prompts])))
     if any(key.endswith("_file") and value == "-" for key, value in flatten(config)):
         stamps.append(read_user_file("Standard input", "-", MAX_BYTES))
     return digest_of([__version__, config, prompts, stamps])
+
+
+def _without_added_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the config as it was before it had the `ADDED_DEFAULTS`, so that an earlier sweep still resumes."""
+    earlier = dict(config)
+    for group, key, default in ADDED_DEFAULTS:
+        node = earlier.get(group)
+        if isinstance(node, Mapping) and node.get(key) == default:
+            earlier[group] = {name: value for name, value in node.items() if name != key}
+    return earlier
 
 
 def finished_result(folder: Path, wanted: str) -> dict[str, Any] | None:

@@ -29,7 +29,7 @@ def _merge_if_last(partial, arrivals, out, used, d, PARTS: tl.constexpr, D: tl.c
 
 @triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def attend_decode(
-    qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
+    qkv, query_gain, key_gain, frequencies, sink, keys, values, key_scales, value_scales, out,
     slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps, partial, arrivals,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, ONE_BLOCK: tl.constexpr, PARTS: tl.constexpr, PDL: tl.constexpr,
@@ -55,11 +55,14 @@ def attend_decode(
         if (part > 0) & (begin >= seen):
             return
     keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
+    scales = shared.locate_scales(key_scales, value_scales, slot, kv_head, block_table, capacity, KV_HEADS)
     first_keys, first_values = shared.load_past(keys, values, blocks, begin + t, end, past, d, D)
+    first_scales = shared.load_past_scales(scales, blocks, begin + (t if ONE_BLOCK else tl.trans(t)), end, past)
     turned = shared.rope_start_of(position, rope_starts, row)
     query_own, query_partner = shared.rope_factors(turned, frequencies, query_gain, d, D)
     key_own, key_partner = shared.rope_factors(turned, frequencies, key_gain, d, D)
-    place = shared.paged(shared.ring_index(position, pinned, capacity), real, blocks) * D + own_d
+    index = shared.paged(shared.ring_index(position, pinned, capacity), real, blocks)
+    place = index * D + own_d
     own_sink = shared.load_sink(sink, kv_head, d, KV_HEADS, D)
     keep_above()
     wait_for_inputs(PDL)
@@ -71,11 +74,16 @@ def attend_decode(
     keep_above()
     query = shared.rotated(query, query_own, query_partner, eps, D, query_gain is not None) * scale
     key = shared.rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
+    key, stored_key = shared.as_stored(key, scales)
+    value, stored_value = shared.as_stored(value, scales)
 
     own_score, own_value = shared.own_part(query, key, value, own_sink)
     out += (row * HEADS + head) * D
     if ONE_BLOCK:  # too little work to repay the set-up of tensor cores
         is_own = t == seen  # the window counts the token too, so that row is free
+        if len(scales) > 0:
+            first_keys = first_keys * first_scales[0]
+            first_values = first_values * first_scales[1]
         scores = tl.sum(first_keys.to(tl.float32) * query, 1, keep_dims=True)
         scores = tl.where(t < seen, scores, tl.where(is_own, own_score, shared.HIDDEN))
         weights = tl.exp(scores - tl.max(scores, 0, keep_dims=True))
@@ -87,10 +95,13 @@ def attend_decode(
         best = tl.broadcast_to(tl.where(part == 0, own_score, shared.HIDDEN), (16, 1))
         total = tl.full((16, 1), 1.0, tl.float32) * (part == 0)
         mixed = tl.broadcast_to(own_value * (part == 0), (16, BLOCK_D))
-        best, total, mixed = shared.mix(queries, first_keys, first_values, begin + across < end, best, total, mixed)
+        visible = begin + across < end
+        best, total, mixed = shared.mix(queries, first_keys, first_values, first_scales, visible, best, total, mixed)
         for block in range(begin + BLOCK_T, end, BLOCK_T):
             past_keys, past_values = shared.load_past(keys, values, blocks, block + t, end, past, d, D)
-            best, total, mixed = shared.mix(queries, past_keys, past_values, block + across < end, best, total, mixed)
+            past_scales = shared.load_past_scales(scales, blocks, block + across, end, past)
+            in_view = block + across < end
+            best, total, mixed = shared.mix(queries, past_keys, past_values, past_scales, in_view, best, total, mixed)
         if PARTS > 1 and seen > share:
             parts = partial + (row * HEADS + head) * PARTS * (D + PART_PADDING)
             tl.store(parts + part * (D + PART_PADDING) + copy * D + d, mixed / total, (copy == 0) & (d < D))
@@ -100,13 +111,14 @@ def attend_decode(
             tl.store(out + copy * D + d, mixed / total, (copy == 0) & (d < D))
 
     writes = is_first & (d < D) & real & (part == 0) & (head % (HEADS // KV_HEADS) == 0)
-    tl.store(keys + place, key, writes)
-    tl.store(values + place, value, writes)
+    shared.store_new(keys, values, place, stored_key, stored_value, writes)
+    writes_scales = is_first & real & (part == 0) & (head % (HEADS // KV_HEADS) == 0)
+    shared.store_scales(scales, index, stored_key, stored_value, writes_scales)
 
 
 @triton.jit(do_not_specialize=[*shared.BATCH_ARGUMENTS, "offsets", "steps"])
 def attend_prefill(
-    qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
+    qkv, query_gain, key_gain, frequencies, sink, keys, values, key_scales, value_scales, out,
     slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
     offsets, steps, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_T: tl.constexpr, PDL: tl.constexpr,
@@ -125,6 +137,7 @@ def attend_prefill(
         first_token, written = tl.load(offsets + row).to(tl.int32), count
     start, pinned = tl.where(own_block < count, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
     keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
+    scales = shared.locate_scales(key_scales, value_scales, slot, kv_head, block_table, capacity, KV_HEADS)
     turned = shared.rope_start_of(start, rope_starts, row)
     own, partner = shared.rope_factors(turned + q, frequencies, query_gain, d, D)
     key_own, key_partner = shared.rope_factors(turned + q, frequencies, key_gain, d, D)
@@ -138,10 +151,12 @@ def attend_prefill(
     key = shared.load_pairs(new_keys + q * TOKEN, real, d, D)
     query = (shared.rotated(query, own, partner, eps, D, query_gain is not None) * scale).to(value.dtype)
     key = shared.rotated(key, key_own, key_partner, eps, D, key_gain is not None).to(value.dtype)
+    key, stored_key = shared.as_stored(key, scales)
+    value, stored_value = shared.as_stored(value, scales)
     if head % (HEADS // KV_HEADS) == 0:
-        place = shared.paged(shared.ring_index(start + q, pinned, capacity), q < count, blocks) * D + d
-        tl.store(keys + place, key, real)
-        tl.store(values + place, value, real)
+        index = shared.paged(shared.ring_index(start + q, pinned, capacity), q < count, blocks)
+        shared.store_new(keys, values, index * D + d, stored_key, stored_value, real)
+        shared.store_scales(scales, index, stored_key, stored_value, q < count)
 
     best = tl.full((BLOCK_Q, 1), shared.HIDDEN, tl.float32)
     total, mixed = tl.zeros((BLOCK_Q, 1), tl.float32), tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
@@ -149,7 +164,7 @@ def attend_prefill(
         best, sink_value = shared.sink_of(query, shared.load_sink(sink, kv_head, d, KV_HEADS, D))
         total, mixed = total + 1, mixed + sink_value
     visible = shared.sees(start + q, start + own_block + tl.arange(0, BLOCK_Q)[None, :], pinned, window, sliding)
-    best, total, mixed = shared.mix(query, key, value, visible, best, total, mixed)
+    best, total, mixed = shared.mix(query, key, value, (), visible, best, total, mixed)
     for block in range(0, own_block, BLOCK_Q):  # this pass's earlier tokens
         j = block + tl.arange(0, BLOCK_Q)
         mask = (j[:, None] < count) & (d < D)
@@ -158,13 +173,16 @@ def attend_prefill(
         earlier = shared.rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         earlier_values = tl.load(new_values + j[:, None] * TOKEN + d, mask, other=0.0)
         near = shared.sees(start + q, start + j[None, :], pinned, window, sliding)
-        best, total, mixed = shared.mix(query, earlier.to(key.dtype), earlier_values, near, best, total, mixed)
+        earlier_keys = shared.as_stored(earlier.to(key.dtype), scales)[0]
+        earlier_values = shared.as_stored(earlier_values, scales)[0]
+        best, total, mixed = shared.mix(query, earlier_keys, earlier_values, (), near, best, total, mixed)
     # The block's first token sees furthest.
     seen, past = shared.past_of(start + own_block, start, pinned, capacity, window, sliding)
     for block in range(0, seen, BLOCK_T):
         t = block + tl.arange(0, BLOCK_T)
         past_keys, past_values = shared.load_past(keys, values, blocks, t[:, None], seen, past, d, D)
+        past_scales = shared.load_past_scales(scales, blocks, t[None, :], seen, past)
         others = shared.past_positions(t[None, :], start, seen, past)
         in_view = (t[None, :] < seen) & shared.sees(start + q, others, pinned, window, sliding)
-        best, total, mixed = shared.mix(query, past_keys, past_values, in_view, best, total, mixed)
+        best, total, mixed = shared.mix(query, past_keys, past_values, past_scales, in_view, best, total, mixed)
     tl.store(out + ((first_token + q) * HEADS + head) * D + d, mixed / total, (q < written) & (d < D))

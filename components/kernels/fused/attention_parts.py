@@ -1,18 +1,26 @@
 """What the attention kernels share: RoPE, finding positions in the cache, and the running softmax.
 
 `window` is the cache's, pinned positions included, and `sliding` the model's own sliding window.
+
+An int8 cache comes with `key_scales` and `value_scales`, which are otherwise None. Its steps go to the tensor cores as
+whole numbers, and the scales multiply the scores and the weights, of which there are far fewer. A token sees the keys
+of its own pass as they are stored too, so the result does not depend on where a pass ends.
 """
 
 import triton
 import triton.language as tl
 
+from ...cache import int8
 from ...cache.kv_cache import BLOCK_POSITIONS
+from .lane_products import ROUNDER
 from .ordering import INTERPRETED
 
 HIDDEN = tl.constexpr(-1e30)  # a masked score; finite, so that a block with nothing visible makes no NaN
 BATCH_ARGUMENTS = ["slots", "starts", "counts", "rope_starts", "capacity", "window", "sliding"]
 NO_WINDOW = 2**30
 BLOCK = tl.constexpr(BLOCK_POSITIONS)
+MOST_STEPS = tl.constexpr(int8.MOST_STEPS)
+SMALLEST_PEAK = tl.constexpr(int8.SMALLEST_PEAK)
 
 
 @triton.jit
@@ -108,6 +116,46 @@ def locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS: tl
 
 
 @triton.jit
+def locate_scales(key_scales, value_scales, slot, kv_head, block_table, capacity, KV_HEADS: tl.constexpr):
+    """Return the scales of the keys and of the values that `locate_head` finds, or an empty tuple."""
+    scales = ()
+    if key_scales is not None:
+        of_keys, of_values, _ = locate_head(key_scales, value_scales, slot, kv_head, block_table, capacity, KV_HEADS, 1)
+        scales = (of_keys, of_values)
+    return scales
+
+
+@triton.jit
+def as_stored(heads, scales):
+    """Return `[heads, head_dim]` as the cache will give it back, and a tuple of what `store_new` is to write."""
+    stored = (heads,)
+    if len(scales) > 0:
+        wide = heads.to(tl.float32)
+        sizes = tl.where(wide == wide, tl.abs(wide), float("inf"))  # a maximum would pass over NaN
+        scale = tl.maximum(tl.max(sizes, 1, keep_dims=True), SMALLEST_PEAK) * (1 / MOST_STEPS)
+        steps = (wide / scale + ROUNDER) - ROUNDER
+        stored = (steps.to(tl.int8), scale)
+        heads = (steps * scale).to(heads.dtype)
+    return heads, stored
+
+
+@triton.jit
+def store_new(keys, values, place, stored_key, stored_value, mask):
+    """Write the heads of two results of `as_stored`."""
+    tl.store(keys + place, stored_key[0], mask)
+    tl.store(values + place, stored_value[0], mask)
+
+
+@triton.jit
+def store_scales(scales, index, stored_key, stored_value, mask):
+    """Write the scales of two results of `as_stored`, if they have any. `index` is a result of `paged`."""
+    if len(scales) > 0:
+        index += tl.zeros(stored_key[1].shape, tl.int32)
+        tl.store(scales[0] + index, stored_key[1], mask)
+        tl.store(scales[1] + index, stored_value[1], mask)
+
+
+@triton.jit
 def paged(index, mask, blocks):
     """From an index in a slot's positions to one from its head's place in the first block, if the cache is paged."""
     if len(blocks) > 0:
@@ -157,10 +205,43 @@ def load_past(keys, values, blocks, t, end, past, d, D: tl.constexpr):
 
 
 @triton.jit
-def mix(query, keys, values, visible, best, total, mixed):
-    """One block of a running softmax: `best` score so far, `total` weight and `mixed` values relative to it."""
-    scores = tl.where(visible, tl.dot(query, tl.trans(keys), input_precision="ieee"), HIDDEN)
+def load_past_scales(scales, blocks, t, end, past):
+    """Return the scales of what `load_past` loads, in the shape of `t`, or an empty tuple."""
+    loaded = ()
+    if len(scales) > 0:
+        index = paged(past_index(t, past), t < end, blocks)
+        loaded = (tl.load(scales[0] + index, t < end, other=0.0), tl.load(scales[1] + index, t < end, other=0.0))
+    return loaded
+
+
+@triton.jit
+def widen_where_loaded(steps, dtype: tl.constexpr):
+    """Return int8 values as `dtype`, converted before they are laid out for the tensor cores.
+
+    The card can transpose only two-byte values on their way out of shared memory. Left to itself, Triton would put off
+    the conversion, and fetch each byte alone. It moves nothing past an instruction that is not pure.
+    """
+    wide = steps.to(dtype)
+    if not INTERPRETED and dtype.primitive_bitwidth == 16:
+        wide = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [wide], wide.dtype, is_pure=False, pack=2)
+    return wide
+
+
+@triton.jit
+def mix(query, keys, values, scales, visible, best, total, mixed):
+    """One block of a running softmax: `best` score so far, `total` weight and `mixed` values relative to it.
+
+    `scales` is an empty tuple or, for int8, the keys' and the values', each `[1, positions]`.
+    """
+    scores = tl.dot(query, tl.trans(keys.to(query.dtype)), input_precision="ieee")
+    if len(scales) > 0:
+        scores *= scales[0]
+    scores = tl.where(visible, scores, HIDDEN)
     new_best = tl.maximum(best, tl.max(scores, 1, keep_dims=True))
     weights, decay = tl.exp(scores - new_best), tl.exp(best - new_best)
-    mixed = tl.dot(weights.to(values.dtype), values, mixed * decay, input_precision="ieee")
+    factors = weights
+    if len(scales) > 0:
+        factors *= scales[1]
+        values = widen_where_loaded(values, query.dtype)
+    mixed = tl.dot(factors.to(query.dtype), values, mixed * decay, input_precision="ieee")
     return new_best, total * decay + tl.sum(weights, 1, keep_dims=True), mixed

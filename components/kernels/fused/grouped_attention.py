@@ -19,7 +19,7 @@ def _visible(t, past, view, STEPS: tl.constexpr):
 
 @triton.jit(do_not_specialize=shared.BATCH_ARGUMENTS)
 def attend_grouped(
-    qkv, query_gain, key_gain, frequencies, sink, keys, values, out,
+    qkv, query_gain, key_gain, frequencies, sink, keys, values, key_scales, value_scales, out,
     slots, starts, counts, rope_starts, block_table, pins, capacity, window, sliding, scale, eps,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, STEPS: tl.constexpr,
     BLOCK_Q: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, EARLY: tl.constexpr, PDL: tl.constexpr,
@@ -38,13 +38,15 @@ def attend_grouped(
     start, pinned = tl.where(count > 0, tl.load(starts + row), 0).to(tl.int32), shared.pinned_of(pins, slot)
     seen, past = shared.past_of(start, start, pinned, capacity, window, sliding)  # the first token sees furthest
     keys, values, blocks = shared.locate_head(keys, values, slot, kv_head, block_table, capacity, KV_HEADS, D)
+    scales = shared.locate_scales(key_scales, value_scales, slot, kv_head, block_table, capacity, KV_HEADS)
     turned = shared.rope_start_of(start, rope_starts, row)
     own, partner = shared.rope_factors(turned if STEPS == 1 else turned + step, frequencies, query_gain, d, D)
     factors = ()
     for new in tl.static_range(STEPS):
         factors += (shared.rope_factors(turned + new, frequencies, key_gain, d, D),)
     if EARLY:
-        first_block = shared.load_past(keys, values, blocks, t[:, None], seen, past, d, D)
+        first_keys, first_values = shared.load_past(keys, values, blocks, t[:, None], seen, past, d, D)
+        first_scales = shared.load_past_scales(scales, blocks, t[None, :], seen, past)
     keep_above()
     wait_for_inputs(PDL)
 
@@ -63,23 +65,26 @@ def attend_grouped(
     for new in tl.static_range(STEPS):
         real, value = (new < count) & (d < D), news[new][1]
         key = shared.rotated(news[new][0], factors[new][0], factors[new][1], eps, D, key_gain is not None)
-        key = key.to(value.dtype)
-        place = shared.paged(shared.ring_index(start + new, pinned, capacity), new < count, blocks) * D + d
-        tl.store(keys + place, key, real)  # over a position that no token of this pass sees
-        tl.store(values + place, value, real)
+        key, stored_key = shared.as_stored(key.to(value.dtype), scales)
+        value, stored_value = shared.as_stored(value, scales)
+        # It goes over a position that no token of this pass sees.
+        index = shared.paged(shared.ring_index(start + new, pinned, capacity), new < count, blocks)
+        shared.store_new(keys, values, index * D + d, stored_key, stored_value, real)
+        shared.store_scales(scales, index, stored_key, stored_value, new < count)
         score = tl.sum(query * key.to(tl.float32), 1, keep_dims=True)
         score = tl.where(shared.sees(start + step, start + new, pinned, window, sliding), score, shared.HIDDEN)
         new_best = tl.maximum(best, score)
         weight, decay = tl.exp(score - new_best), tl.exp(best - new_best)
         best, total, mixed = new_best, total * decay + weight, mixed * decay + weight * value.to(tl.float32)
 
-    queries = query.to(keys.dtype.element_ty)
+    queries = query.to(qkv.dtype.element_ty)
     view = (start, step, seen, pinned, window, sliding)
     if EARLY:
         visible = _visible(t[None, :], past, view, STEPS)
-        best, total, mixed = shared.mix(queries, first_block[0], first_block[1], visible, best, total, mixed)
+        best, total, mixed = shared.mix(queries, first_keys, first_values, first_scales, visible, best, total, mixed)
     for block in range(BLOCK_T if EARLY else 0, seen, BLOCK_T):
         past_keys, past_values = shared.load_past(keys, values, blocks, block + t[:, None], seen, past, d, D)
+        past_scales = shared.load_past_scales(scales, blocks, block + t[None, :], seen, past)
         visible = _visible(block + t[None, :], past, view, STEPS)
-        best, total, mixed = shared.mix(queries, past_keys, past_values, visible, best, total, mixed)
+        best, total, mixed = shared.mix(queries, past_keys, past_values, past_scales, visible, best, total, mixed)
     tl.store(out + ((row * STEPS + step) * HEADS + head) * D + d, mixed / total, (step < STEPS) & (d < D))

@@ -210,7 +210,8 @@ class FusedKernels:
         heads, head_dim = attention.heads, attention.head_dim
         out = qkv.new_empty(rows, steps, heads * head_dim)
         query_gain, key_gain = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
-        operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, cache.keys, cache.values, out)
+        stored = (cache.keys, cache.values, *((None, None) if cache.scales is None else cache.scales))
+        operands = (qkv, query_gain, key_gain, attention.frequencies, attention.sink, *stored, out)
         places = (batch.slots, batch.start, batch.count, batch.rope_start, cache.block_table)
         capacity, sliding = cache.capacity, min(attention.window or NO_WINDOW, NO_WINDOW)
         view = (*places, cache.pinned, capacity, cache.window, sliding)
@@ -238,7 +239,7 @@ class FusedKernels:
             self.launch(
                 split_attention.attend_part,
                 (parts, attention.kv_heads, rows),
-                *(qkv, query_gain, attention.frequencies, cache.keys, cache.values, *results),
+                *(qkv, query_gain, attention.frequencies, *stored, *results),
                 *(*places, capacity, sliding, *factors, *sizes),
                 **tile,
             )

@@ -35,5 +35,6 @@ def attend_within_rows(
     best = tl.full((BLOCK_T, 1), shared.HIDDEN, tl.float32)
     total = tl.zeros((BLOCK_T, 1), tl.float32)
     mixed = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
-    _, total, mixed = shared.mix(queries.to(values.dtype), keys.to(values.dtype), values, visible, best, total, mixed)
+    queries = queries.to(values.dtype)
+    _, total, mixed = shared.mix(queries, keys.to(values.dtype), values, (), visible, best, total, mixed)
     tl.store(out + ((row * STEPS + t) * HEADS + head) * D + d, mixed / total, real)

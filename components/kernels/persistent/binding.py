@@ -14,7 +14,7 @@ from ...sampling.state import Sample
 from ..base import PersistentUse, tensors_of
 from .fitting import DoesNotFitError, is_aligned, plan_for, suitable_card
 from .measured import is_measured_faster, streaming_for
-from .plan import GROUP_TOKENS, DrawPlan, KernelPlan
+from .plan import GROUP_TOKENS, MOST_TOKENS, DrawPlan, KernelPlan
 from .program import Argument, PersistentProgram
 
 LARGEST_VOCABULARY = 4096  # that one program draws from
@@ -85,14 +85,24 @@ class PersistentBinder:
             plan = make_plan()
         except DoesNotFitError as reason:
             name = "the backbone" if stack == "backbone" else "the depth stack"
-            notice = f"kernels.persistent is true, but {name} takes the other kernels, since {reason}."
-            if self._is_forced and notice not in self.use.notices:
-                self.use.notices.append(notice)
+            if self._is_forced:
+                self._report(f"kernels.persistent is true, but {name} takes the other kernels, since {reason}.")
             return None
         if not self._is_forced and not is_measured_faster(card, plan, tokens, cache.window):
             return None
+        if cache.scales is not None:
+            self._report(
+                "The persistent kernel can't read cache.dtype=int8, so the backbone takes the other kernels. "
+                f"Those are slower for up to {MOST_TOKENS} rows; for so few, use cache.dtype=auto."
+            )
+            return None
         self.use.tokens[stack] = sorted({*self.use.tokens.get(stack, ()), tokens})
         return plan
+
+    def _report(self, notice: str) -> None:
+        """Add a notice, unless a step of another size has given it already."""
+        if notice not in self.use.notices:
+            self.use.notices.append(notice)
 
 
 def _depth_plan(loop: DepthLoop, drawn_inside: Sample | None) -> KernelPlan:

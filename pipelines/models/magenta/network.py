@@ -44,7 +44,7 @@ class MusicNetwork(Network):
     def allocate(self, resources: SlotResources) -> None:
         layers, table, codes = self.backbone.layers, self.code_table, resources.rows.codes
         shape = (len(layers), 2, layers[0].attention.heads, layers[0].attention.head_dim)
-        self._cross_caches = resources.cache.storage[len(layers) :]
+        self._cache = resources.cache
         self._code_offsets = RESERVED_IDS + torch.arange(len(codes), device=table.device) * self.heads[0].linear.outputs
         self._keys_values = table.new_zeros(BRANCHES * resources.rows.slots, *shape)
         self._new_ids = codes.new_zeros(BRANCHES, 1, len(TABLE_OFFSETS))
@@ -59,7 +59,8 @@ class MusicNetwork(Network):
             self._encode()
             self._keys_values[rows] = self._new_keys_values
         if extra.flush:  # positions not yet written stay out of view
-            self._cross_caches[:, :, rows] = self._keys_values[rows].movedim(0, 2)[:, :, :, :, None]
+            cross_layers = slice(len(self.backbone.layers), None)
+            self._cache.fill(cross_layers, rows, self._keys_values[rows].movedim(0, 2))
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
         ids = (ids + self._code_offsets) * (ids >= 0)  # the frame before the first is all id 0

@@ -138,7 +138,7 @@ class AcousticDecoder(Output):
             model.prefill(ids[:, None], len(prompt) if start else len(ids) - 2)
             if self.low_memory:
                 model.unload(keep_cache=True)
-            flow, known = self._flow or self._load_flow(), model.cache.storage[:, :, 0, :, : len(ids)]
+            flow, known = self._flow or self._load_flow(), model.cache.read(0, len(ids))
             phase.operations += flow.operations(len(codes), len(ids), song.steps)
             for _ in flow.solve(self._kernels, latents[start : start + length], known, song.steps):
                 self.stream.synchronize()

@@ -49,9 +49,11 @@ class KeyMaker:
         if setup.opened_codec is not None:
             parts["codec"] = setup.codec.option
             contents.append(setup.codec.content_id())
-        if setup.cache.limit is None:  # any other cache keeps all positions, and so gives the same output
+        if setup.cache.limit is None:  # any other cache keeps all positions, and so its size changes no output
             parts["cache"] = setup.cache
         settings = {group: chosen_settings(config.get(group, {}), part) for group, part in parts.items()}
+        if setup.cache.is_int8:  # its rounding changes the output, whatever the cache keeps
+            settings["cache.dtype"] = [("dtype", setup.cache.dtype)]
         self._model = pipeline.model
         self._common = digest(contents, settings, config["dtype"])
         self._chances = digest(config["task"].get("attempts"), setup.cache.limit)

@@ -84,7 +84,7 @@ def _inexactness(run: Run) -> tuple[object, ...]:
     window = run.settings.get("cache.window")
     forgets = 1 / window if run.cache == "windowed" and isinstance(window, int) and window else run.cache == "windowed"
     policy = POLICIES.index(run.graph) if run.graph in POLICIES else len(POLICIES)
-    losses = forgets, bool(run.quantize), run.dtype != "float32"
+    losses = forgets, bool(run.quantize), run.has_int8_cache, run.dtype != "float32"
     return *losses, run.cache != "static", policy, run.rows, run.seed, sorted(run.overrides)
 
 
@@ -112,7 +112,8 @@ def _conditions(run: Run) -> dict[str, object]:
 def _draws(run: Run) -> dict[str, object]:
     """What changes the tokens on purpose."""
     sampler = _settings_of(run, "sampler", "guidance", "score")
-    return _conditions(run) | {"seed": run.seed, "sampler": sampler, "dtype": run.dtype, "quantization": run.quantize}
+    precision = {"dtype": run.dtype, "quantization": run.quantize, "cache.dtype": run.has_int8_cache}
+    return _conditions(run) | {"seed": run.seed, "sampler": sampler} | precision
 
 
 def _settings_of(run: Run, *groups: str) -> dict[str, object]:

@@ -66,7 +66,12 @@ class Run:
     @property
     def is_lossy(self) -> bool:
         """By design, and not only by rounding."""
-        return bool(self.quantize) or self.cache == "windowed"
+        return bool(self.quantize) or self.has_int8_cache or self.cache == "windowed"
+
+    @property
+    def has_int8_cache(self) -> bool:
+        """Whether the run rounded its keys and values to int8."""
+        return self.settings.get("cache.dtype") == "int8"
 
 
 def find_runs(roots: Sequence[Path]) -> list[Run]:

@@ -69,6 +69,17 @@ def test_a_budget_alone_sets_a_servers_rows_and_pool(large, gigabytes, fewest_ro
     assert rows * SERVED_STEPS * POSITION_BYTES <= pool < 1e9 * (gigabytes or 8) - 5.3e9
 
 
+def test_an_int8_cache_gives_a_budget_more_rows_and_a_long_text_half_the_pool(large):
+    outline = large.prepare(SpeechRequest(("Some words go on, " * 21 + "and end. ") * 33)).outline
+    demands = ServerBudget(8, None), LoneRequest(outline, chooses_rows=True)
+    server, text = (planned(large, demand) for demand in demands)
+    large.setup = replace(large.setup, cache=replace(large.setup.cache, dtype="int8"))
+    int8_server, int8_text = (planned(large, demand) for demand in demands)
+    assert int8_server.rows > 1.3 * server.rows
+    assert int8_text.cache.pool_gb == pytest.approx(text.cache.pool_gb * (128 + 4) / 256)
+    assert (int8_server.cache.dtype, int8_text.cache.dtype) == ("int8", "int8")
+
+
 def test_a_budget_below_the_weights_is_refused(large):
     with pytest.raises(InputError, match="needs about 5"):
         planned(large, ServerBudget(4, None))

@@ -56,6 +56,15 @@ def column(table, key):
     return {name: row[key] for name, row in table.items()}
 
 
+def test_an_int8_cache_is_never_the_baseline_and_does_not_win_unjudged(save, report):
+    save("int8", 5, parts_at=2, settings={"cache.dtype": "int8"})
+    exact = {"kl_divergence": (0.0, 0.0, 0.0)}
+    save("auto", 10, graph="whole_step", settings={"cache.dtype": "auto"}, quality=exact)
+    table, _, _ = report()
+    assert column(table, "tokens") == {"int8": "part at frame 2 (other cache.dtype)", "auto": "baseline"}
+    assert column(table, "notes") == {"int8": "quality unknown", "auto": "winner"}
+
+
 def test_the_fastest_wins_and_differences_within_the_noise_are_marked(save, report):
     save("slow", 10)
     overrides = ["task=benchmark", "graph=per_layer", "graph.resident_gb=2", "model.checkpoint=my model", "seed=4"]

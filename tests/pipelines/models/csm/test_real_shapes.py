@@ -31,7 +31,7 @@ def watched_run(choice, dtype, forced=None, rows=1):
     return speech.codes, {"backbone logits": logits[:, 0], "depth logits": logits[:, 1:], "sound": speech.audio}
 
 
-@pytest.mark.parametrize("rows", [1, 256])
+@pytest.mark.parametrize("rows", [1, 256, 512])
 def test_the_shipped_path_is_repeatable_and_as_exact_as_stock_bfloat16(rows):
     codes, fused = watched_run(TritonKernels(), "bfloat16", rows=rows)
     np.testing.assert_array_equal(speak(rows).audio, fused["sound"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from stepgraph import FlashCache, PerLayer, SpeechRequest, Talker, TorchKernels, TritonKernels
+from stepgraph import FlashCache, PerLayer, SpeechRequest, StaticCache, Talker, TorchKernels, TritonKernels
 from stepgraph.cli.assemble import build
 from stepgraph.components.runtime.memory import PeakMemory
 from tests.support import POLICIES, Watched, assert_as_exact_as_stock, composed, slowly
@@ -30,9 +30,9 @@ def real_talker(size, **options):
     return Talker(build(config, "model"), codec=build(config, "codec"), device="cuda", **options)
 
 
-def watched_run(size, choice, dtype, forced=None, rows=1):
+def watched_run(size, choice, dtype, forced=None, rows=1, **options):
     kernels = Watched(choice, LOGITS, forced)
-    with real_talker(size, kernels=kernels, dtype=dtype, rows=rows) as talker:
+    with real_talker(size, kernels=kernels, dtype=dtype, rows=rows, **options) as talker:
         speech = talker.generate([REQUEST] * rows)[-1]
     logits = kernels.logits.cpu().numpy()
     return speech.codes, {"talker logits": logits[:, 0], "predictor logits": logits[:, 1:], "sound": speech.audio}
@@ -64,12 +64,28 @@ def test_the_shipped_path_is_repeatable_lean_and_as_exact_as_stock_bfloat16(size
     assert_as_exact_as_stock(size, fused, exact, stock)
 
 
-@pytest.mark.parametrize(("size", "rows"), [("1.7b", 256), ("0.6b", 320)])
+@pytest.mark.parametrize(("size", "rows"), [("1.7b", 256), ("0.6b", 320), ("1.7b", 512)])
 def test_a_wide_batch_is_as_exact_as_stock_bfloat16(size, rows):
     """Its pool has over 2^31 elements."""
     codes, fused = watched_run(size, TritonKernels(), "bfloat16", rows=rows)
     (_, exact), (_, stock) = (watched_run(size, TorchKernels(), dtype, codes) for dtype in ("float32", "bfloat16"))
     assert_as_exact_as_stock(f"{size}, {rows} rows,", fused, exact, stock)
+
+
+@pytest.mark.parametrize("rows", [1, 512])
+def test_an_int8_cache_is_as_exact_as_stock_bfloat16_with_that_cache(rows):
+    """The float32 run's cache is not rounded, so both errors include what int8 loses."""
+    int8 = StaticCache(dtype="int8")
+    codes, fused = watched_run("1.7b", TritonKernels(), "bfloat16", rows=rows, cache=int8)
+    _, exact = watched_run("1.7b", TorchKernels(), "float32", codes)
+    _, stock = watched_run("1.7b", TorchKernels(), "bfloat16", codes, cache=int8)
+    assert_as_exact_as_stock(f"1.7b, {rows} rows, int8 cache,", fused, exact, stock)
+
+
+def test_the_persistent_kernel_leaves_an_int8_caches_backbone_to_the_others_and_says_so(hopper):
+    with real_talker("0.6b", kernels=TritonKernels(persistent=True), cache=StaticCache(dtype="int8")) as talker:
+        assert list(talker.info.persistent) == ["depth"]
+        assert sum("can't read cache.dtype=int8" in notice for notice in talker.info.notices) == 1
 
 
 def test_pdl_changes_no_bit():
