@@ -1,4 +1,5 @@
-# This is the codec of Qwen3-TTS, which makes 24 kHz mono sound.
+# This is the codec of Qwen3-TTS, which makes 24 kHz mono sound. Its snake activation is float32 under any
+# `codec.dtype`.
 
 _target_: stepgraph.Qwen3TTSCodec
 # The codec's weights come from this hub id or folder. `null` is the `speech_tokenizer` folder of the model's

@@ -1,5 +1,6 @@
 # Sesame's CSM-1B speaks English, and can go on in the voice of a recording. Its repository is gated, so ask for access
-# on its page. A fine-tune that `transformers` saved loads as it is.
+# on its page. A fine-tune that `transformers` saved loads as it is. It samples by the checkpoint's values, or else at a
+# temperature of 0.9 and a top-k of 50. Its speaker is a saved voice's, or else 0.
 
 defaults:
   - override /codec@_global_.codec: mimi

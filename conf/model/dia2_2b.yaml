@@ -1,4 +1,6 @@
-# Dia2 2B speaks an English script for two speakers, under `pipeline=dialogue`.
+# Dia2 2B speaks an English script for two speakers, under `pipeline=dialogue`. It draws the codes at a temperature of
+# 0.8 and a top-k of 50, and the later codes follow `sampler.*` unless `sampler.depth.*` is set. It draws the move to
+# the next word, which `sampler.action.*` sets, at 0.6 and 50.
 
 _target_: stepgraph.Dia2
 checkpoint: nari-labs/Dia2-2B

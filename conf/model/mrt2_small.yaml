@@ -1,6 +1,7 @@
 # Magenta RealTime 2 small makes endless music that can be steered, under `pipeline=music`.
 
 _target_: stepgraph.MagentaRT2
+# The weights come from this hub id or folder.
 checkpoint: google/magenta-realtime-2
 # The size names the model's file in the checkpoint's `checkpoints` folder.
 size: mrt2_small

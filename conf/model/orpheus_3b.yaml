@@ -1,5 +1,6 @@
 # Canopy Labs' Orpheus 3B speaks English in eight voices. Its repository is gated, so ask for access on its page. Its
-# text may hold `<laugh>`, `<chuckle>`, `<sigh>`, `<cough>`, `<sniffle>`, `<groan>`, `<yawn>` and `<gasp>`.
+# text may hold `<laugh>`, `<chuckle>`, `<sigh>`, `<cough>`, `<sniffle>`, `<groan>`, `<yawn>` and `<gasp>`. As in its
+# own engine, it samples at a temperature of 0.6, a top-p of 0.8 and a repetition penalty of 1.3.
 
 defaults:
   - override /codec@_global_.codec: snac

@@ -1,4 +1,7 @@
-# Qwen3-TTS 0.6B CustomVoice speaks ten languages in nine built-in voices.
+# Qwen3-TTS 0.6B CustomVoice speaks ten languages in nine built-in voices. The speakers are `aiden`, `dylan`, `eric`,
+# `ono_anna`, `ryan`, `serena`, `sohee`, `uncle_fu` and `vivian`. The languages are `chinese`, `english`, `french`,
+# `german`, `italian`, `japanese`, `korean`, `portuguese`, `russian` and `spanish`. With the language `auto` or
+# `chinese`, `dylan` and `eric` speak their dialects.
 
 _target_: stepgraph.Qwen3TTS
 # The weights come from this hub id or folder. The model's sizes, speakers and languages come from its files.

@@ -1,10 +1,12 @@
 # OpenBMB's VoxCPM2 speaks 30 languages, in a voice that it clones from `input.ref_audio` or designs from
-# `input.instruct`.
+# `input.instruct`. Its `sampler.temperature` is 1, and scales the noise, of which `sampler=greedy` uses none.
 
 defaults:
   - override /codec@_global_.codec: audio_vae
 
 _target_: stepgraph.VoxCPM2
+# The weights come from this hub id or folder. It needs `config.json`, `model.safetensors`, `tokenizer.json`,
+# `tokenizer_config.json`, and `audiovae.pth` or `audiovae.safetensors`.
 checkpoint: openbmb/VoxCPM2
 revision: null
 adapter: null

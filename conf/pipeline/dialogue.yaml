@@ -17,6 +17,7 @@ input:
   text_file: null
   chapters: null
   lexicon: null
+  # `true` spells out numbers, dates and money, in English.
   normalize: null
   # The dialogue goes on from this recording of `[S1]`, in the same voice.
   prefix_audio_1: null

@@ -31,7 +31,7 @@ input:
   drums: null
   # The notes follow this MIDI file of type 0 or 1, bare or as RMID, of up to 2 MiB. Channel 10 turns the drums on in
   # the frames that it hits. The others set the notes, with the sustain pedal, and overlapping notes of one pitch sound
-  # until the last ends.
+  # until the last ends. The file takes the place of `input.notes`.
   midi_file: null
   # The schedule is a list of changes in the order of their frames, as in `[{frame:50,notes:[62,65]}]`. A frame lasts 40
   # ms.

@@ -21,7 +21,8 @@ demo:
 
 input:
   # The model says this text of up to 1,000,000 characters. Text with no key on the command line means this key. With
-  # neither it nor a file, the model says a demo sentence.
+  # neither it nor a file, the model says a demo sentence. It needs a letter or a digit, and the spelling of a special
+  # token is plain text.
   text: null
   # The text is read from this file, which is plain text, Markdown, HTML, EPUB or subtitles. `-` is standard input.
   text_file: null
@@ -65,7 +66,8 @@ input:
   # too.
   xvector_only: false
   # This many seconds of silence, up to 5, are added after the recording. `null` is 0.5 for Qwen3-TTS Base, 0.08 for
-  # Pocket TTS, and otherwise 0. Users report that 0.5 stops a Base clone from opening with a stray syllable.
+  # Pocket TTS, and otherwise 0. Users report that 0.5 stops a Base clone from opening with a stray syllable. Pocket TTS
+  # first cuts the recording's own closing silence.
   ref_pad_seconds: null
   # `true` cuts the silence at both ends of the recording down to 0.1 s. Steady hiss and a lone click count as silence.
   ref_trim: false

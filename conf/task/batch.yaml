@@ -7,13 +7,14 @@ requests_file: null
 # The data set goes into this folder. `null` is `data_set` in the run's folder. In a sweep, each job's is in the job's
 # own folder.
 output_dir: null
-# The files are `wav`, `flac`, `mp3`, `opus`, `ogg` or `m4a`. `pipeline=lm` writes `.txt` files instead.
+# The files are `wav`, `flac`, `mp3`, `opus`, `ogg` or `m4a`. `pipeline=lm` writes `.txt` files instead. The `output.*`
+# keys set each file's rate, bitrate, speed and loudness.
 format: wav
 # A row of speech that is cut, loops or has wrong words is generated up to this many times, each with another seed.
 attempts: 3
 # This Whisper, a hub id or a folder, checks the words of every row, those of earlier runs included.
 asr: null
-# A row is retried if Whisper hears more than this share of its words wrong.
+# A row is retried if Whisper hears more than this share of its words wrong. One wrong word is always allowed.
 max_word_error_rate: 0.25
 # `refuse` stops before any work if a row can't be made. `skip` lists such rows in `failures.jsonl`, and makes the
 # others.

@@ -3,7 +3,8 @@
 
 _target_: stepgraph.pipelines.tasks.benchmark.Benchmark
 # These prompts take the place of `input.text`. Give a file of lines, CSV, JSON Lines or a Seed-TTS-eval `meta.lst`, or
-# the built-in set `hard` or `small_voice`. The first prompt's output is saved.
+# the built-in set `hard` or `small_voice`. The first prompt's output is saved. All are checked before anything loads,
+# and the last batch is filled up from the first prompts.
 prompts_file: null
 # This many batches run before the timing starts.
 warmup: 1

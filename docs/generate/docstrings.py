@@ -14,9 +14,6 @@ from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 
-INTERNAL_MEMBERS = "# The members below are for"  # in a class, this comment ends the public members
-PUBLIC_SPECIAL_METHODS = ("__call__",)
-
 
 @dataclasses.dataclass(frozen=True)
 class Definition:
@@ -46,55 +43,24 @@ def definition_of(module_name: str, name: str) -> Definition:
     return {each.name: each for each in _definitions_in(body, module_name)}[name]
 
 
-def members_of(kind: type, public_classes: Sequence[type]) -> dict[str, Definition]:
-    """Return the members to list under a class: its own, and those that it inherits from internal classes.
-
-    A public base class has its own entry, so of its members only a dataclass's fields are repeated. An override with no
-    docstring means what the member does in the base class.
-    """
-    bases = [base for base in kind.__mro__[1:] if base in public_classes]
-    described_elsewhere = {ancestor for base in bases for ancestor in base.__mro__}
-    fields = field_names(kind)
-    members: dict[str, Definition] = {}
-    owners: dict[str, type] = {}
-    for owner in reversed(kind.__mro__):
-        for member in own_members(owner):
-            if member.docstring or member.name not in members:
-                members[member.name] = member
-                owners[member.name] = owner
-    return {name: each for name, each in members.items() if owners[name] not in described_elsewhere or name in fields}
-
-
-def field_names(kind: type) -> list[str]:
-    """Return the names of a dataclass's arguments, or none for another class."""
-    if not dataclasses.is_dataclass(kind):
-        return []
-    return [field.name for field in dataclasses.fields(kind) if field.init]
-
-
 @cache
 def own_members(kind: type) -> list[Definition]:
-    """Return the public members in a class's own body, with the attributes that its constructor describes."""
+    """Return the members in a class's own body that have no leading underscore.
+
+    They include the attributes that its constructor gives a docstring.
+    """
     if not kind.__module__.startswith("stepgraph."):
         return []
     node = definition_of(kind.__module__, kind.__name__).statement
     assert isinstance(node, ast.ClassDef)
-    end = _end_of_public_members(kind, node)
-    body = [statement for statement in node.body if statement.lineno < end]
     members = []
-    for member in _definitions_in(body, kind.__module__):
+    for member in _definitions_in(node.body, kind.__module__):
         if member.name == "__init__":
             assert isinstance(member.statement, ast.FunctionDef)
             members += [each for each in _definitions_in(member.statement.body, kind.__module__) if each.docstring]
         else:
             members.append(member)
-    return [each for each in members if not each.name.startswith("_") or each.name in PUBLIC_SPECIAL_METHODS]
-
-
-def _end_of_public_members(kind: type, node: ast.ClassDef) -> int:
-    lines = _source_of(import_module(kind.__module__)).splitlines()
-    end = node.end_lineno or len(lines)
-    return next((index for index in range(node.lineno, end) if INTERNAL_MEMBERS in lines[index]), end) + 1
+    return [each for each in members if not each.name.startswith("_")]
 
 
 def _definitions_in(body: Sequence[ast.stmt], module: str) -> Iterator[Definition]:
@@ -104,8 +70,9 @@ def _definitions_in(body: Sequence[ast.stmt], module: str) -> Iterator[Definitio
             yield Definition(statement.name, ast.get_docstring(statement) or "", statement, module)
         elif isinstance(statement, ast.Assign | ast.AnnAssign):
             target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-            name = ast.unparse(target).removeprefix("self.")
-            yield Definition(name, _string_in(following.get(statement)), statement, module)
+            for each in target.elts if isinstance(target, ast.Tuple) else [target]:
+                name = ast.unparse(each).removeprefix("self.")
+                yield Definition(name, _string_in(following.get(statement)), statement, module)
 
 
 def _string_in(statement: ast.stmt | None) -> str:

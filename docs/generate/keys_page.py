@@ -107,4 +107,4 @@ def _preset_table(config: ConfigFile) -> str:
             rows.append([code(f"{key.name.removeprefix(SWEPT)}={key.value}"), prose(key.meaning)])
     if any(note for _, note in rows):
         return table(("Override", "Reason"), rows)
-    return f"It stands for `-m` with {listed([override for override, _ in rows])}."
+    return f"The preset stands for `-m` with {listed([override for override, _ in rows])}."

@@ -1,76 +1,34 @@
 """The pages of the public Python names, in the order that `contents.yaml` gives."""
 
-import dataclasses
 import enum
 import inspect
 import re
 import textwrap
-from functools import cache
 from importlib import import_module
-from pathlib import Path
-from typing import Any
 
-import yaml
-
-from .docstrings import Definition, definition_of, members_of, own_members
+from .docstrings import Definition
 from .markdown import anchor, code, listed, prose, table
+from .public_names import (
+    CONTENTS,
+    PublicName,
+    has_public_constructor,
+    members_of,
+    public_bases,
+    public_classes,
+    public_names,
+)
 from .signatures import call_of, code_block_of, spelling_of
 
 CLASS_NAME = re.compile(r"`([A-Z]\w+)`")
 
 
-@dataclasses.dataclass(frozen=True)
-class PublicName:
-    """A name that a module exports, and its place in the reference."""
-
-    name: str
-    module: str
-    page: str
-    section: str
-
-    @property
-    def value(self) -> Any:
-        """This is the object that the name stands for."""
-        return getattr(import_module(self.module), self.name)
-
-    @property
-    def definition(self) -> Definition:
-        """This is where the source defines the name."""
-        return definition_of(self.module, self.name)
-
-
-@cache
-def contents() -> dict[str, Any]:
-    """Return each page's title, module and sections."""
-    return yaml.safe_load(Path(__file__).with_name("contents.yaml").read_text(encoding="utf-8"))
-
-
-@cache
-def public_names() -> list[PublicName]:
-    """Return every name in the reference. A section that is named after a module holds all of that one's names."""
-    names = []
-    for page, outline in contents().items():
-        for section, section_names in outline["sections"].items():
-            if section_names is None:
-                names += [PublicName(name, section, page, section) for name in import_module(section).__all__]
-            else:
-                names += [PublicName(name, outline["module"], page, section) for name in section_names]
-    return names
-
-
-@cache
-def public_classes() -> list[type]:
-    """Return the classes among the public names."""
-    return [each.value for each in public_names() if inspect.isclass(each.value)]
-
-
 def python_pages() -> dict[str, list[str]]:
     """Return each page's headings, paragraphs and lists, by the name of its file."""
-    return {page: _page(page) for page in contents()}
+    return {page: _page(page) for page in CONTENTS["pages"]}
 
 
 def _page(page: str) -> list[str]:
-    outline = contents()[page]
+    outline = CONTENTS["pages"][page]
     index = []
     entries = []
     for section in outline["sections"]:
@@ -91,47 +49,35 @@ def _entry(public: PublicName) -> list[str]:
     if inspect.isfunction(value):
         return [heading, code_block_of(public.name, value), description]
     if value in public_classes():
-        return [heading, _constructor(public), description, _bases(public), _member_list(public)]
+        constructor = code_block_of(public.name, value) if has_public_constructor(value) else ""
+        return [heading, constructor, description, *_members(public)]
     spelling = spelling_of(value)
     return [heading, f"```text\n{public.name} = {spelling}\n```" if spelling else "", description]
 
 
-def _constructor(public: PublicName) -> str:
-    """Return the signature of a class whose constructor this package defines, unless users are only handed one."""
-    kind = public.value
-    if public.name in contents()[public.page].get("made_by_stepgraph", []):
-        return ""
-    makers = [base for base in kind.__mro__ if "__init__" in vars(base) or "_fields" in vars(base)]
-    if issubclass(kind, enum.Enum) or not makers[0].__module__.startswith("stepgraph."):
-        return ""
-    return code_block_of(public.name, kind)
-
-
-def _bases(public: PublicName) -> str:
-    """Point to the nearest public base classes, whose entries have the inherited members."""
-    bases = [base for base in public.value.__mro__[1:] if base in public_classes()]
-    nearest = [base for base in bases if not any(base in other.__mro__[1:] for other in bases)]
-    if not nearest:
-        return ""
-    names = listed([code(base.__name__) for base in nearest])
-    inherits = any(own_members(base) for base in bases)
-    return _text(f"It is a subclass of {names}" + (", whose members it has too." if inherits else "."), public.page)
-
-
-def _member_list(public: PublicName) -> str:
+def _members(public: PublicName) -> list[str]:
+    """Return a sentence that names the class's bases, and then an item for each of its members."""
     items = []
-    for member in members_of(public.value, public_classes()).values():
-        if member.docstring:
-            text = _text(member.docstring, public.page, public.name)
-            items.append(f"- **{code(_label(public.value, member))}**: {textwrap.indent(text, '    ').lstrip()}")
-    return "\n\n".join(items)
+    for member in members_of(public.value):
+        text = textwrap.indent(_text(member.docstring, public.page, public.name), "    ")
+        items.append(f"- **{code(_label(public.value, member))}**: {text.lstrip()}")
+    bases = [code(base.__name__) for base in public_bases(public.value)]
+    sentences = []
+    if bases:
+        sentences.append(f"{code(public.name)} inherits from {listed(bases)}.")
+    if items:
+        sentences.append("Its members include these:" if bases else f"{code(public.name)} has these members:")
+    return [_text(" ".join(sentences), public.page, public.name), *items]
 
 
 def _label(kind: type, member: Definition) -> str:
-    """Return a method's signature, or an attribute's name with any plain default."""
+    """Return a method's call, or an attribute's name with any plain default."""
+    value = getattr(kind, member.name, ...)
     if member.is_function:
-        return call_of(member.name, getattr(kind, member.name))
-    spelling = spelling_of(getattr(kind, member.name, ...))
+        awaited = "await " if inspect.iscoroutinefunction(value) else ""
+        owner = f"{kind.__name__}." if inspect.ismethod(value) else ""  # it is a class method
+        return call_of(awaited + owner + member.name, value)
+    spelling = spelling_of(value)
     if spelling is None or issubclass(kind, enum.Enum):
         return member.name
     return f"{member.name} = {spelling}"

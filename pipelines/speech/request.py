@@ -80,9 +80,7 @@ class SpeechRequest(SpokenRequest):
     It is a mapping, or the path of a YAML file.
     """
 
-    voices_dir: Annotated[str | os.PathLike | list[os.PathLike] | None, Mark.FILE, UNCHECKED] = (
-        None  # None is the folder `voices`
-    )
+    voices_dir: Annotated[str | os.PathLike | list[os.PathLike] | None, Mark.FILE, UNCHECKED] = None
     """A `<voice>` tag can name any saved voice in this folder. None is the folder `voices`."""
 
     def __post_init__(self) -> None:

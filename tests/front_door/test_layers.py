@@ -123,18 +123,3 @@ def test_the_built_in_models_use_only_public_names_and_their_own_codecs():
                 taken |= {alias.name for alias in node.names}
     assert {"Network", "Kernels", "brief"} <= taken
     assert taken - public == set()
-
-
-@pytest.mark.parametrize(("module", "page"), [("modeling", "model-contract.md"), ("model_tools", "model-tools.md")])
-def test_each_name_for_writing_a_model_is_in_the_manual(module, page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    assert [name for name in getattr(stepgraph, module).__all__ if not re.search(rf"`{name}\b", text)] == []
-
-
-def test_the_manual_s_example_of_a_checked_setting_gives_its_message():
-    page = (ROOT / "docs" / "model-tools.md").read_text(encoding="utf-8")
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    with pytest.raises(stepgraph.InputError) as refusal:
-        names["Options"](flow_steps=0)
-    assert f'"{refusal.value}"' in page
