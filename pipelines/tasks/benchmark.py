@@ -136,14 +136,19 @@ def _at_fixed_length(prepared: PreparedRequest) -> Request:
     return replace(request, max_frames=frames, min_frames=frames if request.min_frames is None else request.min_frames)
 
 
-def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], ms_per_frame: float | None) -> Metrics:
-    """The floor is the time to read a frame's weights and caches once, at the rate of a large copy on this device."""
+def bytes_per_frame(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]]) -> float:
+    """Return what one frame of these batches reads: the weights, and each request's cache at its mean length."""
     info, passes = pipeline.info, pipeline.model.pattern.passes
     positions = passes * statistics.mean(
         sum(r.branches * min(r.prompt_positions + passes * r.frames / 2, info.cache_positions) for r in batch)
         for batch in timed
     )
-    frame_bytes = info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
+    return info.weight_bytes_per_frame + positions * info.cache_bytes_per_position
+
+
+def _against_floor(pipeline: Pipeline, timed: Sequence[Sequence[TimedRequest]], ms_per_frame: float | None) -> Metrics:
+    """The floor is the time to read a frame's weights and caches once, at the rate of a large copy on this device."""
+    frame_bytes = bytes_per_frame(pipeline, timed)
     bandwidth = pipeline.client.call(MeasureCopyRate())
     floor_ms = bandwidth and 1e3 * frame_bytes / bandwidth
     return {
