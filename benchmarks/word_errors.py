@@ -1,6 +1,7 @@
 """The small voice's word error rate on a device.
 
-python -m benchmarks.word_errors speak codes.npz [--int8] [--int8-cache] [--plain | --persistent] [--rows 256] [--seed 0]
+python -m benchmarks.word_errors speak codes.npz [--int8] [--int8-cache] [--plain | --persistent]
+    [--rows 256] [--seed 0]
 python -m benchmarks.word_errors reference codes.npz [--seed 0]    for the original
 python -m benchmarks.word_errors score codes.npz
 
