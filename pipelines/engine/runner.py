@@ -57,7 +57,7 @@ class ModelRunner:
         self._most_branches = model.max_branches
         self._network: Network | None = self._read_network(placement)
         self._prefill: Prefill | None = None
-        self._graphs: list[Runner] = []
+        self._graphs: list[Runner | TimedRunner] = []
         self._timed: dict[tuple[int, int], TimedRunner] = {}
         self._batches = {size: HostBatch(size, stream.device) for size in buckets(self.slots)}
         self._batch_slots, self._batch_size = b"", 1  # of the last step
@@ -156,12 +156,17 @@ class ModelRunner:
         self._timed.get(shape, self.steps[shape])()
 
     def time_with(self, timer: StageTimer | None) -> None:
-        for runner in self._timed.values():
-            runner.release()
-        self.timer, self._timed = timer, {}
+        """Time each stage of the steps from now on or, with no `timer`, stop doing so.
+
+        The timed graphs are kept until `release`. When torch frees any graph it also frees the cuBLAS workspace of that
+        graph's stream, which the other graphs still address.
+        """
+        self.timer = timer
+        self._timed = {}
         if timer is not None:
             for shape, step in self.steps.items():
                 self._timed[shape] = TimedRunner(step.step, self._setup.graph, self.stream, timer)
+                self._graphs.append(self._timed[shape])
 
     def resize(self, cache: Cache, branches: int) -> None:
         """Take another cache. Only a runner of one slot can have fewer branches than its model."""
@@ -192,11 +197,12 @@ class ModelRunner:
 
     def release(self) -> None:
         """The device must have finished with the graphs."""
-        timer = self.timer
-        self.time_with(None)
+        self._timed = {}
         while self._graphs:
             self._graphs.pop().release()
-        self.timer, self.steps, self._prefill, self._network = timer, {}, None, None
+        self.steps = {}
+        self._prefill = None
+        self._network = None
 
     def _read_network(self, placement: Placement) -> Network:
         setup = self._setup
@@ -236,7 +242,8 @@ class ModelRunner:
             self.cache.assign([(0, 0, 0)])
 
 
-def _capture(graphs: list[Runner], setup: Setup, stream: CudaStream, step: Step) -> Runner:
+def _capture(graphs: list[Runner | TimedRunner], setup: Setup, stream: CudaStream, step: Step) -> Runner:
     """Capture a step under the pipeline's policy, and add it to the `graphs` that are released together."""
-    graphs.append(Runner(step, setup.graph, stream))
-    return graphs[-1]
+    runner = Runner(step, setup.graph, stream)
+    graphs.append(runner)
+    return runner
