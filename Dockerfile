@@ -1,4 +1,4 @@
-# docs/serving.md has the commands. PyTorch's wheels bring CUDA's libraries, so the host needs only a driver.
+# docs/guides/deploy.md has the commands. PyTorch's wheels bring CUDA's libraries, so the host needs only a driver.
 FROM python:3.12-slim
 
 # Triton builds its launchers with a C compiler.

@@ -10,7 +10,7 @@ from stepgraph.components.codecs import snac
 from tests.support import doc_blocks, results
 from tests.token_speech import SIZES
 
-PAGE = "add-a-model.md"
+PAGE = "guides/add-a-model.md"
 
 
 def test_its_code_runs(command, orpheus, tmp_path, monkeypatch, capsys):

@@ -40,7 +40,7 @@ def gpt2(tmp_path):
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(DATA / "ref_short.wav", "ada.wav")
-    for example in [*doc_blocks("python.md", "python"), *doc_blocks("voices.md", "python")]:
+    for example in [*doc_blocks("guides/python.md", "python"), *doc_blocks("guides/voices.md", "python")]:
         example = re.sub('"Qwen/Qwen3-TTS-12Hz-(.*?)"', r"DATA / 'tiny-\1', device='cpu', **tiny", example)
         exec(example, {"DATA": DATA, "tiny": {"codec": Qwen3TTSCodec(TINY_CODEC), "cache": StaticCache(capacity=48)}})
     assert soundfile.info("train.wav").duration > 0
@@ -51,14 +51,14 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
 
 
 def test_the_music_example_is_steered(capsys):
-    (example,) = doc_blocks("music.md", "python")
+    (example,) = doc_blocks("models/magenta.md", "python")
     exec(example.replace('"google/magenta-realtime-2"', "model, device='cpu'"), {"model": MagentaRT2(MUSIC, window=5)})
     lines = capsys.readouterr().out.splitlines()
     assert [frame for frame, line in enumerate(lines) if "[62, 65]" in line] in ([11], [12], [13])
 
 
 def test_the_captured_transformers_model_matches_generate(gpt2, device):
-    example, names = doc_blocks("graph-kit.md", "python")[0], {}
+    example, names = doc_blocks("guides/graph-kit.md", "python")[0], {}
     exec(example.replace(GPT2, gpt2.as_posix()).replace("torch.cuda.is_available()", str(device.type == "cuda")), names)
     batch, tokens = names["batch"], names["tokens"]
     assert not batch.attention_mask[0, 0]
@@ -67,11 +67,11 @@ def test_the_captured_transformers_model_matches_generate(gpt2, device):
 
 
 def test_a_model_and_a_sampler_from_outside_run_in_a_sweep(gpt2, tmp_path, device):
-    for block in [doc_blocks("graph-kit.md", "python")[1], *doc_blocks("graph-kit.md", "yaml")]:
+    for block in [doc_blocks("guides/graph-kit.md", "python")[1], *doc_blocks("guides/graph-kit.md", "yaml")]:
         path = tmp_path / block.splitlines()[0].removeprefix("# ")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(block.replace(GPT2, gpt2.as_posix()))
-    *words, flag, folder = shlex.split(*doc_blocks("graph-kit.md", "bash"))
+    *words, flag, folder = shlex.split(*doc_blocks("guides/graph-kit.md", "bash"))
     # A min_p of 1 leaves only the likeliest token, so the sampler shows in the result.
     extra = ["sampler.min_p=1.0", "input.text=The tide", "logger=none", f"device={device}", "dtype=float32"]
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
@@ -84,7 +84,7 @@ def test_a_model_and_a_sampler_from_outside_run_in_a_sweep(gpt2, tmp_path, devic
 
 def test_the_outside_model_streams_its_layers_and_never_overruns_its_positions(gpt2, device):
     parts = {"__name__": __name__}
-    exec(doc_blocks("graph-kit.md", "python")[1], parts)
+    exec(doc_blocks("guides/graph-kit.md", "python")[1], parts)
     options = {"graph": PerLayer(resident_gb=0), "cache": WindowedCache(), "sampler": Greedy(), "dtype": "float32"}
     with LM(parts["GPT2"](gpt2), device=device, **options) as lm:
         output = lm.generate(TextRequest("x" * 80, min_frames=99))
@@ -96,7 +96,7 @@ def test_the_outside_model_streams_its_layers_and_never_overruns_its_positions(g
 
 def test_an_outside_model_that_names_no_checkpoint_goes_by_its_class(gpt2):
     parts = {"__name__": __name__}
-    exec(doc_blocks("graph-kit.md", "python")[1], parts)
+    exec(doc_blocks("guides/graph-kit.md", "python")[1], parts)
     model = parts["GPT2"](gpt2)
     network = model.build()
     model.build = lambda: network

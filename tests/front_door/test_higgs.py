@@ -15,7 +15,7 @@ import stepgraph
 from stepgraph import Greedy, SpeechRequest, StaticCache, Talker
 from tests.support import ENGINES, doc_blocks, results
 
-PAGE = "higgs.md"
+PAGE = "guides/higgs.md"
 CODEBOOKS, START, END = 4, 1024, 1025
 MARKS = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<|audio_eos|>"]
 MARKS += ["<|audio_out_bos|>", "<|AUDIO_OUT|>", "<|reserved_special_token_6|>"]

@@ -216,7 +216,7 @@ def test_any_form_of_the_servers_address_will_do():
 
 
 def test_an_agent_loads_no_torch_and_the_docs_build_its_speech():
-    blocks = [block for block in doc_blocks("agents.md", "python") if "stepgraph.integrations" in block]
+    blocks = [block for block in doc_blocks("guides/voice-agent.md", "python") if "stepgraph.integrations" in block]
     script = "\n".join([*blocks, "import sys; sys.exit('torch' in sys.modules)"])
     assert (len(blocks), subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode) == (2, 0)
 

@@ -167,7 +167,7 @@ def test_a_browser_sends_the_key_as_openai_has_it_and_no_value_is_a_server_error
 
 def test_the_example_in_the_docs_runs(server, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (example,) = (block for block in doc_blocks("agents.md", "python") if "realtime" in block)
+    (example,) = (block for block in doc_blocks("guides/voice-agent.md", "python") if "realtime" in block)
     exec(example.replace("http://127.0.0.1:8000", server.url).replace("unused", KEY), {})
     assert ((tmp_path / "hello.pcm").stat().st_size, capsys.readouterr().out) == (
         2 * FRAME_BYTES,

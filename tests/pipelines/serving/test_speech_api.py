@@ -291,6 +291,6 @@ def test_a_dialogue_is_served_in_the_voices_of_the_operators_prefix(device):
 
 def test_the_example_in_the_docs_runs(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,) = doc_blocks("serving.md", "python")
+    (example,) = doc_blocks("guides/serve.md", "python")
     exec(example.replace("http://127.0.0.1:8000", server.url), {})
     assert soundfile.info("hello.mp3").duration > 0.1
