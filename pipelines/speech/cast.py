@@ -17,7 +17,7 @@ from ...components.errors import InputError, brief, first_line
 from ...components.files import stamp_of, user_path
 from ...components.loading.text_file import read_text_file
 from .request import CastSource, SpeechRequest
-from .voice import Voice
+from .voice import Voice, read_voice
 
 KEY = "input.cast"
 FORM = "names and their voices, as in '{Ada: vivian, Tom: tom.safetensors}', or a file with such a pair on each line"
@@ -34,6 +34,15 @@ class Role(NamedTuple):
 
     speaker: str | None = None
     voice: Voice | str | None = None
+
+    def opened(self, name: str) -> "Role":
+        """Return the role with any saved voice read from its file.
+
+        An error calls the file by the role's `name`, since a server's caller is not to learn where voices are kept.
+        """
+        if not isinstance(self.voice, str):
+            return self
+        return Role(voice=read_voice(self.voice, "The saved voice", name))
 
     def applied_to(self, request: SpeechRequest) -> SpeechRequest:
         """Return the request with this voice in place of its own."""

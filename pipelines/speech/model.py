@@ -89,14 +89,13 @@ class SpeechModel(Narrator):
         role = find_role(request, name, self.speakers, takes_saved=self.codec.encodes)
         if role is None:
             return None
-        in_role = role.applied_to(request)
         try:
+            in_role = role.opened(name).applied_to(request)
             self.check(in_role)
             self._saved_voice(in_role)
-        except InputError as error:  # a server's caller is not to learn where its voices are kept
-            reason = str(error).replace(str(role.voice), name) if isinstance(role.voice, str) else str(error)
-            reason = reason.replace("input.speaker is", "Its speaker is")
-            raise InputError(f"The text's voice {brief(name)} can't be used. {reason}") from None
+        except InputError as error:
+            key = "input.voice" if role.speaker is None else "input.speaker"
+            raise InputError(f"The text's voice {brief(name)} can't be used in place of {key}. {error}") from None
         has_recording = request.is_set("voice") or request.is_set("ref_audio")
         is_own = role.speaker is not None and not has_recording and role.speaker == self.speaker_of(request)
         return None if is_own else role

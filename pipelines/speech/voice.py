@@ -65,24 +65,30 @@ class Voice:
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Voice":
         """Read a voice that `save` or `task=voice` wrote. Any other file raises an `InputError`."""
-        name, place = f"input.voice is '{path}', which", user_path("input.voice", path)
-        remedy = "Make one with task=voice or prepare_voice; a recording goes in input.ref_audio."
-        try:
-            place.open("rb").close()
-            with safe_open(place, framework="numpy") as file:
-                metadata = file.metadata() or {}
-                version = metadata.get("format_version") if metadata.get("format") == FORMAT else None
-                if version in FORMAT_VERSIONS:
-                    tensors = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
-                    return cls(*map(tensors.get, ("embedding", "codes")), *map(metadata.get, ("text", "speaker")))
-        except OSError as error:
-            raise unreadable("input.voice", path, error) from None
-        except (SafetensorError, InputError, TypeError) as error:
-            raise InputError(f"{name} is damaged, or no saved voice ({first_line(error)}). {remedy}") from None
-        if version is None:
-            raise InputError(f"{name} is no saved voice. {remedy}")
-        known = f"{FORMAT_VERSIONS[0]} to {FORMAT_VERSIONS[-1]}"
-        raise InputError(f"{name} has format {brief(version)}, and this release reads {known}. Upgrade stepgraph.")
+        return read_voice(path, "input.voice", str(path))
+
+
+def read_voice(path: str | os.PathLike, key: str, shown_as: str) -> Voice:
+    """Read a saved voice. An error begins with `key`, and calls the file `shown_as`."""
+    place = user_path(key, path)
+    subject = f"{key} is '{shown_as}', which"
+    remedy = "Make one with task=voice or prepare_voice; a recording goes in input.ref_audio."
+    try:
+        place.open("rb").close()
+        with safe_open(place, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get("format_version") if metadata.get("format") == FORMAT else None
+            if version in FORMAT_VERSIONS:
+                tensors = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
+                return Voice(*map(tensors.get, ("embedding", "codes")), *map(metadata.get, ("text", "speaker")))
+    except OSError as error:
+        raise unreadable(key, shown_as, error) from None
+    except (SafetensorError, InputError, TypeError) as error:
+        raise InputError(f"{subject} is damaged, or no saved voice ({first_line(error)}). {remedy}") from None
+    if version is None:
+        raise InputError(f"{subject} is no saved voice. {remedy}")
+    known = f"{FORMAT_VERSIONS[0]} to {FORMAT_VERSIONS[-1]}"
+    raise InputError(f"{subject} has format {brief(version)}, and this release reads {known}. Upgrade stepgraph.")
 
 
 def is_saved_voice(path: str | os.PathLike) -> bool:

@@ -2,6 +2,7 @@
 
 import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
@@ -136,6 +137,18 @@ def test_a_name_is_looked_up_in_the_cast_and_the_folder_and_is_never_a_path(tmp_
     with pytest.raises(InputError, match="'bad' can't be used") as refusal:
         model.role_named(request, "bad")
     assert "voices" not in str(refusal.value)
+
+
+def test_a_voice_s_error_names_no_path_and_keeps_its_own_words(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = tiny_talker(TINY_BASE).model
+    (tmp_path / "voice").write_text("no voice")  # its path is also a word of the message
+    request = SpeechRequest("Hi.", cast={"Ada": Path("voice"), "Tom": tmp_path / "gone.safetensors"})
+    with pytest.raises(InputError, match="The saved voice is 'Ada', which is damaged, or no saved voice"):
+        model.role_named(request, "Ada")
+    with pytest.raises(InputError, match="The saved voice is 'Tom', which can't be read") as refusal:
+        model.role_named(request, "Tom")
+    assert str(tmp_path) not in str(refusal.value)
 
 
 def test_a_dialogue_takes_an_alias_and_refuses_a_named_voice():
