@@ -9,6 +9,7 @@ import numpy as np
 
 from ....components.errors import CheckpointError, InputError, first_line
 from .config import STYLE_CODES, STYLE_LEVELS
+from .runtime_notices import without_runtime_notices
 
 FOLDER = "resources/musiccoca"
 GRAPHS = ("text_encoder", "mapper", "audio_preprocessor", "music_encoder", "pretrained_vector_quantizer")
@@ -68,8 +69,9 @@ class MusicCoCa:
         with self._lock:
             try:
                 if name not in self._graphs:
-                    graph = Interpreter(model_path=str(path))
-                    graph.allocate_tensors()
+                    with without_runtime_notices():
+                        graph = Interpreter(model_path=str(path))
+                        graph.allocate_tensors()
                     self._graphs[name] = graph
                 graph = self._graphs[name]
                 places = sorted(graph.get_input_details(), key=lambda place: place["dtype"] != inputs[0].dtype)
