@@ -145,7 +145,9 @@ def test_the_twelve_strategies_end_in_a_table_whose_winner_runs(command, tmp_pat
     winner = shlex.split(output.partition("\nwinner: ")[2].splitlines()[0])
     assert command(*winner, "max_frames=1", "input.text=Hi.", "logger=none", "hydra.run.dir=shipped")[0] == 0
     shipped = results(tmp_path)[tmp_path / "shipped"]
-    assert (shipped["graph"], shipped["cache"], shipped["task"]) == (table[0]["graph"], table[0]["cache"], "generate")
+    fastest = next(row for row in table if row["graph"] == "whole_step")  # on a CPU, only the default policy races
+    assert (fastest["notes"], [word for word in winner if word.startswith("graph")]) == ("winner", [])
+    assert (shipped["graph"], shipped["cache"], shipped["task"]) == ("whole_step", fastest["cache"], "generate")
 
     assert command("task=report", "task.runs=all", "hydra.run.dir=again")[0] == 0
     assert [row["run"] for row in table_in(tmp_path / "again")] == [row["run"] for row in table]
@@ -173,7 +175,7 @@ def test_only_per_layer_offloads_and_the_others_are_refused_before_anything_load
 
 
 def test_an_options_own_key_applies_to_its_jobs_in_a_sweep_over_the_group(command, tmp_path):
-    status, output, _ = command("-m", *FAST, "graph=eager,per_layer", "graph.resident_gb=0")
+    status, output, _ = command("-m", *FAST, *BENCHMARK, "graph=eager,per_layer", "graph.resident_gb=0")
     eager, streamed = results(tmp_path).values()
     assert (status, eager["metrics"]["upload_gb_per_s"], "graph.resident_gb=0" in eager["overrides"]) == (
         0,

@@ -9,12 +9,14 @@ import numpy as np
 from ...contract.results import unequal_codes
 from .quality import Measure, measures_of
 from .runs import Run
-from .shipping import shipping_overrides
+from .shipping import changed_settings, strategy_overrides
 
 LEAST_NOISE = 0.01  # of a run's time, either way: two processes differ by this much, however steady each is
 POLICIES = ("eager", "whole_step", "per_stage", "per_layer")  # as a baseline, the plainest first
 WINNER, WITHIN_NOISE, POLICY_FAULT = "winner", "within noise", "TOKENS DIFFER ACROSS POLICIES"
 WORSE, FASTER_BUT_WORSE, UNKNOWN = "worse", "faster but worse", "quality unknown"
+POLICY_NOT_JUDGED = "policy not judged"
+DEFAULT_POLICY = "whole_step"
 
 
 @dataclass(eq=False)
@@ -49,6 +51,11 @@ class Comparison:
     races: list[Race]  # the baseline's, then any others of several runs
 
     @property
+    def shared_settings(self) -> list[str]:
+        """These overrides differ from the defaults in every run, so no run's name has them."""
+        return _shared([changed_settings(entry.run) for entry in self.entries if entry.run.error is None])
+
+    @property
     def winners(self) -> list[RankedRun]:
         return [race.winner for race in self.races]
 
@@ -71,12 +78,15 @@ def compare(runs: Sequence[Run], baseline: Run | None = None) -> Comparison:
             entry.speedup = base.run.cost / entry.run.cost
         _compare_tokens(entry, base)
     _mark_policy_faults(finished)
+    _mark_imitated_policies(finished)
     entries.sort(key=lambda entry: entry.run.cost)
     races: dict[str, list[RankedRun]] = {repr(_conditions(base.run)): []} if base else {}
     for entry in entries:
-        if "ms_per_frame" in entry.run.metrics and POLICY_FAULT not in entry.marks:
+        if "ms_per_frame" in entry.run.metrics and not {POLICY_FAULT, POLICY_NOT_JUDGED} & set(entry.marks):
             races.setdefault(repr(_conditions(entry.run)), []).append(entry)
-    return Comparison(entries, base, [_judge(race) for race in races.values() if len(race) > 1 or base in race])
+    own_race = next(iter(races.values()), None)  # the baseline's, which has a winner even if only one run is in it
+    judged = [_judge(race) for race in races.values() if len(race) > 1 or (race and race is own_race)]
+    return Comparison(entries, base, judged)
 
 
 def _inexactness(run: Run) -> tuple[object, ...]:
@@ -89,18 +99,35 @@ def _inexactness(run: Run) -> tuple[object, ...]:
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
-    """Each by what sets it apart: as its sweep named it, or else by the overrides that not all runs have."""
+    """Name each run by what sets it apart: what its sweep varied, and the other overrides that not all runs have."""
     if len({run.sweep for run in runs}) == 1 and all(run.sweep and run.name for run in runs):
-        names = [run.name for run in runs]
+        own = _unshared([changed_settings(run) for run in runs])
+        names = [_with_overrides(run.name, overrides) for run, overrides in zip(runs, own, strict=True)]
     else:
-        described = [[*run.overrides, *shipping_overrides(run)] for run in runs]
-        shared = {item for items in described for item in items if all(item in other for other in described if other)}
-        names = [" ".join(item for item in dict.fromkeys(items) if item not in shared) for items in described]
+        names = list(map(" ".join, _unshared([[*run.overrides, *strategy_overrides(run)] for run in runs])))
     counts = Counter(names)
     return [
         name if name and counts[name] == 1 else f"{name} ({run.folder.resolve().parent.name}/{run.folder.name})".strip()
         for name, run in zip(names, runs, strict=True)
     ]
+
+
+def _shared(overrides_of_runs: Sequence[list[str]]) -> list[str]:
+    """Return the overrides that all runs have."""
+    first = next(iter(overrides_of_runs), [])
+    return [each for each in first if all(each in overrides for overrides in overrides_of_runs)]
+
+
+def _unshared(overrides_of_runs: Sequence[list[str]]) -> list[list[str]]:
+    """Return the overrides of each run that not all have. A run whose record can't be read has none to compare."""
+    shared = _shared([overrides for overrides in overrides_of_runs if overrides])
+    return [[each for each in dict.fromkeys(overrides) if each not in shared] for overrides in overrides_of_runs]
+
+
+def _with_overrides(name: str, overrides: Sequence[str]) -> str:
+    """Add to a name the overrides whose keys it does not have yet."""
+    missing = [each for each in overrides if f" {each.partition('=')[0]}=" not in f" {name}"]
+    return " ".join([name, *missing])
 
 
 def _conditions(run: Run) -> dict[str, object]:
@@ -170,6 +197,22 @@ def _mark_policy_faults(entries: Sequence[RankedRun]) -> None:
         for entry in group:
             if _parting_frame(entry.run.codes, first.codes) is not None:  # type: ignore[arg-type]
                 entry.marks.append(POLICY_FAULT)
+
+
+def _mark_imitated_policies(entries: Sequence[RankedRun]) -> None:
+    """Of a CPU's runs that differ only in their policy, let one policy race: the default, if it is among them."""
+    twins = defaultdict(list)
+    for entry in entries:
+        run = entry.run
+        if run.imitates_capture and POLICY_FAULT not in entry.marks:
+            settings = {key: value for key, value in run.settings.items() if key.partition(".")[0] != "graph"}
+            twins[repr((_draws(run), _arithmetic(run), sorted(settings.items())))].append(entry)
+    for group in twins.values():
+        policies = {entry.run.graph for entry in group}
+        racing = DEFAULT_POLICY if DEFAULT_POLICY in policies else min(policies)
+        for entry in group:
+            if entry.run.graph != racing:
+                entry.marks.append(POLICY_NOT_JUDGED)
 
 
 def _noise_band(run: Run) -> tuple[float, float]:

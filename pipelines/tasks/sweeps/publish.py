@@ -11,7 +11,7 @@ from ....components.tracking.run_folder import RunFolder
 from .comparison import compare
 from .page import render_page
 from .runs import Run
-from .shipping import shipping_config
+from .shipping import shipping_command, shipping_config
 from .tables import records_of, spreadsheet, terminal_table
 
 PAGE, SPREADSHEET, WINNER = "report.html", "results.csv", "winner.yaml"
@@ -47,11 +47,11 @@ def publish(
     sweeps = {run.sweep for run in runs}
     missing = f"Only {len(runs)} of the sweep's {planned} jobs came to an end." if len(runs) < planned else None
     title = f"Sweep {runs[0].sweep}" if len(sweeps) == 1 and runs[0].sweep else "Comparison of runs"
-    pages = {PAGE: render_page(comparison, title, missing), SPREADSHEET: spreadsheet(comparison)}
+    pages = {PAGE: render_page(comparison, title, missing, folder / WINNER), SPREADSHEET: spreadsheet(comparison)}
     lines = [missing, terminal_table(comparison), f"report: {folder / PAGE}", f"table:  {folder / SPREADSHEET}"]
     for winner in comparison.winners[:1]:
-        pages[WINNER] = shipping_config(winner.run)
-        lines.append(f"ship:   {shlex.join(['stepgraph', f'experiment={folder / WINNER}', *winner.run.flags])}")
+        pages[WINNER] = shipping_config(winner.run, comparison.shared_settings)
+        lines.append(f"ship:   {shipping_command(winner.run, folder / WINNER)}")
     RunFolder(folder).write({name: text.encode(errors="replace") for name, text in pages.items()})
     if WINNER not in pages:
         discard(folder / WINNER)  # an earlier sweep's

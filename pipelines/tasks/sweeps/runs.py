@@ -69,6 +69,11 @@ class Run:
         return bool(self.quantize) or self.has_int8_cache or self.cache == "windowed"
 
     @property
+    def imitates_capture(self) -> bool:
+        """Whether the run was on a CPU, where its capture policy says nothing of its speed on a GPU."""
+        return self.device_name == "CPU"
+
+    @property
     def has_int8_cache(self) -> bool:
         """Whether the run rounded its keys and values to int8."""
         return self.settings.get("cache.dtype") == "int8"

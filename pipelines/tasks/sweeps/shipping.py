@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from .runs import Run
@@ -13,18 +15,19 @@ NOT_FOR_SHIPPING = (
     *("task", "logger", "experiment", "hydra", "profile", "input", "seed", "min_frames", "max_frames"),
     *("model.weights", *ENGINE_GROUPS),
 )
+BOOKKEEPING = ("logger", "hydra")
 HEADER = "# @package _global_\n# A sweep's winner, for `experiment=PATH`. format_version: 1\n"
 
 
-def shipping_overrides(run: Run) -> list[str]:
-    """What to type for this run's engine, without what only the comparison needed."""
+def strategy_overrides(run: Run) -> list[str]:
+    """Return what to type for this run's engine, without what only the comparison needed."""
     options = {group: run.settings.get(group) or getattr(run, group) for group in ENGINE_GROUPS}
     if options["kernels"] in ("auto", "triton"):  # as they really ran
         options["kernels"] = run.kernels
     chosen = {group: f"{group}={option}" for group, option in options.items() if option}
     for override in (*run.preset, *run.overrides):
         key = _key_of(override)
-        group = key.replace("/", ".").partition(".")[0]
+        group = _group_of(override)
         tunes_engine = group in ENGINE_GROUPS and key != group
         if tunes_engine and group == "kernels" and run.kernels in ("torch", "numba"):
             continue  # the keys are the fused kernels', which did not run
@@ -33,15 +36,44 @@ def shipping_overrides(run: Run) -> list[str]:
     return list(chosen.values())
 
 
-def shipping_line(run: Run) -> str:
-    return shlex.join([*shipping_overrides(run), *run.flags])
+def changed_settings(run: Run) -> list[str]:
+    """Return the overrides by which a run differs from the defaults, without those that only say where it is kept."""
+    overrides = {_key_of(override): override for override in (*run.preset, *run.overrides)}
+    return [override for override in overrides.values() if _group_of(override) not in BOOKKEEPING]
 
 
-def shipping_config(run: Run) -> str:
-    """The same as an experiment."""
+def shipping_overrides(run: Run, shared: Collection[str]) -> list[str]:
+    """Return what to recommend for a winner.
+
+    A run on a CPU is no ground for recommending a capture policy. It keeps only one that is among the `shared`
+    overrides, which the user chose for every run.
+    """
+    overrides = strategy_overrides(run)
+    if not run.imitates_capture:
+        return overrides
+    return [each for each in overrides if _group_of(each) != "graph" or each in shared]
+
+
+def strategy_line(run: Run) -> str:
+    """Return the arguments of the command that repeat a run's strategy."""
+    return shlex.join([*strategy_overrides(run), *run.flags])
+
+
+def shipping_line(run: Run, shared: Collection[str]) -> str:
+    """Return the arguments of the command that are recommended for a winner."""
+    return shlex.join([*shipping_overrides(run, shared), *run.flags])
+
+
+def shipping_command(run: Run, config: Path) -> str:
+    """Return the command that uses a winner's config file."""
+    return shlex.join(["stepgraph", f"experiment={config}", *run.flags])
+
+
+def shipping_config(run: Run, shared: Collection[str]) -> str:
+    """Return the overrides that are recommended for a winner, as the text of an experiment file."""
     import yaml
 
-    overrides = {_key_of(override): override for override in shipping_overrides(run)}
+    overrides = {_key_of(override): override for override in shipping_overrides(run, shared)}
     groups = [group for group in CHOSEN_GROUPS if group in overrides]
     config: dict[str, Any] = {"defaults": [{f"override /{g}": overrides.pop(g).partition("=")[2]} for g in groups]}
     for key, override in overrides.items():
@@ -60,3 +92,7 @@ def shipping_config(run: Run) -> str:
 
 def _key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def _group_of(override: str) -> str:
+    return _key_of(override).replace("/", ".").partition(".")[0]

@@ -7,7 +7,7 @@ from typing import Any
 from ....components.tracking.tracker import METRIC_KEYS
 from .comparison import WITHIN_NOISE, Comparison, Race, RankedRun
 from .quality import DIVERGENCE, USUAL_TOLERANCE, WORDS, pareto_front
-from .shipping import shipping_line
+from .shipping import shipping_line, strategy_line
 
 RUN_COLUMNS = (
     *("pipeline", "checkpoint", "weights", "weights_id", "device_name", "dtype", "graph", "cache", "kernels"),
@@ -40,8 +40,8 @@ def first_output(comparison: Comparison) -> str:
 def caveats_of(comparison: Comparison) -> list[str]:
     runs = [entry.run for entry in comparison.entries if entry.run.error is None]
     caveats = list(dict.fromkeys(str(notice) for run in runs for notice in run.notices))
-    if any(run.device_name == "CPU" for run in runs) and len({run.graph for run in runs}) > 1:
-        caveats.append("On a CPU a policy only imitates capture, and is no faster for it. Choose one on the GPU.")
+    if len({run.graph for run in runs if run.imitates_capture}) > 1:
+        caveats.append("A CPU only imitates capture, so no capture policy is recommended. Compare them on a GPU.")
     if any(len(run.repeats) < 3 for run in runs):
         caveats.append("Some runs were timed fewer than 3 times, so their noise is unknown. task.repeats sets that.")
     if DIVERGENCE in comparison.measures and any(run.is_lossy and run.weights == "random" for run in runs):
@@ -52,7 +52,7 @@ def caveats_of(comparison: Comparison) -> list[str]:
 
 
 def verdict_of(race: Race, comparison: Comparison) -> list[str]:
-    """By how much the winner won, and what each faster run would cost."""
+    """By how much the winner won, and what each worse run loses."""
     winner, run = race.winner, race.winner.run
     speed = f"{figure(run.cost)} ms a frame"
     if _has_batches(comparison):
@@ -75,8 +75,13 @@ def verdict_of(race: Race, comparison: Comparison) -> list[str]:
             sentences.append(f"The best has {measure.shown(best)}, but these prompts are too few to tell them apart.")
         if measure is DIVERGENCE and measure.loss(run) > (measure.tolerance_in(run) or USUAL_TOLERANCE):
             sentences.append("Even so it is far from the exact strategy. Add one with no window or int8 to the sweep.")
-    faster = [entry for entry in race.entries if entry.loss and entry.run.cost < run.cost]
-    return sentences + [f"{e.name} is {run.cost / e.run.cost:.2f}x as fast, but has {e.loss}." for e in faster]
+    return sentences + [_loss_of(entry, winner) for entry in race.entries if entry.loss]
+
+
+def _loss_of(entry: RankedRun, winner: RankedRun) -> str:
+    if entry.run.cost < winner.run.cost:
+        return f"{entry.name} is {winner.run.cost / entry.run.cost:.2f}x as fast, but has {entry.loss}."
+    return f"{entry.name} is no faster, and has {entry.loss}."
 
 
 def _row_of(entry: RankedRun, comparison: Comparison) -> dict[str, str]:
@@ -106,10 +111,13 @@ def terminal_table(comparison: Comparison) -> str:
         "  ".join(f"{row[key]:{'<' if key in TEXT_HEADINGS else '>'}{width}}" for key, width in widths.items()).rstrip()
         for row in ({heading: heading for heading in widths}, *rows)
     ]
-    lines += ["", *(f"note: {caveat}" for caveat in caveats_of(comparison))]
+    lines.append("")
+    if comparison.shared_settings:
+        lines.append(f"every run has: {' '.join(comparison.shared_settings)}")
+    lines += [f"note: {caveat}" for caveat in caveats_of(comparison)]
     for race in comparison.races:
         where = f" for {race.winner.conditions}" if len(comparison.races) > 1 else ""
-        lines.append(f"winner{where}: {shipping_line(race.winner.run)}")
+        lines.append(f"winner{where}: {shipping_line(race.winner.run, comparison.shared_settings)}")
         lines += [f"        {sentence}" for sentence in verdict_of(race, comparison)]
     return "\n".join(lines)
 
@@ -131,7 +139,7 @@ def records_of(comparison: Comparison) -> list[dict[str, Any]]:
             "parts_at_frame": entry.parts_at,
             **{key: entry.run.metrics.get(key) for key in METRIC_KEYS},
             **{key: getattr(entry.run, key) if entry.run.error is None else None for key in RUN_COLUMNS},
-            "overrides": shipping_line(entry.run) if entry.run.error is None else None,
+            "overrides": strategy_line(entry.run) if entry.run.error is None else None,
             "error": entry.run.error,
             "folder": str(entry.run.folder),
         }

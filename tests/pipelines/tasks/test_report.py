@@ -228,3 +228,62 @@ def test_a_report_needs_no_torch(save, tmp_path):
     script = "import sys, run; run.main(); sys.exit('torch' in sys.modules)"
     arguments = ["task=report", f"task.runs={tmp_path / 'runs'}", f"hydra.run.dir={tmp_path / 'report'}"]
     assert subprocess.run([sys.executable, "-c", script, *arguments], cwd=ROOT, capture_output=True).returncode == 0
+
+
+def test_a_run_is_named_by_all_its_own_settings_and_the_shared_ones_are_stated_once(save, report):
+    shared = ["model=small_voice", "logger=none"]
+    save("cache=static", 10, overrides=[*shared, "cache=static"])
+    save("cache=windowed", 9, cache="windowed", overrides=[*shared, "cache=windowed", "cache.window=8"])
+    table, output, page = report()
+    assert list(table) == ["cache=windowed cache.window=8", "cache=static"]
+    assert "\nevery run has: model=small_voice\n" in output
+    assert "in place of the defaults: <strong>model=small_voice</strong>" in page
+
+
+def test_no_setting_is_shared_with_a_run_of_the_defaults(save, report):
+    save(None, 10, sweep=None)
+    save(None, 9, sweep=None, overrides=["sampler=greedy"])
+    assert "every run has" not in report()[1]
+
+
+@pytest.mark.parametrize(("divergence", "width"), [(2e-6, 0.02), (0.2, 100)])
+def test_a_divergence_fills_its_bar_only_if_it_is_a_real_loss(save, report, divergence, width):
+    save("exact", 10, quality={"kl_divergence": (0, 0, 0)})
+    save("other", 5, graph="whole_step", quality={"kl_divergence": (divergence,) * 3})
+    widths = re.findall(r'KL divergence</small>[\d.]+<i style="width: ([\d.]+)%', report()[2])
+    assert list(map(float, widths)) == [width, 0]
+
+
+def test_every_worse_run_has_a_verdict_and_a_sentence_to_listen_to(save, report):
+    def said(errors):
+        return [Utterance("The boat left.", "en", transcript="the", errors=errors, words=10, seconds=0.1)] * 4
+
+    save("good", 10, said=said(0), quality={"word_error_rate": (0, 0, 0)})
+    for errors in range(3, 8):
+        save(f"bad{errors}", 10 + errors, said=said(errors), quality={"word_error_rate": (errors / 10,) * 3})
+    _, output, page = report()
+    for errors in range(3, 8):
+        assert f"bad{errors} is no faster, and has {errors}0.0% of its words wrong, against 0.0%." in output
+        assert f"bad{errors}: {errors} wrong of 10" in page
+
+
+def test_the_page_says_how_to_use_the_winner(save, report, tmp_path):
+    save("only", 10)
+    page = report()[2]
+    assert "add these settings to your stepgraph command" in page
+    assert "The file winner.yaml, beside this page" in page
+    assert f"<code>stepgraph experiment={tmp_path / 'report' / 'winner.yaml'}</code>" in page
+
+
+def test_a_sweep_on_a_cpu_recommends_no_capture_policy(save, report, tmp_path):
+    on_cpu = {"device_name": "CPU", "kernels": "numba"}
+    save("eager", 5, **on_cpu)
+    save("layers", 6, graph="per_layer", overrides=["graph.resident_gb=0"], **on_cpu)
+    save("whole", 10, graph="whole_step", **on_cpu)
+    save("flash", 8, graph="per_stage", cache="flash", **on_cpu)
+    table, output, _ = report()
+    assert list(column(table, "notes").values()) == ["policy not judged", "policy not judged", "winner", ""]
+    assert "\nwinner: cache=flash kernels=numba\n" in output
+    assert "1.25x the speed of the next (whole)." in output
+    assert "graph" not in (tmp_path / "report" / "winner.yaml").read_text()
+    assert table["flash"]["overrides"].startswith("graph=per_stage")
