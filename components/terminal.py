@@ -3,9 +3,11 @@
 import logging
 import os
 import sys
-from typing import Any, TextIO
+from typing import TextIO
 
 log = logging.getLogger(__name__)
+
+LABEL_WIDTH = 11
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -20,9 +22,6 @@ def say(text: str, stream: TextIO | None = None) -> None:
             log.warning("Nothing more can be printed: %s. The run goes on, and saves its files.", error.strerror)
 
 
-def progress_bar(label: str, total: float, done: float = 0) -> Any:
-    """It shows the share that is done and the time left, on a terminal alone."""
-    from tqdm import tqdm
-
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
-    return tqdm(desc=label, total=total, initial=done, bar_format=layout, smoothing=0, leave=False, disable=None)
+def summary_line(label: str, text: str) -> str:
+    """Return a text beside its label, with any further lines of it indented as far."""
+    return label.ljust(LABEL_WIDTH) + text.replace("\n", "\n" + " " * LABEL_WIDTH)

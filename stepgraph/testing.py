@@ -21,6 +21,7 @@ from .components.runtime.rows import Rows
 from .components.sampling.noise import noise_key
 from .components.sampling.samplers import Sampler
 from .components.validation import Positive, validated
+from .components.wording import counted
 from .forced_ending import forced_ending
 from .pipelines.contract.mistakes import CannotRehearseError
 from .pipelines.contract.model import AudioModel, Model
@@ -102,7 +103,8 @@ def check_model(
     if isinstance(codec, TorchCodec):
         check.whole_decode(codec, caches[0])
     if check.faults:
-        raise AssertionError("\n".join([f"{type(model).__name__} fails {len(check.faults)} check(s):", *check.faults]))
+        opening = f"{type(model).__name__} fails {counted(len(check.faults), 'check')}:"
+        raise AssertionError("\n".join([opening, *check.faults]))
     return check.names
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, StepgraphError, brief, first_line
+from ..wording import counted
 
 
 class Speaker:
@@ -29,7 +30,7 @@ class Speaker:
         except (ValueError, self._failure) as error:
             names = [found["name"] for found in sounddevice.query_devices() if found["max_output_channels"]]
             raise InputError(
-                f"task.device is {brief(device)}, which can't play {channels} channel(s) at {sample_rate} Hz "
+                f"task.device is {brief(device)}, which can't play {counted(channels, 'channel')} at {sample_rate} Hz "
                 f"({first_line(error)}). Set output.sample_rate, or choose among: {', '.join(names) or 'none found'}."
             ) from None
 

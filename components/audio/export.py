@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import InputError
 from ..files import check_writable, replacing
 from ..interrupts import deferred_interrupts
-from ..terminal import progress_bar
+from ..progress import ProgressMeter
 from .formats import FILE_SUFFIXES, FORMATS, Layout, kilobits_of
 from .sinks import SoundSink, open_sink
 from .tags import Chapter, Tags
@@ -91,13 +91,13 @@ def export(wav: Path, path: Path, encoding: Encoding, tags: Tags | None = None, 
         # An interrupt would be lost inside a library's calls to the file, so it is raised between two blocks.
         with (
             deferred_interrupts() as raise_pending,
-            progress_bar("encoding", stop - start) as bar,
+            ProgressMeter("encoding", stop - start) as progress,
             _CheckedFile(draft, "w+") as file,
             encoding.open_sink(file, Layout(info.samplerate, info.channels), tags) as sink,
         ):
             for block in soundfile.blocks(wav, BLOCK_SAMPLES, start=start, stop=stop, dtype="int16"):
                 sink.write(block)
-                bar.update(len(block))
+                progress.advance(len(block))
                 raise_pending()
         if file.error is not None:
             raise file.error

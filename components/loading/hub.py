@@ -34,7 +34,7 @@ def fetch(key: str, hub_id: str, revision: str | None, files: Names, optional: N
         if _listing(hub_id, folder) is not None:  # without a network, the client hands back what it has
             raise _unavailable(key, hub_id, OSError(f"its download broke off before {', '.join(lacking)}"))
         log.warning(
-            "The hub can't be asked whether '%s' has %s, so it is opened without. `hf download %s` settles that.",
+            "'%s' is opened without %s, since the hub is out of reach. Run `hf download %s` once it is back.",
             *(hub_id, " or ".join(lacking), hub_id),
         )
     return folder
@@ -81,7 +81,7 @@ def _published(hub_id: str, snapshot: Path, names: Names) -> list[str]:
 def _unavailable(key: str, hub_id: str, error: Exception) -> CheckpointUnavailableError:
     from huggingface_hub.errors import GatedRepoError
 
-    opening = f"'{hub_id}' is no folder and could not be fetched from the Hugging Face hub"
+    opening = f"'{hub_id}' could not be fetched from the Hugging Face hub"
     for cause in (error, error.__cause__):
         if isinstance(cause, GatedRepoError):
             return CheckpointUnavailableError(
@@ -89,6 +89,16 @@ def _unavailable(key: str, hub_id: str, error: Exception) -> CheckpointUnavailab
                 f"Ask for access at https://huggingface.co/{hub_id}, then run `hf auth login` or set HF_TOKEN."
             )
     return CheckpointUnavailableError(
-        f"{opening} ({first_line(error).rstrip('.')}). Check the name, the network and `hf auth login`, "
-        f"or run `hf download {hub_id} --local-dir DIR` elsewhere and set {key}=DIR."
+        f"{opening} ({_cause_of(error)}), and no folder has that name. "
+        "Check the name, the network and `hf auth login`. "
+        f"Or run `hf download {hub_id} --local-dir DIR` on another machine, copy DIR here, and set {key}=DIR."
     )
+
+
+def _cause_of(error: Exception) -> str:
+    """Return the hub's HTTP status if it answered, or else what its client said."""
+    for cause in (error, error.__cause__):
+        response = getattr(cause, "response", None)
+        if response is not None:
+            return f"it answered {response.status_code} {response.reason_phrase}"
+    return first_line(error).rstrip(".")

@@ -7,6 +7,7 @@ import torch
 
 from ..errors import InputError, brief
 from ..validation import validate
+from ..wording import counted
 from .installation import unusable_card_remedy
 
 DTYPES = {"bfloat16": torch.bfloat16, "bf16": torch.bfloat16, "float32": torch.float32, "fp32": torch.float32}
@@ -33,7 +34,9 @@ def choose_device(name: str | torch.device) -> tuple[torch.device, list[str]]:
     else:
         index = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     if index >= count:
-        raise InputError(f"device is {name!r}, but torch sees {count} GPU(s). Choose cuda:0 to cuda:{count - 1}.")
+        raise InputError(
+            f"device is {name!r}, but torch sees {counted(count, 'GPU')}. Choose cuda:0 to cuda:{count - 1}."
+        )
     faults: list[str] = []
     for card in [index] if ":" in name else dict.fromkeys([index, *range(count)]):
         if (fault := _missing_kernels(card)) is None:

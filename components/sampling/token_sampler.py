@@ -10,6 +10,7 @@ from ..graph.function_runner import GraphRunner
 from ..kernels.choice import KernelsOption, standalone_kernels
 from ..runtime.rows import Halt, HostBatch, Rows, RowState
 from ..validation import validated
+from ..wording import counted
 from .adjusting import check_same_adjustment, history_frames, with_adjustment
 from .noise import Vocabulary, noise_key
 from .samplers import SamplerOption, SamplingValues, Seed
@@ -55,7 +56,8 @@ class TokenSampler:
         check_same_adjustment(sampler or self._sampler, self._sampler)
         prompts = [np.array(ids.tolist() if torch.is_tensor(ids) else ids) for ids in prompt]
         if len(prompts) not in (0, rows) or not all(_are_ids(ids, vocabulary) for ids in prompts):
-            raise InputError(f"prompt is {brief(prompt)}. Give {rows} list(s) of ids from 0 to {vocabulary - 1}.")
+            lists = counted(rows, "list")
+            raise InputError(f"prompt is {brief(prompt)}. Give {lists} of ids from 0 to {vocabulary - 1}.")
         self._sampler = sampler or self._sampler
         slots, keys = range(rows), [noise_key(seed + row) for row in range(rows)]
         self._rows.start(slots, position=0, min_frames=0, max_frames=ALL_FRAMES, noise_key=keys)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import InputError, brief
+from ..wording import counted
 from .prose import UNTITLED, Heading, Prose
 from .sentences import has_words
 from .ssml import without_tags
@@ -59,7 +60,7 @@ def chosen_chapters(chapters: Sequence[BookChapter], choice: object) -> list[Boo
             raise InputError(f"{KEY} has the range {first}-{last}, which runs backwards. Give {last}-{first}.")
         if not 1 <= first <= last <= len(chapters):
             raise InputError(
-                f"{KEY} is {brief(choice)}, and the text has {len(chapters)} chapter(s). "
+                f"{KEY} is {brief(choice)}, and the text has {counted(len(chapters), 'chapter')}. "
                 f"Give numbers from 1 to {len(chapters)}, as in 2-5,8, or {ALL}. task=info lists them."
             )
         numbers.update(range(first, last + 1))
@@ -70,8 +71,8 @@ def chapters_to_read(chapters: Sequence[BookChapter], choice: object) -> list[Bo
     """Return the chosen chapters, and log those that are left out although the user did not choose."""
     chosen = chosen_chapters(chapters, choice)
     if choice is None and len(chosen) < len(chapters):
-        listed = ", ".join(f"{each.number} ({brief(each.title)})" for each in chapters if each.is_publishers)
-        log.warning("The publisher's own pages are left out: chapter(s) %s. %s=%s reads them too.", listed, KEY, ALL)
+        listed = ", ".join(f"chapter {each.number} ({brief(each.title)})" for each in chapters if each.is_publishers)
+        log.warning("The publisher's own pages are left out: %s. Add %s=%s to read them too.", listed, KEY, ALL)
     return chosen
 
 

@@ -32,7 +32,7 @@ def read_document(key: str, path: str) -> Prose:
     if prose.left_out:
         characters = sum(len(omission.text) for omission in prose.left_out)
         sizes = f"{len(prose.text):,} characters are read, and {characters:,} are left out"
-        log.warning("Of '%s', %s:\n%s", path, sizes, summary_of(prose.left_out))
+        log.warning("Not all of '%s' is read aloud. %s:\n%s", path, sizes, summary_of(prose.left_out))
     return prose
 
 

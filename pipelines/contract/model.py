@@ -26,6 +26,7 @@ from ...components.loading.weights import RandomWeights, Shapes, WeightReader, W
 from ...components.runtime.streams import CudaStream
 from ...components.sampling.samplers import Sampler, TopK
 from ...components.validation import Give, validated
+from ...components.wording import counted
 from .mistakes import rehearse_load, require_members
 from .network import Network
 from .patterns import Delayed, Parallel
@@ -139,8 +140,8 @@ class Model(ABC):
         network.check_latents(self.makes_latents, self.max_branches)
         if not self.makes_latents and network.outputs < self.codebooks:
             raise InputError(
-                f"{type(self).__name__} has {self.codebooks} codebooks, and its network draws {network.outputs} "
-                "code(s) a step. Give the network a Head for each codebook."
+                f"{type(self).__name__} has {self.codebooks} codebooks, and its network draws "
+                f"{counted(network.outputs, 'code')} a step. Give the network a Head for each codebook."
             )
 
     def usual_positions(self, frames_per_second: float) -> int:

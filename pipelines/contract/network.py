@@ -13,6 +13,7 @@ from ...components.graph.step import Segment, Step
 from ...components.kernels.base import Kernels, Linear
 from ...components.layers.decoder import Decoder
 from ...components.runtime.rows import Batch, RowState
+from ...components.wording import counted
 from .latents import LatentHead
 from .prompt import Prompt
 
@@ -189,7 +190,7 @@ class Network(ABC):
         """Refuse what no step can be built from. `passes` are those of its model's pattern."""
         if passes != (own := len(self.heads) if self.is_flattened else 1):
             raise InputError(
-                f"The network runs its backbone {own} time(s) a frame, and the model's pattern {passes}. "
+                f"The network runs its backbone {counted(own, 'time')} a frame, and the model's pattern {passes}. "
                 "Give a flattened network's model pattern = Flattened(its number of heads)."
             )
         has_more = self.extra_outputs or self.feed_streams or self.first_stage

@@ -16,9 +16,11 @@ from ...components.text.normalizer import grammar_for
 from ...components.text.ssml import without_tags
 from ...components.text.word_errors import language_by_script, word_errors
 from ...components.text.word_timings import TimedWord
+from ..contract.model import Model
 from ..contract.request import SpokenRequest
 from ..contract.results import Generation
 from ..text.reader import respelled
+from .narrator import wants_normalizing
 from .request import language_of
 
 log = logging.getLogger(__name__)
@@ -50,8 +52,9 @@ class SpeechSample(NamedTuple):
     is_normalized: bool = False  # its numbers were spelled out for the model
 
     @classmethod
-    def of(cls, request: SpokenRequest, speech: Generation) -> "SpeechSample":
-        spelling = request.lexicon, bool(request.normalize)
+    def of(cls, model: Model, request: SpokenRequest, speech: Generation) -> "SpeechSample":
+        """Return the sample of the speech that a model made for a request."""
+        spelling = request.lexicon, wants_normalizing(model, request)
         return cls(speech.audio, speech.sample_rate, request.whole_text, language_of(request), *spelling)
 
 

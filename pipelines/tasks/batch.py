@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import Any, Literal
@@ -17,8 +16,10 @@ from ...components.audio.export import Encoding
 from ...components.errors import GenerationError, InputError
 from ...components.files import user_path
 from ...components.interrupts import one_interrupt
-from ...components.terminal import progress_bar, say
+from ...components.progress import ProgressMeter
+from ...components.terminal import say, summary_line
 from ...components.validation import Positive, Text, validated
+from ...components.wording import counted, duration
 from ..pipeline import Pipeline
 from .base import Job
 from .measure import timed_load
@@ -32,7 +33,6 @@ from .offline.row_file import WantedRow, encode_row, with_stored_file
 from .offline.rows import KEY
 from .offline.standards import Standards
 from .outputs import BOOK_KEYS, TAG_KEYS, refuse_output_keys
-from .record import summary_line
 from .recorded import closed_after
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class MakeDataSet:
                     with one_interrupt(), data_set.opened(upgrade_data_set, released.adopt):
                         speed = self._make_missing(job, pipeline, table, data_set)
                         if self._prunes:
-                            speed += f"; {data_set.prune()} unused file(s) deleted"
+                            speed += f"; {counted(data_set.prune(), 'unused file')} deleted"
                         failures = _first_failures(data_set)
                 except KeyboardInterrupt:
                     say(summary_line("resume", f"run the same command with task.output_dir={folder}"))
@@ -123,19 +123,19 @@ class MakeDataSet:
 
         begin = time.perf_counter()
         warnings = Counter[str]()
-        bar = progress_bar("making", table.workload.frames, kept.expected_frames)
-        with closing(rounds), bar, logging_redirect_tqdm():
+        progress = ProgressMeter("generating", table.workload.frames, kept.expected_frames)
+        with closing(rounds), progress, logging_redirect_tqdm():
             for ready in rounds:
                 for made in ready:
                     data_set.note(made)
                     warnings.update(made.warnings)
                 data_set.store.commit_if_due()
-                bar.update(min(sum(made.row.expected_frames for made in ready), bar.total - bar.n))
+                progress.advance(sum(made.row.expected_frames for made in ready))
         taken = time.perf_counter() - begin
         for warning, rows_warned in warnings.items():
-            log.warning("%d row(s): %s", rows_warned, warning)
+            log.warning("In %s: %s", counted(rows_warned, "row"), warning)
 
-        line = f"{data_set.totals.rows - kept.rows - data_set.listened} made in {taken:.1f} s"
+        line = f"{data_set.totals.rows - kept.rows - data_set.listened} made in {duration(taken)}"
         if data_set.made_seconds:
             line += f", at {data_set.made_seconds / taken:.4g}x real time"
         if data_set.listened:
@@ -162,13 +162,13 @@ def _first_failures(data_set: DataSet) -> tuple[list[dict[str, Any]], int]:
 
 def _report(data_set: DataSet, wanted: int, speed: str, first_failures: list[dict[str, Any]], failed: int) -> None:
     rows, _, seconds = data_set.totals
-    length = f", {timedelta(seconds=round(seconds))} of sound" if seconds else ""
-    size = f"{rows} of {wanted + data_set.skipped} rows{length}"
+    length = f", {duration(seconds)} of sound" if seconds else ""
+    size = f"{rows} of {counted(wanted + data_set.skipped, 'row')}{length}"
     say(summary_line("data set", f"{data_set.folder / METADATA}\n{size}\n{speed}"))
     if not failed:
         return
     for failure in first_failures:
         log.warning("Line {line}, id {id!r}: {fault}".format(**failure))
-    say(summary_line("failures", f"{failed} rows, in {data_set.folder / FAILURES}"))
+    say(summary_line("failures", f"{counted(failed, 'row')}, in {data_set.folder / FAILURES}"))
     if rows < wanted:
-        raise GenerationError(f"{wanted - rows} row(s) have no file. The same command tries those again.")
+        raise GenerationError(f"{counted(wanted - rows, 'row')} failed. Run the same command to retry what is missing.")

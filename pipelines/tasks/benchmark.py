@@ -39,6 +39,8 @@ Tolerance = Annotated[float, between(0, 100)]  # the report reads it from the ru
 class WeighedTask(RecordedTask):
     """It times prompts in full batches, and then measures the divergence of its strategy from the exact one."""
 
+    shows_figures = True
+
     def __init__(self, prompts_file: str | None, warmup: int, repeats: int, divergence: bool, objective: Any) -> None:
         self.prompts = {} if prompts_file is None else read_prompts(prompts_file)
         self.warmup, self.repeats, self.divergence, self.objective = warmup, repeats, divergence, objective

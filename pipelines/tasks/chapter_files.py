@@ -39,7 +39,7 @@ class ChapterFiles(Copy):
     def write(self, wav: Path, own: Tags, is_fragment: bool) -> str:
         """`own` has the times of the chapters. A run that `max_frames` has ended has only the first few."""
         if is_fragment:
-            return "none yet, since the chapters' files are written when the run is whole"
+            return "none yet, since the chapters' files are written only when the whole book is done"
         tags = self._with_users_tags(own)
         written = self._refuse_others_files()
         paths = []

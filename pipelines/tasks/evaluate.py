@@ -11,22 +11,24 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import torch
-from tqdm import tqdm
 
 from ...components.audio.recording import Recording
 from ...components.audio.speaker_verifier import SpeakerVerifier
 from ...components.audio.whisper import find_whisper
 from ...components.errors import CheckpointError, GenerationError, InputError
+from ...components.progress import ProgressMeter
 from ...components.sampling.samplers import MAX_SEED
 from ...components.text.ssml import has_tags, without_tags
 from ...components.tracking.run_folder import AUDIO, UTTERANCES
 from ...components.tracking.utterances import Utterance, encode_utterances
 from ...components.validation import Text, between, validated
-from ..contract.request import Request
+from ...components.wording import counted
+from ..contract.request import Request, SpokenRequest
 from ..contract.results import Chunk, Generation
 from ..engine.demand import FixedRows
 from ..engine.messages import Pacing
 from ..pipeline import Pipeline
+from ..speech.narrator import wants_normalizing
 from ..speech.proofreader import Proofreader
 from ..streams.completions import Timing
 from .base import Job
@@ -140,15 +142,15 @@ class Evaluate(WeighedTask):
         filled = [request for batch in batches for request in batch]  # the last batch's filling has no utterance
         runner = JobRunner(pipeline, Standards(attempts=1), Pacing.STREAM)
         for _ in range(self.warmup):
-            _speak(runner, batches[0], tqdm(disable=True))
+            _speak(runner, batches[0])
         with (
-            tqdm(desc="speaking", total=self.repeats * len(filled), unit=" prompts", leave=False, disable=None) as bar,
+            ProgressMeter("speaking", self.repeats * len(filled)) as progress,
             tempfile.TemporaryDirectory() as scratch,
         ):
             store = Store(Path(scratch), Path(scratch), "TMPDIR")
-            passes = [_speak(runner, filled, bar, store)]
+            passes = [_speak(runner, filled, progress, store)]
             kept = [timed for number, each in enumerate(self._sent) for timed in passes[0].keep(number, each, writer)]
-            passes += [_speak(runner, filled, bar) for _ in range(self.repeats - 1)]
+            passes += [_speak(runner, filled, progress) for _ in range(self.repeats - 1)]
         if not any(request.frames for request in kept):
             raise GenerationError(f"No prompt was spoken. {self._sent[0].error or ''}".strip())
         reason = next((request for request in kept if request.finish_reason != "end"), kept[0]).finish_reason
@@ -167,15 +169,22 @@ class Evaluate(WeighedTask):
         audio = Path(files[AUDIO])
         inputs = job.config["input"]
         proofreader = Proofreader(self._whisper, pipeline.device)
-        spelling = inputs.get("lexicon"), bool(inputs.get("normalize"))
-        findings.metrics |= score_words(self._utterances, audio, proofreader, *spelling)
+        normalized = {
+            each
+            for request, each in zip(requests, self._sent, strict=True)
+            if isinstance(request, SpokenRequest) and wants_normalizing(pipeline.model, request)
+        }
+        findings.metrics |= score_words(self._utterances, audio, proofreader, inputs.get("lexicon"), normalized)
         del proofreader
         if str(job.config["task"]["prompts_file"]).lower().endswith(".lst"):
             findings.metrics |= seed_tts_rate(self._utterances)
         if verifier := self._verifier(pipeline.device):
             findings.metrics |= score_speakers(self._clones, audio, verifier)
         if failed := [each for each in self._utterances if each.error is not None]:
-            log.warning("%d prompt(s) failed, and count as wrong. The first: %s", len(failed), failed[0].error)
+            prompts_failed = counted(len(failed), "prompt")
+            log.warning(
+                "%s failed, so those words count as wrong. The first error: %s", prompts_failed, failed[0].error
+            )
         findings.files[UTTERANCES] = encode_utterances(self._utterances)
         findings.notices += self._notices
         # Runs race on the same prompts and judges, whichever prompts each could speak.
@@ -216,7 +225,9 @@ class SpokenPass:
         return [timed]
 
 
-def _speak(runner: JobRunner, requests: Sequence[Request], bar: tqdm, store: Store | None = None) -> SpokenPass:
+def _speak(
+    runner: JobRunner, requests: Sequence[Request], progress: ProgressMeter | None = None, store: Store | None = None
+) -> SpokenPass:
     """Speak each request once, as a stream. A request's times count from when it got its row."""
     spoken = SpokenPass(store)
     begin = time.perf_counter()
@@ -234,7 +245,8 @@ def _speak(runner: JobRunner, requests: Sequence[Request], bar: tqdm, store: Sto
     end = begin
     for ends in runner.run(map(Work, count(), requests), finish):
         end = max([end, *ends])
-        bar.update(len(ends))
+        if progress is not None:
+            progress.advance(len(ends))
     spoken.seconds = end - begin
     return spoken
 

@@ -13,10 +13,11 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from ...components.errors import CheckpointUnavailableError, InputError, brief
 from ...components.files import remove_drafts
 from ...components.interrupts import on_first_interrupt
-from ...components.terminal import say
+from ...components.terminal import say, summary_line
 from ...components.text.documents import read_document
 from ...components.text.prose import typed_prose
 from ...components.validation import Give, Text, validate, validated
+from ...components.wording import counted
 from ..contract.request import MAX_SPOKEN_CHARACTERS, Request, SpokenRequest
 from ..contract.results import Chunk
 from ..engine.demand import FixedRows
@@ -41,7 +42,7 @@ from .offline.store import Store
 from .offline.takes import TakeOrders, Takes
 from .offline.timeline import Timeline
 from .outputs import BOOK_KEYS, Copy, effects_of, refuse_output_keys
-from .record import show_phase, summary_line
+from .record import show_phase
 from .recorded import RecordedTask, closed_after, fit_to_request
 from .writer import OutputWriter
 
@@ -235,16 +236,15 @@ class Generate(RecordedTask):
             metrics = speed_metrics(narration.pipeline, [[made]] if made.frames else [], peak) | startup
         store.settle_claims()
         is_shared = store.folder.parent != folder  # the same command finds it again
-        if is_shared:
-            say(summary_line("stored", str(store.folder)))
+        remarks = {"stored": str(store.folder)} if is_shared else {}
         if not timeline.is_whole:
             where = "again" if is_shared else f"with hydra.run.dir={folder}"
-            say(summary_line("resume", f"run the same command {where}"))
+            remarks["resume"] = f"run the same command {where}"
         elif self._prunes:
-            say(summary_line("pruned", f"{narration.prune()} stored piece(s) that this book does not have"))
+            remarks["pruned"] = f"{counted(narration.prune(), 'stored piece')} that this book does not have"
         record: dict[str, object] = {"cloned_by": self._cloner.model.record_name()} if self._cloner else {}
         record["pieces_made"] = narration.made
-        return Outcome(replace(made, frames=writer.frames), metrics, 1, [], record=record)
+        return Outcome(replace(made, frames=writer.frames), metrics, 1, [], record=record, remarks=remarks)
 
 
 def _stream(

@@ -8,14 +8,14 @@ from typing import Any, Literal, get_args, get_origin
 from annotated_types import Interval
 
 from ...components.runtime.device import MEGABYTE
-from ...components.terminal import say
+from ...components.terminal import say, summary_line
+from ...components.wording import counted
 from ..contract.model import AudioModel
 from ..contract.request import Mark, Request
 from ..speech.model import SpeechModel
 from .base import Job
 from .outputs import effects_of
 from .preview import preview_of
-from .record import summary_line
 
 
 class Info:
@@ -47,8 +47,9 @@ class Info:
             if isinstance(model, AudioModel):
                 lines["cache"] = f"{4 * math.prod(model.cache_sizes) / 2**10:g} KiB a position in bfloat16"
                 lines["sound"] = f"{pipeline.sample_rate} Hz, {'mono' if pipeline.channels == 1 else 'stereo'}"
-                unit = "latent values" if model.makes_latents else "code(s)"
-                lines["frames"] = f"{pipeline.setup.codec.frames_per_second:g} a second, of {model.codebooks} {unit}"
+                unit = "latent value" if model.makes_latents else "code"
+                rate = pipeline.setup.codec.frames_per_second
+                lines["frames"] = f"{rate:g} a second, of {counted(model.codebooks, unit)}"
             if own := list(map(partial(_describe, model.request_type), model.request_type.outside_fields())):
                 lines["fields"] = "\n".join(own)
         say("\n".join(summary_line(label, text) for label, text in lines.items()))

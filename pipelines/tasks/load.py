@@ -104,7 +104,7 @@ class Load:
                 say("  ".join(cell.rjust(max(len(heading), 7)) for heading, cell in cells.items()))
                 with replacing(path) as draft:
                     draft.write_text(json.dumps(report, indent=2))
-        say(f"The ms are to first audio. Saved in {path}")
+        say(f"The columns in ms are the time to first audio. The figures are saved in {path}")
 
     def _measure(self, pool: Executor, traffic: "Traffic", load: float) -> Figures:
         from ..serving.load_generator import RAMP_SECONDS, LoadGenerator

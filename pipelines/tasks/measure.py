@@ -55,6 +55,7 @@ class Outcome:
     files: Mapping[str, bytes] = field(default_factory=dict)  # more of the output, by name
     record: Mapping[str, Any] = field(default_factory=dict)  # more keys of `result.json`
     tags: Tags = field(default_factory=Tags)  # for `output.path`
+    remarks: Mapping[str, str] = field(default_factory=dict)  # more lines of the summary, by their labels
 
 
 def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]:

@@ -11,6 +11,7 @@ from ...components.errors import InputError
 from ...components.interrupts import on_first_interrupt
 from ...components.terminal import say
 from ...components.validation import Count, Text, validated
+from ...components.wording import counted
 from ..contract.model import Steerable
 from ..contract.request import Request
 from ..contract.results import Chunk
@@ -71,9 +72,9 @@ class Play(RecordedTask):
             batch = timed_batch(pipeline, [started_as], play, around)
         if speaker.gaps:
             log.warning(
-                "The sound device ran dry %d time(s); the saved take has no gaps. "
+                "The sound device had to wait for sound %s, so you heard gaps. The saved take has none. "
                 "Use a smaller model or a faster device or, for music, raise input.frames_ahead.",
-                speaker.gaps,
+                counted(speaker.gaps, "time"),
             )
         return Outcome(batch[0], speed_metrics(pipeline, [batch], peak) | startup, 1, [])
 

@@ -1,13 +1,14 @@
 """What `task=info` shows of a text file: its numbered chapters, their lengths, and what would not be read."""
 
+from ...components.terminal import summary_line
 from ...components.text.chapters import KEY, chapters_of, chosen_chapters
 from ...components.text.documents import open_document
 from ...components.text.omissions import summary_of
 from ...components.text.pace import speaking_seconds
 from ...components.text.ssml import without_tags
 from ...components.validation import Text, validate
+from ...components.wording import counted
 from ..text.markup import summarize_markup
-from .record import summary_line
 
 
 def preview_of(path: object, choice: object, speed: float) -> str:
@@ -29,12 +30,13 @@ def preview_of(path: object, choice: object, speed: float) -> str:
             note = f"  [the publisher's: left out unless {KEY} has it]" if choice is None else "  [not chosen]"
         rows.append(f"{chapter.number:>4}  {len(text):>10,}  {_clock(length):>8}  {chapter.title}{note}")
 
+    size = f"{counted(characters, 'character')}, about {_clock(seconds)}"
     markup = summarize_markup(prose.text)
     lines = {
         "title": prose.title,
         "author": prose.author,
         "chapters": "\n".join(rows),
-        "to read": f"{len(chosen)} of {len(chapters)} chapter(s), {characters:,} characters, about {_clock(seconds)}",
+        "to read": f"{len(chosen)} of {counted(len(chapters), 'chapter')}, {size}",
         "voices": ", ".join(filter(None, markup.voices)),
         "ignored": ", ".join(f"<{name}>" for name in markup.ignored_tags),
         "left out": "\n".join(line.strip() for line in summary_of(prose.left_out).splitlines()) or "nothing else",

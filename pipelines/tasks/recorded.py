@@ -9,9 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from ...components.audio.tags import Tags
 from ...components.interrupts import deferred_interrupts, one_interrupt
-from ...components.terminal import say
+from ...components.terminal import say, summary_line
 from ...components.tracking.run_folder import (
     AUDIO,
     CODES,
@@ -41,7 +40,8 @@ from .migrations import files_of_run
 from .objective import objective_of
 from .outputs import Copy
 from .prompt_sets import Prompts
-from .record import files_of, output_files, result_of, rounded, summary_line, summary_of
+from .record import files_of, output_files, result_of, rounded
+from .summary import Summary
 from .writer import OutputWriter
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,7 @@ class RecordedTask(ABC):
 
     name: ClassVar[str]
     ends_by_interrupt: ClassVar[bool] = False
+    shows_figures: ClassVar[bool] = False  # its summary has its measurements, which `result.json` always has
     fallbacks: ClassVar[Mapping[str, bool]]  # of a demo, as `Job.pipeline` takes them
     times_words = False  # it writes the times of the words, whether or not the model tells them
     prompts: Prompts = MappingProxyType({})  # of its own, in place of `input.text`
@@ -94,7 +95,7 @@ class RecordedTask(ABC):
     def run(self, job: Job) -> object:
         earlier = job.resumed(self.prompts)
         if earlier is not None:
-            say(summary_line("skipped", f"{job.folder} has this job's finished run"))
+            say(summary_line("skipped", f"this job has finished before, in {job.folder}"))
             return objective_of(earlier, self.objective)
         folder = RunFolder(job.folder, files_of_run)
         tracker = job.tracker()
@@ -117,17 +118,19 @@ class RecordedTask(ABC):
             model = pipeline.model
             writer = OutputWriter(job.folder, rate, model.codebooks, pipeline.channels, model.code_dtype)
             with writer, one_interrupt(), _keeping_fragment(folder, writer, job.is_silent):
-                files, record, tags = self._record(job, pipeline, requests, writer)
+                files, record, outcome = self._record(job, pipeline, requests, writer)
                 is_take = self.ends_by_interrupt and pipeline.model.is_endless and requests[0].max_frames is None
                 is_fragment = record["finish_reason"] == "cancelled" and not (is_take and record["frames"])
+                shows_figures = self.shows_figures or job.config["profile"]
+                summary = Summary(record, folder, files, job.started, shows_figures, outcome.remarks)
                 with deferred_interrupts():
                     if is_fragment:
                         folder.keep_earlier_run()
                     folder.save(files, record)
-                    say(summary_of(record, folder, files))
+                    self.held.callback(lambda: say(summary.text()))  # after the copy, even if that fails
         # The run is saved by now, so a failure from here on loses nothing.
         if copy.path is not None and record["audio_seconds"]:
-            say(summary_line("copy", copy.write(folder.file(AUDIO), tags, is_fragment)))
+            summary.asked_for = copy.write(folder.file(AUDIO), outcome.tags, is_fragment)
         elif copy.path is not None:
             log.warning("The run made no sound, so %s was not written.", copy.path)
         return record
@@ -152,7 +155,7 @@ class RecordedTask(ABC):
 
     def _record(
         self, job: Job, pipeline: Pipeline, requests: Sequence[Request], writer: OutputWriter
-    ) -> tuple[dict[str, bytes | Path], dict[str, Any], Tags]:
+    ) -> tuple[dict[str, bytes | Path], dict[str, Any], Outcome]:
         outcome = self.measure(pipeline, requests, writer, job.started)
         with deferred_interrupts():
             files = files_of(outcome, writer, job.is_silent)
@@ -167,7 +170,7 @@ class RecordedTask(ABC):
         record["metrics"] |= rounded(findings.metrics)
         record["notices"] += findings.notices
         record |= job.identity_of(self.name, requests)
-        return files | findings.files, record | findings.input_ids, outcome.tags
+        return files | findings.files, record | findings.input_ids, outcome
 
 
 def fit_to_request(job: Job, pipeline: Pipeline, prepared: PreparedRequest) -> None:

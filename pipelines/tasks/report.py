@@ -7,6 +7,7 @@ from pathlib import Path
 from ...components.errors import InputError, brief
 from ...components.terminal import say
 from ...components.validation import Text, validate
+from ...components.wording import counted
 from .base import Job
 from .sweeps.publish import publish
 from .sweeps.runs import find_runs
@@ -28,7 +29,8 @@ class Report:
         if self._baseline is not None:
             chosen = find_runs(self._baseline)
             if len(chosen) != 1 or chosen[0].error is not None:
-                raise InputError(f"task.baseline holds {len(chosen)} runs. Give the folder of one that finished.")
+                held = counted(len(chosen), "run")
+                raise InputError(f"task.baseline holds {held}. Give the folder of one run that finished.")
         say(publish(runs, job.folder, baseline=None if self._baseline is None else runs[0]))
 
 

@@ -1,15 +1,15 @@
 """Scoring what `task=evaluate` spoke, from the run's `audio.wav`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from ...components.audio.recording import Recording, read_recording
 from ...components.audio.resampling import resample
 from ...components.audio.speaker_verifier import SpeakerVerifier
 from ...components.audio.whisper import SAMPLE_RATE
+from ...components.progress import ProgressMeter
 from ...components.text.lexicon import LexiconSource
 from ...components.text.word_errors import seed_tts_error_rate
 from ...components.tracking.tracker import Metrics
@@ -26,15 +26,18 @@ def score_words(
     audio: Path,
     proofreader: Proofreader,
     lexicon: LexiconSource | None = None,
-    is_normalized: bool = False,
+    normalized: Collection[Utterance] = (),
 ) -> Metrics:
-    """Fill in each utterance's language, transcript and errors. One with no sound has lost all its words."""
+    """Fill in each utterance's language, transcript and errors. One with no sound has lost all its words.
+
+    The numbers of the `normalized` ones were spelled out for the model.
+    """
     size = BATCHES_AT_ONCE * proofreader.clips_at_once
-    with tqdm(desc="transcribing", total=len(utterances), leave=False, disable=None) as progress:
+    with ProgressMeter("transcribing", len(utterances)) as progress:
         for first in range(0, len(utterances), size):
             batch = utterances[first : first + size]
             samples = [
-                SpeechSample(_heard(audio, each), SAMPLE_RATE, each.text, each.language, lexicon, is_normalized)
+                SpeechSample(_heard(audio, each), SAMPLE_RATE, each.text, each.language, lexicon, each in normalized)
                 for each in batch
             ]
             for each, hearing in zip(batch, proofreader.listen(samples), strict=True):
@@ -42,7 +45,7 @@ def score_words(
                 each.language = hearing.language
                 each.errors = hearing.errors
                 each.words = hearing.words
-            progress.update(len(batch))
+            progress.advance(len(batch))
     return with_interval("word_error_rate", *zip(*((each.errors, each.words) for each in utterances), strict=True)) | {
         "word_error_rate_by_sentence": float(np.mean([each.errors / each.words for each in utterances])),
         "cut_or_looped": float(np.mean([each.finish_reason not in ("end", "failed") for each in utterances])),
@@ -59,11 +62,13 @@ def seed_tts_rate(utterances: Sequence[Utterance]) -> Metrics:
 
 def score_speakers(clones: Mapping[Utterance, Recording], audio: Path, verifier: SpeakerVerifier) -> Metrics:
     """Fills in each one's similarity to its recording. One with no sound has 0."""
-    for each, recording in tqdm(clones.items(), desc="comparing speakers", leave=False, disable=None):
-        each.speaker_similarity = 0.0
-        if each.seconds:
-            reference = read_recording("input.ref_audio", recording, SAMPLE_RATE, LONGEST_RECORDING_SECONDS)
-            each.speaker_similarity = verifier.similarity(_heard(audio, each), reference)
+    with ProgressMeter("comparing speakers", len(clones)) as progress:
+        for each, recording in clones.items():
+            each.speaker_similarity = 0.0
+            if each.seconds:
+                reference = read_recording("input.ref_audio", recording, SAMPLE_RATE, LONGEST_RECORDING_SECONDS)
+                each.speaker_similarity = verifier.similarity(_heard(audio, each), reference)
+            progress.advance(1)
     return with_interval("speaker_similarity", [each.speaker_similarity or 0 for each in clones], [1] * len(clones))
 
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from ...components.errors import InputError
 from ...components.files import check_is_free, check_writable
-from ...components.terminal import say
+from ...components.terminal import say, summary_line
 from ..speech.model import SpeechModel
 from ..speech.voice import is_saved_voice
 from .base import Job
-from .record import summary_line
 
 log = logging.getLogger(__name__)
 

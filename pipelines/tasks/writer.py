@@ -15,7 +15,7 @@ from ...components.audio.formats import Layout
 from ...components.audio.wav import BLOCK_SAMPLES, WavFile
 from ...components.files import discard, draft_of
 from ...components.interrupts import deferred_interrupts
-from ...components.terminal import progress_bar
+from ...components.progress import ProgressMeter
 from ...components.tracking.run_folder import AUDIO, CODES, SCHEDULE, SCHEDULE_VERSION, TEXT, unwritable
 from ..contract.results import Chunk
 
@@ -93,16 +93,16 @@ class OutputWriter:
         edges = [*(round(start * layout.rate) for start in starts), self._samples]
         new_starts = []
         samples = 0
-        bar = progress_bar("speed and loudness", round(self._samples / effects.speed))
+        progress = ProgressMeter("adjusting the sound", round(self._samples / effects.speed))
         try:
-            with self._writing(), WavFile(changed, layout) as file, bar:
+            with self._writing(), WavFile(changed, layout) as file, progress:
                 for start, stop in pairwise(edges):
                     new_starts.append(samples / layout.rate)
                     read = partial(soundfile.blocks, plain, BLOCK_SAMPLES, start=start, stop=stop, dtype="float32")
                     for block in effects.apply(WholeSound(read, stop - start, layout)) if stop > start else ():
                         file.write(block)
                         samples += len(block)
-                        bar.update(min(len(block), bar.total - bar.n))
+                        progress.advance(len(block))
             changed.replace(plain)
         finally:
             discard(changed)

@@ -100,11 +100,13 @@ class CommandJob:
                 config |= smaller
                 self._identity.choices |= config["demo"]
                 name, text = config["demo"]["model"], pipeline.model.demo({})["text"]
-                pipeline.notices.append(f"{reason} The demo speaks with model={name} instead: {text}")
+                notice = f"The demo speaks with model={name}, since its usual model is not available. It says: {text}"
+                pipeline.notices.append(f"{notice}\n  {reason}")
                 return pipeline
         config["model"]["weights"], self.is_silent = "random", True
         pipeline = build_pipeline(config)
-        pipeline.notices.append(f"{reason} The demo times the pipeline on random weights, and writes no output.")
+        notice = "The demo only times the pipeline on random weights, since its model is not available."
+        pipeline.notices.append(f"{notice} It writes no output.\n  {reason}")
         return pipeline
 
     def requests(self, pipeline: "Pipeline", prompts: Prompts) -> list["PreparedRequest"]:

@@ -46,7 +46,10 @@ def test_with_no_hub_the_demo_times_random_weights_says_so_and_writes_no_sound(c
     status, output, errors = command(*small_talker, *task, "logger=none")
     ((folder, result),) = results(tmp_path).items()
     assert (status, result["weights"], result["metrics"]["ms_per_frame"] > 0) == (0, "random", True)
-    assert "times the pipeline on random weights, and writes no output" in result["notices"][0]
+    what_happens, why = result["notices"][0].splitlines()
+    assert what_happens.startswith("The demo only times the pipeline on random weights")
+    assert what_happens.endswith("It writes no output.")
+    assert ("could not be fetched" in why, "set model.checkpoint=DIR" in why) == (True, True)
     assert (result["notices"][0] in output + errors, "audio      none, since" in output) == (True, True)
     assert not [path for path in folder.iterdir() if "audio" in path.name]
 

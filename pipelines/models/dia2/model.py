@@ -81,7 +81,7 @@ class Dia2(Pretrained, Narrator):
             self.tokenizer_folder = origin.find(*JSON_TOKENIZER_FILES)
             self.tokenizer = WordTokenizer(self.tokenizer_folder, self.config.text_vocabulary)
         if isinstance(self.source, FileWeights) and (unused := self.source.unused):
-            message = "%s has %d tensor(s) with no place in the model, such as %s. They are ignored."
+            message = "%s has tensors with no place in the model (%d in all, such as %s). They are ignored."
             log.warning(message, self.checkpoint, len(unused), unused[0])
         mimi = Checkpoint("codec.checkpoint", self._assets.get("mimi", PUBLISHED_MIMI))
         self.codec = CodecSpec(self.codebooks, self.config.codes, mimi, random=folder is None, encodes=True)

@@ -134,7 +134,7 @@ class MagentaRT2(AudioModel):
             self.styles.load()
         except StepgraphError as error:
             self._takes_prompts = False
-            log.warning("Callers can give style_tokens, but no prompts: %s", error)
+            log.warning("The server can't take prompts in words, so callers must give style_tokens. %s", error)
         return defaults
 
     def warm_up_request(self, defaults: MusicRequest) -> MusicRequest:

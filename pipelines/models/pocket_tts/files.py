@@ -95,7 +95,7 @@ class PocketFiles:
                 refusal = error
         path = self._find(self._address(self.config, "weights_path_without_voice_cloning"))
         if self._checkpoint.name != OPEN_REPOSITORY:
-            log.warning("The weights that can't clone a voice are used, since %s", refusal)
+            log.warning("Pocket TTS runs on its open weights, which can't clone a voice.\n  %s", refusal)
         return path, False
 
     def find_tokenizer(self) -> Path:

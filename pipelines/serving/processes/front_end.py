@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ....components.wording import counted
 from ..app import Service
 from ..errors import Aborted
 from ..settings import WATCH_SECONDS
@@ -100,8 +101,8 @@ class FrontEnd(uvicorn.Server):
         while may_wait() and (admission.is_busy or any(each.is_busy for each in board.front_ends)):
             await asyncio.sleep(WATCH_SECONDS)
         if admission.calls and board.fault is None:
-            message = "%d stream(s) had not ended, and are broken off. serve.drain_s is the wait."
-            log.warning(message, len(admission.calls))
+            message = "The server breaks off %s that had not ended. Raise serve.drain_s to wait longer."
+            log.warning(message, counted(len(admission.calls), "stream"))
         admission.abort_all()
         await asyncio.sleep(FAILED_SECONDS if board.fault else 5 * WATCH_SECONDS)  # idle sockets say goodbye
         signals = board.orders.signals

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 from ....components.errors import InputError
 from ....components.terminal import say
+from ....components.wording import counted
 from ...contract.sequence import UNBOUNDED
 from ..card import ModelSource
 from ..keys import API_KEY_VARIABLE, read_keys
@@ -136,10 +137,11 @@ class Supervisor:
         for card, engine in zip(self._cards, self.engines.members, strict=True):
             assert engine.limits is not None
             name = f"{card.name} has " if len(self._cards) > 1 else ""
-            streams = "" if engine.limits.streams == UNBOUNDED else f", {engine.limits.streams} streams in real time"
-            parts.append(f"{name}{engine.limits.rows} rows{streams}")
-        count = len(self.front_ends)
-        processes = f"{count} front end{'s' * (count > 1)}" if self._workers.as_processes else "all in one process"
+            limits = counted(engine.limits.rows, "row")
+            if engine.limits.streams != UNBOUNDED:
+                limits += f", {counted(engine.limits.streams, 'stream')} in real time"
+            parts.append(name + limits)
+        processes = counted(len(self.front_ends), "front end") if self._workers.as_processes else "all in one process"
         return f"ready at {self.url} on {self.engines.members[0].device_name}: {'; '.join([*parts, processes])}"
 
     def _close(self) -> bool:

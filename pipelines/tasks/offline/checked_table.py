@@ -14,6 +14,7 @@ from ....components.errors import InputError
 from ....components.loading.tables import BadRow
 from ....components.sampling.overriding import with_values
 from ....components.text.ssml import has_tags, without_tags
+from ....components.wording import counted
 from ...contract.request import Request
 from ...engine.demand import Workload
 from ...pipeline import Pipeline
@@ -75,7 +76,8 @@ class CheckedTable:
             more = [f"and {bad - len(faults)} more"] if bad > len(faults) else []
             has_others = self.workload.requests > 0
             remedy = "Mend them, or make the others with task.bad_rows=skip." if has_others else "It has no other."
-            raise InputError("\n  ".join([f"{KEY} is '{name}', which has {bad} bad row(s). {remedy}", *faults, *more]))
+            opening = f"{KEY} is '{name}', which has {counted(bad, 'bad row')}. {remedy}"
+            raise InputError("\n  ".join([opening, *faults, *more]))
         if not self.workload.requests:
             raise InputError(f"{KEY} is '{name}', which has no row. Give one with a column `text`.")
 

@@ -138,7 +138,7 @@ class JobRunner:
         if self._proofreader is None:
             return
         unheard = [(request, attempt) for request, attempt in attempts if attempt.hearing is None]
-        hearings = self._proofreader.listen([_sample_of(request, attempt) for request, attempt in unheard])
+        hearings = self._proofreader.listen([self._sample_of(request, attempt) for request, attempt in unheard])
         for (_, attempt), hearing in zip(unheard, hearings, strict=True):
             attempt.hearing = hearing
         for _, attempt in attempts:
@@ -148,15 +148,14 @@ class JobRunner:
 
     def _time_words(self, request: Request, attempt: Attempt) -> None:
         if self._proofreader is not None and attempt.hearing is not None and attempt.hearing.timed_words is None:
-            sample = _sample_of(request, attempt)._replace(language=attempt.hearing.language)
+            sample = self._sample_of(request, attempt)._replace(language=attempt.hearing.language)
             words = self._proofreader.time_words(sample)
             attempt.hearing = attempt.hearing._replace(timed_words=words)
 
-
-def _sample_of(request: Request, attempt: Attempt) -> SpeechSample:
-    assert isinstance(request, SpokenRequest)
-    assert attempt.output is not None
-    return SpeechSample.of(request, attempt.output)
+    def _sample_of(self, request: Request, attempt: Attempt) -> SpeechSample:
+        assert isinstance(request, SpokenRequest)
+        assert attempt.output is not None
+        return SpeechSample.of(self._pipeline.model, request, attempt.output)
 
 
 def _judged(completed: Completed) -> Attempt:

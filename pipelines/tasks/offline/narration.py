@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from ....components.errors import StepgraphError
 from ....components.interrupts import deferred_interrupts, on_first_interrupt
-from ....components.terminal import progress_bar
+from ....components.progress import ProgressMeter
 from ...contract.request import SpokenRequest
 from ...engine.messages import Follow
 from ...pipeline import Pipeline
@@ -137,16 +137,22 @@ class Narration:
         times_words = not self.pipeline.model.times_words
         self._runner = self._runner or JobRunner(self.pipeline, self._standards, times_words=times_words)
         rounds = self._runner.run(work, save)
-        with progress_bar("speaking", book.workload.frames, done) as bar, closing(rounds):
+        with ProgressMeter("speaking", book.workload.frames, done) as progress, closing(rounds):
             for finished in rounds:
                 for made, entry in finished:
                     self._keep(made, entry)
                     decoded_before -= made.tag.expected_frames if made.best.is_stored else 0
                 self._store.commit_if_due()
                 self._join()
-                bar.update(max(min(mailroom.counters.frames_decoded - decoded_before, bar.total) - bar.n, 0))
                 if self._has_ended:
                     break
+                progress.set_place(self._chapter_under_way())
+                progress.advance_to(mailroom.counters.frames_decoded - decoded_before)
+
+    def _chapter_under_way(self) -> str:
+        """Name the first chapter that is not finished, by its number in `task=info`, if the book has several."""
+        chapters = len(self._book.all_chapters)
+        return f"chapter {self._timeline.next_piece.chapter.number} of {chapters}" if chapters > 1 else ""
 
     def _voice_of(self, piece: BookPiece) -> MadeUpVoice:
         """A piece whose output opens with the request's recordings must gain no other."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ....components.errors import GenerationError, InputError, StepgraphError, first_line
+from ....components.wording import counted
 from ...engine.demand import MOST_ROWS, Workload
 from ...pipeline import Pipeline
 from .job_runner import JobRunner, Work
@@ -111,7 +112,9 @@ class RayEngine:
         there = int(cluster.get(kind, 0))
         actors = self._actors or (max(there, 1) if gpus else 1)
         if actors > there:
-            raise InputError(f"{actors} actor(s) need a {kind} each, and the cluster has {there}. Lower task.actors.")
+            raise InputError(
+                f"The actors need {counted(actors, kind)}, and the cluster has {there}. Lower task.actors."
+            )
         return actors, gpus
 
 

@@ -9,6 +9,7 @@ from ....components.audio.whisper import find_whisper
 from ....components.errors import InputError
 from ....components.text.word_timings import TimedWord
 from ....components.validation import Text, Validated, between
+from ....components.wording import counted
 from ...contract.request import Request
 from ...pipeline import Pipeline
 from ...speech.narrator import Narrator
@@ -42,7 +43,7 @@ class Standards(Validated):
         """Return what is wrong with speech in which Whisper heard this, if anything is."""
         if hearing.errors <= max(self.max_word_error_rate * hearing.words, MISHEARD_WORDS):
             return None
-        return f"Whisper heard {hearing.errors} errors in its {hearing.words} words."
+        return f"Whisper heard {hearing.errors} errors in its {counted(hearing.words, 'word')}."
 
     def check_of(self, hearing: Hearing | None) -> Check | None:
         """Return the note to store with speech in which this was heard."""

@@ -125,7 +125,7 @@ class Timeline:
             tries = f" That is the best of {piece.attempts} attempts." if piece.attempts > 1 else ""
             log.warning("%s%s%s", "" if self.book.is_one_piece else where, piece.fault, tries)
         if len(bad) > MOST_LISTED:
-            log.warning("%d more are bad. result.json gives each one's time and fault.", len(bad) - MOST_LISTED)
+            log.warning("In all, %d pieces may sound wrong. result.json gives each one's time and fault.", len(bad))
 
     def files(self) -> dict[str, bytes]:
         text = "".join(self.book.prose.text[chapter.start : chapter.end] for chapter in self.book.chapters)

@@ -27,7 +27,7 @@ def test_marked_pages_are_chapters_that_are_read_only_if_chosen(tmp_path, caplog
         *(("Preface", False), ("Ebb", False), ("About the type", True)),
     ]
     assert running_text_of(prose, None).split("\n\n") == ["Tides", "For Ada", "Preface", "Once.", "Ebb", "Out."]
-    assert "2 ('Copyright page'), 6 ('About the type')" in caplog.text
+    assert "chapter 2 ('Copyright page'), chapter 6 ('About the type')" in caplog.text
     assert (running_text_of(prose, "2"), running_text_of(prose, "all")) == ("All rights.", prose.text)
 
 

@@ -81,7 +81,7 @@ def test_layers_of_its_own_serve_a_model_of_several_streams(device, kernels):
         ({"prompt_ids": lambda *_: [329]}, r"prompt_ids gave \[329\]"),
         ({"prompt_ids": lambda *_: []}, r"prompt_ids gave \[\]"),
         ({"kv_heads": None}, "kv_heads is None"),
-        ({"pattern": stepgraph.Flattened(2)}, r"runs its backbone 3 time\(s\) a frame, and the model's pattern 2"),
+        ({"pattern": stepgraph.Flattened(2)}, "runs its backbone 3 times a frame, and the model's pattern 2"),
     ],
 )
 def test_a_slip_in_a_model_is_named(changes, message):

@@ -3,13 +3,14 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 
-from stepgraph import GenerationError
+from stepgraph import GenerationError, Qwen3TTS
 from stepgraph.components.audio.speaker_verifier import SpeakerVerifier
 from stepgraph.components.errors import CheckpointError
 from stepgraph.components.text.word_errors import language_by_script, word_errors
@@ -19,6 +20,8 @@ from stepgraph.pipelines.speech.prompted_pieces import PromptedPieces
 from stepgraph.pipelines.tasks import evaluate
 from stepgraph.pipelines.tasks.intervals import with_interval
 from stepgraph.pipelines.tasks.objective import objective_of
+from stepgraph.pipelines.tasks.offline import standards
+from tests.books import TINY_TALKER
 from tests.listening import SENTENCES, WHISPER, fetch_trained_models
 from tests.support import DATA, QUICK, TINY_BASE, TINY_CODEC, results
 
@@ -140,7 +143,7 @@ def test_a_meta_lst_of_clones_counts_failures_as_wrong_and_reaches_wandb_only_if
     logger = ["logger=wandb", *["logger.upload_content=true"] * uploads]
     status, _, errors = command("-m", *QUICK, *model, *task, *ONCE, *logger, "batch.rows=2")
     logged_out.teardown()
-    assert (status, "2 prompt(s) failed" in errors) == (0, True), errors
+    assert (status, "2 prompts failed" in errors) == (0, True), errors
 
     ((folder, result),) = results(tmp_path).items()
     said, metrics = read_utterances(folder / "utterances.json"), result["metrics"]
@@ -164,3 +167,25 @@ def test_only_speech_is_evaluated_and_whisper_is_found_before_the_run(command, t
     assert "task=evaluate is for speech" in command("task=evaluate", "pipeline=lm", "model.weights=random")[2]
     assert "task.asr" in command(*QUICK, "task=evaluate", "task.asr=./nowhere")[2]
     assert not list(tmp_path.rglob("*.wav"))
+
+
+@pytest.mark.parametrize("task", [["task=evaluate", "task.divergence=false", "task.warmup=0"], ["task=generate"]])
+@pytest.mark.parametrize(("typed", "is_normalized"), [("null", True), ("false", False)])
+def test_words_are_judged_as_spelled_out_if_the_model_does_that_by_default(
+    command, monkeypatch, task, typed, is_normalized
+):
+    heard = []
+
+    def listen(self, samples, listen=proofreader.Proofreader.listen):
+        heard.extend(samples)
+        return listen(self, samples)
+
+    monkeypatch.setattr(Qwen3TTS, "normalizes", True)
+    monkeypatch.setattr(proofreader.Proofreader, "listen", listen)
+    monkeypatch.setattr(proofreader.Proofreader, "time_words", lambda *_: ())
+    monkeypatch.setattr(proofreader, "Whisper", HearsOneThing)
+    for module in (evaluate, standards):
+        monkeypatch.setattr(module, "find_whisper", lambda *_: Path("whisper"))
+    text = ["input.text=Pay $5.", f"input.normalize={typed}"]
+    status, _, errors = command(*TINY_TALKER, *QUICK, *task, *text, "task.asr=whisper")
+    assert (status, {sample.is_normalized for sample in heard}) == (0, {is_normalized}), errors

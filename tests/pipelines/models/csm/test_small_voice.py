@@ -128,8 +128,11 @@ def test_the_first_command_speaks_where_only_the_codec_can_be_had(command, tmp_p
     if result["checkpoint"] != "small_voice":
         pytest.skip("the default checkpoint is in the hub's cache")
     assert (status, result["weights"], result["settings"]["model"]) == (0, "checkpoint", "small_voice")
-    assert "could not be fetched" in result["notices"][0]
-    assert f"model=small_voice instead: {SmallVoice.demo_text}" in output + errors
+    what_happens, why = result["notices"][0].splitlines()
+    assert what_happens.startswith("The demo speaks with model=small_voice")
+    assert what_happens.endswith(SmallVoice.demo_text)
+    assert "could not be fetched" in why
+    assert f"{what_happens}\n" in output + errors
     audio, _ = soundfile.read(folder / "audio.wav", dtype="float32")
     assert words_of(heard_in([audio])[0]) == words_of(SmallVoice.demo_text)
 

@@ -189,7 +189,9 @@ def test_the_command_writes_text_and_tokens(command, llama, tmp_path):
     assert (folder / "text.txt").read_bytes().decode().rstrip("\ufffd") == text.rstrip("\ufffd")
     assert (result["frames"], result["sample_rate"], result["metrics"]["times_real_time"]) == (9, None, None)
     assert not (folder / "audio.wav").exists()
-    assert "first token in" in output
+    assert "\nlength     9 tokens, stopped at max_frames\n" in output
+    benchmark = ["task=benchmark", "task.repeats=1", "task.divergence=false"]
+    assert "first token in" in command("pipeline=lm", "logger=none", *arguments, *benchmark)[1]
 
 
 @pytest.mark.gpu

@@ -65,7 +65,7 @@ def test_a_live_take_plays_until_ctrl_c_and_its_schedule_replays_it(command, stu
     live = ["task=play", "task.midi_port=keys", "task.device=Loud", "hydra.run.dir=live"]
     status, output, errors = command(*QUICK, *live, "seed=4", "guidance.notes=1", "input.other_notes=silent")
     assert (status, studio.format, sorted(studio.closed)) == (0, (48000, 2), ["Keys 1", "speaker"])
-    assert "ran dry 1 time" in errors
+    assert "had to wait for sound 1 time," in errors
     sound = soundfile.read(tmp_path / "live" / "audio.wav")[0]
     np.testing.assert_allclose(sound, np.concatenate(studio.played), atol=1e-4)
     assert (sound.shape, soundfile.info(tmp_path / "live" / "audio.wav").format) == ((12 * 1920, 2), "RF64")

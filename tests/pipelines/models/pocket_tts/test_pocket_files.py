@@ -74,7 +74,7 @@ def test_without_access_the_open_weights_speak_and_refuse_to_clone(hub, caplog):
     hub.remove(GATED_REPOSITORY)
     with caplog.at_level(logging.WARNING):
         talker = pocket_talker(GATED_REPOSITORY)
-    assert "can't clone a voice are used, since 'kyutai/pocket-tts' is gated" in caplog.text
+    assert "which can't clone a voice.\n  'kyutai/pocket-tts' is gated" in caplog.text
     assert (talker.speakers[0], len(talker.speakers), talker.languages) == ("alba", 27, ["auto", "english"])
     talker.check(SpeechRequest("Hi.", speaker="Alba", language="en-GB"))
     with pytest.raises(InputError, match=r"can't clone a voice.*accept the terms"):

@@ -62,7 +62,8 @@ def test_the_command_takes_files_as_saved_and_keeps_the_score(command, quick, tm
         ),
     )
     ((folder, result),) = results(tmp_path).items()
-    assert (status, errors, result["cache"], "semantic" in output) == (0, "", "flash", True)
+    assert (status, errors, result["cache"], "semantic" in result["phases"]) == (0, "", "flash", True)
+    assert f"\nscore      {folder / 'score.abc'}\n" in output
     assert (result["abc_tokens"], (folder / "score.abc").read_bytes()) == (
         original["abc_tokens"].tolist(),
         request.abc.encode(),

@@ -188,7 +188,7 @@ def test_rows_that_fail_are_reported_and_stop_no_other(command, tmp_path, monkey
     failures = [(row["line"], row["file_name"], row["fault"]) for row in lines_of(tmp_path / "data" / "failures.jsonl")]
     assert failures == [(2, None, "It broke."), (3, "files/b.wav", "It was cut.")]
     made = [(row["id"], row["duration"], row["fault"]) for row in lines_of(tmp_path / "data" / "metadata.jsonl")]
-    assert (status, "1 row(s) have no file" in errors, made) == (1, True, [("c", 0.64, "")])
+    assert (status, "1 row failed. Run the same command" in errors, made) == (1, True, [("c", 0.64, "")])
     status, output, _ = command(*ENDS_SOON, *BATCH, "task.attempts=4")
     assert (status, "2 made in" in output, (tmp_path / "data" / "failures.jsonl").exists()) == (0, True, False)
 
