@@ -92,6 +92,7 @@ def test_under_load_a_killed_front_end_is_replaced_and_a_killed_engine_leaves_no
         engine, *front_ends = children_of(child)
         streams = [callers.submit(listen, url) for _ in range(6)]
         wait_until(lambda: metric_of(http, "rows_in_use") == 6)
+        wait_until(lambda: metric_of(http, "first_audio_seconds_count") > 0)
         for front_end in front_ends:
             front_end.kill()
         assert [stream.result() for stream in streams] == ["broken off"] * 6
