@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast, overload
 
 import torch
 
-from ..components.cache.kv_cache import CacheOption, StaticCache
+from ..components.cache.options import CacheOption, StaticCache
 from ..components.codecs.base import Codec, CodecOption
 from ..components.codecs.torch_codec import TorchCodec
 from ..components.errors import InputError, brief

@@ -1,7 +1,7 @@
 from . import model_tools as model_tools, modeling as modeling, testing as testing
 from .components.cache.attention import AttentionCache as AttentionCache
 from .components.cache.eviction import Entries as Entries, EvictingCache as EvictingCache
-from .components.cache.kv_cache import (
+from .components.cache.options import (
     FlashCache as FlashCache,
     StaticCache as StaticCache,
     WindowedCache as WindowedCache,

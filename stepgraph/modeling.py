@@ -16,7 +16,8 @@ Shapes are written in square brackets, and these words have fixed meanings:
 - The *prefill* is the pass that reads a prompt into the cache, before the first step.
 """
 
-from .components.cache.kv_cache import Cache, KVCache
+from .components.cache.kv_cache import KVCache
+from .components.cache.options import Cache
 from .components.codecs.base import Codec, random_weights
 from .components.codecs.output import Chunks, Launch, Output
 from .components.graph.placement import Placement, StreamedLayer

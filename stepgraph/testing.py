@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from .components.cache.kv_cache import Cache, FlashCache, StaticCache, WindowedCache
+from .components.cache.options import Cache, FlashCache, StaticCache, WindowedCache
 from .components.codecs.base import CodecOption
 from .components.codecs.torch_codec import TorchCodec
 from .components.errors import first_line

@@ -12,7 +12,8 @@ from ..kernels.choice import KernelsOption, standalone_kernels
 from ..runtime.device import dtype_name
 from ..runtime.rows import Batch, Rows
 from ..validation import Count, Positive, between, validate, validated
-from .kv_cache import CacheOption, CacheShape, LayerCache
+from .kv_cache import CacheShape, LayerCache
+from .options import CacheOption
 
 LONGEST_PASS = 64  # tokens; a longer one goes in pieces, so that a ring needs little room to spare
 

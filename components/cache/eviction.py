@@ -13,7 +13,8 @@ import torch
 from ..errors import InputError, brief
 from ..runtime.rows import Batch
 from ..runtime.streams import to_device
-from .kv_cache import BLOCK_POSITIONS, CacheShape, EndlessCache, KVCache, PagedKVCache
+from .kv_cache import BLOCK_POSITIONS, CacheShape, KVCache, PagedKVCache
+from .options import EndlessCache
 
 
 @dataclass(frozen=True)

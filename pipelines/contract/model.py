@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
-from ...components.cache.kv_cache import Cache
+from ...components.cache.options import Cache
 from ...components.codecs.base import CodecOption, CodecSpec
 from ...components.codecs.output import Output
 from ...components.codecs.streaming import KEPT_CONTEXTS, StreamingCodec

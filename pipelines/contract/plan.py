@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...components.cache.kv_cache import Cache
+from ...components.cache.options import Cache
 from .live_text import TextInbox
 from .markers import PlanMarker
 from .results import Phase

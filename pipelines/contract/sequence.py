@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...components.cache.kv_cache import Cache, KVCache
+from ...components.cache.kv_cache import KVCache
+from ...components.cache.options import Cache
 from ...components.codecs.output import Output
 from ...components.errors import InputError
 from ...components.sampling.samplers import SamplingValues

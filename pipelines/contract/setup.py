@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from ...components.cache.kv_cache import Cache
+from ...components.cache.options import Cache
 from ...components.codecs.base import Codec
 from ...components.errors import InputError
 from ...components.graph.step import GraphPolicy

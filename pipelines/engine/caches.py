@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from ...components.cache.kv_cache import Cache, CacheShape, KVCache, PagedKVCache
+from ...components.cache.kv_cache import CacheShape, KVCache, PagedKVCache
+from ...components.cache.options import Cache
 from ...components.cache.pool import pool_blocks
 from ...components.errors import InputError
 from ...components.runtime.device import dtype_name

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ...components.cache.kv_cache import Cache
+from ...components.cache.options import Cache
 from ..contract.results import Phase
 from ..contract.setup import Setup
 

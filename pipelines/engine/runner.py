@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from ...components.cache.eviction import EvictingCache, Eviction
-from ...components.cache.kv_cache import Cache, PagedKVCache
+from ...components.cache.kv_cache import PagedKVCache
+from ...components.cache.options import Cache
 from ...components.codecs.output import Output
 from ...components.graph.placement import Placement
 from ...components.graph.runner import Runner, StageTimer, TimedRunner

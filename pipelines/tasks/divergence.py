@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...components.cache.kv_cache import MAX_CAPACITY, StaticCache
+from ...components.cache.options import MAX_CAPACITY, StaticCache
 from ...components.errors import GenerationError
 from ...components.graph.step import Eager, PerLayer, Segment
 from ...components.kernels.base import Kernels

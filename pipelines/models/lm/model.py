@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ....components.cache.kv_cache import Cache
+from ....components.cache.options import Cache
 from ....components.codecs.output import Output
 from ....components.errors import CheckpointError, InputError, brief
 from ....components.graph.placement import Placement

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ....components.cache.kv_cache import Cache
+from ....components.cache.options import Cache
 from ....components.codecs.base import CodecSpec
 from ....components.codecs.oobleck import YuE2VAE
 from ....components.codecs.output import Output

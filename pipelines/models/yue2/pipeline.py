@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from ....components.cache.kv_cache import FlashCache
+from ....components.cache.options import FlashCache
 from ....components.errors import InputError, brief
 from ....components.validation import validated
 from ...pipeline import Pipeline

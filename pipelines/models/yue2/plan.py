@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from ....components.cache.kv_cache import Cache
+from ....components.cache.options import Cache
 from ....components.errors import InputError
 from ....components.sampling.samplers import Greedy
 from ....components.validation import between, validate

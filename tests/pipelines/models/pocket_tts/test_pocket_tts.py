@@ -18,7 +18,8 @@ from stepgraph import (
     Voice,
     WindowedCache,
 )
-from stepgraph.components.cache.kv_cache import FlashCache, KVCache, StaticCache
+from stepgraph.components.cache.kv_cache import KVCache
+from stepgraph.components.cache.options import FlashCache, StaticCache
 from stepgraph.components.graph.step import PerLayer, PerStage, WholeStep
 from tests.pocket import DATA, FRAME, RATE, TINY, pocket_talker, recording
 from tests.serving import ON_CPU, assert_same_sound, process, serving
