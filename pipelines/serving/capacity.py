@@ -3,12 +3,17 @@
 import logging
 import time
 from collections.abc import Sequence
+from typing import cast
 
+import numpy as np
+
+from ...components.errors import StepgraphError
 from ...components.runtime.rows import doubling
 from ..contract.request import Request
 from ..contract.sequence import UNBOUNDED
 from ..engine.messages import Limits, Pacing
 from ..pipeline import Pipeline
+from ..speech.model import SpeechModel
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +57,18 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
 def warm_up(pipeline: Pipeline, request: Request) -> None:
     """Run a few frames of a model whose limits are known already."""
     _step_seconds(pipeline, request, 1, FIRST_FRAMES)
+
+
+def warm_up_encoders(pipeline: Pipeline) -> None:
+    """Encode a second of noise, so that no caller's recording waits for a cloning model's encoders to load."""
+    model = cast(SpeechModel, pipeline.model)
+    rate = pipeline.setup.codec.sample_rate
+    noise = np.random.default_rng(0).uniform(-0.1, 0.1, rate)  # silence would be refused
+    text = model.warm_up_text
+    try:
+        pipeline.encode_voice(model.request_type(text, ref_audio=(noise, rate), ref_text=text))
+    except StepgraphError as error:  # its saved voices can be served all the same
+        log.warning("The server could not encode a trial recording, so uploads may fail too. %s", error)
 
 
 def share_of_streams(timed_streams: int, others: Sequence[float]) -> int:

@@ -21,7 +21,7 @@ from ...contract.request import Request
 from ...engine.demand import ServerBudget
 from ...engine.messages import CountHeldBytes, FindFault, Limits, Preload, SetLimits
 from ...pipeline import Pipeline
-from ..capacity import measure_limits, share_of_streams, warm_up
+from ..capacity import measure_limits, share_of_streams, warm_up, warm_up_encoders
 from ..card import ModelSource, card_of
 from ..settings import WATCH_SECONDS, Settings
 from .board import Board, write_fault
@@ -79,6 +79,8 @@ class EngineHost:
         defaults = pipeline.client.call(Preload(card.defaults))
         sample = cast(AudioModel, pipeline.model).warm_up_request(defaults)
         pipeline.load()
+        if clones:
+            warm_up_encoders(pipeline)
         free_unused_memory()
         if limits is None or limits.rows > pipeline.info.rows:
             limits = measure_limits(pipeline, sample, self._settings.max_streams)

@@ -11,7 +11,7 @@ import openai
 import pytest
 import soundfile
 
-from stepgraph import SpeechRequest, Voice
+from stepgraph import CheckpointError, Qwen3TTS, SpeechRequest, Voice
 from stepgraph.components.graph.runner import Runner
 from stepgraph.pipelines.serving.uploads import Uploads
 from tests.serving import CLONER, RECORDING, assert_same_sound, hear, say, serving, tell
@@ -58,6 +58,26 @@ def test_a_voice_is_uploaded_listed_heard_under_an_alias_and_deleted(server, fol
         assert client.audio.voices.delete(made.id).deleted
     assert (server.post(voice="ada").status_code, server.http.delete("/v1/audio/voices/ada").status_code) == (400, 404)
     assert list(folder.iterdir()) == []
+
+
+def test_the_first_upload_waits_for_no_encoder_to_load(folder):
+    with serving(*CLONER, f"serve.voices_dir={folder}") as fresh:
+        encoders = fresh.pipeline.client.core._setup.encoders
+        loaded = dict(encoders.loaded)
+        assert fresh.upload("ada", ref_text=WORDS).status_code == 200
+        assert (len(loaded), encoders.loaded) == (2, loaded)
+
+
+def test_a_model_whose_encoders_fail_still_serves_its_saved_voices(folder, monkeypatch, caplog):
+    def fail(*_):
+        raise CheckpointError("The encoder's tensors are missing.")
+
+    monkeypatch.setattr(Qwen3TTS, "embed_speaker", fail)
+    folder.mkdir()
+    shutil.copy(DATA / "voice-format-1.safetensors", folder / "ada.safetensors")
+    with serving(*CLONER, f"serve.voices_dir={folder}") as fresh:
+        assert fresh.post(voice="ada").status_code == 200
+    assert "uploads may fail too. The encoder's tensors are missing." in caplog.text
 
 
 def test_voices_survive_a_restart_and_eight_clones_at_once_capture_nothing_and_never_mix(
