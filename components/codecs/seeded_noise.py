@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..errors import InputError
 from ..sampling.noise import uniform_noise
+from ..wording import counted
 
 SEEDED = {"randn", "randn_like", "rand", "rand_like"}
 UNSEEDED = {"normal", "normal_", "uniform_", "bernoulli", "bernoulli_", "multinomial", "randint", "randint_like"}
@@ -42,7 +43,7 @@ class SeededNoise(TorchFunctionMode):
         rows, frames, device = len(self._keys), self._frames, self._keys.device
         if len(shape) < 2 or shape[0] != rows or shape[-1] % frames:
             raise InputError(
-                f"The codec draws noise of {list(shape)} for {rows} row(s) of {frames} frame(s). "
+                f"The codec draws noise of {list(shape)} for {counted(rows, 'row')} of {counted(frames, 'frame')}. "
                 "Give it the rows as its first axis, and the same number of steps for each frame as its last."
             )
         channels, steps = math.prod(shape[1:-1]), shape[-1] // frames
