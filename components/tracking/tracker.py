@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 Metrics = dict[str, float | None]
 
+OFFLINE = "offline"  # a tracker's answer begins with this if the run is still to be uploaded
 WITH_INTERVALS = ("kl_divergence", "word_error_rate", "speaker_similarity")
 QUALITY_KEYS = (  # unlike the others, these can rightly be 0
     *(f"{key}{end}" for key in WITH_INTERVALS for end in ("", "_low", "_high")),

@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import first_line
 from ..validation import validated
 from .run_folder import AUDIO, FRAME_TIMES, TEXT, UTTERANCES
-from .tracker import METRIC_KEYS, WITH_INTERVALS, Content
+from .tracker import METRIC_KEYS, OFFLINE, WITH_INTERVALS, Content
 from .utterances import clip_of, read_utterances
 
 log = logging.getLogger(__name__)
@@ -160,7 +160,7 @@ class WandbTracker:
 
 
 def _place_of(run: Any, mode: str) -> str:
-    return run.url if mode == "online" else f"offline; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
+    return run.url if mode == "online" else f"{OFFLINE}; `wandb sync {shlex.quote(run.settings.sync_dir)}` uploads it"
 
 
 def _worst_sentences(folder: Path, with_content: bool) -> Any:

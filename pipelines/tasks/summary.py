@@ -26,7 +26,7 @@ from .profile import stage_lines
 METRIC_LINES = {  # each part is shown if the run has its figures
     "speed": (
         "{ms_per_frame:.2f} ms a frame",
-        "p50 {ms_per_frame_p50:.2f}, p95 {ms_per_frame_p95:.2f}, p99 {ms_per_frame_p99:.2f}",
+        "gaps between frames: p50 {ms_per_frame_p50:.2f}, p95 {ms_per_frame_p95:.2f}, p99 {ms_per_frame_p99:.2f}",
         "{times_real_time:.3g}x real time",
         "{frames_per_s:.4g} frames a second",
     ),
@@ -128,7 +128,7 @@ class Summary:
         pieces = self.result["pieces"]
         counts = {
             "kept from an earlier run": len(pieces) - self.result.get("pieces_made", len(pieces)),
-            "took another seed": sum(piece.get("attempts", 1) > 1 and not piece["fault"] for piece in pieces),
+            "retried with another seed": sum(piece.get("attempts", 1) > 1 and not piece["fault"] for piece in pieces),
             "still bad": sum(bool(piece.get("fault")) for piece in pieces),
         }
         return "; ".join(f"{count} {what}" for what, count in counts.items() if count > 0)

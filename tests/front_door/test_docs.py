@@ -78,6 +78,7 @@ def test_a_model_and_a_sampler_from_outside_run_in_a_sweep(gpt2, tmp_path, devic
     command = [sys.executable, *words[1:], *extra, flag, folder]
     run = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+    assert "\nship:   python -m stepgraph experiment=" in run.stdout  # `stepgraph` would not find my_parts.py
     tokens = [np.load(folder / "codes.npy")[:, 0].tolist() for folder in results(tmp_path)]
     assert tokens == [reference_tokens(gpt2, "The tide", False, 16)[0]] * 4
 

@@ -1,7 +1,9 @@
 """The guides' commands, typed as they stand. The small voice, or a tiny checkpoint, stands in for the large models."""
 
+import glob
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -110,16 +112,19 @@ def test_make_a_data_set(follow, monkeypatch, tmp_path):
     assert "seven candles" in names["rows"]["transcript"][0]
 
 
-def test_choose_a_strategy_with_a_sweep(follow, tmp_path):
-    with follow("guides/sweep.md", PLAIN) as reader:
-        assert "winner.yaml" in reader.run("-m task=benchmark", "model=small_voice", *QUICK_BENCHMARK)
+def test_choose_a_strategy_with_a_sweep(follow, tmp_path, logged_out):
+    with follow("guides/sweep.md", ["device=cpu"]) as reader:
+        output = reader.run("-m task=benchmark", "model=small_voice", *QUICK_BENCHMARK)
         assert "winner" in reader.run("task=report")
         reader.skip("task=workspace")  # test_workspace.py runs it against a stand-in for W&B
-        reader.run("experiment=first-sweep/winner.yaml")
-        reader.run("profile=true", "model=small_voice", *QUICK_BENCHMARK, "hydra.run.dir=profiled")
+        reader.run("experiment=first-sweep/winner.yaml", "logger=none")
+        reader.run("profile=true", "model=small_voice", *QUICK_BENCHMARK, "logger=none", "hydra.run.dir=profiled")
         reader.skip("hydra/sweeper=optuna")  # test_sweeps.py runs a search, and a sweep through submitit
         reader.skip("hydra/launcher=slurm")
     assert len(results(tmp_path / "first-sweep")) == 4
+    (upload,) = re.findall(r"^upload: wandb sync (.*)$", output, re.MULTILINE)
+    uploaded = [path for pattern in shlex.split(upload) for path in glob.glob(pattern)]  # noqa: PTH207
+    assert len(uploaded) == 5  # the jobs and the report
     assert {"report.html", "results.csv", "winner.yaml"} <= {path.name for path in Path("first-sweep").iterdir()}
     assert_says("baker.wav", BAKER)
     assert Path("profiled/trace.json").is_file()

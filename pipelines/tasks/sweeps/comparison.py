@@ -12,6 +12,8 @@ from .runs import Run
 from .shipping import changed_settings, strategy_overrides
 
 LEAST_NOISE = 0.01  # of a run's time, either way: two processes differ by this much, however steady each is
+UNKNOWN_NOISE = 0.1  # the same, for a run with too few repeats to show its own noise
+FEWEST_REPEATS = 3  # that show a run's noise
 POLICIES = ("eager", "whole_step", "per_stage", "per_layer")  # as a baseline, the plainest first
 WINNER, WITHIN_NOISE, POLICY_FAULT = "winner", "within noise", "TOKENS DIFFER ACROSS POLICIES"
 WORSE, FASTER_BUT_WORSE, UNKNOWN = "worse", "faster but worse", "quality unknown"
@@ -89,12 +91,17 @@ def compare(runs: Sequence[Run], baseline: Run | None = None) -> Comparison:
     return Comparison(entries, base, judged)
 
 
-def _inexactness(run: Run) -> tuple[object, ...]:
-    """What loses most comes first. The rest only keeps the choice free of the jobs' order."""
+def _losses(run: Run) -> tuple[float, bool, bool]:
+    """Return what a run gives up by design, with the gravest loss first. A smaller window forgets more."""
     window = run.settings.get("cache.window")
     forgets = 1 / window if run.cache == "windowed" and isinstance(window, int) and window else run.cache == "windowed"
+    return forgets, bool(run.quantize), run.has_int8_cache
+
+
+def _inexactness(run: Run) -> tuple[object, ...]:
+    """What loses most comes first. The rest only keeps the choice free of the jobs' order."""
     policy = POLICIES.index(run.graph) if run.graph in POLICIES else len(POLICIES)
-    losses = forgets, bool(run.quantize), run.has_int8_cache, run.dtype != "float32"
+    losses = *_losses(run), run.dtype != "float32"
     return *losses, run.cache != "static", policy, run.rows, run.seed, sorted(run.overrides)
 
 
@@ -215,11 +222,28 @@ def _mark_imitated_policies(entries: Sequence[RankedRun]) -> None:
                 entry.marks.append(POLICY_NOT_JUDGED)
 
 
-def _noise_band(run: Run) -> tuple[float, float]:
-    """The middle 80% of its repeats."""
+def _noise_band(run: Run, least_noise: float = LEAST_NOISE) -> tuple[float, float]:
+    """Return the middle 80% of a run's repeats, widened to `least_noise` on either side of its time."""
     cost = run.cost
     low, high = np.percentile(run.repeats, [10, 90]) / run.rows if run.repeats else (cost, cost)
-    return min(low, cost * (1 - LEAST_NOISE)), max(high, cost * (1 + LEAST_NOISE))
+    return min(low, cost * (1 - least_noise)), max(high, cost * (1 + least_noise))
+
+
+def _is_surely_faster(run: Run, other: Run) -> bool:
+    """Return whether a run's lead over another is more than their timings' noise, even if that was not measured."""
+    is_measured = min(len(run.repeats), len(other.repeats)) >= FEWEST_REPEATS
+    least_noise = LEAST_NOISE if is_measured else UNKNOWN_NOISE
+    return _noise_band(run, least_noise)[1] < _noise_band(other, least_noise)[0]
+
+
+def _safest_of_the_fastest(fastest_first: Sequence[RankedRun]) -> RankedRun:
+    """Return the run that gives up least, of those that the fastest does not surely beat.
+
+    A window or int8 can lose on other input what it did not lose on this one, so it must buy speed to be worth that.
+    """
+    fastest = fastest_first[0].run
+    as_fast = [entry for entry in fastest_first if not _is_surely_faster(fastest, entry.run)]
+    return min(as_fast, key=lambda entry: _losses(entry.run))
 
 
 def _judge(fastest_first: list[RankedRun]) -> Race:
@@ -236,7 +260,8 @@ def _judge(fastest_first: list[RankedRun]) -> Race:
             elif measure.is_worse(entry.run, best):
                 entry.loss = f"{measure.stated(entry.run)}, against {measure.shown(best)}"
         good = [entry for entry in good if not entry.loss and (entry in measured or not entry.run.is_lossy)]
-    winner, *others = good
+    winner = _safest_of_the_fastest(good) if measures else good[0]
+    others = [entry for entry in good if entry is not winner]
     winner.marks.insert(0, WINNER)
     for entry in fastest_first:
         if entry.loss:

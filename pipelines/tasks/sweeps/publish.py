@@ -8,6 +8,7 @@ from typing import Any
 
 from ....components.files import check_is_free, discard
 from ....components.tracking.run_folder import RunFolder
+from ....components.tracking.tracker import OFFLINE
 from .comparison import compare
 from .page import render_page
 from .runs import Run
@@ -22,6 +23,7 @@ OWN_OPENINGS = {  # by which we know the files that we wrote, as every release h
     WINNER: b"# A sweep's winner, for `experiment=PATH`.",
 }
 OPENING_BYTES = 512
+OFFLINE_RUNS = "wandb/offline-run-*"  # inside the folder of a job or of a sweep
 
 Log = Callable[[Sequence[Mapping[str, Any]]], str | None]
 
@@ -55,18 +57,29 @@ def publish(
     RunFolder(folder).write({name: text.encode(errors="replace") for name, text in pages.items()})
     if WINNER not in pages:
         discard(folder / WINNER)  # an earlier sweep's
-    if log is not None and comparison.measures and (logged := log(records_of(comparison))):
+    logged = log(records_of(comparison)) if log is not None and comparison.measures else None
+    is_report_offline = logged is not None and logged.startswith(OFFLINE)
+    if logged and not is_report_offline:
         lines.append(f"W&B:    {logged}")
-    return "\n".join(filter(None, [*lines, _upload_line(runs)]))
+    lines.append(_upload_line(runs, folder if is_report_offline else None))
+    return "\n".join(filter(None, lines))
 
 
-def _upload_line(runs: Sequence[Run]) -> str | None:
-    pattern = "wandb/offline-run-*"
-    offline = [run.folder for run in runs if any(run.folder.glob(pattern))]
-    if not offline:
+def _upload_line(runs: Sequence[Run], report_folder: Path | None) -> str | None:
+    """Return the one command that uploads all that W&B logged offline, including the report's run in its folder."""
+    places = _offline_places(runs)
+    if report_folder is not None:
+        places.append(shlex.quote(str(report_folder)))
+    if not places:
         return None
-    places = [shlex.quote(str(folder)) for folder in offline]
-    parent = offline[0].parent
-    if len(offline) > 1 and set(offline) == {path.parent.parent for path in parent.glob(f"*/{pattern}")}:
-        places = [f"{shlex.quote(str(parent))}/*"]
-    return "upload: wandb sync " + " ".join(f"{place}/{pattern}" for place in places)
+    return "upload: wandb sync " + " ".join(f"{place}/{OFFLINE_RUNS}" for place in places)
+
+
+def _offline_places(runs: Sequence[Run]) -> list[str]:
+    """Return the folders of the runs that were logged offline, for a shell, as one pattern if that is exact."""
+    offline = [run.folder for run in runs if any(run.folder.glob(OFFLINE_RUNS))]
+    if len(offline) > 1:
+        parent = offline[0].parent
+        if set(offline) == {path.parent.parent for path in parent.glob(f"*/{OFFLINE_RUNS}")}:
+            return [f"{shlex.quote(str(parent))}/*"]
+    return [shlex.quote(str(folder)) for folder in offline]

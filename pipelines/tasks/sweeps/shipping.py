@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -45,12 +46,14 @@ def changed_settings(run: Run) -> list[str]:
 def shipping_overrides(run: Run, shared: Collection[str]) -> list[str]:
     """Return what to recommend for a winner.
 
-    A run on a CPU is no ground for recommending a capture policy. It keeps only one that is among the `shared`
-    overrides, which the user chose for every run.
+    A run on a CPU is no ground for recommending a graph policy. It keeps only one that is among the `shared`
+    overrides, which the user chose for every run. Nor does it fix the CPU's kernels, unless the user named them.
     """
     overrides = strategy_overrides(run)
     if not run.imitates_capture:
         return overrides
+    if "kernels" not in map(_key_of, changed_settings(run)):
+        overrides = [each for each in overrides if _key_of(each) != "kernels"]
     return [each for each in overrides if _group_of(each) != "graph" or each in shared]
 
 
@@ -66,7 +69,9 @@ def shipping_line(run: Run, shared: Collection[str]) -> str:
 
 def shipping_command(run: Run, config: Path) -> str:
     """Return the command that uses a winner's config file."""
-    return shlex.join(["stepgraph", f"experiment={config}", *run.flags])
+    # Only `python -m` finds the user's modules in the current folder, so a sweep that was started so ships so.
+    program = ["python", "-m", "stepgraph"] if Path(sys.argv[0]).name == "__main__.py" else ["stepgraph"]
+    return shlex.join([*program, f"experiment={config}", *run.flags])
 
 
 def shipping_config(run: Run, shared: Collection[str]) -> str:

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 from ....components.tracking.tracker import METRIC_KEYS
-from .comparison import WITHIN_NOISE, Comparison, Race, RankedRun
+from .comparison import FEWEST_REPEATS, WITHIN_NOISE, Comparison, Race, RankedRun
 from .quality import DIVERGENCE, USUAL_TOLERANCE, WORDS, pareto_front
 from .shipping import shipping_line, strategy_line
 
@@ -30,7 +30,7 @@ def _has_batches(comparison: Comparison) -> bool:
 
 def cost_label(comparison: Comparison) -> str:
     """Of the time that decides a race."""
-    return "ms a row's frame" if _has_batches(comparison) else "ms a frame"
+    return "ms a frame for each row" if _has_batches(comparison) else "ms a frame"
 
 
 def first_output(comparison: Comparison) -> str:
@@ -41,9 +41,10 @@ def caveats_of(comparison: Comparison) -> list[str]:
     runs = [entry.run for entry in comparison.entries if entry.run.error is None]
     caveats = list(dict.fromkeys(str(notice) for run in runs for notice in run.notices))
     if len({run.graph for run in runs if run.imitates_capture}) > 1:
-        caveats.append("A CPU only imitates capture, so no capture policy is recommended. Compare them on a GPU.")
-    if any(len(run.repeats) < 3 for run in runs):
-        caveats.append("Some runs were timed fewer than 3 times, so their noise is unknown. task.repeats sets that.")
+        caveats.append("A CPU only imitates capture, so no graph policy is recommended. Compare them on a GPU.")
+    if any(len(run.repeats) < FEWEST_REPEATS for run in runs):
+        few = f"fewer than {FEWEST_REPEATS} times"
+        caveats.append(f"Some runs were timed {few}, so their noise is unknown. Raise task.repeats to measure it.")
     if DIVERGENCE in comparison.measures and any(run.is_lossy and run.weights == "random" for run in runs):
         caveats.append("Random weights hide what a window or int8 costs, so those get no tolerance. Use trained ones.")
     if not comparison.measures and (len({run.dtype for run in runs}) > 1 or any(run.is_lossy for run in runs)):
@@ -53,19 +54,23 @@ def caveats_of(comparison: Comparison) -> list[str]:
 
 def verdict_of(race: Race, comparison: Comparison) -> list[str]:
     """By how much the winner won, and what each worse run loses."""
-    winner, run = race.winner, race.winner.run
-    speed = f"{figure(run.cost)} ms a frame"
+    winner = race.winner
+    run = winner.run
+    speed = f"{figure(run.cost)} {cost_label(comparison)}"
     if _has_batches(comparison):
-        speed = f"{figure(run.cost)} ms a row's frame, which is {figure(1e3 / run.cost)} frames a second in all"
+        speed += f", which is {figure(1e3 / run.cost)} frames a second in all"
     rivals = {race.runner_up: "the next" + " that is as good" * bool(race.measures)}
     rivals.setdefault(comparison.baseline, "the baseline")
     margins = [
         f"{rival.run.cost / run.cost:.2f}x the speed of {role} ({rival.name})"
-        + ", which is within noise" * (WITHIN_NOISE in rival.marks)
+        + ", though that may be only noise in the timings" * (WITHIN_NOISE in rival.marks)
         for rival, role in rivals.items()
-        if rival is not None and rival is not winner and rival in race.entries
+        if rival is not None and rival is not winner and rival in race.entries and rival.run.cost >= run.cost
     ]
     sentences = [f"It takes {speed}{': ' * bool(margins)}{', and '.join(margins)}."]
+    if race.runner_up is not None and race.runner_up.run.cost < run.cost:
+        lead = f"{race.runner_up.name} was timed {run.cost / race.runner_up.run.cost:.2f}x as fast"
+        sentences.append(f"{lead}, but that may be only noise, and it gives up more by a window or int8.")
     for measure in (measure for measure in race.measures if measure.key in run.metrics):
         tolerance = format(measure.tolerance_in(run), ".1%" if measure is WORDS else "g")
         rule = f"within the 95% intervals and a tolerance of {tolerance}"
@@ -75,6 +80,8 @@ def verdict_of(race: Race, comparison: Comparison) -> list[str]:
             sentences.append(f"The best has {measure.shown(best)}, but these prompts are too few to tell them apart.")
         if measure is DIVERGENCE and measure.loss(run) > (measure.tolerance_in(run) or USUAL_TOLERANCE):
             sentences.append("Even so it is far from the exact strategy. Add one with no window or int8 to the sweep.")
+    if run.cache == "windowed":
+        sentences.append("Its window can lose words in a longer text than this sweep's, so sweep your longest text.")
     return sentences + [_loss_of(entry, winner) for entry in race.entries if entry.loss]
 
 
@@ -95,7 +102,7 @@ def _row_of(entry: RankedRun, comparison: Comparison) -> dict[str, str]:
     for heading, key in SHARES.items():
         if any(key in other.run.metrics for other in comparison.entries):
             row[heading] = f"{metrics[key]:.1%}" if key in metrics else "-"
-    columns = {"p95": "ms_per_frame_p95", f"first {first_output(comparison)} ms": "first_audio_ms"}
+    columns = {"p95 gap ms": "ms_per_frame_p95", f"first {first_output(comparison)} ms": "first_audio_ms"}
     return row | {
         **{heading: figure(metrics.get(key)) for heading, key in (columns | {"memory MB": "peak_memory_mb"}).items()},
         "speed-up": "-" if entry.speedup is None else f"{entry.speedup:.2f}x",

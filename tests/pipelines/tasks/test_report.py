@@ -147,7 +147,7 @@ def test_in_a_browser_each_run_shows_what_decided_its_race_and_nothing_runs_off_
         assert all(0 <= box["x"] <= width - box["width"] for box in boxes("audio, .figure, .error, svg text, code"))
         assert [box["width"] >= 290 for box in boxes("audio")] == [True] * 6
         assert (len(boxes("svg .point")), len(boxes("svg .front")), len(boxes(".take"))) == (3, 2, 3)
-        assert "12.00 ms a row's frame" in page.locator(".ship").inner_text()
+        assert "12.00 ms a frame for each row" in page.locator(".ship").inner_text()
         bars = [box["width"] for box in boxes(".figure:first-child i")]
         assert bars == sorted(bars)
         assert all(box["height"] < 300 for box in boxes(".run:has(audio)"))  # a name and its figures share a screen
@@ -275,7 +275,26 @@ def test_the_page_says_how_to_use_the_winner(save, report, tmp_path):
     assert f"<code>stepgraph experiment={tmp_path / 'report' / 'winner.yaml'}</code>" in page
 
 
-def test_a_sweep_on_a_cpu_recommends_no_capture_policy(save, report, tmp_path):
+@pytest.mark.parametrize("loss", [{"cache": "windowed", "settings": {"cache.window": 32}}, {"quantize": "int8"}])
+@pytest.mark.parametrize(
+    ("ms", "repeats", "winner"), [(9.9, 3, "exact"), (9.1, 3, "lossy"), (9.1, 1, "exact"), (7.5, 1, "lossy")]
+)
+def test_a_lossy_run_wins_only_if_it_is_surely_faster(save, report, loss, ms, repeats, winner):
+    quality = {"word_error_rate": (0.0, 0.0, 0.0)}
+    save("exact", 10, quality=quality, repeats=[10] * repeats)
+    save("lossy", ms, quality=quality, repeats=[ms] * repeats, **loss)
+    table, output, _ = report()
+    assert table[winner]["notes"] == "winner"
+    assert ("but that may be only noise" in output) == (winner == "exact")
+    assert ("sweep your longest text" in output) == (winner == "lossy" and "cache" in loss)
+
+
+def test_a_cpus_winner_keeps_only_the_kernels_that_the_user_named(save, report):
+    save("named", 10, device_name="CPU", kernels="torch", overrides=["kernels=torch"])
+    assert "\nwinner: cache=static kernels=torch\n" in report()[1]
+
+
+def test_a_sweep_on_a_cpu_recommends_no_graph_policy(save, report, tmp_path):
     on_cpu = {"device_name": "CPU", "kernels": "numba"}
     save("eager", 5, **on_cpu)
     save("layers", 6, graph="per_layer", overrides=["graph.resident_gb=0"], **on_cpu)
@@ -283,7 +302,7 @@ def test_a_sweep_on_a_cpu_recommends_no_capture_policy(save, report, tmp_path):
     save("flash", 8, graph="per_stage", cache="flash", **on_cpu)
     table, output, _ = report()
     assert list(column(table, "notes").values()) == ["policy not judged", "policy not judged", "winner", ""]
-    assert "\nwinner: cache=flash kernels=numba\n" in output
+    assert "\nwinner: cache=flash\n" in output
     assert "1.25x the speed of the next (whole)." in output
     assert "graph" not in (tmp_path / "report" / "winner.yaml").read_text()
     assert table["flash"]["overrides"].startswith("graph=per_stage")

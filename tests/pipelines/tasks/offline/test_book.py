@@ -152,7 +152,7 @@ def test_a_cut_piece_takes_other_seeds_and_one_that_stays_bad_is_listed(command,
     assert (len(set(seeds)), one["seed"], one["attempts"], one["fault"], one["frames"]) == (3, seeds[2], 3, None, 2)
     assert (status, result["finish_reason"], two["attempts"], two["fault"]) == (0, "budget", 3, "It was cut.")
     assert errors == "warning: Piece 5, at 0:00:03: It was cut. That is the best of 3 attempts.\n"
-    assert "1 took another seed; 1 still bad" in output
+    assert "1 retried with another seed; 1 still bad" in output
     sent.clear()
     assert ("Piece 5" in command(*ENDS_SOON, *RUN)[2], texts(sent)) == (True, [])
     assert (command(*ENDS_SOON, *RUN, "task.attempts=4")[2], texts(sent)) == ("", ["Two", "Two"])
