@@ -1,23 +1,18 @@
 """From what the user typed to a command line that Hydra takes."""
 
-import os
-import re
 import sys
 from collections.abc import Sequence
-
-from hydra._internal.utils import get_args_parser
 
 from .. import __version__
 from ..components.errors import InputError, brief
 from ..components.terminal import say
 from ..components.validation import Text, validate
+from . import presets
+from .flags import parse_flags, spelled_flags
 from .keys import DEFAULT_PIPELINE, options_of, pipeline_for
-from .outside import declare_outside_models, model_names
-from .overrides import TEXT_KEYS, key_of, literal, quote_overrides
-
-OVERRIDE = re.compile(r"[+~]*[A-Za-z_][\w./@:-]*=|~[\w./@-]+$")
-FLAGS_WITH_VALUES = ("cfg", "package", "config_path", "config_name", "config_dir", "experimental_rerun", "info")
-SWITCHES = ("help", "hydra_help", "resolve", "run", "multirun", "shell_completion")
+from .outside import declare_outside_models, option_names
+from .overrides import OVERRIDE, TEXT_KEYS, key_of, literal, quote_overrides
+from .slips import refuse_file_name, refuse_split_arguments
 
 
 def hydra_arguments(typed: Sequence[str]) -> list[str]:
@@ -25,17 +20,18 @@ def hydra_arguments(typed: Sequence[str]) -> list[str]:
     if "--version" in typed:
         say(f"stepgraph {__version__}")
         sys.exit(0)
-    parsed = get_args_parser().parse_intermixed_args(typed)
-    flags = [f"--{name.replace('_', '-')}" for name in SWITCHES if getattr(parsed, name)]
-    for name in FLAGS_WITH_VALUES:
-        if (value := getattr(parsed, name)) is not None:
-            flags.append(f"--{name.replace('_', '-')}={os.path.expanduser(value)}")  # noqa: PTH111
+    parsed = parse_flags(typed)
+    refuse_split_arguments(parsed.overrides)
     overrides = [argument for argument in parsed.overrides if OVERRIDE.match(argument)]
-    models = model_names(_value_of("model", overrides) or "")
-    if parsed.config_name is None:
-        overrides = [*_pipeline_of_models(models, overrides), *overrides]
-    declare_outside_models(overrides, models, parsed.config_dir, parsed.config_path, parsed.config_name)
-    return [*quote_overrides(overrides, parsed.multirun), *_bare_text(parsed.overrides, overrides), *flags]
+    experiment = _value_of("experiment", overrides) or ""
+    presets.refuse_sweep_folder(experiment, parsed.config_dir)
+    chosen = [*presets.choices_in_file(experiment), *overrides]
+    models = option_names(_value_of("model", chosen) or "")
+    implied = _pipeline_of_models(models, chosen) if parsed.config_name is None else []
+    overrides = [*implied, *overrides]
+    declare_outside_models(overrides, models, parsed)
+    quoted = quote_overrides(overrides, parsed.multirun)
+    return [*quoted, *_bare_text(parsed.overrides, [*implied, *chosen]), *spelled_flags(parsed)]
 
 
 def _value_of(key: str, overrides: Sequence[str]) -> str | None:
@@ -58,12 +54,16 @@ def _bare_text(typed: Sequence[str], overrides: Sequence[str]) -> list[str]:
     if not places:
         return []
     pipeline = options_of("pipeline").get(_value_of("pipeline", overrides) or DEFAULT_PIPELINE, {})
-    key, text = f"input.{next(iter(pipeline.get('input', ['text'])))}", validate("The text", typed[places[0]], Text)
+    keys = [f"input.{name}" for name in pipeline.get("input", ["text"])]
+    key = keys[0]
+    file_key = next((each for each in keys if each.endswith("_file")), "input.text_file")
+    text = validate("The text", typed[places[0]], Text)
     ends_a_text = places[0] > 0 and key_of(typed[places[0] - 1]) in TEXT_KEYS and " " not in text
+    if not ends_a_text:
+        for place in places:
+            refuse_file_name(typed[place], key, file_key)
     if len(places) > 1 or ends_a_text or _value_of(key, overrides) is not None:
         raise InputError(f'{brief(typed[places[-1]])} has no key. Put text of several words in quotes: "Hello world".')
     if text in options_of("task"):
         raise InputError(f"{text!r} has no key. Give task={text}, or {key}={text} if it is the text.")
-    if text == "-" or ("." in text and os.path.isfile(text)):  # noqa: PTH113 (pathlib's raises on a long name)
-        raise InputError(f"{brief(text)} is a file. Give it with its key, as in input.text_file={text}.")
     return [f"{key}={literal(text)}"]

@@ -1,10 +1,10 @@
 """From a composed config to the objects it describes."""
 
-import inspect
 import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from ..components.errors import InputError, brief
@@ -12,6 +12,7 @@ from ..pipelines.contract.request import OUTPUT_FIELDS, Mark
 from ..pipelines.tasks.prompt_sets import Prompts
 from .keys import flatten, options_of, top_level_keys, unread_key
 from .overrides import OPTION_KEYS, REQUEST_GROUPS, declare
+from .targets import TARGET, missing_target, parameters_of, unlocated_target
 
 if TYPE_CHECKING:
     from ..pipelines.pipeline import Pipeline
@@ -24,6 +25,11 @@ REQUEST_KEYS = ("seed", "min_frames", "max_frames")
 def check_top_level(config: Mapping[str, Any], unresolved: str) -> None:
     """Refuse a key that belongs to no group, unless the `unresolved` config has an interpolation that reads it."""
     unknown = config.keys() - top_level_keys() | ({"serve"} & config.keys() if not _serves(config) else set())
+    if dotted := next((key for key in sorted(unknown) if "." in key), None):
+        raise InputError(
+            f"A file in the config folder has the key `{dotted}`, and Hydra reads no dots in a key there. "
+            "Nest the key under its group. An experiment that is given by its path may have dots."
+        )
     for key, _ in flatten({key: config[key] for key in sorted(unknown)}):
         if not re.search(rf"\$\{{(?:[\w.]+:)?\.*{re.escape(key.partition('.')[0])}\b", unresolved):
             raise unread_key(key)
@@ -36,27 +42,20 @@ def _serves(config: Mapping[str, Any]) -> bool:
 def build(config: Mapping[str, Any], group: str, **arguments: Any) -> Any:
     """Instantiate one group of a resolved config."""
     node = config.get(group)
-    if not isinstance(node, Mapping) or "_target_" not in node:
+    if not isinstance(node, Mapping):
         raise InputError(f"{group} is {brief(node)}. Choose one of its options; --help lists them.")
+    if TARGET not in node:
+        raise missing_target(group, node)
     # `instantiate` would expand "${...}" in a value a second time, so strings and live objects go round it.
     strings = {key: value for key, value in node.items() if isinstance(value, str) and not key.startswith("_")}
     others = {key: value for key, value in node.items() if key not in strings}
-    factory = instantiate(others, _partial_=True, _convert_="all")
-    if (named := _parameters_of(factory.func, is_given_parts=bool(arguments))) is not None:
+    try:
+        factory = instantiate(others, _partial_=True, _convert_="all")
+    except InstantiationException as error:
+        raise unlocated_target(group, error) from error.__cause__
+    if (named := parameters_of(factory.func, is_given_parts=bool(arguments))) is not None:
         check_keys(group, node, named)
     return factory(**strings, **arguments)
-
-
-def _parameters_of(factory: Any, is_given_parts: bool) -> list[str] | None:
-    """None if it takes any. A class hands its `**options` to its base, but a pipeline's are the parts it is given."""
-    named: dict[str, None] = {}
-    for owner in getattr(factory, "__mro__", [factory, object])[:-1]:
-        parameters = inspect.signature(owner).parameters.values()
-        own = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
-        named |= dict.fromkeys(own)
-        if len(own) == len(parameters) or is_given_parts:
-            return list(named)
-    return None
 
 
 def build_pipeline(config: Mapping[str, Any]) -> "Pipeline":

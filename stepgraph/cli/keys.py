@@ -13,7 +13,8 @@ from ..components.errors import InputError
 
 GROUPS = ("pipeline", "task", "model", "codec", "graph", "cache", "kernels", "sampler", "logger", "output")
 DEFAULT_PIPELINE = "talker"
-MOST_NAMED = 3  # options that have a key
+NO_SETTINGS = ("defaults", "_target_", "dummy", "demo", "hydra")
+SOUND_GROUPS = ("codec", "output")  # a pipeline that makes no sound has neither
 
 
 @cache
@@ -56,32 +57,64 @@ def flatten(node: Mapping[str, Any], skipped: Collection[str] = (), prefix: str 
 @cache
 def known_keys() -> dict[str, list[str]]:
     """Each with the options that have it, as `group=option`; none if every config has it."""
-    skipped = ("defaults", "_target_", "dummy", "demo", "hydra")
     root = yaml.safe_load((files("stepgraph.conf") / "config.yaml").read_text(encoding="utf-8"))
-    keys: dict[str, list[str]] = defaultdict(list, {key: [] for key, _ in flatten(root, skipped)})
+    keys: dict[str, list[str]] = defaultdict(list, {key: [] for key, _ in flatten(root, NO_SETTINGS)})
     keys |= {group: [] for group in (*GROUPS[:-1], "experiment")}
     for group in GROUPS:
-        for name, option in options_of(group).items():
-            for key, _ in flatten(option, skipped):
+        for name in options_of(group):
+            for key in _keys_of(group, name):
                 keys[key].append(f"{group}={name}")
     return dict(keys)
+
+
+def _keys_of(group: str, name: str) -> dict[str, Any]:
+    """Return an option's keys, with those of any option that it builds on."""
+    option = options_of(group)[name]
+    keys: dict[str, Any] = {}
+    for entry in option.get("defaults", ()):
+        if isinstance(entry, str) and (base := entry.removesuffix(".yaml")) in options_of(group):
+            keys |= _keys_of(group, base)
+    return keys | dict(flatten(option, NO_SETTINGS))
 
 
 def top_level_keys() -> set[str]:
     return {key.partition(".")[0] for key in known_keys()} | {"demo"}
 
 
-def unread_key(key: str, accepted: Collection[str] = ()) -> InputError:
-    """`accepted` are the keys that could stand in its place, where they are known."""
+def unread_key(key: str, accepted: Collection[str] = (), choices: Mapping[str, str] | None = None) -> InputError:
+    """`accepted` are the keys that could stand in its place, and `choices` the run's options, where they are known."""
     known = known_keys()
     listed = f" The keys are: {', '.join(accepted)}." if accepted else " `--cfg job` prints every key."
+    group = key.partition(".")[0]
+    if choices and group in SOUND_GROUPS and group not in choices:
+        return InputError(
+            f"{key} is not a setting of pipeline={choices.get('pipeline')}, which has no {group}.{listed}"
+        )
     if owners := known.get(key):
-        return InputError(f"{key} is no setting here. It needs {' or '.join(owners[:MOST_NAMED])}.{listed}")
-    nearest = _nearest(key, accepted) or _nearest(key, known)
-    return InputError(f"{key} is no setting." + (f" Did you mean {nearest}?" if nearest else "") + listed)
+        return InputError(f"{key} is not a setting {_owners_in_words(owners, choices or {})}.{listed}")
+    nearest = nearest_key(key, accepted) or nearest_key(key, known)
+    return InputError(f"{key} is not a setting." + (f" Did you mean {nearest}?" if nearest else "") + listed)
 
 
-def _nearest(key: str, keys: Collection[str]) -> str | None:
+def _owners_in_words(owners: Collection[str], choices: Mapping[str, str]) -> str:
+    """Say which of the run's `choices` lacks a key, and name every other option that has it."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for owner in owners:
+        group, _, name = owner.partition("=")
+        if choices.get(group) != name:
+            names[group].append(name)
+    lacking = " or ".join(f"{group}={choices[group]}" for group in names if group in choices)
+    needed = ", or ".join(f"{group}={_any_of(options)}" for group, options in names.items())
+    place = f"of {lacking}" if lacking else "here"
+    return f"{place}. It needs {needed}" if needed else place
+
+
+def _any_of(names: list[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def nearest_key(key: str, keys: Collection[str]) -> str | None:
     """A right name in a wrong group, or else a slip in the whole key, or else in its name."""
     names: dict[str, str] = {}
     for known in sorted(keys, key=lambda known: (known.count("."), not known.startswith(("input.", "sampler.")))):

@@ -3,7 +3,6 @@
 import io
 import logging
 import os
-import re
 import sys
 import traceback
 from contextlib import chdir
@@ -21,15 +20,15 @@ from ..components.terminal import say
 from ..components.tracking.run_folder import unwritable
 from .arguments import hydra_arguments
 from .assemble import check_top_level
+from .hydra_errors import explain_hydra_error
 from .identity import Identity
 from .job import CommandJob, leave_process_clean, record_failure
-from .keys import unread_key
 from .sweep import CarriedError, SweepCallback
 
 log = logging.getLogger(__name__)
 
 KNOWN_ERRORS = (StepgraphError, HydraException, OmegaConfBaseException, OSError)
-UNKNOWN_KEY = re.compile(r"Could not override '(?!hydra)([^']+)'\.\s+(?:To append|No match|Did you mean)")
+NODE_DETAILS = "\n    full_key:"  # OmegaConf follows its message with these
 
 
 def launch() -> None:
@@ -69,13 +68,10 @@ def _run_hydra() -> None:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, HydraException) and re.search(r"hydra/launcher/submitit_(slurm|local)'", str(error)):
-        return "This launcher needs Hydra's submitit plugin. Install it: `pip install hydra-submitit-launcher`."
-    if isinstance(error, HydraException) and (unknown := UNKNOWN_KEY.match(str(error))):
-        return str(unread_key(unknown[1]))  # Hydra would advise adding it, and then nothing would read it
-    if isinstance(error, HydraException | OmegaConfBaseException):
-        # Hydra follows its message with its search path, and OmegaConf with its node's types.
-        return str(error).split("Config search path:")[0].split("\n    full_key:")[0].strip()
+    if isinstance(error, HydraException):
+        return explain_hydra_error(error, sys.argv[1:]).split(NODE_DETAILS)[0]
+    if isinstance(error, OmegaConfBaseException):
+        return str(error).split(NODE_DETAILS)[0].strip()
     if isinstance(error, OSError):  # outside a job it is Hydra's, making the folder or saving the config in it
         return str(unwritable(error.filename or "the run's folder", error))
     return str(error)

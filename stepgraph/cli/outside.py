@@ -1,6 +1,7 @@
 """The requests of a user's own models, which must be known before Hydra's grammar reads their keys."""
 
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,33 +21,41 @@ CHOOSING_KEYS = ("pipeline", "experiment", "model._target_", "hydra.searchpath")
 OWN_FILES_KEYS = ("model._target_", "hydra.searchpath")
 
 
-def declare_outside_models(
-    overrides: Sequence[str], models: Sequence[str], config_dir: str | None, path: str | None, name: str | None
-) -> None:
-    """`models` are the options that `model=` names, and the rest are Hydra's flags. What is wrong is left to Hydra."""
+def declare_outside_models(overrides: Sequence[str], models: Sequence[str], flags: Namespace) -> None:
+    """`models` are the options that `model=` names, and `flags` are Hydra's. What is wrong is left to Hydra."""
     choosing = quote_overrides([override for override in overrides if key_of(override) in CHOOSING_KEYS])
-    if not (config_dir or path or any(key_of(o) in OWN_FILES_KEYS or o.endswith(f"={FILE_OPTION}") for o in choosing)):
+    has_own_files = any(key_of(each) in OWN_FILES_KEYS or each.endswith(f"={FILE_OPTION}") for each in choosing)
+    if not (flags.config_dir or flags.config_path or has_own_files):
         return
-    search_path = create_config_search_path(str(Path(path).expanduser().absolute()) if path else "pkg://stepgraph.conf")
-    if config_dir:
-        folder = f"file://{Path(config_dir).expanduser().absolute()}"
-        search_path.prepend("command-line", folder, SearchPathQuery(provider="schema"))  # where Hydra puts it
-    loader = ConfigLoaderImpl(search_path)
 
     def composed(models: Sequence[str]) -> Iterator[DictConfig]:
         for chosen in [[f"model={model}"] for model in models] or [[]]:
-            with suppress(HydraException, OmegaConfBaseException):
-                yield loader.load_configuration(name or "config", [*choosing, *chosen], RunMode.RUN)
+            if (config := compose_quietly([*choosing, *chosen], flags)) is not None:
+                yield config
 
     configs = list(composed(models))
-    if configs and not models and (swept := (configs[0].hydra.sweeper.get("params") or {}).get("model")):
-        configs += composed(model_names(str(swept)))
+    if configs and (swept := (configs[0].hydra.sweeper.get("params") or {}).get("model")):
+        configs += composed(option_names(str(swept)))
     for target in {str(OmegaConf.select(config, "model._target_")) for config in configs}:
         if not target.startswith("stepgraph."):
             with suppress(ImportError, ValueError, AttributeError):
                 declare(_locate(target).request_type)
 
 
-def model_names(value: str) -> list[str]:
-    """In the value of `model=`, which may be a sweep's."""
+def compose_quietly(overrides: Sequence[str], flags: Namespace) -> DictConfig | None:
+    """Return the config that Hydra would compose from the folders that its `flags` name, or None if it can't."""
+    path = flags.config_path
+    search_path = create_config_search_path(str(Path(path).expanduser().absolute()) if path else "pkg://stepgraph.conf")
+    if flags.config_dir:
+        folder = f"file://{Path(flags.config_dir).expanduser().absolute()}"
+        search_path.prepend("command-line", folder, SearchPathQuery(provider="schema"))  # where Hydra puts it
+    with suppress(HydraException, OmegaConfBaseException):
+        return ConfigLoaderImpl(search_path).load_configuration(
+            flags.config_name or "config", [*overrides], RunMode.RUN
+        )
+    return None
+
+
+def option_names(value: str) -> list[str]:
+    """Return the options in the value of a group such as `model=`, which may be a sweep's."""
     return re.findall(r"[\w./-]+", value.removeprefix("choice("))

@@ -16,8 +16,10 @@ from ..components.validation import Text, validate
 from ..pipelines.contract.request import Mark, Request
 from ..pipelines.serving.keys import API_KEY_VARIABLE
 from . import presets
+from .experiment_file import read_experiment
 from .keys import options_of
 
+OVERRIDE = re.compile(r"[+~]*[A-Za-z_][\w./@:-]*=|~[\w./@-]+$")
 PUBLIC = import_module("..", __package__)
 REQUESTS = [getattr(PUBLIC, name) for name in PUBLIC.__all__ if name.endswith("Request")]
 REQUEST_GROUPS = sorted({group for request in REQUESTS for group in request.groups})
@@ -130,7 +132,7 @@ def _quote_override(argument: str, multirun: bool) -> str:
     if key in OUTSIDE_KEYS:
         key, argument = f"++{key}", f"++{argument}"
     if name == "experiment" and presets.is_file(value):
-        return f"experiment={presets.register_file('experiment', value)}"
+        return f"experiment={presets.register(read_experiment('experiment', value))}"
     if name in FOLDER_KEYS:
         return f"{key}={_in_quotes(os.path.expanduser(_unquoted(value) or value))}"  # noqa: PTH111
     if name == "task.runs" and value.startswith("[") and value.endswith("]"):

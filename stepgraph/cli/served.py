@@ -6,13 +6,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from hydra import compose
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from ..components.errors import InputError, brief
+from ..components.files import user_path
 from ..pipelines.serving.settings import Settings
 from . import presets
 from .assemble import build, build_pipeline, check_keys, common_keys
+from .experiment_file import choices_of, read_experiment
+from .hydra_errors import explain_hydra_error
 from .keys import pipeline_for
 from .overrides import key_of
 
@@ -47,17 +51,40 @@ def served_models(config: Mapping[str, Any], overrides: Sequence[str]) -> tuple[
 
 def _config_of(name: str, value: str, shared: Sequence[str]) -> dict[str, Any]:
     subject = f"serve.models gives {name} {brief(value)}"
-    if value.endswith(presets.ENDINGS):
-        own = [f"experiment={presets.register_file(f'serve.models.{name}', value)}"]
-    else:
-        own = [f"pipeline={pipeline_for(value)}", f"model={value}"]
+    own = _choosing_overrides(name, value, subject)
     try:
         composed = compose("config", [*own, *shared])
     except HydraException as error:
-        reason = str(error).split("Config search path:")[0].strip()
+        reason = explain_hydra_error(error, [*own, *shared])
         message = f"{subject}, which must be a model or an experiment file that takes the command's keys. {reason}"
         raise InputError(message) from None
     return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+
+
+def _choosing_overrides(name: str, value: str, subject: str) -> list[str]:
+    """Return the overrides that choose the model of one entry, which is an experiment file or a `model` option."""
+    if value.endswith(presets.ENDINGS):
+        experiment = read_experiment(f"serve.models.{name}", value)
+        choices = choices_of(experiment)
+        lacks_pipeline = "model" in choices and "pipeline" not in choices
+        implied = [f"pipeline={pipeline_for(choices['model'])}"] if lacks_pipeline else []
+        return [*implied, f"experiment={presets.register(experiment)}"]
+    if value not in GlobalHydra.instance().config_loader().get_group_options("model"):
+        _refuse_folder(name, value, subject)
+    return [f"pipeline={pipeline_for(value)}", f"model={value}"]
+
+
+def _refuse_folder(name: str, value: str, subject: str) -> None:
+    """Refuse a sweep's folder, and a checkpoint's folder or id."""
+    if winner := presets.winner_in(value):
+        raise InputError(f"{subject}, which is a sweep's folder. Give its winner's file, {winner}.")
+    if "/" in value or user_path("serve.models", value).is_dir():
+        raise InputError(
+            f"{subject}, which looks like a checkpoint. An entry is a model option or an experiment file. "
+            f"Write these lines into {name}.yaml, and give {name}:{name}.yaml instead.\n"
+            "  model: qwen3_tts_0.6b  # or whichever option the checkpoint is for\n"
+            f"  model.checkpoint: {value}"
+        )
 
 
 def _open(config: Mapping[str, Any]) -> "OpenedModel":

@@ -83,7 +83,7 @@ def test_the_sound_goes_to_a_path_at_a_rate_and_each_job_of_a_sweep_keeps_its_ow
         (["output.path=a.wma"], ".flac, .mp3, .opus"),
         (["output.path=a.opus", "output.sample_rate=44100"], "no rate of 44100 Hz"),
         (["output.path=me.wav/a.wav"], "Can't write me.wav/a.wav"),
-        (["+output.volume=2"], "output.volume is no setting"),
+        (["+output.volume=2"], "output.volume is not a setting"),
         ([*BASE, "input.text=Hi", "input.ref_audio=me.wav", "output.path=./me.wav"], "same file as input.ref_audio"),
         ([*BASE, "input.ref_audio=me.wav"], "nothing to say"),
         (BASE, "no voice of its own"),

@@ -89,7 +89,7 @@ def test_only_its_own_and_the_allowed_origins_and_hosts_are_answered(server):
     ("arguments", "words"),
     [
         (["+serve.api_key=abc"], "STEPGRAPH_API_KEY"),
-        (["+serve.prot=1"], "serve.prot is no setting"),
+        (["+serve.prot=1"], "serve.prot is not a setting"),
         (["serve.port=99999"], "0 to 65535"),
         (["serve.allowed_origins=[example.org]"], "https://example.org"),
         (["serve.aliases={alloy:bob}"], "Choose one of"),

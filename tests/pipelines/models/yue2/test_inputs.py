@@ -154,7 +154,7 @@ def test_a_window_is_refused_one_position_short_of_the_song(yue2, unloaded):
         (["batch.rows=2"], "batch.rows is 2"),
         (["input.style=folk"], "input.lyrics is empty"),
         (["input.style=folk", "input.lyrics=La", "input.lyrics_file=x"], "Both input.lyrics and input.lyrics_file"),
-        (["+score.speed=2"], "score.speed is no setting"),
+        (["+score.speed=2"], "score.speed is not a setting"),
         (["cache=windowed"], "could outgrow cache.window of 1024"),
     ],
 )
