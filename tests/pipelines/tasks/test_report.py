@@ -272,7 +272,8 @@ def test_the_page_says_how_to_use_the_winner(save, report, tmp_path):
     page = report()[2]
     assert "add these settings to your stepgraph command" in page
     assert "The file winner.yaml, beside this page" in page
-    assert f"<code>stepgraph experiment={tmp_path / 'report' / 'winner.yaml'}</code>" in page
+    assert "<code>stepgraph experiment=winner.yaml</code>" in page
+    assert str(tmp_path) not in page  # it may be mailed, and its folder may move
 
 
 @pytest.mark.parametrize("loss", [{"cache": "windowed", "settings": {"cache.window": 32}}, {"quantize": "int8"}])
