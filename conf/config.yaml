@@ -2,7 +2,7 @@ defaults:
   - _self_
   # The task is what the command does.
   - task: generate
-  # The capture policy says how much of a frame one CUDA graph holds. Every policy gives the same tokens.
+  # The graph policy says how much of a frame one CUDA graph holds. Every policy gives the same tokens.
   - graph: whole_step
   # The cache holds the keys and values of the positions that the model attends to.
   - cache: static

@@ -40,7 +40,7 @@ PartT = TypeVar("PartT")
 
 
 class Pipeline(Generic[RequestT]):
-    """A model together with its codec, capture policy, cache, kernels and sampler.
+    """A model together with its codec, graph policy, cache, kernels and sampler.
 
     `Pipeline` itself runs any `Model`. `Talker`, `Dialogue`, `Music`, `Song` and `LM` are its subclasses for each kind
     of output. Making a pipeline checks its settings and the checkpoint's files, and never falls back to random weights.

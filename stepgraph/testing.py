@@ -64,7 +64,7 @@ def check_model(
 ) -> list[str]:
     """Check a model on a CPU, in float32, and return the names of the strategies that were run.
 
-    Each capture policy, each cache and a batch must give the codes and the sound of
+    Each graph policy, each cache and a batch must give the codes and the sound of
     `graph=eager cache=static batch.rows=1`. Otherwise the function raises an `AssertionError` that says what differs,
     and where. It uses the PyTorch kernels, and says nothing about speed.
 

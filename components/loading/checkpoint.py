@@ -173,7 +173,7 @@ class Checkpoint:
 
     @property
     def local_folder(self) -> Path | None:
-        """This is the folder that `name` gives, or None if that is no folder."""
+        """This is the folder that `name` gives, or None if that is not a folder."""
         if not isinstance(self.name, str | os.PathLike) or not str(self.name):
             raise InputError(f"{self.key} is {brief(self.name)}. Give a hub id or a folder.")
         folder = Path(os.path.expanduser(self.name))  # noqa: PTH111 (pathlib's raises on an unknown user)
@@ -192,7 +192,7 @@ class Checkpoint:
         if folder is None:
             if not isinstance(self.name, str) or Path(self.name).exists() or not HUB_ID.fullmatch(self.name):
                 raise CheckpointError(
-                    f"{self.key} is '{self.name}', which is no folder. "
+                    f"{self.key} is '{self.name}', which is not a folder. "
                     f"Give the folder that holds {[*files, *one_of, *optional][0]}, or a hub id in the form owner/name."
                 )
             revision = None if self.revision is None else str(self.revision)

@@ -46,7 +46,7 @@ def id_of_folder(folder: Path | None, names: Iterable[str]) -> str:
 
 
 def id_of_own_checkpoint(checkpoint: object) -> str | None:
-    """Returns the id of a file, or of all the files in a folder. It returns None for a name that is no path."""
+    """Returns the id of a file, or of all the files in a folder. It returns None for a name that is not a path."""
     if not isinstance(checkpoint, str | os.PathLike) or not str(checkpoint):
         return None
     path = Path(os.path.expanduser(checkpoint))  # noqa: PTH111 (pathlib's raises on an unknown user)

@@ -103,7 +103,7 @@ class FileWeights:
     def stored_tensors(self, path: Path) -> Iterator[StoredTensor]:
         """Yield what one of the files holds."""
         with _open(path) as file:
-            for name in file.keys():  # noqa: SIM118 (it is no mapping)
+            for name in file.keys():  # noqa: SIM118 (it is not a mapping)
                 part = file.get_slice(name)
                 yield name, tuple(part.get_shape()), part.get_dtype()
 

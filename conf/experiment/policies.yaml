@@ -1,5 +1,5 @@
 # @package _global_
-# This sweep compares the capture policies.
+# This sweep compares the graph policies.
 
 defaults:
   - override /task: benchmark

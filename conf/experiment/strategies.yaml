@@ -1,5 +1,5 @@
 # @package _global_
-# This sweep runs every capture policy with every cache.
+# This sweep runs every graph policy with every cache.
 
 defaults:
   - override /task: benchmark

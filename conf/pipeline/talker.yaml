@@ -2,7 +2,7 @@
 # The talker turns text into speech. A key that the chosen model can't use is an error.
 
 defaults:
-  # The codec turns the model's codes into sound. Each model selects its own, so this group comes before `model`.
+  # The codec turns the model's codes into sound. Each model selects its own.
   - /codec: qwen3_tts_12hz
   # The model is the checkpoint that runs. Choosing one also selects its pipeline and its codec.
   - /model: qwen3_tts_0.6b

@@ -10,7 +10,7 @@ pages:
       Errors: [StepgraphError, InputError, GenerationError, CheckpointError, CaptureError]
       Models: [Qwen3TTS, CSM, SmallVoice, Orpheus, PocketTTS, VoxCPM2, Dia2, MagentaRT2, YuE2, CausalLM]
       Codecs: [Qwen3TTSCodec, Mimi, LatentMimi, SNAC, AudioVAE, SpectroStream, YuE2VAE]
-      Capture policies: [WholeStep, PerStage, PerLayer, Eager]
+      Graph policies: [WholeStep, PerStage, PerLayer, Eager]
       Caches: [StaticCache, FlashCache, WindowedCache]
       Kernels: [AutoKernels, TritonKernels, NumbaKernels, TorchKernels]
       Samplers: [TopK, TopP, Greedy]
@@ -46,7 +46,7 @@ pages:
       Plans and sequences:
         [PlanItem, UNKNOWN_FRAMES, Limit, UNBOUNDED, Sampling, Guidance, Hooks, Update, LoadedModel, FramedWord, Phase,
          OwnCache, Rendering]
-      Output that is no sound: [Output, Chunks, Launch]
+      Output that is not sound: [Output, Chunks, Launch]
 
   model-tools.md:
     title: stepgraph.model_tools

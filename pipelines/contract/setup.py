@@ -26,7 +26,7 @@ class Setup:
     opened_codec: Codec | None
 
     graph: GraphPolicy
-    """This is the capture policy, such as `WholeStep`."""
+    """This is the graph policy, such as `WholeStep`."""
 
     cache: Cache
     """This `Cache` has the kind and the size of the backbone's cache."""

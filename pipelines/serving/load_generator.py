@@ -6,10 +6,12 @@ A client that sends back to back starts its next request when the last one is wh
 
 import asyncio
 import gc
+import json
 import random
+import textwrap
 import time
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,7 +25,7 @@ MOST_WORDS = 50  # so that a text is one piece
 PATIENCE_SECONDS = 120
 RAMP_SECONDS = 2.0  # before clients' sound counts; they start within its first half
 RETRY_SECONDS = 0.2  # that a client waits after a refusal
-LONGEST_ANSWER = 500  # bytes of a refusal, in a message
+LONGEST_REASON = 500  # characters of a refusal, in a message
 START_SERVER = "Start task=serve, and wait for /ready."
 CHANGE_REQUEST = "Change task.model, task.voice or task.format, or serve a model that can say any text."
 REMEDIES = {400: CHANGE_REQUEST, 401: "Put its key in STEPGRAPH_API_KEY.", 404: "Check task.url and task.model."}
@@ -155,12 +157,12 @@ class LoadGenerator:
         url = self._traffic.url
         try:
             async with self._session() as session, self._post(session, frames=1) as response:
-                answer = (await response.read())[:LONGEST_ANSWER].decode(errors="replace")
+                answer = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise StepgraphError(f"{url} does not speak ({first_line(error)}). {START_SERVER}") from None
         if not response.ok:
             remedy = REMEDIES.get(response.status, START_SERVER)
-            raise StepgraphError(f"{url} does not speak ({response.status}: {answer}). {remedy}")
+            raise StepgraphError(f"{url} does not speak ({response.status}: {_reason_in(answer)}). {remedy}")
 
     async def _visit(self, session: aiohttp.ClientSession, scheduled: float, frames: int) -> Visit:
         visit = Visit(scheduled, send_delay=time.perf_counter() - scheduled)
@@ -185,3 +187,11 @@ class LoadGenerator:
             return visit
         counted = sum(size for size, moment in reads if self._begin <= moment < self._end) / bytes_per_second
         return visit._replace(first_audio=player.first_audio, ran_dry=player.ran_dry, counted_seconds=counted)
+
+
+def _reason_in(refusal: bytes) -> str:
+    """Return the message of an error in OpenAI's form. A proxy's refusal has another form, and is quoted as it is."""
+    reason = refusal.decode(errors="replace")
+    with suppress(ValueError, LookupError, TypeError):
+        reason = str(json.loads(reason)["error"]["message"])
+    return textwrap.shorten(reason, LONGEST_REASON, placeholder=" ...")

@@ -90,7 +90,9 @@ class Uploads:
             return None
         uri = fields["ref_audio"]
         if not isinstance(uri, str) or not DATA_URI.match(uri):
-            raise InputError("ref_audio is no data URI. Give data:audio/wav;base64,...: no path or URL is ever read.")
+            raise InputError(
+                "ref_audio is not a data URI. Give data:audio/wav;base64,...: no path or URL is ever read."
+            )
         model = self._voices.cloner_for(self._parser.asked_model(body))
         embeds = validate("x_vector_only_mode", fields.get("x_vector_only_mode", False), bool)
         transcript = None if embeds else fields.get("ref_text")
@@ -150,7 +152,7 @@ class Uploads:
 
     async def _read_form(self, request: Request) -> tuple[dict[str, Any], bytes]:
         if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise InputError(f"The body is no form. {FORM}")
+            raise InputError(f"The body is not a form. {FORM}")
         parser = MultiPartParser(request.headers, request.stream(), max_files=2, max_fields=16)
         parser.spool_max_size = self._admission.settings.max_upload_mb * 2**20  # so that no recording touches the disk
         try:

@@ -63,7 +63,7 @@ class Voices:
         for name, target in aliases.items():
             if folded(target) in map(folded, known):
                 continue
-            problem = f"serve.aliases points {brief(name)} at {brief(target)}, which is no voice"
+            problem = f"serve.aliases points {brief(name)} at {brief(target)}, which is not a voice"
             if not self.cloners:
                 raise InputError(f"{problem}. Choose one of: {', '.join(dict.fromkeys(known))}.")
             log.warning("%s until one is uploaded under that name.", problem)

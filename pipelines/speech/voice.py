@@ -84,9 +84,9 @@ def read_voice(path: str | os.PathLike, key: str, shown_as: str) -> Voice:
     except OSError as error:
         raise unreadable(key, shown_as, error) from None
     except (SafetensorError, InputError, TypeError) as error:
-        raise InputError(f"{subject} is damaged, or no saved voice ({first_line(error)}). {remedy}") from None
+        raise InputError(f"{subject} is damaged, or is not a saved voice ({first_line(error)}). {remedy}") from None
     if version is None:
-        raise InputError(f"{subject} is no saved voice. {remedy}")
+        raise InputError(f"{subject} is not a saved voice. {remedy}")
     known = f"{FORMAT_VERSIONS[0]} to {FORMAT_VERSIONS[-1]}"
     raise InputError(f"{subject} has format {brief(version)}, and this release reads {known}. Upgrade stepgraph.")
 

@@ -22,7 +22,7 @@ class SurrogateJoiner:
         self.half = ""  # that ended the last fragment
 
     def join(self, fragment: object) -> object:
-        """Return a fragment with only whole characters. What is no text is returned as it is, for its check."""
+        """Return a fragment with only whole characters. What is not text is returned as it is, for its check."""
         if not isinstance(fragment, str) or (fragment.isascii() and not self.half):
             return fragment
         text = self.half + fragment

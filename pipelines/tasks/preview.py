@@ -39,7 +39,8 @@ def preview_of(path: object, choice: object, speed: float) -> str:
         "to read": f"{len(chosen)} of {counted(len(chapters), 'chapter')}, {size}",
         "voices": ", ".join(filter(None, markup.voices)),
         "ignored": ", ".join(f"<{name}>" for name in markup.ignored_tags),
-        "left out": "\n".join(line.strip() for line in summary_of(prose.left_out).splitlines()) or "nothing else",
+        "left out": "\n".join(line.strip() for line in summary_of(prose.left_out).splitlines())
+        or "no text inside the chapters",
     }
     return "\n".join(summary_line(label, _printable(text)) for label, text in lines.items() if text)
 

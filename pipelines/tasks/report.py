@@ -45,5 +45,5 @@ def _folders(key: str, value: object) -> list[Path]:
         return _folders(key, path.split(","))
     folders = [Path(name) for name in found if name and Path(name).is_dir()]
     if not folders:
-        raise InputError(f"{key} names '{value}', which is no folder. Check the path.")
+        raise InputError(f"{key} names '{value}', which is not a folder. Check the path.")
     return folders

@@ -32,7 +32,7 @@ class Clip:
     frames: int
     words: Sequence[TimedWord] | Path  # or the folder of the Whisper that is to find them
     codes: np.ndarray | None = None  # once it is encoded; then a request can take it as its recording
-    made_up_speakers: frozenset[str] = frozenset()  # who speak in it, if the model made it and it is no recording
+    made_up_speakers: frozenset[str] = frozenset()  # who speak in it, if the model made it and it is not a recording
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class ChangeChecker:
     def __call__(self, change: Mapping[str, Any], prefix: str) -> Change:
         """`prefix` goes before a key in a message."""
         if unknown := [key for key in change if key not in KEYS]:
-            raise InputError(f"{prefix}{unknown[0]} is no control. The keys are: {', '.join(KEYS)}.")
+            raise InputError(f"{prefix}{unknown[0]} is not a control. The keys are: {', '.join(KEYS)}.")
         checked = {key: self._value(key, change[key], prefix + key) for key in change if key not in STYLE_KEYS}
         styles = [key for key in STYLE_KEYS if change.get(key) is not None]
         if len(styles) > 1:

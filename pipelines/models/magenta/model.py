@@ -142,7 +142,7 @@ class MagentaRT2(AudioModel):
 
     def check_remote(self, change: Mapping[str, Any]) -> None:
         if unknown := [key for key in change if key not in REMOTE_CONTROLS]:
-            raise InputError(f"{brief(unknown[0])} is no control here. The keys are: {', '.join(REMOTE_CONTROLS)}.")
+            raise InputError(f"{brief(unknown[0])} is not a control here. The keys are: {', '.join(REMOTE_CONTROLS)}.")
         parts = change.get("blend")
         if isinstance(parts, list) and any(isinstance(part, Mapping) and "audio" in part for part in parts):
             raise InputError('blend has a recording, which a caller can\'t name. Give {"text": ..., "weight": ...}.')

@@ -65,7 +65,7 @@ class PocketFiles:
         lacks_config = self._folder is not None and not (self._folder / OWN_CONFIG).is_file()
         if self._folder is None and not is_published and (config is not None or variant is not None):
             raise InputError(
-                f"{KEY} is '{checkpoint.name}', which is no folder and none of the makers' repositories. "
+                f"{KEY} is '{checkpoint.name}', which is neither a folder nor one of the makers' repositories. "
                 f"Give one of those, or leave out model.variant and model.config to read its own {OWN_CONFIG}."
             )
         if config is not None:

@@ -26,7 +26,7 @@ def read_voice_state(path: Path, backbone: DecoderConfig) -> CachedPrefix:
         raise CheckpointError(f"The voice {path.name} is damaged ({first_line(error)}). Download it again.") from None
     names = [f"transformer.layers.{number}.self_attn" for number in range(backbone.layers)]
     if {name for name in tensors if name.endswith("/cache")} != {f"{name}/cache" for name in names}:
-        raise CheckpointError(f"The voice {path.name} is no state of this model's {len(names)} layers. {remedy}")
+        raise CheckpointError(f"The voice {path.name} is not a state of this model's {len(names)} layers. {remedy}")
 
     first = tensors[f"{names[0]}/cache"]
     positions = first.shape[2] if first.dim() > 2 else 0

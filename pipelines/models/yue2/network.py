@@ -20,7 +20,7 @@ class SongNetwork(Network):
     table: torch.Tensor
 
     def embed(self, ops: Kernels, ids: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """An idle slot may hold the other head's draw, which is no id here."""
+        """An idle slot may hold the other head's draw, which is not an id here."""
         return F.embedding(ids[:, :, 0].clamp(0, len(self.table) - 1), self.table)
 
 

@@ -70,7 +70,7 @@ class Run:
 
     @property
     def imitates_capture(self) -> bool:
-        """Whether the run was on a CPU, where its capture policy says nothing of its speed on a GPU."""
+        """Whether the run was on a CPU, where its graph policy says nothing of its speed on a GPU."""
         return self.device_name == "CPU"
 
     @property

@@ -120,7 +120,7 @@ def test_a_folder_without_a_codec_names_the_key_for_one():
 
 @pytest.mark.parametrize("name", ["./nowhere", "/no/such/folder", str(TINY / "config.json")])
 def test_a_path_that_is_no_folder_is_not_looked_for_on_the_hub(name):
-    with pytest.raises(CheckpointError, match="which is no folder"):
+    with pytest.raises(CheckpointError, match="which is not a folder"):
         Qwen3TTS(name)
 
 

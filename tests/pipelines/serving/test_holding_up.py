@@ -248,6 +248,12 @@ def test_clients_in_several_processes_send_back_to_back_and_count_the_sound_that
     assert 0 < 2 * figures["times_real_time"] < server.metric("audio_seconds_total") - before
 
 
+def test_the_load_generator_quotes_the_message_of_a_refusal_and_not_its_json(server, command):
+    with ThreadPoolExecutor(1) as pool:
+        status, _, errors = pool.submit(command, "task=load", f"task.url={server.url}", "task.voice=nobody").result()
+    assert (status, "(400: voice is 'nobody'" in errors, "{" in errors) == (1, True, False)
+
+
 def test_mixed_cancelled_and_malformed_requests_leave_nothing_behind(server):
     def kept():
         """Thread pools fill up at their own pace, so this counts what a request makes."""

@@ -144,7 +144,7 @@ def test_a_voice_s_error_names_no_path_and_keeps_its_own_words(tmp_path, monkeyp
     model = tiny_talker(TINY_BASE).model
     (tmp_path / "voice").write_text("no voice")  # its path is also a word of the message
     request = SpeechRequest("Hi.", cast={"Ada": Path("voice"), "Tom": tmp_path / "gone.safetensors"})
-    with pytest.raises(InputError, match="The saved voice is 'Ada', which is damaged, or no saved voice"):
+    with pytest.raises(InputError, match="The saved voice is 'Ada', which is damaged, or is not a saved voice"):
         model.role_named(request, "Ada")
     with pytest.raises(InputError, match="The saved voice is 'Tom', which can't be read") as refusal:
         model.role_named(request, "Tom")

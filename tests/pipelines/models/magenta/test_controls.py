@@ -57,7 +57,7 @@ def played(music, request, frames, live=()):
         ({"schedule": {"frame": 1}}, "Give a list of changes"),
         ({"schedule": [{"frame": 1}, {"drums": True}]}, r"input.schedule\[1\] is .*with a frame"),
         ({"schedule": [{"frame": 4}, {"frame": 4}]}, r"input.schedule\[1\].frame is 4, after frame 4"),
-        ({"schedule": [{"frame": 1, "tempo": 90}]}, r"input.schedule\[0\].tempo is no control"),
+        ({"schedule": [{"frame": 1, "tempo": 90}]}, r"input.schedule\[0\].tempo is not a control"),
         ({"schedule": [{"frame": 1, "notes": [-1]}]}, r"input.schedule\[0\].notes\[0\] is -1"),
         ({"schedule": [{"frame": 1, "temperature": None}]}, r"input.schedule\[0\].temperature is None"),
         ({"schedule": [{"frame": 1, "guidance": {"style": 1}}]}, "no row for that negative"),
