@@ -269,7 +269,7 @@ def test_every_worse_run_has_a_verdict_and_a_sentence_to_listen_to(save, report)
 
 def test_the_page_says_how_to_use_the_winner(save, report, tmp_path):
     save("only", 10)
-    page = report()[2]
+    page = report(f"task.runs={tmp_path / 'runs'}")[2]
     assert "add these settings to your stepgraph command" in page
     assert "The file winner.yaml, beside this page" in page
     assert "<code>stepgraph experiment=winner.yaml</code>" in page
