@@ -106,7 +106,7 @@ def test_a_config_names_its_files_from_its_own_folder_and_has_no_published_voice
         ({"variant": "klingon"}, "model.variant is 'klingon'"),
         ({"variant": "french", "config": "a.yaml"}, "Give one of them"),
         ({"config": "absent.yaml"}, "model.config"),
-        ({"checkpoint": "some/one", "variant": "french"}, "none of the makers' repositories"),
+        ({"checkpoint": "some/one", "variant": "french"}, "nor one of the makers' repositories"),
         ({"checkpoint": DATA / "drifting", "flow_steps": 2}, "takes one step"),
         ({"flow_steps": 0}, "model.flow_steps"),
     ],
