@@ -254,7 +254,8 @@ def main(arguments: Sequence[str] | None = None, subjects: dict[str, Subject] = 
     for precision, model in product(options.precisions, options.models):
         cases = cases_of(model, subjects[model], precision, options.rows, options.inputs)
         wanted += cases
-        missing = [case for case in cases if case not in results.timed()]
+        done = results.timed()
+        missing = [case for case in cases if case not in done]
         left = deadline - time.monotonic()
         if missing and left > 0:
             time_apart(subjects[model], missing, overrides, results, min(left, LOAD_SECONDS))

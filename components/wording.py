@@ -1,4 +1,13 @@
-"""Numbers as a message words them."""
+"""Numbers and lists as a message words them."""
+
+from collections.abc import Sequence
+
+
+def listed(words: Sequence[str], conjunction: str = "and") -> str:
+    """Join words as a sentence does: "a, b and c"."""
+    if len(words) == 1:
+        return words[0]
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -22,6 +22,7 @@ UTTERANCES = "utterances.json"
 PROSE, CUES, PIECES = "prose.txt", "speech.srt", "pieces"
 WEB_SUBTITLES = "words.vtt"
 ADOPTION = "sweep.json"  # the `sweep` and `name` of a later sweep that took the run as its own job
+WINNER = "winner.yaml"  # in a sweep's folder
 RUN_FILES = (
     *(RESULT, AUDIO, TEXT, CODES, FRAME_TIMES, SUBTITLES, SCHEDULE, SCORE, TRACE, UTTERANCES, ADOPTION),
     *(PROSE, CUES, WEB_SUBTITLES),

@@ -2,9 +2,10 @@
 
 from stepgraph import DialogueRequest, SpeechRequest
 from stepgraph.components.validation import MAX_INTEGER
+from stepgraph.components.wording import listed
 from stepgraph.pipelines.serving.openapi import Schema, schema_of
 
-from .markdown import code, listed, prose, table
+from .markdown import code, prose, table
 
 INTRODUCTION = (
     "`task=serve` has these routes, and serves its own OpenAPI schema at `GET /openapi.json`. `GET /` is a page on "

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import stepgraph
 from stepgraph.cli.keys import DEFAULT_PIPELINE, pipeline_for
+from stepgraph.components.wording import listed
 
 from .configs import ConfigFile, Key, options_of, read_config
-from .markdown import anchor, code, listed, prose, table
+from .markdown import anchor, code, prose, table
 
 GROUPS = ("task", "pipeline", "model", "codec", "output", "graph", "cache", "kernels", "sampler", "logger")
 PRESETS = "experiment"

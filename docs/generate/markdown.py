@@ -33,12 +33,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([_row(header), "|" + "---|" * len(header), *lines])
 
 
-def listed(words: Sequence[str], conjunction: str = "and") -> str:
-    """Join words as a sentence does: "a, b and c"."""
-    if len(words) == 1:
-        return words[0]
-    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
-
-
 def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"

@@ -6,8 +6,10 @@ import re
 import textwrap
 from importlib import import_module
 
+from stepgraph.components.wording import listed
+
 from .docstrings import Definition
-from .markdown import anchor, code, listed, prose, table
+from .markdown import anchor, code, prose, table
 from .public_names import (
     CONTENTS,
     PublicName,

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ..components.errors import InputError
+from ..components.wording import listed
 
 GROUPS = ("pipeline", "task", "model", "codec", "graph", "cache", "kernels", "sampler", "logger", "output")
 DEFAULT_PIPELINE = "talker"
@@ -84,16 +85,14 @@ def top_level_keys() -> set[str]:
 def unread_key(key: str, accepted: Collection[str] = (), choices: Mapping[str, str] | None = None) -> InputError:
     """`accepted` are the keys that could stand in its place, and `choices` the run's options, where they are known."""
     known = known_keys()
-    listed = f" The keys are: {', '.join(accepted)}." if accepted else " `--cfg job` prints every key."
+    hint = f" The keys are: {', '.join(accepted)}." if accepted else " `--cfg job` prints every key."
     group = key.partition(".")[0]
     if choices and group in SOUND_GROUPS and group not in choices:
-        return InputError(
-            f"{key} is not a setting of pipeline={choices.get('pipeline')}, which has no {group}.{listed}"
-        )
+        return InputError(f"{key} is not a setting of pipeline={choices.get('pipeline')}, which has no {group}.{hint}")
     if owners := known.get(key):
-        return InputError(f"{key} is not a setting {_owners_in_words(owners, choices or {})}.{listed}")
+        return InputError(f"{key} is not a setting {_owners_in_words(owners, choices or {})}.{hint}")
     nearest = nearest_key(key, accepted) or nearest_key(key, known)
-    return InputError(f"{key} is not a setting." + (f" Did you mean {nearest}?" if nearest else "") + listed)
+    return InputError(f"{key} is not a setting." + (f" Did you mean {nearest}?" if nearest else "") + hint)
 
 
 def _owners_in_words(owners: Collection[str], choices: Mapping[str, str]) -> str:
@@ -104,14 +103,9 @@ def _owners_in_words(owners: Collection[str], choices: Mapping[str, str]) -> str
         if choices.get(group) != name:
             names[group].append(name)
     lacking = " or ".join(f"{group}={choices[group]}" for group in names if group in choices)
-    needed = ", or ".join(f"{group}={_any_of(options)}" for group, options in names.items())
+    needed = ", or ".join(f"{group}={listed(options, 'or')}" for group, options in names.items())
     place = f"of {lacking}" if lacking else "here"
     return f"{place}. It needs {needed}" if needed else place
-
-
-def _any_of(names: list[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 def nearest_key(key: str, keys: Collection[str]) -> str | None:

@@ -10,12 +10,12 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from ..components.errors import InputError
+from ..components.tracking.run_folder import WINNER
 from .experiment_file import choices_of, read_experiment
 from .keys import flatten, options_of
 
 FILE_OPTION = "from_file"
 ENDINGS = (".yaml", ".yml")
-WINNER = "winner.yaml"
 
 
 def is_file(experiment: str) -> bool:

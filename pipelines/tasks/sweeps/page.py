@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from ....components.tracking.run_folder import AUDIO, TEXT
+from ....components.tracking.run_folder import AUDIO, TEXT, WINNER
 from ....components.tracking.utterances import Utterance, clip_of
 from . import comparison as marks
 from .comparison import Comparison, Race, RankedRun
@@ -36,8 +36,8 @@ class Reading(NamedTuple):
         return min(self.said.errors / max(self.said.words, 1), 1)
 
 
-def render_page(comparison: Comparison, title: str, missing: str | None, winner_file: Path) -> str:
-    """Return the page. `missing` says which jobs did not end, and `winner_file` holds the first winner's settings."""
+def render_page(comparison: Comparison, title: str, missing: str | None) -> str:
+    """Return the page. `missing` says which jobs did not end."""
     import jinja2
 
     runs = [entry.run for entry in comparison.entries if entry.run.error is None]
@@ -55,7 +55,7 @@ def render_page(comparison: Comparison, title: str, missing: str | None, winner_
         first_output=first_output(comparison),
         cost_label=cost_label(comparison),
         verdict_of=lambda race: verdict_of(race, comparison),
-        winner_file=winner_file,
+        winner_file=Path(WINNER),
         shipping_command=shipping_command,
         least_full_bar=LEAST_FULL_BAR,
         plot_of=plot_of,

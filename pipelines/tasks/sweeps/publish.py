@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ....components.files import check_is_free, discard
-from ....components.tracking.run_folder import RunFolder
+from ....components.tracking.run_folder import WINNER, RunFolder
 from ....components.tracking.tracker import OFFLINE
 from .comparison import compare
 from .page import render_page
@@ -15,7 +15,7 @@ from .runs import Run
 from .shipping import shipping_command, shipping_config
 from .tables import records_of, spreadsheet, terminal_table
 
-PAGE, SPREADSHEET, WINNER = "report.html", "results.csv", "winner.yaml"
+PAGE, SPREADSHEET = "report.html", "results.csv"
 
 OWN_OPENINGS = {  # by which we know the files that we wrote, as every release has
     PAGE: b"content=\"default-src 'none'; style-src 'unsafe-inline'; media-src data:",
@@ -49,7 +49,7 @@ def publish(
     sweeps = {run.sweep for run in runs}
     missing = f"Only {len(runs)} of the sweep's {planned} jobs came to an end." if len(runs) < planned else None
     title = f"Sweep {runs[0].sweep}" if len(sweeps) == 1 and runs[0].sweep else "Comparison of runs"
-    pages = {PAGE: render_page(comparison, title, missing, folder / WINNER), SPREADSHEET: spreadsheet(comparison)}
+    pages = {PAGE: render_page(comparison, title, missing), SPREADSHEET: spreadsheet(comparison)}
     lines = [missing, terminal_table(comparison), f"report: {folder / PAGE}", f"table:  {folder / SPREADSHEET}"]
     for winner in comparison.winners[:1]:
         pages[WINNER] = shipping_config(winner.run, comparison.shared_settings)

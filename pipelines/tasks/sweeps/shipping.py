@@ -67,7 +67,7 @@ def shipping_line(run: Run, shared: Collection[str]) -> str:
     return shlex.join([*shipping_overrides(run, shared), *run.flags])
 
 
-def shipping_command(run: Run, config: Path | str) -> str:
+def shipping_command(run: Run, config: Path) -> str:
     """Return the command that uses a winner's config file."""
     # Only `python -m` finds the user's modules in the current folder, so a sweep that was started so ships so.
     program = ["python", "-m", "stepgraph"] if Path(sys.argv[0]).name == "__main__.py" else ["stepgraph"]
