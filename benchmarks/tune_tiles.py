@@ -1,22 +1,21 @@
-"""Search the tiles of wide projections and of convolutions on this card, and write `hopper_tiles.json`.
+"""Search the tiles of the projections and convolutions that `hopper_tiles.json` lacks, and add them to that file.
 
-python -m benchmarks.tune_tiles TIMES.json
+python -m benchmarks.tune_tiles
 
-A projection is timed inside its stack of layers, since kernels overlap; a convolution is timed alone. The best times go
-to TIMES.json, and what is there already is not timed again. It takes a few minutes, and every core.
+A projection is timed inside its stack of layers, since kernels overlap, and a convolution is timed alone. To search a
+shape again, delete its line. A search of all shapes takes a few minutes on a Hopper card, and every core.
 """
 
 import json
 import os
 import statistics
-import sys
 import zlib
 from collections import Counter, defaultdict
 from contextlib import suppress
-from functools import partial
+from dataclasses import fields, is_dataclass
+from functools import cache, partial
 from itertools import groupby, product
 from multiprocessing import get_context
-from pathlib import Path
 
 import torch
 import triton
@@ -26,6 +25,7 @@ from benchmarks.compile_real_shapes import META, compile_only
 from stepgraph.cli.assemble import build_pipeline
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.step import Segment
+from stepgraph.components.kernels.base import tensors_of
 from stepgraph.components.kernels.fused import projection_tiles
 from stepgraph.components.kernels.fused.kernels import FusedKernels
 from stepgraph.components.kernels.fused.projection_tiles import HOPPER, HOPPER_FILE, key_of
@@ -34,12 +34,22 @@ from stepgraph.components.loading.weights import RandomWeights, WeightReader
 from stepgraph.components.runtime.rows import Batch
 from tests.support import composed
 
-STACKS = {
+BATCHES = (8, 16, 32, 64, 128, 256)  # tokens
+STACKS = {  # of each model, by its overrides
     "model=qwen3_tts_1.7b": (8, 16, 32, 64, 96, 128, 192, 256, 512, 1024),
-    "model=csm_1b": (8, 16, 32, 64, 128, 256),
-    "pipeline=dialogue": (8, 16, 32, 64, 128, 256),
+    "model=qwen3_tts_1.7b model.quantize=int8": (16, 32, 64, 128, 256, 512),
+    "model=csm_1b": BATCHES,
+    "pipeline=dialogue": BATCHES,
+    "model=voxcpm2": (8, 16, 32, 64, 128, 256, 512),
+    "pipeline=music": BATCHES[:-1],
+    "model=orpheus_3b": BATCHES[:-1],
+    "model=pocket_tts": BATCHES,
 }
 CODECS = ("model=qwen3_tts_1.7b", "model=csm_1b")
+INT8_TILES = [  # rows, BLOCK_K, warps, stages
+    (64, 128, 4, 3), (64, 128, 4, 5), (64, 256, 4, 2), (64, 256, 4, 3), (64, 512, 4, 2),
+    (128, 128, 8, 3), (128, 128, 8, 4), (128, 256, 8, 2), (128, 256, 8, 3), (256, 128, 16, 3),
+]  # fmt: skip
 CHUNKS = ((1, 1), (1, 4), (2, 4), (4, 4), (8, 4), (16, 4), (32, 4), (64, 4))  # rows and frames
 TILES = [  # BLOCK_M, columns, BLOCK_K, warps, stages
     (16, 16, 256, 4, 4), (16, 32, 256, 4, 3), (16, 64, 128, 4, 4), (32, 16, 256, 4, 3), (32, 32, 128, 4, 4),
@@ -57,6 +67,8 @@ STACK_PROGRAMS = 528  # the most that a stack's candidate may have
 HELD_BYTES = 200 * 1024  # of shared memory
 LAYERS = 5  # of a stack, which is more weights than the L2 cache holds
 TOLERANCE, STACK_TOLERANCE = 0.02, 0.004  # so near the best will do if others use it too: each costs a compilation
+POSITION = 8  # of each row, which keeps attention's share of a stack's time small
+KNOWN = dict(HOPPER)
 KEPT = []
 PDL_KERNELS = FusedKernels(pdl=True, exact=False, hopper=True)
 
@@ -76,7 +88,9 @@ class Recorder:
             x, linear = args[:2]
             role = "added" if name == "add_projection" else "gated" * (options.get("activation") == "swiglu")
             tokens, key = len(x) * (x.shape[1] - linear.left_context), key_of(linear, role)
-            if key not in self.problems and (linear.taps > 1 or tokens > 2):
+            if key not in self.problems and linear.scale is not None:
+                self.problems[key] = tokens, list(int8_candidates(tokens, linear, role)), call
+            elif key not in self.problems and (linear.taps > 1 or tokens > 2):
                 found = list(gemm_candidates(tokens, linear, role, self._in_stack))
                 if name != "convolve" and linear.taps == 1:
                     found += other_candidates(tokens, x, linear, role, options)
@@ -99,6 +113,18 @@ def gemm_candidates(tokens, linear, role, in_stack):
             yield from [own, own + " prefetch"] if in_stack else [own]
 
 
+def int8_candidates(tokens, linear, role):
+    if tokens >= 128:
+        yield "cublas"
+    blocks = sorted({min(max(tokens // share, 16), 256) for share in (1, 2, 4)})
+    for m, (rows, k, warps, stages), parts in product(blocks, INT8_TILES, (1, 2, 4, 8) if role == "added" else (1,)):
+        programs = cdiv(tokens, m) * linear.outputs // rows * parts
+        fits = stages * k * (rows + 2 * m) <= HELD_BYTES and m * rows <= 4096 * warps
+        if fits and 64 <= programs <= (264 if parts > 1 else STACK_PROGRAMS) and linear.inputs % (parts * k) == 0:
+            own = f"int8 {m} {rows // (1 + (role == 'gated'))} {k} {warps} {stages}" + f" x{parts}" * (parts > 1)
+            yield from [own, own + " prefetch"]
+
+
 def other_candidates(tokens, x, linear, role, options):
     found = ["cublas"] * (linear.bias is None and tokens > 16 and options.get("out") is None)
     if tokens <= 32:
@@ -119,7 +145,18 @@ def held_candidates(tokens, linear, role):
             yield f"held {m} {n} {k} {warps} 1" + f" x{parts}" * (parts > 1) + flag
 
 
-def workloads(device):
+def stacks_of(holder):
+    """Yield each stack of layers in a network."""
+    if isinstance(holder, Decoder):
+        yield holder
+    elif isinstance(holder, list | tuple):
+        for part in holder:
+            yield from stacks_of(part)
+    elif is_dataclass(holder):
+        yield from stacks_of([getattr(holder, field.name) for field in fields(holder)])
+
+
+def workloads(device, models=STACKS):
     """Each is a function of the kernels that gives a list of calls, and whether those are timed together."""
 
     def batch(rows, position, steps):
@@ -129,20 +166,24 @@ def workloads(device):
     def calls_of(make, *args):
         return lambda kernels: [segment.run for segment in make(kernels, *args)]
 
-    for overrides, sizes in STACKS.items():
-        pipeline = build_pipeline(composed("model.weights=random", "device=cpu", overrides))
-        reader = WeightReader(pipeline.model.source, device, torch.bfloat16, False, Placement(device))
-        network = pipeline.model.load(reader)
-        for stack, position in ((network.backbone, 40), (network.heads[-1].depth, 8)):
-            stack = Decoder(stack.layers[:LAYERS], None)
-            for rows in sizes:
-                hidden, cache = stack.new_hidden(rows, 1).normal_(), stack.new_cache(rows, 2 * position)
-                yield calls_of(stack.segments, hidden, cache, batch(rows, position, 1)), True
-        for rows in sizes if overrides in CODECS[:1] else ():
-            hidden, heads = stack.new_hidden(rows, 1).normal_(), network.heads[1:]
-            yield calls_of(logits_of, network, hidden, heads), True
+    for overrides in models:
+        pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *overrides.split()))
+        model = pipeline.model
+        network = model.load(WeightReader(model.source, device, torch.bfloat16, model.int8, Placement(device)))
+        stacks = {tuple(weight.shape for weight in tensors_of(each.layers[0])): each for each in stacks_of(network)}
+        for whole, rows in product(stacks.values(), STACKS[overrides]):
+            stack = Decoder(whole.layers[:LAYERS], None)
+            hidden = stack.new_hidden(rows, 1).normal_()
+            cache = stack.new_cache(rows, 2 * POSITION)
+            cross_qkv = hidden.new_empty(LAYERS, rows, 1, stack.layers[0].qkv.outputs).normal_()
+            yield calls_of(stack.segments, hidden, cache, batch(rows, POSITION, 1), cross_qkv), True
+        for rows in STACKS[overrides] if overrides in CODECS[:1] else ():
+            heads = network.heads[1:]
+            yield calls_of(logits_of, network, heads[0].depth.new_hidden(rows, 1).normal_(), heads), True
+        if overrides not in CODECS:
+            continue
         decoder = pipeline.setup.codec.read_decoder(pipeline.setup.codec.reader(device, torch.bfloat16), 64)
-        for rows, frames in CHUNKS if overrides in CODECS else ():
+        for rows, frames in CHUNKS:
             codes = torch.randint(2048, (rows, frames, decoder.codebooks), device=device)
             audio = torch.zeros(rows, frames * decoder.samples_per_frame, 1, device=device)
             yield calls_of(segments_of, decoder, codes, batch(rows, 40, frames), audio), False
@@ -158,35 +199,45 @@ def segments_of(kernels, decoder, *args):
 
 def problems_of(calls_for, in_stack):
     HOPPER.clear()
+    HOPPER.update(KNOWN)
     recorder = Recorder(in_stack)
     for call in calls_for(recorder):
         call()
-    return recorder.problems
+    return {key: problem for key, problem in recorder.problems.items() if key not in KNOWN}
 
 
-def compile_share(number, workers, known):
+def compile_share(number, workers, models=STACKS):
     """On the meta device. Triton's cache on the disk then serves the process that times."""
     RandomWeights.fill, compile_kernel = lambda *_: None, compile_only({})
 
     def own_share(kernel, grid):
         def launch(*args, **options):
-            sizes = [] if kernel.__name__ == "gemm" else [value for value in args[-6:] if isinstance(value, int)]
+            sizes = (
+                []
+                if kernel.__name__ in ("gemm", "int8_gemm")
+                else [value for value in args[-6:] if isinstance(value, int)]
+            )
             if zlib.crc32(f"{options} {sizes}".encode()) % workers == number:
                 compile_kernel(kernel, grid)(*args, **options)
 
         return launch
 
     triton.JITFunction.__getitem__ = own_share
-    for workload in workloads(META):
+    for workload in workloads(META, models):
         for key, (tokens, found, call) in problems_of(*workload).items():
-            for candidate in () if str(tokens) in known.get(key, ()) else found:
+            for candidate in found:
                 HOPPER[key] = {str(tokens): candidate}
                 call()
 
 
+@cache
+def graph_pool():
+    return torch.cuda.graph_pool_handle()
+
+
 def microseconds(calls):
     graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(pool=POOL)
+    graph.capture_begin(pool=graph_pool())
     try:
         for call in calls:
             call()
@@ -237,16 +288,23 @@ def choices(times):
     return table
 
 
-if __name__ == "__main__":
-    path, workers = Path(sys.argv[1]), len(os.sched_getaffinity(0))
-    measured = defaultdict(dict, json.loads(path.read_text()) if path.exists() else {})
-    with get_context("spawn").Pool(workers) as pool:
-        pool.starmap(compile_share, [(number, workers, measured) for number in range(workers)], chunksize=1)
-    print("compiled", flush=True)
-    POOL = torch.cuda.graph_pool_handle()
+def search(all_workloads):
+    """Return the table's new entries."""
+    times = defaultdict(dict)
     with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream()):
-        for workload in workloads(torch.device("cuda", 0)):
-            measure(*workload, measured)
-            path.write_text(json.dumps(measured))
-            lines = (f"{json.dumps(key)}: {json.dumps(own)}" for key, own in choices(measured).items())
-            HOPPER_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        for workload in all_workloads:
+            measure(*workload, times)
+    return choices(times)
+
+
+def write_table(table):
+    lines = (f"{json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table))
+    HOPPER_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    workers = len(os.sched_getaffinity(0))
+    with get_context("spawn").Pool(workers) as pool:
+        pool.starmap(compile_share, [(number, workers) for number in range(workers)], chunksize=1)
+    print("The candidates are compiled.", flush=True)
+    write_table(KNOWN | search(workloads(torch.device("cuda", 0))))

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
+import torch.nn.functional as F
 
-from ..kernels.base import ConvActivation, Kernels, Linear, Snake
+from ..kernels.base import ConvActivation, ConvUnit, Kernels, Linear, Snake
 from ..loading.weights import Shapes, WeightReader
 from ..runtime.rows import Batch
 
 ALIGNMENT = 16  # values; Triton loads whole words only from what is aligned so
+MOST_COPIED_VALUES = 2**24  # of a clip's taps
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +93,16 @@ def left_context_of(convs: Iterable[CausalConv]) -> int:
 def convolve_clip(x: torch.Tensor, linear: Linear, stride: int = 1) -> torch.Tensor:
     """Run a convolution over a whole padded clip, `[steps, channels]`, and return `[steps, outputs]`.
 
-    It makes one product for each tap, which copies no input. It needs no cuDNN, which makes a plan for each new length
-    and rounds float32 to TF32.
+    It needs no cuDNN, which makes a plan for each new length and rounds float32 to TF32. On a GPU a short clip's time
+    goes to launching kernels, so its taps are copied side by side for one product. Otherwise each tap has a product of
+    its own, which copies no input.
     """
+    if linear.taps == 1:
+        return F.linear(x[::stride], linear.weight, linear.bias)
     steps = (len(x) - linear.left_context - 1) // stride + 1
+    if x.is_cuda and steps * linear.taps * linear.inputs <= MOST_COPIED_VALUES:
+        windows = x.unfold(0, linear.left_context + 1, stride)[:, :, :: linear.dilation]  # [steps, inputs, taps]
+        return F.linear(windows.mT.flatten(1), linear.weight, linear.bias)
     y = x.new_zeros(steps, linear.outputs) if linear.bias is None else linear.bias.repeat(steps, 1)
     for tap, weight in enumerate(linear.weight.split(linear.inputs, 1)):
         y.addmm_(x[tap * linear.dilation :: stride][:steps], weight.T)
@@ -159,6 +167,31 @@ class ConvPass:
         extended = inputs.new_empty(rows, context + steps, channels)
         convolve = self.kernels.convolve_depthwise if conv.depthwise else self.kernels.convolve
         convolve(inputs, conv.linear, following.before, extended[:, context:], **residual)
-        if (history := self.history.get(following)) is not None:
+        return self._with_history(following, extended)
+
+    def through_unit(
+        self,
+        following: CausalConv,
+        first: CausalConv,
+        second: CausalConv,
+        inputs: torch.Tensor,
+        residual: torch.Tensor,
+        keep: bool,
+    ) -> torch.Tensor:
+        """As `into`, through both convolutions of a residual unit."""
+        if first.depthwise or second.linear.taps > 1:
+            inner = self.into(second, first, inputs)
+            return self.into(following, second, inner, residual=residual, accumulate=True, keep=keep)
+        rows, steps, channels = residual.shape
+        context = following.linear.left_context
+        extended = inputs.new_empty(rows, context + steps, channels)
+        unit = ConvUnit(first.linear, second.before, second.linear)
+        self.kernels.convolve_unit(inputs, unit, following.before, extended[:, context:], residual, keep)
+        return self._with_history(following, extended)
+
+    def _with_history(self, conv: CausalConv, extended: torch.Tensor) -> torch.Tensor:
+        """Fill in the history before the new steps of a convolution's input, and return that input."""
+        if (history := self.history.get(conv)) is not None:
+            steps = extended.shape[1] - conv.linear.left_context
             self.kernels.swap_history(extended, history, self.batch, steps // self.frames)
         return extended

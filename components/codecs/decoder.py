@@ -61,8 +61,8 @@ class ResidualBlock:
         residual = x.new_empty(self.entry.output_shape(x)) if self.units else None
         x = convolve.into(readers[0], self.entry, x, residual=residual, keep=bool(self.units))
         for (first, second), reader in zip(self.units, readers[1:], strict=True):
-            x = convolve.into(second, first, x)
-            x = convolve.into(reader, second, x, residual=residual, accumulate=True, keep=reader is not following)
+            assert residual is not None
+            x = convolve.through_unit(reader, first, second, x, residual, keep=reader is not following)
         return x
 
 

@@ -12,9 +12,11 @@ import torch
 from torch.nn.utils import parametrize
 
 from ..errors import CheckpointError, InputError, first_line
+from ..kernels.base import Kernels
 from ..loading.checkpoint import CONFIG, Checkpoint, RawConfig
 from ..loading.content_ids import id_of_files, id_of_values
 from .base import CodecSpec
+from .snac_decoder import FusedSNACDecoder
 from .torch_codec import TorchCodec
 
 PUBLISHED_SNAC, WEIGHTS = "hubertsiuzdak/snac_24khz", "pytorch_model.bin"
@@ -76,6 +78,10 @@ class SNAC(TorchCodec):
             if parametrize.is_parametrized(module):  # or each pass would normalize the weights again
                 parametrize.remove_parametrizations(module, "weight")
         return _FrameDecoder(snac)
+
+    def _fuse(self, module: Any, kernels: Kernels) -> None:
+        if kernels.name == "triton" and self._config["depthwise"]:
+            module.snac.decoder = FusedSNACDecoder(module.snac.decoder, kernels)
 
 
 class _FrameDecoder(torch.nn.Module):

@@ -8,7 +8,6 @@ also yields values for the padding, which are cut away.
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
 from ..kernels.base import Linear
 from ..loading.weights import WeightReader
@@ -31,9 +30,9 @@ class SpectrogramConv:
 
     def run(self, convolve: ConvPass, x: torch.Tensor) -> torch.Tensor:
         rows, steps, sides, bins, channels = x.shape
-        padded = F.pad(x, (0, 0, self.padding, self.padding)).reshape(rows, steps, -1)
         history, steps_per_frame = convolve.history.get(self), steps // convolve.frames
-        flat = convolve.kernels.extend(padded, history, convolve.batch, steps_per_frame, "elu").flatten(1)
+        margin = self.padding * channels
+        flat = convolve.kernels.extend(x.flatten(3), history, convolve.batch, steps_per_frame, "elu", margin).flatten(1)
         neighbours = flat.unfold(1, self.linear.inputs, channels)
         y = x.new_empty(rows, steps * self.linear.dilation, self.linear.outputs)
         convolve.kernels.project(neighbours, self.linear, out=y[:, : neighbours.shape[1] - self.linear.left_context])

@@ -98,7 +98,7 @@ class SpectroStream(CodecOption):
             lambda reader, slots: SpectroStreamDecoder(read_decoder(config, reader), slots),
             channels=SIDES,
             lookahead=1,
-            scratch_values=15_000_000,
+            scratch_values=5_000_000,
             config=raw,
         )
 

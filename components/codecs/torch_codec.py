@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ..errors import InputError, brief
+from ..kernels.base import Kernels, tensors_of
 from ..loading.content_ids import id_of_own_module, id_of_values
 from ..loading.weights import RandomWeights, WeightReader
 from ..runtime.precision import without_tf32_convolutions
@@ -81,6 +82,9 @@ class TorchCodec(CodecOption):
         time as the last. They then give noise that depends only on the request's seed and the frame.
         """
 
+    def _fuse(self, module: torch.nn.Module, kernels: Kernels) -> None:
+        """Put parts that run on these kernels in place of the module's own. It is on its device already."""
+
     def encode(self, samples: np.ndarray) -> np.ndarray:
         """Turn mono float32 samples into int64 `[frames, codebooks]`. Only a model that clones voices needs this."""
         raise InputError(f"The codec {type(self).__name__} can't encode a recording. Give it an `encode`, or no voice.")
@@ -136,7 +140,12 @@ class ModuleDecoder:
 
     @property
     def weights(self) -> list[torch.Tensor]:
-        return [*self.module.parameters(), *self.module.buffers()]
+        fused = [getattr(part, "fused_weights", None) for part in self.module.modules()]
+        return [*self.module.parameters(), *self.module.buffers(), *tensors_of(fused)]
+
+    def fuse(self, kernels: Kernels) -> None:
+        """Let the codec run what it can of its module on these kernels."""
+        self.option._fuse(self.module, kernels)
 
     def __call__(self, codes: torch.Tensor, keys: torch.Tensor, firsts: torch.Tensor) -> torch.Tensor:
         """To `[rows, samples, channels]`. `keys` and the numbers of the rows' first frames decide the noise."""

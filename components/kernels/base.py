@@ -112,6 +112,15 @@ class Snake:
 ConvActivation = Snake | Literal["elu"] | None
 
 
+@dataclass(frozen=True)
+class ConvUnit:
+    """The weights of a codec's residual unit: a convolution, an activation, and a projection back."""
+
+    first: Linear
+    between: ConvActivation
+    second: Linear
+
+
 def tensors_of(holder: object) -> list[torch.Tensor]:
     """Return every tensor in a nest of dataclasses, lists and tuples."""
     if isinstance(holder, torch.Tensor):
@@ -198,11 +207,18 @@ class Kernels(Protocol):
         """As `attend` for rows of a few tokens from position 0, which see their whole row. Nothing is stored."""
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
+        self,
+        x: torch.Tensor,
+        history: torch.Tensor | None,
+        batch: Batch,
+        steps_per_token: int,
+        before: ConvActivation,
+        margin: int = 0,
     ) -> torch.Tensor:
         """The input of a streaming convolution: each row's history, then `before(x)`.
 
-        `history` is `[slots, context, channels]`, and moves on by the steps that the batch counts.
+        `history` is `[slots, context, channels]`, and moves on by the steps that the batch counts. An `x` of
+        `[rows, steps, groups, values]` has its groups laid side by side, each with `margin` zeros at both ends.
         """
 
     def convolve(
@@ -220,6 +236,17 @@ class Kernels(Protocol):
 
         With `accumulate` the `residual`, of that shape, is added before `then`. With `keep` it gets that sum.
         """
+
+    def convolve_unit(
+        self,
+        x: torch.Tensor,
+        unit: ConvUnit,
+        then: ConvActivation,
+        activated: torch.Tensor,
+        residual: torch.Tensor,
+        keep: bool,
+    ) -> None:
+        """As two calls of `convolve`, of which the second accumulates. `residual` is contiguous."""
 
     def convolve_depthwise(
         self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor

@@ -13,7 +13,18 @@ from ..runtime.rows import Batch, RowState
 from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
 from . import plain_attention
-from .base import Activation, Attention, BoundAttention, ConvActivation, Linear, Norm, PersistentUse, Snake
+from .base import (
+    Activation,
+    Attention,
+    BoundAttention,
+    ConvActivation,
+    ConvUnit,
+    Kernels,
+    Linear,
+    Norm,
+    PersistentUse,
+    Snake,
+)
 from .plain_products import product, product_on_cpu
 
 
@@ -114,8 +125,16 @@ class PlainKernels:
         return mixed.reshape(rows, attention.heads, steps, -1).transpose(1, 2).flatten(2)
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
+        self,
+        x: torch.Tensor,
+        history: torch.Tensor | None,
+        batch: Batch,
+        steps_per_token: int,
+        before: ConvActivation,
+        margin: int = 0,
     ) -> torch.Tensor:
+        if x.ndim == 4:
+            x = F.pad(x, (margin, margin)).flatten(2)
         x = _activated(x, before)
         if history is None:
             return x
@@ -140,6 +159,17 @@ class PlainKernels:
             if keep:
                 residual.copy_(y)
         activated.copy_(_activated(y, then))
+
+    def convolve_unit(
+        self,
+        x: torch.Tensor,
+        unit: ConvUnit,
+        then: ConvActivation,
+        activated: torch.Tensor,
+        residual: torch.Tensor,
+        keep: bool,
+    ) -> None:
+        convolve_unit_apart(self, x, unit, then, activated, residual, keep)
 
     def convolve_depthwise(
         self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor
@@ -175,6 +205,21 @@ class PlainKernels:
         codes = draw_code(guided(logits, draw, batch.slots), draw, batch.slots)
         if draw.table is not None and out is not None:
             (out.add_ if draw.adds else out.copy_)(draw.table[codes][:, None])
+
+
+def convolve_unit_apart(
+    kernels: Kernels,
+    x: torch.Tensor,
+    unit: ConvUnit,
+    then: ConvActivation,
+    activated: torch.Tensor,
+    residual: torch.Tensor,
+    keep: bool,
+) -> None:
+    """Do what `Kernels.convolve_unit` does, by two of these kernels' convolutions."""
+    inner = x.new_empty(*activated.shape[:2], unit.first.outputs)
+    kernels.convolve(x, unit.first, unit.between, inner)
+    kernels.convolve(inner, unit.second, then, activated, residual=residual, accumulate=True, keep=keep)
 
 
 def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:

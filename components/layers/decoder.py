@@ -13,6 +13,7 @@ from ..kernels.base import Activation, Attention, BoundAttention, Kernels, Linea
 from ..runtime.rows import Batch
 
 FOLDED_TOKENS = 8  # up to here a norm is quickest inside the projection that reads it
+FOLDED_INT8_TOKENS = 2  # the same for int8 weights
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,8 @@ class Decoder:
         bound = kernels.bind(list(zip(attentions, cache.layers, strict=True)), batch, hidden.shape[1])
         is_plain = first.cross is None and first.after_attention is None and first.after_mlp is None
         runs: list[Callable[[], None]] = []
-        if is_plain and len(hidden) * hidden.shape[1] > FOLDED_TOKENS:
+        folded_tokens = FOLDED_TOKENS if first.qkv.scale is None else FOLDED_INT8_TOKENS
+        if is_plain and len(hidden) * hidden.shape[1] > folded_tokens:
             runs += self._wide_runs(kernels, hidden, [attention.mix for attention in bound])
         else:
             for n, layer in enumerate(layers):

@@ -96,7 +96,7 @@ internal:
   FileWeights: [stored_tensors, fingerprint, content_id]
   Generation: [join]
   Head: [output_at]
-  Kernels: [name, widens_weights, persistent_use, compiling, bind, extend, swap_history, locate, advance]
+  Kernels: [name, widens_weights, persistent_use, compiling, bind, extend, convolve_unit, swap_history, locate, advance]
   KVCache: [tensors, clear, write]
   Layer: [run, run_wide]
   MagentaRT2: [default_checkpoint, style_controls, check_remote, for_keyboard]

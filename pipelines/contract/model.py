@@ -230,6 +230,8 @@ class AudioModel(Model):
         with own_stream.active():
             slots = setup.rows + KEPT_CONTEXTS * self.codec.takes_context
             decoder = codec.read_decoder(codec.reader(setup.device, setup.dtype), slots)
+            if isinstance(decoder, ModuleDecoder):
+                decoder.fuse(ops)
         placement.keep(bytes_of(decoder.weights))
         pass_rows = setup.codec_rows or codec.pass_rows
         if codec.most_frames is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 
 from ...cache.kv_cache import LayerCache
 from ...graph.recording import launch
@@ -116,8 +117,16 @@ class SingleOperations(PlainKernels):
         return [BoundAttention(self, attention, cache, batch) for attention, cache in layers]
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
+        self,
+        x: torch.Tensor,
+        history: torch.Tensor | None,
+        batch: Batch,
+        steps_per_token: int,
+        before: ConvActivation,
+        margin: int = 0,
     ) -> torch.Tensor:
+        if x.ndim == 4:
+            x = F.pad(x, (margin, margin)).flatten(2)
         if not (are_tokens(x) and curve_fits(before, x.shape[2])):
             return super().extend(x, history, batch, steps_per_token, before)
         rows, steps, channels = x.shape

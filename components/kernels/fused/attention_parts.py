@@ -36,7 +36,7 @@ def cos_sin(angles):
     if INTERPRETED:
         cos, sin = tl.cos(angles), tl.sin(angles)
     else:
-        turns = tl.floor(angles * 0.15915494309189535 + 0.5)
+        turns = tl.fma(angles, 0.15915494309189535, ROUNDER) - ROUNDER
         rest = tl.fma(turns, 1.7484555e-07, tl.fma(turns, -6.2831854820251465, angles))  # 2 pi, in two parts
         cos = tl.inline_asm_elementwise("cos.approx.f32 $0, $1;", "=r,r", [rest], tl.float32, True, 1)
         sin = tl.inline_asm_elementwise("sin.approx.f32 $0, $1;", "=r,r", [rest], tl.float32, True, 1)

@@ -25,5 +25,5 @@ def convolve_depthwise(
     for tap in tl.static_range(TAPS):
         inputs = tl.load(x + row * x_stride + (t + tap * dilation) * channels + c, inside, other=0.0)
         y += inputs.to(tl.float32) * tl.load(weight + c * TAPS + tap, c < channels, other=0.0).to(tl.float32)
-    activated = activate(y.to(out.dtype.element_ty), frequency, amplitude, c, c < channels, ELU)
+    activated = activate(y, frequency, amplitude, c, c < channels, ELU, out.dtype.element_ty)
     tl.store(out + row * out_stride + t * channels + c, activated, inside)

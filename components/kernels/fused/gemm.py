@@ -160,9 +160,8 @@ def gemm(
     target, mask = out + row * out_row_stride + step * out_step_stride + n, (m < tokens) & (n < outputs)
     if ACCUMULATE:
         y += tl.load(target, mask, other=0.0).to(tl.float32)
-    y = y.to(out.dtype.element_ty)
     if KEEP:
         tl.store(target, y, mask)
     if activated is not None:
-        y = activate(y, frequency, amplitude, n % channels, n < outputs, ELU)
+        y = activate(y, frequency, amplitude, n % channels, n < outputs, ELU, activated.dtype.element_ty)
         tl.store(activated + row * activated_row_stride + step * outputs + n, y, mask)

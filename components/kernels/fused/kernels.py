@@ -17,7 +17,8 @@ from ...layers.passes import BackbonePass, DepthLoop
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
-from ..base import Activation, Attention, BoundAttention, ConvActivation, Linear, Norm, PersistentUse, Snake
+from ..base import Activation, Attention, BoundAttention, ConvActivation, ConvUnit, Linear, Norm, PersistentUse
+from ..plain import convolve_unit_apart
 from ..plain_attention import attend_unmasked, with_room
 from . import (
     gemm,
@@ -30,17 +31,21 @@ from . import (
     streaming,
     tiles,
     wide_sampling,
+    wide_tiles,
 )
 from .attention import PART_PADDING, attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
 from .compiling import compiling
+from .convolutions import launch_narrow, launch_unit, launch_wide, snake_of, suit_descriptors
 from .depth_attention import DepthAttention
 from .depthwise import convolve_depthwise
 from .grouped_attention import attend_grouped
 from .held_gemm import held_gemm
+from .int8_gemm import int8_gemm
 from .launching import launch_kernel
 from .norm import add_and_normalize, normalize
 from .row_attention import attend_within_rows
+from .warp_attention import attend_in_warp
 
 if TYPE_CHECKING:
     from ..persistent.binding import PersistentBinder
@@ -60,7 +65,7 @@ class FusedKernels:
     def __init__(
         self, *, pdl: bool, exact: bool = True, hopper: bool = False, persistent: "PersistentBinder | None" = None
     ) -> None:
-        """Unless `exact`, a float32 product is made of three TF32 ones: on tensor cores, and nearly as precise.
+        """Unless `exact`, a float32 product is made of three narrower ones on tensor cores, and keeps at least 16 bits.
 
         With `hopper` it takes the tiles that were measured there, some of which need that card's shared memory.
         `persistent` runs the backbones and depth loops that it takes.
@@ -87,6 +92,10 @@ class FusedKernels:
         accumulate: bool = False,
         settled: bool = False,
     ) -> torch.Tensor:
+        if norm is None and activation is None and (linear.taps > 1 or x.dtype == torch.float32):
+            result = self._project_for_codec(x, linear, out, accumulate)
+            if result is not None:
+                return result
         gated = activation == "swiglu"
         suits_cublas = _is_bare(linear) and activation in (None, "swiglu") and out is None
         tokens = len(x) * (x.shape[1] - linear.left_context)
@@ -97,6 +106,30 @@ class FusedKernels:
         parts = x.new_empty(choice.parts, len(x), tokens // len(x), linear.outputs)
         self._project(choice, x, linear, out=parts.flatten(0, 1))
         return torch.sum(parts, 0, out=out)
+
+    def _project_for_codec(
+        self, x: torch.Tensor, linear: Linear, out: torch.Tensor | None, accumulate: bool
+    ) -> torch.Tensor | None:
+        """Project by one of the kernels that are only for codecs. Return None if neither suits."""
+        is_narrow = linear.taps > 1 and linear.outputs <= tiles.NARROW_OUTPUTS and not accumulate
+        tile = self._wide_tile(x, linear, out)
+        if tile is None and not is_narrow:
+            return None
+        if out is None:
+            out = x.new_empty(len(x), x.shape[1] - linear.left_context, linear.outputs)
+        if tile is None:
+            launch_narrow(self.launch, x, linear, out)
+        else:
+            launch_wide(self.launch, tile, x, linear, out, accumulate, keep=True)
+        return out
+
+    def _wide_tile(self, x: torch.Tensor, linear: Linear, *results: torch.Tensor | None) -> wide_tiles.WideTile | None:
+        """Return the tile for `convolve_wide`, or None if that kernel can't or shouldn't write these results."""
+        must_be_exact = self._exact and x.dtype == torch.float32
+        if not self._hopper or must_be_exact or not suit_descriptors(x, linear.weight, *results):
+            return None
+        tokens = len(x) * (x.shape[1] - linear.left_context)
+        return wide_tiles.for_convolution(tokens, linear.inputs, linear.outputs, x.dtype)
 
     def add_projection(
         self, x: torch.Tensor, linear: Linear, hidden: torch.Tensor, norm: Norm | None, normed: torch.Tensor
@@ -142,6 +175,9 @@ class FusedKernels:
             self.launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
         elif kind == "held":
             self.launch(held_gemm, (columns, choice.parts, blocks), *operands, *extent, *kinds, **tile)
+        elif kind == "int8":
+            arguments = (*operands, *extent, activation, accumulate, tile["num_stages"])
+            self.launch(int8_gemm, (blocks, columns, choice.parts), *arguments, **tile)
         else:
             taps, then = (linear.taps, linear.dilation), (None, 0, None, None, 0, False, True)
             self.launch(gemm.gemm, (blocks * columns, choice.parts), *operands, *extent, *taps, *then, *kinds, **tile)
@@ -159,28 +195,46 @@ class FusedKernels:
         keep: bool = False,
     ) -> None:
         rows, steps, outputs = len(x), x.shape[1] - linear.left_context, linear.outputs
+        wide_tile = self._wide_tile(x, linear, residual, activated)
+        if wide_tile is not None:
+            launch_wide(self.launch, wide_tile, x, linear, residual, accumulate, keep, then, activated)
+            return
         tile = projection_tiles.for_convolution(rows * steps, x, linear, self._hopper)
-        snake, out = then if isinstance(then, Snake) else None, activated if residual is None else residual
+        out = activated if residual is None else residual
         self.launch(
             gemm.gemm,
             (cdiv(rows * steps, tile["BLOCK_M"]) * cdiv(outputs, tile["BLOCK_N"]),),
             *_operands(x, linear, None, out.view(rows, steps, outputs)),
             *(rows * steps, steps, outputs, linear.inputs, linear.taps, linear.dilation),
-            *(activated, activated.stride(0), snake and snake.frequency, snake and snake.amplitude, activated.shape[2]),
+            *(activated, activated.stride(0), *snake_of(then), activated.shape[2]),
             *(then == "elu", keep, None, accumulate, self._precision(x)),
             **tile,
         )
+
+    def convolve_unit(
+        self,
+        x: torch.Tensor,
+        unit: ConvUnit,
+        then: ConvActivation,
+        activated: torch.Tensor,
+        residual: torch.Tensor,
+        keep: bool,
+    ) -> None:
+        tile = wide_tiles.for_unit(activated.shape[0] * activated.shape[1], unit) if self._hopper else None
+        if tile is not None and suit_descriptors(x, unit.first.weight, unit.second.weight, activated, residual):
+            launch_unit(self.launch, tile, x, unit, then, activated, residual, keep)
+        else:
+            convolve_unit_apart(self, x, unit, then, activated, residual, keep)
 
     def convolve_depthwise(
         self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor
     ) -> None:
         rows, steps, channels = activated.shape
-        snake = then if isinstance(then, Snake) else None
         tile = tiles.depthwise(channels)
         self.launch(
             convolve_depthwise,
             (cdiv(steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
-            *(x, x.stride(0), linear.weight, linear.bias, snake and snake.frequency, snake and snake.amplitude),
+            *(x, x.stride(0), linear.weight, linear.bias, *snake_of(then)),
             *(activated, activated.stride(0), steps, linear.dilation, channels, linear.taps, then == "elu"),
             **tile,
         )
@@ -189,7 +243,14 @@ class FusedKernels:
         return "ieee" if self._exact or x.dtype != torch.float32 else "tf32x3"
 
     def _project_by_cublas(self, x: torch.Tensor, linear: Linear, gated: bool) -> torch.Tensor:
-        y = F.linear(x, linear.weight)
+        weight = linear.weight
+        if linear.scale is not None:  # the copy lasts only for this product
+            weight = x.new_empty(weight.shape)
+            blocks = (linear.outputs, cdiv(linear.inputs, tiles.WIDENED_BLOCK))
+            self.launch(
+                long_pass.widen, blocks, linear.weight, linear.scale, weight, linear.inputs, tiles.WIDENED_BLOCK
+            )
+        y = F.linear(x, weight)
         if not gated:
             return y
         out = y.new_empty(*y.shape[:2], linear.outputs // 2)
@@ -219,7 +280,10 @@ class FusedKernels:
         sizes = (heads, attention.kv_heads, head_dim)
         seen = min(cache.window, sliding)
         split_keys = tiles.splits_keys(cache, seen)
-        if not batch.packing and tiles.suits_groups(rows, steps, heads, attention.kv_heads, seen, split_keys):
+        if not batch.packing and steps == 1 and tiles.suits_warps(rows, *sizes, seen, cache.keys.element_size()):
+            tile = tiles.warp_attention(head_dim)
+            self.launch(attend_in_warp, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, **tile)
+        elif not batch.packing and tiles.suits_groups(rows, steps, heads, attention.kv_heads, seen, split_keys):
             tile = tiles.grouped_attention(rows, steps, *sizes, seen, qkv.element_size())
             self.launch(attend_grouped, (attention.kv_heads, rows), *operands, *view, *factors, *sizes, steps, **tile)
         elif steps > 1 or batch.packing:
@@ -274,27 +338,37 @@ class FusedKernels:
         out = qkv.new_empty(rows, steps, attention.heads * attention.head_dim)
         gains = (norm and norm.gain for norm in (attention.query_norm, attention.key_norm))
         eps = attention.query_norm.eps if attention.query_norm else 0.0
+        tile = tiles.row_attention(rows, steps, attention)
         self.launch(
             attend_within_rows,
-            (rows, attention.heads),
+            (rows, attention.heads // tile["OWN"]),
             *(qkv, *gains, attention.frequencies, out, attention.scale, eps),
             *(attention.heads, attention.kv_heads, attention.head_dim, steps),
-            **tiles.row_attention(steps, attention.head_dim),
+            **tile,
         )
         return out
 
     def extend(
-        self, x: torch.Tensor, history: torch.Tensor | None, batch: Batch, steps_per_token: int, before: ConvActivation
+        self,
+        x: torch.Tensor,
+        history: torch.Tensor | None,
+        batch: Batch,
+        steps_per_token: int,
+        before: ConvActivation,
+        margin: int = 0,
     ) -> torch.Tensor:
-        rows, steps, channels = x.shape
+        grouped = x if x.ndim == 4 else x[:, :, None]
+        grouped = grouped if grouped.stride(3) == 1 else grouped.contiguous()
+        rows, steps, groups, values = grouped.shape
+        channels = groups * (values + 2 * margin)
         context = 0 if history is None else history.shape[1]
         out = x.new_empty(rows, context + steps, channels)
-        tile, snake = tiles.history(context, steps, channels), before if isinstance(before, Snake) else None
+        tile = tiles.history(context, steps, channels)
         self.launch(
             streaming.extend,
             (cdiv(context + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),
-            *(x.contiguous(), history, 0 if history is None else history.stride(0)),
-            *(snake and snake.frequency, snake and snake.amplitude, out),
+            *(grouped, *grouped.stride()[:3], values, margin),
+            *(history, 0 if history is None else history.stride(0), *snake_of(before), out),
             *(batch.slots, batch.count, steps, steps_per_token, context, channels, before == "elu"),
             **tile,
         )
@@ -353,7 +427,7 @@ class FusedKernels:
 
 
 def _is_bare(linear: Linear) -> bool:
-    return linear.taps == 1 and linear.bias is None and linear.scale is None
+    return linear.taps == 1 and linear.bias is None
 
 
 def _operands(x: torch.Tensor, linear: Linear, norm: Norm | None, out: torch.Tensor) -> tuple[Any, ...]:

@@ -2,15 +2,22 @@
 
 import torch
 from triton import JITFunction
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from ...graph.recording import launch
 from ...graph.runner import is_rehearsing
 
 
 def launch_kernel(
-    kernel: JITFunction, grid: tuple[int, ...], first: torch.Tensor, /, *args: object, **options: object
+    kernel: JITFunction,
+    grid: tuple[int, ...],
+    first: torch.Tensor | TensorDescriptor,
+    /,
+    *args: object,
+    **options: object,
 ) -> None:
-    with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
+    tensor = first.base if isinstance(first, TensorDescriptor) else first
+    with torch.cuda.device_of(tensor):  # Triton launches on the current device, wherever the tensors are
         if not is_rehearsing():
             launch(kernel[grid], first, *args, **options)
             return

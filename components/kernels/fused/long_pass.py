@@ -5,6 +5,7 @@ import triton.language as tl
 
 from .attention_parts import load_pairs, rope_factors, rotated
 from .ordering import wait_for_inputs
+from .projection_parts import halves
 
 
 @triton.jit
@@ -39,3 +40,23 @@ def place_heads(
         key = rotated(pairs, key_own, key_partner, eps, D, key_gain is not None)
         tl.store(keys + place, key, real)
         tl.store(values + place, tl.load(qkv + (HEADS + KV_HEADS + head) * D + d, real), real)
+
+
+@triton.jit
+def widen(weight, scale, out, inputs, BLOCK_K: tl.constexpr, PDL: tl.constexpr):
+    """Write a block of one output's int8 weights in the dtype of `out`, for one product by cuBLAS."""
+    output = tl.program_id(0).to(tl.int64)
+    k = tl.program_id(1) * BLOCK_K + tl.arange(0, BLOCK_K)
+    wide = tl.load(weight + output * inputs + k, k < inputs).to(tl.float32) * tl.load(scale + output)
+    wait_for_inputs(PDL)
+    tl.store(out + output * inputs + k, wide, k < inputs)
+
+
+@triton.jit
+def split_weights(weight, high_out, low_out, size, BLOCK: tl.constexpr, PDL: tl.constexpr):
+    """Write the bfloat16 halves of a block of float32 weights, for one call of `convolve_wide`."""
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    high, low = halves(tl.load(weight + index, index < size))
+    wait_for_inputs(PDL)
+    tl.store(high_out + index, high, index < size)
+    tl.store(low_out + index, low, index < size)

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from .attention_parts import cos_sin
 from .ordering import INTERPRETED
 
 PREFETCH_TO_L2 = tl.constexpr(
@@ -26,19 +27,29 @@ def prefetch_weights(
 
 
 @triton.jit
-def activate(x, frequency, amplitude, channel, wanted, ELU: tl.constexpr):
-    """What comes before a convolution: a snake, if it has a `frequency`, or ELU, or nothing."""
+def activate(x, frequency, amplitude, channel, wanted, ELU: tl.constexpr, dtype: tl.constexpr):
+    """Return what comes before a convolution, as `dtype`: a snake, if it has a `frequency`, or ELU, or `x` itself.
+
+    Give it sums that have not been rounded. Rounding one value at a time is as slow as its sine.
+    """
     wide = x.to(tl.float32)
     if frequency is not None:
         angle = wide * tl.load(frequency + channel, wanted, other=0.0)
-        if INTERPRETED or x.dtype == tl.float32:
-            sine = tl.sin(angle)
+        if INTERPRETED or dtype == tl.float32:
+            _, sine = cos_sin(angle)
         else:  # one instruction, whose error is far below the rounding that follows
             sine = tl.inline_asm_elementwise("sin.approx.f32 $0, $1;", "=r,r", [angle], tl.float32, True, 1)
         wide += tl.load(amplitude + channel, wanted, other=0.0) * sine * sine
     if ELU:
         wide = tl.where(wide > 0, wide, tl.exp(wide) - 1)
-    return wide.to(x.dtype)
+    return wide.to(dtype)
+
+
+@triton.jit
+def halves(x):
+    """Return two bfloat16 values whose sum has the first 16 bits of float32 `x`. Integers do the first rounding."""
+    high = ((x.to(tl.int32, bitcast=True) + 0x8000) & -0x10000).to(tl.float32, bitcast=True)
+    return high.to(tl.bfloat16), (x - high).to(tl.bfloat16)
 
 
 @triton.jit

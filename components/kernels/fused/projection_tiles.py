@@ -20,6 +20,7 @@ Shape = tuple[int, int, bool]
 
 FEW_TOKENS = {2: 2, 4: 4}  # by an element's bytes: up to here a projection is faster without tensor cores
 SMALL_BATCH, BATCH, PROMPT, LONG_PASS = 8, 32, 128, 1024  # tokens
+WIDENED_PASS = 384  # tokens; beyond these, widening int8 weights costs little beside their product
 LANE_LOADS = 12  # of weights, that a thread holds in registers while it waits
 LOAD_BYTES, WARP = 16, 32
 HELD_REGISTERS = 128  # of a thread
@@ -73,7 +74,7 @@ BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, an
 
 @dataclass(frozen=True)
 class Choice:
-    kernel: Literal["gemv", "split_k", "gemm", "held", "cublas"]
+    kernel: Literal["gemv", "split_k", "gemm", "held", "int8", "cublas"]
     tile: Tiles
     norm_first: bool = False  # a kernel of its own is quicker than folding it into the loop
     parts: int = 1  # of the inputs, each with programs and a result of its own
@@ -91,6 +92,8 @@ class Choice:
         parts = next((int(word[1:]) for word in words if word[0] == "x"), 1)
         if kernel == "gemm":
             return cls("gemm", tile, True, parts)
+        if kernel == "int8":
+            return cls("int8", tile, True, parts)
         if kernel == "held":  # given the registers, the assembler asks for many weights at once
             return cls("held", tile | {"maxnreg": HELD_REGISTERS}, True, parts)
         return cls("split_k", tile | {"PARTS": tile["num_warps"], "HELD": "held" in words}, "norm_first" in words)
@@ -101,7 +104,8 @@ HOPPER: dict[str, dict[str, str]] = json.loads(HOPPER_FILE.read_bytes())  # by `
 
 
 def key_of(linear: Linear, role: str) -> str:
-    return f"{linear.inputs} to {linear.outputs} {role}".strip() + f", {linear.taps} taps" * (linear.taps > 1)
+    shape = f"{linear.inputs} to {linear.outputs} {role}".strip()
+    return shape + f", {linear.taps} taps" * (linear.taps > 1) + ", int8" * (linear.scale is not None)
 
 
 def choose(
@@ -118,10 +122,15 @@ def choose(
         return parted
     if suits_cublas and tokens > LONG_PASS:
         return Choice.parse("cublas")
-    tuned = _tuned(tokens, linear, role) if hopper else None
+    takes_hopper_tiles = hopper and x.dtype == torch.bfloat16 and (not int8 or _is_aligned(x))
+    tuned = _tuned(tokens, linear, role) if takes_hopper_tiles else None
     if tuned and (suits_cublas or (tuned.kernel != "cublas" and tuned.parts == 1)):
         return tuned
-    if suits_cublas and tokens > (BATCH if element_bytes == 2 else 2 * PROMPT):
+    if int8 and suits_cublas and tokens > WIDENED_PASS:
+        return Choice.parse("cublas")
+    if int8 and takes_hopper_tiles and (by_rule := _int8(tokens, linear, role)):
+        return by_rule
+    if suits_cublas and not int8 and tokens > (BATCH if element_bytes == 2 else 2 * PROMPT):
         return Choice.parse("cublas")
     if linear.taps == 1 and element_bytes == 2 and tokens <= PROMPT:
         if tokens > BATCH and not int8:  # the wide instructions that this takes can't convert on the way
@@ -146,14 +155,47 @@ def _in_parts(tokens: int, linear: Linear) -> Choice | None:
     return Choice.parse(f"gemm {block_m} {block_n} {block_k} 4 4 x{counts[-1]}") if counts else None
 
 
+def _int8(tokens: int, linear: Linear, role: str) -> Choice | None:
+    """Return tiles of `int8_gemm` that fill the card, or None if its blocks don't divide the weight."""
+    rows = 64  # of the weights, for four warps
+    block_m = clamped(tokens, 128)
+    block_k = 128
+    parts = 1
+    if linear.outputs % rows or linear.inputs % block_k:
+        return None
+
+    def programs() -> int:
+        return cdiv(tokens, block_m) * linear.outputs // rows * parts
+
+    def can_halve_inputs() -> bool:
+        return linear.inputs % (2 * parts * block_k) == 0
+
+    while role == "added" and parts < 8 and programs() < ENOUGH_PROGRAMS and can_halve_inputs():
+        parts *= 2
+    while block_m > DOT_MINIMUM and programs() <= ENOUGH_PROGRAMS // 2:
+        block_m //= 2
+    if programs() >= 2 * ENOUGH_PROGRAMS and block_m >= 64 and linear.outputs % (2 * rows) == 0:
+        rows *= 2  # so the tokens are read half as often
+    if programs() <= ENOUGH_PROGRAMS and block_m <= 64 and can_halve_inputs():
+        block_k *= 2  # a program that has a multiprocessor to itself waits at the end of each block
+    block_n = rows // 2 if role == "gated" else rows
+    stages = 4 if block_k == 128 and block_m <= 32 else 3
+    return Choice.parse(f"int8 {block_m} {block_n} {block_k} {rows // 16} {stages} x{parts}")
+
+
 def _tuned(tokens: int, linear: Linear, role: str) -> Choice | None:
-    choices = HOPPER.get(key_of(linear, role), {}) if linear.weight.element_size() == 2 else {}
+    choices = HOPPER.get(key_of(linear, role), {}) if linear.weight.element_size() <= 2 else {}
     return next((Choice.parse(text) for most, text in choices.items() if tokens <= int(most)), None)
 
 
 def _is_whole_words(x: torch.Tensor) -> bool:
     """Whether its rows, and those of any weight that fits them, can be read four bytes at a time."""
     return x.shape[2] % 4 == 0 and not any(step % 2 for step in (x.storage_offset(), *x.stride()[:2]))
+
+
+def _is_aligned(x: torch.Tensor) -> bool:
+    """Whether Triton can tell that each of its tokens begins at a multiple of 16 bytes."""
+    return not any(step % 16 for step in (x.storage_offset(), *x.stride()[:2]))
 
 
 def _few(shape: Shape, element_bytes: int, measured: tuple[int, int, int] | None) -> Choice:
@@ -197,4 +239,5 @@ def _many(tokens: int, shape: Shape, element_bytes: int) -> Choice:
     while (4 - 2 * is_large) * (block_m + block_n * (1 + gated)) * block_k * element_bytes > SHARED_BYTES:
         block_k //= 2
     block_k = min(block_k, 64) if is_large else block_k
-    return replace(Choice.parse(f"gemm {block_m} {block_n} {block_k} 4 {stages}"), norm_first=is_large)
+    norm_first = is_large or block_m >= 64  # Hopper's wide instructions would wait for each normed block
+    return replace(Choice.parse(f"gemm {block_m} {block_n} {block_k} 4 {stages}"), norm_first=norm_first)

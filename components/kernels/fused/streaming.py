@@ -8,10 +8,11 @@ from .projection_parts import activate
 
 
 @triton.jit
-def _extended_at(t, mask, x, history, frequency, amplitude, context, channels, c, ELU: tl.constexpr):
+def _extended_at(t, mask, source, history, frequency, amplitude, context, channels, c, ELU: tl.constexpr):
     """Step `t` of the history followed by the activated input."""
-    new = tl.load(x + (t - context) * channels + c, mask & (t >= context), other=0.0)
-    new = activate(new, frequency, amplitude, c, c < channels, ELU)
+    first_step, step_stride, is_given = source
+    new = tl.load(first_step + (t - context) * step_stride, mask & is_given & (t >= context), other=0.0)
+    new = activate(new, frequency, amplitude, c, c < channels, ELU, new.dtype)
     if history is not None:
         new = tl.where(t < context, tl.load(history + t * channels + c, mask & (t < context), other=0.0), new)
     return new
@@ -19,26 +20,30 @@ def _extended_at(t, mask, x, history, frequency, amplitude, context, channels, c
 
 @triton.jit(do_not_specialize=["slots", "counts", "steps", "steps_per_token", "context"])
 def extend(
-    x, history, slot_stride, frequency, amplitude, out, slots, counts, steps, steps_per_token, context, channels,
+    x, x_row_stride, x_step_stride, x_group_stride, group_values, margin, history, slot_stride, frequency, amplitude,
+    out, slots, counts, steps, steps_per_token, context, channels,
     ELU: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_C: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     """`BLOCK_T` is at least `context`, so a channel's history belongs to its first program alone."""
     row = tl.program_id(2).to(tl.int64)
     t = tl.program_id(0) * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)[None, :]
+    padded_group = group_values + 2 * margin
+    value = c % padded_group - margin
+    first_step = x + row * x_row_stride + c // padded_group * x_group_stride + value
+    source = (first_step, x_step_stride, (value >= 0) & (value < group_values))
     wait_for_inputs(PDL)
 
-    x += row * steps * channels
     if history is not None:
         history += tl.load(slots + row) * slot_stride
     inside = (t < context + steps) & (c < channels)
-    extended = _extended_at(t, inside, x, history, frequency, amplitude, context, channels, c, ELU)
+    extended = _extended_at(t, inside, source, history, frequency, amplitude, context, channels, c, ELU)
     tl.store(out + (row * (context + steps) + t) * channels + c, extended, inside)
     if history is not None:  # noqa: SIM102 (the outer test is made when compiling)
         if tl.program_id(0) == 0:
             kept = (t < context) & (c < channels)
             moved = t + tl.load(counts + row).to(tl.int32) * steps_per_token
-            newest = _extended_at(moved, kept, x, history, frequency, amplitude, context, channels, c, ELU)
+            newest = _extended_at(moved, kept, source, history, frequency, amplitude, context, channels, c, ELU)
             tl.debug_barrier()  # every thread has read the old history
             tl.store(history + t * channels + c, newest, kept)
 

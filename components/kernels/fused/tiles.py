@@ -1,5 +1,6 @@
 """Tile shapes. They are fixed by rule, since autotuning would rerun kernels that write in place."""
 
+from math import gcd
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from ..base import Attention
 Tiles = dict[str, Any]
 
 GATE_BLOCK = 1024  # values
+WIDENED_BLOCK = 2048  # int8 weights
 ENOUGH_PROGRAMS = 128  # about one for each multiprocessor of a large card
 SHARED_BYTES = 80 * 1024  # for a loop's pipeline; consumer cards give a program 99 KiB in all
 DOT_MINIMUM = 16  # the shortest side that tl.dot takes
@@ -18,8 +20,12 @@ ONE_BLOCK_WINDOW = 32  # positions; up to here attention is faster without tenso
 MOST_KEY_PARTS = 64
 LONG_CONTEXT = 4096  # positions; in so many, flash decoding gains far more than its second kernel costs
 GROUPED_PROGRAMS = 64  # from here on, attention has one for each KV head in place of one for each head
+WARP_PROGRAMS = 1536  # from here on, enough single warps wait for a long context to keep the memory busy
+SHORT_WINDOW, SHORT_WARP_PROGRAMS = 16, 256  # up to so many positions, far fewer will do
+WARP_GROUP = 2  # heads; the tensor cores are quicker for more
 MOST_GROUPED_STEPS = 8  # tokens of a row, each of which is code of its own
 WIDEST_DRAW = 8192  # ids that one program holds in registers
+NARROW_OUTPUTS = 2  # up to here a convolution is quicker without tensor cores
 WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
 LANE_HEAD = 128  # the most elements of a head that one warp holds
@@ -57,6 +63,18 @@ def decode_attention(heads: int, head_dim: int, window: int, rows: int, element_
 def splits_keys(cache: LayerCache, seen: int) -> bool:
     """Whether a lone token takes flash decoding, which knows neither pinned positions nor a window of the cache's."""
     return cache.split_keys or (seen >= LONG_CONTEXT and cache.pinned is None and cache.window == cache.capacity)
+
+
+def suits_warps(rows: int, heads: int, kv_heads: int, head_dim: int, window: int, stored_bytes: int) -> bool:
+    """Whether a single warp for each KV head of each row is the quickest way for a lone token."""
+    fits_registers = heads <= WARP_GROUP * kv_heads and head_dim <= LANE_HEAD and stored_bytes == 2
+    return fits_registers and rows * kv_heads >= (SHORT_WARP_PROGRAMS if window <= SHORT_WINDOW else WARP_PROGRAMS)
+
+
+def warp_attention(head_dim: int) -> Tiles:
+    """A block's keys are four loads of 16 bytes for each thread."""
+    block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
+    return {"BLOCK_D": block_d, "BLOCK_T": 1024 // block_d, "num_warps": 1, "num_stages": 1}
 
 
 def suits_groups(rows: int, steps: int, heads: int, kv_heads: int, window: int, split_keys: bool) -> bool:
@@ -104,9 +122,18 @@ def placed_heads(head_dim: int) -> Tiles:
     return {"BLOCK_Q": 4, "BLOCK_D": next_power_of_2(head_dim), "num_warps": 4}
 
 
-def row_attention(steps: int, head_dim: int) -> Tiles:
+def row_attention(rows: int, steps: int, attention: Attention) -> Tiles:
+    """Once the card is full, a program takes several heads, which then share the work on their keys."""
     block_t = max(DOT_MINIMUM, next_power_of_2(steps))
-    return {"BLOCK_T": block_t, "BLOCK_D": max(DOT_MINIMUM, next_power_of_2(head_dim)), "num_warps": 4}
+    block_d = max(DOT_MINIMUM, next_power_of_2(attention.head_dim))
+    is_full = rows * attention.heads >= 8 * ENOUGH_PROGRAMS and block_t == DOT_MINIMUM
+    own = gcd(attention.heads // attention.kv_heads, 4) if is_full else 1
+    return {"OWN": own, "BLOCK_T": block_t, "BLOCK_D": block_d, "num_warps": 2 if is_full else 4}
+
+
+def narrow_convolution(inputs: int, element_bytes: int) -> Tiles:
+    block_k = 64 if inputs > 128 else 32
+    return {"BLOCK_T": 8192 // (block_k * element_bytes), "BLOCK_K": block_k, "num_warps": 4}
 
 
 def depthwise(channels: int) -> Tiles:
@@ -124,7 +151,7 @@ def embedding(streams: int) -> Tiles:
 
 def history(context: int, steps: int, channels: int) -> Tiles:
     if channels > WIDE_STEP:  # a spectrogram's, with few steps
-        return {"BLOCK_T": clamped(context + steps, max(16, next_power_of_2(context))), "BLOCK_C": 256, "num_warps": 8}
+        return {"BLOCK_T": max(4, next_power_of_2(context)), "BLOCK_C": 512, "num_warps": 4}
     return {"BLOCK_T": max(64, next_power_of_2(context)), "BLOCK_C": 32, "num_warps": 8}
 
 

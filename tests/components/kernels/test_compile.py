@@ -19,14 +19,15 @@ def report_for(card, *setups):
 
 
 def test_the_real_shapes_compile_for_hopper_with_pdl():
-    """The talker and the song reach every kernel. The script's whole list takes minutes for each card."""
-    setups = ("cache=windowed", "pipeline=song")
+    """These setups reach every kernel. The script's whole list takes minutes for each card."""
+    setups = ("cache=windowed", "pipeline=song", "model.quantize=int8 batch.rows=32", "model=voxcpm2")
     names = re.search(r"memory: (.*)", report_for("90", "--few", *setups))[1]
     assert set(names.split()) == {
         *("gemv", "split_k", "gemm", "attend_decode", "attend_prefill", "attend_part", "merge_parts"),
         *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),
         *("attend_grouped", "add_and_normalize", "swap_history", "advance", "attend_and_project", "embed", "locate"),
-        *("held_gemm", "convolve_depthwise"),
+        *("held_gemm", "convolve_depthwise", "convolve_narrow", "convolve_wide", "convolve_unit", "split_weights"),
+        *("int8_gemm", "widen", "attend_in_warp", "attend_within_rows"),
     }
 
 

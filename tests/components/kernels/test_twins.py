@@ -22,10 +22,12 @@ def random(device):
     return lambda *shape: torch.randn(*shape, generator=generator).to(device)
 
 
-@pytest.fixture(params=["by head", "by group"])
+@pytest.fixture(params=["by head", "by group", "by warp"])
 def any_kernel(request, fused, monkeypatch):
-    """The second is for wide batches, and here takes a few rows too."""
-    if request.param == "by group":
+    """The last two are for wide batches, and here take a few rows too."""
+    if request.param == "by warp":
+        monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.suits_warps", lambda *_: True)
+    elif request.param == "by group":
         monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.GROUPED_PROGRAMS", 0)
     else:
         monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.MOST_GROUPED_STEPS", 1)
@@ -190,13 +192,17 @@ def test_attend_both_ways(fused, random, device, head_dim, normed):
     assert_close(fused.attend_bidirectional(qkv, attention, known), plain.attend_bidirectional(qkv, attention, known))
 
 
-@pytest.mark.parametrize(("head_dim", "normed", "steps"), [(16, True, 5), (24, False, 19)])
-def test_attend_within_rows(fused, random, device, head_dim, normed, steps):
+@pytest.mark.parametrize(
+    ("head_dim", "normed", "steps", "kv_heads"), [(16, True, 5, 2), (24, False, 19, 2), (16, False, 11, 3)]
+)
+def test_attend_within_rows(fused, random, device, monkeypatch, head_dim, normed, steps, kv_heads):
+    monkeypatch.setattr("stepgraph.components.kernels.fused.tiles.ENOUGH_PROGRAMS", 1)  # so a program takes a pair
     frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
     norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
-    attention = Attention(6, 2, head_dim, 0.3, frequencies, *norms)
-    qkv = random(3, steps, 10 * head_dim)
-    expected = torch.cat([plain.attend_bidirectional(row[None], attention, random(2, 2, 0, head_dim)) for row in qkv])
+    attention = Attention(6, kv_heads, head_dim, 0.3, frequencies, *norms)
+    qkv = random(3, steps, (6 + 2 * kv_heads) * head_dim)
+    nothing_known = random(2, kv_heads, 0, head_dim)
+    expected = torch.cat([plain.attend_bidirectional(row[None], attention, nothing_known) for row in qkv])
     assert_close(plain.attend_within_rows(qkv, attention), expected)
     assert_close(fused.attend_within_rows(qkv, attention), expected)
 
@@ -317,7 +323,8 @@ def test_a_float32_convolution_in_parts(fused, random, taps, inputs):
     ],
 )
 def test_attend(fused, any_kernel, random, device, head_dim, normed, steps, start, count, capacity, options):
-    if any_kernel == "by group" and (steps > 8 or "split_keys" in options or not normed):
+    most_steps = {"by group": 8, "by warp": 1}.get(any_kernel)
+    if most_steps and (steps > most_steps or "split_keys" in options or not normed):
         pytest.skip("the other case takes the same kernel, or differs only in a shared part")
     frequencies = (1e4 ** -(torch.arange(0, head_dim, 2, device=device) / head_dim)).repeat(2)
     norms = [Norm(random(head_dim), 1e-6) if normed else None for _ in "qk"]
@@ -502,6 +509,8 @@ def normed_attention(random, device, reach=None):
 def test_attend_in_scattered_blocks_is_as_in_slots_of_their_own(
     fused, any_kernel, random, device, steps, start, capacity, split_keys, reach
 ):
+    if any_kernel == "by warp" and (steps > 1 or split_keys):
+        pytest.skip("the other cases take the same kernel")
     attention = normed_attention(random, device, reach)
     own, qkv = KVCache(random(1, 2, 3, 2, capacity, 16)), random(3, steps, 8 * 16)
     slots, count = [2, 0, 1], [steps, max(steps - 2, 1), 0]
@@ -648,6 +657,19 @@ def test_extend(fused, random, device, reach, steps_per_token, activation):
     assert_close(got, expected)
     assert_close(fused_history, plain_history)
     assert torch.equal(fused_history[1:3], before[1:3])  # the paused slot, and the one outside the batch
+
+
+@pytest.mark.parametrize(("values", "margin"), [(12, 4), (1024, 16)])
+def test_extend_lays_groups_side_by_side_between_margins(fused, random, device, values, margin):
+    x = random(2, 5, 2, values + 6)[:, :, :, 6:]
+    before = random(3, 2, 2 * (values + 2 * margin))
+    batch = batch_of([2, 0], [0, 0], [1, 1], device)
+    expected_history = before.clone()
+    expected = plain.extend(torch.nn.functional.pad(x, (margin, margin)).flatten(2), expected_history, batch, 5, "elu")
+    for kernels in (fused, plain):
+        history = before.clone()
+        assert_close(kernels.extend(x, history, batch, 5, "elu", margin), expected)
+        assert_close(history, expected_history)
 
 
 @pytest.mark.parametrize(("context", "steps_per_token"), [(2, 1), (54, 8), (6, 40)])
