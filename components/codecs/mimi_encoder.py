@@ -57,20 +57,21 @@ class LatentEncoder:
 class MimiEncoder:
     def __init__(self, config: MimiEncoderConfig, reader: WeightReader) -> None:
         self._latent = LatentEncoder(config.blocks, config.transformer, config.downsample, reader)
-        self._quantizers = []  # each one's projection and tables
+        self._quantizers = []  # each one's projection, and its tables with minus half of their vectors' squares
         for quantizer in config.quantizers:
             names = [table for name, table in config.codebook_names() if name == quantizer]
             tables = [read_codebook(reader, name, "embed_sum") for name in names]
-            self._quantizers.append((read_taps(reader, f"{quantizer}.input_proj"), tables))
+            codebooks = [(table, table.square().sum(1) / -2) for table in tables]
+            self._quantizers.append((read_taps(reader, f"{quantizer}.input_proj"), codebooks))
 
     def encode(self, audio: np.ndarray) -> np.ndarray:
         """From `[samples]` to `[frames, codebooks]`. A part of a frame at the end counts as one."""
         latent, codes = self._latent(audio), []
-        for projection, tables in self._quantizers:
+        for projection, codebooks in self._quantizers:
             residual = convolve_clip(latent, projection)
-            for table in tables:
-                codes.append(torch.cdist(residual, table).argmin(1))
-                residual = residual - table[codes[-1]]
+            for table, offsets in codebooks:
+                codes.append(F.linear(residual, table, offsets).argmax(1))  # the nearest vector scores highest
+                residual = residual - F.embedding(codes[-1], table)
         return torch.stack(codes, 1).cpu().numpy()
 
 

@@ -85,7 +85,8 @@ class SpeakerEncoder:
         margin = (FFT_SIZE - HOP) // 2
         padded = F.pad(audio[None], (margin, margin), "reflect")[0]
         spectrum = torch.fft.rfft(padded.unfold(0, FFT_SIZE, HOP) * torch.hann_window(FFT_SIZE, device="cpu"))
-        magnitude = (spectrum.abs().square() + 1e-9).sqrt().to(self._mel_filters.device)
+        parts = torch.view_as_real(spectrum).to(self._mel_filters.device)
+        magnitude = (parts.square().sum(2) + 1e-9).sqrt()
         return (magnitude @ self._mel_filters).clamp(min=1e-5).log()
 
     def _block(self, block: str, x: torch.Tensor) -> torch.Tensor:
