@@ -38,7 +38,7 @@ min_frames: null
 max_frames: null
 batch:
   # Up to this many requests, or pieces of a long text, run at once. The limit is 1,024, and a song takes only 1. `null`
-  # is 1, or 8 in an evaluation. A long text or a data set then takes up to 256, as many as fit in a quarter of the
+  # is 1, or 8 in an evaluation. A long text or a data set then takes up to 512, as many as fit in a quarter of the
   # card, or 4 on a CPU.
   rows: null
 # `true` runs two more requests, to print the time of each stage of a frame and to write `trace.json`.

@@ -143,11 +143,11 @@ class KVCache:
                 tensor.index_fill_(2, indices, 0)
         self._pin(slots, prompts)
 
-    def write(self, slot: int, start: int, keys_values: np.ndarray) -> None:
-        """Queue `[layers, 2, kv_heads, positions, head_dim]` into a slot's prompt, from position `start` on."""
+    def write(self, slots: Sequence[int], start: int, keys_values: np.ndarray) -> None:
+        """Queue `[layers, 2, kv_heads, positions, head_dim]` into these slots' prompts, from position `start` on."""
         device = self.storage.device
         positions = np.arange(start, start + keys_values.shape[3])[-self.capacity :]  # a ring keeps only the newest
-        homes, places = self._places(slot, to_device(positions % self.capacity, device))
+        homes, places = self._places(to_device(slots, device)[:, None], to_device(positions % self.capacity, device))
         newest = to_device(keys_values[:, :, :, -self.capacity :], device, torch.float32)
         for tensor, stored in zip(self.tensors, self.layers[0].encode(newest.movedim(3, 0)), strict=True):
             tensor[:, :, homes, :, places] = stored
@@ -167,9 +167,9 @@ class KVCache:
         """
         return self.layers[0].decode([tensor[:, :, slot, :, :positions] for tensor in self.tensors])
 
-    def _places(self, slot: int, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return where a slot's indices are, on the storage's axes of slots and of positions."""
-        return torch.full_like(indices, slot), indices
+    def _places(self, slots: torch.Tensor, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return where these slots' indices are, on the storage's axes of slots and of positions."""
+        return slots, indices
 
     def _pin(self, slots: Sequence[int], prompts: Sequence[int] | None) -> None:
         if self.pinned is not None and prompts is not None:
@@ -197,8 +197,8 @@ class PagedKVCache(KVCache):
     def clear(self, slots: Sequence[int], prompts: Sequence[int] | None = None) -> None:
         self._pin(slots, prompts)
 
-    def _places(self, slot: int, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.block_table[slot, indices // BLOCK_POSITIONS].long(), indices % BLOCK_POSITIONS
+    def _places(self, slots: torch.Tensor, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.block_table[slots, indices // BLOCK_POSITIONS].long(), indices % BLOCK_POSITIONS
 
     def assign(self, entries: Sequence[tuple[int, int, int]]) -> None:
         """Queue changes to the block table. An entry is a slot, a place in its table, and the block that goes there."""

@@ -66,6 +66,9 @@ class Output:
     chunk_frames: int = 1
     """A chunk has at most this many frames."""
 
+    streams_single_frames: bool = False
+    """Set this if a stream's reader must get each frame as a chunk of its own. Other work keeps its longer chunks."""
+
     most_launches: int = 1
     """At most this many launches may be under way before one is waited for."""
 

@@ -2,6 +2,8 @@
 
 A decoder pads its own layers at both ends, which no made-up codes would imitate. So a window never begins before its
 stream's first frame or, once that is known, ends after the last. A stream shorter than a window is decoded whole.
+
+A lone frame, such as a stream's first, takes a short window of its own.
 """
 
 from collections.abc import Mapping
@@ -34,6 +36,7 @@ class WindowedCodec(Output):
         self.chunk_frames = decoder.option.chunk_frames
         self.lookahead = decoder.option.lookahead
         self.window = decoder.option.window
+        self._short_window = self.window - self.chunk_frames + 1
         self._policy = policy
         self._sizes = doubling(1, min(slots, pass_rows))
         self._keys = np.zeros(slots, np.int64)
@@ -49,7 +52,8 @@ class WindowedCodec(Output):
             # For each row: its slot and noise key, its window's first frame, and the window's frames that are its own
             # and that come before the chunk.
             self._table = ring.new_zeros(5, most, dtype=torch.int64)
-            shapes = [(rows, self.window) for rows in self._sizes] + [(1, frames) for frames in range(1, self.window)]
+            shapes = {(rows, frames) for rows in self._sizes for frames in (self.window, self._short_window)}
+            shapes |= {(1, frames) for frames in range(1, self.window)}
             for rows, frames in sorted(shapes, key=np.prod, reverse=True):  # so the others fit in its scratch memory
                 self._passes[rows, frames] = Runner(self._step(rows, frames), self._policy, self.stream)
         self.bytes_per_frame = self._passes[1, self.window].step.bytes_read / self.chunk_frames
@@ -68,10 +72,11 @@ class WindowedCodec(Output):
         return Step("codec", [Stage("decode", [Segment(decode, self.decoder.weights)]), self._sound.finish(audio)])
 
     def lengths(self, slots: np.ndarray, counts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        return np.minimum(ends - self._earliest[slots], self.window)
+        windows = np.where(counts == 1, self._short_window, self.window)
+        return np.minimum(ends - self._earliest[slots], windows)
 
     def most_rows(self, length: int) -> int:
-        return self._sizes[-1] if length == self.window else 1
+        return self._sizes[-1] if length in (self.window, self._short_window) else 1
 
     def reset(self, contexts: Mapping[int, np.ndarray | None]) -> None:
         for slot, context in contexts.items():

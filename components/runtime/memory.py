@@ -5,6 +5,7 @@ import gc
 import logging
 import re
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,9 +18,23 @@ from .streams import CudaStream
 
 log = logging.getLogger(__name__)
 
+_has_frozen_objects = threading.Event()
+
+
+def freeze_objects() -> None:
+    """Keep the garbage collector off all the objects that exist now, until `free_unused_memory` is next called.
+
+    A full collection over a loaded pipeline's graphs and kernels would hold up every stream for a third of a second.
+    """
+    gc.freeze()
+    _has_frozen_objects.set()
+
 
 def free_unused_memory() -> None:
     """Hand back the memory of tensors that are gone, such as those of a `Whisper` that has been deleted."""
+    if _has_frozen_objects.is_set():
+        _has_frozen_objects.clear()
+        gc.unfreeze()
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

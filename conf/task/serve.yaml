@@ -31,7 +31,7 @@ serve:
   # so choose a small one.
   asr: null
   # The server takes at most this many GB (10^9 bytes) of the device, CUDA's context included. Unless you set
-  # `batch.rows`, this sets it: up to 256, or 4 for music and on a CPU. The cache's pool gets the rest, and what can't
+  # `batch.rows`, this sets it: up to 512, or 4 for music and on a CPU. The cache's pool gets the rest, and what can't
   # fit is refused at the start. `null` is 8 for each model on a GPU, and no limit on a CPU.
   memory_gb: null
   # Once this many requests are running, new ones wait in a queue. `null` is timed at the start, as what 70% of the

@@ -49,6 +49,7 @@ class Delivery:
         self._sample_rate = sample_rate
         self._silent_frames = silent_frames
         self._explain = explain
+        self._lags = _lags_of(len(self._progress.queued), output)
 
     def note_step(self) -> None:
         """Note that the host has read another step, since which the codec has had time for its earlier passes."""
@@ -58,19 +59,22 @@ class Delivery:
         """Return the slots that have a chunk for the codec.
 
         A chunk is never longer than the sound before it, so a player that keeps up once never runs dry. Work in bulk
-        saves the codec those short passes.
+        saves the codec those short passes. A slot with a lag waits that much longer, up to half of the sound that it
+        has had.
         """
         progress = self._progress
-        whole = self._output.chunk_frames
-        lengths = np.minimum(np.maximum(progress.launched, progress.first_chunk), progress.run_ahead)
+        whole = self._longest_chunks()
+        lengths = np.minimum(np.maximum(progress.launched, progress.first_chunk), whole)
+        if self._lags is not None:  # a server's listeners come at all times, and have no sound to spare
+            lengths += np.minimum(self._lags, progress.launched // 2) * ~progress.is_real_time
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
-        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(lengths, whole))
+        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(lengths, progress.run_ahead))
         return indices_of(is_due & (progress.running | progress.halted))
 
     def launch(self, numbers: np.ndarray) -> None:
         """Send the next chunks of these slots to the codec. Short passes go first, since they are first sounds."""
         progress = self._progress
-        counts = np.minimum((progress.ready - progress.launched)[numbers], self._output.chunk_frames)
+        counts = np.minimum(progress.ready - progress.launched, self._longest_chunks())[numbers]
         ends = np.where(progress.halted[numbers], progress.frames[numbers], UNBOUNDED)
         lengths = self._output.lengths(numbers, counts, ends)
         for length in sorted(set(lengths.tolist())):
@@ -86,6 +90,13 @@ class Delivery:
         for _ in range(due):
             self._collect_oldest()
         return due > 0
+
+    def collect_ready(self) -> bool:
+        """Take the sound of the oldest pass if it has finished, and return whether it had."""
+        is_ready = bool(self.in_flight) and self.in_flight[0].launch.is_ready
+        if is_ready:
+            self._collect_oldest()
+        return is_ready
 
     def render(self) -> bool:
         """Run a slice of each sequence that renders itself, so that a cancel is seen soon. Return whether any ran."""
@@ -113,6 +124,12 @@ class Delivery:
         if not after_launched or progress.renders[number]:
             progress.launched[number] = progress.decoded[number] = UNBOUNDED
         progress.frames[number] = min(progress.frames[number], progress.launched[number])
+
+    def _longest_chunks(self) -> np.ndarray | int:
+        """Return the most frames that each slot's chunks may have."""
+        if self._output.streams_single_frames:
+            return np.where(self._progress.has_reader, 1, self._output.chunk_frames)
+        return self._output.chunk_frames
 
     def _launch(self, numbers: np.ndarray, counts: np.ndarray, ends: np.ndarray, length: int) -> None:
         if len(self.in_flight) == self._output.most_launches:
@@ -191,6 +208,20 @@ class Delivery:
         request.sounded_frames += len(codes)
         if request.pacing.has_reader:
             self._scheduler.note_output(request)
+
+
+def _lags_of(slots: int, output: Output) -> np.ndarray | None:
+    """Return the frames by which each slot's chunks are put off, or None if none are.
+
+    Rows that begin together would all have a chunk after the same step, and none after the next few. With these lags
+    the codec's full passes are spread evenly over the steps. Rows that fit in one pass have none.
+    """
+    if not output.reads_device:
+        return None
+    whole = output.chunk_frames
+    passes = np.arange(slots) // output.most_rows(output.window or whole)
+    lags = passes % whole
+    return lags if lags.any() else None
 
 
 def _annotated(chunk: Chunk, sequence: Sequence, end_frame: int) -> Chunk:

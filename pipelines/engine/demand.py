@@ -6,7 +6,7 @@ from ...components.cache.options import Cache
 from ..contract.results import Phase
 from ..contract.setup import Setup
 
-MOST_ROWS = {"cuda": 256, "cpu": 4, "mps": 4}  # past these, a row more adds as much time as sound
+MOST_ROWS = {"cuda": 512, "cpu": 4, "mps": 4}  # past these, a row more adds as much time as sound
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from .runner import ModelRunner
 
 log = logging.getLogger(__name__)
 
+URGENT_ROWS = 128  # up to here the steps go before the codec; a wider batch makes more sound if neither does
+
 
 def load_engine(
     model: Model,
@@ -38,7 +40,7 @@ def load_engine(
     for notice in notices:
         log.warning(notice)
 
-    stream = CudaStream(device, urgent=True)
+    stream = CudaStream(device, urgent=setup.rows <= URGENT_ROWS)
     placement = Placement(device, setup.resident_gb)
     with stream.active():
         ops = with_adjustment(kernels, setup.sampler)

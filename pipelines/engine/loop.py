@@ -38,6 +38,7 @@ from .steps import StepQueue
 
 STREAM_FRAMES = 16  # that a stream runs ahead of its reader, or two chunks if that is more
 ADMITTED_SHARE = 16  # work in bulk prefills once one row in so many is free
+POLL_SECONDS = 1e-4
 CLOSED = "The pipeline was closed before this request finished."
 
 Arrivals = list[RequestState]
@@ -125,7 +126,7 @@ class EngineLoop:
         """Take one turn, and return whether another may have work without a message from a caller."""
         self._schedule()
         has_prefilled = self._run()
-        has_collected = self._collect()
+        has_collected = self._poll() if self._must_not_block() else self._collect()
         return has_prefilled or has_collected or self.scheduler.has_plans_to_advance or bool(self._inbox)
 
     def _schedule(self) -> None:
@@ -158,11 +159,36 @@ class EngineLoop:
         has_step = bool(self.steps.in_flight)
         if has_step:
             self._read_steps()
+        self._launch_codec()
+        return has_sound or has_ends or has_step or bool(self.delivery.in_flight)
+
+    def _must_not_block(self) -> bool:
+        """Return whether the device has work of several streams that run only a frame or two ahead of their readers.
+
+        It runs dry unless the host at once follows up each step, each pass of the codec and each reader's credit. They
+        come in no fixed order, so the loop can't wait for one of them.
+        """
+        has_work = bool(self.steps.in_flight or self.delivery.in_flight)
+        return has_work and int(np.count_nonzero(self.progress.is_strict)) > 1
+
+    def _poll(self) -> bool:
+        """Do what `_collect` does with the work that has finished, or else pause briefly. It always returns True."""
+        has_step = bool(self.steps.in_flight) and self.steps.in_flight[0].report.is_ready
+        if has_step:
+            self.steps.read_oldest()
+            self._launch_codec()
+        has_sound = self.delivery.collect_ready()
+        self._finish_halted()
+        self._publish_output()
+        if not has_step and not has_sound:
+            time.sleep(POLL_SECONDS)
+        return True
+
+    def _launch_codec(self) -> None:
         due = self.delivery.due()
         if len(due):
             with self._timing("codec", self.output.stream) if self._makes_sound else nullcontext():
                 self.delivery.launch(due)
-        return has_sound or has_ends or has_step or bool(self.delivery.in_flight)
 
     def _apply_messages(self) -> None:
         cancelled = []

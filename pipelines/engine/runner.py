@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,15 @@ from .slots import SlotState
 
 FIRST_STAGE = 0  # in place of a number of branches
 RING_CHUNKS, RING_FRAMES = 8, 32  # the codec may be so many of both behind the steps
+
+
+class PromptPart(NamedTuple):
+    """One branch's `ids`, of which a row of the cache needs those from `start` on."""
+
+    prompt: Prompt
+    row: int
+    ids: np.ndarray
+    start: int
 
 
 class ModelRunner:
@@ -89,7 +99,8 @@ class ModelRunner:
 
     def start(self, slots: Mapping[int, Slot], blocks: BlockManager | None) -> Iterator[int]:
         """Give each slot its sequence, and prefill them all. Yields the tokens of each pass before it."""
-        extents, most = [], self._most_branches
+        parts: list[PromptPart] = []
+        most = self._most_branches
         self._clear({number: slot.prompt for number, slot in slots.items()})
         if blocks is not None:
             blocks.upload()
@@ -98,22 +109,35 @@ class ModelRunner:
             branches = list(enumerate(prompt.ids, number * most))
             if blocks is not None and table is not None and table.prefix in blocks.unwritten:
                 # In passes of its own, so that its bits are the same whoever comes first.
-                yield from self._passes([self._extent(prompt, row, ids[:shared], 0) for row, ids in branches])
+                prefixes = [PromptPart(prompt, row, ids[:shared], 0) for row, ids in branches]
+                yield from self._passes(self._write_cached(prefixes))
                 blocks.unwritten.remove(table.prefix)
-            extents += [self._extent(prompt, row, ids[:-1], shared) for row, ids in branches]
+            parts += [PromptPart(prompt, row, ids[:-1], shared) for row, ids in branches]
             self._slot_branches[number] = FIRST_STAGE if slot.sequence.is_first_stage else len(branches)
             self.network.start(number, prompt)
+        extents = self._write_cached(parts)
         if self._model.ring_positions is None:
             yield from self._passes(extents)
         self.state.start({number: slot.sequence for number, slot in slots.items()})
 
-    def _extent(self, prompt: Prompt, row: int, ids: np.ndarray, start: int) -> Extent:
-        """Write any of these positions that the prompt has keys and values for, and return the rest to prefill."""
-        if prompt.cached is not None and start < prompt.cached.positions:
-            known = prompt.cached.keys_values[:, :, :, start : len(ids)]
-            self.cache.write(row, start, known)
-            start += known.shape[3]
-        return Extent(row, ids, start, prompt.vectors, prompt.latents)
+    def _write_cached(self, parts: Iterable[PromptPart]) -> list[Extent]:
+        """Write the positions that the prompts have keys and values for, and return the rest to prefill.
+
+        The rows that have the same keys and values share one upload.
+        """
+        extents = []
+        writes: dict[tuple[bytes, int, int], tuple[np.ndarray, list[int]]] = {}  # by digest, start and end
+        for prompt, row, ids, start in parts:
+            end = start
+            if prompt.cached is not None and start < prompt.cached.positions:
+                known = prompt.cached.keys_values[:, :, :, start : len(ids)]
+                end += known.shape[3]
+                _, rows = writes.setdefault((prompt.cached.digest, start, end), (known, []))
+                rows.append(row)
+            extents.append(Extent(row, ids, end, prompt.vectors, prompt.latents))
+        for (_, start, _), (known, rows) in writes.items():
+            self.cache.write(rows, start, known)
+        return extents
 
     def _clear(self, prompts: Mapping[int, Prompt]) -> None:
         """Ready the caches of these slots."""

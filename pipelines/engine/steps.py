@@ -69,6 +69,8 @@ class StepQueue:
         progress = self._progress
         while self.has_room():
             batch = self._scheduler.runnable()
+            if self._waits_for_others(batch):
+                return
             for number in indices_of(batch & progress.steers).tolist():
                 batch[number] = self._steer(number)
             numbers = indices_of(batch)
@@ -128,6 +130,17 @@ class StepQueue:
         self._runner.rows.stop(numbers)
         for step in self.in_flight:
             step.batch[numbers] = False
+
+    def _waits_for_others(self, batch: np.ndarray) -> bool:
+        """Return whether more slots than these will be able to run as soon as their readers have the sound in hand.
+
+        Streams that run only a frame or two ahead would otherwise drift apart, and each part would need its own step.
+        """
+        if not self.in_flight and not self._delivery.in_flight:
+            return False
+        progress = self._progress
+        coming = progress.is_strict & progress.running & ~batch & (progress.decoded < progress.queued)
+        return bool(np.count_nonzero(coming) > np.count_nonzero(batch))
 
     def _first_sound_is_near(self) -> bool:
         """Until anyone has sound, the first comes sooner if the codec has the card to itself."""

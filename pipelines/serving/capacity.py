@@ -18,9 +18,11 @@ from ..speech.model import SpeechModel
 log = logging.getLogger(__name__)
 
 USABLE_SHARE = 0.7  # of the device's time; the rest is for prompts, longer contexts and the host's hiccups
+FREE_ROWS = 256  # more must pay for the longer step that every stream then waits for
+PAYING_GAIN = 1.03  # in streams
 TIMED_FRAMES = 12
 FIRST_FRAMES = 3
-ROWS_PER_PREFILL_STEP = 64  # so at 256 rows a newcomer waits for up to four steps
+ROWS_PER_PREFILL_STEP = 64  # so at 512 rows a newcomer waits for up to eight steps
 REQUEST_SHARE = 4  # one text takes at most a row in this many
 PREFILL_TOKENS = {"cuda": 1024, "cpu": 128, "mps": 128}  # between two frames
 
@@ -38,6 +40,8 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
             if seconds > usable:  # one hiccup must not set the limits for good
                 seconds = _step_seconds(pipeline, request, size, TIMED_FRAMES)
             if seconds > usable:
+                break
+            if size > FREE_ROWS and size * usable / seconds < PAYING_GAIN * streams:
                 break
             rows = size
             streams = int(size * usable / seconds)

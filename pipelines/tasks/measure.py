@@ -13,7 +13,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ...components.audio.tags import Tags
 from ...components.runtime.device import GIGABYTE, MEGABYTE
-from ...components.runtime.memory import PeakMemory
+from ...components.runtime.memory import PeakMemory, freeze_objects
 from ...components.tracking.tracker import Metrics
 from ..contract.request import Request
 from ..contract.results import Chunk, FinishedPiece, FinishReason, Phase
@@ -66,6 +66,8 @@ def timed_load(pipeline: Pipeline, started: float) -> tuple[Metrics, PeakMemory]
     status = "loading weights, compiling kernels and capturing graphs"
     with tqdm(bar_format=status, leave=False, disable=None), logging_redirect_tqdm():
         pipeline.load()
+    if pipeline.device.type == "cuda" and pipeline.info.rows > 1:  # a lone stream makes too few objects to be held up
+        freeze_objects()
     ready = time.perf_counter()
     return {"startup_s": ready - started, "load_s": ready - begin}, peak
 

@@ -26,6 +26,8 @@ class OffsetMap:
 
     def old_span(self, start: int, end: int) -> tuple[int, int]:
         """Return the span that a stretch of the new text came from. Part of a replacement stands for all of it."""
+        if not self._replaced:
+            return start, end
         return self._origin_of(start)[0], self._origin_of(end - 1)[1]
 
     def _origin_of(self, character: int) -> tuple[int, int]:

@@ -169,7 +169,7 @@ def test_a_rule_of_your_own_is_shown_widened_keys_and_values(device):
     rule = Watching(window=4, dtype="int8")
     cache = rule.allocate(CacheShape(1, 2, 8, device, torch.float32), 1, prompt_pass=1)
     keys_values = np.random.default_rng(0).standard_normal((1, 2, 2, 4, 8), np.float32)
-    cache.write(0, 0, keys_values)
+    cache.write([0], 0, keys_values)
     placed = Batch(*torch.zeros(4, 1, dtype=torch.int64, device=device))
     Eviction(rule, cache, 1, model_has_window=False).make_room(batch_of([0], [4], [1], device), placed)
     np.testing.assert_allclose(shown[0].cpu(), keys_values[0], atol=0.02)

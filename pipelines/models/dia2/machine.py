@@ -34,16 +34,17 @@ def tables_of(entries: Sequence[ScriptEntry], config: Dia2Config) -> Tables:
     words = [entry.tokens for entry in entries if entry.tokens]
     ends = np.cumsum([0, *map(len, words)])
     skipped = ends[min(config.words_ahead, len(words))]
-    kinds = [*((entry.hold, bool(entry.tokens)) for entry in entries), (0, config.words_ahead > 0), (0, False)]
-    rows, taken = [], 0
-    for number, (hold, is_word) in enumerate(kinds[: table_rows(config)]):
-        taken += is_word
-        limit, ahead = (ends[min(count, len(words))] for count in (taken, taken + config.words_ahead))
-        rows.append((min(number + 1, len(kinds) - 1), limit, ahead - skipped, hold, is_word))
+    holds = [*(entry.hold for entry in entries), 0, 0]
+    are_words = [*(bool(entry.tokens) for entry in entries), config.words_ahead > 0, False]
+    following = np.minimum(np.arange(len(holds)) + 1, len(holds) - 1)
+    taken = np.cumsum(are_words)
+    limits = ends.take(taken, mode="clip")
+    look_limits = ends.take(taken + config.words_ahead, mode="clip") - skipped
+    rows = np.stack([following, limits, look_limits, holds, are_words], 1, dtype=np.int64)
     tokens = np.zeros((ends[-1] + 1, 2), np.int64)
     tokens[:-1, 0] = [token for word in words for token in word]
     tokens[: len(tokens) - skipped, 1] = tokens[skipped:, 0]
-    return Tables(np.array(rows, np.int64), tokens[: table_rows(config)])
+    return Tables(rows[: table_rows(config)], tokens[: table_rows(config)])
 
 
 def first_state(config: Dia2Config, bos: int) -> np.ndarray:

@@ -14,6 +14,9 @@ MOST_HELD = 16  # tokens; no character takes as many, so by then the bytes are s
 class Detokenizer(Output):
     """A token's text depends on the one before, and a character may take several."""
 
+    chunk_frames = 8  # each chunk costs more Python than a small model's token costs the device
+    streams_single_frames = True
+
     def __init__(self, decode: Callable[[Sequence[int]], str], stream: CudaStream) -> None:
         self._decode = decode
         self.stream = stream
@@ -26,16 +29,17 @@ class Detokenizer(Output):
 
     def launch(self, chunks: Chunks) -> Launch:
         outputs: list[str | Exception] = []
-        for slot, ids in zip(chunks.slots.tolist(), chunks.codes[:, :, 0].tolist(), strict=True):
+        rows = zip(chunks.slots.tolist(), chunks.codes[:, :, 0].tolist(), chunks.counts.tolist(), strict=True)
+        for slot, ids, count in rows:
             try:
-                outputs.append(self._extend(slot, ids))
+                outputs.append("".join([self._extend(slot, token) for token in ids[:count]]))
             except Exception as error:  # `decode` may be the user's own, and must fail no other request
                 outputs.append(error)
         return Launch(outputs)
 
-    def _extend(self, slot: int, ids: list[int]) -> str:
+    def _extend(self, slot: int, token: int) -> str:
         context, held = self._context[slot], self._held[slot]
-        held += ids
+        held.append(token)
         text = self._decode(context + held)[len(self._decode(context)) :]
         if text.endswith(UNFINISHED) and len(held) < MOST_HELD:
             return ""

@@ -122,6 +122,16 @@ def test_the_limits_follow_the_devices_timing(two_rows, monkeypatch, caplog, ste
     assert (limits.rows, limits.streams, "too slow" in caplog.text) == (rows, streams, streams == UNBOUNDED)
 
 
+@pytest.mark.parametrize(("seconds", "rows"), [(0.015, 2), (0.0199, 1)])
+def test_a_very_wide_batch_is_taken_only_if_it_plays_more_streams(two_rows, monkeypatch, seconds, rows):
+    monkeypatch.setattr(capacity, "FREE_ROWS", 1)
+    monkeypatch.setattr(
+        capacity, "_step_seconds", lambda pipeline, request, size, frames: {1: 0.00995, 2: seconds}[size]
+    )
+    monkeypatch.setattr(Codec, "frames_per_second", 0.1)
+    assert capacity.measure_limits(two_rows.pipeline, SpeechRequest("Hi."), None).rows == rows
+
+
 def test_the_timing_is_of_real_steps(two_rows, monkeypatch):
     monkeypatch.setattr(Codec, "frames_per_second", 1 / 100)  # so that even slow steps play many streams
     monkeypatch.setattr(capacity, "TIMED_FRAMES", 8)

@@ -180,6 +180,19 @@ def test_streamed_text_never_splits_a_character(text):
     assert "".join(pieces) == text
 
 
+def test_a_stream_has_a_chunk_for_each_token_and_whole_requests_take_fewer_for_the_same_text(llama, monkeypatch):
+    request = TextRequest(TEXT, min_frames=COUNT, max_frames=COUNT)
+    counts = []
+    launch = Detokenizer.launch
+    monkeypatch.setattr(Detokenizer, "launch", lambda own, chunks: counts.append(chunks.counts) or launch(own, chunks))
+    with greedy(llama) as lm:
+        text = lm.generate(request).text
+        assert np.concatenate(counts).tolist() == [1, 1, 2, 4, 8, 4]
+        chunks = list(lm.stream(request))
+    assert [len(chunk.codes) for chunk in chunks] == [1] * COUNT
+    assert "".join(chunk.text for chunk in chunks) == text
+
+
 def test_the_command_writes_text_and_tokens(command, llama, tmp_path):
     arguments = [f"model.checkpoint={llama}", f"input.text={TEXT}", "input.chat=true", "max_frames=9", "device=cpu"]
     status, output, errors = command("pipeline=lm", "sampler=greedy", "logger=none", *arguments)

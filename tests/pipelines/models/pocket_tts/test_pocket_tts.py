@@ -103,13 +103,15 @@ def test_a_saved_state_equals_the_prefill_of_its_recording_even_when_it_slides_o
     np.testing.assert_allclose(saved.codes, cloned.codes, atol=1e-4, rtol=0)
 
 
-def test_the_shared_part_of_a_speaker_s_state_is_written_once(monkeypatch):
+def test_the_shared_part_of_a_speaker_s_state_is_written_once_and_the_rest_once_for_each_prefill(monkeypatch):
     written = []
     write = KVCache.write
-    monkeypatch.setattr(KVCache, "write", lambda *given: written.append(given[-1].shape[3]) or write(*given))
+    monkeypatch.setattr(
+        KVCache, "write", lambda *given: written.append((len(given[1]), given[-1].shape[3])) or write(*given)
+    )
     with pocket_talker(rows=2, kernels=TorchKernels()) as talker:
         talker.generate([SpeechRequest(text, max_frames=1) for text in ("Yes.", "No.", "Perhaps.")])
-    assert written == [32, 3, 3, 3]
+    assert written == [(1, 32), (2, 3), (1, 3)]  # rows and positions
 
 
 def test_live_text_is_spoken_as_whole_text_is():

@@ -1,0 +1,75 @@
+"""How the engine keeps a device busy with many rows, without changing what any of them makes."""
+
+import gc
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from stepgraph import MusicRequest
+from stepgraph.components.runtime.memory import free_unused_memory, freeze_objects
+from stepgraph.components.runtime.streams import Readback
+from stepgraph.pipelines.engine.messages import Pacing
+from tests.music import tiny_music
+from tests.own_parts import exactly
+from tests.support import assert_same_speech, engine_of, tiny_talker
+
+
+@pytest.mark.parametrize("pacing", [Pacing.BULK, Pacing.STREAM])
+def test_the_codecs_passes_are_spread_over_the_steps_and_sound_the_same(monkeypatch, pacing):
+    requests = [exactly(24, seed=seed) for seed in range(4)]
+    with tiny_talker() as talker:
+        expected = [talker.generate(request) for request in requests]
+
+    monkeypatch.setattr("stepgraph.components.codecs.base.PASS_VALUES", 1)  # so that a pass takes one row
+    passes = Counter()  # by step
+    with tiny_talker(rows=4) as talker:
+        engine = engine_of(talker)
+        launch = engine.output.launch
+
+        def watched(chunks):
+            passes[int(engine.progress.steps.max())] += 1
+            return launch(chunks)
+
+        monkeypatch.setattr(engine.output, "launch", watched)
+        for each in talker.as_completed(requests, pacing):
+            assert_same_speech([each.result()], expected[each.index].codes, expected[each.index].audio)
+    if pacing is Pacing.BULK:  # a reader's own pace moves the steps
+        assert [passes[step] for step in range(13, 21)] == [1] * 8
+
+
+def test_streams_that_run_close_ahead_sound_as_they_do_alone_in_whatever_order_their_work_ends(device, monkeypatch):
+    request = MusicRequest(max_frames=12)
+    requests = [replace(request, seed=seed) for seed in range(3)]
+    chance = np.random.default_rng(0)
+    monkeypatch.setattr(Readback, "is_ready", property(lambda _: chance.random() < 0.3))
+    with tiny_music(device, rows=3) as music:
+        expected = [music.generate(each) for each in requests]
+        chunks = list(zip(*music.streams(requests), strict=True))
+    for own, alone in zip(zip(*chunks, strict=True), expected, strict=True):
+        assert_same_speech(own, alone.codes, alone.audio)
+
+
+def test_a_stream_that_is_not_read_holds_up_no_other_that_runs_close_ahead():
+    with tiny_music(rows=3) as music:
+        *unread, read = music.streams([MusicRequest(seed=seed, max_frames=12) for seed in range(3)])
+        assert sum(len(chunk.codes) for chunk in read) == 12
+        assert [stream.finish_reason for stream in unread] == [None, None]
+
+
+def test_frozen_objects_are_collected_when_memory_is_freed():
+    freed = []
+
+    class Cycle:
+        def __del__(self):
+            freed.append(True)
+
+    cycle = Cycle()
+    cycle.itself = cycle
+    freeze_objects()
+    del cycle
+    gc.collect()
+    assert not freed
+    free_unused_memory()
+    assert freed
