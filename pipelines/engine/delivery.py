@@ -65,8 +65,8 @@ class Delivery:
         progress = self._progress
         whole = self._longest_chunks()
         lengths = np.minimum(np.maximum(progress.launched, progress.first_chunk), whole)
-        if self._lags is not None:  # a server's listeners come at all times, and have no sound to spare
-            lengths += np.minimum(self._lags, progress.launched // 2) * ~progress.is_real_time
+        if self._lags is not None:
+            lengths += np.minimum(self._lags, progress.launched // 2) * progress.may_lag
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
         is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(lengths, progress.run_ahead))
         return indices_of(is_due & (progress.running | progress.halted))
@@ -214,7 +214,10 @@ def _lags_of(slots: int, output: Output) -> np.ndarray | None:
     """Return the frames by which each slot's chunks are put off, or None if none are.
 
     Rows that begin together would all have a chunk after the same step, and none after the next few. With these lags
-    the codec's full passes are spread evenly over the steps. Rows that fit in one pass have none.
+    the codec's full passes are spread over the steps. Rows that fit in one pass have none.
+
+    A server's rows and a job's come at all times, so they don't lag. A listener has no sound to spare, and a job's row
+    would only come free later.
     """
     if not output.reads_device:
         return None

@@ -62,11 +62,11 @@ class Progress:
         self.first_frames = np.zeros((slots, codebooks), np.int64)
         self._newest_frame = integers()  # of `first_frames`
 
-        self._flags = np.zeros((9, slots), bool)
+        self._flags = np.zeros((10, slots), bool)
         self.running, self.halted = self._flags[:2]  # a slot that is being prefilled is neither
         self.paused = self._flags[2]  # on the device
-        self.has_reader, self.is_real_time, self.is_strict = self._flags[3:6]  # from its pace
-        self.renders, self.steers, self._halts_loops = self._flags[6:]  # from its hooks
+        self.has_reader, self.is_real_time, self.is_strict, self.may_lag = self._flags[3:7]  # from its pace
+        self.renders, self.steers, self._halts_loops = self._flags[7:]  # from its hooks
 
         self.ring_frames = ring_frames
         self._lookahead = lookahead
@@ -104,6 +104,7 @@ class Progress:
         self.has_reader[slot] = pace.pacing.has_reader
         self.is_real_time[slot] = pace.pacing is Pacing.REAL_TIME
         self.is_strict[slot] = pace.is_strict
+        self.may_lag[slot] = pace.pacing is Pacing.STREAM or pace.pacing is Pacing.WHOLE
         self.run_ahead[slot] = pace.run_ahead
         self.first_chunk[slot] = UNBOUNDED if pace.pacing is Pacing.BULK else 1
 

@@ -16,7 +16,7 @@ from tests.own_parts import exactly
 from tests.support import assert_same_speech, engine_of, tiny_talker
 
 
-@pytest.mark.parametrize("pacing", [Pacing.BULK, Pacing.STREAM])
+@pytest.mark.parametrize("pacing", [Pacing.WHOLE, Pacing.STREAM])
 def test_the_codecs_passes_are_spread_over_the_steps_and_sound_the_same(monkeypatch, pacing):
     requests = [exactly(24, seed=seed) for seed in range(4)]
     with tiny_talker() as talker:
@@ -35,8 +35,8 @@ def test_the_codecs_passes_are_spread_over_the_steps_and_sound_the_same(monkeypa
         monkeypatch.setattr(engine.output, "launch", watched)
         for each in talker.as_completed(requests, pacing):
             assert_same_speech([each.result()], expected[each.index].codes, expected[each.index].audio)
-    if pacing is Pacing.BULK:  # a reader's own pace moves the steps
-        assert [passes[step] for step in range(13, 21)] == [1] * 8
+    if pacing is Pacing.WHOLE:  # a reader's own pace moves the steps
+        assert [passes[step] for step in range(13, 21)] == [0, 1, 1, 2] * 2  # with no lags, it is [0, 0, 0, 4]
 
 
 def test_streams_that_run_close_ahead_sound_as_they_do_alone_in_whatever_order_their_work_ends(device, monkeypatch):
