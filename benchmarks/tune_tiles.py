@@ -156,7 +156,7 @@ def stacks_of(holder):
         yield from stacks_of([getattr(holder, field.name) for field in fields(holder)])
 
 
-def workloads(device, models=STACKS):
+def workloads(device):
     """Each is a function of the kernels that gives a list of calls, and whether those are timed together."""
 
     def batch(rows, position, steps):
@@ -166,7 +166,7 @@ def workloads(device, models=STACKS):
     def calls_of(make, *args):
         return lambda kernels: [segment.run for segment in make(kernels, *args)]
 
-    for overrides in models:
+    for overrides in STACKS:
         pipeline = build_pipeline(composed("model.weights=random", "device=cpu", *overrides.split()))
         model = pipeline.model
         network = model.load(WeightReader(model.source, device, torch.bfloat16, model.int8, Placement(device)))
@@ -206,24 +206,22 @@ def problems_of(calls_for, in_stack):
     return {key: problem for key, problem in recorder.problems.items() if key not in KNOWN}
 
 
-def compile_share(number, workers, models=STACKS):
+def compile_share(number, workers):
     """On the meta device. Triton's cache on the disk then serves the process that times."""
     RandomWeights.fill, compile_kernel = lambda *_: None, compile_only({})
 
     def own_share(kernel, grid):
         def launch(*args, **options):
-            sizes = (
-                []
-                if kernel.__name__ in ("gemm", "int8_gemm")
-                else [value for value in args[-6:] if isinstance(value, int)]
-            )
+            sizes = []
+            if kernel.__name__ not in ("gemm", "int8_gemm"):
+                sizes = [value for value in args[-6:] if isinstance(value, int)]
             if zlib.crc32(f"{options} {sizes}".encode()) % workers == number:
                 compile_kernel(kernel, grid)(*args, **options)
 
         return launch
 
     triton.JITFunction.__getitem__ = own_share
-    for workload in workloads(META, models):
+    for workload in workloads(META):
         for key, (tokens, found, call) in problems_of(*workload).items():
             for candidate in found:
                 HOPPER[key] = {str(tokens): candidate}

@@ -3,13 +3,12 @@
 from ..kernels.base import Snake
 from ..loading.weights import WeightReader
 from .audio_vae_config import DILATIONS
-from .convolution import CausalConv, read_conv, read_depthwise_conv
+from .convolution import CausalConv, read_conv, read_depthwise_conv, tied_snake
 
 
 def read_tied_snake(reader: WeightReader, name: str) -> Snake:
     """Read a snake whose amplitude is one over its frequency."""
-    frequency = reader.exact(f"{name}.alpha").flatten()
-    return Snake(frequency, 1 / (frequency + 1e-9))
+    return tied_snake(reader.exact(f"{name}.alpha"))
 
 
 def read_units(reader: WeightReader, block: str, first: int) -> list[tuple[CausalConv, CausalConv]]:

@@ -14,6 +14,7 @@ from ..runtime.rows import Batch
 
 ALIGNMENT = 16  # values; Triton loads whole words only from what is aligned so
 MOST_COPIED_VALUES = 2**24  # of a clip's taps
+SNAKE_EPSILON = 1e-9  # the original models add it to what a snake divides by
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +42,23 @@ def snake_shapes(name: str, channels: int) -> Shapes:
 
 def read_snake(reader: WeightReader, name: str) -> Snake:
     """Both its parameters are stored as logarithms."""
-    return Snake(reader.exact(f"{name}.alpha").exp(), 1 / (reader.exact(f"{name}.beta").exp() + 1e-9))
+    return Snake(reader.exact(f"{name}.alpha").exp(), 1 / (reader.exact(f"{name}.beta").exp() + SNAKE_EPSILON))
+
+
+def tied_snake(alpha: torch.Tensor) -> Snake:
+    """Return a snake whose amplitude is one over its frequency, which is `alpha`."""
+    frequency = alpha.flatten().float()
+    return Snake(frequency, 1 / (frequency + SNAKE_EPSILON))
 
 
 def read_taps(reader: WeightReader, name: str, dilation: int = 1) -> Linear:
     """Read the weight and any bias of the named 1-D convolution, and return them as a `Linear` with taps."""
-    weight = reader.read(f"{name}.weight")  # [outputs, inputs, taps]
-    return Linear(weight.transpose(1, 2).flatten(1).contiguous(), reader.bias(name), weight.shape[2], dilation)
+    return taps_of(reader.read(f"{name}.weight"), reader.bias(name), dilation)
+
+
+def taps_of(weight: torch.Tensor, bias: torch.Tensor | None, dilation: int) -> Linear:
+    """Return a `Linear` with taps, from a 1-D convolution's weight of `[outputs, inputs, taps]`."""
+    return Linear(weight.transpose(1, 2).flatten(1).contiguous(), bias, weight.shape[2], dilation)
 
 
 def read_conv(reader: WeightReader, name: str, before: ConvActivation = None, dilation: int = 1) -> CausalConv:

@@ -9,9 +9,7 @@ from typing import Any
 import torch
 
 from ..kernels.base import Kernels, Linear, Snake
-from .convolution import transposed_conv
-
-SMALLEST_ALPHA = 1e-9  # the package's
+from .convolution import taps_of, tied_snake, transposed_conv
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class FusedSNACDecoder(torch.nn.Module):
         self.entry = torch.nn.Sequential(spread, widen)  # a few steps, which are not worth a kernel
         self._kernels = kernels
         self._blocks = [_block_of(*block.block) for block in blocks]
-        self._last_snake = _snake_of(last_snake)
+        self._last_snake = tied_snake(last_snake.alpha)
         self._to_audio = _linear_of(to_audio)
         self._ones = widen.weight.new_ones(widen.out_channels, 1)
 
@@ -101,17 +99,12 @@ def _with_margins(like: torch.Tensor, margin: int) -> torch.Tensor:
     return padded
 
 
-def _snake_of(module: Any) -> Snake:
-    alpha = module.alpha.flatten().float()
-    return Snake(alpha, 1 / (alpha + SMALLEST_ALPHA))
-
-
 def _linear_of(conv: torch.nn.Conv1d) -> Linear:
-    return Linear(conv.weight.mT.flatten(1).contiguous(), conv.bias, conv.kernel_size[0], conv.dilation[0])
+    return taps_of(conv.weight, conv.bias, conv.dilation[0])
 
 
 def _unit_of(before: Any, depthwise: Any, between: Any, mix: Any) -> SNACUnit:
-    return SNACUnit(_snake_of(before), _linear_of(depthwise), _snake_of(between), _linear_of(mix))
+    return SNACUnit(tied_snake(before.alpha), _linear_of(depthwise), tied_snake(between.alpha), _linear_of(mix))
 
 
 def _block_of(before: Any, upsample: Any, *rest: Any) -> SNACBlock:
@@ -119,4 +112,4 @@ def _block_of(before: Any, upsample: Any, *rest: Any) -> SNACBlock:
     noise = _linear_of(rest[0].linear) if hasattr(rest[0], "linear") else None
     units = [_unit_of(*unit.block) for unit in rest if hasattr(unit, "block")]
     linear = transposed_conv(upsample.weight, upsample.bias, stride).linear
-    return SNACBlock(_snake_of(before), linear, stride, upsample.padding[0], noise, units)
+    return SNACBlock(tied_snake(before.alpha), linear, stride, upsample.padding[0], noise, units)

@@ -133,8 +133,7 @@ class PlainKernels:
         before: ConvActivation,
         margin: int = 0,
     ) -> torch.Tensor:
-        if x.ndim == 4:
-            x = F.pad(x, (margin, margin)).flatten(2)
+        x = join_groups(x, margin)
         x = _activated(x, before)
         if history is None:
             return x
@@ -220,6 +219,11 @@ def convolve_unit_apart(
     inner = x.new_empty(*activated.shape[:2], unit.first.outputs)
     kernels.convolve(x, unit.first, unit.between, inner)
     kernels.convolve(inner, unit.second, then, activated, residual=residual, accumulate=True, keep=keep)
+
+
+def join_groups(x: torch.Tensor, margin: int) -> torch.Tensor:
+    """Return `[rows, steps, channels]`. Where `x` has groups of values, each gets `margin` zeros at both ends."""
+    return F.pad(x, (margin, margin)).flatten(2) if x.ndim == 4 else x
 
 
 def normalize(x: torch.Tensor, norm: Norm | None) -> torch.Tensor:

@@ -41,10 +41,11 @@ def measure_limits(pipeline: Pipeline, request: Request, max_streams: int | None
                 seconds = _step_seconds(pipeline, request, size, TIMED_FRAMES)
             if seconds > usable:
                 break
-            if size > FREE_ROWS and size * usable / seconds < PAYING_GAIN * streams:
+            sustained = size * usable / seconds  # streams that batches of this size keep in real time
+            if size > FREE_ROWS and sustained < PAYING_GAIN * streams:
                 break
             rows = size
-            streams = int(size * usable / seconds)
+            streams = int(sustained)
     if streams == UNBOUNDED:
         device = pipeline.info.device_name
         log.warning("%s is too slow for real time. Callers wait in the queue, and hear gaps.", device)

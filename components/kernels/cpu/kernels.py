@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 
 from ...cache.kv_cache import LayerCache
 from ...graph.recording import launch
@@ -11,7 +10,7 @@ from ...runtime.rows import Batch
 from ...sampling.plain import guided
 from ...sampling.state import Sample
 from ..base import Activation, Attention, BoundAttention, ConvActivation, Linear, Norm
-from ..plain import PlainKernels
+from ..plain import PlainKernels, join_groups
 from .fitting import (
     are_floats,
     are_tokens,
@@ -125,8 +124,7 @@ class SingleOperations(PlainKernels):
         before: ConvActivation,
         margin: int = 0,
     ) -> torch.Tensor:
-        if x.ndim == 4:
-            x = F.pad(x, (margin, margin)).flatten(2)
+        x = join_groups(x, margin)
         if not (are_tokens(x) and curve_fits(before, x.shape[2])):
             return super().extend(x, history, batch, steps_per_token, before)
         rows, steps, channels = x.shape

@@ -363,7 +363,7 @@ class FusedKernels:
         channels = groups * (values + 2 * margin)
         context = 0 if history is None else history.shape[1]
         out = x.new_empty(rows, context + steps, channels)
-        tile = tiles.history(context, steps, channels)
+        tile = tiles.history(context, channels)
         self.launch(
             streaming.extend,
             (cdiv(context + steps, tile["BLOCK_T"]), cdiv(channels, tile["BLOCK_C"]), rows),

@@ -149,7 +149,7 @@ def embedding(streams: int) -> Tiles:
     return {"BLOCK_S": next_power_of_2(streams), "BLOCK_W": 256, "num_warps": 4 if streams > 2 else 1}
 
 
-def history(context: int, steps: int, channels: int) -> Tiles:
+def history(context: int, channels: int) -> Tiles:
     if channels > WIDE_STEP:  # a spectrogram's, with few steps
         return {"BLOCK_T": max(4, next_power_of_2(context)), "BLOCK_C": 512, "num_warps": 4}
     return {"BLOCK_T": max(64, next_power_of_2(context)), "BLOCK_C": 32, "num_warps": 8}

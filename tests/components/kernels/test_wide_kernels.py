@@ -6,6 +6,7 @@ import torch
 from stepgraph.components.kernels.base import ConvUnit, Linear, Norm, Snake
 from stepgraph.components.kernels.plain import PlainKernels
 from tests.components.kernels import test_twins
+from tests.components.kernels.test_int8_attention import distance
 from tests.components.kernels.test_twins import assert_close, quantized
 
 pytest.importorskip("triton")
@@ -38,10 +39,6 @@ class NamedLaunches(FusedKernels):
 @pytest.fixture
 def wide(hopper):
     return NamedLaunches()
-
-
-def distance(got, expected):
-    return ((got.float() - expected).norm() / expected.norm()).item()
 
 
 def activation_of(kind, channels, random):
