@@ -38,6 +38,9 @@ from .streams.stream import OutputFormat, Stream
 RequestT = TypeVar("RequestT", bound=Request)
 PartT = TypeVar("PartT")
 
+STARTED_TOGETHER = 40  # requests, whose prefill takes a GPU about as long as planning the next ones takes the host
+ASYNCHRONOUS_DEVICES = ("cuda",)  # on others, a prefill would only put off the refusal of a later request
+
 
 class Pipeline(Generic[RequestT]):
     """A model together with its codec, graph policy, cache, kernels and sampler.
@@ -166,7 +169,8 @@ class Pipeline(Generic[RequestT]):
     def generate(self, request: RequestT | Sequence[RequestT]) -> Generation | list[Generation]:
         """Run a request, and return its whole output as a `Generation`.
 
-        A list of requests is checked first, runs as a batch, and gives a list in the same order.
+        A list of requests runs as a batch, and gives a list in the same order. If any of them is refused, the call
+        raises that error at once, and gives nothing.
         """
         is_list = isinstance(request, list | tuple)
         requests = cast(Sequence[RequestT], request if is_list else [request])
@@ -228,8 +232,21 @@ class Pipeline(Generic[RequestT]):
         return self.client.call(EncodeVoice(request))
 
     def streams(self, requests: Iterable[RequestT | PreparedRequest], pacing: Pacing = Pacing.STREAM) -> list[Stream]:
-        """Check all the requests, then start them at one instant."""
-        return self._start_reading([self._prepare_to_read(request, pacing) for request in requests], pacing)
+        """Start these requests as one batch, or none of them if any is refused.
+
+        A GPU prefills the first groups of a wide batch while the host checks the later ones.
+        """
+        waiting = list(requests)
+        is_wide = self._info is not None and self.setup.rows > STARTED_TOGETHER
+        group = STARTED_TOGETHER if is_wide and self.device.type in ASYNCHRONOUS_DEVICES else max(len(waiting), 1)
+        streams: list[Stream] = []
+        with ExitStack() as unless_refused:
+            for first in range(0, len(waiting), group):
+                prepared = [self._prepare_to_read(request, pacing) for request in waiting[first : first + group]]
+                started = self._start(prepared, pacing, more_follow=first + group < len(waiting))
+                streams += map(unless_refused.enter_context, started)
+            unless_refused.pop_all()
+        return _with_texts_read(streams)
 
     def _prepare_to_read(self, request: Request | PreparedRequest, pacing: Pacing) -> PreparedRequest:
         """Prepare a request that is to be read outside asyncio."""
@@ -241,18 +258,14 @@ class Pipeline(Generic[RequestT]):
         return prepared
 
     def _start_reading(self, prepared: Sequence[PreparedRequest], pacing: Pacing) -> list[Stream]:
-        streams = self._start(prepared, pacing)
-        for stream in streams:
-            if stream.text_feed is not None:
-                stream.text_feed.read_in_thread(cast(Iterable[str], stream.source))
-        return streams
+        return _with_texts_read(self._start(prepared, pacing))
 
-    def _start(self, prepared: Sequence[PreparedRequest], pacing: Pacing) -> list[Stream]:
+    def _start(self, prepared: Sequence[PreparedRequest], pacing: Pacing, more_follow: bool = False) -> list[Stream]:
         if self._info is None:
             self.load()
         output = OutputFormat(self.sample_rate, self.channels, self.model.codebooks, self.model.code_dtype)
         streams = [Stream(self, self.client, each, pacing, output) for each in prepared]
-        self.client.call(Add(tuple(stream.id for stream in streams), pacing))
+        self.client.call(Add(tuple(stream.id for stream in streams), pacing, more_follow))
         return streams
 
     def _open_codec(self, option: CodecOption | None) -> Codec | None:
@@ -268,3 +281,11 @@ class Pipeline(Generic[RequestT]):
         if not isinstance(part, kind):
             raise InputError(f"{key} is a {type(part).__name__}, and pipeline={self.name} needs a {kind.__name__}.")
         return part
+
+
+def _with_texts_read(streams: list[Stream]) -> list[Stream]:
+    """Start a thread for each of these streams whose text is live, and return them all."""
+    for stream in streams:
+        if stream.text_feed is not None:
+            stream.text_feed.read_in_thread(cast(Iterable[str], stream.source))
+    return streams

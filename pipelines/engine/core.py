@@ -29,7 +29,7 @@ from ..speech.voice import Voice
 from .demand import Demand, MemoryPlan, Outline, ServerBudget
 from .failures import explain_failure, is_out_of_memory
 from .loading import load_engine
-from .loop import EngineLoop
+from .loop import Arrivals, EngineLoop
 from .memory import hold_process_to, least_server_bytes, plan_memory
 from .messages import (
     Add,
@@ -128,8 +128,8 @@ class EngineCore:
         match message:
             case Prepare(request_id, request):
                 return self._prepare(request_id, request)
-            case Add(ids, pacing):
-                return self._add(ids, pacing)
+            case Add(ids, pacing, more_follow):
+                return self._add(ids, pacing, more_follow)
             case Steer(request_id, change):
                 return self._steer(request_id, change)
             case CheckRemote(change):
@@ -153,7 +153,7 @@ class EngineCore:
         sizes = plan.pieces, plan.expected_frames, plan.kept_frames, plan.prefill_tokens, plan.frames_ahead
         return Outline(*sizes, plan.cache, plan.warnings, phases)
 
-    def _add(self, ids: Iterable[int], pacing: Pacing) -> None:
+    def _add(self, ids: Iterable[int], pacing: Pacing, more_follow: bool) -> None:
         self._refuse_if_closed()
         frames_per_second = self._setup.codec.frames_per_second if self._setup.opened_codec else 0.0
         requests = []
@@ -161,8 +161,11 @@ class EngineCore:
             plan, request = self._plans[request_id]
             items = self._started(plan)
             requests.append(RequestState(request_id, plan, items, pacing, request.max_frames, frames_per_second))
+        taken = threading.Event() if more_follow else None
         with self._lifetime:
-            self._loaded_loop().post(requests)
+            self._loaded_loop().post(Arrivals(requests, taken))
+        if taken is not None:
+            taken.wait()  # the loop would hardly get Python's lock beside a caller who plans
 
     def _started(self, plan: Plan) -> Iterator[PlanItem]:
         """Start a plan, which may encode a recording. If that fails, its request does, and the others go on."""

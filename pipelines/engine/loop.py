@@ -13,9 +13,10 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,7 @@ from .progress import Progress, indices_of
 from .request_state import RequestState
 from .runner import ModelRunner
 from .scheduler import Scheduler
+from .starts import Starts
 from .steps import StepQueue
 
 STREAM_FRAMES = 16  # that a stream runs ahead of its reader, or two chunks if that is more
@@ -41,7 +43,12 @@ ADMITTED_SHARE = 16  # work in bulk prefills once one row in so many is free
 POLL_SECONDS = 1e-4
 CLOSED = "The pipeline was closed before this request finished."
 
-Arrivals = list[RequestState]
+
+class Arrivals(NamedTuple):
+    """New requests. If more of their batch follow, their caller waits until the loop has set `taken`."""
+
+    requests: list[RequestState]
+    taken: threading.Event | None = None
 
 
 class EngineLoop:
@@ -78,12 +85,12 @@ class EngineLoop:
         self._counters = Counters()  # as they were last published
         self._inbox: deque[Command | Arrivals] = deque()
         self._wake_up = WakeUp()
-        self._prefill: Iterator[int] | None = None  # that has passes left; it yields the tokens of each before it
-        self._next_tokens = 0  # of that one's next pass
+        self._head_start: int | None = None  # tokens that may still be prefilled, while a batch has not all come
         self._turn = threading.Lock()
         self._is_stopping = False
         self._thread = threading.Thread(target=self._work, name="stepgraph loop", daemon=True)
         self.watchdog = Watchdog(self._thread.is_alive)
+        self.starts = Starts(runner, self.scheduler, self.steps, self.watchdog, self._explain)
 
     def start(self) -> None:
         self._thread.start()
@@ -124,27 +131,30 @@ class EngineLoop:
 
     def _turn_once(self) -> bool:
         """Take one turn, and return whether another may have work without a message from a caller."""
+        self._apply_messages()
+        if self._head_start is not None:
+            return bool(self._inbox)
         self._schedule()
         has_prefilled = self._run()
         has_collected = self._poll() if self._must_not_block() else self._collect()
         return has_prefilled or has_collected or self.scheduler.has_plans_to_advance or bool(self._inbox)
 
     def _schedule(self) -> None:
-        """Take in the callers' messages, let the plans go on, and give out free slots."""
-        self._apply_messages()
+        """Let the plans go on, and give out free slots."""
+        self._advance_plans()
+        self.starts.admit(self.scheduler.prefill_budget())
+
+    def _advance_plans(self) -> None:
         if self.scheduler.has_plans_to_advance:
             fed = self.scheduler.advance_plans()
             self.steps.take_changes(number for number in fed if self.progress.running[number])
-        if self._prefill is None:
-            admitted = self.scheduler.admit(is_stepping=bool(self.steps.in_flight))
-            self._prefill = self._prefill_of(admitted) if admitted else None
 
     def _run(self) -> bool:
         """Queue the device's work: a budget of prefill, and then steps. Return whether there was a prefill."""
         sound_goes_first = self.steps.depth == 1 and self.delivery.in_flight  # no step could follow the prefill yet
-        has_prefill = self._prefill is not None and not sound_goes_first
+        has_prefill = self.starts.has_passes and not sound_goes_first
         if has_prefill:
-            self._run_prefill()
+            self._prefill(self.scheduler.prefill_budget())
         self.steps.fill()
         return has_prefill
 
@@ -191,11 +201,13 @@ class EngineLoop:
                 self.delivery.launch(due)
 
     def _apply_messages(self) -> None:
-        cancelled = []
+        cancelled: list[RequestState] = []
         for _ in range(len(self._inbox)):
             message = self._inbox.popleft()
-            if isinstance(message, list):
-                self.scheduler.add(message)
+            if isinstance(message, Arrivals):
+                self._drop(cancelled)  # so that the engine counts as idle if they were all that it had
+                cancelled = []
+                self._take_arrivals(message)
                 continue
             request = self.scheduler.requests.get(message.id)
             if request is None:  # it has finished
@@ -204,63 +216,38 @@ class EngineLoop:
                 self.scheduler.credit(request, message.frames, message.pieces)
             elif isinstance(message, Cancel):
                 cancelled.append(request)
+                self._head_start = None  # the rest of its batch may never come
             else:
                 self.scheduler.add_text(request, message.text if isinstance(message, AppendText) else None)
         self._drop(cancelled)
 
-    def _run_prefill(self) -> None:
-        """Run passes of the prefill up to the scheduler's budget. The rest goes on in the next turn."""
-        assert self._prefill is not None
-        budget = self.scheduler.prefill_budget()
-        tokens = self._next_tokens
-        self._next_tokens = 0
-        with self._timing("prefill", self.stream):
-            for following in self._prefill:
-                if tokens and tokens + following > budget:
-                    self._next_tokens = following
-                    return
-                tokens += following
-        self._prefill = None
-
-    def _prefill_of(self, numbers: list[int]) -> Iterator[int]:
-        """Start the sequences of these slots. It yields the tokens of each pass before running it."""
-        hooked = [number for number in numbers if self._run_start_hook(number)]
-        if hooked:
-            yield from self._start(hooked)
-
-    def _run_start_hook(self, number: int) -> bool:
-        sequence = self.scheduler.slots[number].sequence
-        try:
-            if sequence.own_cache is not None:
-                self.runner.resize(*sequence.own_cache)
-            sequence.hooks.on_start(sequence, self.runner)
-        except Exception as error:
-            sequence.error = self._explain(error)
-            self._retire([number])
-            return False
-        return True
-
-    def _start(self, numbers: list[int]) -> Iterator[int]:
-        """Prefill these slots together. If that fails, each is tried alone, so that only the one at fault fails."""
-        slots = {number: self.scheduler.slots[number] for number in numbers}
-        try:
-            self.runner.capture_steps()  # a model that moves its weights has released them
-            yield from self.runner.start(slots, self.scheduler.blocks)
-            self.output.reset({number: slot.prompt.codec_context for number, slot in slots.items()})
-            self.output.seed({number: slot.sequence.seed for number, slot in slots.items()})
-        except Exception as error:
-            if len(numbers) == 1:
-                self.watchdog.failures += isinstance(error, RuntimeError)  # as the device's errors are
-                slots[numbers[0]].sequence.error = self._explain(error)
-                self._retire(numbers)
-            else:
-                for number in numbers:
-                    yield from self._start([number])
+    def _take_arrivals(self, arrivals: Arrivals) -> None:
+        if arrivals.taken is None:
+            self.scheduler.add(arrivals.requests)
+            self._head_start = None
             return
-        self.progress.running[numbers] = True
-        self.progress.renders[numbers] = [slot.sequence.rendering is not None for slot in slots.values()]
-        self.steps.take_changes(numbers)
-        self._retire([number for number, slot in slots.items() if slot.request.is_dropped])
+        try:
+            self._give_head_start(arrivals.requests)
+        finally:
+            arrivals.taken.set()
+
+    def _give_head_start(self, requests: list[RequestState]) -> None:
+        """Prefill the first requests of a batch while their caller plans the rest, if no other request is open.
+
+        No step is taken until the rest have come, so the batch's sound does not depend on how fast the host is.
+        """
+        scheduler = self.scheduler
+        if not scheduler.requests:
+            self._head_start = scheduler.prefill_budget()
+        scheduler.add(requests)
+        if self._head_start:
+            self._advance_plans()
+            self.starts.admit(self._head_start)
+            self._head_start = max(self._head_start - self._prefill(self._head_start), 0)
+
+    def _prefill(self, budget: int) -> int:
+        with self._timing("prefill", self.stream):
+            return self.starts.run(budget)
 
     def _read_steps(self) -> None:
         """Read the oldest step. A busy server whose host is behind reads the next one too, which saves a turn.
@@ -281,7 +268,7 @@ class EngineLoop:
             return False
         has_rendered = self.delivery.render()
         complete = indices_of(progress.halted & (progress.decoded >= progress.frames)).tolist()
-        self._retire(complete)
+        self.steps.retire(complete)
         return has_rendered or bool(complete)
 
     def _publish_output(self) -> bool:
@@ -311,13 +298,7 @@ class EngineLoop:
         for request in dict.fromkeys(requests):
             self.scheduler.drop(request)
             numbers += [number for number in request.slots if progress.running[number] or progress.halted[number]]
-        self._retire(numbers)
-
-    def _retire(self, numbers: list[int]) -> None:
-        if numbers:
-            self.steps.stop(numbers)
-        for number in numbers:
-            self.scheduler.release(number)
+        self.steps.retire(numbers)
 
     def _timing(self, name: str, stream: CudaStream) -> AbstractContextManager[None]:
         return nullcontext() if self.runner.timer is None else self.runner.timer.timing(name, stream)
@@ -357,14 +338,16 @@ class EngineLoop:
 
     def _abandon_all(self, error: Exception) -> None:
         """Fail every request and go back to idle, from any state."""
-        self._prefill = None
-        self._next_tokens = 0
         self.steps.in_flight.clear()
         self.delivery.in_flight.clear()
         for _ in range(len(self._inbox)):
             message = self._inbox.popleft()
-            if isinstance(message, list):
-                self.scheduler.add(message)
+            if isinstance(message, Arrivals):
+                self.scheduler.add(message.requests)
+                if message.taken is not None:
+                    message.taken.set()
+        self._head_start = None
+        self.starts.abandon()
         self.scheduler.fail_all(error)
         self._publish_output()
         try:

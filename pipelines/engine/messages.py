@@ -108,10 +108,15 @@ class Prepare(Call[Outline]):
 
 @dataclass(frozen=True)
 class Add(Call[None]):
-    """Start these prepared requests at one instant."""
+    """Start these prepared requests at one instant.
+
+    If more of their batch follow, an idle engine only prefills them, and takes no step until the last `Add` or a
+    `Cancel`. The reply then comes once that prefill is queued.
+    """
 
     ids: tuple[int, ...]
     pacing: Pacing
+    more_follow: bool = False
 
 
 @dataclass(frozen=True)

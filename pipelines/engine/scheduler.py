@@ -132,8 +132,8 @@ class Scheduler:
         """Return how many tokens may be prefilled before the next frame."""
         return self.limits.prefill_tokens * (1 if self.progress.running.any() else IDLE_BUDGETS)
 
-    def admit(self, is_stepping: bool) -> list[int]:
-        """Give out free slots, for prompts that fit in the budget together, or for one longer one.
+    def admit(self, budget: int, is_stepping: bool) -> list[int]:
+        """Give out free slots, for prompts that fit in the `budget` of tokens together, or for one longer one.
 
         A prefill reads all the weights, and its first sounds take short passes of the codec. So while a wide batch
         `is_stepping`, newcomers wait a few steps to share those.
@@ -150,7 +150,6 @@ class Scheduler:
 
         admitted: list[int] = []
         tokens = 0
-        budget = self.prefill_budget()
         for request in self._candidates():
             if len(self.slots) >= self.limits.rows:
                 self.is_crowded = not request.slots

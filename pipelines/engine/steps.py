@@ -125,11 +125,15 @@ class StepQueue:
         if fed:
             self._runner.state.feed(fed)
 
-    def stop(self, numbers: list[int]) -> None:
-        """Stop these slots on the device, and ignore what the queued steps say of them."""
+    def retire(self, numbers: list[int]) -> None:
+        """Stop these slots on the device, ignore what the queued steps say of them, and free them."""
+        if not numbers:
+            return
         self._runner.rows.stop(numbers)
         for step in self.in_flight:
             step.batch[numbers] = False
+        for number in numbers:
+            self._scheduler.release(number)
 
     def _waits_for_others(self, batch: np.ndarray) -> bool:
         """Return whether more slots than these will be able to run as soon as their readers have the sound in hand.

@@ -64,7 +64,7 @@ def arriving(scheduler, pieces=1, prompts=(1,), frames=10, voice=0, shared=0, ow
 
 def admitted(scheduler):
     scheduler.advance_plans()
-    numbers = scheduler.admit(is_stepping=False)
+    numbers = scheduler.admit(scheduler.prefill_budget(), is_stepping=False)
     scheduler.progress.running[numbers] = True
     return numbers
 

@@ -1,19 +1,20 @@
 """How the engine keeps a device busy with many rows, without changing what any of them makes."""
 
 import gc
+import time
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from stepgraph import MusicRequest
+from stepgraph import InputError, MusicRequest
 from stepgraph.components.runtime.memory import free_unused_memory, freeze_objects
 from stepgraph.components.runtime.streams import Readback
 from stepgraph.pipelines.engine.messages import Pacing
 from tests.music import tiny_music
 from tests.own_parts import exactly
-from tests.support import assert_same_speech, engine_of, tiny_talker
+from tests.support import assert_same_speech, at_rest, engine_of, tiny_talker, watched_batches
 
 
 @pytest.mark.parametrize("pacing", [Pacing.WHOLE, Pacing.STREAM])
@@ -73,3 +74,48 @@ def test_frozen_objects_are_collected_when_memory_is_freed():
     assert not freed
     free_unused_memory()
     assert freed
+
+
+@pytest.fixture
+def in_groups_of_two(monkeypatch):
+    monkeypatch.setattr("stepgraph.pipelines.pipeline.STARTED_TOGETHER", 2)
+    monkeypatch.setattr("stepgraph.pipelines.pipeline.ASYNCHRONOUS_DEVICES", ("cpu", "cuda"))
+
+
+def test_a_batch_is_prefilled_while_it_is_planned_and_steps_only_once_it_is_whole(
+    device, in_groups_of_two, monkeypatch
+):
+    requests = [exactly(6, seed=seed) for seed in range(7)]
+    running = []  # when each request is planned
+    with tiny_talker(device=device, rows=5) as talker:
+        expected = [talker.generate(request) for request in requests]
+        batches = watched_batches(talker, monkeypatch)
+        plan = talker.model.plan
+
+        def slow_plan(*arguments):
+            time.sleep(0.02)  # in which the loop could take steps
+            running.append(int(engine_of(talker).progress.running.sum()))
+            return plan(*arguments)
+
+        monkeypatch.setattr(talker.model, "plan", slow_plan)
+        for speech, alone in zip(talker.generate(requests), expected, strict=True):
+            assert_same_speech([speech], alone.codes, alone.audio)
+    assert running == [0, 0, 2, 2, 4, 4, 5]
+    assert len(batches[0]) == 5
+
+
+def test_a_late_refusal_frees_the_rows_of_a_batchs_first_requests(in_groups_of_two, monkeypatch):
+    with tiny_talker(rows=4) as talker:
+        batches = watched_batches(talker, monkeypatch)
+        with pytest.raises(InputError, match="nobody"):
+            talker.generate([exactly(6), exactly(6), exactly(6, speaker="nobody")])
+        assert at_rest(talker) == []
+        assert all(len(batch) < 2 for batch in batches)
+        assert len(talker.generate(exactly(3)).codes) == 3
+
+
+def test_a_batch_in_groups_holds_up_no_stream_that_is_running(in_groups_of_two):
+    with tiny_talker(rows=4) as talker, talker.stream(exactly(40)) as stream:
+        first = talker._start([talker.prepare(exactly(6))], Pacing.WHOLE, more_follow=True)
+        assert sum(len(chunk.codes) for chunk in stream) == 40
+        assert sum(len(chunk.codes) for chunk in first[0]) == 6
