@@ -26,9 +26,10 @@ from stepgraph.cli.assemble import build_pipeline
 from stepgraph.components.graph.placement import Placement
 from stepgraph.components.graph.step import Segment
 from stepgraph.components.kernels.base import tensors_of
-from stepgraph.components.kernels.fused import projection_tiles
+from stepgraph.components.kernels.fused import projection_tiles, wide_tiles
 from stepgraph.components.kernels.fused.kernels import FusedKernels
 from stepgraph.components.kernels.fused.projection_tiles import HOPPER, HOPPER_FILE, key_of
+from stepgraph.components.kernels.plain import convolve_unit_apart
 from stepgraph.components.layers.decoder import Decoder
 from stepgraph.components.loading.weights import RandomWeights, WeightReader
 from stepgraph.components.runtime.rows import Batch
@@ -48,7 +49,8 @@ STACKS = {  # of each model, by its overrides
 CODECS = ("model=qwen3_tts_1.7b", "model=csm_1b")
 INT8_TILES = [  # rows, BLOCK_K, warps, stages
     (64, 128, 4, 3), (64, 128, 4, 5), (64, 256, 4, 2), (64, 256, 4, 3), (64, 512, 4, 2),
-    (128, 128, 8, 3), (128, 128, 8, 4), (128, 256, 8, 2), (128, 256, 8, 3), (256, 128, 16, 3),
+    (128, 128, 8, 3), (128, 128, 8, 4), (128, 256, 8, 2), (128, 256, 8, 3), (256, 128, 16, 3), (128, 128, 4, 3),
+    (64, 256, 4, 4), (128, 128, 8, 6),
 ]  # fmt: skip
 CHUNKS = ((1, 1), (1, 4), (2, 4), (4, 4), (8, 4), (16, 4), (32, 4), (64, 4))  # rows and frames
 TILES = [  # BLOCK_M, columns, BLOCK_K, warps, stages
@@ -61,6 +63,14 @@ TILES = [  # BLOCK_M, columns, BLOCK_K, warps, stages
     (128, 256, 64, 8, 4), (256, 128, 64, 8, 4), (256, 64, 64, 4, 3),
     (64, 32, 32, 4, 4), (64, 64, 32, 4, 4), (64, 128, 32, 4, 4), (128, 16, 32, 4, 4), (128, 32, 32, 4, 4),
     (128, 64, 32, 4, 4), (128, 128, 32, 4, 4), (128, 128, 32, 8, 4), (256, 128, 32, 8, 5),
+]  # fmt: skip
+WIDE_TILES = [  # tokens, columns, BLOCK_K, warps, stages
+    (64, 32, 128, 4, 4), (64, 32, 128, 4, 8), (64, 32, 256, 4, 4), (64, 64, 256, 4, 3), (64, 64, 64, 4, 6),
+    (64, 64, 128, 4, 3), (64, 64, 128, 4, 6), (64, 96, 128, 4, 4), (64, 128, 64, 4, 4), (64, 128, 128, 4, 4),
+    (64, 192, 64, 4, 3), (64, 192, 64, 4, 6), (128, 64, 64, 4, 4), (128, 64, 128, 8, 4), (128, 96, 64, 8, 6),
+    (128, 96, 64, 4, 4), (128, 128, 64, 4, 3), (128, 128, 64, 8, 3), (128, 128, 64, 8, 6), (128, 128, 128, 8, 3),
+    (128, 192, 32, 4, 5), (128, 192, 64, 8, 5), (128, 256, 64, 8, 4), (256, 96, 64, 8, 4), (256, 128, 64, 8, 4),
+    (256, 192, 64, 8, 4),
 ]  # fmt: skip
 PARTS = (1, 2, 3, 4, 6, 8)
 STACK_PROGRAMS = 528  # the most that a stack's candidate may have
@@ -81,6 +91,12 @@ class Recorder:
 
     def __getattr__(self, name):
         return partial(self._call, name)
+
+    def convolve_unit(self, x, unit, then, activated, residual, keep):
+        """A unit that is not fused is two convolutions, which have tiles to choose."""
+        is_fused = wide_tiles.for_unit(activated.shape[0] * activated.shape[1], unit) is not None
+        run = PDL_KERNELS.convolve_unit if is_fused else partial(convolve_unit_apart, self)
+        run(x, unit, then, activated, residual, keep)
 
     def _call(self, name, *args, **options):
         call = partial(getattr(PDL_KERNELS, name), *args, **options)
@@ -121,8 +137,7 @@ def int8_candidates(tokens, linear, role):
         programs = cdiv(tokens, m) * linear.outputs // rows * parts
         fits = stages * k * (rows + 2 * m) <= HELD_BYTES and m * rows <= 4096 * warps
         if fits and 64 <= programs <= (264 if parts > 1 else STACK_PROGRAMS) and linear.inputs % (parts * k) == 0:
-            own = f"int8 {m} {rows // (1 + (role == 'gated'))} {k} {warps} {stages}" + f" x{parts}" * (parts > 1)
-            yield from [own, own + " prefetch"]
+            yield f"int8 {m} {rows // (1 + (role == 'gated'))} {k} {warps} {stages}" + f" x{parts}" * (parts > 1)
 
 
 def other_candidates(tokens, x, linear, role, options):
@@ -132,7 +147,20 @@ def other_candidates(tokens, x, linear, role, options):
         m, n, k, _, held, _, warps, stages = rule.tile.values()
         own, norms = f"split_k {m} {n} {k} {warps} {stages}", {rule.norm_first, normed} if normed else [True]
         found += [own + flag + " norm_first" * first for first in norms for flag in (" held" * held, " prefetch")]
+    if tokens > 8 and not options.get("accumulate"):
+        found += wide_candidates(tokens, linear, role)
     return [*found, *held_candidates(tokens, linear, role)]
+
+
+def wide_candidates(tokens, linear, role):
+    for (m, columns, k, warps, stages), parts in product(WIDE_TILES, (1, 2, 4, 8) if role == "added" else (1,)):
+        programs = cdiv(tokens, m) * cdiv(linear.outputs, columns) * parts
+        fills_card = programs >= 64 and (parts == 1 or programs <= 264)
+        is_too_small = programs > STACK_PROGRAMS and m * columns < 128 * 128
+        is_padded = m > max(next_power_of_2(tokens), 64)
+        is_uneven = linear.inputs % (parts * k) or (parts > 1 and linear.bias is not None)
+        if fills_card and not (is_padded or is_too_small or is_uneven):
+            yield f"wide {m} {columns // (1 + (role == 'gated'))} {k} {warps} {stages}" + f" x{parts}" * (parts > 1)
 
 
 def held_candidates(tokens, linear, role):

@@ -56,6 +56,8 @@ def cache_folder() -> Path:
 
 def stamp_of(path: object) -> tuple[str, int, int] | None:
     """Return a value that changes when the file does, for use as a cache's key, or None if there is no such file."""
+    if not isinstance(path, str | os.PathLike):  # an error's message would spend a millisecond on showing samples
+        return None
     with suppress(InputError, OSError):
         place = user_path("", path).absolute()
         return str(place), (status := place.stat()).st_size, status.st_mtime_ns

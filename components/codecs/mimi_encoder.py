@@ -1,4 +1,4 @@
-"""Mimi's encoder: a whole clip to codes. It runs once for a voice, so it is plain PyTorch and never captured."""
+"""Mimi's encoder: a whole clip to codes. It runs once for a voice, so it is plain PyTorch."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,45 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from ..graph.runner import Runner
+from ..graph.step import Stage, Step, WholeStep
 from ..kernels.base import Linear
 from ..kernels.plain import PlainKernels
 from ..layers.config import DecoderConfig
+from ..layers.decoder import Decoder
 from ..loading.weights import WeightReader
 from ..runtime.rows import HostBatch
+from ..runtime.streams import CudaStream
 from .convolution import convolve_clip, read_taps
 from .decoder import read_codebook
 from .mimi_config import ConvConfig, MimiEncoderConfig
 
 LONGEST_PASS = 2048  # steps of the transformer; attention's memory grows with their square
+CAPTURED_STEPS = 384  # which are 15 s of sound
+
+
+class CapturedPass:
+    """A causal transformer over a short clip as one graph, since a GPU runs it quicker than the host can launch it.
+
+    Every clip is padded to `CAPTURED_STEPS`, which changes none of its own steps.
+    """
+
+    def __init__(self, transformer: Decoder, device: torch.device) -> None:
+        stream = CudaStream(device)
+        with stream.aside():
+            self._hidden = transformer.new_hidden(1, CAPTURED_STEPS)
+            batch = HostBatch(1, device)
+            batch.assign([0], 0, CAPTURED_STEPS)
+            cache = transformer.new_cache(1, CAPTURED_STEPS)
+            segments = transformer.segments(PlainKernels(), self._hidden, cache, batch)
+            self._run = Runner(Step("encoder", [Stage("transformer", segments)]), WholeStep(), stream)
+
+    def __call__(self, x: torch.Tensor) -> None:
+        """Update `[steps, width]` in place."""
+        own = self._hidden.zero_()[0, : len(x)]
+        own.copy_(x)
+        self._run()
+        x.copy_(own)
 
 
 class LatentEncoder:
@@ -30,6 +59,7 @@ class LatentEncoder:
         self._transformer = transformer.load(reader)
         self._window = transformer.windows[0]
         self._downsample = read_taps(reader, downsample)
+        self._captured = CapturedPass(self._transformer, reader.device) if reader.device.type == "cuda" else None
 
     def __call__(self, audio: np.ndarray) -> torch.Tensor:
         """From `[samples]` to `[frames, width]`. A part of a frame at the end counts as one."""
@@ -45,6 +75,9 @@ class LatentEncoder:
 
     def _transform(self, x: torch.Tensor) -> None:
         """Run the transformer over `[steps, width]`, in place."""
+        if self._captured is not None and len(x) <= CAPTURED_STEPS:
+            self._captured(x)
+            return
         batch = HostBatch(1, x.device)
         cache = self._transformer.new_cache(1, min(len(x), (self._window or len(x)) + LONGEST_PASS - 1))
         for start in range(0, len(x), LONGEST_PASS):

@@ -14,6 +14,8 @@ from ..cache.kv_cache import LayerCache
 from ..runtime.rows import Batch, RowState
 from ..sampling.state import Sample
 
+FLOW_EPSILON = 1e-8  # is added to the squared length of a velocity, before that divides
+
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu"]
 
 
@@ -262,6 +264,16 @@ class Kernels(Protocol):
         """Return the sum of a table's rows for ids `[rows, steps, streams]`.
 
         `offsets` has each stream's row for id 0.
+        """
+
+    def step_flow(
+        self, latents: torch.Tensor, velocities: torch.Tensor, step_size: float, scale: float, copies: torch.Tensor
+    ) -> None:
+        """Take one guided Euler step: subtract `step_size` times a velocity from float32 `latents`, `[rows, values]`.
+
+        `velocities` is float32 `[2, rows, values]`, the guided one first. As in CFG-Zero*, the other is scaled to fit
+        it before the guidance's `scale` is applied. Both halves of `copies`, of that shape, get the new latents. All
+        are contiguous.
         """
 
     def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:

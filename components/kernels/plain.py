@@ -14,6 +14,7 @@ from ..sampling.plain import draw_code, guided
 from ..sampling.state import Sample
 from . import plain_attention
 from .base import (
+    FLOW_EPSILON,
     Activation,
     Attention,
     BoundAttention,
@@ -193,6 +194,15 @@ class PlainKernels:
     ) -> torch.Tensor:
         vectors = F.embedding(ids if offsets is None else ids + offsets, table).to(dtype)
         return vectors.sum(2) if ids.shape[2] > 1 else vectors[:, :, 0]
+
+    def step_flow(
+        self, latents: torch.Tensor, velocities: torch.Tensor, step_size: float, scale: float, copies: torch.Tensor
+    ) -> None:
+        guided_velocity, unguided = velocities
+        overlap, square = (velocities * unguided).sum(2, keepdim=True)
+        fitted = unguided * (overlap / (square + FLOW_EPSILON))
+        latents.sub_(fitted.lerp_(guided_velocity, scale), alpha=step_size)
+        copies.copy_(latents)
 
     def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
         return rows.locate(batch, feed)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 
 import torch
 
@@ -121,7 +122,13 @@ class Layer:
     ) -> None:
         """The same for many tokens: each norm goes with the sum before it, and `normed` takes it to the next layer."""
         x = kernels.normalize(hidden, self.attention_norm) if is_first else normed
-        kernels.add_projection(mix(kernels.project(x, self.qkv)), self.attention_out, hidden, self.mlp_norm, normed)
+        self.finish_wide(kernels, hidden, mix(kernels.project(x, self.qkv)), normed, following)
+
+    def finish_wide(
+        self, kernels: Kernels, hidden: torch.Tensor, mixed: torch.Tensor, normed: torch.Tensor, following: Norm | None
+    ) -> None:
+        """Do the part of `run_wide` that follows the attention, whose output is `mixed`."""
+        kernels.add_projection(mixed, self.attention_out, hidden, self.mlp_norm, normed)
         inner = kernels.project(normed, self.up, activation=self.activation)
         kernels.add_projection(inner, self.down, hidden, following, normed)
 
@@ -185,14 +192,22 @@ class Decoder:
         for run in self._wide_runs(kernels, hidden, mixes):
             run()
 
-    def run_within_rows(self, kernels: Kernels, hidden: torch.Tensor) -> None:
-        """Update `[rows, steps, width]` in place, with no mask and no cache.
+    def run_within_rows(self, kernels: Kernels, hidden: torch.Tensor, wanted: slice = slice(None)) -> torch.Tensor:
+        """Run `hidden`, `[rows, steps, width]`, with no mask and no cache, and return its `wanted` steps' output.
 
-        A row's few tokens see only one another.
+        A row's few tokens see only one another. The output has been through the final norm, and `hidden` is used up.
         """
-        mixes = [partial(kernels.attend_within_rows, attention=layer.attention) for layer in self.layers]
-        for run in self._wide_runs(kernels, hidden, mixes):
-            run()
+        assert self.norm is not None
+        normed = kernels.normalize(hidden, self.layers[0].attention_norm)
+        for layer, following in pairwise(self.layers):
+            mixed = kernels.attend_within_rows(kernels.project(normed, layer.qkv), layer.attention)
+            layer.finish_wide(kernels, hidden, mixed, normed, following.attention_norm)
+
+        last = self.layers[-1]  # after its attention, no token depends on another
+        mixed = kernels.attend_within_rows(kernels.project(normed, last.qkv), last.attention)
+        output = hidden.new_empty(hidden[:, wanted].shape)
+        last.finish_wide(kernels, hidden[:, wanted], mixed[:, wanted], output, self.norm)
+        return output
 
     def _wide_runs(self, kernels: Kernels, hidden: torch.Tensor, mixes: Sequence[Callable]) -> Iterator[Callable]:
         normed, followers = hidden.new_empty(hidden.shape), [*(layer.attention_norm for layer in self.layers[1:]), None]

@@ -171,7 +171,7 @@ class Generation:
         """Join all of a request's chunks, of which there may be none."""
         if not chunks:
             return cls(np.zeros(0, np.float32), np.zeros((0, codebooks), code_dtype), sample_rate, reason)
-        whole = Chunk.join(chunks)
+        whole = Chunk.join(chunks) if len(chunks) > 1 else chunks[0]
         return cls(
             whole.audio, whole.codes, sample_rate, reason, whole.text, whole.timestamps, whole.changes, whole.abc_tokens
         )

@@ -197,13 +197,13 @@ class Delivery:
             chunk = Chunk(output, codes, self._sample_rate)
         if sequence.words or sequence.changes:
             chunk = _annotated(chunk, sequence, first_frame + len(codes))
-        sequence.chunks.append(chunk)
+        request = slot.request
+        request.outbox.add_chunk(sequence, chunk)
         if sequence.kept_chunks is not None:  # the reader may change its own arrays
             sequence.kept_chunks.append(replace(chunk, audio=chunk.audio.copy(), codes=codes.copy()))
 
         self._progress.decoded[number] = first_frame + len(codes)
         self.frames_decoded += len(codes)
-        request = slot.request
         request.first_sound_at = request.first_sound_at or time.perf_counter()
         request.sounded_frames += len(codes)
         if request.pacing.has_reader:

@@ -3,16 +3,20 @@
 from collections import deque
 from dataclasses import replace
 
+from ...components.audio.samples import GrowingSound
 from ..contract.markers import Pause, PlanMarker
 from ..contract.results import Chunk, FinishedPiece, FinishReason, overall_reason
 from ..contract.sequence import UNBOUNDED, Retry, Sequence
 from .messages import Event, Failed, Finished, PieceText
+
+USUAL_FRAMES = 512  # that a held piece has room for at first
 
 
 class Outbox:
     """Holds the sequences and the markers that have been planned, until each has been sent to its end.
 
     At most `most_frames` are sent in all. If it `holds_pieces`, nothing of a piece is sent before that is complete.
+    The piece is then one chunk, whose sound was put together while the device was busy.
     """
 
     def __init__(self, most_frames: int | None, holds_pieces: bool, frames_per_second: float) -> None:
@@ -21,6 +25,7 @@ class Outbox:
         self._parts: deque[Sequence | PlanMarker | Finished | Failed] = deque()
         self._frames_left = UNBOUNDED if most_frames is None else most_frames
         self._holds_pieces = holds_pieces
+        self._held_sounds: dict[Sequence, GrowingSound] = {}
         self._frames_per_second = frames_per_second
         self._reason: FinishReason = "end"
         self._earlier_seconds = 0.0  # of the sound before the first part
@@ -29,6 +34,13 @@ class Outbox:
 
     def add(self, part: Sequence | PlanMarker) -> None:
         self._parts.append(part)
+
+    def add_chunk(self, sequence: Sequence, chunk: Chunk) -> None:
+        """Take the next chunk of one of the request's sequences."""
+        if self._holds_pieces and len(chunk.audio):
+            self._hold_sound(sequence, chunk)
+            chunk = replace(chunk, audio=chunk.audio[:0].copy())
+        sequence.chunks.append(chunk)
 
     def close(self, error: Exception | None) -> None:
         """Nothing more will be added. The pieces that are whole are still heard before any `error`."""
@@ -42,6 +54,7 @@ class Outbox:
         place = self._parts.index(ended)
         if retry.replaces:
             self._parts[place] = retry.sequence
+            self._held_sounds.pop(ended, None)
         else:
             self._parts.insert(place + 1, retry.sequence)
 
@@ -61,13 +74,25 @@ class Outbox:
             self._parts.popleft()
         if self.is_finished:
             self._parts.clear()
+            self._held_sounds.clear()
         return events
+
+    def _hold_sound(self, sequence: Sequence, chunk: Chunk) -> None:
+        if sequence in self._held_sounds:
+            self._held_sounds[sequence].add(chunk.audio)
+            return
+        frame_samples = len(chunk.audio) // max(len(chunk.codes), 1)
+        room = frame_samples * min(sequence.max_steps, USUAL_FRAMES)
+        self._held_sounds[sequence] = GrowingSound(chunk.audio, room)
 
     def _send_piece(self, sequence: Sequence, events: list[Event]) -> bool:
         """Add the events of the piece that is due, and return whether they were its last."""
         is_complete = sequence.done and not sequence.open
         if self._holds_pieces and not is_complete:
             return False
+        if sequence in self._held_sounds:
+            audio = self._held_sounds.pop(sequence).finish()
+            sequence.chunks = deque([replace(Chunk.join(list(sequence.chunks)), audio=audio)])
         if sequence.chunks:
             self._send_chunks(sequence, events)
         if not self._frames_left:

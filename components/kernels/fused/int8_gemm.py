@@ -8,10 +8,11 @@ pipeline takes each byte apart and waits after each instruction, which makes it 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.ampere import async_copy
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
+from . import wide_products as shared
 from .ordering import wait_for_inputs
-from .projection_parts import PREFETCH_TO_L2, finish
+from .projection_parts import finish
 
 SLICE = gl.constexpr(64)  # inputs; one slice is widened while the tensor cores multiply the one before it
 # Under the exponent of 128, a byte's low seven bits make 128 more than their value, and its sign bit makes 128 or 256.
@@ -32,8 +33,9 @@ def _weight_rows(first, outputs, ROWS: gl.constexpr, GATED: gl.constexpr, layout
 
 
 @gluon.jit
-def _widened(stored, product_layout: gl.constexpr):
-    """Turn `[rows, pairs]` of shared memory into bfloat16 `[rows, 2 * pairs]`, as the tensor cores take it."""
+def _widened(stage, START: gl.constexpr, product_layout: gl.constexpr):
+    """Return a stage's weights for the slice of inputs from `START` on, in bfloat16, as the tensor cores take them."""
+    stored = stage.reshape([16 * stage.shape[0], stage.shape[3]]).slice(START // 2, SLICE // 2, 1)
     pairs = stored.load(gl.DotOperandLayout(0, product_layout, 1))
     even, odd = gl.inline_asm_elementwise(WIDEN_PAIR, "=h,=h,h", [pairs], (gl.bfloat16, gl.bfloat16), True, 1)
     weights = gl.reshape(gl.join(even, odd), (pairs.shape[0], 2 * pairs.shape[1]))
@@ -41,71 +43,79 @@ def _widened(stored, product_layout: gl.constexpr):
 
 
 @gluon.jit
-def _fetch(stages, pointers, wanted, tile, STAGES: gl.constexpr):
-    """Start copying a tile into its stage. `pointers` are those of the first tile."""
-    async_copy.async_copy_global_to_shared(stages.index(tile % STAGES), pointers + tile * pointers.shape[1], wanted)
+def _fetch_weights(tile, tiles, x, pairs, stages, signals, corner):
+    """Start copying a tile's weights into their stage, whose signal then expects the tile's inputs too."""
+    group, first_input = corner
+    stage = tile % signals.shape[0]
+    mbarrier.expect(signals.index(stage), x.block_type.nbytes + pairs.block_type.nbytes, tile < tiles)
+    place = [group, 0, 0, first_input // 2 + tile * pairs.block_type.shape[3]]
+    tma.async_copy_global_to_shared(pairs, place, signals.index(stage), stages.index(stage), tile < tiles)
 
 
-@gluon.jit(do_not_specialize=["tokens", "steps"])
+@gluon.jit
+def _fetch_inputs(tile, tiles, x, stages, signals, corner):
+    """Start copying a tile's inputs into their stage."""
+    token, first_input = corner
+    stage = tile % signals.shape[0]
+    place = [token, first_input + tile * x.block_type.shape[1]]
+    tma.async_copy_global_to_shared(x, place, signals.index(stage), stages.index(stage), tile < tiles)
+
+
+@gluon.jit(do_not_specialize=["tokens", "steps", "inputs"])
 def int8_gemm(
-    x, weight, scale, bias, gain, out, eps, x_row_stride, x_step_stride, out_row_stride, out_step_stride,
-    tokens, steps, outputs, inputs, ACTIVATION: gl.constexpr, ACCUMULATE: gl.constexpr, STAGES: gl.constexpr,
-    BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr, BLOCK_K: gl.constexpr, PREFETCH: gl.constexpr, PDL: gl.constexpr,
+    x, pairs, scale, bias, out, out_row_stride, out_step_stride, tokens, steps, outputs, inputs,
+    ACTIVATION: gl.constexpr, ACCUMULATE: gl.constexpr, STAGES: gl.constexpr, PDL: gl.constexpr,
 ):  # fmt: skip
-    """The kernel takes no norm, and its blocks must divide the weight. The grid's last axis parts the inputs."""
-    gl.static_assert(gain is None)
+    """The grid's last axis parts the inputs, and each part sums so many `inputs`. The blocks must divide the weight.
+
+    In `pairs`, two neighbouring weights are one 16-bit value. It is `[groups, 2, 8, inputs / 2]`, and a group is 16
+    rows in the order of `_weight_rows`.
+    """
     GATED: gl.constexpr = ACTIVATION == "swiglu"
-    ROWS: gl.constexpr = 2 * BLOCK_N if GATED else BLOCK_N
-    WARPS: gl.constexpr = gl.num_warps()
-    COPYING: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [WARPS, 1], [1, 0])
-    PRODUCT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [WARPS, 1], [16, BLOCK_M, 16])
-    STORING: gl.constexpr = gl.BlockedLayout([4, 1], [8, 4], [1, WARPS], [0, 1])
+    ROWS: gl.constexpr = 16 * pairs.block_type.shape[0]
+    BLOCK_M: gl.constexpr = x.block_type.shape[0]
+    BLOCK_N: gl.constexpr = ROWS // 2 if GATED else ROWS
+    BLOCK_K: gl.constexpr = x.block_type.shape[1]
+    PRODUCT: gl.constexpr = shared.product_layout(BLOCK_M, gl.num_warps())
+    STORING: gl.constexpr = gl.BlockedLayout([4, 1], [8, 4], [1, gl.num_warps()], [0, 1])
     block = gl.program_id(0)  # neighbouring programs share a tile of weights
     first = gl.program_id(1) * BLOCK_N
     part = gl.program_id(2)
-    tiles = inputs // BLOCK_K // gl.num_programs(2)
-    weight += part * tiles * BLOCK_K
-    x += part * tiles * BLOCK_K
-
-    # Two neighbouring weights travel as one 16-bit value.
-    rows = _weight_rows(first, outputs, ROWS, GATED, gl.SliceLayout(1, COPYING))
-    pairs = weight.to(gl.pointer_type(gl.int16)) + gl.multiple_of(rows * (inputs // 2), 8)[:, None]
-    pairs += gl.arange(0, BLOCK_K // 2, gl.SliceLayout(0, COPYING))[None, :]
-    weight_stages = gl.allocate_shared_memory(gl.int16, [STAGES, ROWS, BLOCK_K // 2], gl.NVMMASharedLayout(128, 16))
+    tiles = inputs // BLOCK_K
+    weight_corner = (gl.program_id(1) * (ROWS // 16), part * inputs)
+    input_corner = (block * BLOCK_M, part * inputs)
+    weight_stages = shared.stages_of(pairs, STAGES)
+    input_stages = shared.stages_of(x, STAGES)
+    signals = shared.new_signals(STAGES)
     for tile in gl.static_range(STAGES - 1):
-        _fetch(weight_stages, pairs, tile < tiles, tile, STAGES)
-    if PREFETCH and PDL:
-        starts = weight + _weight_rows(first, outputs, ROWS, GATED, gl.BlockedLayout([1], [32], [WARPS], [0])) * inputs
-        size = gl.where(block == 0, tiles * BLOCK_K, 0)
-        gl.inline_asm_elementwise(PREFETCH_TO_L2, "=r,l,r", [starts, size], gl.int32, False, 1)
+        _fetch_weights(tile, tiles, x, pairs, weight_stages, signals, weight_corner)
     own_rows = _weight_rows(first, outputs, ROWS, GATED, gl.SliceLayout(1, PRODUCT))
     scales = gl.load(scale + own_rows)
-
-    token = block * BLOCK_M + gl.arange(0, BLOCK_M, gl.SliceLayout(1, COPYING))[:, None]
-    sources = x + (token // steps * x_row_stride + token % steps * x_step_stride)
-    sources += gl.arange(0, BLOCK_K, gl.SliceLayout(0, COPYING))[None, :]
-    input_stages = gl.allocate_shared_memory(gl.bfloat16, [STAGES, BLOCK_M, BLOCK_K], gl.NVMMASharedLayout(128, 16))
     wait_for_inputs(PDL)
 
     for tile in gl.static_range(STAGES - 1):
-        _fetch(input_stages, sources, (token < tokens) & (tile < tiles), tile, STAGES)
-        async_copy.commit_group()
+        _fetch_inputs(tile, tiles, x, input_stages, signals, input_corner)
     y = gl.zeros((ROWS, BLOCK_M), gl.float32, PRODUCT)
+    mbarrier.wait(signals.index(0), 0)
+    first_weights = _widened(weight_stages.index(0), 0, PRODUCT)
     for tile in range(tiles):
-        async_copy.wait_group(STAGES - 2)
-        running = y
-        in_use = ()
-        for start in gl.static_range(0, BLOCK_K, SLICE):
-            weights = _widened(weight_stages.index(tile % STAGES).slice(start // 2, SLICE // 2, 1), PRODUCT)
-            values = input_stages.index(tile % STAGES).slice(start, SLICE, 1).permute((1, 0))
-            running = hopper.warpgroup_mma(weights, values, running, is_async=True)
+        values = input_stages.index(tile % STAGES)
+        running = hopper.warpgroup_mma(first_weights, values.slice(0, SLICE, 1).permute((1, 0)), y, is_async=True)
+        in_use = (first_weights,)
+        for start in gl.static_range(SLICE, BLOCK_K, SLICE):
+            weights = _widened(weight_stages.index(tile % STAGES), start, PRODUCT)
+            own_values = values.slice(start, SLICE, 1).permute((1, 0))
+            running = hopper.warpgroup_mma(weights, own_values, running, is_async=True)
             in_use += (weights,)
-        ahead = tile + STAGES - 1
-        _fetch(weight_stages, pairs, ahead < tiles, ahead, STAGES)
-        _fetch(input_stages, sources, (token < tokens) & (ahead < tiles), ahead, STAGES)
-        async_copy.commit_group()
+        shared.barrier()  # every warp has finished with the tile before this one, whose stage is filled next
+        _fetch_weights(tile + STAGES - 1, tiles, x, pairs, weight_stages, signals, weight_corner)
+        _fetch_inputs(tile + STAGES - 1, tiles, x, input_stages, signals, input_corner)
+        following = tile + 1
+        mbarrier.wait(signals.index(following % STAGES), following // STAGES % 2, following < tiles)
+        first_weights = _widened(weight_stages.index(following % STAGES), 0, PRODUCT)
         y = hopper.warpgroup_mma_wait(0, deps=(running,) + in_use)[0]  # noqa: RUF005 (Gluon can't unpack a tuple)
-    async_copy.wait_group(0)
+    shared.barrier()
+    shared.free_signals(signals, STAGES)
 
     y *= scales[:, None]
     if bias is not None:

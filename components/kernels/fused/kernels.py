@@ -17,10 +17,21 @@ from ...layers.passes import BackbonePass, DepthLoop
 from ...runtime.rows import Batch, RowState
 from ...sampling.plain import guided
 from ...sampling.state import Sample
-from ..base import Activation, Attention, BoundAttention, ConvActivation, ConvUnit, Linear, Norm, PersistentUse
+from ..base import (
+    FLOW_EPSILON,
+    Activation,
+    Attention,
+    BoundAttention,
+    ConvActivation,
+    ConvUnit,
+    Linear,
+    Norm,
+    PersistentUse,
+)
 from ..plain import convolve_unit_apart
 from ..plain_attention import attend_unmasked, with_room
 from . import (
+    flow,
     gemm,
     gemv,
     long_pass,
@@ -36,16 +47,15 @@ from . import (
 from .attention import PART_PADDING, attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
 from .compiling import compiling
-from .convolutions import launch_narrow, launch_unit, launch_wide, snake_of, suit_descriptors
 from .depth_attention import DepthAttention
 from .depthwise import convolve_depthwise
 from .grouped_attention import attend_grouped
 from .held_gemm import held_gemm
-from .int8_gemm import int8_gemm
 from .launching import launch_kernel
 from .norm import add_and_normalize, normalize
 from .row_attention import attend_within_rows
 from .warp_attention import attend_in_warp
+from .wide_launches import launch_gemm, launch_int8, launch_narrow, launch_unit, launch_wide, snake_of, suit_descriptors
 
 if TYPE_CHECKING:
     from ..persistent.binding import PersistentBinder
@@ -101,6 +111,8 @@ class FusedKernels:
         tokens = len(x) * (x.shape[1] - linear.left_context)
         may_part = norm is None and activation is None and not accumulate and self._precision(x) == "tf32x3"
         choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, self._hopper, suits_cublas, may_part)
+        if choice.kernel == "wide" and (accumulate or (out is not None and not projection_tiles.is_packed(out))):
+            choice = projection_tiles.choose(tokens, x, linear, "gated" * gated, hopper=False, suits_cublas=False)
         if choice.parts == 1:
             return self._project(choice, x, linear, norm, activation, out, accumulate, settled)
         parts = x.new_empty(choice.parts, len(x), tokens // len(x), linear.outputs)
@@ -164,6 +176,12 @@ class FusedKernels:
             return self._project_by_cublas(x, linear, gated)
         if out is None:
             out = x.new_empty(rows, steps, outputs)
+        if kind == "wide":
+            launch_gemm(self.launch, choice.wide_tile, x, linear, out, choice.parts, activation)
+            return out
+        if kind == "int8":
+            launch_int8(self.launch, choice.wide_tile, x, linear, out, choice.parts, activation, accumulate)
+            return out
         operands, columns = _operands(x, linear, norm, out), cdiv(outputs, tile["BLOCK_N"])
         if kind == "gemv":
             early, sizes = int(settled or accumulate or activation is not None), (rows, steps, outputs, inputs)
@@ -175,9 +193,6 @@ class FusedKernels:
             self.launch(gemm.split_k, (columns, blocks), *operands, *extent, *kinds, **tile)
         elif kind == "held":
             self.launch(held_gemm, (columns, choice.parts, blocks), *operands, *extent, *kinds, **tile)
-        elif kind == "int8":
-            arguments = (*operands, *extent, activation, accumulate, tile["num_stages"])
-            self.launch(int8_gemm, (blocks, columns, choice.parts), *arguments, **tile)
         else:
             taps, then = (linear.taps, linear.dilation), (None, 0, None, None, 0, False, True)
             self.launch(gemm.gemm, (blocks * columns, choice.parts), *operands, *extent, *taps, *then, *kinds, **tile)
@@ -388,6 +403,13 @@ class FusedKernels:
         tile, operands = tiles.embedding(streams), (ids, table, offsets, out, *ids.stride()[:2], steps, streams, width)
         self.launch(step_ends.embed, (rows * steps, cdiv(width, tile["BLOCK_W"])), *operands, **tile)
         return out
+
+    def step_flow(
+        self, latents: torch.Tensor, velocities: torch.Tensor, step_size: float, scale: float, copies: torch.Tensor
+    ) -> None:
+        rows, values = latents.shape
+        operands = (latents, velocities, copies, step_size, float(scale), FLOW_EPSILON)
+        self.launch(flow.step_flow, (rows,), *operands, values, next_power_of_2(values))
 
     def locate(self, rows: RowState, batch: Batch, feed: torch.Tensor | None) -> torch.Tensor:
         outputs, (length, fed) = len(rows.codes), (0, 0) if feed is None else feed.shape[1:]

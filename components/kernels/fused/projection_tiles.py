@@ -15,6 +15,7 @@ from triton import cdiv, next_power_of_2
 
 from ..base import Linear
 from .tiles import DOT_MINIMUM, ENOUGH_PROGRAMS, SHARED_BYTES, Tiles, clamped
+from .wide_tiles import WideTile
 
 Shape = tuple[int, int, bool]
 
@@ -74,10 +75,14 @@ BATCHES = {  # by tokens, rounded up: BLOCK_M, BLOCK_N, BLOCK_K, PARTS, HELD, an
 
 @dataclass(frozen=True)
 class Choice:
-    kernel: Literal["gemv", "split_k", "gemm", "held", "int8", "cublas"]
+    kernel: Literal["gemv", "split_k", "gemm", "held", "int8", "wide", "cublas"]
     tile: Tiles
     norm_first: bool = False  # a kernel of its own is quicker than folding it into the loop
     parts: int = 1  # of the inputs, each with programs and a result of its own
+
+    @property
+    def wide_tile(self) -> WideTile:
+        return WideTile(*(self.tile[key] for key in ("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_stages", "num_warps")))
 
     @classmethod
     def parse(cls, text: str) -> "Choice":
@@ -92,6 +97,8 @@ class Choice:
         parts = next((int(word[1:]) for word in words if word[0] == "x"), 1)
         if kernel == "gemm":
             return cls("gemm", tile, True, parts)
+        if kernel == "wide":
+            return cls("wide", tile, True, parts)
         if kernel == "int8":
             return cls("int8", tile, True, parts)
         if kernel == "held":  # given the registers, the assembler asks for many weights at once
@@ -120,12 +127,12 @@ def choose(
         return _few(shape, element_bytes, tables[tokens - 1].get(shape) if element_bytes == 2 else None)
     if may_part and linear.taps > 1 and (parted := _in_parts(tokens, linear)):
         return parted
-    if suits_cublas and tokens > LONG_PASS:
-        return Choice.parse("cublas")
     takes_hopper_tiles = hopper and x.dtype == torch.bfloat16 and (not int8 or _is_aligned(x))
     tuned = _tuned(tokens, linear, role) if takes_hopper_tiles else None
-    if tuned and (suits_cublas or (tuned.kernel != "cublas" and tuned.parts == 1)):
+    if tuned and _can_take(tuned, x, suits_cublas):
         return tuned
+    if suits_cublas and tokens > LONG_PASS:
+        return Choice.parse("cublas")
     if int8 and suits_cublas and tokens > WIDENED_PASS:
         return Choice.parse("cublas")
     if int8 and takes_hopper_tiles and (by_rule := _int8(tokens, linear, role)):
@@ -186,6 +193,18 @@ def _int8(tokens: int, linear: Linear, role: str) -> Choice | None:
 def _tuned(tokens: int, linear: Linear, role: str) -> Choice | None:
     choices = HOPPER.get(key_of(linear, role), {}) if linear.weight.element_size() <= 2 else {}
     return next((Choice.parse(text) for most, text in choices.items() if tokens <= int(most)), None)
+
+
+def _can_take(choice: Choice, x: torch.Tensor, suits_cublas: bool) -> bool:
+    """Whether a choice that was measured for the projection's shape also suits its other arguments."""
+    if choice.kernel == "wide" and not is_packed(x):
+        return False
+    return suits_cublas or (choice.kernel != "cublas" and choice.parts == 1)
+
+
+def is_packed(x: torch.Tensor) -> bool:
+    """Whether the copy engine can address a tensor as one matrix of tokens."""
+    return x.is_contiguous() and not any(step % 8 for step in (x.storage_offset(), x.shape[2]))
 
 
 def _is_whole_words(x: torch.Tensor) -> bool:

@@ -114,8 +114,9 @@ def key_parts(heads: int, kv_heads: int, head_dim: int, capacity: int, rows: int
 
 def prefill_attention(head_dim: int, tokens: int, element_bytes: int) -> Tiles:
     block_d = max(DOT_MINIMUM, next_power_of_2(head_dim))
-    block_q = 64 if tokens > 256 and block_d * element_bytes <= 256 else 16
-    return {"BLOCK_D": block_d, "BLOCK_Q": block_q, "BLOCK_T": 32, "num_warps": 8, "num_stages": 2}
+    is_long = tokens > 256 and block_d * element_bytes <= 256
+    block_q, warps = (32, 4) if is_long else (16, 8)  # many short prompts would leave longer blocks mostly empty
+    return {"BLOCK_D": block_d, "BLOCK_Q": block_q, "BLOCK_T": 32, "num_warps": warps, "num_stages": 2}
 
 
 def placed_heads(head_dim: int) -> Tiles:

@@ -69,6 +69,9 @@ class SpeakerEncoder:
             FFT_SIZE // 2 + 1, 0, HIGHEST_HZ, config.bands, config.sample_rate, "slaney", "slaney"
         )
         self._mel_filters = filters.to(reader.device)
+        windowed_impulses = torch.hann_window(FFT_SIZE, dtype=torch.float64, device="cpu").diag()
+        basis = torch.view_as_real(torch.fft.rfft(windowed_impulses))  # [samples, frequencies, 2]
+        self._fourier_basis = basis.flatten(1).float().to(reader.device)
 
     def embed(self, audio: torch.Tensor) -> torch.Tensor:
         """From `[samples]` on the host to `[width]`."""
@@ -81,11 +84,10 @@ class SpeakerEncoder:
         return self._conv("fc", _moments(x, weights))[0]
 
     def _log_mel(self, audio: torch.Tensor) -> torch.Tensor:
-        """The transform stays on the host, since cuFFT would make a plan for each new length."""
+        """The Fourier transform is a product, since cuFFT would make a plan for each new length."""
         margin = (FFT_SIZE - HOP) // 2
-        padded = F.pad(audio[None], (margin, margin), "reflect")[0]
-        spectrum = torch.fft.rfft(padded.unfold(0, FFT_SIZE, HOP) * torch.hann_window(FFT_SIZE, device="cpu"))
-        parts = torch.view_as_real(spectrum).to(self._mel_filters.device)
+        padded = F.pad(audio.to(self._mel_filters.device)[None], (margin, margin), "reflect")[0]
+        parts = (padded.unfold(0, FFT_SIZE, HOP) @ self._fourier_basis).unflatten(1, (-1, 2))
         magnitude = (parts.square().sum(2) + 1e-9).sqrt()
         return (magnitude @ self._mel_filters).clamp(min=1e-5).log()
 

@@ -16,7 +16,8 @@ from .config import ESTIMATOR, VoxCPM2Config
 
 SKIPPED_SHARE = 0.04  # of the steps, and at least one, leave the noise as it is
 TIME_SCALE, LONGEST_PERIOD = 1000, 10_000  # of the sinusoids that embed a time
-GUIDED, UNGUIDED = 0, 1  # the branches
+BRANCHES = 2
+GUIDED = 0  # the first branch
 BASE_TOKEN, RESIDUAL_TOKEN, TIME_TOKEN, FIRST_LATENT = range(4)  # the last patch follows, and then the noisy one
 
 
@@ -51,43 +52,48 @@ class DiffusionHead(LatentHead):
         )
 
     def segments(self, ops: Kernels, draw: LatentDraw) -> list[Segment]:
-        patch = draw.out.unflatten(1, (-1, self.from_noisy.inputs))  # [rows, patch size, latent width]
-        rows, patch_size, _ = patch.shape
-        tokens = self.estimator.new_hidden(2, rows, FIRST_LATENT + 2 * patch_size)  # by branch
+        rows, values = draw.out.shape
+        length = FIRST_LATENT + 2 * values // self.from_noisy.inputs  # tokens
+        tokens = self.estimator.new_hidden(BRANCHES, rows, length)
+        noisy = tokens.new_zeros(BRANCHES, rows, values)  # the patch so far, as the estimator reads it
+        times = self.estimator.new_hidden(len(self.times), length)  # each step adds its own to the tokens
+        times[:, TIME_TOKEN] = self.times
         begin = Segment(
-            partial(self._begin, ops, draw, tokens),
+            partial(self._begin, ops, draw, tokens, noisy),
             tensors_of([self.from_base, self.from_residual, self.from_previous]),
         )
         weights = tensors_of([self.from_noisy, self.estimator, self.to_velocity])
-        steps = (partial(self._step, ops, patch, tokens, number) for number in range(len(self.step_sizes)))
-        return [begin, *(Segment(step, weights) for step in steps)]
+        step = partial(self._step, ops, draw.out, noisy, tokens.flatten(0, 1))
+        each = zip(times, self.step_sizes, strict=True)
+        return [begin, *(Segment(partial(step, time, step_size), weights) for time, step_size in each)]
 
-    def _begin(self, ops: Kernels, draw: LatentDraw, tokens: torch.Tensor) -> None:
+    def _begin(self, ops: Kernels, draw: LatentDraw, tokens: torch.Tensor, noisy: torch.Tensor) -> None:
         """Start from noise, and fill in the tokens that all steps share. The unguided branch has no stack's output."""
         torch.mul(draw.noise, draw.temperature, out=draw.out)
+        noisy.copy_(draw.out)
         base, residual = draw.hidden.chunk(2, dim=2)
         ops.project(base, self.from_base, out=tokens[GUIDED, :, BASE_TOKEN, None])
         ops.project(residual, self.from_residual, out=tokens[GUIDED, :, RESIDUAL_TOKEN, None])
         previous = draw.previous.unflatten(1, (-1, self.from_previous.inputs)).to(tokens.dtype)
         tokens[:, :, FIRST_LATENT : FIRST_LATENT + previous.shape[1]] = ops.project(previous, self.from_previous)
 
-    def _step(self, ops: Kernels, patch: torch.Tensor, tokens: torch.Tensor, number: int) -> None:
-        """Move the float32 `patch` one step along the guided velocity."""
-        rows, patch_size, _ = patch.shape
-        hidden = tokens.clone()
-        hidden[:, :, TIME_TOKEN] = self.times[number]
-        hidden[:, :, -patch_size:] = ops.project(patch.to(hidden.dtype), self.from_noisy)
-        hidden = hidden.flatten(0, 1)
-        self.estimator.run_within_rows(ops, hidden)
-        out = patch.new_empty(2 * rows, *patch.shape[1:])
-        velocities = ops.project(hidden[:, -patch_size:], self.to_velocity, norm=self.estimator.norm, out=out)
-        patch.sub_(self._guided(velocities.view(2, rows, -1)).view_as(patch), alpha=self.step_sizes[number])
-
-    def _guided(self, velocities: torch.Tensor) -> torch.Tensor:
-        """From `[branches, rows, values]`. As in CFG-Zero*, the unguided one is first scaled to fit the other."""
-        products = (velocities * velocities[UNGUIDED]).sum(2, keepdim=True)
-        fitted = velocities[UNGUIDED] * (products[GUIDED] / (products[UNGUIDED] + 1e-8))
-        return fitted.lerp_(velocities[GUIDED], self.guidance_scale)
+    def _step(
+        self,
+        ops: Kernels,
+        patch: torch.Tensor,
+        noisy: torch.Tensor,
+        tokens: torch.Tensor,
+        time: torch.Tensor,
+        step_size: float,
+    ) -> None:
+        """Move the float32 `patch`, and `noisy` with it, one step along the guided velocity."""
+        hidden = tokens + time
+        latents = noisy.view(len(hidden), -1, self.from_noisy.inputs)
+        last_tokens = slice(-latents.shape[1], None)
+        ops.project(latents, self.from_noisy, out=hidden[:, last_tokens])
+        output = self.estimator.run_within_rows(ops, hidden, wanted=last_tokens)
+        velocities = ops.project(output, self.to_velocity, out=patch.new_empty(latents.shape))
+        ops.step_flow(patch, velocities.view_as(noisy), step_size, self.guidance_scale, noisy)
 
 
 def _schedule(steps: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -39,8 +39,8 @@ class PatchEncoder:
         latents = patches.to(self.stack.dtype).view(rows * steps, -1, self.from_latent.inputs)
         summaries = self.summary_token.expand(rows * steps, -1, -1)
         hidden = torch.cat([summaries, ops.project(latents, self.from_latent)], 1)
-        self.stack.run_within_rows(ops, hidden)
-        return ops.project(hidden[:, :1], self.to_base, norm=self.stack.norm).view(rows, steps, -1)
+        summary = self.stack.run_within_rows(ops, hidden, wanted=slice(1))
+        return ops.project(summary, self.to_base).view(rows, steps, -1)
 
 
 @dataclass(frozen=True)

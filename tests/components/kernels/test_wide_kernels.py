@@ -22,6 +22,14 @@ WIDE_TILES = [
     (wide_tiles.WIDEST_TILE, torch.bfloat16),
     *((tile, torch.float32) for tile, _ in wide_tiles.FLOAT32_TILES),
 ]
+WIDE_CHOICES = sorted(
+    {
+        (next((role for role in ("gated", "added") if role in key), ""), text)
+        for key, choices in projection_tiles.HOPPER.items()
+        for text in choices.values()
+        if text.startswith("wide")
+    }
+)
 
 
 class NamedLaunches(FusedKernels):
@@ -188,3 +196,64 @@ def test_int8_weights_with_a_bias_an_activation_and_a_residual(wide, random):
     expected = plain.project(x.float(), linear, activation="gelu", out=residual.float(), accumulate=True)
     assert distance(got, expected) < TOLERANCES[torch.bfloat16]
     assert wide.names == ["int8_gemm"]
+
+
+@on_hopper
+@pytest.mark.parametrize(("role", "text"), WIDE_CHOICES)
+def test_a_wide_projection_gives_what_its_twin_does(wide, random, monkeypatch, role, text):
+    linear = Linear((random(832, 1024) / 32).bfloat16())  # of which the last block is not whole, as the tokens' is not
+    monkeypatch.setitem(projection_tiles.HOPPER, projection_tiles.key_of(linear, role), {"9999": text})
+    x = random(27, 11, 1024).bfloat16()
+    residual = random(27, 11, 832).bfloat16()
+
+    def result(kernels, dtype):
+        own = Linear(linear.weight.to(dtype))
+        if role != "added":
+            return kernels.project(x.to(dtype), own, activation="swiglu" if role else None)
+        hidden = residual.to(dtype, copy=True)
+        kernels.add_projection(x.to(dtype), own, hidden, None, hidden)
+        return hidden
+
+    assert distance(result(wide, torch.bfloat16), result(plain, torch.float32)) < TOLERANCES[torch.bfloat16]
+    assert wide.names[0] == "wide_gemm"
+
+
+@on_hopper
+@pytest.mark.parametrize("activation", [None, "gelu", "swiglu"])
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_a_wide_projection_takes_a_bias_and_a_float32_result_but_no_residual(
+    wide, random, monkeypatch, activation, accumulate
+):
+    weight = (random(400, 256) / 16).bfloat16()
+    bias = random(400).bfloat16()
+    key = "256 to 400 gated" if activation == "swiglu" else "256 to 400"
+    monkeypatch.setitem(projection_tiles.HOPPER, key, {"512": "wide 64 96 64 4 3"})
+    x = random(70, 1, 256).bfloat16()
+    out = random(70, 1, 200 if activation == "swiglu" else 400)
+    options = {"activation": activation, "accumulate": accumulate}
+    expected = plain.project(x.float(), Linear(weight.float(), bias.float()), out=out.clone(), **options)
+    assert distance(wide.project(x, Linear(weight, bias), out=out, **options), expected) < 1e-4
+    assert wide.names == ["gemm" if accumulate else "wide_gemm"]
+
+
+def test_tokens_that_the_copy_engine_cannot_address_take_another_kernel(monkeypatch):
+    linear = Linear(torch.zeros(256, 64, dtype=torch.bfloat16))
+    monkeypatch.setitem(projection_tiles.HOPPER, "64 to 256", {"512": "wide 128 128 64 8 3"})
+    tokens = torch.zeros(64, 8, 64, dtype=torch.bfloat16)
+    chosen = [projection_tiles.choose(256, x, linear, "", True, True) for x in (tokens[:32], tokens[:, :4])]
+    assert [choice.kernel for choice in chosen] == ["wide", "cublas"]
+
+
+@pytest.mark.parametrize(("rows", "values", "scale"), [(1, 256, 2.0), (5, 24, 1)])
+def test_a_flow_s_step_gives_what_its_twin_does(fused, random, rows, values, scale):
+    start = random(rows, values)
+    velocities = random(2, rows, values)
+    velocities[:, 1:2] = 0  # which must not divide by zero
+
+    def results(kernels):
+        latents = start.clone()
+        copies = torch.zeros_like(velocities)
+        kernels.step_flow(latents, velocities, 0.2, scale, copies)
+        return torch.cat([latents[None], copies])
+
+    assert_close(results(fused), results(plain))

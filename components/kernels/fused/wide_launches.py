@@ -1,4 +1,4 @@
-"""Launching the kernels that only a codec's convolutions take: their descriptors, grids and arguments."""
+"""Launching the wide kernels, and a codec's narrow one: their descriptors, grids and arguments."""
 
 from collections.abc import Callable
 
@@ -7,11 +7,13 @@ from triton import cdiv
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from ..base import ConvActivation, ConvUnit, Linear, Snake
+from ..base import Activation, ConvActivation, ConvUnit, Linear, Snake
 from . import tiles
+from .int8_gemm import int8_gemm
 from .long_pass import split_weights
 from .narrow_convolution import convolve_narrow
 from .wide_convolution import convolve_unit, convolve_wide
+from .wide_gemm import wide_gemm
 from .wide_tiles import WideTile
 
 Launch = Callable[..., None]
@@ -36,6 +38,60 @@ def suit_descriptors(x: torch.Tensor, *others: torch.Tensor | None) -> bool:
     )
 
 
+def launch_gemm(
+    launch: Launch,
+    tile: WideTile,
+    x: torch.Tensor,
+    linear: Linear,
+    out: torch.Tensor,
+    parts: int,
+    activation: Activation | None,
+) -> None:
+    """Launch `wide_gemm`. `x` and `out` are contiguous, and `out` has each of the `parts` in turn."""
+    tokens = len(x) * x.shape[1]
+    outputs = out.shape[2]  # half of the weight's, if that is gated
+    launch(
+        wide_gemm,
+        (cdiv(tokens, tile.tokens), cdiv(outputs, tile.outputs), parts),
+        _descriptor(x.view(1, tokens, -1), 1, tile.tokens, tile.inputs),
+        *_by_span(linear.weight.view(-1, outputs, linear.inputs), tile),
+        linear.bias,
+        _descriptor(out.view(parts, tokens, outputs), 1, tile.tokens, tile.chunk(out.dtype)),
+        *(outputs, linear.inputs // parts, activation, tile.outputs, tile.stages),
+        num_warps=tile.warps,
+    )
+
+
+def launch_int8(
+    launch: Launch,
+    tile: WideTile,
+    x: torch.Tensor,
+    linear: Linear,
+    out: torch.Tensor,
+    parts: int,
+    activation: Activation | None,
+    accumulate: bool,
+) -> None:
+    """Launch `int8_gemm`. `out` has each of the `parts` in turn."""
+    rows, steps, inputs = x.shape
+    outputs = out.shape[2]
+    pairs = linear.weight.view(torch.int16)
+    if activation == "swiglu":
+        groups = pairs.view(2, -1, 8, inputs // 2).transpose(0, 1)
+    else:
+        groups = pairs.view(-1, 2, 8, inputs // 2)
+    programs = outputs // tile.outputs
+    launch(
+        int8_gemm,
+        (cdiv(rows * steps, tile.tokens), programs, parts),
+        _descriptor(x.flatten(0, 1), tile.tokens, tile.inputs),
+        _descriptor(groups, len(groups) // programs, 2, 8, tile.inputs // 2),
+        *(linear.scale, linear.bias, out, *out.stride()[:2], rows * steps, steps, outputs, inputs // parts),
+        *(activation, accumulate, tile.stages),
+        num_warps=tile.warps,
+    )
+
+
 def launch_wide(
     launch: Launch,
     tile: WideTile,
@@ -55,9 +111,9 @@ def launch_wide(
         high = torch.empty_like(linear.weight, dtype=torch.bfloat16)
         low = torch.empty_like(high)
         launch(split_weights, (cdiv(high.numel(), SPLIT_BLOCK),), linear.weight, high, low, high.numel(), SPLIT_BLOCK)
-        weights = [_descriptor(half, tile.outputs, tile.inputs) for half in (high, low)]
+        weights = [_descriptor(half[None], 1, tile.outputs, tile.inputs) for half in (high, low)]
     else:
-        weights = [_descriptor(linear.weight, span, tile.inputs) if span else None for span in tile.spans]
+        weights = _by_span(linear.weight[None], tile)
 
     def of_result(result: torch.Tensor | None) -> TensorDescriptor | None:
         if result is None:
@@ -95,7 +151,7 @@ def launch_unit(
         convolve_unit,
         (cdiv(steps, block_steps), cdiv(rows, block_rows)),
         _descriptor(x, block_rows, block_steps, tile.inputs),
-        *(_descriptor(first.weight, span, tile.inputs) for span in tile.spans),
+        *_by_span(first.weight[None], tile),
         *(first.bias, *snake_of(unit.between)),
         *(_descriptor(second.weight, chunk, span) for span in tile.spans),
         second.bias,
@@ -117,6 +173,11 @@ def launch_narrow(launch: Launch, x: torch.Tensor, linear: Linear, out: torch.Te
         *(steps, linear.inputs, linear.dilation, outputs, linear.taps),
         **tile,
     )
+
+
+def _by_span(weight: torch.Tensor, tile: WideTile) -> list[TensorDescriptor | None]:
+    """Return a descriptor of `[groups, outputs, inputs]` for each of the tile's spans that has outputs."""
+    return [_descriptor(weight, len(weight), span, tile.inputs) if span else None for span in tile.spans]
 
 
 def _descriptor(tensor: torch.Tensor, *block: int) -> TensorDescriptor:
