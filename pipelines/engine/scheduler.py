@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from heapq import heappop, heappush
-from itertools import chain, count
+from itertools import chain, count, islice
 from operator import attrgetter
 
 import numpy as np
@@ -26,6 +26,7 @@ UNREAD_PIECES_PER_ROW = 2  # bounds the sound that a long text keeps in memory
 NEARLY_DRY_SECONDS = 2.0  # a stream with less sound in hand goes before a newcomer
 PLANNED_AT_ONCE = 192  # new requests in a turn, so that the device starts before the host has planned them all
 IDLE_BUDGETS = 4  # for a prefill that no stream waits for; more would only keep its first sounds waiting
+FULL_SHARE = 0.75  # of a prefill's budget; a longer prefill is hardly faster for each token
 SPARE_BLOCKS = 2  # are left for each running branch by one that comes in, so that few are ever swapped out
 
 
@@ -136,7 +137,7 @@ class Scheduler:
         """Give out free slots, for prompts that fit in the `budget` of tokens together, or for one longer one.
 
         A prefill reads all the weights, and its first sounds take short passes of the codec. So while a wide batch
-        `is_stepping`, newcomers wait a few steps to share those.
+        `is_stepping`, newcomers wait a few steps to share those, unless they fill the budget already.
         """
         self.is_crowded = False
         if not self._waiting or self._waits_for_more_rows():
@@ -145,7 +146,8 @@ class Scheduler:
             self.is_crowded = any(not request.slots and self._may_begin(request) for request in self._waiting)
             return []
 
-        if is_stepping and self.steps_since_admission < len(self.slots) // self.limits.rows_per_prefill_step:
+        is_too_soon = self.steps_since_admission < len(self.slots) // self.limits.rows_per_prefill_step
+        if is_stepping and is_too_soon and not self._could_fill(budget):
             return []
 
         admitted: list[int] = []
@@ -238,6 +240,14 @@ class Scheduler:
             return False
         is_bulk = all(request.pacing is Pacing.BULK for request in self._waiting)
         return is_bulk and not np.count_nonzero(self.progress.has_reader)  # a reader may hold a row for ever
+
+    def _could_fill(self, budget: int) -> bool:
+        """Return whether the newcomers for whom there are rows have prompts of about so many tokens in all."""
+        newcomers = (request for request in self._waiting if not request.slots and self._may_begin(request))
+        tokens = 0
+        for request in islice(newcomers, self.limits.rows - len(self.slots)):
+            tokens += request.upcoming[0].prompt.positions
+        return tokens >= FULL_SHARE * budget
 
     def _may_begin(self, request: RequestState) -> bool:
         most_rows = min(self.limits.request_rows, self.limits.rows)

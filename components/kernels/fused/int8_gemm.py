@@ -11,16 +11,15 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from . import wide_products as shared
-from .ordering import wait_for_inputs
+from .ordering import keep_above, wait_for_inputs
 from .projection_parts import finish
 
-SLICE = gl.constexpr(64)  # inputs; one slice is widened while the tensor cores multiply the one before it
 # Under the exponent of 128, a byte's low seven bits make 128 more than their value, and its sign bit makes 128 or 256.
 WIDEN_PAIR = gl.constexpr(
-    "{ .reg .b32 both, low, sign; cvt.u32.u16 both, $2; prmt.b32 both, both, 0x43, 0x4140; "
-    "and.b32 low, both, 0xff7fff7f; and.b32 sign, both, 0xff80ff80; sub.bf16x2 both, low, sign; "
-    "mov.b32 {$0, $1}, both; }"
+    "{ .reg .b32 both, low, sign; cvt.u32.u16 both, $1; prmt.b32 both, both, 0x43, 0x4140; "
+    "and.b32 low, both, 0xff7fff7f; and.b32 sign, both, 0xff80ff80; sub.bf16x2 $0, low, sign; }"
 )
+SPLIT_PAIR = gl.constexpr("mov.b32 {$0, $1}, $2;")
 
 
 @gluon.jit
@@ -33,32 +32,36 @@ def _weight_rows(first, outputs, ROWS: gl.constexpr, GATED: gl.constexpr, layout
 
 
 @gluon.jit
-def _widened(stage, START: gl.constexpr, product_layout: gl.constexpr):
-    """Return a stage's weights for the slice of inputs from `START` on, in bfloat16, as the tensor cores take them."""
-    stored = stage.reshape([16 * stage.shape[0], stage.shape[3]]).slice(START // 2, SLICE // 2, 1)
-    pairs = stored.load(gl.DotOperandLayout(0, product_layout, 1))
-    even, odd = gl.inline_asm_elementwise(WIDEN_PAIR, "=h,=h,h", [pairs], (gl.bfloat16, gl.bfloat16), True, 1)
+def _fetch(descriptor, corner, stages, signals, tile, tiles):
+    """Start copying a tile into its stage. The tiles follow the one at `corner` along the last axis."""
+    LAST: gl.constexpr = len(corner) - 1
+    stage = tile % signals.shape[0]
+    place = corner[:LAST] + (corner[LAST] + tile * descriptor.block_type.shape[LAST],)  # noqa: RUF005
+    mbarrier.expect(signals.index(stage), descriptor.block_type.nbytes, tile < tiles)
+    tma.async_copy_global_to_shared(descriptor, place, signals.index(stage), stages.index(stage), tile < tiles)
+
+
+@gluon.jit
+def _arrived(stages, signals, tile):
+    """Wait for a tile's copy, and return its stage."""
+    STAGES: gl.constexpr = signals.shape[0]
+    mbarrier.wait(signals.index(tile % STAGES), tile // STAGES % 2)
+    return stages.index(tile % STAGES)
+
+
+@gluon.jit
+def _widened(stage, product_layout: gl.constexpr):
+    """Return a stage's weights in bfloat16, with two neighbours in each 32-bit value."""
+    pairs = stage.reshape([16 * stage.shape[0], stage.shape[3]]).load(gl.DotOperandLayout(0, product_layout, 1))
+    return gl.inline_asm_elementwise(WIDEN_PAIR, "=r,h", [pairs], gl.int32, True, 1)
+
+
+@gluon.jit
+def _operand_of(pairs, product_layout: gl.constexpr):
+    """Return widened weights as the tensor cores take them. No value leaves its register."""
+    even, odd = gl.inline_asm_elementwise(SPLIT_PAIR, "=h,=h,r", [pairs], (gl.bfloat16, gl.bfloat16), True, 1)
     weights = gl.reshape(gl.join(even, odd), (pairs.shape[0], 2 * pairs.shape[1]))
     return gl.convert_layout(weights, gl.DotOperandLayout(0, product_layout, 2), assert_trivial=True)
-
-
-@gluon.jit
-def _fetch_weights(tile, tiles, x, pairs, stages, signals, corner):
-    """Start copying a tile's weights into their stage, whose signal then expects the tile's inputs too."""
-    group, first_input = corner
-    stage = tile % signals.shape[0]
-    mbarrier.expect(signals.index(stage), x.block_type.nbytes + pairs.block_type.nbytes, tile < tiles)
-    place = [group, 0, 0, first_input // 2 + tile * pairs.block_type.shape[3]]
-    tma.async_copy_global_to_shared(pairs, place, signals.index(stage), stages.index(stage), tile < tiles)
-
-
-@gluon.jit
-def _fetch_inputs(tile, tiles, x, stages, signals, corner):
-    """Start copying a tile's inputs into their stage."""
-    token, first_input = corner
-    stage = tile % signals.shape[0]
-    place = [token, first_input + tile * x.block_type.shape[1]]
-    tma.async_copy_global_to_shared(x, place, signals.index(stage), stages.index(stage), tile < tiles)
 
 
 @gluon.jit(do_not_specialize=["tokens", "steps", "inputs"])
@@ -82,40 +85,37 @@ def int8_gemm(
     first = gl.program_id(1) * BLOCK_N
     part = gl.program_id(2)
     tiles = inputs // BLOCK_K
-    weight_corner = (gl.program_id(1) * (ROWS // 16), part * inputs)
+    weight_corner = (gl.program_id(1) * (ROWS // 16), 0, 0, part * inputs // 2)
     input_corner = (block * BLOCK_M, part * inputs)
     weight_stages = shared.stages_of(pairs, STAGES)
     input_stages = shared.stages_of(x, STAGES)
-    signals = shared.new_signals(STAGES)
-    for tile in gl.static_range(STAGES - 1):
-        _fetch_weights(tile, tiles, x, pairs, weight_stages, signals, weight_corner)
+    weight_signals = shared.new_signals(STAGES)
+    input_signals = shared.new_signals(STAGES)
+    for tile in gl.static_range(STAGES):
+        _fetch(pairs, weight_corner, weight_stages, weight_signals, tile, tiles)
     own_rows = _weight_rows(first, outputs, ROWS, GATED, gl.SliceLayout(1, PRODUCT))
     scales = gl.load(scale + own_rows)
+    widened = _widened(_arrived(weight_stages, weight_signals, 0), PRODUCT)
+    keep_above()
     wait_for_inputs(PDL)
 
-    for tile in gl.static_range(STAGES - 1):
-        _fetch_inputs(tile, tiles, x, input_stages, signals, input_corner)
+    for tile in gl.static_range(STAGES):
+        _fetch(x, input_corner, input_stages, input_signals, tile, tiles)
     y = gl.zeros((ROWS, BLOCK_M), gl.float32, PRODUCT)
-    mbarrier.wait(signals.index(0), 0)
-    first_weights = _widened(weight_stages.index(0), 0, PRODUCT)
-    for tile in range(tiles):
-        values = input_stages.index(tile % STAGES)
-        running = hopper.warpgroup_mma(first_weights, values.slice(0, SLICE, 1).permute((1, 0)), y, is_async=True)
-        in_use = (first_weights,)
-        for start in gl.static_range(SLICE, BLOCK_K, SLICE):
-            weights = _widened(weight_stages.index(tile % STAGES), start, PRODUCT)
-            own_values = values.slice(start, SLICE, 1).permute((1, 0))
-            running = hopper.warpgroup_mma(weights, own_values, running, is_async=True)
-            in_use += (weights,)
-        shared.barrier()  # every warp has finished with the tile before this one, whose stage is filled next
-        _fetch_weights(tile + STAGES - 1, tiles, x, pairs, weight_stages, signals, weight_corner)
-        _fetch_inputs(tile + STAGES - 1, tiles, x, input_stages, signals, input_corner)
-        following = tile + 1
-        mbarrier.wait(signals.index(following % STAGES), following // STAGES % 2, following < tiles)
-        first_weights = _widened(weight_stages.index(following % STAGES), 0, PRODUCT)
-        y = hopper.warpgroup_mma_wait(0, deps=(running,) + in_use)[0]  # noqa: RUF005 (Gluon can't unpack a tuple)
+    for tile in range(tiles - 1):  # the next tile is widened while the tensor cores multiply this one
+        values = _arrived(input_stages, input_signals, tile).permute((1, 0))
+        weights = _operand_of(widened, PRODUCT)
+        running = hopper.warpgroup_mma(weights, values, y, is_async=True)
+        shared.barrier()  # every warp has finished with the two stages that are filled next
+        _fetch(x, input_corner, input_stages, input_signals, shared.block_to_fetch(tile, tiles, STAGES), tiles)
+        _fetch(pairs, weight_corner, weight_stages, weight_signals, tile + STAGES, tiles)
+        widened = _widened(_arrived(weight_stages, weight_signals, tile + 1), PRODUCT)
+        y = hopper.warpgroup_mma_wait(0, deps=(running, weights))[0]
+    last_values = _arrived(input_stages, input_signals, tiles - 1).permute((1, 0))
+    y = hopper.warpgroup_mma(_operand_of(widened, PRODUCT), last_values, y)
     shared.barrier()
-    shared.free_signals(signals, STAGES)
+    shared.free_signals(weight_signals, STAGES)
+    shared.free_signals(input_signals, STAGES)
 
     y *= scales[:, None]
     if bias is not None:

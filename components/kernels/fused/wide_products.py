@@ -48,6 +48,12 @@ def as_matrix(tile):
 
 
 @gluon.jit
+def block_to_fetch(block, blocks, STAGES: gl.constexpr):
+    """Return the block that takes the stage of the one before `block`. For the first, that is past all the `blocks`."""
+    return block + STAGES - 1 if block > 0 else blocks
+
+
+@gluon.jit
 def _place_of(block, x, sizes):
     """Return a block's tap, its first input, and whether there is such a block."""
     taps, _, first_input, inputs = sizes
@@ -116,14 +122,15 @@ def multiply(x, weight, second_weight, place, sizes, STAGES: gl.constexpr, PDL: 
     row, step, first_output = place
     if IN_HALVES:  # the kernel before this one makes them
         wait_for_inputs(PDL)
-    for block in gl.static_range(STAGES - 1):
+    for block in gl.static_range(STAGES):
         _fetch_weights(block, x, weight, second_weight, second_offset, stages, signals, first_output, sizes)
     if not IN_HALVES:
         wait_for_inputs(PDL)
 
-    for block in gl.static_range(STAGES - 1):
+    for block in gl.static_range(STAGES):
         _fetch_inputs(block, x, stages, signals, row, step, sizes)
-    for block in range(taps * gl.cdiv(inputs, x.block_type.shape[2])):
+    blocks = taps * gl.cdiv(inputs, x.block_type.shape[2])
+    for block in range(blocks):
         stage = block % STAGES
         mbarrier.wait(signals.index(stage), block // STAGES % 2)
         values = as_matrix(stages[0].index(stage))
@@ -142,7 +149,7 @@ def multiply(x, weight, second_weight, place, sizes, STAGES: gl.constexpr, PDL: 
             y = hopper.warpgroup_mma(values, weights, y, is_async=True)
             y = hopper.warpgroup_mma_wait(1, deps=(y,))
         barrier()  # every warp has finished with the block before this one, whose stage is filled next
-        ahead = block + STAGES - 1
+        ahead = block_to_fetch(block, blocks, STAGES)
         _fetch_weights(ahead, x, weight, second_weight, second_offset, stages, signals, first_output, sizes)
         _fetch_inputs(ahead, x, stages, signals, row, step, sizes)
         if IN_HALVES:  # the next block takes the same registers

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import chain, count
 
 import numpy as np
+import pytest
 from hypothesis import given, strategies as st
 
 from stepgraph import Prompt, Sequence
@@ -241,3 +242,14 @@ def test_a_pool_with_room_for_every_row_keeps_nobody_waiting(caplog):
 def test_no_batch_is_more_than_a_quarter_padding():
     sizes = buckets(MAX_ROWS)
     assert (sizes[-1], all(0.75 <= rows / bucket_for(rows, sizes) <= 1 for rows in range(1, 1025))) == (1024, True)
+
+
+@pytest.mark.parametrize(("newcomers", "taken"), [(2, 0), (4, 3)])
+def test_newcomers_to_a_wide_batch_wait_for_one_another_only_until_they_fill_a_prefill(newcomers, taken):
+    scheduler = scheduler_with(Limits(8, prefill_tokens=100, rows_per_prefill_step=1))
+    arriving(scheduler)
+    admitted(scheduler)
+    for _ in range(newcomers):
+        arriving(scheduler, prompts=(30,))
+    scheduler.advance_plans()
+    assert len(scheduler.admit(scheduler.prefill_budget(), is_stepping=True)) == taken
