@@ -190,13 +190,13 @@ class ConvPass:
         keep: bool,
     ) -> torch.Tensor:
         """As `into`, through both convolutions of a residual unit."""
-        if second.linear.taps > 1:
+        if first.depthwise or second.linear.taps > 1:
             inner = self.into(second, first, inputs)
             return self.into(following, second, inner, residual=residual, accumulate=True, keep=keep)
         rows, steps, channels = residual.shape
         context = following.linear.left_context
         extended = inputs.new_empty(rows, context + steps, channels)
-        unit = ConvUnit(first.linear, second.before, second.linear, first.depthwise)
+        unit = ConvUnit(first.linear, second.before, second.linear)
         self.kernels.convolve_unit(inputs, unit, following.before, extended[:, context:], residual, keep)
         return self._with_history(following, extended)
 

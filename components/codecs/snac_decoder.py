@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..kernels.base import ConvUnit, Kernels, Linear, Snake
+from ..kernels.base import Kernels, Linear, Snake
 from .convolution import taps_of, tied_snake, transposed_conv
 
 
@@ -17,7 +17,9 @@ class SNACUnit:
     """A residual unit: a snake, a convolution of each channel by itself, another snake, and a projection."""
 
     before: Snake
-    convolutions: ConvUnit
+    depthwise: Linear
+    between: Snake
+    mix: Linear
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,15 @@ class FusedSNACDecoder(torch.nn.Module):
 
     def _run_units(self, units: list[SNACUnit], x: torch.Tensor, reader: tuple[Snake, int]) -> torch.Tensor:
         """Return the padded input of the layer after the units, whose snake and margin are the `reader`."""
-        readers = [(unit.before, unit.convolutions.first.left_context // 2) for unit in units] + [reader]
+        readers = [(unit.before, unit.depthwise.left_context // 2) for unit in units] + [reader]
         padded = self._activated(x, *readers[0])
+        inner = torch.empty_like(x)
         for unit, (snake, margin) in zip(units, readers[1:], strict=True):
-            following = _with_margins(x, margin)
-            middle = following[:, margin:-margin]
-            self._kernels.convolve_unit(padded, unit.convolutions, snake, middle, x, keep=unit is not units[-1])
-            padded = following
+            self._kernels.convolve_depthwise(padded, unit.depthwise, unit.between, inner)
+            padded = _with_margins(x, margin)
+            middle = padded[:, margin:-margin]
+            keep = unit is not units[-1]
+            self._kernels.convolve(inner, unit.mix, snake, middle, residual=x, accumulate=True, keep=keep)
         return padded
 
     def _activated(self, x: torch.Tensor, snake: Snake, margin: int) -> torch.Tensor:
@@ -100,8 +104,7 @@ def _linear_of(conv: torch.nn.Conv1d) -> Linear:
 
 
 def _unit_of(before: Any, depthwise: Any, between: Any, mix: Any) -> SNACUnit:
-    convolutions = ConvUnit(_linear_of(depthwise), tied_snake(between.alpha), _linear_of(mix), depthwise=True)
-    return SNACUnit(tied_snake(before.alpha), convolutions)
+    return SNACUnit(tied_snake(before.alpha), _linear_of(depthwise), tied_snake(between.alpha), _linear_of(mix))
 
 
 def _block_of(before: Any, upsample: Any, *rest: Any) -> SNACBlock:

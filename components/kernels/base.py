@@ -121,7 +121,6 @@ class ConvUnit:
     first: Linear
     between: ConvActivation
     second: Linear
-    depthwise: bool = False  # then the first is as in `Kernels.convolve_depthwise`
 
 
 def tensors_of(holder: object) -> list[torch.Tensor]:
@@ -249,7 +248,7 @@ class Kernels(Protocol):
         residual: torch.Tensor,
         keep: bool,
     ) -> None:
-        """As two convolutions, of which the second accumulates. `residual` is contiguous."""
+        """As two calls of `convolve`, of which the second accumulates. `residual` is contiguous."""
 
     def convolve_depthwise(
         self, x: torch.Tensor, linear: Linear, then: ConvActivation, activated: torch.Tensor

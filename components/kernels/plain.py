@@ -227,8 +227,7 @@ def convolve_unit_apart(
 ) -> None:
     """Do what `Kernels.convolve_unit` does, by two of these kernels' convolutions."""
     inner = x.new_empty(*activated.shape[:2], unit.first.outputs)
-    convolve_first = kernels.convolve_depthwise if unit.depthwise else kernels.convolve
-    convolve_first(x, unit.first, unit.between, inner)
+    kernels.convolve(x, unit.first, unit.between, inner)
     kernels.convolve(inner, unit.second, then, activated, residual=residual, accumulate=True, keep=keep)
 
 

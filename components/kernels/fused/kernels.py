@@ -48,7 +48,7 @@ from .attention import PART_PADDING, attend_decode, attend_prefill
 from .attention_parts import NO_WINDOW
 from .compiling import compiling
 from .depth_attention import DepthAttention
-from .depthwise import convolve_depthwise, convolve_depthwise_unit
+from .depthwise import convolve_depthwise
 from .grouped_attention import attend_grouped
 from .held_gemm import held_gemm
 from .launching import launch_kernel
@@ -235,21 +235,8 @@ class FusedKernels:
         residual: torch.Tensor,
         keep: bool,
     ) -> None:
-        rows, steps, channels = activated.shape
-        first, second = unit.first, unit.second
-        tile = wide_tiles.for_unit(rows * steps, unit) if self._hopper else None
-        may_halve = self._hopper and x.dtype == torch.float32 and not self._exact
-        depthwise_tile = tiles.depthwise_unit(channels) if unit.depthwise and may_halve else None
-        if depthwise_tile is not None:
-            self.launch(
-                convolve_depthwise_unit,
-                (cdiv(steps, depthwise_tile["BLOCK_T"]), rows),
-                *(x, x.stride(0), first.weight, first.bias, *snake_of(unit.between), second.weight, second.bias),
-                *(residual, *snake_of(then), activated, activated.stride(0), steps, first.dilation),
-                *(channels, first.taps, unit.between == "elu", keep, then == "elu"),
-                **depthwise_tile,
-            )
-        elif tile is not None and suit_descriptors(x, first.weight, second.weight, activated, residual):
+        tile = wide_tiles.for_unit(activated.shape[0] * activated.shape[1], unit) if self._hopper else None
+        if tile is not None and suit_descriptors(x, unit.first.weight, unit.second.weight, activated, residual):
             launch_unit(self.launch, tile, x, unit, then, activated, residual, keep)
         else:
             convolve_unit_apart(self, x, unit, then, activated, residual, keep)

@@ -28,7 +28,6 @@ WIDEST_DRAW = 8192  # ids that one program holds in registers
 NARROW_OUTPUTS = 2  # up to here a convolution is quicker without tensor cores
 WIDE_STEP = 2048  # values
 SCORING_BLOCK = 1024  # ids
-DEPTHWISE_UNITS = {32: (64, 32, 4), 64: (64, 32, 4), 128: (64, 32, 4)}  # by channels: BLOCK_T, BLOCK_C and warps
 LANE_HEAD = 128  # the most elements of a head that one warp holds
 DEPTH_TOKENS, DEPTH_PAST, DEPTH_STEP = 2, 16, 4  # up to here attention goes into the projection after it
 
@@ -141,14 +140,6 @@ def narrow_convolution(inputs: int, element_bytes: int) -> Tiles:
 def depthwise(channels: int) -> Tiles:
     block_c = clamped(channels, 128)
     return {"BLOCK_T": 2048 // block_c, "BLOCK_C": block_c, "num_warps": 4}
-
-
-def depthwise_unit(channels: int) -> Tiles | None:
-    """Return the tiles of a fused float32 unit, or None for a width whose two convolutions are quicker apart."""
-    if channels not in DEPTHWISE_UNITS:
-        return None
-    block_t, block_c, warps = DEPTHWISE_UNITS[channels]
-    return {"BLOCK_T": block_t, "BLOCK_C": block_c, "num_warps": warps, "num_stages": 1}
 
 
 def norm(width: int, parts: int = 1) -> Tiles:

@@ -93,7 +93,7 @@ def for_convolution(tokens: int, inputs: int, outputs: int, dtype: torch.dtype) 
 def for_unit(tokens: int, unit: ConvUnit) -> WideTile | None:
     """Return the tile for `convolve_unit`, whose outputs are all the channels, or None to run the unit in two parts."""
     channels = unit.first.inputs
-    if unit.depthwise or unit.first.weight.dtype != torch.bfloat16 or unit.first.outputs != channels:
+    if unit.first.weight.dtype != torch.bfloat16 or unit.first.outputs != channels:
         return None
     fitting = (
         tile for tile, fewest in UNIT_TILES if tile.outputs == channels and tile.programs(tokens, channels) >= fewest

@@ -27,7 +27,7 @@ def test_the_real_shapes_compile_for_hopper_with_pdl():
         *("extend", "normalize", "sample", "score_block", "draw_scored", "gate", "place_heads"),
         *("attend_grouped", "add_and_normalize", "swap_history", "advance", "attend_and_project", "embed", "locate"),
         *("held_gemm", "convolve_depthwise", "convolve_narrow", "convolve_wide", "convolve_unit", "split_weights"),
-        *("int8_gemm", "widen", "attend_in_warp", "attend_within_rows"),
+        *("int8_gemm", "widen", "attend_in_warp", "attend_within_rows", "wide_gemm", "step_flow"),
     }
 
 

@@ -10,7 +10,7 @@ from tests.components.kernels.test_int8_attention import distance
 from tests.components.kernels.test_twins import assert_close, quantized
 
 pytest.importorskip("triton")
-from stepgraph.components.kernels.fused import projection_tiles, tiles, wide_tiles
+from stepgraph.components.kernels.fused import projection_tiles, wide_tiles
 from stepgraph.components.kernels.fused.kernels import FusedKernels
 
 plain = PlainKernels()
@@ -124,27 +124,6 @@ def test_a_fused_unit_gives_what_two_convolutions_do(wide, random, monkeypatch, 
 
     assert distance(result(wide, torch.bfloat16), result(plain, torch.float32)) < TOLERANCES[torch.bfloat16]
     assert wide.names == ["convolve_unit"]
-
-
-@on_hopper
-@pytest.mark.parametrize("channels", tiles.DEPTHWISE_UNITS)
-@pytest.mark.parametrize(("kind", "keep"), [("snake", True), ("elu", False)])
-def test_a_fused_depthwise_unit_gives_what_two_convolutions_do(wide, random, channels, kind, keep):
-    first = Linear(random(channels, 7) / 3, random(channels), 7, 3)
-    second = Linear(random(channels, channels) / channels**0.5, random(channels))
-    unit = ConvUnit(first, activation_of(kind, channels, random), second, depthwise=True)
-    then = activation_of(kind, channels, random)
-    x = random(3, 301 + 18, channels)
-    start = random(3, 301, channels)
-
-    def result(kernels):
-        residual = start.clone()
-        extended = x.new_zeros(3, 5 + 301, channels)
-        kernels.convolve_unit(x, unit, then, extended[:, 5:], residual, keep)
-        return torch.cat([extended, residual], 1)
-
-    assert distance(result(wide), result(plain)) < TOLERANCES[torch.float32]
-    assert wide.names == ["convolve_depthwise_unit"]
 
 
 @pytest.mark.parametrize("tokens", [64, 128])
