@@ -16,10 +16,11 @@ SECONDS = {  # for a character at an ordinary pace; the first pattern that match
     "[\"'“”‘’«»„()（）「」『』*_]": 0.03,
     ".": 0.35,  # a symbol, which may be read as a word
 }
+EXTRA_SPACE = re.compile(r"\s{2,}|[^\S ]")  # white space that is not one plain space
 
 
 def speaking_seconds(text: str) -> float:
-    return sum(map(_character_seconds, re.sub(r"\s+", " ", text)))
+    return sum(map(_character_seconds, EXTRA_SPACE.sub(" ", text)))
 
 
 @lru_cache(2**14)

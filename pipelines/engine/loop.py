@@ -40,6 +40,7 @@ from .steps import StepQueue
 
 STREAM_FRAMES = 16  # that a stream runs ahead of its reader, or two chunks if that is more
 ADMITTED_SHARE = 16  # work in bulk prefills once one row in so many is free
+HEAD_START_TOKENS = 64  # for each request; a GPU prefills so many in about the time that the host plans one
 POLL_SECONDS = 1e-4
 CLOSED = "The pipeline was closed before this request finished."
 
@@ -85,7 +86,7 @@ class EngineLoop:
         self._counters = Counters()  # as they were last published
         self._inbox: deque[Command | Arrivals] = deque()
         self._wake_up = WakeUp()
-        self._head_start: int | None = None  # tokens that may still be prefilled, while a batch has not all come
+        self._awaits_batch = False  # only the first of a batch's requests have come, and they are all that is open
         self._turn = threading.Lock()
         self._is_stopping = False
         self._thread = threading.Thread(target=self._work, name="stepgraph loop", daemon=True)
@@ -132,7 +133,7 @@ class EngineLoop:
     def _turn_once(self) -> bool:
         """Take one turn, and return whether another may have work without a message from a caller."""
         self._apply_messages()
-        if self._head_start is not None:
+        if self._awaits_batch:
             return bool(self._inbox)
         self._schedule()
         has_prefilled = self._run()
@@ -216,7 +217,7 @@ class EngineLoop:
                 self.scheduler.credit(request, message.frames, message.pieces)
             elif isinstance(message, Cancel):
                 cancelled.append(request)
-                self._head_start = None  # the rest of its batch may never come
+                self._awaits_batch = False  # the rest of its batch may never come
             else:
                 self.scheduler.add_text(request, message.text if isinstance(message, AppendText) else None)
         self._drop(cancelled)
@@ -224,7 +225,7 @@ class EngineLoop:
     def _take_arrivals(self, arrivals: Arrivals) -> None:
         if arrivals.taken is None:
             self.scheduler.add(arrivals.requests)
-            self._head_start = None
+            self._awaits_batch = False
             return
         try:
             self._give_head_start(arrivals.requests)
@@ -237,17 +238,17 @@ class EngineLoop:
         No step is taken until the rest have come, so the batch's sound does not depend on how fast the host is.
         """
         scheduler = self.scheduler
-        if not scheduler.requests:
-            self._head_start = scheduler.prefill_budget()
+        self._awaits_batch |= not scheduler.requests
         scheduler.add(requests)
-        if self._head_start:
+        if self._awaits_batch:
+            budget = HEAD_START_TOKENS * len(requests)
             self._advance_plans()
-            self.starts.admit(self._head_start)
-            self._head_start = max(self._head_start - self._prefill(self._head_start), 0)
+            self.starts.admit(budget)
+            self._prefill(budget)
 
-    def _prefill(self, budget: int) -> int:
+    def _prefill(self, budget: int) -> None:
         with self._timing("prefill", self.stream):
-            return self.starts.run(budget)
+            self.starts.run(budget)
 
     def _read_steps(self) -> None:
         """Read the oldest step. A busy server whose host is behind reads the next one too, which saves a turn.
@@ -346,7 +347,7 @@ class EngineLoop:
                 self.scheduler.add(message.requests)
                 if message.taken is not None:
                     message.taken.set()
-        self._head_start = None
+        self._awaits_batch = False
         self.starts.abandon()
         self.scheduler.fail_all(error)
         self._publish_output()

@@ -152,6 +152,7 @@ class Scheduler:
 
         admitted: list[int] = []
         tokens = 0
+        wanted = self._wanted()  # no newcomer is among these until it has been prefilled
         for request in self._candidates():
             if len(self.slots) >= self.limits.rows:
                 self.is_crowded = not request.slots
@@ -164,7 +165,7 @@ class Scheduler:
                 tokens -= len(prompt.ids) * table.shared if table.prefix in self.blocks.prefixes else 0
             if admitted and tokens > budget:
                 break
-            if table is not None and not self._has_blocks_for(table, len(admitted)):
+            if table is not None and not self._has_blocks_for(table, wanted, len(admitted)):
                 break  # nobody passes it, or it might wait for ever
             admitted.append(self._assign_slot(request, table))
             self.steps_since_admission = 0
@@ -288,9 +289,8 @@ class Scheduler:
         """While a request waits for a row, the others run on past their readers, or it might never get one."""
         return self.progress.may_run(heeds_readers=not self.is_crowded)
 
-    def _has_blocks_for(self, table: BlockTable, others: int) -> bool:
-        """Return whether a newcomer can have its first blocks, beside `others` that have just come in."""
-        wanted = self._wanted()
+    def _has_blocks_for(self, table: BlockTable, wanted: np.ndarray, others: int) -> bool:
+        """Return whether a newcomer can have its first blocks, beside the `wanted` slots and `others` that are new."""
         if not self.progress.paged_steps[wanted].all():  # one that was swapped out goes first
             return False
         return self._make_room(table, 1, self._idle(), self._spare_blocks(wanted, others))

@@ -80,6 +80,9 @@ class SlotState:
     def start(self, sequences: Mapping[int, Sequence]) -> None:
         """By slot. Each table takes one upload for all of them."""
         each, outputs = sequences.values(), len(self.rows.codes)
+        first_frames = np.zeros((len(each), len(self.rows.first_frames)), np.int64)
+        for own, sequence in zip(first_frames, each, strict=True):
+            own[:] = sequence.pattern.first_frames
         self.rows.start(
             list(sequences),
             position=[sequence.prompt.positions - 1 for sequence in each],
@@ -87,7 +90,7 @@ class SlotState:
             max_frames=[sequence.max_steps for sequence in each],
             noise_key=[noise_key(sequence.seed) for sequence in each],
             codes=np.stack([s.prompt.ids[0][-1, :outputs] - self._first_ids[s.is_first_stage] for s in each]),
-            first_frames=np.stack([np.broadcast_to(s.pattern.first_frames, len(self.rows.first_frames)) for s in each]),
+            first_frames=first_frames,
         )
         for name, head in self.heads.items():
             if values := {slot: s.sampling[name] for slot, s in sequences.items() if name in s.sampling}:

@@ -37,19 +37,18 @@ class Starts:
             admitted = self._scheduler.admit(budget, is_stepping=bool(self._steps.in_flight))
             self._passes = self._passes_of(admitted) if admitted else None
 
-    def run(self, budget: int) -> int:
-        """Queue passes of up to `budget` tokens in all, or one longer pass. Return how many tokens they have."""
+    def run(self, budget: int) -> None:
+        """Queue passes of up to `budget` tokens in all, or one longer pass."""
         if self._passes is None:
-            return 0
+            return
         tokens = self._next_tokens
         self._next_tokens = 0
         for following in self._passes:
             if tokens and tokens + following > budget:
                 self._next_tokens = following
-                return tokens
+                return
             tokens += following
         self._passes = None
-        return tokens
 
     def abandon(self) -> None:
         self._passes = None
