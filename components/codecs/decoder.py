@@ -14,6 +14,7 @@ from ..loading.weights import WeightReader
 from ..runtime.rows import Batch
 from .base import WARM_UP_FRAMES
 from .convolution import CausalConv, ConvHistory, ConvPass, left_context_of
+from .output import LONG_CHUNK
 
 
 def read_codebook(reader: WeightReader, table: str, sums: str) -> torch.Tensor:
@@ -87,7 +88,7 @@ class CodecWeights:
 
 
 class TransformerCodecDecoder:
-    """A `CodecDecoder` for chunks of up to `chunk_frames` frames. One that `warms_up` also takes a context's."""
+    """A `CodecDecoder` for the chunks of `chunk_frames`, long ones too. One that `warms_up` also takes a context's."""
 
     channels = 1
 
@@ -105,7 +106,7 @@ class TransformerCodecDecoder:
         self.samples_per_frame = steps * math.prod(conv.stride for conv in upsampling)
         self.upsampling_context = math.ceil(left_context_of(upsampling) / steps)
         self._history = ConvHistory([weights.pre_conv, *upsampling], slots)
-        longest_pass = max(chunk_frames, WARM_UP_FRAMES) if warms_up else chunk_frames
+        longest_pass = max(LONG_CHUNK * chunk_frames, WARM_UP_FRAMES if warms_up else 0)
         self._cache = weights.transformer.new_cache(slots, window + steps * longest_pass - 1)
         self.state = [self._history.storage, self._cache.storage.movedim(2, 0)]
 

@@ -10,6 +10,8 @@ from ..runtime.streams import CudaStream
 
 SlotOutput = np.ndarray | str | Exception | None  # samples, text or why there is none; None if samples are not finite
 
+LONG_CHUNK = 2  # times `chunk_frames`; with more, a sequence's last frames would waste what the others gain
+
 
 @dataclass(frozen=True)
 class Chunks:
@@ -83,6 +85,8 @@ class Output:
 
     window: int = 0
     """The output reads up to this many frames before a chunk from the ring."""
+
+    long_rows: int = 0  # of its pass for a busy server's long chunks, if it has one
 
     def capture(self, ring: torch.Tensor) -> None:
         """Capture the graphs of an output that `reads_device`.

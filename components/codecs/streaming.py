@@ -13,10 +13,11 @@ from ..runtime.device import dtype_name
 from ..runtime.rows import HostBatch, bucket_for, buckets, doubling
 from ..runtime.streams import CudaStream, to_device, upload
 from .base import WARM_UP_FRAMES, CodecDecoder
-from .output import Chunks, Launch, Output
+from .output import LONG_CHUNK, Chunks, Launch, Output
 from .sound_buffer import MOST_LAUNCHES, SoundBuffer
 
 KEPT_CONTEXTS = 8  # each has a slot of the decoder's, after those of the sequences
+FEWEST_LONG_ROWS = 16  # a server with smaller passes has too few listeners to gain from long chunks
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class StreamingCodec(Output):
             1: doubling(1, min(slots, pass_rows * chunk_frames if pass_rows > 1 else 1)),
             chunk_frames: buckets(min(slots, pass_rows)),
         }
+        long_rows = min(slots, pass_rows) // LONG_CHUNK  # so that the pass needs no more memory
+        if chunk_frames > 1 and FEWEST_LONG_ROWS <= long_rows < slots // LONG_CHUNK:
+            self.long_rows = long_rows
+            self._sizes[LONG_CHUNK * chunk_frames] = [long_rows]
         self._passes: dict[tuple[int, int], _ChunkPass] = {}
         self._context_passes: list[_ChunkPass] = []
 

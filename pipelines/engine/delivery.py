@@ -4,15 +4,26 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ...components.codecs.output import Chunks, Launch, Output, SlotOutput
+from ...components.codecs.output import LONG_CHUNK, Chunks, Launch, Output, SlotOutput
 from ..contract.results import Chunk
 from ..contract.sequence import UNBOUNDED, Sequence
 from .failures import not_finite
 from .progress import indices_of
 from .scheduler import Scheduler, Slot
+
+LONG_CHUNKS_HEARD = 3  # a listener who has had so much sound can wait for a long chunk, even on a full server
+LONG_WAIT = 3  # steps, for which a long chunk waits for others to fill its pass
+
+
+class DueChunks(NamedTuple):
+    """The slots that have a chunk for the codec. Those with `long` ones fill a whole number of passes."""
+
+    usual: np.ndarray
+    long: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -49,14 +60,15 @@ class Delivery:
         self._sample_rate = sample_rate
         self._silent_frames = silent_frames
         self._explain = explain
+        self._no_slots = np.zeros(0, np.int64)
         self._lags = _lags_of(len(self._progress.queued), output)
 
     def note_step(self) -> None:
         """Note that the host has read another step, since which the codec has had time for its earlier passes."""
         self._newest = 0
 
-    def due(self) -> np.ndarray:
-        """Return the slots that have a chunk for the codec.
+    def due(self) -> DueChunks | None:
+        """Return the slots that have a chunk for the codec, or None if none has.
 
         A chunk is never longer than the sound before it, so a player that keeps up once never runs dry. Work in bulk
         saves the codec those short passes. A slot with a lag waits that much longer, up to half of the sound that it
@@ -68,15 +80,30 @@ class Delivery:
         if self._lags is not None:
             lengths += np.minimum(self._lags, progress.launched // 2) * progress.may_lag
         at_rest = progress.halted | (progress.steps >= progress.fed_steps) | progress.renders
-        is_due = progress.ready - progress.launched >= np.where(at_rest, 1, np.minimum(lengths, progress.run_ahead))
-        return indices_of(is_due & (progress.running | progress.halted))
+        waiting = (progress.ready - progress.launched) * (progress.running | progress.halted)  # frames
+        long = self._no_slots
+        can_wait = self._listeners_who_can_wait()
+        if can_wait is not None:
+            long = self._long_chunks(waiting * can_wait)
+            lengths[can_wait] = LONG_CHUNK * self._output.chunk_frames + LONG_WAIT
+            waiting[long] = 0
+        usual = indices_of(waiting >= np.where(at_rest, 1, np.minimum(lengths, progress.run_ahead)))
+        return DueChunks(usual, long) if len(usual) or len(long) else None
 
-    def launch(self, numbers: np.ndarray) -> None:
-        """Send the next chunks of these slots to the codec. Short passes go first, since they are first sounds."""
+    def launch(self, due: DueChunks) -> None:
+        """Send these chunks to the codec. Short passes go first, since they are first sounds."""
         progress = self._progress
-        counts = np.minimum(progress.ready - progress.launched, self._longest_chunks())[numbers]
-        ends = np.where(progress.halted[numbers], progress.frames[numbers], UNBOUNDED)
-        lengths = self._output.lengths(numbers, counts, ends)
+        numbers = due.usual
+        waiting = progress.ready - progress.launched
+        counts = np.minimum(waiting, self._longest_chunks())[numbers]
+        ends = np.where(progress.halted, progress.frames, UNBOUNDED)
+        lengths = self._output.lengths(numbers, counts, ends[numbers])
+        if len(due.long):
+            long_frames = LONG_CHUNK * self._output.chunk_frames
+            numbers = np.concatenate([numbers, due.long])
+            counts = np.concatenate([counts, np.minimum(waiting[due.long], long_frames)])
+            lengths = np.concatenate([lengths, np.full_like(due.long, long_frames)])
+        ends = ends[numbers]
         for length in sorted(set(lengths.tolist())):
             chosen = indices_of(lengths == length)
             most = self._output.most_rows(length)
@@ -131,12 +158,35 @@ class Delivery:
             return np.where(self._progress.has_reader, 1, self._output.chunk_frames)
         return self._output.chunk_frames
 
+    def _listeners_who_can_wait(self) -> np.ndarray | None:
+        """Return a mask of the slots whose listeners have sound in hand, if they are enough to fill long passes.
+
+        Each chunk costs the host the same, and on a busy server that is most of its work.
+        """
+        output = self._output
+        if not output.long_rows:
+            return None
+        progress = self._progress
+        long_frames = LONG_CHUNK * output.chunk_frames
+        can_wait = progress.is_real_time & ~progress.is_strict & (progress.launched >= LONG_CHUNKS_HEARD * long_frames)
+        fills_in_time = np.count_nonzero(can_wait) * LONG_WAIT >= output.long_rows * long_frames
+        return can_wait if fills_in_time else None
+
+    def _long_chunks(self, waiting: np.ndarray) -> np.ndarray:
+        """Return as many of the slots with so many frames `waiting` as fill long passes. The most urgent go first."""
+        progress = self._progress
+        chunk_frames = self._output.chunk_frames
+        numbers = indices_of(waiting >= np.where(progress.halted, chunk_frames + 1, LONG_CHUNK * chunk_frames))
+        by_urgency = numbers[np.lexsort((-waiting[numbers], ~progress.halted[numbers]))]
+        return by_urgency[: len(numbers) - len(numbers) % self._output.long_rows]
+
     def _launch(self, numbers: np.ndarray, counts: np.ndarray, ends: np.ndarray, length: int) -> None:
         if len(self.in_flight) == self._output.most_launches:
             self._collect_oldest()
         starts = self._progress.launched[numbers]
         slots = list(map(self._slots.__getitem__, numbers.tolist()))
-        codes, times = self._progress.frames_from(numbers, starts, min(length, self._output.chunk_frames))
+        frames = length if self._output.long_rows else min(length, self._output.chunk_frames)  # a window is longer
+        codes, times = self._progress.frames_from(numbers, starts, frames)
         chunks = Chunks(numbers, starts, counts, codes, length, ends)
         self.in_flight.append(CodecPass(self._output.launch(chunks), chunks, slots, times))
         self._newest += 1

@@ -197,7 +197,7 @@ class EngineLoop:
 
     def _launch_codec(self) -> None:
         due = self.delivery.due()
-        if len(due):
+        if due is not None:
             with self._timing("codec", self.output.stream) if self._makes_sound else nullcontext():
                 self.delivery.launch(due)
 

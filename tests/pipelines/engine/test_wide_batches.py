@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from stepgraph import InputError, MusicRequest
+from stepgraph.components.codecs.base import Codec
 from stepgraph.components.runtime.memory import free_unused_memory, freeze_objects
 from stepgraph.components.runtime.streams import Readback
 from stepgraph.pipelines.engine.messages import Pacing
@@ -38,6 +39,25 @@ def test_the_codecs_passes_are_spread_over_the_steps_and_sound_the_same(monkeypa
             assert_same_speech([each.result()], expected[each.index].codes, expected[each.index].audio)
     if pacing is Pacing.WHOLE:  # a reader's own pace moves the steps
         assert [passes[step] for step in range(13, 21)] == [0, 1, 1, 2] * 2  # with no lags, it is [0, 0, 0, 4]
+
+
+@pytest.mark.parametrize("pacing", [Pacing.REAL_TIME, Pacing.STREAM])
+def test_only_listeners_with_sound_in_hand_get_long_chunks_which_sound_the_same(device, monkeypatch, pacing):
+    requests = [exactly(40 + 3 * seed, seed=seed) for seed in range(8)]
+    with tiny_talker(device=device) as talker:
+        expected = [talker.generate(request) for request in requests]
+
+    monkeypatch.setattr("stepgraph.components.codecs.streaming.FEWEST_LONG_ROWS", 2)
+    monkeypatch.setattr(Codec, "pass_rows", 4)
+    with tiny_talker(device=device, rows=8) as talker:
+        streams = talker.streams(requests, pacing)
+        at_rest(talker)
+        heard = [list(stream) for stream in streams]
+    for chunks, alone in zip(heard, expected, strict=True):
+        assert_same_speech(chunks, alone.codes, alone.audio)
+        lengths = [len(chunk.codes) for chunk in chunks]
+        assert max(lengths[:8]) <= 4
+        assert max(lengths) == (8 if pacing is Pacing.REAL_TIME else 4)
 
 
 def test_streams_that_run_close_ahead_sound_as_they_do_alone_in_whatever_order_their_work_ends(device, monkeypatch):
