@@ -24,6 +24,7 @@ BACKBONES = {  # with their layers
     "0.6B backbone": (NARROW, 28),
     "1.7B backbone": (WIDE, 28),
     "Dia2 1B backbone": (replace(NARROW, mlp=6144), 30),
+    "VoxCPM2 backbone": (replace(WIDE, kv_heads=2, head_norms=False), 28),
     "CSM backbone": (Sizes(width=2048, heads=32, kv_heads=8, head_dim=64, mlp=8192, head_norms=False), 16),
 }
 DEPTH_LOOPS = {

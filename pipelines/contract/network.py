@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 
@@ -11,7 +11,9 @@ from ...components.cache.kv_cache import KVCache
 from ...components.errors import InputError
 from ...components.graph.step import Segment, Step
 from ...components.kernels.base import Kernels, Linear
+from ...components.kernels.steps import StepKernels
 from ...components.layers.decoder import Decoder
+from ...components.layers.passes import BackbonePass
 from ...components.runtime.rows import Batch, RowState
 from ...components.wording import counted
 from .latents import LatentHead
@@ -33,6 +35,18 @@ class SlotResources:
 
     capture: Callable[[Step], Callable[[], None]]
     """This function captures a `Step` of the network's own under the pipeline's policy, and returns what runs it."""
+
+    has_branches: bool = False  # a sequence may have several rows of the cache
+
+    def stack_segments(self, stack: Decoder, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
+        """Return what `stack.segments` does, for a `Network.layers` of your own. `hidden` must be contiguous.
+
+        Unlike that method, this one lets the persistent kernel run a small step of a model without guidance branches.
+        """
+        backbone = BackbonePass(stack, hidden, cache, batch, batch, self.rows)
+        is_plain_step = batch.packing is None and not self.has_branches
+        bound = cast(StepKernels, self.ops).bind_backbone(backbone) if is_plain_step else None
+        return bound or backbone.unroll(self.ops)
 
 
 @dataclass(frozen=True)
@@ -214,7 +228,7 @@ class Network(ABC):
     def layers(self, ops: Kernels, hidden: torch.Tensor, cache: KVCache, batch: Batch) -> list[Segment]:
         """Return the segments that run the backbone over `hidden`, `[rows, steps, width]`, and change it in place.
 
-        Override it for a backbone that is more than one `Decoder`.
+        Override it for a backbone that is more than one `Decoder`, and run each by `SlotResources.stack_segments`.
         """
         return self.backbone.segments(ops, hidden, cache, batch)
 

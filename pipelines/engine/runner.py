@@ -160,7 +160,8 @@ class ModelRunner:
         return self._prefill.passes(extents)
 
     def _resources(self) -> SlotResources:
-        return SlotResources(self.ops, self.rows, self.cache, partial(_capture, self._graphs, self._setup, self.stream))
+        capture = partial(_capture, self._graphs, self._setup, self.stream)
+        return SlotResources(self.ops, self.rows, self.cache, capture, has_branches=self._most_branches > 1)
 
     def update(self, slot: int, update: Update) -> None:
         for name, values in (update.sampling or {}).items():

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..components.errors import InputError, brief
+from ..components.overrides import key_of
 from ..components.terminal import say
 from ..components.validation import Text, validate
 from . import presets
 from .flags import parse_flags, spelled_flags
 from .keys import DEFAULT_PIPELINE, options_of, pipeline_for
 from .outside import declare_outside_models, option_names
-from .overrides import OVERRIDE, TEXT_KEYS, key_of, literal, quote_overrides
+from .overrides import OVERRIDE, TEXT_KEYS, literal, quote_overrides
 from .slips import refuse_file_name, refuse_split_arguments
 
 

@@ -13,11 +13,11 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 
 from ..components.errors import brief, first_line
+from ..components.overrides import key_of
 from . import presets
 from .flags import parse_flags
 from .keys import GROUPS, flatten, options_of, unread_key
 from .outside import compose_quietly, option_names
-from .overrides import key_of
 from .targets import TARGET, parameters_of
 
 UNKNOWN_KEY = re.compile(r"(?:In '[^']+': )?Could not override '(?!hydra)([^']+)'\.\s+(?:To append|No match|Did you)")

@@ -9,8 +9,9 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from ..components.overrides import key_of
 from .keys import flatten, top_level_keys
-from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, REQUEST_KEYS, as_typed, key_of, may_have
+from .overrides import CONTENT_KEYS, FILE_KEYS, NUMBER_KEYS, REQUEST_KEYS, as_typed, may_have
 from .presets import FILE_OPTION, keys_set_by
 
 USUAL_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${unique:}"  # as conf/config.yaml has it

@@ -14,7 +14,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from .overrides import declare, key_of, quote_overrides
+from ..components.overrides import key_of
+from .overrides import declare, quote_overrides
 from .presets import FILE_OPTION
 
 CHOOSING_KEYS = ("pipeline", "experiment", "model._target_", "hydra.searchpath")  # beside `model`

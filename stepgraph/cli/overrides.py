@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from ..components.errors import InputError, brief
+from ..components.overrides import key_of
 from ..components.validation import Text, validate
 from ..pipelines.contract.request import Mark, Request
 from ..pipelines.serving.keys import API_KEY_VARIABLE
@@ -101,10 +102,6 @@ def quote_overrides(overrides: Sequence[str], multirun: bool = False) -> list[st
     experiments = [override.partition("=")[2] for override in overrides if key_of(override) == "experiment"]
     multirun |= any(name != "null" and presets.may_sweep(name) for name in experiments)
     return [_quote_override(override, multirun) for override in overrides]
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
 
 
 def may_have(option: str, key: str) -> bool:

@@ -12,13 +12,13 @@ from omegaconf import OmegaConf
 
 from ..components.errors import InputError, brief
 from ..components.files import user_path
+from ..components.overrides import key_of
 from ..pipelines.serving.settings import Settings
 from . import presets
 from .assemble import build, build_pipeline, check_keys, common_keys
 from .experiment_file import choices_of, read_experiment
 from .hydra_errors import explain_hydra_error
 from .keys import pipeline_for
-from .overrides import key_of
 
 if TYPE_CHECKING:
     from ..pipelines.serving.card import ModelSource, OpenedModel

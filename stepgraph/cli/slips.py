@@ -8,9 +8,10 @@ from pathlib import PurePath
 
 from ..components.audio.formats import FILE_SUFFIXES
 from ..components.errors import InputError, brief
+from ..components.overrides import key_of
 from . import presets
 from .keys import known_keys
-from .overrides import FILE_KEYS, OVERRIDE, TEXT_KEYS, key_of
+from .overrides import FILE_KEYS, OVERRIDE, TEXT_KEYS
 
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".html", ".htm", ".xhtml", ".ssml", ".srt", ".vtt")
 BOOK_SUFFIXES = (".epub", ".pdf", ".doc", ".docx", ".odt", ".rtf", ".mobi", ".azw3", ".fb2")

@@ -27,6 +27,7 @@ FASTER_FOR_TOKENS = {  # in bfloat16 and with int8 weights
     Stack(is_depth=False, width=1024, heads=16, kv_heads=8, head_dim=128, mlp=3072): range(1, 9),
     Stack(is_depth=False, width=1024, heads=16, kv_heads=8, head_dim=128, mlp=6144): range(1, 9),
     Stack(is_depth=False, width=2048, heads=16, kv_heads=8, head_dim=128, mlp=6144): range(1, 9),
+    Stack(is_depth=False, width=2048, heads=16, kv_heads=2, head_dim=128, mlp=6144): range(1, 9),
     Stack(is_depth=False, width=2048, heads=32, kv_heads=8, head_dim=64, mlp=8192): range(1, 9),
     Stack(is_depth=True, width=1024, heads=16, kv_heads=8, head_dim=128, mlp=3072): range(1, 9),
     Stack(is_depth=True, width=1024, heads=8, kv_heads=8, head_dim=128, mlp=3072): range(2, 9),  # timed with guidance

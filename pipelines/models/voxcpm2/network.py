@@ -16,7 +16,7 @@ from ....components.layers.decoder import Decoder
 from ....components.layers.embedding import SummedEmbedding
 from ....components.loading.weights import WeightReader
 from ....components.runtime.rows import Batch
-from ...contract.network import Head, Network
+from ...contract.network import Head, Network, SlotResources
 from ...contract.prompt import NOTHING
 from .config import ENCODER, TEXT_TABLE, VoxCPM2Config
 from .diffusion import DiffusionHead
@@ -75,6 +75,9 @@ class VoxCPM2Network(Network):
     residual: Decoder
     before_stop: Linear
 
+    def allocate(self, resources: SlotResources) -> None:
+        self._segments_of = resources.stack_segments
+
     @property
     def embedding_weights(self) -> list[torch.Tensor]:
         return tensors_of(self.patch_encoder)
@@ -108,9 +111,9 @@ class VoxCPM2Network(Network):
         first_residual = len(self.base.layers)
         return [
             Segment(enter_base),
-            *self.base.segments(ops, stream, _part_of(cache, slice(first_residual)), batch),
+            *self._segments_of(self.base, stream, _part_of(cache, slice(first_residual)), batch),
             Segment(enter_residual, tensors_of([self.quantizer, self.to_residual, self.before_stop])),
-            *self.residual.segments(ops, stream, _part_of(cache, slice(first_residual, None)), batch),
+            *self._segments_of(self.residual, stream, _part_of(cache, slice(first_residual, None)), batch),
             Segment(leave_residual),
         ]
 

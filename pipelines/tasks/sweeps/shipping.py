@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ....components.overrides import key_of
 from .runs import Run
 
 ENGINE_GROUPS = ("graph", "cache", "kernels")
@@ -27,7 +28,7 @@ def strategy_overrides(run: Run) -> list[str]:
         options["kernels"] = run.kernels
     chosen = {group: f"{group}={option}" for group, option in options.items() if option}
     for override in (*run.preset, *run.overrides):
-        key = _key_of(override)
+        key = key_of(override)
         group = _group_of(override)
         tunes_engine = group in ENGINE_GROUPS and key != group
         if tunes_engine and group == "kernels" and run.kernels in ("torch", "numba"):
@@ -39,7 +40,7 @@ def strategy_overrides(run: Run) -> list[str]:
 
 def changed_settings(run: Run) -> list[str]:
     """Return the overrides by which a run differs from the defaults, without those that only say where it is kept."""
-    overrides = {_key_of(override): override for override in (*run.preset, *run.overrides)}
+    overrides = {key_of(override): override for override in (*run.preset, *run.overrides)}
     return [override for override in overrides.values() if _group_of(override) not in BOOKKEEPING]
 
 
@@ -52,8 +53,8 @@ def shipping_overrides(run: Run, shared: Collection[str]) -> list[str]:
     overrides = strategy_overrides(run)
     if not run.imitates_capture:
         return overrides
-    if "kernels" not in map(_key_of, changed_settings(run)):
-        overrides = [each for each in overrides if _key_of(each) != "kernels"]
+    if "kernels" not in map(key_of, changed_settings(run)):
+        overrides = [each for each in overrides if key_of(each) != "kernels"]
     return [each for each in overrides if _group_of(each) != "graph" or each in shared]
 
 
@@ -78,7 +79,7 @@ def shipping_config(run: Run, shared: Collection[str]) -> str:
     """Return the overrides that are recommended for a winner, as the text of an experiment file."""
     import yaml
 
-    overrides = {_key_of(override): override for override in shipping_overrides(run, shared)}
+    overrides = {key_of(override): override for override in shipping_overrides(run, shared)}
     groups = [group for group in CHOSEN_GROUPS if group in overrides]
     config: dict[str, Any] = {"defaults": [{f"override /{g}": overrides.pop(g).partition("=")[2]} for g in groups]}
     for key, override in overrides.items():
@@ -95,9 +96,5 @@ def shipping_config(run: Run, shared: Collection[str]) -> str:
     return HEADER + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
-def _key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
 def _group_of(override: str) -> str:
-    return _key_of(override).replace("/", ".").partition(".")[0]
+    return key_of(override).replace("/", ".").partition(".")[0]
