@@ -16,6 +16,15 @@ SHAPES = {"text.weight": (258, WIDTH), "input.weight": (WIDTH, VALUES), "flow.we
 FIRST_BYTE = 2  # lower ids are the stop head's draws, and mark a latent
 
 
+class HostWeights(RandomWeights):
+    """They are drawn on the CPU, so that every device gets the same."""
+
+    def fill(self, name, target):
+        drawn = torch.empty_like(target, device="cpu")
+        super().fill(name, drawn)
+        target.copy_(drawn)
+
+
 class Ripples(stepgraph.TorchCodec):
     """Each frame rings on through the next."""
 
@@ -72,7 +81,7 @@ class Murmur(stepgraph.SpeechModel):
     codebooks = VALUES
     cache_sizes = BACKBONE.cache_sizes
     speakers = ("hum",)
-    source = RandomWeights(BACKBONE.shapes() | SHAPES)
+    source = HostWeights(BACKBONE.shapes() | SHAPES)
     codec = stepgraph.CodecSpec(VALUES, 0, stepgraph.Checkpoint("codec.checkpoint", "ripples"), False, encodes=True)
 
     def __init__(self, stop_above=1.0, closing_frames=1):

@@ -5,6 +5,7 @@ import importlib
 import runpy
 import shlex
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -16,10 +17,17 @@ from stepgraph import Greedy, SpeechRequest, StaticCache, Talker
 from tests.support import ENGINES, doc_blocks, results
 
 PAGE = "guides/higgs.md"
+SEED = 0  # with it, some of the texts end by themselves, and none ends at once
 CODEBOOKS, START, END = 4, 1024, 1025
 MARKS = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<|audio_eos|>"]
 MARKS += ["<|audio_out_bos|>", "<|AUDIO_OUT|>", "<|reserved_special_token_6|>"]
 TEXTS = ["Hello there.", "The tide is out.", "Go."]
+
+
+def drawn(name, like):
+    """Standard normal values that depend on no library's way to initialise a model."""
+    chance = np.random.default_rng([SEED, zlib.crc32(name.encode())])
+    return torch.from_numpy(chance.standard_normal(like.shape, np.float32))
 
 
 def save_model(folder):
@@ -33,11 +41,10 @@ def save_model(folder):
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 264}
     ids = {"eos_token_id": 259, "pad_token_id": 0, "audio_bos_token_id": 261}
     ids |= {"audio_token_id": 262, "audio_delay_token_id": 263}
-    config = HiggsAudioV2Config(**sizes, **ids, num_codebooks=CODEBOOKS, codebook_size=1026, initializer_range=0.25)
+    config = HiggsAudioV2Config(**sizes, **ids, num_codebooks=CODEBOOKS, codebook_size=1026)
     original = HiggsAudioV2ForConditionalGeneration(config, use_text_head=True).eval().requires_grad_(False)
-    for name, gain in original.named_parameters():
-        if "norm" in name:
-            gain.uniform_(0.5, 1.5)
+    for name, weight in original.named_parameters():
+        weight.copy_(0.25 * drawn(name, weight) + ("norm" in name))
     heads = original.audio_lm_head.weight.view(CODEBOOKS, 1026, -1)
     heads[1:, END] = heads[:, START] = 0  # as in a trained model, the first codebook ends first
     heads[0, END] *= 1.7
@@ -58,11 +65,14 @@ def save_codec(folder):
         acoustic_model_config=acoustic, semantic_model_config=semantic, target_bandwidths=[1], codebook_dim=8
     )
     original = HiggsAudioV2TokenizerModel(config).eval().requires_grad_(False)
-    for quantizer in original.quantizer.quantizers:
-        quantizer.codebook.embed.normal_()
-    for weight in (*original.acoustic_decoder.parameters(), *original.fc2.parameters()):
-        if weight.dim() > 1 and weight.shape[2:] != (1,):
-            weight.normal_(0, 0.7 * weight[0].numel() ** -0.5)
+    for name, weight in original.state_dict().items():
+        if name.endswith(".embed"):
+            weight.copy_(drawn(name, weight))
+        elif name.endswith("bias"):
+            weight.zero_()
+        elif weight.dim() > 1 and not name.endswith("alpha"):
+            gain = 0.1 if weight.shape[2:] == (1,) else 0.7  # a residual unit adds little
+            weight.copy_(gain * weight[0].numel() ** -0.5 * drawn(name, weight))
     original.save_pretrained(folder)
     return original
 
@@ -73,7 +83,6 @@ def page(tmp_path_factory):
     from transformers import DacFeatureExtractor, HiggsAudioV2Processor, PreTrainedTokenizerFast
 
     folder = tmp_path_factory.mktemp("higgs")
-    torch.manual_seed(0)
     original = save_model(folder / "small-higgs")
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "small-higgs/tokenizer.json"), pad_token=MARKS[3])
     extractor = DacFeatureExtractor(hop_length=1, sampling_rate=24000)

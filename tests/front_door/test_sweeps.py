@@ -328,9 +328,8 @@ def test_a_job_that_runs_out_of_gpu_memory_does_not_spoil_the_next(command, tmp_
 def test_a_language_models_sweep_stays_on_one_stream_so_that_its_first_job_has_no_head_start(
     command, tmp_path, monkeypatch
 ):
-    tested = choice._launch_once(
-        torch.device("cuda", 0), torch.bfloat16, True
-    )  # that test launch is on the default stream
+    # The kernels' test launch is on the default stream.
+    tested = choice._launch_once(torch.device("cuda", 0), torch.bfloat16, pdl=True, persistent="auto")
     monkeypatch.setattr(choice, "_launch_once", lambda *_: tested)
     arguments = ["pipeline=lm", "model.weights=random", "logger=none", "max_frames=2", "seed=1,2"]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .plan import KernelPlan
 from .program import Streaming
 
-CARDS = ("NVIDIA H200",)
+CARDS = ("NVIDIA H200", "NVIDIA H100 80GB HBM3")
 LONGEST_CONTEXT = 2048  # positions that a token can see; by 8,000 the other kernels have caught up
 KEPT_BYTES = 22e6  # of a depth loop's weights, in L2; asking it to keep more was slower
 SMALL_LAYER_WEIGHTS = 20e6
