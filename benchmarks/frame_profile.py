@@ -14,13 +14,14 @@ import numpy as np
 
 from benchmarks.wide_profile import kernel_times
 from stepgraph.cli.assemble import build_pipeline
+from stepgraph.components.kernels.fused import kernels as fused
 from stepgraph.components.runtime.memory import measure_bandwidth
 from tests.support import composed, engine_of
 
 POSITION = 110  # the middle of the benchmark's request
 
 
-def launches_of(step, kernels):
+def launches_of(step):
     """Each fused kernel in turn: its name, its part of the frame, and the bytes of its weights."""
     launches = []
 
@@ -31,8 +32,8 @@ def launches_of(step, kernels):
         launches.append((kernel.__name__, part, 0 if weight is None else weight.nbytes))
         launch(kernel, grid, *args, **options)
 
-    launch = kernels.launch
-    with patch.object(kernels, "launch", note):
+    launch = fused.launch_kernel
+    with patch.object(fused, "launch_kernel", note):
         for stage in step.stages:
             for segment in stage.segments:
                 segment.run()
@@ -42,7 +43,7 @@ def launches_of(step, kernels):
 def report(runner, step, rate):
     with runner.stream.active():
         runner.rows.start([0], position=POSITION, min_frames=99, max_frames=99, noise_key=0)
-        launches, totals = launches_of(step.step, runner.ops), defaultdict(lambda: np.zeros(3))
+        launches, totals = launches_of(step.step), defaultdict(lambda: np.zeros(3))
     for name, microseconds in kernel_times(runner.stream, step):
         _, part, size = launches.pop(0) if launches and name == launches[0][0] else (name, "torch's own", 0)
         for key in (part, "all"):

@@ -1,7 +1,9 @@
 """Checking a model of your own on a CPU, where a capture fails as it would on a GPU."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle, islice, product
 from typing import Any
@@ -29,6 +31,7 @@ from .pipelines.contract.network import Network
 from .pipelines.contract.request import Request
 from .pipelines.contract.results import Generation, unequal_codes
 from .pipelines.contract.sequence import Sequence as ModelSequence
+from .pipelines.engine import loading
 from .pipelines.engine.messages import Pacing
 from .pipelines.pipeline import Pipeline
 from .pipelines.streams.stream import Stream
@@ -224,8 +227,19 @@ class _Check:
             items = self._model.plan(request, pipeline.setup).start()
             return next(item for item in items if isinstance(item, ModelSequence))
 
-    def _pipeline(self, **parts: Any) -> Pipeline[Request]:
-        return Pipeline(self._model, **self._parts | parts)
+    @contextmanager
+    def _pipeline(self, **parts: Any) -> Iterator[Pipeline[Request]]:
+        loading.log.addFilter(_is_not_about_streaming)
+        try:
+            with Pipeline(self._model, **self._parts | parts) as pipeline:
+                yield pipeline
+        finally:
+            loading.log.removeFilter(_is_not_about_streaming)
+
+
+def _is_not_about_streaming(record: logging.LogRecord) -> bool:
+    """The check chose `graph.resident_gb` itself, so its user has no use for a notice about that key."""
+    return not record.getMessage().startswith("graph.resident_gb")
 
 
 def _strategies(caches: Sequence[str], rows: int, exhaustive: bool) -> Iterator[Strategy]:

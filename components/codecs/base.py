@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, ClassVar, Protocol
 
 import torch
 
@@ -149,6 +149,8 @@ class CodecOption(ABC):
     A stream's first chunk is one frame, and later ones double up to `chunk_frames`. `dtype="auto"` is the model's.
     `dummy` is the config to use beside random weights that come with no files.
     """
+
+    published: ClassVar[str | None] = None  # the hub id for a model whose own files have no codec
 
     @validated("codec.")
     def __init__(

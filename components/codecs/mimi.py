@@ -16,6 +16,8 @@ PUBLISHED_MIMI = "kyutai/mimi"
 class Mimi(CodecOption):
     """Kyutai's Mimi, the codec of `CSM`, `SmallVoice` and `Dia2`. Its arguments are the command's `codec.*` keys."""
 
+    published = PUBLISHED_MIMI
+
     def open(self, spec: CodecSpec) -> Codec:
         raw, open_weights = self.locate(spec)
         config = MimiConfig(raw, spec.codebooks)

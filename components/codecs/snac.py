@@ -118,5 +118,5 @@ def _snac_type() -> Any:
         with warnings.catch_warnings(action="ignore"):  # torch's, that the package uses TorchScript
             import snac
     except ImportError:
-        raise InputError("codec=snac needs the snac package. Install it: `pip install 'stepgraph[snac]'`.") from None
+        raise InputError("codec=snac needs the snac package. Install it: `pip install snac`.") from None
     return snac.SNAC

@@ -11,7 +11,7 @@ NEEDED = ("fastapi", "uvicorn", "websockets", "python_multipart", "prometheus_cl
 def require_extra(task: str, modules: tuple[str, ...]) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise InputError(
-            f"task={task} needs {missing[0]}. Install the serve extra: `pip install '.[serve]'` in a clone."
+            f"task={task} needs {missing[0]}. Install the serve extra: `pip install -e '.[serve]'` in a clone."
         )
 
 

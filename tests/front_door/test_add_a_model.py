@@ -6,6 +6,7 @@ import shutil
 
 import torch
 
+import stepgraph
 from stepgraph.components.codecs import snac
 from tests.support import doc_blocks, results
 from tests.token_speech import SIZES
@@ -39,3 +40,14 @@ def test_its_code_runs(command, orpheus, tmp_path, monkeypatch, capsys):
     runs = results(tmp_path / "sweep").values()
     assert [run["metrics"]["kl_divergence"] > 1e-6 for run in runs] == [run["quantize"] == "int8" for run in runs]
     assert len(runs) == 4
+
+
+def test_a_language_model_that_speaks_through_mimi_takes_the_published_one(orpheus):
+    class ThroughMimi(stepgraph.SpeechLM):
+        codec_type = stepgraph.Mimi
+        code_ranges = (range(1000, 3048), range(4000, 6048))
+
+        def prompt_ids(self, text, request):
+            return self.encode(text)
+
+    assert ThroughMimi(orpheus).codec.checkpoint.name == "kyutai/mimi"

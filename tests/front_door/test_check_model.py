@@ -103,3 +103,8 @@ def test_it_finds_too_short_a_context_a_wrong_reference_and_an_unsteady_cache():
     assert "its sound differs from frame 2 on" in found["codec.chunk_frames=1 against the whole decode"]
     assert "has codes of" in found["The reference"]
     assert "graph=whole_step cache=evicting (your own) batch.rows=1" in found
+
+
+def test_it_says_nothing_of_a_key_that_it_set_itself(caplog):
+    assert any("resident_gb=0" in name for name in check_model(Babbler(), HI, **QUICK))
+    assert "resident_gb" not in caplog.text

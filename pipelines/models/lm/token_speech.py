@@ -90,7 +90,7 @@ class TokenSpeech(SpeechModel):
 
     @property
     def codec(self) -> CodecSpec:  # type: ignore[override]
-        origin = Checkpoint("codec.checkpoint", self.checkpoint)
+        origin = Checkpoint("codec.checkpoint", self.codec_type.published or self.checkpoint)
         clones = type(self).cloning_ids is not TokenSpeech.cloning_ids
         sizes = self.codebooks, len(self.code_ranges[0])
         return CodecSpec(*sizes, origin, random=self.weights == "random", encodes=clones, takes_context=clones)

@@ -19,6 +19,8 @@ SENTENCE = re.compile(
         {name: phrases.replace(", ", "|") for name, phrases in PHRASES.items()}
     )
 )
+MARKS = r"\s,;:\"“”„«»'‘’‚‹›"  # that are not spoken
+WORD = re.compile(rf"[^{MARKS}]+(?:['’][^{MARKS}]+)*")  # an apostrophe inside a word is part of it
 SPELLINGS = {word.lower(): word for word in re.findall(r"\w+", " ".join([*PHRASES.values(), "number is"]))}
 WHAT_IT_SAYS = (
     "It says only 'WHO DID WHAT.' with up to two WHENs, and 'The number is' with two to six DIGITs. "
@@ -63,7 +65,7 @@ def _as_taught(text: str) -> str:
     """Each sentence with a capital and a full stop, and no other mark."""
     sentences = []
     for sentence in re.split(r"[.!?…]", text):
-        words = re.findall(r"[^\s,;:\"“”]+", sentence)
+        words = WORD.findall(sentence)
         if unknown := next((word for word in words if word.lower() not in SPELLINGS), None):
             raise InputError(f"input.text has {brief(unknown)}, a word that the small voice lacks. {WHAT_IT_SAYS}")
         if spelled := " ".join(SPELLINGS[word.lower()] for word in words):

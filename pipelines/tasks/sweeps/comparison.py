@@ -13,6 +13,7 @@ from .shipping import changed_settings, strategy_overrides
 
 LEAST_NOISE = 0.01  # of a run's time, either way: two processes differ by this much, however steady each is
 UNKNOWN_NOISE = 0.1  # the same, for a run with too few repeats to show its own noise
+UNSTEADY_SPREAD = 0.25  # of a run's time, between the ends of its noise
 FEWEST_REPEATS = 3  # that show a run's noise
 POLICIES = ("eager", "whole_step", "per_stage", "per_layer")  # as a baseline, the plainest first
 WINNER, WITHIN_NOISE, POLICY_FAULT = "winner", "within noise", "TOKENS DIFFER ACROSS POLICIES"
@@ -227,6 +228,14 @@ def _noise_band(run: Run, least_noise: float = LEAST_NOISE) -> tuple[float, floa
     cost = run.cost
     low, high = np.percentile(run.repeats, [10, 90]) / run.rows if run.repeats else (cost, cost)
     return min(low, cost * (1 - least_noise)), max(high, cost * (1 + least_noise))
+
+
+def is_unsteady(run: Run) -> bool:
+    """Return whether a run's repeats differ so much that the machine must have been busy."""
+    if len(run.repeats) < FEWEST_REPEATS:
+        return False
+    low, high = _noise_band(run)
+    return high - low > UNSTEADY_SPREAD * run.cost
 
 
 def _is_surely_faster(run: Run, other: Run) -> bool:

@@ -5,7 +5,8 @@ import io
 from typing import Any
 
 from ....components.tracking.tracker import METRIC_KEYS
-from .comparison import FEWEST_REPEATS, WITHIN_NOISE, Comparison, Race, RankedRun
+from ....components.wording import listed
+from .comparison import FEWEST_REPEATS, UNSTEADY_SPREAD, WITHIN_NOISE, Comparison, Race, RankedRun, is_unsteady
 from .quality import DIVERGENCE, USUAL_TOLERANCE, WORDS, pareto_front
 from .shipping import shipping_line, strategy_line
 
@@ -42,6 +43,12 @@ def caveats_of(comparison: Comparison) -> list[str]:
     caveats = list(dict.fromkeys(str(notice) for run in runs for notice in run.notices))
     if len({run.graph for run in runs if run.imitates_capture}) > 1:
         caveats.append("A CPU only imitates capture, so no graph policy is recommended. Compare them on a GPU.")
+    unsteady = [entry.name for entry in comparison.entries if is_unsteady(entry.run)]
+    if unsteady:
+        caveats.append(
+            f"The repeats of {listed(unsteady)} differ by over {UNSTEADY_SPREAD:.0%}, so a real difference may pass "
+            "for noise. Run the sweep again in a new folder, while the machine does nothing else."
+        )
     if any(len(run.repeats) < FEWEST_REPEATS for run in runs):
         few = f"fewer than {FEWEST_REPEATS} times"
         caveats.append(f"Some runs were timed {few}, so their noise is unknown. Raise task.repeats to measure it.")

@@ -307,3 +307,11 @@ def test_a_sweep_on_a_cpu_recommends_no_graph_policy(save, report, tmp_path):
     assert "1.25x the speed of the next (whole)." in output
     assert "graph" not in (tmp_path / "report" / "winner.yaml").read_text()
     assert table["flash"]["overrides"].startswith("graph=per_stage")
+
+
+@pytest.mark.parametrize(("spread", "warns"), [(0.5, False), (4, True)])
+def test_repeats_that_differ_widely_get_a_warning(save, report, spread, warns):
+    save("steady", 8, spread=0.1)
+    save("busy", 12, spread=spread, cache="flash")
+    _, output, page = report()
+    assert ["The repeats of busy differ by over 25%" in text for text in (output, page)] == [warns, warns]

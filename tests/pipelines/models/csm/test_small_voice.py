@@ -215,3 +215,12 @@ def test_with_the_trained_mimi_a_dialogue_streams_and_encodes_as_transformers_do
     np.testing.assert_allclose(audio, decoded.clip(-1, 1), atol=2e-4, rtol=0)
     codec = dialogue.setup.codec
     np.testing.assert_array_equal(codec.load_encoder(torch.device("cpu")).encode(recording), encoded)
+
+
+@pytest.mark.parametrize("marks", ['""', "''", "‘’", "“”", "„“", "«»"])
+def test_quotation_marks_do_not_matter_but_an_apostrophe_does(marks):
+    write = SmallVoice().prompter(SpeechRequest("Hello."), None)
+    quoted = write(f"{marks[0]}The number is one two.{marks[1]}", True)
+    np.testing.assert_array_equal(quoted.ids[0], write("The number is one two.", True).ids[0])
+    with pytest.raises(InputError, match="queen's"):
+        write(f"{marks[0]}The queen's door.{marks[1]}", True)
