@@ -231,7 +231,7 @@ class _Check:
     def _pipeline(self, **parts: Any) -> Iterator[Pipeline[Request]]:
         loading.log.addFilter(_is_not_about_streaming)
         try:
-            with Pipeline(self._model, **self._parts | parts) as pipeline:
+            with Pipeline[Request](self._model, **self._parts | parts) as pipeline:
                 yield pipeline
         finally:
             loading.log.removeFilter(_is_not_about_streaming)
