@@ -18,6 +18,7 @@ from .components.codecs.torch_codec import TorchCodec
 from .components.errors import first_line
 from .components.graph.step import Eager, PerLayer, PerStage, WholeStep
 from .components.kernels.choice import TorchKernels
+from .components.graph import placement
 from .components.loading.weights import WeightReader
 from .components.runtime.rows import Rows
 from .components.sampling.noise import noise_key
@@ -31,7 +32,6 @@ from .pipelines.contract.network import Network
 from .pipelines.contract.request import Request
 from .pipelines.contract.results import Generation, unequal_codes
 from .pipelines.contract.sequence import Sequence as ModelSequence
-from .pipelines.engine import loading
 from .pipelines.engine.messages import Pacing
 from .pipelines.pipeline import Pipeline
 from .pipelines.streams.stream import Stream
@@ -229,12 +229,12 @@ class _Check:
 
     @contextmanager
     def _pipeline(self, **parts: Any) -> Iterator[Pipeline[Request]]:
-        loading.log.addFilter(_is_not_about_streaming)
+        placement.log.addFilter(_is_not_about_streaming)
         try:
             with Pipeline[Request](self._model, **self._parts | parts) as pipeline:
                 yield pipeline
         finally:
-            loading.log.removeFilter(_is_not_about_streaming)
+            placement.log.removeFilter(_is_not_about_streaming)
 
 
 def _is_not_about_streaming(record: logging.LogRecord) -> bool:

@@ -4,6 +4,7 @@ A graph records addresses, not contents. So a streamed layer's matrices are view
 its bytes are copied there, on a stream of their own, while earlier layers compute. The host never waits.
 """
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -17,6 +18,8 @@ BUFFERS = 2  # one computes while the other fills
 ALIGNMENT = 512  # bytes, as the allocator's own: libraries pick their kernels, and so their rounding, by it
 
 LayerT = TypeVar("LayerT")
+
+log = logging.getLogger(__name__)
 
 
 class _Buffer:
@@ -91,6 +94,11 @@ class Placement:
         self.streamed_bytes = 0
         self.uploaded_bytes = 0  # in one pass of the backbone
         self.notices: list[str] = []
+
+    def log_notices(self) -> None:
+        """Say where the budget could not be kept."""
+        for notice in self.notices:
+            log.warning(notice)
 
     def keep(self, size: int) -> None:
         """Count bytes that can't be streamed: tables, heads, norms, a codec, and stacks that run many times a frame."""

@@ -46,8 +46,8 @@ def load_engine(
         ops = with_adjustment(kernels, setup.sampler)
         compiling = kernels.compiling(device) if device.type == "cuda" else nullcontext()
         runner = build_together(partial(_build_runner, model, setup, ops, stream, placement), compiling)
-        notices_of_steps = [*placement.notices, *kernels.persistent_use.notices]
-        for notice in notices_of_steps:
+        placement.log_notices()
+        for notice in kernels.persistent_use.notices:
             log.warning(notice)
         loop = EngineLoop(model, setup, runner, publish)
     devices.synchronize(device)
@@ -69,7 +69,7 @@ def load_engine(
         weight_bytes_per_frame=runner.bytes_read + runner.output.bytes_per_frame,
         cache_bytes_per_position=runner.cache.bytes_per_position,
         cache_positions=runner.cache.window,
-        notices=(*notices, *notices_of_steps),
+        notices=(*notices, *placement.notices, *kernels.persistent_use.notices),
         quantize="int8" if model.int8 else None,
         persistent=kernels.persistent_use.tokens,
     )

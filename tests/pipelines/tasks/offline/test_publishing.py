@@ -48,9 +48,9 @@ def sent(tmp_path, monkeypatch):
     requests = []
     start = Pipeline._start
 
-    def noted(pipeline, prepared, *arguments):
+    def noted(pipeline, prepared, *arguments, **options):
         requests.extend(each.request for each in prepared)
-        return start(pipeline, prepared, *arguments)
+        return start(pipeline, prepared, *arguments, **options)
 
     monkeypatch.setattr(Pipeline, "_start", noted)
     return requests
