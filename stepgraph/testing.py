@@ -16,9 +16,9 @@ from .components.cache.options import Cache, FlashCache, StaticCache, WindowedCa
 from .components.codecs.base import CodecOption
 from .components.codecs.torch_codec import TorchCodec
 from .components.errors import first_line
+from .components.graph import placement
 from .components.graph.step import Eager, PerLayer, PerStage, WholeStep
 from .components.kernels.choice import TorchKernels
-from .components.graph import placement
 from .components.loading.weights import WeightReader
 from .components.runtime.rows import Rows
 from .components.sampling.noise import noise_key
